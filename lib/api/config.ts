@@ -1,0 +1,49 @@
+/** A compression algorithm. */
+export type Codec = "s2" | "snappy" | "lz4" | "zstd" | "gzip";
+
+/** A codec, `"none"`, or `"producer"`: each batch keeps the codec that it came in. */
+export type StreamCompression = Codec | "none" | "producer";
+
+/** When compaction runs and what it leaves alone. */
+export interface CompactionConfig {
+  /** Messages younger than this are left alone. Default 0. */
+  minLagMs?: number;
+  /** A message this old forces a pass, even on a quiet stream. Default: no deadline. */
+  maxLagMs?: number;
+  /** How long a tombstone stays after the first pass that keeps it. Default one day. */
+  tombstoneRetentionMs?: number;
+  /** The share of closed blocks not yet compacted above which a pass starts. Default 0.5. */
+  minDirtyRatio?: number;
+}
+
+/** A stream's settings. A field left out keeps its value; null puts it back to its default. */
+export interface StreamConfig {
+  /** Filters that a subject must match. Default: any subject. */
+  subjects?: string[] | null;
+  /** Default: the store's. */
+  compression?: StreamCompression | null;
+  /** For s2, 1 is fast and 2 better; other codecs have their own scale. */
+  compressionLevel?: number | null;
+  /** 4 KiB to 64 MiB. Default 8 MiB, or less under a small byte limit. */
+  blockSize?: number | null;
+  /** Seals a block whose first message is this old, even if it has gone quiet. */
+  maxBlockAgeMs?: number | null;
+  /** Whether acks remove messages. Default `"limits"`: they do not. */
+  retention?: "limits" | "interest" | "workqueue" | null;
+  maxMessages?: number | null;
+  /** In logical bytes. */
+  maxBytes?: number | null;
+  /** The stream's folder at its peak, temporary files included. */
+  maxDiskBytes?: number | null;
+  maxAgeMs?: number | null;
+  /** Takes no notice of keys. */
+  maxMessagesPerSubject?: number | null;
+  /** Data, key and headers together. Default 8 MiB; at most 64 MiB. */
+  maxMessageSize?: number | null;
+  /** What gives way at a limit. Default `"old"`, or `"new"` for a workqueue. */
+  discard?: "old" | "new" | null;
+  /** How long an id is remembered. Default 120,000. */
+  duplicateWindowMs?: number | null;
+  /** Present: on. An update replaces it whole. */
+  compaction?: CompactionConfig | null;
+}

@@ -1,0 +1,54 @@
+import type { StreamCompression, StreamConfig } from "./config.js";
+import type { Damage, MessageStream } from "./stream.js";
+
+/** A key of 32 bytes, or a passphrase. */
+export type Secret = { key: Uint8Array } | { passphrase: string };
+
+/** An authenticated cipher. */
+export type Cipher = "aes-256-gcm" | "chacha20-poly1305";
+
+/** A secret, and for a new store its cipher. Default `"aes-256-gcm"`. */
+export type Encryption = Secret & { cipher?: Cipher };
+
+/** Something that happened in the background. */
+export type StoreEvent =
+  /** A full block was compressed and swapped in. */
+  | { type: "sealed"; stream: string; index: number; logicalBytes: number; fileBytes: number }
+  /** A compaction pass ended. */
+  | { type: "compacted"; stream: string; removed: number }
+  /** A write that a crash cut short was taken off the end of a file, and kept in `keptIn` if there was room. */
+  | { type: "trimmed"; stream: string; file: string; bytes: number; keptIn?: string }
+  /** Damage was mended with nothing lost. */
+  | { type: "healed"; stream?: string; file: string }
+  /** Damage was found that could not be mended. */
+  | { type: "damage"; stream: string; damage: Damage }
+  /** Background work failed, and will be tried again. */
+  | { type: "error"; stream?: string; error: Error };
+
+/** Options of `FileStore.open`. */
+export interface StoreOptions {
+  /** `"always"`, the default: an append resolves after fdatasync. With an interval it resolves at once. */
+  sync?: "always" | { intervalMs: number };
+  /** For streams that set none. Default `"s2"`. */
+  compression?: StreamCompression;
+  encryption?: Encryption;
+  /** No lock and no writes; works beside a live writer. */
+  readOnly?: boolean;
+  /** Default true; false makes a missing store or stream `NOT_FOUND`. */
+  create?: boolean;
+  /** One budget for the whole store. Default 64 MiB. */
+  cacheBytes?: number;
+  /** Default `Date.now`. */
+  now?: () => number;
+  onEvent?: (event: StoreEvent) => void;
+}
+
+/** What a `FileStore` and a JetStream cluster have in common. */
+export interface MessageStore {
+  /** Opens the stream, creating it if need be, and applies the config fields given. */
+  stream(name: string, config?: StreamConfig): Promise<MessageStream>;
+  streamNames(): Promise<string[]>;
+  /** Whether there was such a stream. */
+  deleteStream(name: string): Promise<boolean>;
+  close(): Promise<void>;
+}

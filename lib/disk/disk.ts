@@ -1,0 +1,48 @@
+/**
+ * All file access. Each call is one system call's worth of work and rejects with the system's error
+ * (`code` is "ENOENT", "ENOSPC" and so on), so that a simulation can fail or lose any of them.
+ */
+export interface Disk {
+  /** "write" opens an existing file for reading and writing; "create" makes it, or empties it. */
+  open(path: string, mode: "read" | "write" | "create"): Promise<DiskFile>;
+  /** Renames a file over any file at `to`, or a folder to a free name. Durable once its folder is synced. */
+  rename(from: string, to: string): Promise<void>;
+  unlink(path: string): Promise<void>;
+  /** Makes one folder, whose parent must exist. */
+  makeFolder(path: string): Promise<void>;
+  /** Removes an empty folder. */
+  removeFolder(path: string): Promise<void>;
+  /** Makes the folder's entries durable. */
+  syncFolder(path: string): Promise<void>;
+  /** The names in a folder, in no order. */
+  list(path: string): Promise<string[]>;
+  /** With `followLink` false, a symbolic link is measured itself. */
+  stat(path: string, followLink?: boolean): Promise<FileStat>;
+  /** Takes the store's one writer lock, in `folder`/LOCK, or throws a `LOCKED` StoreError that names the holder. */
+  lock(folder: string): Promise<WriterLock>;
+}
+
+export interface DiskFile {
+  /** Returns the bytes read: 0 at the end of the file, and possibly fewer than asked before it. */
+  read(into: Uint8Array, position: number): Promise<number>;
+  /** Returns the bytes written, which may be fewer than given. */
+  write(bytes: Uint8Array, position: number): Promise<number>;
+  /** fdatasync: makes the contents and the length durable, but not the folder entry. */
+  sync(): Promise<void>;
+  truncate(length: number): Promise<void>;
+  length(): Promise<number>;
+  close(): Promise<void>;
+}
+
+export interface FileStat {
+  isFolder: boolean;
+  fileBytes: number;
+  /** Allocated space. */
+  diskBytes: number;
+}
+
+export interface WriterLock {
+  /** Throws a `LOCKED` StoreError if the lock has been lost. Called before every commit, so it is cheap. */
+  check(): void;
+  release(): Promise<void>;
+}

@@ -1,0 +1,73 @@
+/** Why a call failed. After `IO` or `DELIVERY_TIMEOUT` a write may have been stored; after any other code it was not. */
+export type ErrorCode =
+  | "INVALID_ARGUMENT"
+  | "INVALID_CONFIG"
+  | "INVALID_NAME"
+  | "INVALID_SUBJECT"
+  | "MESSAGE_TOO_LARGE"
+  | "STREAM_FULL"
+  | "WRONG_LAST_SEQ"
+  | "OUT_OF_ORDER_SEQUENCE"
+  | "PRODUCER_FENCED"
+  | "DELIVERY_TIMEOUT"
+  | "BACKPRESSURE"
+  | "GAP"
+  | "LOCKED"
+  | "READ_ONLY"
+  | "CLOSED"
+  | "NOT_FOUND"
+  | "DISK_FULL"
+  | "IO"
+  | "CORRUPT"
+  | "KEY_REQUIRED"
+  | "WRONG_KEY"
+  | "UNSUPPORTED_FORMAT"
+  | "UNSUPPORTED";
+
+/** Every expected failure. The message names the cause and the way out; `cause` is the system's error. */
+export class StoreError extends Error {
+  override readonly name = "StoreError";
+  readonly code: ErrorCode;
+  /** With `WRONG_LAST_SEQ`: the sequence that the expectation should have named. */
+  declare readonly actualSeq?: number;
+
+  constructor(code: ErrorCode, message: string, options: { cause?: unknown; actualSeq?: number } = {}) {
+    super(message, options.cause === undefined ? undefined : { cause: options.cause });
+    this.code = code;
+    if (options.actualSeq !== undefined) this.actualSeq = options.actualSeq;
+  }
+}
+
+/** The `code` of a StoreError or of a system error. */
+export function codeOf(error: unknown): string | undefined {
+  return (error as { code?: string } | undefined)?.code;
+}
+
+/** Turns what the system threw while `doing` something into a StoreError. */
+export function asStoreError(error: unknown, doing: string): StoreError {
+  if (error instanceof StoreError) return error;
+  const code = codeOf(error);
+  if (code === "ENOSPC" || code === "EDQUOT" || code === "EFBIG") {
+    const wayOut = "Free some space, or purge or delete a stream, then try again.";
+    return new StoreError("DISK_FULL", `No room on the disk while ${doing}. ${wayOut}`, { cause: error });
+  }
+  const detail = error instanceof Error ? error.message : String(error);
+  const wayOut = "Check the disk, the permissions and the limit on open files, then try again.";
+  return new StoreError("IO", `Failed while ${doing}: ${printable(detail)}. ${wayOut}`, { cause: error });
+}
+
+/** Escapes whatever a terminal would act on, line breaks and direction overrides included. */
+export function printable(text: string): string {
+  return text.replace(
+    /[\p{Cc}\u2028-\u202e\u2066-\u2069]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+}
+
+/** A user's value as an error message shows it: short, inert, and never the contents of an object. */
+export function quote(value: unknown): string {
+  if (typeof value === "string") return `"${printable(value.length > 200 ? `${value.slice(0, 200)}…` : value)}"`;
+  if (Array.isArray(value)) return "an array";
+  if (typeof value === "function") return "a function";
+  return typeof value === "object" && value !== null ? "an object" : printable(String(value));
+}

@@ -1,0 +1,38 @@
+import { quote, StoreError } from "./errors.js";
+
+const MAX_NAME_BYTES = 255;
+// JetStream's exclusions, and whatever a file system would refuse or read as something else.
+const FORBIDDEN = /[\s\p{Cc}\p{Cf}\p{Cs}.*>/\\<:"|?]/u;
+const WINDOWS_DEVICE = /^(con|prn|aux|nul|conin\$|conout\$|com[0-9¹²³]|lpt[0-9¹²³])$/i;
+
+export function isName(name: unknown): name is string {
+  return problemWith(name) === undefined;
+}
+
+/** Throws `INVALID_NAME` unless the name is safe as a file name on every platform. */
+export function checkName(name: unknown, kind: "stream" | "consumer"): asserts name is string {
+  const problem = problemWith(name);
+  if (problem) throw new StoreError("INVALID_NAME", `${quote(name)} is not a valid ${kind} name: ${problem}.`);
+}
+
+/** Throws `INVALID_NAME` if a file system that ignores case would take a new name for an existing one. */
+export function checkNameIsDistinct(name: string, existing: Iterable<string>, kind: "stream" | "consumer"): void {
+  const folded = fold(name);
+  for (const other of existing) {
+    if (other === name || fold(other) !== folded) continue;
+    const problem = `The ${kind} name ${quote(name)} differs only by case from ${quote(other)}`;
+    throw new StoreError("INVALID_NAME", `${problem}. Use that spelling, or another name.`);
+  }
+}
+
+function fold(name: string): string {
+  return name.normalize("NFC").toUpperCase().toLowerCase();
+}
+
+function problemWith(name: unknown): string | undefined {
+  if (typeof name !== "string" || name === "") return "pass a string that is not empty";
+  if (Buffer.byteLength(name) > MAX_NAME_BYTES) return `keep it to ${MAX_NAME_BYTES} bytes`;
+  if (FORBIDDEN.test(name)) return 'leave out spaces, control characters and . * > < / \\ : " | ?';
+  if (WINDOWS_DEVICE.test(name)) return "Windows keeps it for a device; choose another";
+  return undefined;
+}

@@ -1,0 +1,72 @@
+import { type ErrorCode, quote, StoreError } from "./errors.js";
+
+/** What one option accepts, and how an error says so. */
+export interface Rule {
+  accepts(value: unknown): boolean;
+  expected: string;
+}
+
+/** A rule for every field of an options type. */
+export type Rules<T> = { [Field in keyof Required<T>]: Rule };
+
+export const rule = (expected: string, accepts: (value: unknown) => boolean): Rule => ({ expected, accepts });
+
+export const integer = (min: number, max: number = Number.MAX_SAFE_INTEGER): Rule =>
+  rule(
+    max === Number.MAX_SAFE_INTEGER ? `a whole number of at least ${min}` : `a whole number from ${min} to ${max}`,
+    (value) => Number.isSafeInteger(value) && (value as number) >= min && (value as number) <= max,
+  );
+
+export const oneOf = (...choices: readonly unknown[]): Rule =>
+  rule(choices.map(quote).join(" or "), (value) => choices.includes(value));
+
+export const either = (...rules: Rule[]): Rule =>
+  rule(rules.map((each) => each.expected).join(", or "), (value) => rules.some((each) => each.accepts(value)));
+
+export const listOf = (item: Rule): Rule =>
+  rule(`an array of which each is ${item.expected}`, (value) => Array.isArray(value) && [...value].every(item.accepts));
+
+/** Text that survives UTF-8 unchanged. */
+export const text = (minBytes: number, maxBytes: number): Rule =>
+  rule(`a well-formed string of ${minBytes} to ${maxBytes} bytes`, (value) => {
+    if (typeof value !== "string" || value.length < minBytes) return false;
+    return (value.length * 3 <= maxBytes || Buffer.byteLength(value) <= maxBytes) && !/\p{Cs}/u.test(value);
+  });
+
+export const boolean: Rule = oneOf(true, false);
+export const string: Rule = rule("a string", (value) => typeof value === "string");
+export const callback: Rule = rule("a function", (value) => typeof value === "function");
+export const object: Rule = rule("an object", (value) => typeof value === "object" && !!value && !Array.isArray(value));
+export const signal: Rule = rule("an AbortSignal", (value) => value instanceof AbortSignal);
+export const time: Rule = rule("a Date or milliseconds since 1970", (value) =>
+  Number.isFinite(value instanceof Date ? value.getTime() : value),
+);
+
+/** Throws unless `options` is undefined, or an object whose every field is known and valid or undefined. */
+export function checkOptions(
+  options: unknown,
+  rules: Record<string, Rule>,
+  what: string,
+  code: ErrorCode = "INVALID_ARGUMENT",
+): void {
+  if (options === undefined) return;
+  checkValue(options, object, what, code);
+  for (const name in options as object) {
+    if (!Object.hasOwn(rules, name)) {
+      throw new StoreError(code, `Unknown field ${quote(name)} in ${what}. ${suggest(name, Object.keys(rules))}`);
+    }
+    const value = (options as Record<string, unknown>)[name];
+    if (value !== undefined && !rules[name].accepts(value)) checkValue(value, rules[name], `${name} in ${what}`, code);
+  }
+}
+
+export function checkValue(value: unknown, wanted: Rule, what: string, code: ErrorCode = "INVALID_ARGUMENT"): void {
+  if (!wanted.accepts(value))
+    throw new StoreError(code, `Invalid ${what}: pass ${wanted.expected}, not ${quote(value)}.`);
+}
+
+function suggest(name: string, known: string[]): string {
+  const bare = (word: string): string => word.toLowerCase().replaceAll("_", "");
+  const near = known.find((each) => bare(each) === bare(name) || bare(each) === `${bare(name)}ms`);
+  return near ? `Did you mean ${near}?` : `The fields are ${known.join(", ")}.`;
+}
