@@ -1,0 +1,72 @@
+import { createHash } from "node:crypto";
+import { existsSync, readFileSync, readlinkSync } from "node:fs";
+import { hostname } from "node:os";
+import { codeOf } from "../message/errors.js";
+
+/** Enough about a writer to tell later whether it still runs. What only Linux reports is "0" elsewhere. */
+export interface Holder {
+  pid: number;
+  host: string;
+  /** Changes at every start of the machine. */
+  boot: string;
+  /** A pid means nothing outside its namespace, which is to say in another container. */
+  pidNamespace: string;
+  thread: string;
+  /** When the thread started: tells it from a later one that was given the same number. */
+  started: string;
+}
+
+export type Liveness = "alive" | "dead" | "unknown";
+
+const UNREPORTED = "0";
+
+function fromProc(read: () => string | undefined): string {
+  try {
+    return read() ?? UNREPORTED;
+  } catch {
+    return UNREPORTED;
+  }
+}
+
+/** Undefined for a thread that has ended and only waits for its parent to notice. */
+function startOf(threadFolder: string): string | undefined {
+  const stat = readFileSync(`${threadFolder}/stat`, "latin1");
+  const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
+  return fields[0] === "Z" || fields[0] === "X" ? undefined : fields[19];
+}
+
+/** The calling thread. */
+export function thisHolder(): Holder {
+  const bootId = () => readFileSync("/proc/sys/kernel/random/boot_id");
+  // A /proc that belongs to another namespace numbers its processes differently.
+  const ownThread = new RegExp(`^${process.pid}/task/(\\d+)$`);
+  return {
+    pid: process.pid,
+    host: hostname()
+      .replace(/[^\w.-]/g, "_")
+      .slice(0, 64),
+    boot: fromProc(() => createHash("sha256").update(bootId()).digest("hex").slice(0, 8)),
+    pidNamespace: fromProc(() => /\d+/.exec(readlinkSync("/proc/self/ns/pid"))?.[0]),
+    thread: fromProc(() => ownThread.exec(readlinkSync("/proc/thread-self"))?.[1]),
+    started: fromProc(() => startOf("/proc/thread-self")),
+  };
+}
+
+/** Whether a holder still runs, paused or not. That is unknown for one on another host or in another container. */
+export function livenessOf(holder: Holder): Liveness {
+  const self = thisHolder();
+  if (holder.host !== self.host) return "unknown";
+  if (holder.boot !== self.boot) return holder.boot === UNREPORTED || self.boot === UNREPORTED ? "unknown" : "dead";
+  if (holder.pidNamespace !== self.pidNamespace) return "unknown";
+  try {
+    process.kill(holder.pid, 0);
+  } catch (error) {
+    if (codeOf(error) === "ESRCH") return "dead";
+  }
+  if (holder.thread === UNREPORTED || self.thread === UNREPORTED || !existsSync(`/proc/${holder.pid}`)) return "alive";
+  try {
+    return startOf(`/proc/${holder.pid}/task/${holder.thread}`) === holder.started ? "alive" : "dead";
+  } catch (error) {
+    return codeOf(error) === "ENOENT" ? "dead" : "alive";
+  }
+}

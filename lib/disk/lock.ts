@@ -1,0 +1,86 @@
+import fs from "node:fs";
+import { writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { promisify } from "node:util";
+import { codeOf } from "../message/errors.js";
+import type { WriterLock } from "./disk.js";
+import {
+  type Claim,
+  claimsIn,
+  firstStanding,
+  LOCK_FILE,
+  lockedError,
+  lostLockError,
+  newClaimPath,
+  removeClaim,
+} from "./lock-claim.js";
+import { takeFallbackLock } from "./lock-fallback.js";
+
+const HELD_ELSEWHERE = new Set(["EBUSY", "EACCES"]);
+const NO_LOCKS_HERE = new Set(["ENOLCK", "ENOTSUP", "ENOSYS", "EINVAL"]);
+const NO_ROOM = new Set(["ENOSPC", "EDQUOT"]);
+
+/** Takes a store's writer lock: the kernel's on LOCK, which stays empty, or failing that the fallback. */
+export async function lockStore(folder: string): Promise<WriterLock> {
+  const fd = await promisify(fs.open)(join(folder, LOCK_FILE), fs.constants.O_RDWR | fs.constants.O_CREAT);
+  let lock: WriterLock | undefined;
+  try {
+    const outcome = await tryKernelLock(fd);
+    if (outcome === "refused") throw lockedError(folder, await firstStanding(folder, await claimsIn(folder)));
+    if (outcome === "taken") lock = heldKernelLock(folder, fd, await claimAsKernelHolder(folder));
+  } finally {
+    if (!lock) fs.closeSync(fd);
+  }
+  return lock ?? takeFallbackLock(folder);
+}
+
+async function tryKernelLock(fd: number): Promise<"taken" | "refused" | "unavailable"> {
+  const native = await import("fs-native-extensions").catch(() => undefined);
+  if (typeof native?.tryLock !== "function") return "unavailable";
+  try {
+    return native.tryLock(fd) ? "taken" : "refused";
+  } catch (error) {
+    if (HELD_ELSEWHERE.has(codeOf(error) ?? "")) return "refused";
+    if (NO_LOCKS_HERE.has(codeOf(error) ?? "")) return "unavailable";
+    throw error;
+  }
+}
+
+async function claimAsKernelHolder(folder: string): Promise<string> {
+  const path = await newClaimPath(folder, "kernel");
+  try {
+    await writeFile(path, "", { flag: "wx" });
+  } catch (error) {
+    // With no room even for a name the store must still open, or nothing could be removed to make room.
+    if (!NO_ROOM.has(codeOf(error) ?? "")) throw error;
+  }
+  try {
+    const others = await claimsIn(folder, path);
+    // Holding the kernel lock proves that no other writer does, whatever claims they left.
+    const rival = await firstStanding(folder, others.filter(isFallback));
+    if (rival) throw lockedError(folder, rival);
+    for (const lapsed of others) await removeClaim(lapsed.path);
+    return path;
+  } catch (error) {
+    await removeClaim(path);
+    throw error;
+  }
+}
+
+function isFallback(claim: Claim): boolean {
+  return claim.kind === "fallback";
+}
+
+function heldKernelLock(folder: string, fd: number, claimPath: string): WriterLock {
+  let released: Promise<void> | undefined;
+  return {
+    check() {
+      // Once LOCK is deleted, the next writer locks a new file of that name.
+      if (released || fs.fstatSync(fd).nlink === 0) throw lostLockError(folder);
+    },
+    release() {
+      released ??= removeClaim(claimPath).finally(() => fs.closeSync(fd));
+      return released;
+    },
+  };
+}

@@ -1,0 +1,129 @@
+import fs from "node:fs";
+import { codeOf } from "../message/errors.js";
+import type { Disk, DiskFile } from "./disk.js";
+import { InlineGate } from "./inline-gate.js";
+import { lockStore } from "./lock.js";
+
+const MAX_INLINE_BYTES = 512 * 1024;
+const OPEN_FLAGS = { read: "r", write: "r+", create: "w+" } as const;
+// What a file system answers when it has no way to sync a folder. A sync that was tried and failed is EIO or ENOSPC.
+const NO_FOLDER_SYNC = new Set(["EINVAL", "ENOTSUP", "ENOSYS", "EISDIR", "EBADF"]);
+
+type Callback<T> = (error: Error | null, result?: T) => void;
+
+const gate = new InlineGate();
+
+function onThreadpool<T = void>(start: (done: Callback<T>) => void): Promise<T> {
+  return new Promise((resolve, reject) => {
+    start((error, result) => {
+      gate.loopTurned();
+      if (error) reject(error);
+      else resolve(result as T);
+    });
+  });
+}
+
+function inline<T>(call: () => T): Promise<T> {
+  try {
+    return Promise.resolve(gate.run(call));
+  } catch (error) {
+    return Promise.reject(error);
+  }
+}
+
+class NodeFile implements DiskFile {
+  readonly #fd: number;
+  readonly #inFlight = new Set<Promise<unknown>>();
+  #closing: Promise<void> | undefined;
+
+  constructor(fd: number) {
+    this.#fd = fd;
+  }
+
+  read(into: Uint8Array, position: number): Promise<number> {
+    return this.#mayInline(into.length)
+      ? inline(() => fs.readSync(this.#fd, into, 0, into.length, position))
+      : this.#pooled((done) => fs.read(this.#fd, into, 0, into.length, position, done));
+  }
+
+  write(bytes: Uint8Array, position: number): Promise<number> {
+    return this.#mayInline(bytes.length)
+      ? inline(() => fs.writeSync(this.#fd, bytes, 0, bytes.length, position))
+      : this.#pooled((done) => fs.write(this.#fd, bytes, 0, bytes.length, position, done));
+  }
+
+  sync(): Promise<void> {
+    return this.#pooled((done) => fs.fdatasync(this.#fd, done));
+  }
+
+  truncate(length: number): Promise<void> {
+    return this.#pooled((done) => fs.ftruncate(this.#fd, length, done));
+  }
+
+  length(): Promise<number> {
+    return this.#mayInline(0)
+      ? inline(() => fs.fstatSync(this.#fd).size)
+      : this.#pooled((done) => fs.fstat(this.#fd, (error, stats) => done(error, stats?.size)));
+  }
+
+  close(): Promise<void> {
+    this.#closing ??= this.#closeWhenIdle();
+    return this.#closing;
+  }
+
+  // The system hands a closed descriptor's number to the next file, so a late call would land in that file.
+  async #closeWhenIdle(): Promise<void> {
+    if (this.#inFlight.size > 0) await Promise.allSettled(this.#inFlight);
+    if (gate.isOpen) gate.run(() => fs.closeSync(this.#fd));
+    else await onThreadpool((done) => fs.close(this.#fd, done));
+  }
+
+  #mayInline(bytes: number): boolean {
+    return bytes <= MAX_INLINE_BYTES && !this.#closing && gate.isOpen;
+  }
+
+  async #pooled<T = void>(start: (done: Callback<T>) => void): Promise<T> {
+    if (this.#closing) throw Object.assign(new Error("EBADF: the file is closed"), { code: "EBADF" });
+    const call = onThreadpool(start);
+    this.#inFlight.add(call);
+    try {
+      return await call;
+    } finally {
+      this.#inFlight.delete(call);
+    }
+  }
+}
+
+/** The real file system, on raw descriptors. */
+export const nodeDisk: Disk = {
+  async open(path, mode) {
+    if (mode === "read" && gate.isOpen) return new NodeFile(gate.run(() => fs.openSync(path, "r")));
+    return new NodeFile(await onThreadpool<number>((done) => fs.open(path, OPEN_FLAGS[mode], done)));
+  },
+
+  rename: (from, to) => onThreadpool((done) => fs.rename(from, to, done)),
+  unlink: (path) => onThreadpool((done) => fs.unlink(path, done)),
+  makeFolder: (path) => onThreadpool((done) => fs.mkdir(path, done)),
+  removeFolder: (path) => onThreadpool((done) => fs.rmdir(path, done)),
+  list: (path) => onThreadpool((done) => fs.readdir(path, done)),
+
+  async syncFolder(path) {
+    // Windows cannot flush a folder; NTFS journals its entries.
+    if (process.platform === "win32") return;
+    const fd = await onThreadpool<number>((done) => fs.open(path, "r", done));
+    try {
+      await onThreadpool((done) => fs.fsync(fd, done));
+    } catch (error) {
+      if (!NO_FOLDER_SYNC.has(codeOf(error) ?? "")) throw error;
+    } finally {
+      await new NodeFile(fd).close();
+    }
+  },
+
+  async stat(path, followLink = true) {
+    const stats = await onThreadpool<fs.Stats>((done) => (followLink ? fs.stat(path, done) : fs.lstat(path, done)));
+    return { isFolder: stats.isDirectory(), fileBytes: stats.size, diskBytes: stats.blocks * 512 };
+  },
+
+  lock: lockStore,
+};
