@@ -1,0 +1,268 @@
+import { join } from "node:path";
+import type { Disk, DiskFile } from "../../lib/disk/disk.js";
+import { StoreError } from "../../lib/message/errors.js";
+import { Random } from "./random.js";
+import { type FileNode, FolderNode, PAGE } from "./simulated-nodes.js";
+import { systemError, Volume } from "./simulated-volume.js";
+
+export type Call = keyof Disk | keyof DiskFile | "create";
+export interface Operation {
+  call: Call;
+  path: string;
+}
+/** An error code, or "short" for a read or write that does only part of its work. */
+export type Fault = "ENOSPC" | "EIO" | "EMFILE" | "EACCES" | "short";
+/** "temporary" is a file whose name ends in .tmp. */
+export type SyncKind = "file" | "temporary" | "folder";
+
+const POSSIBLE_FAULTS: Partial<Record<Call, Fault[]>> = {
+  open: ["EMFILE", "EIO"],
+  create: ["EMFILE", "ENOSPC", "EIO"],
+  read: ["short", "EIO"],
+  write: ["short", "ENOSPC", "EIO"],
+  sync: ["EIO", "ENOSPC"],
+  rename: ["EIO", "ENOSPC"],
+  makeFolder: ["EIO", "ENOSPC"],
+  syncFolder: ["EIO", "EMFILE"],
+  list: ["EIO", "EMFILE"],
+};
+// The calls that the real disk may finish without a turn of the event loop.
+const MAY_RUN_INLINE = new Set<Call>(["open", "read", "write", "length", "close"]);
+const QUIET_TURNS = 30;
+
+/**
+ * A disk in memory, as one process sees it. It starts as an empty root folder, so open a store at "/store".
+ * Concurrent calls finish in an order drawn from the seed, and so does everything else that is left to chance.
+ *
+ *     let disk = new SimulatedDisk({ seed: 7 });
+ *     const store = await FileStore.open("/store", {}, { disk, clock: new SimulatedClock() });
+ *     disk = disk.powerCut(); // the old store's calls never return; open a new one on the new disk
+ */
+export class SimulatedDisk implements Disk {
+  /** Calls carried out or failed so far by this process. */
+  operations = 0;
+  /** The chance that any call fails in one of the ways it can. */
+  faultRate = 0;
+  /** Sees each call just before it is carried out, and may name a fault for it. */
+  intercept: ((operation: Operation) => Fault | undefined) | undefined;
+
+  readonly #volume: Volume;
+  readonly #random: Random;
+  readonly #suppress: SyncKind | undefined;
+  readonly #inlineRate: number;
+  readonly #waiting: (() => void)[] = [];
+  #halt: { at: number; resolve: () => void } | undefined;
+  #halted = false;
+
+  /** Syncs of the kind in `suppress` report success and do nothing. */
+  constructor(options: { seed?: number; capacity?: number; suppress?: SyncKind } = {}, volume = new Volume()) {
+    this.#volume = volume;
+    this.#random = new Random(options.seed ?? 1);
+    this.#suppress = options.suppress;
+    this.#inlineRate = this.#random.pick([0, 0.5, 1]);
+    volume.capacity = options.capacity ?? volume.capacity;
+  }
+
+  /** In bytes. Set it to `usedBytes` to make the disk full. */
+  get capacity() {
+    return this.#volume.capacity;
+  }
+
+  set capacity(bytes: number) {
+    this.#volume.capacity = bytes;
+  }
+
+  get usedBytes() {
+    return this.#volume.usedBytes;
+  }
+
+  get openFiles() {
+    return this.#volume.handles.size;
+  }
+
+  /** Starts watching a folder. The function returned gives the most bytes allocated in it at any moment since. */
+  watchPeak(folder: string) {
+    this.#volume.peaks.set(folder, this.#volume.find(folder)?.diskBytes ?? 0);
+    return () => this.#volume.peaks.get(folder) ?? 0;
+  }
+
+  /** Every file under a folder by its path, as reads would show it. Counts as no operation. */
+  snapshot(folder = "/") {
+    const files = new Map<string, Buffer>();
+    for (const [name, node] of this.#volume.folder(folder).files()) {
+      const bytes = Buffer.alloc(node.length);
+      node.read(bytes, 0);
+      files.set(join(folder, name), bytes);
+    }
+    return files;
+  }
+
+  /** Resolves once no call has come for many turns. It cannot see work on the real threadpool, such as gzip's. */
+  async idle() {
+    for (let quiet = 0, seen = this.operations; quiet < QUIET_TURNS && !this.#halted; seen = this.operations) {
+      await new Promise((resolve) => setImmediate(resolve));
+      quiet = seen === this.operations && this.#waiting.length === 0 ? quiet + 1 : 0;
+    }
+  }
+
+  /** Lets `count` more calls through and resolves at the next, which never returns. Then kill, or cut the power. */
+  haltAfter(count: number) {
+    return new Promise<void>((resolve) => {
+      this.#halt = { at: this.operations + count, resolve };
+    });
+  }
+
+  /** Ends this process and returns the disk of the next. The page cache lives on, still unsynced. */
+  kill() {
+    this.#halted = true;
+    this.#volume.locked.clear();
+    this.#volume.handles.clear();
+    return new SimulatedDisk({ seed: this.#random.below(2 ** 32), suppress: this.#suppress }, this.#volume);
+  }
+
+  /** As `kill`, and any part of what was not synced is lost. */
+  powerCut() {
+    this.#volume.root = this.#volume.root.afterPowerCut(this.#random);
+    return this.kill();
+  }
+
+  open(path: string, mode: "read" | "write" | "create") {
+    return this.#call(mode === "create" ? mode : "open", path, () =>
+      this.#openFile(mode === "create" ? this.#volume.create(path) : this.#volume.file(path), path, mode !== "read"),
+    );
+  }
+
+  rename(from: string, to: string) {
+    return this.#call("rename", from, () => this.#volume.rename(from, to));
+  }
+
+  unlink(path: string) {
+    return this.#call("unlink", path, () => this.#volume.unlink(path));
+  }
+
+  makeFolder(path: string) {
+    return this.#call("makeFolder", path, () => this.#volume.makeFolder(path));
+  }
+
+  removeFolder(path: string) {
+    return this.#call("removeFolder", path, () => this.#volume.removeFolder(path));
+  }
+
+  async syncFolder(path: string) {
+    const { version } = this.#volume.find(path) ?? { version: 0 };
+    await this.#call("syncFolder", path, () => {
+      const folder = this.#volume.folder(path);
+      if (this.#suppress !== "folder") folder.sync(version);
+    });
+  }
+
+  list(path: string) {
+    return this.#call("list", path, () => {
+      const names: string[] = [];
+      for (const name of this.#volume.folder(path).entries.keys()) {
+        names.splice(this.#random.below(names.length + 1), 0, name);
+      }
+      return names;
+    });
+  }
+
+  stat(path: string) {
+    return this.#call("stat", path, () => {
+      const node = this.#volume.node(path);
+      return node instanceof FolderNode
+        ? { isFolder: true, fileBytes: PAGE, diskBytes: PAGE }
+        : { isFolder: false, fileBytes: node.length, diskBytes: node.diskBytes };
+    });
+  }
+
+  lock(path: string) {
+    return this.#call("lock", path, () => {
+      const folder = this.#volume.folder(path);
+      if (this.#volume.locked.has(folder)) throw new StoreError("LOCKED", `${path} is open in a simulated process.`);
+      this.#volume.create(join(path, "LOCK"));
+      this.#volume.locked.add(folder);
+      let held = true;
+      return {
+        check() {
+          if (!held) throw new StoreError("LOCKED", `The lock on ${path} was released.`);
+        },
+        release: async () => {
+          if (held && !this.#halted) this.#volume.locked.delete(folder);
+          held = false;
+        },
+      };
+    });
+  }
+
+  #openFile(node: FileNode, path: string, writable: boolean): DiskFile {
+    const handle = { node };
+    this.#volume.handles.add(handle);
+    const call = <T>(name: Call, allowed: boolean, work: (short: boolean) => T, onFailure?: () => void) => {
+      const checked = (short: boolean) => {
+        if (!allowed || !this.#volume.handles.has(handle)) throw systemError("EBADF", path);
+        return work(short);
+      };
+      return this.#call(name, path, checked, onFailure);
+    };
+    const part = (bytes: Uint8Array, short: boolean) =>
+      short ? bytes.subarray(0, 1 + this.#random.below(bytes.length)) : bytes;
+
+    return {
+      read: (into, position) => call("read", true, (short) => node.read(part(into, short), position)),
+      write: (bytes, position) =>
+        call("write", writable, (short) => this.#volume.write(node, part(bytes, short), position, path)),
+      truncate: (length) => call("truncate", writable, () => this.#volume.truncate(node, length, path)),
+      length: () => call("length", true, () => node.length),
+      sync: () => {
+        const { version } = node;
+        const isTemporary = path.endsWith(".tmp") && this.#volume.find(path) === node;
+        const suppressed = this.#suppress === (isTemporary ? "temporary" : "file");
+        const sync = () => (suppressed ? undefined : node.sync(version));
+        return call("sync", true, sync, () => node.failSync(this.#random));
+      },
+      close: () => {
+        const free = () => void this.#volume.handles.delete(handle);
+        return this.#call("close", path, free, free);
+      },
+    };
+  }
+
+  #call<T>(call: Call, path: string, work: (short: boolean) => T, onFailure?: () => void) {
+    return new Promise<T>((resolve, reject) => {
+      const carryOut = () => {
+        if (this.#hasHalted()) return;
+        this.operations++;
+        try {
+          const fault = this.intercept?.({ call, path }) ?? this.#chanceFault(call);
+          if (fault === undefined || fault === "short") return resolve(work(fault === "short"));
+          onFailure?.();
+          reject(systemError(fault, path));
+        } catch (error) {
+          reject(error);
+        }
+      };
+      if (MAY_RUN_INLINE.has(call) && this.#random.chance(this.#inlineRate)) return carryOut();
+      if (this.#waiting.push(carryOut) === 1) setImmediate(() => this.#finishOne());
+    });
+  }
+
+  #finishOne() {
+    const [carryOut] = this.#waiting.splice(this.#random.below(this.#waiting.length), 1);
+    if (this.#waiting.length > 0) setImmediate(() => this.#finishOne());
+    carryOut();
+  }
+
+  #hasHalted() {
+    if (!this.#halted && this.operations === this.#halt?.at) {
+      this.#halted = true;
+      this.#halt.resolve();
+    }
+    return this.#halted;
+  }
+
+  #chanceFault(call: Call) {
+    return this.#random.chance(this.faultRate)
+      ? this.#random.pick(POSSIBLE_FAULTS[call] ?? ["EIO" as const])
+      : undefined;
+  }
+}

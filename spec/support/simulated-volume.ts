@@ -1,0 +1,116 @@
+import { basename, dirname, resolve, sep } from "node:path";
+import { FileNode, FolderNode, PAGE, type SimulatedNode, wholePages } from "./simulated-nodes.js";
+
+export function systemError(code: string, path: string) {
+  return Object.assign(new Error(`${code}: simulated, '${path}'`), { code, path });
+}
+
+/** A file system's rules about paths and space. It outlives the processes that use it. */
+export class Volume {
+  root = new FolderNode();
+  capacity = Number.POSITIVE_INFINITY;
+  readonly locked = new Set<FolderNode>();
+  /** An unlinked file takes up room for as long as it is open. */
+  readonly handles = new Set<{ node: FileNode }>();
+  readonly peaks = new Map<string, number>();
+
+  get usedBytes() {
+    const unlinked = new Set([...this.handles].map(({ node }) => node));
+    for (const [, node] of this.root.files()) unlinked.delete(node);
+    return [...unlinked].reduce((total, node) => total + node.diskBytes, this.root.diskBytes);
+  }
+
+  find(path: string) {
+    let node: SimulatedNode | undefined = this.root;
+    for (const name of resolve(path).split(sep).slice(1)) {
+      if (node instanceof FileNode) throw systemError("ENOTDIR", path);
+      if (name) node = node?.entries.get(name);
+    }
+    return node;
+  }
+
+  node(path: string) {
+    const node = this.find(path);
+    if (!node) throw systemError("ENOENT", path);
+    return node;
+  }
+
+  file(path: string) {
+    const node = this.node(path);
+    if (node instanceof FolderNode) throw systemError("EISDIR", path);
+    return node;
+  }
+
+  folder(path: string) {
+    const node = this.node(path);
+    if (node instanceof FileNode) throw systemError("ENOTDIR", path);
+    return node;
+  }
+
+  create(path: string) {
+    if (this.find(path)) this.file(path).truncate(0);
+    else this.#link(path, new FileNode());
+    return this.file(path);
+  }
+
+  /** Writes as much as there is room for. */
+  write(node: FileNode, bytes: Uint8Array, position: number, path: string) {
+    const fits = bytes.subarray(0, Math.max(0, node.diskBytes + this.#freeBytes() - position));
+    if (fits.length === 0 && bytes.length > 0) throw systemError("ENOSPC", path);
+    node.write(fits, position);
+    this.#notePeaks();
+    return fits.length;
+  }
+
+  truncate(node: FileNode, length: number, path: string) {
+    if (wholePages(length) > node.diskBytes + this.#freeBytes()) throw systemError("ENOSPC", path);
+    node.truncate(length);
+    this.#notePeaks();
+  }
+
+  rename(from: string, to: string) {
+    const node = this.node(from);
+    const [source, target] = [this.folder(dirname(from)), this.folder(dirname(to))];
+    const replaced = this.find(to);
+    if (replaced instanceof FileNode && node instanceof FolderNode) throw systemError("ENOTDIR", to);
+    if (replaced instanceof FolderNode && node instanceof FileNode) throw systemError("EISDIR", to);
+    if (replaced instanceof FolderNode && replaced.entries.size > 0) throw systemError("ENOTEMPTY", to);
+    if (source === target) {
+      source.change([basename(from), undefined], [basename(to), node]);
+    } else {
+      source.change([basename(from), undefined]);
+      target.change([basename(to), node]);
+    }
+    this.#notePeaks();
+  }
+
+  unlink(path: string) {
+    this.file(path);
+    this.#link(path, undefined);
+  }
+
+  makeFolder(path: string) {
+    if (this.find(path)) throw systemError("EEXIST", path);
+    if (this.#freeBytes() < PAGE) throw systemError("ENOSPC", path);
+    this.#link(path, new FolderNode());
+    this.#notePeaks();
+  }
+
+  removeFolder(path: string) {
+    if (this.folder(path).entries.size > 0) throw systemError("ENOTEMPTY", path);
+    this.#link(path, undefined);
+  }
+
+  #link(path: string, node: SimulatedNode | undefined) {
+    this.folder(dirname(path)).change([basename(path), node]);
+  }
+
+  #freeBytes() {
+    if (this.capacity === Number.POSITIVE_INFINITY) return this.capacity;
+    return Math.max(0, Math.floor((this.capacity - this.usedBytes) / PAGE) * PAGE);
+  }
+
+  #notePeaks() {
+    for (const [path, peak] of this.peaks) this.peaks.set(path, Math.max(peak, this.find(path)?.diskBytes ?? 0));
+  }
+}
