@@ -1,0 +1,77 @@
+import { promisify } from "node:util";
+import type { Codec } from "../api/config.js";
+import { printable, StoreError } from "../message/errors.js";
+import { integer, type Rule } from "../message/options.js";
+import { decodeElements, encodeElements } from "../s2-wasm/engine.js";
+import { readVarint } from "../s2-wasm/varint.js";
+import { asBuffer, type Compressor, wholePiece } from "./compressor.js";
+
+export const CODECS: readonly Codec[] = ["s2", "snappy", "lz4", "zstd", "gzip"];
+
+const LEVELS: Partial<Record<Codec, Rule>> = { s2: integer(1, 2), zstd: integer(1, 22), gzip: integer(1, 9) };
+
+/** The levels that a codec takes; undefined if it has none. */
+export function levelRule(codec: Codec): Rule | undefined {
+  return LEVELS[codec];
+}
+
+const s2: Compressor = {
+  compress: (plain, level) => encodeElements(plain, level === 2 ? 2 : 1),
+  decompress: decodeElements,
+};
+
+// snappy and lz4 allocate whatever a piece's own prefix claims, so that is checked first.
+const LOADERS: Record<Exclude<Codec, "s2">, () => Promise<Compressor>> = {
+  async snappy() {
+    const { compressSync, uncompressSync } = await import("snappy");
+    return {
+      compress: (plain) => compressSync(plain),
+      decompress: wholePiece((piece, length) =>
+        readVarint(piece, 0)?.value === length ? (uncompressSync(piece, { asBuffer: true }) as Buffer) : undefined,
+      ),
+    };
+  },
+  async lz4() {
+    const { compressSync, uncompressSync } = await import("lz4-napi");
+    return {
+      compress: (plain) => compressSync(asBuffer(plain)),
+      decompress: wholePiece((piece, length) =>
+        asBuffer(piece).readUInt32LE(0) === length ? uncompressSync(piece) : undefined,
+      ),
+    };
+  },
+  async gzip() {
+    const { gzip, gunzipSync } = await import("node:zlib");
+    const compress = promisify(gzip);
+    return {
+      compress: (plain, level) => compress(plain, { level, chunkSize: plain.length + 64 }),
+      decompress: wholePiece((piece, length) => gunzipSync(piece, { maxOutputLength: length, chunkSize: length + 64 })),
+    };
+  },
+  zstd: async () => (await import("./zstd.js")).loadZstd(),
+};
+
+const compressors = new Map<Codec, Compressor | Promise<Compressor>>([["s2", s2]]);
+
+/** A promise only until the codec has loaded. A failed load is tried again by the next call. */
+export function compressorFor(codec: Codec): Compressor | Promise<Compressor> {
+  let compressor = compressors.get(codec);
+  if (!compressor) {
+    compressor = load(codec as keyof typeof LOADERS);
+    compressors.set(codec, compressor);
+  }
+  return compressor;
+}
+
+async function load(codec: keyof typeof LOADERS): Promise<Compressor> {
+  try {
+    const compressor = await LOADERS[codec]();
+    compressors.set(codec, compressor);
+    return compressor;
+  } catch (cause) {
+    compressors.delete(codec);
+    const reason = printable(String((cause as Error)?.message ?? cause).split("\n")[0]);
+    const wayOut = "Reinstall blkstore's dependencies on this machine, and keep them out of any bundle.";
+    throw new StoreError("UNSUPPORTED", `The ${codec} codec could not load (${reason}). ${wayOut}`, { cause });
+  }
+}

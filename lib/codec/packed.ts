@@ -1,0 +1,182 @@
+// Packed bytes describe themselves:
+//
+//   | codec | plain length (varint) | size (varint) | piece | size (varint) | piece | ... | last piece |
+//
+// Each piece holds PIECE_BYTES of the plain bytes, the last one the rest, and is compressed alone, so that no
+// step holds the event loop for long. A piece as long as its plain bytes is those bytes. With the codec
+// "none" there are no sizes: the plain bytes follow their length.
+
+import type { Codec } from "../api/config.js";
+import type { Clock } from "../disk/clock.js";
+import { StoreError } from "../message/errors.js";
+import { checkValue, rule } from "../message/options.js";
+import { readVarint, varintSize, writeVarint } from "../s2-wasm/varint.js";
+import { compressorFor, levelRule } from "./codecs.js";
+import type { Compressor } from "./compressor.js";
+
+export type Compression = Codec | "none";
+
+/** By codec byte. Stored data depends on this order and on PIECE_BYTES. */
+const COMPRESSIONS: readonly Compression[] = ["none", "s2", "snappy", "lz4", "zstd", "gzip"];
+const PIECE_BYTES = 256 * 1024;
+/** How much is copied between turns of the event loop. */
+const COPY_BYTES = 4 * PIECE_BYTES;
+const NO_LEVEL = rule("no level", () => false);
+
+interface Layout {
+  codec: Compression;
+  length: number;
+  pieces: Uint8Array[];
+}
+
+/** Compresses into bytes of the caller's own, with the codec "none" if they would not shrink. */
+export async function pack(
+  plain: Uint8Array,
+  codec: Compression,
+  level: number | undefined,
+  clock: Clock,
+): Promise<Uint8Array> {
+  if (codec === "none") return join("none", plain.length, [plain], clock);
+  if (level !== undefined) checkValue(level, levelRule(codec) ?? NO_LEVEL, `level for ${codec}`, "INVALID_CONFIG");
+  const compressor = await compressorFor(codec);
+  const parts: Uint8Array[] = [];
+  for (let at = 0; at < plain.length; at += PIECE_BYTES) {
+    if (at > 0) await clock.nextTurn();
+    const source = plain.subarray(at, at + PIECE_BYTES);
+    // A result that is not a promise may be the codec's own memory: no await until it is copied.
+    const result = compressor.compress(source, level);
+    const compressed = result instanceof Promise ? await result : result;
+    const shrank = compressed.length < source.length;
+    if (shrank && source.length === plain.length) return join(codec, plain.length, [compressed], clock);
+    const piece = shrank ? new Uint8Array(compressed) : source;
+    if (at + PIECE_BYTES < plain.length) parts.push(varint(piece.length));
+    parts.push(piece);
+  }
+  return sizeOf(parts) < plain.length
+    ? join(codec, plain.length, parts, clock)
+    : join("none", plain.length, [plain], clock);
+}
+
+/** The plain bytes, as the caller's own. Claiming more than `maxBytes` is corruption like any other. */
+export async function unpack(packed: Uint8Array, maxBytes: number, clock: Clock): Promise<Buffer> {
+  const layout = readLayout(packed, maxBytes);
+  return extract(layout, 0, layout.length, clock);
+}
+
+/** Plain bytes `start` up to `end`, as the caller's own. Damage that lies outside them may go unseen. */
+export async function unpackRange(
+  packed: Uint8Array,
+  start: number,
+  end: number,
+  maxBytes: number,
+  clock: Clock,
+): Promise<Buffer> {
+  const layout = readLayout(packed, maxBytes);
+  if (!(start >= 0 && start <= end && end <= layout.length)) {
+    throw corrupt(`it holds ${layout.length} bytes, but bytes ${start} to ${end} are expected in it`);
+  }
+  return extract(layout, start, end, clock);
+}
+
+export function codecOf(packed: Uint8Array): Compression {
+  const codec = COMPRESSIONS[packed[0]];
+  if (!codec) throw corrupt("it names no known codec");
+  return codec;
+}
+
+function varint(value: number): Uint8Array {
+  const bytes = new Uint8Array(varintSize(value));
+  writeVarint(bytes, 0, value);
+  return bytes;
+}
+
+function sizeOf(parts: Uint8Array[]): number {
+  return parts.reduce((sum, part) => sum + part.length, 0);
+}
+
+/** The first COPY_BYTES are copied before it returns. */
+async function join(codec: Compression, length: number, parts: Uint8Array[], clock: Clock): Promise<Uint8Array> {
+  const packed = Buffer.allocUnsafeSlow(1 + varintSize(length) + sizeOf(parts));
+  packed[0] = COMPRESSIONS.indexOf(codec);
+  let at = writeVarint(packed, 1, length);
+  let lastTurnAt = at;
+  for (const part of parts) {
+    for (let from = 0; from < part.length; from += COPY_BYTES) {
+      if (at - lastTurnAt >= COPY_BYTES) {
+        await clock.nextTurn();
+        lastTurnAt = at;
+      }
+      const slice = part.subarray(from, from + COPY_BYTES);
+      packed.set(slice, at);
+      at += slice.length;
+    }
+  }
+  return packed;
+}
+
+/** Finds every piece before anything is allocated for them. */
+function readLayout(packed: Uint8Array, maxBytes: number): Layout {
+  const codec = codecOf(packed);
+  const head = readVarint(packed, 1);
+  if (!head) throw corrupt("its length is unreadable");
+  const length = head.value;
+  if (length > maxBytes) throw corrupt(`it claims ${length} bytes where at most ${maxBytes} can be`);
+  if (codec === "none" && packed.length - head.end !== length) throw corrupt("it is not as long as it claims");
+
+  const pieces: Uint8Array[] = [];
+  let at = head.end;
+  for (let left = length; left > 0; left -= PIECE_BYTES) {
+    let size = Math.min(packed.length - at, PIECE_BYTES);
+    if (codec !== "none" && left > PIECE_BYTES) {
+      const stated = readVarint(packed, at);
+      size = stated?.value ?? 0;
+      at = stated?.end ?? at;
+    }
+    if (size <= 0 || size > Math.min(left, PIECE_BYTES)) throw corrupt("a piece has an impossible size");
+    pieces.push(packed.subarray(at, at + size));
+    at += size;
+  }
+  if (at !== packed.length) throw corrupt("it does not end with its last piece");
+  return { codec, length, pieces };
+}
+
+async function extract({ codec, length, pieces }: Layout, start: number, end: number, clock: Clock): Promise<Buffer> {
+  const loading = codec === "none" ? undefined : compressorFor(codec);
+  const compressor = loading instanceof Promise ? await loading : loading;
+  const plain = Buffer.allocUnsafeSlow(end - start);
+  for (let at = start; at < end; ) {
+    if (at > start) await clock.nextTurn();
+    const index = Math.floor(at / PIECE_BYTES);
+    const base = index * PIECE_BYTES;
+    const pieceLength = Math.min(length - base, PIECE_BYTES);
+    const bytes = readPiece(compressor, pieces[index], pieceLength, at - base, Math.min(end - base, pieceLength));
+    plain.set(bytes, at - start);
+    at += bytes.length;
+  }
+  return plain;
+}
+
+function readPiece(
+  compressor: Compressor | undefined,
+  piece: Uint8Array,
+  length: number,
+  start: number,
+  end: number,
+): Uint8Array {
+  if (piece.length === length) return piece.subarray(start, end);
+  let cause: unknown;
+  try {
+    const bytes = compressor?.decompress(piece, length, start, end);
+    if (bytes) return bytes;
+  } catch (error) {
+    if (error instanceof StoreError) throw error;
+    cause = error;
+  }
+  throw corrupt(`a piece does not decode to its ${length} bytes`, cause);
+}
+
+function corrupt(why: string, cause?: unknown): StoreError {
+  return new StoreError("CORRUPT", `Compressed data is damaged: ${why}. Run verify to see what is affected.`, {
+    cause,
+  });
+}

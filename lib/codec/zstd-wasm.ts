@@ -1,0 +1,70 @@
+// @bokuweb/zstd-wasm is synchronous, and its high levels take a quarter of a second over one piece.
+// Only its quick levels run on this thread; the rest go to a worker.
+
+import { createRequire } from "node:module";
+import { Worker } from "node:worker_threads";
+import { StoreError } from "../message/errors.js";
+import type { Zstd } from "./zstd.js";
+
+// The package reads its .wasm file from beside its own source, so it must stay out of a bundle.
+// Bundlers leave an import alone when its name is not a literal.
+const PACKAGE = ["@bokuweb", "zstd-wasm"].join("/");
+const HIGHEST_QUICK_LEVEL = 3;
+
+// Dynamic imports only: the process's flags decide whether this runs as a script or as a module.
+const WORKER_SOURCE = `(async () => {
+  const { parentPort, workerData: file } = await import("node:worker_threads");
+  const zstd = (await import("node:module")).createRequire(file)(file);
+  await zstd.init();
+  parentPort.on("message", ({ plain, level }) => parentPort.postMessage(zstd.compress(plain, level)));
+})()`;
+
+export async function loadWasmZstd(): Promise<Zstd> {
+  const loaded = await import(PACKAGE);
+  const zstd: typeof import("@bokuweb/zstd-wasm") = loaded.default ?? loaded;
+  await zstd.init();
+  const worker = new ZstdWorker();
+  return {
+    compress: (plain, level) =>
+      level <= HIGHEST_QUICK_LEVEL ? zstd.compress(plain, level) : worker.compress(plain, level),
+    decompress: (frame) => zstd.decompress(frame),
+  };
+}
+
+/** Where the package was loaded from. A worker's own imports would start from the working folder. */
+function packageFile(): string | undefined {
+  const files = Object.keys(createRequire(process.execPath).cache);
+  return files.find((file) => /@bokuweb.zstd-wasm.dist.common.index\.node\.js$/.test(file));
+}
+
+/** One thread, started on first use, that holds the process open only while it has work. */
+class ZstdWorker {
+  private thread?: Worker;
+  private readonly waiting: { resolve(frame: Uint8Array): void; reject(error: Error): void }[] = [];
+
+  compress(plain: Uint8Array, level: number): Promise<Uint8Array> {
+    return new Promise((resolve, reject) => {
+      this.thread ??= this.start();
+      // Posting a view would clone the whole buffer behind it.
+      const copy = new Uint8Array(plain);
+      this.thread.postMessage({ plain: copy, level }, [copy.buffer]);
+      this.thread.ref();
+      this.waiting.push({ resolve, reject });
+    });
+  }
+
+  private start(): Worker {
+    const thread = new Worker(WORKER_SOURCE, { eval: true, workerData: packageFile(), execArgv: [] });
+    thread.on("message", (frame: Uint8Array) => {
+      this.waiting.shift()?.resolve(frame);
+      if (this.waiting.length === 0) thread.unref();
+    });
+    thread.on("error", (cause) => {
+      this.thread = undefined;
+      const wayOut = `Use a level up to ${HIGHEST_QUICK_LEVEL}, or Node 22.15 or later.`;
+      const error = new StoreError("UNSUPPORTED", `The worker thread for zstd failed. ${wayOut}`, { cause });
+      for (const { reject } of this.waiting.splice(0)) reject(error);
+    });
+    return thread;
+  }
+}

@@ -1,0 +1,103 @@
+// The WebAssembly side of S2. It deals in elements: a block without the length that leads it.
+// Results are views of its memory, good only until the next call.
+
+import { StoreError } from "../message/errors.js";
+import { BINARY } from "./binary.js";
+
+/** 1 is fast; 2 is smaller. */
+export type Level = 1 | 2;
+
+interface Exports {
+  memory: { buffer: ArrayBuffer; grow(pages: number): number };
+  heapStart(): number;
+  encode(source: number, length: number, target: number, level: Level): number;
+  decode(source: number, size: number, target: number, length: number, wanted: number): number;
+  validate(source: number, size: number, length: number): number;
+  crc32c(source: number, length: number): number;
+}
+
+// Node's own types leave this global out.
+declare const WebAssembly: {
+  Module: new (binary: Uint8Array) => object;
+  Instance: new (module: object) => { exports: Exports };
+};
+
+const PAGE_BYTES = 65_536;
+/** Vector loads and stores run up to this far past a buffer. */
+const SPARE_BYTES = 128;
+/** Memory never shrinks, so work that needs more gets an instance of its own, left to the garbage collector. */
+const MOST_KEPT_BYTES = 3 * 2 ** 20;
+/** Few blocks expand more than this. One that claims to must prove it before it is given the room. */
+const PLAUSIBLE_EXPANSION = 16;
+
+let compiled: object | undefined;
+let kept: Engine | undefined;
+
+/** An instance whose memory holds one input, then its output. */
+class Engine {
+  readonly wasm: Exports;
+  readonly source: number;
+  memory: Uint8Array;
+
+  constructor() {
+    try {
+      compiled ??= new WebAssembly.Module(Buffer.from(BINARY, "base64"));
+      this.wasm = new WebAssembly.Instance(compiled).exports;
+    } catch (cause) {
+      const wayOut = "Run Node without --jitless and without a limit on address space, or choose another codec.";
+      throw new StoreError("UNSUPPORTED", `S2 needs WebAssembly with SIMD, which did not start. ${wayOut}`, { cause });
+    }
+    this.source = this.wasm.heapStart();
+    this.memory = new Uint8Array(this.wasm.memory.buffer);
+  }
+
+  /** Copies the input to `source`, and returns an address with room for the output. */
+  load(input: Uint8Array, outputBytes: number): number {
+    const target = this.source + Math.ceil((input.length + SPARE_BYTES) / 64) * 64;
+    const missing = target + outputBytes + SPARE_BYTES - this.memory.length;
+    if (missing > 0) this.grow(missing);
+    this.memory.set(input, this.source);
+    return target;
+  }
+
+  private grow(bytes: number): void {
+    try {
+      this.wasm.memory.grow(Math.ceil(bytes / PAGE_BYTES));
+    } catch (cause) {
+      throw new StoreError("UNSUPPORTED", `S2 could not get ${bytes} bytes of memory. Use smaller blocks.`, { cause });
+    }
+    this.memory = new Uint8Array(this.wasm.memory.buffer);
+  }
+}
+
+function engineFor(bytes: number): Engine {
+  if (bytes > MOST_KEPT_BYTES) return new Engine();
+  kept ??= new Engine();
+  return kept;
+}
+
+/** Never more than five bytes longer than `plain`. */
+export function encodeElements(plain: Uint8Array, level: Level): Uint8Array {
+  const room = plain.length + (plain.length >>> 5) + 8;
+  const engine = engineFor(plain.length + room);
+  const target = engine.load(plain, room);
+  return engine.memory.subarray(target, target + engine.wasm.encode(engine.source, plain.length, target, level));
+}
+
+/** Bytes `start` to `end` of the `length` that the elements hold; undefined if they are corrupt up to there. */
+export function decodeElements(elements: Uint8Array, length: number, start = 0, end = length): Uint8Array | undefined {
+  const engine = engineFor(elements.length + length);
+  if (length > MOST_KEPT_BYTES && length > elements.length * PLAUSIBLE_EXPANSION) {
+    engine.load(elements, 0);
+    if (!engine.wasm.validate(engine.source, elements.length, length)) return undefined;
+  }
+  const target = engine.load(elements, length);
+  if (!engine.wasm.decode(engine.source, elements.length, target, length, end)) return undefined;
+  return engine.memory.subarray(target + start, target + end);
+}
+
+export function crc32c(bytes: Uint8Array): number {
+  const engine = engineFor(bytes.length);
+  engine.load(bytes, 0);
+  return engine.wasm.crc32c(engine.source, bytes.length) >>> 0;
+}
