@@ -18,11 +18,13 @@ export interface ConsumerHost {
   journalBudget(): number;
   emit(event: StoreEvent): void;
 
+  /** Resolves once every append admitted so far has been committed or refused. */
+  flush(): Promise<void>;
   state(): Promise<StreamState>;
   get(seq: number): Promise<Message | undefined>;
   /**
-   * Up to `limit` matches at or after `from`, with the sequence to go on from. No matches means none
-   * below `next`, the end of the stream. Throws `CORRUPT` at damage unless `onDamage` is given.
+   * Up to `limit` matches at or after `from`, fewer past a few MiB, with the sequence to go on from. No matches
+   * means none below `next`, the end of the stream. Throws `CORRUPT` at damage unless `onDamage` is given.
    */
   scan(
     from: number,
