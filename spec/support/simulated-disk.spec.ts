@@ -74,12 +74,12 @@ describe("a power cut", () => {
   });
 
   it.each([
-    ["file", "/f= /f.tmp=b"],
-    ["temporary", "/f=a /f.tmp="],
+    ["file", "/f.tmp=b /f="],
+    ["temporary", "/f.tmp= /f=a"],
     ["folder", ""],
   ])("shows that %s syncs were suppressed", async (suppress, loss) => {
     const history = async (disk) => void (await Promise.all([put(disk, "/f", "a"), put(disk, "/f.tmp", "b")]));
-    expect(await outcomes(history)).toEqual(["/f=a /f.tmp=b"]);
+    expect(await outcomes(history)).toEqual(["/f.tmp=b /f=a"]);
     expect(await outcomes(history, { suppress })).toContain(loss);
   });
 });
