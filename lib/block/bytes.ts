@@ -1,0 +1,169 @@
+import { StoreError } from "../message/errors.js";
+
+/** For bytes that passed their checksum, or have none, and still make no sense. */
+export function malformed(problem: string): StoreError {
+  return new StoreError("CORRUPT", `Stored data is malformed: ${problem}. Run verify to locate it.`);
+}
+
+export function isCorrupt(error: unknown): boolean {
+  return error instanceof StoreError && error.code === "CORRUPT";
+}
+
+/** Builds bytes. Integers are unsigned LEB128 varints of up to 53 bits; text is its byte length, then UTF-8. */
+export class ByteWriter {
+  #buffer: Buffer;
+  #length = 0;
+
+  constructor(capacity = 256) {
+    this.#buffer = Buffer.allocUnsafe(capacity);
+  }
+
+  get length(): number {
+    return this.#length;
+  }
+
+  u8(value: number): this {
+    this.#makeRoom(1);
+    this.#buffer[this.#length++] = value;
+    return this;
+  }
+
+  varint(value: number): this {
+    this.#makeRoom(8);
+    const buffer = this.#buffer;
+    let at = this.#length;
+    let rest = value;
+    for (; rest > 0x7fffffff; rest = Math.floor(rest / 128)) buffer[at++] = (rest % 128) | 0x80;
+    for (; rest > 0x7f; rest >>>= 7) buffer[at++] = (rest & 0x7f) | 0x80;
+    buffer[at++] = rest;
+    this.#length = at;
+    return this;
+  }
+
+  /** A number that may be Infinity, which is written as 0. */
+  deadline(value: number): this {
+    return this.varint(value >= Number.MAX_SAFE_INTEGER ? 0 : value + 1);
+  }
+
+  text(value: string): this {
+    const length = Buffer.byteLength(value);
+    return this.varint(length).#utf8(value, length);
+  }
+
+  /** Text that may be absent: its length plus one, or 0. */
+  optionalText(value: string | undefined): this {
+    if (value === undefined) return this.u8(0);
+    const length = Buffer.byteLength(value);
+    return this.varint(length + 1).#utf8(value, length);
+  }
+
+  /** The bytes alone, with no length. */
+  bytes(value: Uint8Array): this {
+    this.#makeRoom(value.length);
+    this.#buffer.set(value, this.#length);
+    this.#length += value.length;
+    return this;
+  }
+
+  /** A count, then each item. */
+  list<T>(items: readonly T[], write: (item: T) => void): this {
+    this.varint(items.length);
+    for (const item of items) write(item);
+    return this;
+  }
+
+  finish(): Buffer {
+    return this.#buffer.subarray(0, this.#length);
+  }
+
+  #utf8(value: string, length: number): this {
+    this.#makeRoom(length);
+    this.#length += this.#buffer.write(value, this.#length);
+    return this;
+  }
+
+  #makeRoom(bytes: number): void {
+    if (this.#length + bytes <= this.#buffer.length) return;
+    const larger = Buffer.allocUnsafe(Math.max(this.#length + bytes, this.#buffer.length * 2));
+    this.#buffer.copy(larger, 0, 0, this.#length);
+    this.#buffer = larger;
+  }
+}
+
+/** Reads what a ByteWriter wrote. Every read is checked against the end, and throws `CORRUPT`. */
+export class ByteReader {
+  readonly #buffer: Buffer;
+  #at = 0;
+
+  constructor(bytes: Uint8Array) {
+    this.#buffer = Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+  }
+
+  get done(): boolean {
+    return this.#at >= this.#buffer.length;
+  }
+
+  u8(): number {
+    if (this.#at >= this.#buffer.length) throw malformed("it ends too soon");
+    return this.#buffer[this.#at++];
+  }
+
+  varint(): number {
+    const first = this.u8();
+    if (first < 0x80) return first;
+    const second = this.u8();
+    let value = (first & 0x7f) | ((second & 0x7f) << 7);
+    if (second < 0x80) return value;
+    for (let scale = 2 ** 14; scale <= 2 ** 49; scale *= 128) {
+      const byte = this.u8();
+      value += (byte & 0x7f) * scale;
+      // The `| 0` keeps small values small integers in the engine, which the hot loops rely on.
+      if (byte < 0x80 && value <= Number.MAX_SAFE_INTEGER) return value < 2 ** 30 ? value | 0 : value;
+    }
+    throw malformed("a number is too large");
+  }
+
+  deadline(): number {
+    const value = this.varint();
+    return value === 0 ? Number.POSITIVE_INFINITY : value - 1;
+  }
+
+  /** A number of items, each of which takes at least a byte. */
+  count(): number {
+    const count = this.varint();
+    if (count > this.#buffer.length - this.#at) throw malformed("a count exceeds its bytes");
+    return count;
+  }
+
+  text(): string {
+    return this.#utf8(this.varint());
+  }
+
+  optionalText(): string | undefined {
+    const marker = this.varint();
+    return marker === 0 ? undefined : this.#utf8(marker - 1);
+  }
+
+  /** A view of the next bytes. */
+  take(length: number): Buffer {
+    return this.#buffer.subarray(this.#at, this.#skip(length));
+  }
+
+  rest(): Buffer {
+    return this.take(this.#buffer.length - this.#at);
+  }
+
+  list<T>(read: () => T): T[] {
+    return Array.from({ length: this.count() }, read);
+  }
+
+  #utf8(length: number): string {
+    return this.#buffer.toString("utf8", this.#at, this.#skip(length));
+  }
+
+  #skip(length: number): number {
+    if (length > this.#buffer.length - this.#at) throw malformed("a length exceeds its bytes");
+    this.#at += length;
+    return this.#at;
+  }
+}

@@ -1,0 +1,265 @@
+import type { Message } from "../api/message.js";
+import { decodeHeaders } from "../message/headers.js";
+import { logicalSize, StoredMessage } from "../message/message.js";
+import { type ByteReader, ByteWriter, malformed } from "./bytes.js";
+import type { Row } from "./row.js";
+
+// Everything about a run of messages but their bodies, one column a field, in varints. Like lies beside
+// like and so compresses well. A column that would say nothing is left out, and its bit is clear.
+//
+//   | present | count | firstSeq | firstTime | subjects | lengths | the columns present, in bit order
+
+const SUBJECT_IDS = 1;
+const TIME_DELTAS = 2;
+const BATCH_ENDS = 4;
+const KEYS = 8;
+const HEADERS = 16;
+const IDS = 32;
+const TTLS = 64;
+const SEQ_GAPS = 128;
+const NANOS = 256;
+
+const NO_BYTES = new Uint8Array();
+
+/** With no rows, `nextSeq` says where numbering stands. `dictionary` stores each subject once. */
+export function encodeColumns(rows: readonly Row[], nextSeq: number, dictionary: boolean): Buffer {
+  const writer = new ByteWriter(64 + rows.length * 32);
+  if (rows.length === 0) return writer.varint(0).varint(0).varint(nextSeq).finish();
+
+  const [first, last] = [rows[0], rows[rows.length - 1]];
+  const { names, ids } = dictionary ? numberSubjects(rows) : { names: rows.map((row) => row.subject), ids: [] };
+  let present = names.length < rows.length ? SUBJECT_IDS : 0;
+  if (last.time !== first.time) present |= TIME_DELTAS;
+  if (last.seq - first.seq >= rows.length) present |= SEQ_GAPS;
+  for (const row of rows) {
+    if (row.batchLastSeq !== row.seq) present |= BATCH_ENDS;
+    if (row.key !== undefined) present |= KEYS;
+    if (row.headerBytes > 0) present |= HEADERS;
+    if (row.id !== undefined) present |= IDS;
+    if (row.ttlMs !== undefined) present |= TTLS;
+    if (row.nanos !== undefined) present |= NANOS;
+  }
+
+  writer.varint(present).varint(rows.length).varint(first.seq).varint(first.time).text(names.join("\n"));
+  for (const row of rows) writer.varint(row.tombstone ? 0 : 1 + row.end - row.start - row.headerBytes);
+  if (present & SUBJECT_IDS) for (const id of ids) writer.varint(id);
+  if (present & TIME_DELTAS) for (let i = 1; i < rows.length; i++) writer.varint(rows[i].time - rows[i - 1].time);
+  if (present & BATCH_ENDS) {
+    // 0 continues the batch before; otherwise, one more than the distance to its end.
+    let end = 0;
+    for (const row of rows) {
+      writer.varint(row.batchLastSeq === end ? 0 : 1 + row.batchLastSeq - row.seq);
+      end = row.batchLastSeq;
+    }
+  }
+  if (present & KEYS) for (const row of rows) writer.optionalText(row.key);
+  if (present & HEADERS) for (const row of rows) writer.varint(row.headerBytes);
+  if (present & IDS) for (const row of rows) writer.optionalText(row.id);
+  if (present & TTLS) for (const row of rows) writer.varint(row.ttlMs ?? 0);
+  if (present & SEQ_GAPS) for (let i = 1; i < rows.length; i++) writer.varint(rows[i].seq - rows[i - 1].seq - 1);
+  if (present & NANOS) for (const row of rows) writer.varint(row.nanos ?? 0);
+  return writer.finish();
+}
+
+/** An id is 0 for the next name not yet used, or else one more than the name's position. */
+function numberSubjects(rows: readonly Row[]): { names: string[]; ids: number[] } {
+  const known = new Map<string, number>();
+  const ids = rows.map(({ subject }) => {
+    const id = known.get(subject);
+    if (id === undefined) known.set(subject, known.size + 1);
+    return id ?? 0;
+  });
+  return { names: [...known.keys()], ids };
+}
+
+/** Decoded columns. */
+export class Columns {
+  readonly count: number;
+  /** With no messages, the next sequence to be used. */
+  readonly firstSeq: number;
+  /** The length of all the bodies. */
+  readonly bodyBytes: number;
+  readonly #firstTime: number;
+  readonly #subjectText: string;
+  #subjectNames: string[] | undefined;
+  #asciiSubjects = false;
+  readonly #lengths: number[];
+  readonly #ends: number[];
+  readonly #subjectIds: number[] | undefined;
+  /** Offsets from the first time and the first sequence, which stay small integers. */
+  readonly #times: number[] | undefined;
+  readonly #seqs: number[] | undefined;
+  readonly #batchEnds: number[] | undefined;
+  readonly #keys: (string | undefined)[] | undefined;
+  readonly #headerBytes: number[] | undefined;
+  readonly #ids: (string | undefined)[] | undefined;
+  readonly #ttls: number[] | undefined;
+  readonly #nanos: number[] | undefined;
+
+  constructor(reader: ByteReader) {
+    const present = reader.varint();
+    const count = reader.count();
+    if (present >= 2 * NANOS || (count === 0 && present !== 0)) throw malformed("a column is unknown");
+    this.count = count;
+    this.firstSeq = reader.varint();
+    this.#firstTime = count > 0 ? reader.varint() : 0;
+    this.#subjectText = count > 0 ? reader.text() : "";
+    this.#lengths = numbers(reader, count);
+    this.#subjectIds = present & SUBJECT_IDS ? subjectIds(reader, count) : undefined;
+    this.#times = present & TIME_DELTAS ? runningSums(reader, count, 0) : undefined;
+    this.#batchEnds = present & BATCH_ENDS ? numbers(reader, count) : undefined;
+    this.#keys = present & KEYS ? texts(reader, count) : undefined;
+    this.#headerBytes = present & HEADERS ? numbers(reader, count) : undefined;
+    this.#ids = present & IDS ? texts(reader, count) : undefined;
+    this.#ttls = present & TTLS ? numbers(reader, count) : undefined;
+    this.#seqs = present & SEQ_GAPS ? runningSums(reader, count, 1) : undefined;
+    this.#nanos = present & NANOS ? numbers(reader, count) : undefined;
+
+    const ends = new Array<number>(count);
+    const batchEnds = this.#batchEnds;
+    let end = 0;
+    for (let i = 0, batchEnd = 0; i < count; i++) {
+      end += (this.#lengths[i] === 0 ? 0 : this.#lengths[i] - 1) + (this.#headerBytes?.[i] ?? 0);
+      ends[i] = end;
+      if (!batchEnds) continue;
+      if (batchEnds[i] > 0) batchEnd = this.seqAt(i) + batchEnds[i] - 1;
+      batchEnds[i] = batchEnd;
+    }
+    this.#ends = ends;
+    this.bodyBytes = end;
+  }
+
+  /** The last sequence used up to here. */
+  get lastSeq(): number {
+    return this.count === 0 ? this.firstSeq - 1 : this.seqAt(this.count - 1);
+  }
+
+  get hasIds(): boolean {
+    return this.#ids !== undefined;
+  }
+
+  /** A rough count of the memory held. */
+  get weight(): number {
+    return 400 + this.#subjectText.length + this.count * (80 + (this.#keys ? 64 : 0) + (this.#ids ? 64 : 0));
+  }
+
+  /** The position of the first message at or after a sequence; `count` if there is none. */
+  positionOf(seq: number): number {
+    if (!this.#seqs) return Math.max(0, Math.min(this.count, seq - this.firstSeq));
+    let [low, high] = [0, this.count];
+    while (low < high) {
+      const middle = (low + high) >>> 1;
+      if (this.seqAt(middle) >= seq) high = middle;
+      else low = middle + 1;
+    }
+    return low;
+  }
+
+  seqAt(i: number): number {
+    return this.firstSeq + (this.#seqs ? this.#seqs[i] : i);
+  }
+
+  timeAt(i: number): number {
+    return this.#firstTime + (this.#times ? this.#times[i] : 0);
+  }
+
+  /** When its own `ttlMs` runs out. */
+  expiryAt(i: number): number {
+    return this.#ttls?.[i] ? this.timeAt(i) + this.#ttls[i] : Number.POSITIVE_INFINITY;
+  }
+
+  subjectAt(i: number): string {
+    const subject = (this.#subjectNames ?? this.#splitSubjects())[this.#subjectIds ? this.#subjectIds[i] : i];
+    if (subject === undefined) throw malformed("a message has no subject");
+    return subject;
+  }
+
+  /** False only if no message here has the subject. Far cheaper than looking at each. */
+  mayHave(subject: string): boolean {
+    return this.#subjectText.includes(subject);
+  }
+
+  keyAt(i: number): string | undefined {
+    return this.#keys?.[i];
+  }
+
+  bodyStart(i: number): number {
+    return i === 0 ? 0 : this.#ends[i - 1];
+  }
+
+  bodyEnd(i: number): number {
+    return this.#ends[i];
+  }
+
+  /** Without `bodies`, the row is good as an Entry only. */
+  rowAt(i: number, bodies: Uint8Array = NO_BYTES): Row {
+    const seq = this.seqAt(i);
+    const subject = this.subjectAt(i);
+    const key = this.#keys?.[i];
+    const headerBytes = this.#headerBytes?.[i] ?? 0;
+    const start = this.bodyStart(i);
+    const end = this.#ends[i];
+    const subjectBytes = this.#asciiSubjects ? subject.length : Buffer.byteLength(subject);
+    return {
+      seq,
+      time: this.timeAt(i),
+      subject,
+      size: logicalSize(subjectBytes, key ? Buffer.byteLength(key) : 0, headerBytes, end - start - headerBytes),
+      tombstone: this.#lengths[i] === 0,
+      key,
+      ttlMs: this.#ttls?.[i] || undefined,
+      batchLastSeq: this.#batchEnds ? this.#batchEnds[i] : seq,
+      id: this.#ids?.[i],
+      nanos: this.#nanos?.[i] || undefined,
+      headerBytes,
+      source: bodies,
+      start,
+      end,
+    };
+  }
+
+  /** The message whose body starts at `offset` in `memory`. Its payload is a view of that memory. */
+  messageAt(i: number, memory: ArrayBufferLike, offset: number): Message {
+    const seq = this.seqAt(i);
+    const length = this.#lengths[i];
+    const headerBytes = this.#headerBytes ? this.#headerBytes[i] : 0;
+    const data = new Uint8Array(memory, offset + headerBytes, length === 0 ? 0 : length - 1);
+    const batchLastSeq = this.#batchEnds ? this.#batchEnds[i] : seq;
+    const message = new StoredMessage(seq, this.subjectAt(i), this.timeAt(i), data, length === 0, batchLastSeq);
+    if (this.#keys?.[i] !== undefined) message.key = this.#keys[i];
+    if (headerBytes > 0) message.headers = decodeHeaders(Buffer.from(memory, offset, headerBytes).toString());
+    if (this.#ids?.[i] !== undefined) message.id = this.#ids[i];
+    if (this.#ttls?.[i]) message.ttlMs = this.#ttls[i];
+    if (this.#nanos?.[i]) message.nanos = this.#nanos[i];
+    return message;
+  }
+
+  #splitSubjects(): string[] {
+    this.#asciiSubjects = Buffer.byteLength(this.#subjectText) === this.#subjectText.length;
+    this.#subjectNames = this.#subjectText.split("\n");
+    return this.#subjectNames;
+  }
+}
+
+function numbers(reader: ByteReader, count: number): number[] {
+  const values = new Array<number>(count);
+  for (let i = 0; i < count; i++) values[i] = reader.varint();
+  return values;
+}
+
+function runningSums(reader: ByteReader, count: number, step: number): number[] {
+  const sums = new Array<number>(count);
+  sums[0] = 0;
+  for (let i = 1; i < count; i++) sums[i] = sums[i - 1] + step + reader.varint();
+  return sums;
+}
+
+function subjectIds(reader: ByteReader, count: number): number[] {
+  const ids = numbers(reader, count);
+  for (let i = 0, next = 0; i < count; i++) ids[i] = ids[i] === 0 ? next++ : ids[i] - 1;
+  return ids;
+}
+
+function texts(reader: ByteReader, count: number): (string | undefined)[] {
+  return Array.from({ length: count }, () => reader.optionalText());
+}

@@ -1,0 +1,102 @@
+import { crc32 } from "node:zlib";
+import { AEAD_OVERHEAD, type Aead } from "../crypto/aead.js";
+import type { Protection } from "../crypto/store-key.js";
+import type { FileHeader } from "./header.js";
+
+// Frames, chunks, footer sections, checkpoints and journal records all lie in envelopes, little-endian.
+// The checksum covers everything after itself; `check` covers the length, so that a search for the next
+// envelope after damage need not checksum at every byte. Both depend on the file and the offset.
+//
+//   0       4        8       10
+//   | crc32 | length | check | body, encrypted if the file is ...
+
+export const ENVELOPE_BYTES = 10;
+export const MAX_ENVELOPE_OVERHEAD = ENVELOPE_BYTES + AEAD_OVERHEAD;
+
+/** A stretch of a file: one envelope, or what lies between two. */
+export interface Piece {
+  offset: number;
+  length: number;
+  /** Absent if the stretch is bad. */
+  body?: Buffer;
+  /** Bad, though its checksum holds: no crash does that. */
+  forged?: boolean;
+}
+
+/** Wraps and unwraps the envelopes of one file. */
+export class Envelopes {
+  readonly #seed: number;
+  readonly #aead: Aead | undefined;
+
+  /** `label` tells apart files that have no index. */
+  constructor(header: FileHeader, protection: Protection, label: string = String(header.index)) {
+    const context = `${header.kind}/${header.streamId}/${label}`;
+    // An active block's seed leaves the salt out, so that its frames can be found with the header gone.
+    this.#seed = crc32(header.kind === "active" ? context : `${context}/${header.salt}`);
+    this.#aead = header.encrypted ? protection.key?.forFile(Buffer.from(header.salt, "hex"), context) : undefined;
+  }
+
+  /** The envelope for `offset`, whose body is the parts joined. */
+  wrap(parts: readonly Uint8Array[], offset: number): Buffer {
+    const pieces = this.#aead ? this.#aead.seal(parts, position(offset)) : parts;
+    const length = pieces.reduce((sum, piece) => sum + piece.length, 0);
+    const bytes = Buffer.allocUnsafe(ENVELOPE_BYTES + length);
+    let at = ENVELOPE_BYTES;
+    for (const piece of pieces) {
+      bytes.set(piece, at);
+      at += piece.length;
+    }
+    bytes.writeUInt32LE(length, 4);
+    bytes.writeUInt16LE(this.#check(length, offset), 8);
+    bytes.writeUInt32LE(this.#checksum(bytes.subarray(4), offset), 0);
+    return bytes;
+  }
+
+  /** The body of the envelope that starts these bytes, read from `offset`; undefined if it is bad. */
+  unwrap(bytes: Buffer, offset: number): Buffer | undefined {
+    return this.#pieceAt(bytes, 0, offset)?.body;
+  }
+
+  /** Cuts bytes read from `offset` into envelopes and the bad stretches between them. */
+  *split(bytes: Buffer, offset: number): Generator<Piece> {
+    let badFrom = 0;
+    for (let at = 0; at < bytes.length; ) {
+      const piece = this.#pieceAt(bytes, at, offset + at);
+      if (!piece) {
+        at++;
+        continue;
+      }
+      if (badFrom < at) yield { offset: offset + badFrom, length: at - badFrom };
+      yield piece;
+      at += piece.length;
+      badFrom = at;
+    }
+    if (badFrom < bytes.length) yield { offset: offset + badFrom, length: bytes.length - badFrom };
+  }
+
+  #pieceAt(bytes: Buffer, at: number, offset: number): Piece | undefined {
+    if (at + ENVELOPE_BYTES > bytes.length) return undefined;
+    const length = bytes.readUInt32LE(at + 4);
+    const end = at + ENVELOPE_BYTES + length;
+    if (length === 0 || end > bytes.length || bytes.readUInt16LE(at + 8) !== this.#check(length, offset))
+      return undefined;
+    if (bytes.readUInt32LE(at) !== this.#checksum(bytes.subarray(at + 4, end), offset)) return undefined;
+    const stored = bytes.subarray(at + ENVELOPE_BYTES, end);
+    const body = this.#aead ? this.#aead.open(stored, position(offset)) : stored;
+    return { offset, length: end - at, body, forged: !body };
+  }
+
+  #check(length: number, offset: number): number {
+    return Math.imul(Math.imul(this.#seed ^ offset, 0x9e3779b1) ^ length, 0x85ebca6b) >>> 16;
+  }
+
+  #checksum(bytes: Buffer, offset: number): number {
+    return crc32(bytes, (this.#seed ^ offset) >>> 0);
+  }
+}
+
+function position(offset: number): Buffer {
+  const bytes = Buffer.allocUnsafe(6);
+  bytes.writeUIntLE(offset, 0, 6);
+  return bytes;
+}

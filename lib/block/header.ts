@@ -1,0 +1,115 @@
+import { randomBytes } from "node:crypto";
+import { crc32 } from "node:zlib";
+import { CIPHERS } from "../crypto/aead.js";
+import { type Protection, SALT_BYTES } from "../crypto/store-key.js";
+import { StoreError } from "../message/errors.js";
+
+// The header of every binary file, little-endian. The checksum covers all before it.
+//
+//   0      4         5      6        7   8           24     40            112         128     132
+//   | BLKS | version | kind | cipher | 0 | stream id | salt | 9 x u64 ... | signature | crc32 |
+
+export const FORMAT_VERSION = 1;
+export const HEADER_BYTES = 132;
+const MAGIC = 0x534b4c42;
+const [NUMBERS_AT, SIGNATURE_AT, CHECKSUM_AT] = [40, 112, 128];
+const KINDS = ["active", "sealed", "checkpoint", "journal"] as const;
+
+/** Where a block stands in its log. All zero in other files. */
+export interface BlockPosition {
+  index: number;
+  /** A merged block replaces every block from `index` to this one. */
+  lastIndex: number;
+  /** Rises with each rewrite, so that an old copy is not taken for the block. */
+  generation: number;
+  firstSeq: number;
+  /** In an active block, this and `lastTime` are the log's when the block was made. */
+  lastSeq: number;
+  lastTime: number;
+  /** Every sequence below this is removed. */
+  floor: number;
+  /** The highest sequence that limits, a purge or tombstone expiry took. */
+  gapSeq: number;
+  /** The length of the block before, if that was not yet sealed. */
+  previousLength: number;
+}
+
+const NUMBERS = [
+  "index",
+  "lastIndex",
+  "generation",
+  "firstSeq",
+  "lastSeq",
+  "lastTime",
+  "floor",
+  "gapSeq",
+  "previousLength",
+] as const;
+const NO_POSITION = Object.fromEntries(NUMBERS.map((name) => [name, 0])) as unknown as BlockPosition;
+
+export interface FileHeader extends BlockPosition {
+  kind: (typeof KINDS)[number];
+  encrypted: boolean;
+  /** 16 bytes, in hex. */
+  streamId: string;
+  /** 16 bytes, in hex, fresh for every file written: its identity. */
+  salt: string;
+}
+
+export function newHeader(
+  kind: FileHeader["kind"],
+  streamId: string,
+  protection: Protection,
+  position: Partial<BlockPosition> = {},
+): FileHeader {
+  const salt = randomBytes(SALT_BYTES).toString("hex");
+  return { ...NO_POSITION, ...position, kind, streamId, salt, encrypted: protection.key !== undefined };
+}
+
+export function encodeHeader(header: FileHeader, protection: Protection): Buffer {
+  const key = header.encrypted ? protection.key : undefined;
+  const bytes = Buffer.alloc(HEADER_BYTES);
+  bytes.writeUInt32LE(MAGIC, 0);
+  bytes.set([FORMAT_VERSION, KINDS.indexOf(header.kind) + 1, key ? CIPHERS.indexOf(key.cipher) + 1 : 0], 4);
+  bytes.write(header.streamId + header.salt, 8, "hex");
+  for (const [at, name] of NUMBERS.entries()) bytes.writeBigUInt64LE(BigInt(header[name]), NUMBERS_AT + 8 * at);
+  key?.sign(bytes.subarray(0, SIGNATURE_AT)).copy(bytes, SIGNATURE_AT);
+  bytes.writeUInt32LE(crc32(bytes.subarray(0, CHECKSUM_AT)), CHECKSUM_AT);
+  return bytes;
+}
+
+/** Undefined unless the bytes start with a sound header that this store could have written. */
+export function decodeHeader(bytes: Buffer, protection: Protection): FileHeader | undefined {
+  const header = decodeUnverified(bytes);
+  if (!header?.encrypted) return protection.acceptsPlain ? header : undefined;
+  return protection.key?.signed(bytes.subarray(0, SIGNATURE_AT), bytes.subarray(SIGNATURE_AT, CHECKSUM_AT))
+    ? header
+    : undefined;
+}
+
+/** Checks the checksum but not the signature, and so needs no key. */
+export function decodeUnverified(bytes: Buffer): FileHeader | undefined {
+  if (bytes.length < HEADER_BYTES || bytes.readUInt32LE(0) !== MAGIC) return undefined;
+  if (bytes.readUInt32LE(CHECKSUM_AT) !== crc32(bytes.subarray(0, CHECKSUM_AT))) return undefined;
+  if (bytes[4] > FORMAT_VERSION) throw newerFormat(`a file is in format ${bytes[4]}`);
+  const header: FileHeader = {
+    ...NO_POSITION,
+    kind: KINDS[bytes[5] - 1],
+    encrypted: bytes[6] !== 0,
+    streamId: bytes.toString("hex", 8, 24),
+    salt: bytes.toString("hex", 24, NUMBERS_AT),
+  };
+  for (const [at, name] of NUMBERS.entries()) {
+    header[name] = bytes.readUInt32LE(NUMBERS_AT + 8 * at) + bytes.readUInt32LE(NUMBERS_AT + 8 * at + 4) * 2 ** 32;
+  }
+  const sound =
+    header.kind && header.lastIndex >= header.index && NUMBERS.every((name) => Number.isSafeInteger(header[name]));
+  return sound ? header : undefined;
+}
+
+export function newerFormat(finding: string): StoreError {
+  return new StoreError(
+    "UNSUPPORTED_FORMAT",
+    `A newer blkstore wrote this store: ${finding}, and this one reads format ${FORMAT_VERSION}. Upgrade blkstore.`,
+  );
+}

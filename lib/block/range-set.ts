@@ -1,0 +1,135 @@
+import type { ByteReader, ByteWriter } from "./bytes.js";
+
+/** A set of sequences, kept as sorted runs that neither touch nor overlap. All bounds are inclusive. */
+export class RangeSet {
+  /** first, last, first, last, ... */
+  #bounds: number[] = [];
+
+  static read(reader: ByteReader): RangeSet {
+    const set = new RangeSet();
+    for (let runs = reader.count(), last = 0; runs > 0; runs--) {
+      const first = last + reader.varint();
+      last = first + reader.varint();
+      set.add(first, last);
+    }
+    return set;
+  }
+
+  write(writer: ByteWriter): void {
+    writer.varint(this.runs);
+    let previous = 0;
+    for (const bound of this.#bounds) {
+      writer.varint(bound - previous);
+      previous = bound;
+    }
+  }
+
+  get runs(): number {
+    return this.#bounds.length / 2;
+  }
+
+  get isEmpty(): boolean {
+    return this.#bounds.length === 0;
+  }
+
+  /** How many sequences it holds. */
+  get size(): number {
+    let size = 0;
+    this.forEach((first, last) => {
+      size += last - first + 1;
+    });
+    return size;
+  }
+
+  /** The lowest member, or Infinity. */
+  get first(): number {
+    return this.#bounds[0] ?? Number.POSITIVE_INFINITY;
+  }
+
+  /** The highest member, or 0. */
+  get last(): number {
+    return this.#bounds.at(-1) ?? 0;
+  }
+
+  has(seq: number): boolean {
+    return this.overlaps(seq, seq);
+  }
+
+  overlaps(first: number, last: number): boolean {
+    const at = this.#runReaching(first);
+    return at < this.#bounds.length && this.#bounds[at] <= last;
+  }
+
+  /** The nearest sequence not in the set, going from `seq` in the direction given. */
+  skip(seq: number, step: 1 | -1 = 1): number {
+    const at = this.#runReaching(seq);
+    if (at === this.#bounds.length || this.#bounds[at] > seq) return seq;
+    return step > 0 ? this.#bounds[at + 1] + 1 : this.#bounds[at] - 1;
+  }
+
+  add(first: number, last: number = first): void {
+    const bounds = this.#bounds;
+    const end = bounds.length;
+    if (end === 0 || first > bounds[end - 1] + 1) bounds.push(first, last);
+    else if (first >= bounds[end - 2]) bounds[end - 1] = Math.max(last, bounds[end - 1]);
+    else {
+      const from = this.#runReaching(first - 1);
+      let to = from;
+      while (to < end && bounds[to] <= last + 1) to += 2;
+      if (to === from) bounds.splice(from, 0, first, last);
+      else bounds.splice(from, to - from, Math.min(first, bounds[from]), Math.max(last, bounds[to - 1]));
+    }
+  }
+
+  addAll(other: RangeSet): void {
+    // A few runs are spliced in; many are cheaper to merge in one pass.
+    if (other.runs < 64 || other.first > this.last) return other.forEach((first, last) => this.add(first, last));
+    const [mine, theirs] = [this.#bounds, other.#bounds];
+    this.#bounds = [];
+    for (let a = 0, b = 0; a < mine.length || b < theirs.length; ) {
+      if (b === theirs.length || (a < mine.length && mine[a] <= theirs[b])) this.add(mine[a++], mine[a++]);
+      else this.add(theirs[b++], theirs[b++]);
+    }
+  }
+
+  /** A new set of the members from `first` to `last`. */
+  within(first: number, last: number = Number.POSITIVE_INFINITY): RangeSet {
+    const part = new RangeSet();
+    const bounds = this.#bounds;
+    for (let at = this.#runReaching(first); first <= last && at < bounds.length && bounds[at] <= last; at += 2) {
+      part.#bounds.push(Math.max(first, bounds[at]), Math.min(last, bounds[at + 1]));
+    }
+    return part;
+  }
+
+  /** A new set of the members that the other lacks. */
+  without(other: RangeSet): RangeSet {
+    const rest = new RangeSet();
+    const holes = other.#bounds;
+    this.forEach((first, last) => {
+      let from = first;
+      for (let at = other.#runReaching(first); at < holes.length && holes[at] <= last; at += 2) {
+        if (holes[at] > from) rest.#bounds.push(from, holes[at] - 1);
+        from = holes[at + 1] + 1;
+      }
+      if (from <= last) rest.#bounds.push(from, last);
+    });
+    return rest;
+  }
+
+  forEach(visit: (first: number, last: number) => void): void {
+    for (let at = 0; at < this.#bounds.length; at += 2) visit(this.#bounds[at], this.#bounds[at + 1]);
+  }
+
+  /** The position of the first run that ends at or after `seq`. */
+  #runReaching(seq: number): number {
+    let low = 0;
+    let high = this.#bounds.length >>> 1;
+    while (low < high) {
+      const middle = (low + high) >>> 1;
+      if (this.#bounds[2 * middle + 1] >= seq) high = middle;
+      else low = middle + 1;
+    }
+    return 2 * low;
+  }
+}

@@ -1,0 +1,125 @@
+import { codeOf } from "../message/errors.js";
+import type { Disk, DiskFile } from "./disk.js";
+
+export const MAX_OPEN_FILES = 96;
+
+/** Keeps a store's open descriptors under a ceiling by closing those idle longest. */
+export class FilePool {
+  readonly disk: Disk;
+  /** Open and not in use, the longest idle first. */
+  readonly idle = new Set<PooledFile>();
+  #taken = 0;
+  readonly #waiting: (() => void)[] = [];
+
+  constructor(disk: Disk) {
+    this.disk = disk;
+  }
+
+  /** Runs `open` in a slot, which the caller gives back with `release` unless this throws. */
+  async occupy<T>(open: () => Promise<T>): Promise<T> {
+    while (this.#taken >= MAX_OPEN_FILES) {
+      if (!(await this.#closeOldest())) await new Promise<void>((resolve) => this.#waiting.push(resolve));
+    }
+    this.#taken++;
+    for (;;) {
+      try {
+        return await open();
+      } catch (error) {
+        // The process's own limit may be nearer than ours.
+        if (codeOf(error) === "EMFILE" && (await this.#closeOldest())) continue;
+        this.release();
+        throw error;
+      }
+    }
+  }
+
+  release(): void {
+    this.#taken--;
+    this.wakeOne();
+  }
+
+  wakeOne(): void {
+    this.#waiting.shift()?.();
+  }
+
+  async #closeOldest(): Promise<boolean> {
+    const [oldest] = this.idle;
+    await oldest?.closeDescriptor();
+    return oldest !== undefined;
+  }
+}
+
+/** A file that is opened when it is used, and that the pool may close between uses. */
+export class PooledFile {
+  readonly path: string;
+  readonly #pool: FilePool;
+  readonly #mode: "read" | "write" | "create";
+  readonly #beforeClose: ((file: DiskFile) => Promise<void>) | undefined;
+  #opening: Promise<DiskFile> | undefined;
+  #closing: Promise<void> = Promise.resolve();
+  #users = 0;
+  #closeWhenIdle = false;
+  #finished = false;
+
+  constructor(
+    pool: FilePool,
+    path: string,
+    mode: "read" | "write" | "create",
+    beforeClose?: (file: DiskFile) => Promise<void>,
+  ) {
+    this.#pool = pool;
+    this.path = path;
+    this.#mode = mode;
+    this.#beforeClose = beforeClose;
+  }
+
+  /** `work` must not use another pooled file, or a full pool could wait on itself. */
+  async use<T>(work: (file: DiskFile) => Promise<T>): Promise<T> {
+    if (this.#users++ === 0) this.#pool.idle.delete(this);
+    try {
+      this.#opening ??= this.#open();
+      return await work(await this.#opening);
+    } finally {
+      if (--this.#users === 0 && this.#opening) {
+        if (this.#closeWhenIdle || this.#finished) await this.closeDescriptor();
+        else {
+          this.#pool.idle.add(this);
+          this.#pool.wakeOne();
+        }
+      }
+    }
+  }
+
+  /** Closes it for good. A late use still works, and leaves nothing open. */
+  close(): Promise<void> {
+    this.#finished = true;
+    return this.closeDescriptor();
+  }
+
+  /** Closes the descriptor now, or as soon as it is idle. The next use opens the path anew. */
+  closeDescriptor(): Promise<void> {
+    this.#closeWhenIdle = this.#users > 0;
+    const opening = this.#opening;
+    if (opening && this.#users === 0) {
+      this.#pool.idle.delete(this);
+      this.#opening = undefined;
+      this.#closing = opening.then(async (file) => {
+        await this.#beforeClose?.(file);
+        // Whatever had to be durable was synced, so a failed close loses nothing.
+        await file.close().catch(() => {});
+        this.#pool.release();
+      });
+    }
+    return this.#closing;
+  }
+
+  async #open(): Promise<DiskFile> {
+    await this.#closing;
+    try {
+      return await this.#pool.occupy(() => this.#pool.disk.open(this.path, this.#mode));
+    } catch (error) {
+      this.#opening = undefined;
+      throw error;
+    }
+  }
+}

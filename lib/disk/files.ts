@@ -1,0 +1,184 @@
+import { dirname, join } from "node:path";
+import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
+import type { Disk, DiskFile, FileStat } from "./disk.js";
+import { FilePool, PooledFile } from "./file-pool.js";
+
+export const TEMP_SUFFIX = ".tmp";
+
+export interface Footprint {
+  fileBytes: number;
+  diskBytes: number;
+}
+
+/** Reads up to `length` bytes; fewer only at the end of the file. */
+export async function readFully(file: DiskFile, position: number, length: number): Promise<Buffer> {
+  const bytes = Buffer.allocUnsafeSlow(length);
+  let filled = 0;
+  while (filled < length) {
+    const count = await file.read(filled === 0 ? bytes : bytes.subarray(filled), position + filled);
+    if (count === 0) return bytes.subarray(0, filled);
+    filled += count;
+  }
+  return bytes;
+}
+
+export async function writeFully(file: DiskFile, bytes: Uint8Array, position: number): Promise<void> {
+  for (let written = 0; written < bytes.length; ) {
+    written += await file.write(written === 0 ? bytes : bytes.subarray(written), position + written);
+  }
+}
+
+export function isMissing(error: unknown): boolean {
+  return codeOf(error instanceof StoreError ? error.cause : error) === "ENOENT";
+}
+
+/** For a failure that may have left a write in place: only `IO` says so. */
+export function asUncertain(error: unknown, doing: string): StoreError {
+  const failure = asStoreError(error, doing);
+  if (failure.code === "IO") return failure;
+  return new StoreError("IO", `${failure.message} The write may have been stored.`, { cause: failure.cause });
+}
+
+/** Whole-file and folder operations on a Disk, under one ceiling of open files. All fail with a StoreError. */
+export class Files {
+  readonly #disk: Disk;
+  readonly #pool: FilePool;
+  /** Asked before anything is committed. The store points it at its lock. */
+  checkLock: () => void = () => {};
+
+  constructor(disk: Disk) {
+    this.#disk = disk;
+    this.#pool = new FilePool(disk);
+  }
+
+  pooled(path: string, mode: "read" | "write", beforeClose?: (file: DiskFile) => Promise<void>): PooledFile {
+    return new PooledFile(this.#pool, path, mode, beforeClose);
+  }
+
+  /** The file's first `maxBytes`, or undefined if it does not exist. */
+  read(path: string, maxBytes: number): Promise<Buffer | undefined> {
+    return orIfMissing(undefined, `reading ${quote(path)}`, () =>
+      this.#once(path, "read", async (file) => readFully(file, 0, Math.min(maxBytes, await file.length()))),
+    );
+  }
+
+  /** Writes and syncs a file in place. Its folder entry is the caller's to sync. */
+  write(path: string, bytes: Uint8Array): Promise<void> {
+    return attempt(`writing ${quote(path)}`, () =>
+      this.#once(path, "create", async (file) => {
+        await writeFully(file, bytes, 0);
+        await file.sync();
+      }),
+    );
+  }
+
+  /**
+   * Replaces a file whole and durably. `onRenamed` runs as soon as the new contents are in place;
+   * if this throws after that, a power cut may still bring the old ones back.
+   */
+  async replace(
+    path: string,
+    bytes: Uint8Array,
+    options: { temp?: string; onRenamed?: () => void } = {},
+  ): Promise<void> {
+    const temp = options.temp ?? path + TEMP_SUFFIX;
+    try {
+      await this.write(temp, bytes);
+      await this.rename(temp, path);
+    } catch (error) {
+      await this.#disk.unlink(temp).catch(() => {});
+      throw error;
+    }
+    options.onRenamed?.();
+    await this.syncFolder(dirname(path));
+  }
+
+  async rename(from: string, to: string): Promise<void> {
+    this.checkLock();
+    await attempt(`renaming ${quote(from)}`, () => this.#disk.rename(from, to));
+  }
+
+  async syncFolder(path: string): Promise<void> {
+    try {
+      await this.#pool.occupy(() => this.#disk.syncFolder(path));
+      this.#pool.release();
+    } catch (error) {
+      throw asUncertain(error, `syncing the folder ${quote(path)}`);
+    }
+  }
+
+  /** Makes a folder and any missing above it, durably. */
+  async makeFolder(path: string): Promise<void> {
+    if (await this.stat(path)) return;
+    await this.makeFolder(dirname(path));
+    await this.#disk.makeFolder(path).catch((error) => {
+      if (codeOf(error) !== "EEXIST") throw asStoreError(error, `making the folder ${quote(path)}`);
+    });
+    await this.syncFolder(dirname(path));
+  }
+
+  /** The names in a folder, sorted; none if it does not exist. */
+  list(path: string): Promise<string[]> {
+    return orIfMissing([], `listing ${quote(path)}`, async () => (await this.#disk.list(path)).sort());
+  }
+
+  stat(path: string, followLink = true): Promise<FileStat | undefined> {
+    return orIfMissing(undefined, `looking at ${quote(path)}`, () => this.#disk.stat(path, followLink));
+  }
+
+  /** Unlinks a file, if it exists. */
+  async unlink(path: string): Promise<void> {
+    this.checkLock();
+    await orIfMissing(undefined, `removing ${quote(path)}`, () => this.#disk.unlink(path));
+  }
+
+  /** Removes a file, or a folder and all in it, if it exists. Links are removed, not followed. */
+  async remove(path: string): Promise<void> {
+    if (!(await this.stat(path, false))?.isFolder) return this.unlink(path);
+    for (const name of await this.list(path)) await this.remove(join(path, name));
+    await orIfMissing(undefined, `removing ${quote(path)}`, () => this.#disk.removeFolder(path));
+  }
+
+  /** Removes the temporary files that a crash left in a folder, and returns the other names. */
+  async sweep(folder: string): Promise<string[]> {
+    const names = await this.list(folder);
+    for (const name of names) if (name.endsWith(TEMP_SUFFIX)) await this.remove(join(folder, name));
+    return names.filter((name) => !name.endsWith(TEMP_SUFFIX));
+  }
+
+  /** The size of everything at and below a path, as `du` counts it, entry by entry. */
+  async measure(
+    path: string,
+    into: Map<string, Footprint> = new Map(),
+    followLink = true,
+  ): Promise<Map<string, Footprint>> {
+    const stat = await this.stat(path, followLink);
+    if (!stat) return into;
+    into.set(path, { fileBytes: stat.isFolder ? 0 : stat.fileBytes, diskBytes: stat.diskBytes });
+    if (stat.isFolder) for (const name of await this.list(path)) await this.measure(join(path, name), into, false);
+    return into;
+  }
+
+  async #once<T>(path: string, mode: "read" | "create", work: (file: DiskFile) => Promise<T>): Promise<T> {
+    const file = new PooledFile(this.#pool, path, mode);
+    await file.close();
+    return file.use(work);
+  }
+}
+
+async function attempt<T>(doing: string, work: () => Promise<T>): Promise<T> {
+  try {
+    return await work();
+  } catch (error) {
+    throw asStoreError(error, doing);
+  }
+}
+
+async function orIfMissing<T, U>(fallback: U, doing: string, work: () => Promise<T>): Promise<T | U> {
+  try {
+    return await work();
+  } catch (error) {
+    if (isMissing(error)) return fallback;
+    throw asStoreError(error, doing);
+  }
+}

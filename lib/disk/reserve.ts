@@ -1,0 +1,54 @@
+import { randomBytes } from "node:crypto";
+import { codeOf } from "../message/errors.js";
+import { Lane } from "../tasks/lane.js";
+import type { Files } from "./files.js";
+
+export const RESERVE_BYTES = 128 * 1024;
+
+/** A file given up on a full disk, so that there is room to record the removal that frees more. */
+export class Reserve {
+  readonly #files: Files;
+  readonly #path: string;
+  readonly #lane = new Lane();
+  #held = false;
+
+  constructor(files: Files, path: string) {
+    this.#files = files;
+    this.#path = path;
+  }
+
+  get held(): boolean {
+    return this.#held;
+  }
+
+  /** Appends wait for this, or they would use up the room kept for removals. */
+  restore(): Promise<void> {
+    return this.#lane.run(async () => {
+      if (this.#held) return;
+      try {
+        // Random, so that a compressing file system really sets the space aside.
+        if ((await this.#files.stat(this.#path))?.fileBytes !== RESERVE_BYTES) {
+          await this.#files.write(this.#path, randomBytes(RESERVE_BYTES));
+        }
+        this.#held = true;
+      } catch (error) {
+        await this.#files.unlink(this.#path).catch(() => {});
+        throw error;
+      }
+    });
+  }
+
+  /** Runs a write, and if the disk is full runs it again in the reserve's room. */
+  async spend<T>(write: () => Promise<T>): Promise<T> {
+    try {
+      return await write();
+    } catch (error) {
+      if (codeOf(error) !== "DISK_FULL") throw error;
+      return this.#lane.run(async () => {
+        this.#held = false;
+        await this.#files.unlink(this.#path);
+        return write();
+      });
+    }
+  }
+}
