@@ -1,0 +1,226 @@
+import { setMaxListeners } from "node:events";
+import type { ConnectionOptions, Msg, MsgHdrs, NatsConnection } from "@nats-io/transport-node";
+import { type Clock, systemClock } from "../../disk/clock.js";
+import { codeOf, printable, StoreError } from "../../message/errors.js";
+import { type Refusal, refusalOf, refused, unsupported } from "./errors.js";
+import { pause } from "./waiting.js";
+
+type Client = typeof import("@nats-io/transport-node");
+
+const API = "$JS.API.";
+const LAST_WORD_MS = 1000;
+const NO_PAYLOAD = new Uint8Array();
+
+/** A message on its way to the server. */
+export interface Outgoing {
+  subject: string;
+  data: Uint8Array;
+  headers: Map<string, string[]>;
+}
+
+/** The official client's connection, speaking JetStream's API, with every failure as a StoreError. */
+export class Connection {
+  readonly clock: Clock = systemClock();
+  readonly timeoutMs: number;
+  /** The servers as errors name them, without credentials. */
+  readonly #servers: string;
+  readonly #client: Client;
+  readonly #nats: NatsConnection;
+  readonly #inboxPrefix: string | undefined;
+  readonly #closing = new AbortController();
+  #info: NatsConnection["info"];
+
+  private constructor(client: Client, nats: NatsConnection, servers: string, timeoutMs: number, inboxPrefix?: string) {
+    this.#client = client;
+    this.#nats = nats;
+    this.#servers = servers;
+    this.timeoutMs = timeoutMs;
+    this.#inboxPrefix = inboxPrefix;
+    this.#info = nats.info;
+    setMaxListeners(0, this.#closing.signal);
+    void nats.closed().then(() => this.#closing.abort(closed()));
+  }
+
+  static async open(servers: string[], timeoutMs: number, clientOptions: Record<string, unknown>): Promise<Connection> {
+    const client = await loadClient();
+    const named = printable(servers.map((server) => server.replace(/^(.*:\/\/)?.*@/s, "$1")).join(", "));
+    // The client's own default gives up after twenty seconds offline, which no store should.
+    const options: ConnectionOptions = { maxReconnectAttempts: -1, noAsyncTraces: true, ...clientOptions, servers };
+    try {
+      return new Connection(client, await client.connect(options), named, timeoutMs, options.inboxPrefix);
+    } catch (cause) {
+      const isMisuse = cause instanceof client.InvalidArgumentError;
+      const wayOut = isMisuse
+        ? "Change the options."
+        : "Check the address and the credentials, and that it is running.";
+      const message = `Cannot connect to NATS at ${named}: ${detailOf(cause)}. ${wayOut}`;
+      throw new StoreError(isMisuse ? "INVALID_ARGUMENT" : "IO", message, { cause });
+    }
+  }
+
+  /** Aborts, with a `CLOSED` error as its reason, once the store is closing. */
+  get closing(): AbortSignal {
+    return this.#closing.signal;
+  }
+
+  /** The most that one message's headers and payload may take. */
+  get maxPayload(): number {
+    return this.#server.max_payload;
+  }
+
+  /** Whether the server is at least version 2.`minor`. */
+  isAtLeast(minor: number): boolean {
+    const [ownMajor, ownMinor] = this.#server.version.split(".").map(Number);
+    return ownMajor > 2 || ownMinor >= minor;
+  }
+
+  /** Throws `UNSUPPORTED` if the server is older than 2.`minor`. */
+  require(minor: number, what: string): void {
+    if (this.isAtLeast(minor)) return;
+    throw unsupported(`${what} in nats-server ${printable(this.#server.version)}`, `Upgrade to 2.${minor} or later`);
+  }
+
+  /** Throws `UNSUPPORTED` if the server runs without JetStream, or the account may not use it. */
+  async requireJetStream(): Promise<void> {
+    try {
+      await this.api("INFO", undefined, "connecting");
+    } catch (error) {
+      if (this.#server.jetstream || codeOf(error) !== "IO") throw error;
+      const message = `The server at ${this.#servers} runs without JetStream. Start it with -js.`;
+      throw new StoreError("UNSUPPORTED", message, { cause: error });
+    }
+  }
+
+  checkOpen(): void {
+    this.closing.throwIfAborted();
+  }
+
+  /** Calls JetStream's API. */
+  async api<Answer>(verb: string, body: object | undefined, doing: string): Promise<Answer> {
+    this.checkOpen();
+    return this.apiWhileClosing(verb, body, doing);
+  }
+
+  /** As `api`, but undefined if JetStream refuses with one of these numbers. */
+  async apiUnless<Answer>(numbers: number[], ...call: Parameters<Connection["api"]>): Promise<Answer | undefined> {
+    try {
+      return await this.api<Answer>(...call);
+    } catch (error) {
+      if (numbers.includes(refusalOf(error) ?? 0)) return undefined;
+      throw error;
+    }
+  }
+
+  /** Every page of a list of names, sorted. */
+  async names(verb: string, field: "streams" | "consumers", doing: string): Promise<string[]> {
+    const names: string[] = [];
+    for (;;) {
+      type Page = { total: number } & Record<typeof field, string[] | null>;
+      const page = await this.api<Page>(verb, { offset: names.length }, doing);
+      names.push(...(page[field] ?? []));
+      if (!page[field]?.length || names.length >= page.total) return names.sort();
+    }
+  }
+
+  /** As `api`, for tidying up, which may go on while the store closes. */
+  apiWhileClosing<Answer>(verb: string, body: object | undefined, doing: string): Promise<Answer> {
+    const data = body ? Buffer.from(JSON.stringify(body)) : NO_PAYLOAD;
+    return this.ask({ subject: API + verb, data, headers: new Map() }, doing);
+  }
+
+  /** Sends a message before it returns, and resolves to JetStream's answer. */
+  async ask<Answer>(message: Outgoing, doing: string): Promise<Answer> {
+    const reply = await this.request(message, doing);
+    let answer: Answer & { error?: Refusal };
+    try {
+      answer = { ...reply.json<typeof answer>() };
+    } catch (cause) {
+      throw this.#failure(new Error("something other than JetStream answered", { cause }), doing);
+    }
+    if (answer.error) throw refused(answer.error, doing);
+    return answer;
+  }
+
+  /** Sends a message before it returns, and resolves to whatever answers. */
+  async request({ subject, data, headers }: Outgoing, doing: string): Promise<Msg> {
+    try {
+      return await this.#nats.request(subject, data, { headers: this.#headers(headers), timeout: this.timeoutMs });
+    } catch (error) {
+      throw this.#failure(error, doing);
+    }
+  }
+
+  /** Sends a message and expects no answer. */
+  tell({ subject, data, headers }: Outgoing, doing: string): void {
+    try {
+      this.#nats.publish(subject, data, { headers: this.#headers(headers) });
+    } catch (error) {
+      throw this.#failure(error, doing);
+    }
+  }
+
+  /** Calls JetStream's API and passes on each of its answers, until the function returned is called. */
+  listen(verb: string, body: object, doing: string, onAnswer: (answer: Msg | StoreError) => void): () => void {
+    this.checkOpen();
+    const reply = this.#client.createInbox(this.#inboxPrefix);
+    const subscription = this.#nats.subscribe(reply, {
+      callback: (error, answer) => onAnswer(error ? this.#failure(error, doing) : answer),
+    });
+    this.#nats.publish(API + verb, JSON.stringify(body), { reply });
+    return () => subscription.unsubscribe();
+  }
+
+  /** The error for a request that nothing answered. */
+  unanswered(doing: string): StoreError {
+    return this.#failure(new Error("timeout"), doing);
+  }
+
+  refuseNewWork(): void {
+    this.#closing.abort(closed());
+  }
+
+  async disconnect(): Promise<void> {
+    // A round trip sees off acks that nobody awaited. With no server to hear them, it is not waited for long.
+    const heard = new AbortController();
+    const flushed = this.#nats.flush().catch(() => {});
+    await Promise.race([flushed, pause(this.clock, LAST_WORD_MS, heard.signal)]);
+    heard.abort();
+    await this.#nats.close();
+  }
+
+  // The client forgets the server while it is reconnecting.
+  get #server(): NonNullable<NatsConnection["info"]> {
+    this.#info = this.#nats.info ?? this.#info;
+    return this.#info as NonNullable<NatsConnection["info"]>;
+  }
+
+  #headers(headers: Outgoing["headers"]): MsgHdrs | undefined {
+    if (headers.size === 0) return undefined;
+    const theirs = this.#client.headers();
+    for (const [name, values] of headers) for (const value of values) theirs.append(name, value);
+    return theirs;
+  }
+
+  #failure(cause: unknown, doing: string): StoreError {
+    if (this.#nats.isClosed() && cause instanceof this.#client.ClosedConnectionError) return closed();
+    const problem = `No answer from JetStream at ${this.#servers} while ${doing}: ${detailOf(cause)}`;
+    return new StoreError("IO", `${problem}. Check the servers and that the stream exists, then try again.`, { cause });
+  }
+}
+
+function closed(): StoreError {
+  return new StoreError("CLOSED", "The connection to NATS is closed. Connect again.");
+}
+
+function detailOf(error: unknown): string {
+  return printable((error as Error)?.message || codeOf(error) || String(error));
+}
+
+async function loadClient(): Promise<Client> {
+  try {
+    return await import("@nats-io/transport-node");
+  } catch (cause) {
+    const wayOut = "Install it with: npm install @nats-io/transport-node @nats-io/jetstream";
+    throw new StoreError("UNSUPPORTED", `NatsStore needs the NATS client, which did not load. ${wayOut}`, { cause });
+  }
+}

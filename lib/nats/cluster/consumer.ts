@@ -1,0 +1,173 @@
+import type { ConsumerInfo, ConsumerConfig as JetStreamConfig } from "@nats-io/jetstream";
+import type { Consumer, ConsumerConfig, ConsumerState, Delivery } from "../../api/consumer.js";
+import { codeOf, quote } from "../../message/errors.js";
+import { checkOptions, checkValue, integer, signal, string } from "../../message/options.js";
+import { NANOS_PER_MS } from "../config.js";
+import type { Outgoing } from "./connection.js";
+import { REFUSED, refuseOptions } from "./errors.js";
+import { toMessage } from "./incoming.js";
+import { type Pulled, pull } from "./pull.js";
+import type { Remote } from "./remote.js";
+import { persist } from "./waiting.js";
+
+/** A pull is lost without a word when its server goes, so none waits longer than this. */
+const LONGEST_PULL_MS = 5000;
+/** `consume` takes more at a time only while the loop gets through them this fast: leases run from the pull. */
+const QUICK_BATCH_MS = 50;
+const MAX_CONSUME_BATCH = 64;
+const POLICIES = { all: "all", new: "new", last: "last", lastPerSubject: "last_per_subject" };
+
+type FetchOptions = { max?: number; waitMs?: number; signal?: AbortSignal };
+
+/** A durable pull consumer on the cluster. */
+export class NatsConsumer implements Consumer {
+  readonly #remote: Remote;
+  readonly #name: string;
+  readonly #needsAcks: boolean;
+
+  private constructor(remote: Remote, { name, config }: ConsumerInfo) {
+    this.#remote = remote;
+    this.#name = name;
+    this.#needsAcks = config.ack_policy !== "none";
+  }
+
+  /** Creates or updates the consumer. The name and config have been checked. */
+  static async open(remote: Remote, name: string, config: ConsumerConfig): Promise<NatsConsumer> {
+    refuseOptions(config, {
+      backoffMs: "Its own backoff replaces the lease instead of following it. Pass a delay to nak",
+      deadLetter: "Append to that stream yourself before calling term",
+    });
+    const { connection } = remote;
+    const [path, doing] = [`${remote.name}.${name}`, remote.doing(`opening the consumer ${quote(name)} of`)];
+    const absent = [REFUSED.consumerNotFound];
+    const existing = await connection.apiUnless<ConsumerInfo>(absent, `CONSUMER.INFO.${path}`, undefined, doing);
+    if (existing && Object.values(config).every((value) => value === undefined))
+      return new NatsConsumer(remote, existing);
+    const request = { stream_name: remote.name, config: toJetStream(name, config, existing?.config) };
+    return new NatsConsumer(remote, await connection.api(`CONSUMER.CREATE.${path}`, request, doing));
+  }
+
+  async fetch(options: FetchOptions = {}): Promise<Delivery[]> {
+    checkOptions(options, { max: integer(1), waitMs: integer(0), signal }, "the options of fetch");
+    try {
+      return (await this.#pull(options)).map((pulled) => this.#toDelivery(pulled));
+    } catch (error) {
+      // A consumer that is gone looks like an outage, until the server is asked.
+      if (codeOf(error) === "IO") await this.state();
+      throw error;
+    }
+  }
+
+  consume(options: { signal?: AbortSignal } = {}): AsyncIterable<Delivery> {
+    checkOptions(options, { signal }, "the options of consume");
+    return this.#consume(options.signal);
+  }
+
+  async state(): Promise<ConsumerState> {
+    const remote = this.#remote;
+    const doing = remote.doing(`looking at the consumer ${quote(this.#name)} of`);
+    const info = await remote.connection.api<ConsumerInfo>(
+      `CONSUMER.INFO.${remote.name}.${this.#name}`,
+      undefined,
+      doing,
+    );
+    return {
+      delivered: info.delivered.stream_seq,
+      ackFloor: info.ack_floor.stream_seq,
+      ackPending: info.num_ack_pending,
+      pending: info.num_pending,
+    };
+  }
+
+  async *#consume(signal: AbortSignal | undefined): AsyncGenerator<Delivery> {
+    const { clock } = this.#remote.connection;
+    let held: Delivery[] = [];
+    try {
+      for (let max = 1; ; ) {
+        held = await persist(clock, signal, () => this.fetch({ max, waitMs: LONGEST_PULL_MS, signal }));
+        const start = clock.now();
+        while (held.length > 0) {
+          signal?.throwIfAborted();
+          yield held.shift() as Delivery;
+        }
+        // Without acks, whatever is held when the loop ends could not be given back.
+        const isQuick = this.#needsAcks && clock.now() - start < QUICK_BATCH_MS;
+        max = isQuick ? Math.min(2 * max, MAX_CONSUME_BATCH) : 1;
+      }
+    } finally {
+      await Promise.allSettled(held.map((delivery) => delivery.nak()));
+    }
+  }
+
+  async #pull({ max = 100, waitMs = 0, signal }: FetchOptions): Promise<Pulled[]> {
+    const { clock } = this.#remote.connection;
+    const take = (count: number, wait: number): Promise<Pulled[]> =>
+      pull(this.#remote, this.#name, { max: count, waitMs: wait, signal });
+    const ready = await take(max, 0);
+    if (ready.length > 0) return ready;
+    const deadline = clock.now() + waitMs;
+    for (let left = waitMs; left > 0; left = deadline - clock.now()) {
+      // The server would wait for a whole batch, so it is asked for one, and then for what else there is.
+      const [first] = await take(1, Math.min(left, LONGEST_PULL_MS));
+      if (first) return [first, ...(max > 1 ? await take(max - 1, 0).catch(() => []) : [])];
+    }
+    return [];
+  }
+
+  #toDelivery(pulled: Pulled): Delivery {
+    const { connection } = this.#remote;
+    const doing = this.#remote.doing(`settling message ${pulled.seq} of`);
+    const reply = (text: string): Outgoing => ({ subject: pulled.reply, data: Buffer.from(text), headers: new Map() });
+    const settle = (text: () => string): Promise<void> => {
+      const settled = (async (): Promise<void> => {
+        connection.checkOpen();
+        const message = reply(text());
+        if (this.#needsAcks) await connection.request(message, doing);
+      })();
+      // One that nobody awaits must not end the process; the message simply comes again.
+      settled.catch(() => {});
+      return settled;
+    };
+    return Object.assign(toMessage(pulled), {
+      deliveryCount: pulled.deliveryCount,
+      ack: () => settle(() => "+ACK"),
+      nak: (delayMs = 0) =>
+        settle(() => {
+          checkValue(delayMs, integer(0), "delay of nak");
+          return delayMs > 0 ? `-NAK ${JSON.stringify({ delay: delayMs * NANOS_PER_MS })}` : "-NAK";
+        }),
+      term: (reason = "") =>
+        settle(() => {
+          checkValue(reason, string, "reason of term");
+          return `+TERM ${reason}`.trim();
+        }),
+      working(): void {
+        if (!connection.closing.aborted) connection.tell(reply("+WPI"), doing);
+      },
+    });
+  }
+}
+
+function toJetStream(name: string, config: ConsumerConfig, existing: JetStreamConfig | undefined): object {
+  const { subjects, deliver, ack, ackWaitMs, maxDeliver, maxAckPending } = config;
+  const next: Record<string, unknown> = { ...(existing ?? { durable_name: name, ack_policy: "explicit" }) };
+  if (subjects !== undefined) {
+    const filters = [subjects].flat();
+    next.filter_subject = filters.length === 1 ? filters[0] : undefined;
+    next.filter_subjects = filters.length === 1 ? undefined : filters;
+  }
+  // Where a consumer starts is fixed at creation, so the same line can open it every time.
+  if (!existing) Object.assign(next, startOf(deliver ?? "all"));
+  if (next.deliver_policy === POLICIES.lastPerSubject && !next.filter_subjects) next.filter_subject ??= ">";
+  if (ack !== undefined) next.ack_policy = ack;
+  if (ackWaitMs !== undefined) next.ack_wait = ackWaitMs * NANOS_PER_MS;
+  if (maxDeliver !== undefined) next.max_deliver = maxDeliver;
+  if (maxAckPending !== undefined && next.ack_policy !== "none") next.max_ack_pending = maxAckPending;
+  return next;
+}
+
+function startOf(deliver: NonNullable<ConsumerConfig["deliver"]>): object {
+  if (typeof deliver === "string") return { deliver_policy: POLICIES[deliver] };
+  if ("from" in deliver) return { deliver_policy: "by_start_sequence", opt_start_seq: Math.max(deliver.from, 1) };
+  return { deliver_policy: "by_start_time", opt_start_time: new Date(deliver.since).toISOString() };
+}

@@ -1,0 +1,68 @@
+import { StoreError } from "../../message/errors.js";
+
+// The server drops what it cannot queue, so only this much is ever unanswered.
+const MAX_UNANSWERED = 1024;
+const MAX_UNANSWERED_BYTES = 8 * 1024 * 1024;
+const MAX_HELD_BYTES = 256 * 1024 * 1024;
+/** What an append costs in memory besides its own bytes. */
+const BYTES_AN_APPEND = 1024;
+
+interface Parcel {
+  bytes: number;
+  alone: boolean;
+  send(): void;
+  next?: Parcel;
+}
+
+/** Sends one stream's appends in call order, with a ceiling on those waiting and on those unanswered. */
+export class Outbox {
+  #first: Parcel | undefined;
+  #last: Parcel | undefined;
+  #heldBytes = 0;
+  #unanswered = 0;
+  #unansweredBytes = 0;
+  readonly #unsettled = new Set<Promise<unknown>>();
+
+  /** With `alone`, `send` is called only once everything before it has been answered. */
+  post<T>(messageBytes: number, alone: boolean, send: () => Promise<T>): Promise<T> {
+    const bytes = messageBytes + BYTES_AN_APPEND;
+    if (this.#heldBytes > 0 && this.#heldBytes + bytes > MAX_HELD_BYTES) {
+      throw new StoreError("BACKPRESSURE", "256 MiB of appends await JetStream's answer. Await some, then try again.");
+    }
+    const result = new Promise<T>((resolve) => {
+      const parcel: Parcel = { bytes, alone, send: () => resolve(send()) };
+      if (this.#last) this.#last.next = parcel;
+      else this.#first = parcel;
+      this.#last = parcel;
+    });
+    const answered = (): void => {
+      this.#unsettled.delete(result);
+      this.#heldBytes -= bytes;
+      this.#unansweredBytes -= bytes;
+      this.#unanswered--;
+      this.#sendWhatFits();
+    };
+    result.then(answered, answered);
+    this.#unsettled.add(result);
+    this.#heldBytes += bytes;
+    this.#sendWhatFits();
+    return result;
+  }
+
+  /** The outcomes of the appends that are now unanswered, once they have one. */
+  settled(): Promise<PromiseSettledResult<unknown>[]> {
+    return Promise.allSettled([...this.#unsettled]);
+  }
+
+  #sendWhatFits(): void {
+    for (let parcel = this.#first; parcel; parcel = this.#first) {
+      const isFull = this.#unanswered >= MAX_UNANSWERED || this.#unansweredBytes >= MAX_UNANSWERED_BYTES;
+      if (this.#unanswered > 0 && (isFull || parcel.alone)) return;
+      this.#first = parcel.next;
+      if (!this.#first) this.#last = undefined;
+      this.#unanswered++;
+      this.#unansweredBytes += parcel.bytes;
+      parcel.send();
+    }
+  }
+}

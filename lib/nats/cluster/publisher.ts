@@ -1,0 +1,167 @@
+import { randomUUID } from "node:crypto";
+import type { NewMessage } from "../../api/message.js";
+import type { AppendResult, BatchResult } from "../../api/producer.js";
+import { quote, StoreError } from "../../message/errors.js";
+import { escapeValue, firstValue, MESSAGE_ID, OURS, OWN_ID_PREFIX } from "../envelope.js";
+import type { Outgoing } from "./connection.js";
+import { REFUSED, refusalOf, unsupported } from "./errors.js";
+import { Outbox } from "./outbox.js";
+import { checkSize, EXPECT_LAST_ID, EXPECT_LAST_SEQ, EXPECT_LAST_SUBJECT_SEQ, toOutgoing } from "./outgoing.js";
+import type { Remote } from "./remote.js";
+import { backoffMs, pause } from "./waiting.js";
+
+const MAX_BATCH_MESSAGES = 1000;
+const MAX_WAITS_FOR_ORIGINAL = 6;
+
+/** Appends to one stream on the cluster. Each call has taken its place in the order by the time it returns. */
+export class Publisher {
+  readonly outbox = new Outbox();
+  readonly #remote: Remote;
+  readonly #doing: string;
+
+  constructor(remote: Remote) {
+    this.#remote = remote;
+    this.#doing = remote.doing("appending to");
+  }
+
+  append(message: NewMessage): Promise<AppendResult> {
+    return this.send(toOutgoing(this.#remote, message));
+  }
+
+  send(message: Outgoing): Promise<AppendResult> {
+    return this.#post([message], () => this.#publish(message));
+  }
+
+  /** `retryId` marks the batch for a retry where its first message has no id of its own. */
+  appendBatch(messages: NewMessage[], retryId?: string): Promise<BatchResult> {
+    const batch = messages.map((message) => toOutgoing(this.#remote, message));
+    const [{ headers }] = batch;
+    if (retryId !== undefined && !headers.has(MESSAGE_ID))
+      headers.set(MESSAGE_ID, [OWN_ID_PREFIX + escapeValue(retryId)]);
+    if (batch.length === 1) {
+      return this.send(batch[0]).then(({ seq, duplicate }) => ({ firstSeq: seq, lastSeq: seq, duplicate }));
+    }
+    this.#remote.connection.require(12, "an atomic batch");
+    if (!this.#remote.config.allow_atomic)
+      throw unsupported("a batch on this stream", "Set allow_atomic on the server");
+    if (batch.length > MAX_BATCH_MESSAGES) throw unsupported("a batch of over 1,000 messages", "Split it");
+
+    hoistExpectations(batch);
+    const id = randomUUID();
+    batch.forEach(({ headers }, index) => {
+      const rest = batch.length - 1 - index;
+      headers.set("Nats-Batch-Id", [id]).set("Nats-Batch-Sequence", [String(index + 1)]);
+      headers.set(rest > 0 ? OURS.batchRest : "Nats-Batch-Commit", [String(rest || 1)]);
+    });
+    return this.#post(batch, () => this.#publishBatch(batch));
+  }
+
+  #post<T>(messages: Outgoing[], publish: () => Promise<T>): Promise<T> {
+    this.#remote.connection.checkOpen();
+    const bytes = messages.reduce((sum, message) => sum + checkSize(this.#remote, message), 0);
+    // A replicated stream refuses to check a subject's sequence while an append to that subject is in flight.
+    const alone =
+      this.#remote.config.num_replicas > 1 && messages.some(({ headers }) => headers.has(EXPECT_LAST_SUBJECT_SEQ));
+    return this.outbox.post(bytes, alone, publish);
+  }
+
+  async #publish(message: Outgoing): Promise<AppendResult> {
+    try {
+      return await this.#ask(message);
+    } catch (error) {
+      // Newer servers check an unreplicated stream's expectations before its duplicates. Ours is the other order.
+      const mayBeDuplicate = refusalOf(error) === REFUSED.wrongLastSeq && this.#remote.config.num_replicas === 1;
+      const seq = mayBeDuplicate ? await this.#originalOf(message) : undefined;
+      if (seq === undefined) throw error;
+      return { seq, duplicate: true };
+    }
+  }
+
+  async #publishBatch(batch: Outgoing[]): Promise<BatchResult> {
+    try {
+      for (const message of batch.slice(0, -1)) this.#remote.connection.tell(message, this.#doing);
+      const { seq } = await this.#ask(batch[batch.length - 1]);
+      return { firstSeq: seq - batch.length + 1, lastSeq: seq, duplicate: false };
+    } catch (error) {
+      const isDuplicate = refusalOf(error) === REFUSED.duplicateInBatch;
+      const original = isDuplicate ? await this.#originalBatchOf(batch) : undefined;
+      if (!original) throw error;
+      return original;
+    }
+  }
+
+  async #ask(message: Outgoing): Promise<AppendResult> {
+    const { connection, name } = this.#remote;
+    for (let waits = 0; waits <= MAX_WAITS_FOR_ORIGINAL; waits++) {
+      const answer = await connection
+        .ask<{ stream?: string; seq: number; duplicate?: boolean }>(message, this.#doing)
+        .catch((error) => {
+          if (refusalOf(error) !== REFUSED.duplicateInFlight) throw error;
+          return { stream: name, seq: 0, duplicate: true };
+        });
+      if (answer.stream !== name) {
+        const problem = `A message for ${quote(name)} was answered by ${quote(answer.stream)}, which may have stored it`;
+        throw new StoreError("IO", `${problem}. The stream's subjects have changed: open it again.`);
+      }
+      if (answer.seq > 0) return { seq: answer.seq, duplicate: answer.duplicate === true };
+      // A duplicate of a message that is still being replicated, and so has no sequence yet.
+      await pause(connection.clock, backoffMs(waits));
+    }
+    throw connection.unanswered(this.#doing);
+  }
+
+  /** Asks where a message's id is stored. The probe expects an id that none has, so it is never stored itself. */
+  async #originalOf({ subject, headers }: Outgoing): Promise<number | undefined> {
+    const id = headers.get(MESSAGE_ID);
+    if (!id) return undefined;
+    const probe = new Map([
+      [MESSAGE_ID, id],
+      [EXPECT_LAST_ID, [randomUUID()]],
+      // A replicated stream remembers the id of a message that fails only the check above.
+      ...(this.#remote.config.num_replicas > 1 ? [[EXPECT_LAST_SEQ, [String(Number.MAX_SAFE_INTEGER)]]] : []),
+    ] as [string, string[]][]);
+    try {
+      return (await this.#ask({ subject, data: new Uint8Array(), headers: probe })).seq;
+    } catch (error) {
+      if ((error as StoreError).code === "WRONG_LAST_SEQ") return undefined;
+      throw error;
+    }
+  }
+
+  /** JetStream refuses a batch with a known id without saying where. It is a duplicate if all its ids lie as they did. */
+  async #originalBatchOf(batch: Outgoing[]): Promise<BatchResult | undefined> {
+    const marked = batch.flatMap((message, index) => (message.headers.has(MESSAGE_ID) ? { message, index } : []));
+    const starts = await Promise.all(
+      marked.map(async ({ message, index }) => ((await this.#originalOf(message)) ?? 0) - index),
+    );
+    const [firstSeq] = starts;
+    if (!(firstSeq > 0) || starts.some((start) => start !== firstSeq)) return undefined;
+    const wire = (await this.#remote.get(firstSeq))?.wire;
+    const rest = wire ? Number(firstValue(wire, OURS.batchRest) ?? 0) : batch.length - 1;
+    const isBatchId = batch[0].headers.get(MESSAGE_ID)?.[0].startsWith(OWN_ID_PREFIX);
+    return isBatchId || rest === batch.length - 1 ? { firstSeq, lastSeq: firstSeq + rest, duplicate: true } : undefined;
+  }
+}
+
+// Expectations see the state before the batch, so each may move to the first message on which JetStream accepts it.
+function hoistExpectations(batch: Outgoing[]): void {
+  const firstOnSubject = new Map<string, Outgoing>();
+  const hoist = (name: string, from: Outgoing, to: Outgoing): void => {
+    const expected = from.headers.get(name);
+    if (!expected || from === to) return;
+    if ((to.headers.get(name) ?? expected)[0] !== expected[0]) {
+      throw unsupported("a batch whose expectations contradict each other", "Give each expectation one value");
+    }
+    from.headers.delete(name);
+    to.headers.set(name, expected);
+  };
+  for (const message of batch) {
+    const first = firstOnSubject.get(message.subject) ?? message;
+    firstOnSubject.set(message.subject, first);
+    hoist(EXPECT_LAST_SEQ, message, batch[0]);
+    hoist(EXPECT_LAST_SUBJECT_SEQ, message, first);
+    if (message !== first && message.headers.has("Nats-Rollup")) {
+      throw unsupported("a rollup after another message on its subject in one batch", "Leave the earlier message out");
+    }
+  }
+}

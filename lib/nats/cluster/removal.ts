@@ -1,0 +1,55 @@
+import type { PurgeOptions } from "../../api/stream.js";
+import { StoreError } from "../../message/errors.js";
+import { REFUSED, refusalOf, refuseOptions } from "./errors.js";
+import { readRemote } from "./reading.js";
+import type { Remote } from "./remote.js";
+
+const NO_ERASE = { erase: "Copies stay in its replication log and in messages removed earlier, so leave it out" };
+
+/** Whether there was such a message to delete. */
+export async function deleteRemote(remote: Remote, seq: number, options: { erase?: boolean } = {}): Promise<boolean> {
+  refuseOptions(options, NO_ERASE);
+  try {
+    await remote.connection.api(
+      `STREAM.MSG.DELETE.${remote.name}`,
+      { seq, no_erase: true },
+      remote.doing("deleting from"),
+    );
+    return true;
+  } catch (error) {
+    // One number covers both a message that is gone and a stream that forbids deletes.
+    const mayBeGone = refusalOf(error) === REFUSED.deleteFailed || refusalOf(error) === REFUSED.sequenceNotFound;
+    if (mayBeGone && !(await remote.get(seq))) return false;
+    throw error;
+  }
+}
+
+/** Purges a stream on the cluster. The options have been checked. */
+export async function purgeRemote(remote: Remote, options: PurgeOptions): Promise<number> {
+  refuseOptions(options, NO_ERASE);
+  const matches = { subjects: options.subject, key: options.key };
+  const end = (await remote.info()).state.last_seq + 1;
+  if ((options.beforeSeq ?? 0) > end) {
+    const problem = `beforeSeq ${options.beforeSeq} is past the end of the stream`;
+    throw new StoreError("INVALID_ARGUMENT", `${problem}. Pass ${end} at most.`);
+  }
+
+  // JetStream takes one bound, so every condition becomes a sequence. Below 2 it would take it for none.
+  let before = options.beforeSeq ?? end;
+  if (options.olderThan) before = Math.min(before, await remote.firstSeqSince(options.olderThan.getTime()));
+  if (options.keep && before > 1) {
+    const spared = readRemote(remote, { ...matches, from: before - 1, reverse: true, limit: options.keep });
+    for await (const { seq } of spared) before = seq;
+  }
+  if (before <= 1) return 0;
+
+  if (options.key === undefined) {
+    const [verb, request] = [`STREAM.PURGE.${remote.name}`, { filter: options.subject, seq: before }];
+    return (await remote.connection.api<{ purged: number }>(verb, request, remote.doing("purging"))).purged;
+  }
+  let removed = 0;
+  for await (const { seq } of readRemote(remote, { ...matches, to: before - 1 })) {
+    if (await deleteRemote(remote, seq)) removed++;
+  }
+  return removed;
+}

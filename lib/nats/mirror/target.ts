@@ -1,0 +1,33 @@
+import type { Message } from "../../api/message.js";
+import { quote, StoreError } from "../../message/errors.js";
+
+/** How far a copy has come: the target's last sequence, and the source's sequence of the message stored there. */
+export interface Position {
+  targetSeq: number;
+  sourceSeq: number;
+}
+
+/** Where a mirror writes. */
+export interface MirrorTarget {
+  /** Works the position out from what the target holds. */
+  position(): Promise<Position>;
+  /** Stores the messages in order right after `at`. After a failure, a prefix of them is stored. */
+  store(messages: Message[], at: Position): Promise<void>;
+}
+
+/** What each copy says of where it came from. */
+export function originOf(sourceId: string, { seq, timestamp }: Message): string {
+  return `${sourceId} ${seq} ${timestamp}`;
+}
+
+/** The source's sequence in a copy's origin. Throws unless it is a copy from this source. */
+export function sourceSeqIn(origin: unknown, sourceId: string, target: string): number {
+  const [id, seq] = typeof origin === "string" ? origin.split(" ") : [];
+  if (id === sourceId && Number.isSafeInteger(Number(seq))) return Number(seq);
+  throw notOurs(target, id ? "copies of another stream, or of one since recreated" : "a message that no mirror wrote");
+}
+
+export function notOurs(target: string, what: string): StoreError {
+  const problem = `The stream ${quote(target)} ends in ${what}, so the mirror cannot tell where to go on`;
+  return new StoreError("INVALID_ARGUMENT", `${problem}. Mirror into a stream that nothing else writes to.`);
+}

@@ -1,0 +1,24 @@
+import { createHash } from "node:crypto";
+
+export const CHECKSUM_BYTES = 8;
+
+/** HighwayHash-64 of the parts, joined. */
+export type Checksum = (...parts: Uint8Array[]) => Uint8Array;
+
+/** The server keys each checksum with the SHA-256 of the name of what it covers. */
+export async function checksumFor(name: string): Promise<Checksum> {
+  const { WasmHighwayHash } = await import("highwayhasher");
+  const highway = await WasmHighwayHash.loadModule();
+  const key = createHash("sha256").update(name).digest();
+  return (...parts) => {
+    const hash = highway.create(key);
+    for (const part of parts) hash.append(part);
+    return hash.finalize64();
+  };
+}
+
+/** Whether `bytes` holds this checksum at `offset`. */
+export function holdsChecksum(bytes: Uint8Array, offset: number, checksum: Uint8Array): boolean {
+  for (let i = 0; i < CHECKSUM_BYTES; i++) if (bytes[offset + i] !== checksum[i]) return false;
+  return true;
+}

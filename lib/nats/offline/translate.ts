@@ -1,0 +1,119 @@
+import { isUtf8 } from "node:buffer";
+import type { StreamConfig } from "../../api/config.js";
+import type { RestoredMessage } from "../../api/message.js";
+import { codeOf, quote } from "../../message/errors.js";
+import { decodeHeaders } from "../../message/headers.js";
+import { checkFilter, checkSubject } from "../../message/subjects.js";
+import { fromNatsConfig, limitOf, NANOS_PER_MS, takesAnySubject } from "../config.js";
+import { firstValue, MESSAGE_ID, OURS, ttlOf, unwrap } from "../envelope.js";
+import type { NatsMessage } from "./records.js";
+import type { NatsConfig } from "./source.js";
+
+const NANOS = BigInt(NANOS_PER_MS);
+const LARGEST_MESSAGE_SIZE = 64 * 1024 * 1024;
+
+/** Settings that change what a stream does, and that have no counterpart here. */
+const LEFT_BEHIND = [
+  "description",
+  "max_consumers",
+  "placement",
+  "mirror",
+  "sources",
+  "subject_transform",
+  "republish",
+  "discard_new_per_subject",
+  "sealed",
+  "deny_delete",
+  "deny_purge",
+  "no_ack",
+  "subject_delete_marker_ttl",
+  "allow_msg_counter",
+  "allow_msg_schedules",
+  "persist_mode",
+];
+
+/** The config for a stream's copy, and what it leaves out. */
+export function translateConfig(nats: NatsConfig): { config: StreamConfig; remarks: string[] } {
+  const { compression, ...config }: StreamConfig = fromNatsConfig(nats);
+  const remarks: string[] = [];
+  const lost = LEFT_BEHIND.filter((field) => nats[field] && nats[field] !== -1);
+  if (takesAnySubject(nats)) lost.splice(lost.indexOf("subject_transform"), 1);
+  if ((limitOf(nats.num_replicas) ?? 1) > 1) lost.push("num_replicas");
+  if (Object.keys(nats.metadata ?? {}).some((name) => !/^(_nats|blkstore)\./.test(name))) lost.push("metadata");
+  if (config.subjects && !config.subjects.every((filter) => passes(() => checkFilter(filter)))) {
+    delete config.subjects;
+    lost.push("subjects");
+  }
+  if (lost.length > 0) remarks.push(`These settings were not carried over: ${lost.join(", ")}.`);
+
+  if (config.retention === "interest") {
+    config.retention = "limits";
+    const why = 'Retention is now "limits", since "interest" would keep nothing without consumers.';
+    remarks.push(`${why} Create them, then set it back.`);
+  }
+  if (config.maxMessageSize) config.maxMessageSize = Math.min(config.maxMessageSize, LARGEST_MESSAGE_SIZE);
+  // "none" is only the server's default, so such a stream follows the store's setting.
+  return { config: compression === "s2" ? { compression, ...config } : config, remarks };
+}
+
+/** Turns one stream's messages into ours, and keeps count of what does not survive that. */
+export class MessageTranslator {
+  readonly #config: NatsConfig;
+  #refused = 0;
+  #firstRefused = "";
+  #immortal = 0;
+
+  constructor(config: NatsConfig) {
+    this.#config = config;
+  }
+
+  get remarks(): string[] {
+    const remarks: string[] = [];
+    if (this.#refused > 0) {
+      const why = "a subject here cannot hold a wildcard, a control character or invalid UTF-8, or pass 4,096 bytes";
+      remarks.push(`Messages left out: ${this.#refused}, because ${why}. The first is ${this.#firstRefused}.`);
+    }
+    if (this.#immortal > 0 && limitOf(this.#config.max_age)) {
+      remarks.push(`Messages marked "Nats-TTL: never" that maxAgeMs now applies to: ${this.#immortal}.`);
+    }
+    return remarks;
+  }
+
+  /** Undefined for a message that no stream of ours can hold. */
+  translate({ seq, time, subject: subjectBytes, headers, data }: NatsMessage): RestoredMessage | undefined {
+    const subject = subjectBytes.toString();
+    if (!passes(() => checkSubject(subject)) || !isUtf8(subjectBytes)) {
+      if (this.#refused++ === 0) this.#firstRefused = `sequence ${seq} on ${quote(subject)}`;
+      return undefined;
+    }
+    const since1970 = time < 0n ? 0n : time;
+    const message = { seq, subject, timestamp: Number(since1970 / NANOS), nanos: Number(since1970 % NANOS), data };
+    return headers.length === 0 ? message : this.#withHeaders(message, headers);
+  }
+
+  #withHeaders(message: RestoredMessage, headers: Buffer): RestoredMessage {
+    const wire = decodeHeaders(headers.toString());
+    if (Object.values(OURS).some((name) => Object.hasOwn(wire, name))) {
+      // It reached the server through NatsStore or mirror, and comes back as it was given to them.
+      const { tombstone, batchRest, ...options } = unwrap(wire);
+      return { ...message, ...options, data: tombstone ? null : message.data, batchLastSeq: message.seq + batchRest };
+    }
+    message.headers = headers;
+    const id = firstValue(wire, MESSAGE_ID);
+    if (id) message.id = id;
+    const ttlMs = this.#config.allow_msg_ttl ? ttlOf(wire) : undefined;
+    if (ttlMs === "never") this.#immortal++;
+    else if (ttlMs) message.ttlMs = ttlMs;
+    return message;
+  }
+}
+
+function passes(check: () => void): boolean {
+  try {
+    check();
+    return true;
+  } catch (error) {
+    if (codeOf(error) === "INVALID_SUBJECT") return false;
+    throw error;
+  }
+}

@@ -1,0 +1,116 @@
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { type AddressInfo, createServer } from "node:net";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { connect } from "@nats-io/transport-node";
+
+/** The folder of real servers. Tests that need them are skipped without it. */
+export const PEERS = process.env.BLKSTORE_PEERS;
+export const NEEDS_SERVERS = PEERS ? "" : " (skipped: BLKSTORE_PEERS names no folder of servers)";
+export const BINARIES = { "2.9": "nats-server-2.9", "2.10": "nats-server-2.10", newest: "nats-server" };
+export type Version = keyof typeof BINARIES;
+
+export async function freePort() {
+  const listener = createServer().listen(0, "127.0.0.1");
+  await once(listener, "listening");
+  const { port } = listener.address() as AddressInfo;
+  await once(listener.close(), "close");
+  return port;
+}
+
+/** Repeats a step until it neither throws nor returns false. */
+export async function eventually<T>(step: () => Promise<T> | T, withinMs = 30_000) {
+  for (const deadline = Date.now() + withinMs; ; await sleep(25)) {
+    try {
+      const result = await step();
+      if (result !== false) return result;
+      throw new Error(`Still false after ${withinMs} ms: ${step}`);
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+  }
+}
+
+/** A real nats-server on loopback, with a folder of its own. */
+export class Server {
+  readonly #home = mkdtempSync(join(tmpdir(), "blkstore-nats-"));
+  readonly folder = join(this.#home, "store");
+  #process?: ChildProcess;
+  #port = -1;
+
+  constructor(
+    readonly version: Version,
+    private readonly settings: { jetstream?: string | false; rest?: string } = {},
+  ) {}
+
+  static async start(...args: ConstructorParameters<typeof Server>) {
+    const server = new Server(...args);
+    await server.start();
+    return server;
+  }
+
+  get url() {
+    return `nats://127.0.0.1:${this.#port}`;
+  }
+
+  /** After a stop, it comes back on the same port. */
+  async start() {
+    const { jetstream = "", rest = "" } = this.settings;
+    const config = join(this.#home, "server.conf");
+    const storage = jetstream === false ? "" : `jetstream { store_dir: ${JSON.stringify(this.folder)}\n${jetstream} }`;
+    writeFileSync(config, `host: 127.0.0.1\nport: ${this.#port}\n${storage}\n${rest}\n`);
+    const child = spawn(join(PEERS ?? "", BINARIES[this.version]), ["-c", config], {
+      stdio: ["ignore", "ignore", "pipe"],
+    });
+    this.#process = child;
+    let log = "";
+    await new Promise<void>((resolve, reject) => {
+      child.on("error", reject).on("exit", () => reject(new Error(`nats-server ended:\n${log}`)));
+      child.stderr.on("data", (text) => {
+        log += text;
+        const port = /client connections on 127.0.0.1:(\d+)/.exec(log)?.[1];
+        if (!port || !log.includes("Server is ready")) return;
+        this.#port = Number(port);
+        resolve();
+      });
+    });
+  }
+
+  connect(options = {}) {
+    return connect({ ...options, servers: this.url, reconnect: false });
+  }
+
+  async stop(signal: "SIGINT" | "SIGKILL" = "SIGINT") {
+    const child = this.#process;
+    if (!child || child.exitCode !== null || child.signalCode !== null) return;
+    child.kill(signal);
+    await once(child, "exit");
+  }
+
+  async remove() {
+    await this.stop("SIGKILL");
+    rmSync(this.#home, { recursive: true, force: true });
+  }
+}
+
+/** Three servers, named n0 to n2, that have elected a leader. */
+export async function startCluster(version: Version) {
+  const ports = [await freePort(), await freePort(), await freePort()];
+  const routes = ports.map((port) => `"nats://127.0.0.1:${port}"`).join(", ");
+  const servers = await Promise.all(
+    ports.map((port, i) => {
+      const rest = `server_name: n${i}\ncluster { name: test, listen: "127.0.0.1:${port}", routes: [${routes}] }`;
+      return Server.start(version, { rest });
+    }),
+  );
+  const nats = await servers[0].connect();
+  const succeeds = async (verb: string, body = "") =>
+    !(await nats.request(`$JS.API.STREAM.${verb}.READY`, body, { timeout: 500 })).json<{ error?: object }>().error;
+  await eventually(() => succeeds("CREATE", JSON.stringify({ name: "READY", num_replicas: 3 })));
+  await eventually(async () => (await succeeds("DELETE")) || !(await succeeds("INFO")));
+  await nats.close();
+  return servers;
+}
