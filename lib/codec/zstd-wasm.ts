@@ -11,7 +11,7 @@ import type { Zstd } from "./zstd.js";
 const PACKAGE = ["@bokuweb", "zstd-wasm"].join("/");
 const HIGHEST_QUICK_LEVEL = 3;
 
-// Dynamic imports only: the process's flags decide whether this runs as a script or as a module.
+// Dynamic imports only: NODE_OPTIONS can decide whether this runs as a script or as a module.
 const WORKER_SOURCE = `(async () => {
   const { parentPort, workerData: file } = await import("node:worker_threads");
   const zstd = (await import("node:module")).createRequire(file)(file);

@@ -9,8 +9,8 @@ export type Level = 1 | 2;
 
 interface Exports {
   memory: { buffer: ArrayBuffer; grow(pages: number): number };
-  heapStart(): number;
-  encode(source: number, length: number, target: number, level: Level): number;
+  sourceAddress(): number;
+  encode(length: number, target: number, level: Level): number;
   decode(source: number, size: number, target: number, length: number, wanted: number): number;
   validate(source: number, size: number, length: number): number;
   crc32c(source: number, length: number): number;
@@ -47,7 +47,7 @@ class Engine {
       const wayOut = "Run Node without --jitless and without a limit on address space, or choose another codec.";
       throw new StoreError("UNSUPPORTED", `S2 needs WebAssembly with SIMD, which did not start. ${wayOut}`, { cause });
     }
-    this.source = this.wasm.heapStart();
+    this.source = this.wasm.sourceAddress();
     this.memory = new Uint8Array(this.wasm.memory.buffer);
   }
 
@@ -78,10 +78,10 @@ function engineFor(bytes: number): Engine {
 
 /** Never more than five bytes longer than `plain`. */
 export function encodeElements(plain: Uint8Array, level: Level): Uint8Array {
-  const room = plain.length + (plain.length >>> 5) + 8;
+  const room = plain.length + (plain.length >>> 1);
   const engine = engineFor(plain.length + room);
   const target = engine.load(plain, room);
-  return engine.memory.subarray(target, target + engine.wasm.encode(engine.source, plain.length, target, level));
+  return engine.memory.subarray(target, target + engine.wasm.encode(plain.length, target, level));
 }
 
 /** Bytes `start` to `end` of the `length` that the elements hold; undefined if they are corrupt up to there. */

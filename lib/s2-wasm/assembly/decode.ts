@@ -2,64 +2,94 @@
 // mispredicting it would cost more than the copying does. It leaves anything unusual or wrong to the careful one.
 
 import {
-  COPY_1, COPY_2, COPY_4, copy32, LITERAL, LONGEST_COPY, LONGEST_SHORT_LITERAL, LONGEST_SHORT_REPEAT,
+  COPY_1, COPY_2, COPY_4, LITERAL, LONGEST_COPY, LONGEST_SHORT_LITERAL, LONGEST_SHORT_REPEAT,
   REPEAT_BASE_1, REPEAT_BASE_2, REPEAT_BASE_3,
 } from "./elements";
 
-// For each tag, 16 bytes: | length | mask for the bytes after it | offset bits in the tag | repeat allowed |
+// What each tag means to the quick loop, in 16 bytes. An offset below the least would overlap its own output,
+// or is 0; no offset is enough for a tag that the loop does not handle.
 const TAGS = <u32>memory.data(256 * 16, 16);
-const UNUSUAL: u32 = 0x7fffffff;
+const LEAST_OFFSET = TAGS;
+const LAST_OFFSET_MASK = TAGS + 4;
+const OFFSET_MASK = TAGS + 8;
+const OFFSET_TOP = TAGS + 10;
+const LENGTH = TAGS + 12;
 
 for (let tag: u32 = 0; tag < 256; tag++) {
-  const entry = TAGS + (tag << 4);
+  const entry = tag << 4;
   const kind = tag & 3;
   const length: u32 = kind == COPY_1 ? 4 + ((tag >> 2) & 7) : (tag >> 2) + 1;
   const isUnusual = kind == COPY_4 || (kind == LITERAL && length > LONGEST_SHORT_LITERAL);
-  store<u32>(entry, isUnusual ? UNUSUAL : length);
-  store<u32>(entry, kind == COPY_1 ? 0xff : kind == COPY_2 ? 0xffff : 0, 4);
-  store<u32>(entry, kind == COPY_1 ? (tag >> 5) << 8 : 0, 8);
-  store<u32>(entry, kind == LITERAL || (kind == COPY_1 && length <= LONGEST_SHORT_REPEAT) ? -1 : 0, 12);
+  const keepsLastOffset = kind == LITERAL || (kind == COPY_1 && length <= LONGEST_SHORT_REPEAT);
+  store<u32>(entry, isUnusual ? u32.MAX_VALUE : kind == LITERAL ? 0 : length, LEAST_OFFSET);
+  store<u32>(entry, keepsLastOffset ? u32.MAX_VALUE : 0, LAST_OFFSET_MASK);
+  store<u16>(entry, kind == COPY_1 ? 0xff : kind == COPY_2 ? 0xffff : 0, OFFSET_MASK);
+  store<u16>(entry, kind == COPY_1 ? (tag >> 5) << 8 : 0, OFFSET_TOP);
+  store<u16>(entry, length, LENGTH);
 }
 
-@inline function lowBytes(at: u32, count: u32): u32 {
-  return load<u32>(at) & (<u32>0xffffffff >> (32 - 8 * count));
+// The next element's address, the next output byte's, and the offset that a repeat would use.
+let at: u32;
+let out: u32;
+let lastOffset: u32;
+
+/** Two steps of 16, so it also suits a source that lies only 16 bytes before its target. */
+@inline function copy32(target: u32, source: u32): void {
+  v128.store(target, v128.load(source));
+  v128.store(target, v128.load(source, 16), 16);
+}
+
+/** Requires COPY_4 tags after the input. It may run one element past the input or the output: the caller checks. */
+function decodeCommonElements(start: u32, stop: u32): void {
+  let input = at;
+  let output = out;
+  let previous = lastOffset;
+  while (output < stop) {
+    const tag = <u32>load<u8>(input);
+    const entry = tag << 4;
+    const stated = (load<u32>(input, 1) & load<u16>(entry, OFFSET_MASK)) | load<u16>(entry, OFFSET_TOP);
+    const offset = select<u32>(stated, previous & load<u32>(entry, LAST_OFFSET_MASK), stated);
+    if (offset < load<u32>(entry, LEAST_OFFSET)) break;
+    const count = <u32>load<u16>(entry, LENGTH);
+    if (offset > output - start) break;
+    const kind = tag & 3;
+    input++;
+    const from = select<u32>(output - offset, input, kind);
+    input += select<u32>(kind, (tag >> 2) + 1, kind);
+    copy32(output, from);
+    if (count > 32) copy32(output + 32, from + 32);
+    previous = offset;
+    output += count;
+  }
+  at = input;
+  out = output;
+  lastOffset = previous;
+}
+
+@inline function lowBytes(address: u32, count: u32): u32 {
+  return load<u32>(address) & (u32.MAX_VALUE >> (32 - 8 * count));
 }
 
 /** Copies forwards, so that a source which overlaps its target repeats. */
-@inline function copyMatch(out: u32, offset: u32, length: u32): void {
-  const from = out - offset;
-  const end = out + length;
+@inline function copyMatch(target: u32, offset: u32, length: u32): void {
+  const from = target - offset;
+  const end = target + length;
   // Each step doubles the pattern, until a whole vector fits between source and target.
-  for (; out - from < 16 && out < end; out += out - from) v128.store(out, v128.load(from));
-  for (const distance = out - from; out < end; out += 32) copy32(out, out - distance);
+  for (; target - from < 16 && target < end; target += target - from) v128.store(target, v128.load(from));
+  for (const distance = target - from; target < end; target += 32) copy32(target, target - distance);
 }
 
-@inline function run(at: u32, size: u32, start: u32, length: u32, wanted: u32, writes: bool): bool {
-  const inputEnd = at + size;
+@inline function run(source: u32, size: u32, start: u32, length: u32, wanted: u32, writes: bool): bool {
+  const inputEnd = source + size;
   const end = start + length;
   const stop = start + wanted;
-  const quickInputEnd = inputEnd - LONGEST_COPY;
-  const quickEnd = min(stop, end - LONGEST_COPY);
-  let out = start;
-  let lastOffset: u32 = 0;
+  at = source;
+  out = start;
+  lastOffset = 0;
+  memory.fill(inputEnd, <u8>COPY_4, LONGEST_COPY);
 
   while (true) {
-    while (writes && at < quickInputEnd && out < quickEnd) {
-      const tag = <u32>load<u8>(at);
-      const entry = tag << 4;
-      const kind = tag & 3;
-      const count = load<u32>(entry, TAGS);
-      const stated = (load<u32>(at, 1) & load<u32>(entry, TAGS + 4)) | load<u32>(entry, TAGS + 8);
-      const offset = select<u32>(stated, lastOffset & load<u32>(entry, TAGS + 12), stated);
-      if (select<u32>(offset, LONGEST_COPY, kind) < count || offset > out - start || count > LONGEST_COPY) break;
-      const from = select<u32>(out - offset, at + 1, kind);
-      copy32(out, from);
-      if (count > 32) copy32(out + 32, from + 32);
-      lastOffset = offset;
-      out += count;
-      at += 1 + select<u32>(kind, (tag >> 2) + 1, kind);
-    }
-
+    if (writes) decodeCommonElements(start, stop);
     if (out >= stop) break;
     if (at >= inputEnd) return false;
     const tag = <u32>load<u8>(at++);
@@ -99,7 +129,7 @@ for (let tag: u32 = 0; tag < 256; tag++) {
     }
     out += count;
   }
-  return wanted < length || at == inputEnd;
+  return wanted < length ? at <= inputEnd && out <= end : at == inputEnd && out == end;
 }
 
 /**

@@ -24,13 +24,3 @@ export const FARTHEST_COPY_2: u32 = 65535;
 export const REPEAT_BASE_1: u32 = 8;
 export const REPEAT_BASE_2: u32 = 260;
 export const REPEAT_BASE_3: u32 = 65540;
-
-@inline export function copy16(target: u32, source: u32): void {
-  v128.store(target, v128.load(source));
-}
-
-/** Two steps of 16, so it also suits a source that lies only 16 bytes before its target. */
-@inline export function copy32(target: u32, source: u32): void {
-  v128.store(target, v128.load(source));
-  v128.store(target, v128.load(source, 16), 16);
-}

@@ -1,25 +1,25 @@
-// S2 elements and CRC-32C over raw memory. Nothing here allocates: the host lays its buffers out from
-// `heapStart`, and leaves 128 spare bytes after each, since vector loads and stores run past their ends.
+// S2 elements and CRC-32C over raw memory. Nothing here allocates. The host puts the input at SOURCE and the
+// output after it, and leaves 128 spare bytes after each, since vector loads and stores run past their ends.
 
-export { crc32c } from "./crc32c";
-export { decode, validate } from "./decode";
 import { emitLiteral, literalSize } from "./emit";
 import { encodeBetter } from "./encode-better";
 import { encodeFast } from "./encode-fast";
+import { END_MARGIN, SOURCE } from "./search";
 
-const SHORTEST_WORTH_SEARCHING: u32 = 16;
+export { crc32c } from "./crc32c";
+export { decode, validate } from "./decode";
 
-/** The first address that the host may use. */
-export function heapStart(): u32 {
-  return (<u32>__heap_base + 63) & ~63;
+export function sourceAddress(): u32 {
+  if (<u32>__heap_base > SOURCE) unreachable();
+  return SOURCE;
 }
 
-/** Writes the elements for `length` bytes and returns their size. `target` needs length + length / 32 + 8 bytes. */
-export function encode(source: u32, length: u32, target: u32, level: i32): u32 {
+/** Writes the elements for `length` bytes of input and returns their size. `target` needs 1.5 times `length`. */
+export function encode(length: u32, target: u32, level: i32): u32 {
   if (length == 0) return 0;
-  if (length >= SHORTEST_WORTH_SEARCHING) {
-    const end = level == 1 ? encodeFast(source, source + length, target) : encodeBetter(source, source + length, target);
-    if (end - target < literalSize(length)) return end - target;
+  if (length > END_MARGIN) {
+    const size = (level == 1 ? encodeFast(length, target) : encodeBetter(length, target)) - target;
+    if (size < literalSize(length)) return size;
   }
-  return emitLiteral(target, source, length) - target;
+  return emitLiteral(target, 0, length) - target;
 }

@@ -1,54 +1,50 @@
-// What the two encoders share. A hash table maps the bytes at a position to the last address that had them.
+// What the two encoders share. They count positions from SOURCE, which is a constant so that it costs no register.
+// A hash table maps the bytes at a position to the last position that had them.
 
-import { FARTHEST_COPY_2 } from "./elements";
+/** Where the host puts the input: past every table. */
+export const SOURCE: u32 = 768 * 1024;
 
 /** Searching stops this far from the end, so that no byte past the input decides anything. */
 export const END_MARGIN: u32 = 12;
 
-/** Sizes a table for the input, points every entry at `start`, and returns the mask for `slotOf`. */
-@inline export function resetTable(table: u32, mostBits: u32, start: u32, end: u32): u32 {
-  const bytes = <u32>4 << min<u32>(mostBits, 33 - clz<u32>(<u32>(end - start - 1)));
-  const entries = i32x4.splat(<i32>start);
-  for (let at = table; at < table + bytes; at += 32) {
-    v128.store(at, entries);
-    v128.store(at, entries, 16);
+/** A match replaces the one before it if it reaches back to within this many bytes of that one's start. */
+export const REPLACE_SLACK: u32 = 2;
+
+/** The offset, in a table of 2 ** `bits` positions, for the `width` bytes at `at`. */
+@inline export function slotOf(at: u32, width: u64, bits: u64): u32 {
+  const hash = load<u64>(at, SOURCE) * (<u64>0x9e3779b97f4a7c15 << (64 - 8 * width));
+  return <u32>(hash >> (64 - bits)) << 2;
+}
+
+@inline export function startAlike(a: u32, b: u32): bool {
+  return load<u32>(a, SOURCE) == load<u32>(b, SOURCE);
+}
+
+/** One bit for each pair of equal bytes. */
+@inline function equalBits(a: v128, b: v128): u32 {
+  return i8x16.bitmask(i8x16.eq(a, b));
+}
+
+/** How many of the 32 bytes after the first four are equal. */
+@inline function equalRun(a: u32, b: u32): u32 {
+  const low = equalBits(v128.load(a, SOURCE + 4), v128.load(b, SOURCE + 4));
+  const high = equalBits(v128.load(a, SOURCE + 20), v128.load(b, SOURCE + 20));
+  return ctz<u32>(~(low | (high << 16)));
+}
+
+/** Where a match ends, for positions that `startAlike`. */
+@inline export function matchEnd(at: u32, earlier: u32, end: u32): u32 {
+  let run = equalRun(at, earlier);
+  while (run == 32) {
+    at += 32;
+    earlier += 32;
+    run = at < end ? equalRun(at, earlier) : 0;
   }
-  return bytes - 4;
+  return min<u32>(at + 4 + run, end);
 }
 
-/** Where in a table the low `width` bytes of `word` belong. */
-@inline export function slotOf(word: u64, width: u64, mask: u32): u32 {
-  return <u32>((word * (<u64>0x9e3779b97f4a7c15 << (64 - 8 * width))) >> 45) & mask;
-}
-
-/** One bit for each of 16 bytes that differ. */
-@inline export function differences(a: u32, b: u32): u32 {
-  return i8x16.bitmask(i8x16.eq(v128.load(a), v128.load(b))) ^ 0xffff;
-}
-
-/** How many bytes from `at`, up to `end`, equal those from `earlier`. */
-@inline export function matchLength(at: u32, earlier: u32, end: u32): u32 {
-  let length: u32 = 0;
-  let different: u32;
-  do {
-    different = differences(at + length, earlier + length) | (differences(at + length + 16, earlier + length + 16) << 16);
-    length += ctz<u32>(different);
-  } while (different == 0 && at + length < end);
-  return min<u32>(length, <u32>(end - at));
-}
-
-/** How many bytes before `at`, up to `most`, equal those before `earlier`. */
-@inline export function matchLengthBefore(at: u32, earlier: u32, most: u32): u32 {
-  let length: u32 = 0;
-  let different: u64;
-  do {
-    different = load<u64>(at - length - 8) ^ load<u64>(earlier - length - 8);
-    length += <u32>clz<u64>(different) >> 3;
-  } while (different == 0 && length < most);
-  return min<u32>(length, most);
-}
-
-/** A far copy takes five bytes, and splitting a literal one more. */
-@inline export function isTooFar(offset: u32, length: u32): bool {
-  return offset > FARTHEST_COPY_2 && length < 7;
+/** Where a match starts, looking back up to 16 bytes. */
+@inline export function matchStart(at: u32, earlier: u32): u32 {
+  const equal = equalBits(v128.load(at, SOURCE - 16), v128.load(earlier, SOURCE - 16));
+  return at - min<u32>(clz<u32>(~(equal << 16)), earlier);
 }

@@ -1,0 +1,21 @@
+import { describe, it } from "vitest";
+import { decode, decodeStream, encode, encodeStream } from "../../lib/s2-wasm/index.js";
+import { expectSame } from "./checks.js";
+import { noise, patchwork, records } from "./inputs.js";
+import { peers, referenceLevels, s2ref } from "./s2ref.js";
+
+const shapes = { records, patchwork, noise, zeros: (length) => Buffer.alloc(length) };
+
+describe.skipIf(!peers).each(Object.keys(shapes))("%s against s2ref (needs BLKSTORE_PEERS)", (shape) => {
+  it.each([0, 1, 13, 100, 5000, 65_536, 65_537, 1_100_000, 20_000_000])("both ways at %i bytes", (length) => {
+    const input = shapes[shape](length);
+    for (const level of [1, 2] as const) {
+      expectSame(s2ref("decode", encode(input, { level })), input, `our block at level ${level}`);
+      expectSame(s2ref("decode-stream", encodeStream(input, { level })), input, `our stream at level ${level}`);
+    }
+    for (const level of referenceLevels) {
+      expectSame(decode(s2ref("encode", input, level)), input, `its ${level} block`);
+      expectSame(decodeStream(s2ref("encode-stream", input, level)), input, `its ${level} stream`);
+    }
+  });
+});
