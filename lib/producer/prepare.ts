@@ -1,0 +1,42 @@
+import type { Data, MessageOptions, NewMessage } from "../api/message.js";
+import { StoreError } from "../message/errors.js";
+import { checkOptions, type Rules, rule, text } from "../message/options.js";
+import { Deferred, type Send } from "./batch.js";
+
+type SendOptions = MessageOptions & { cursor?: string };
+
+const LEFT_TO_THE_STREAM = rule("anything", () => true);
+const RULES: Rules<SendOptions> = {
+  key: LEFT_TO_THE_STREAM,
+  headers: LEFT_TO_THE_STREAM,
+  id: LEFT_TO_THE_STREAM,
+  ttlMs: LEFT_TO_THE_STREAM,
+  rollup: LEFT_TO_THE_STREAM,
+  cursor: text(0, 4096),
+};
+
+/** Checks the arguments of `send`, and copies whatever the caller could change while the message waits. */
+export function prepareSend(
+  stream: { checkMessage(message: NewMessage): number },
+  named: boolean,
+  subject: string,
+  data: Data,
+  options: SendOptions | undefined,
+): Send {
+  let message: NewMessage = { subject, data };
+  if (options !== undefined) {
+    checkOptions(options, RULES, "the options of send");
+    const { cursor, ...rest } = options;
+    if (cursor !== undefined && !named) {
+      throw new StoreError("INVALID_ARGUMENT", "Only a named producer keeps a cursor. Pass an id to producer().");
+    }
+    message = { subject, data, ...rest };
+  }
+  const bytes = stream.checkMessage(message);
+  if (data !== null && typeof data !== "string") message.data = Buffer.from(data);
+  if (message.headers) {
+    const entries = Object.entries(message.headers);
+    message.headers = Object.fromEntries(entries.map(([name, value]) => [name, value.slice()]));
+  }
+  return { message, bytes, cursor: options?.cursor, result: new Deferred() };
+}

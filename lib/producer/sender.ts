@@ -1,0 +1,222 @@
+import type { BatchOptions, BatchResult, ProducerLink } from "../api/producer.js";
+import type { Clock } from "../disk/clock.js";
+import { StoreError } from "../message/errors.js";
+import type { Batch } from "./batch.js";
+import { classify, type Failure, stoppedBy, undelivered } from "./failures.js";
+import type { Settings } from "./settings.js";
+
+const MAX_BACKOFF_MS = 1000;
+/** Well within the day for which a stream remembers a producer without a name. */
+const SURELY_REMEMBERED_MS = 3_600_000;
+
+/** Who a producer is to its stream. */
+export interface Identity {
+  id: string;
+  epoch: number;
+  named: boolean;
+}
+
+/** The sender's view of the buffer that feeds it. */
+export interface BatchSource {
+  /** The oldest batch that is ready to go. */
+  take(): Batch | undefined;
+  /** Called once for each batch taken, in the order taken. */
+  finished(batch: Batch, outcome: BatchResult | StoreError): void;
+  /** Nothing more will be taken. */
+  stopped(error: StoreError): void;
+}
+
+/** Gets batches stored, in order: numbers them, retries them, and decides when one has failed for good. */
+export class Sender {
+  readonly #link: ProducerLink;
+  readonly #clock: Clock;
+  readonly #settings: Settings;
+  readonly #identity: Identity;
+  readonly #source: BatchSource;
+  // Invariant: a batch stays here until all before it are answered. Counting only the unanswered ones
+  // would let later batches push one that needs a retry out of the stream's memory.
+  #window: Batch[] = [];
+  #nextSequence = 0;
+  #lastStoredAt = Number.NEGATIVE_INFINITY;
+  #abandoned: StoreError | undefined;
+
+  constructor(link: ProducerLink, clock: Clock, settings: Settings, identity: Identity, source: BatchSource) {
+    this.#link = link;
+    this.#clock = clock;
+    this.#settings = settings;
+    this.#identity = identity;
+    this.#source = source;
+  }
+
+  /** Does whatever can be done now. */
+  advance(): void {
+    do this.#finishAnswered();
+    while (this.#sendWhatMayGo());
+  }
+
+  /** From now on nothing waits for a retry, and the first failure ends everything with this error. */
+  abandon(error: StoreError): void {
+    this.#abandoned = error;
+    for (const batch of this.#window) if (batch.phase === "backing off") requeue(batch);
+    this.advance();
+  }
+
+  #finishAnswered(): void {
+    while (this.#window.length > 0) {
+      const [head] = this.#window;
+      if (head.deadline.passed) {
+        head.outcome ??= undelivered(`within deliveryTimeoutMs (${this.#settings.deliveryTimeoutMs})`, head.lastError);
+      }
+      if (!head.outcome) return;
+      this.#window.shift();
+      this.#finish(head, head.outcome);
+      if (head.outcome instanceof StoreError) this.#goOnWithout(head, head.outcome);
+    }
+  }
+
+  #finish(batch: Batch, outcome: BatchResult | StoreError): void {
+    batch.outcome = outcome;
+    batch.cancelTimer?.();
+    if (!batch.isFront) batch.deadline.cancel();
+    this.#source.finished(batch, outcome);
+  }
+
+  #goOnWithout(failed: Batch, error: StoreError): void {
+    const stop = this.#abandoned ?? (this.#identity.named ? stoppedBy(error) : undefined);
+    if (!stop && !this.#settings.idempotent) return;
+    // The stream takes no batch across a gap: those behind can have been stored only if this one can.
+    const gapIsCertain = this.#settings.idempotent && !failed.mayBeStored;
+    const unsure = (batch: Batch): boolean => !gapIsCertain && (batch.mayBeStored || batch.outcome !== undefined);
+    const ending = stop ? this.#window.length : this.#window.findLastIndex(unsure) + 1;
+    for (const batch of this.#window.splice(0, ending)) {
+      const failure = unsure(batch) ? undelivered("before an earlier one failed", error) : (stop ?? error);
+      this.#finish(batch, batch.outcome ?? failure);
+    }
+    if (stop) this.#source.stopped(stop);
+    else this.#startEpoch();
+  }
+
+  /** Closes the gap that a failed batch left, and fences any request that is still on its way. */
+  #startEpoch(): void {
+    this.#identity.epoch++;
+    this.#nextSequence = 0;
+    this.#lastStoredAt = Number.NEGATIVE_INFINITY;
+    for (const batch of this.#window) {
+      requeue(batch);
+      batch.sequence = undefined;
+      batch.inDoubt = false;
+    }
+  }
+
+  /** Returns true if it stopped at a first batch whose time has already run out. */
+  #sendWhatMayGo(): boolean {
+    let resending = false;
+    for (let place = 0; place < this.#width(); place++) {
+      if (place === this.#window.length) {
+        const next = this.#source.take();
+        if (!next) break;
+        this.#window.push(next);
+      }
+      const batch = this.#window[place];
+      if (batch.deadline.passed) return place === 0;
+      if (!batch.outcome && batch.phase !== "flying") {
+        if (batch.phase === "backing off" || (batch.phase === "held" && place > 0 && !resending)) break;
+        resending = true;
+        void this.#request(batch, place === 0);
+      }
+      if (batch.isFront) break;
+    }
+    return false;
+  }
+
+  /** A stream takes a producer that it does not know at any sequence, so a second batch could overtake the first. */
+  #width(): number {
+    const { idempotent, maxInFlight } = this.#settings;
+    if (!idempotent || this.#identity.named) return maxInFlight;
+    return Math.abs(this.#clock.now() - this.#lastStoredAt) < SURELY_REMEMBERED_MS ? maxInFlight : 1;
+  }
+
+  async #request(batch: Batch, isFirst: boolean): Promise<void> {
+    const { epoch } = this.#identity;
+    const { requestTimeoutMs } = this.#settings;
+    const isMoot = (): boolean => batch.outcome !== undefined || epoch !== this.#identity.epoch;
+    let failed = false;
+    const fail = (thrown: unknown): void => {
+      if (failed || isMoot()) return;
+      failed = true;
+      this.#failed(batch, classify(thrown), isFirst);
+      this.advance();
+    };
+    batch.phase = "flying";
+    const giveUp = (): void => fail(undelivered(`within requestTimeoutMs (${requestTimeoutMs})`));
+    batch.cancelTimer = this.#clock.after(requestTimeoutMs, giveUp, true);
+    try {
+      const result = await this.#append(batch);
+      // An answer that comes after its timeout is as good as any.
+      if (isMoot()) return;
+      if (!Number.isSafeInteger(result?.firstSeq)) throw new TypeError("appendBatch must return the stream's answer");
+      batch.outcome = result;
+      batch.cancelTimer();
+    } catch (thrown) {
+      return fail(thrown);
+    }
+    this.#lastStoredAt = this.#clock.now();
+    this.advance();
+  }
+
+  // Async, so that a link that throws at once is heard of only after the window has been walked.
+  async #append(batch: Batch): Promise<BatchResult> {
+    const { compression, idempotent } = this.#settings;
+    const messages = batch.sends.map((send) => send.message);
+    const options: BatchOptions = {};
+    if (compression) options.compression = compression;
+    if (messages.some((message) => message.id !== undefined)) options.skipDuplicates = true;
+    if (idempotent) {
+      if (batch.sequence === undefined) {
+        batch.sequence = this.#nextSequence;
+        this.#nextSequence += messages.length;
+      }
+      const { cursor, sequence } = batch;
+      options.producer = { id: this.#identity.id, epoch: this.#identity.epoch, sequence };
+      if (cursor !== undefined) options.producer.cursor = cursor;
+    }
+    return await this.#link.appendBatch(messages, options);
+  }
+
+  #failed(batch: Batch, failure: Failure, wasFirst: boolean): void {
+    const { error } = failure;
+    requeue(batch);
+    batch.inDoubt ||= failure.inDoubt;
+    if (this.#settings.idempotent && !wasFirst) {
+      // Most likely the fault of a batch before it. If not, it will fail again once it is first.
+      batch.phase = "held";
+      return;
+    }
+    batch.lastError = error;
+    if (failure.divisible && batch.sends.length > 1 && !batch.inDoubt) {
+      this.#window.splice(this.#window.indexOf(batch), 0, batch.splitFront());
+    } else if (failure.retriable && batch.retries < this.#settings.retries && !this.#abandoned) {
+      this.#backOff(batch);
+    } else {
+      // Any other code would promise that the batch was not stored.
+      batch.outcome = batch.inDoubt && !failure.inDoubt ? undelivered("before its retry was refused", error) : error;
+    }
+  }
+
+  #backOff(batch: Batch): void {
+    const first = this.#settings.retryBackoffMs;
+    const doubled = first * 2 ** Math.min(batch.retries++, 30) * (0.8 + 0.4 * Math.random());
+    const retry = (): void => {
+      requeue(batch);
+      this.advance();
+    };
+    batch.phase = "backing off";
+    const delayMs = first >= MAX_BACKOFF_MS ? first : Math.min(Math.round(doubled), MAX_BACKOFF_MS);
+    batch.cancelTimer = this.#clock.after(delayMs, retry, true);
+  }
+}
+
+function requeue(batch: Batch): void {
+  batch.cancelTimer?.();
+  batch.phase = "queued";
+}
