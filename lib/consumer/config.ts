@@ -1,0 +1,123 @@
+import type { ConsumerConfig } from "../api/consumer.js";
+import { quote, StoreError } from "../message/errors.js";
+import { checkName, checkNameIsDistinct } from "../message/names.js";
+import {
+  checkOptions,
+  either,
+  integer,
+  listOf,
+  oneOf,
+  type Rule,
+  type Rules,
+  rule,
+  string,
+  time,
+} from "../message/options.js";
+import { checkFilter, filtersOverlap } from "../message/subjects.js";
+
+const MAX_LIST_LENGTH = 1024;
+
+/** Where a consumer starts. */
+export type Start = "all" | "new" | "last" | "lastPerSubject" | { from: number } | { since: number };
+
+/** A consumer's config with its defaults filled in, as its journal holds it. */
+export interface Settings {
+  subjects?: string[];
+  deliver: Start;
+  ack: "explicit" | "all" | "none";
+  ackWaitMs: number;
+  backoffMs?: number[];
+  maxDeliver?: number;
+  maxAckPending: number;
+  deadLetter?: string;
+}
+
+const DEFAULTS: Settings = { deliver: "all", ack: "explicit", ackWaitMs: 30_000, maxAckPending: 1000 };
+
+const orNull = (inner: Rule): Rule => rule(inner.expected, (value) => value === null || inner.accepts(value));
+
+const only = (field: string, inner: Rule): Rule =>
+  rule(`{ ${field} } with ${inner.expected}`, (value) => {
+    const entries = Object.entries(value ?? {});
+    return entries.length === 1 && entries[0][0] === field && inner.accepts(entries[0][1]);
+  });
+
+const shortListOf = (item: Rule, min: number): Rule =>
+  rule(
+    `an array of ${min} to ${MAX_LIST_LENGTH} items, each ${item.expected}`,
+    (value) =>
+      Array.isArray(value) && value.length >= min && value.length <= MAX_LIST_LENGTH && listOf(item).accepts(value),
+  );
+
+const RULES: Rules<ConsumerConfig> = {
+  subjects: orNull(either(string, shortListOf(string, 1))),
+  deliver: either(oneOf("all", "new", "last", "lastPerSubject"), only("from", integer(0)), only("since", time)),
+  ack: oneOf("explicit", "all", "none"),
+  ackWaitMs: orNull(integer(1)),
+  backoffMs: orNull(shortListOf(integer(0), 0)),
+  maxDeliver: orNull(integer(1)),
+  maxAckPending: orNull(integer(1)),
+  deadLetter: orNull(string),
+};
+
+/** Checks each field by itself, and gives a copy in the stored form. Null stands for a field's default. */
+export function checkConsumerConfig(config: ConsumerConfig = {}): ConsumerConfig {
+  checkOptions(config, RULES, "the consumer's config", "INVALID_CONFIG");
+  const { subjects, deliver, backoffMs, deadLetter } = config;
+  const copy = { ...config };
+  if (subjects !== undefined && subjects !== null) {
+    copy.subjects = [subjects].flat();
+    for (const filter of copy.subjects) checkFilter(filter);
+  }
+  if (typeof deliver === "object")
+    copy.deliver = "since" in deliver ? { since: Number(deliver.since) } : { ...deliver };
+  if (backoffMs) copy.backoffMs = [...backoffMs];
+  if (typeof deadLetter === "string") checkName(deadLetter, "stream");
+  return copy;
+}
+
+/** The settings after a checked config is applied to a consumer's, or to the defaults for a new one. */
+export function applyConfig(current: Settings | undefined, config: ConsumerConfig, streamName: string): Settings {
+  const next: Settings = { ...(current ?? DEFAULTS) };
+  for (const [field, value] of Object.entries(config)) {
+    if (value !== undefined) Object.assign(next, { [field]: value ?? DEFAULTS[field as keyof Settings] });
+  }
+  for (const field of ["deliver", "ack"] as const) {
+    if (!current || isSame(current[field], next[field])) continue;
+    const problem = `${field} is fixed at creation, and is ${JSON.stringify(current[field])}`;
+    throw invalid(`${problem}. Leave it out, or delete the consumer and create it again`);
+  }
+  if (next.backoffMs && next.backoffMs.length > (next.maxDeliver ?? Number.POSITIVE_INFINITY)) {
+    throw invalid("backoffMs has more waits than maxDeliver has deliveries. Shorten the first or raise the second");
+  }
+  if (next.deadLetter === streamName) {
+    throw invalid("deadLetter names the consumer's own stream, so a failed message would come back. Name another");
+  }
+  if (next.deadLetter !== undefined) {
+    checkNameIsDistinct(next.deadLetter, [streamName], "stream");
+    if (next.ack === "none") throw invalid('with ack "none" no delivery can fail. Leave out deadLetter or ack');
+  }
+  return next;
+}
+
+/** A workqueue removes a message at its ack, so each message must have one consumer that will ack it. */
+export function checkFitsWorkqueue(settings: Settings, others: Iterable<[name: string, settings: Settings]>): void {
+  if (settings.ack !== "explicit") throw invalid('a workqueue needs ack "explicit". Leave out ack');
+  if (settings.deliver !== "all") throw invalid('a workqueue needs deliver "all". Leave out deliver');
+  for (const [name, other] of others) {
+    for (const theirs of other.subjects ?? [">"]) {
+      const ours = (settings.subjects ?? [">"]).find((filter) => filtersOverlap(filter, theirs));
+      if (ours === undefined) continue;
+      const problem = `in a workqueue, ${quote(ours)} may not overlap ${quote(theirs)} of the consumer ${quote(name)}`;
+      throw invalid(`${problem}. Let the workers share that consumer, or give each its own subjects`);
+    }
+  }
+}
+
+export function isSame(first: unknown, second: unknown): boolean {
+  return JSON.stringify(first) === JSON.stringify(second);
+}
+
+function invalid(problem: string): StoreError {
+  return new StoreError("INVALID_CONFIG", `Invalid consumer config: ${problem}.`);
+}

@@ -1,0 +1,55 @@
+import type { Consumer, ConsumerConfig } from "../api/consumer.js";
+import type { Damage } from "../api/stream.js";
+import { isCorrupt } from "../block/bytes.js";
+import { quote, StoreError } from "../message/errors.js";
+import { applyConfig, isSame } from "./config.js";
+import type { ConsumerHost } from "./host.js";
+import { Ledger } from "./ledger.js";
+import { stateOf } from "./position.js";
+import { replay } from "./records.js";
+
+// Looks at journals as they lie on disk, and changes nothing.
+
+export function noSuchConsumer(host: ConsumerHost, name: string): StoreError {
+  const problem = `The stream ${quote(host.streamName)} has no consumer ${quote(name)}`;
+  return new StoreError("NOT_FOUND", `${problem}. Create it with stream.consumer() in a store that may write.`);
+}
+
+export function readOnlyError(): StoreError {
+  const problem = "A read-only store can show a consumer's state but not change it";
+  return new StoreError("READ_ONLY", `${problem}. Use stream.read(), or open the store for writing.`);
+}
+
+/** What is wrong with a consumer's journal. `inMemory`: its state is loaded, so the file can be written anew. */
+export async function findDamage(host: ConsumerHost, name: string, inMemory: boolean): Promise<Damage | undefined> {
+  const damage = (problem: string): Damage => ({
+    file: host.journals.pathOf(name),
+    reason: `the state of the consumer ${quote(name)} is ${problem}`,
+    healable: inMemory,
+  });
+  try {
+    const records = await host.journals.read(name);
+    if (records) replay(records);
+    return records || !inMemory ? undefined : damage("missing");
+  } catch (error) {
+    if (isCorrupt(error)) return damage("damaged");
+    throw error;
+  }
+}
+
+/** A consumer of a read-only store. Its `state` follows a live writer. */
+export async function viewConsumer(host: ConsumerHost, name: string, config: ConsumerConfig): Promise<Consumer> {
+  const load = async (): Promise<Ledger> => {
+    const records = await host.journals.read(name);
+    const ledger = records && replay(records);
+    if (ledger instanceof Ledger) return ledger;
+    throw noSuchConsumer(host, name);
+  };
+  const { settings } = await load();
+  if (!isSame(settings, applyConfig(settings, config, host.streamName))) throw readOnlyError();
+  return {
+    state: async () => stateOf(host, await load()),
+    fetch: () => Promise.reject(readOnlyError()),
+    consume: () => ({ [Symbol.asyncIterator]: () => ({ next: () => Promise.reject(readOnlyError()) }) }),
+  };
+}

@@ -1,0 +1,117 @@
+import { ByteReader, ByteWriter, malformed } from "../block/bytes.js";
+import type { Settings } from "./config.js";
+import { Ledger } from "./ledger.js";
+
+// A journal is one snapshot followed by changes, or one marker. Numbers are varints. Each list is a
+// count and then items in ascending order, whose sequences are gaps from the one before.
+//
+//   snapshot  | 1 | settings as JSON text | picksTo | picks | progress |
+//   changes   | 2 | progress |
+//   marker    | 3: vacant |   or   | 4: deleted |
+//
+//   progress  | next | delivered | reservedTo | entries |
+//   entry     | gap | 0: settled |            | gap | 1: leased  | count |
+//             | gap | 3: given up |           | gap | 2: waiting | count | dueAt |
+
+const [SNAPSHOT, CHANGES] = [1, 2];
+const MARKERS = { vacant: 3, deleted: 4 };
+const [SETTLED, LEASED, WAITING, GIVEN_UP] = [0, 1, 2, 3];
+
+/** `"vacant"`: repair gave the state up. `"deleted"`: all that is left is to release its messages. */
+export type Marker = keyof typeof MARKERS;
+
+export function markerRecord(marker: Marker): Uint8Array {
+  return Uint8Array.of(MARKERS[marker]);
+}
+
+/** All of a ledger, which then counts as unchanged. */
+export function takeSnapshot(ledger: Ledger): Uint8Array {
+  const writer = new ByteWriter().u8(SNAPSHOT).text(JSON.stringify(ledger.settings)).varint(ledger.picksTo);
+  writeSequences(writer, ledger.picksFrom(ledger.next), () => {});
+  return writeProgress(writer, ledger, [...ledger.pending.keys(), ...ledger.givenUp]);
+}
+
+/** What has changed in a ledger, which then counts as unchanged. */
+export function takeChanges(ledger: Ledger): Uint8Array {
+  return writeProgress(new ByteWriter().u8(CHANGES), ledger, [...ledger.changed]);
+}
+
+/** Throws `CORRUPT` for records that make no sense. */
+export function replay(records: Uint8Array[]): Ledger | Marker {
+  const first = new ByteReader(records[0] ?? new Uint8Array());
+  const kind = first.u8();
+  if (kind === MARKERS.vacant) return "vacant";
+  if (kind === MARKERS.deleted) return "deleted";
+  if (kind !== SNAPSHOT) throw malformed("a consumer's journal does not begin with a snapshot");
+  const ledger = ledgerWith(first.text());
+  ledger.picksTo = first.varint();
+  readSequences(first, (seq) => ledger.picks.push(seq));
+  readProgress(first, ledger);
+  for (const record of records.slice(1)) {
+    const reader = new ByteReader(record);
+    if (reader.u8() !== CHANGES) throw malformed("a consumer's journal holds a record of an unknown kind");
+    readProgress(reader, ledger);
+  }
+  return ledger;
+}
+
+function ledgerWith(json: string): Ledger {
+  try {
+    return new Ledger(JSON.parse(json) as Settings);
+  } catch {
+    throw malformed("a consumer's settings cannot be read");
+  }
+}
+
+function writeProgress(writer: ByteWriter, ledger: Ledger, seqs: number[]): Uint8Array {
+  writer.varint(ledger.next).varint(ledger.delivered).varint(ledger.reservedTo);
+  seqs.sort((a, b) => a - b);
+  writeSequences(writer, seqs, (seq) => {
+    const entry = ledger.pending.get(seq);
+    if (!entry) return void writer.u8(ledger.givenUp.has(seq) ? GIVEN_UP : SETTLED);
+    entry.recorded = true;
+    if (entry.state !== "waiting") writer.u8(LEASED).varint(entry.count);
+    else
+      writer
+        .u8(WAITING)
+        .varint(entry.count)
+        .varint(Math.min(Math.max(entry.dueAt, 0), Number.MAX_SAFE_INTEGER));
+  });
+  ledger.changed.clear();
+  ledger.dirty = false;
+  return writer.finish();
+}
+
+function readProgress(reader: ByteReader, ledger: Ledger): void {
+  ledger.next = reader.varint();
+  ledger.delivered = reader.varint();
+  ledger.reservedTo = reader.varint();
+  readSequences(reader, (seq) => {
+    const state = reader.u8();
+    if (state > GIVEN_UP) throw malformed("a consumer's journal gives a message an unknown state");
+    if (state === GIVEN_UP) ledger.givenUp.add(seq);
+    else ledger.givenUp.delete(seq);
+    if (state === SETTLED || state === GIVEN_UP) return void ledger.pending.delete(seq);
+    const entry = ledger.track(seq);
+    entry.recorded = true;
+    entry.state = state === LEASED ? "interrupted" : "waiting";
+    entry.count = reader.varint();
+    if (state === WAITING) entry.dueAt = reader.varint();
+  });
+}
+
+function writeSequences(writer: ByteWriter, seqs: number[], writeRest: (seq: number) => void): void {
+  let previous = 0;
+  writer.list(seqs, (seq) => {
+    writer.varint(seq - previous);
+    previous = seq;
+    writeRest(seq);
+  });
+}
+
+function readSequences(reader: ByteReader, readRest: (seq: number) => void): void {
+  for (let left = reader.count(), seq = 0; left > 0; left--) {
+    seq += reader.varint();
+    readRest(seq);
+  }
+}
