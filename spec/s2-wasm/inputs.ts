@@ -1,12 +1,9 @@
+import { Random } from "../support/random.js";
+
 /** A seeded source of integers in [0, n). */
 export function randomInts(seed: number) {
-  let state = Math.imul(seed + 1, 0x9e3779b1) | 1;
-  return (n: number) => {
-    state ^= state << 13;
-    state ^= state >>> 17;
-    state ^= state << 5;
-    return Math.floor(((state >>> 0) / 2 ** 32) * n);
-  };
+  const random = new Random(seed);
+  return (n: number) => random.below(n);
 }
 
 export function noise(length: number, seed = 1) {

@@ -34,13 +34,15 @@ export const REPLACE_SLACK: u32 = 2;
 
 /** Where a match ends, for positions that `startAlike`. */
 @inline export function matchEnd(at: u32, earlier: u32, end: u32): u32 {
-  let run = equalRun(at, earlier);
-  while (run == 32) {
+  let next = at + 4 + equalRun(at, earlier);
+  // One branch covers both rare cases, which keeps the clamp out of the search's critical path.
+  if (next < min<u32>(at + 36, end)) return next;
+  while (next == at + 36 && next < end) {
     at += 32;
     earlier += 32;
-    run = at < end ? equalRun(at, earlier) : 0;
+    next += equalRun(at, earlier);
   }
-  return min<u32>(at + 4 + run, end);
+  return min<u32>(next, end);
 }
 
 /** Where a match starts, looking back up to 16 bytes. */
