@@ -1,22 +1,22 @@
 import type { Message } from "./message.js";
 
-/** A consumer's settings. */
+/** A consumer's settings. A field left out keeps its value; null puts it back to its default. */
 export interface ConsumerConfig {
-  subjects?: string | string[];
+  subjects?: string | string[] | null;
   /** Where it starts. Fixed at creation. Default `"all"`. */
   deliver?: "all" | "new" | "last" | "lastPerSubject" | { from: number } | { since: number | Date };
   /** Fixed at creation. Default `"explicit"`. */
   ack?: "explicit" | "all" | "none";
   /** The lease on a delivery. Default 30,000. */
-  ackWaitMs?: number;
+  ackWaitMs?: number | null;
   /** The wait after each nak or expired lease; the last repeats. */
-  backoffMs?: number[];
+  backoffMs?: number[] | null;
   /** Deliveries of one message, the first included. Default: no limit. */
-  maxDeliver?: number;
+  maxDeliver?: number | null;
   /** Default 1,000. */
-  maxAckPending?: number;
+  maxAckPending?: number | null;
   /** A stream that gets a durable copy on `term` or the last failed delivery. */
-  deadLetter?: string;
+  deadLetter?: string | null;
 }
 
 /** How far a consumer has come. */

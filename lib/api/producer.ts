@@ -18,6 +18,8 @@ export interface BatchOptions {
   producer?: ProducerStamp;
   /** The codec that the batch comes in. */
   compression?: Codec;
+  /** Leaves out messages whose ids are duplicates and stores the rest. Otherwise a mix is refused. */
+  skipDuplicates?: boolean;
 }
 
 /** Where a message was stored; for a duplicate, where the original was. */
@@ -31,6 +33,8 @@ export interface BatchResult {
   firstSeq: number;
   lastSeq: number;
   duplicate: boolean;
+  /** One a message, when `skipDuplicates` left any out. */
+  results?: AppendResult[];
 }
 
 /** All that a producer writes to. A stream is one; wrap it to put a network or a fault in between. */

@@ -45,7 +45,7 @@ export interface ReadOptions {
   subjects?: string | string[];
   key?: string;
   limit?: number;
-  /** Newest first. */
+  /** Newest first: `from` is then the higher sequence. Given both ends, their order does not matter. */
   reverse?: boolean;
   /** Waits for more; otherwise the read ends at what was last when it began. */
   follow?: boolean;

@@ -34,7 +34,7 @@ export interface BlockPosition {
   previousLength: number;
 }
 
-const NUMBERS = [
+export const POSITION_FIELDS = [
   "index",
   "lastIndex",
   "generation",
@@ -45,7 +45,7 @@ const NUMBERS = [
   "gapSeq",
   "previousLength",
 ] as const;
-const NO_POSITION = Object.fromEntries(NUMBERS.map((name) => [name, 0])) as unknown as BlockPosition;
+const NO_POSITION = Object.fromEntries(POSITION_FIELDS.map((name) => [name, 0])) as unknown as BlockPosition;
 
 export interface FileHeader extends BlockPosition {
   kind: (typeof KINDS)[number];
@@ -72,7 +72,7 @@ export function encodeHeader(header: FileHeader, protection: Protection): Buffer
   bytes.writeUInt32LE(MAGIC, 0);
   bytes.set([FORMAT_VERSION, KINDS.indexOf(header.kind) + 1, key ? CIPHERS.indexOf(key.cipher) + 1 : 0], 4);
   bytes.write(header.streamId + header.salt, 8, "hex");
-  for (const [at, name] of NUMBERS.entries()) bytes.writeBigUInt64LE(BigInt(header[name]), NUMBERS_AT + 8 * at);
+  for (const [at, name] of POSITION_FIELDS.entries()) bytes.writeBigUInt64LE(BigInt(header[name]), NUMBERS_AT + 8 * at);
   key?.sign(bytes.subarray(0, SIGNATURE_AT)).copy(bytes, SIGNATURE_AT);
   bytes.writeUInt32LE(crc32(bytes.subarray(0, CHECKSUM_AT)), CHECKSUM_AT);
   return bytes;
@@ -99,11 +99,13 @@ export function decodeUnverified(bytes: Buffer): FileHeader | undefined {
     streamId: bytes.toString("hex", 8, 24),
     salt: bytes.toString("hex", 24, NUMBERS_AT),
   };
-  for (const [at, name] of NUMBERS.entries()) {
+  for (const [at, name] of POSITION_FIELDS.entries()) {
     header[name] = bytes.readUInt32LE(NUMBERS_AT + 8 * at) + bytes.readUInt32LE(NUMBERS_AT + 8 * at + 4) * 2 ** 32;
   }
   const sound =
-    header.kind && header.lastIndex >= header.index && NUMBERS.every((name) => Number.isSafeInteger(header[name]));
+    header.kind &&
+    header.lastIndex >= header.index &&
+    POSITION_FIELDS.every((name) => Number.isSafeInteger(header[name]));
   return sound ? header : undefined;
 }
 

@@ -35,7 +35,7 @@ export class RangeSet {
   /** How many sequences it holds. */
   get size(): number {
     let size = 0;
-    this.forEach((first, last) => {
+    this.eachRun((first, last) => {
       size += last - first + 1;
     });
     return size;
@@ -83,7 +83,10 @@ export class RangeSet {
 
   addAll(other: RangeSet): void {
     // A few runs are spliced in; many are cheaper to merge in one pass.
-    if (other.runs < 64 || other.first > this.last) return other.forEach((first, last) => this.add(first, last));
+    if (other.runs < 64 || other.first > this.last) {
+      other.eachRun((first, last) => this.add(first, last));
+      return;
+    }
     const [mine, theirs] = [this.#bounds, other.#bounds];
     this.#bounds = [];
     for (let a = 0, b = 0; a < mine.length || b < theirs.length; ) {
@@ -106,7 +109,7 @@ export class RangeSet {
   without(other: RangeSet): RangeSet {
     const rest = new RangeSet();
     const holes = other.#bounds;
-    this.forEach((first, last) => {
+    this.eachRun((first, last) => {
       let from = first;
       for (let at = other.#runReaching(first); at < holes.length && holes[at] <= last; at += 2) {
         if (holes[at] > from) rest.#bounds.push(from, holes[at] - 1);
@@ -117,7 +120,7 @@ export class RangeSet {
     return rest;
   }
 
-  forEach(visit: (first: number, last: number) => void): void {
+  eachRun(visit: (first: number, last: number) => void): void {
     for (let at = 0; at < this.#bounds.length; at += 2) visit(this.#bounds[at], this.#bounds[at + 1]);
   }
 

@@ -147,16 +147,16 @@ export class Files {
   }
 
   /** The size of everything at and below a path, as `du` counts it, entry by entry. */
-  async measure(
-    path: string,
-    into: Map<string, Footprint> = new Map(),
-    followLink = true,
-  ): Promise<Map<string, Footprint>> {
-    const stat = await this.stat(path, followLink);
-    if (!stat) return into;
-    into.set(path, { fileBytes: stat.isFolder ? 0 : stat.fileBytes, diskBytes: stat.diskBytes });
-    if (stat.isFolder) for (const name of await this.list(path)) await this.measure(join(path, name), into, false);
-    return into;
+  async measure(root: string, wanted: (path: string) => boolean = () => true): Promise<Map<string, Footprint>> {
+    const sizes = new Map<string, Footprint>();
+    const visit = async (path: string): Promise<void> => {
+      const stat = wanted(path) && (await this.stat(path, path === root));
+      if (!stat) return;
+      sizes.set(path, { fileBytes: stat.isFolder ? 0 : stat.fileBytes, diskBytes: stat.diskBytes });
+      if (stat.isFolder) await Promise.all((await this.list(path)).map((name) => visit(join(path, name))));
+    };
+    await visit(root);
+    return sizes;
   }
 
   async #once<T>(path: string, mode: "read" | "create", work: (file: DiskFile) => Promise<T>): Promise<T> {

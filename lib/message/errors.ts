@@ -38,6 +38,14 @@ export class StoreError extends Error {
   }
 }
 
+export function closedError(): StoreError {
+  return new StoreError("CLOSED", "The store has been closed, or the stream deleted. Open it again to go on.");
+}
+
+export function readOnlyError(): StoreError {
+  return new StoreError("READ_ONLY", "The store was opened with readOnly. Open it without that option to change it.");
+}
+
 /** The `code` of a StoreError or of a system error. */
 export function codeOf(error: unknown): string | undefined {
   return (error as { code?: string } | undefined)?.code;

@@ -1,0 +1,96 @@
+import { CODECS, type Compression, codecOf, pack, unpack, unpackRange } from "../codec/index.js";
+import type { Clock } from "../disk/clock.js";
+import { ByteReader, ByteWriter, malformed } from "./bytes.js";
+import { Columns, encodeColumns } from "./columns.js";
+import { bodiesOf, type Row } from "./row.js";
+
+// A chunk of a sealed block. Columns and bodies are packed apart, so that policies decode no payloads.
+//
+//   | 0 | codec asked for | length of the next | packed columns | packed bodies |
+
+/** No chunk, frame or section unpacks to more. The largest batch is half of it. */
+export const MAX_PLAIN_BYTES = 256 * 1024 * 1024;
+export const CHUNK_TYPE = 0;
+/** In the order of their numbers on disk. */
+export const COMPRESSIONS: readonly Compression[] = ["none", ...CODECS];
+
+// Reads of one message after which decoding the whole chunk once is the cheaper way.
+const READS_BEFORE_KEEPING = 4;
+
+/** A run of messages: a sealed block's chunk, or an active block's frame. */
+export class Chunk {
+  readonly columns: Columns;
+  /** The codec asked for, even if the bytes did not shrink. */
+  readonly codec: Compression;
+  #bodies: Buffer;
+  #packed: boolean;
+  #reads = 0;
+
+  constructor(columns: Columns, codec: Compression, bodies: Buffer, packed: boolean) {
+    if (!packed && bodies.length !== columns.bodyBytes) throw malformed("the payloads differ from their lengths");
+    this.columns = columns;
+    this.codec = codec;
+    this.#bodies = bodies;
+    this.#packed = packed;
+  }
+
+  /** The memory it may come to hold. */
+  get weight(): number {
+    return this.columns.weight + this.columns.bodyBytes;
+  }
+
+  /** All the bodies, to be read and not changed. */
+  async bodies(clock: Clock): Promise<Buffer> {
+    return this.#packed ? this.ownBodies(0, this.columns.bodyBytes, clock) : this.#bodies;
+  }
+
+  /** The caller's own copy of part of the bodies. */
+  async ownBodies(start: number, end: number, clock: Clock): Promise<Buffer> {
+    const { bodyBytes } = this.columns;
+    if (this.#packed) {
+      const packed = this.#bodies;
+      const whole = end - start === bodyBytes;
+      if (!whole && ++this.#reads < READS_BEFORE_KEEPING) return unpackRange(packed, start, end, bodyBytes, clock);
+      const plain = await unpack(packed, Math.min(bodyBytes, MAX_PLAIN_BYTES), clock);
+      if (plain.length !== bodyBytes) throw malformed("the payloads differ from their lengths");
+      if (whole) return plain;
+      this.#bodies = plain;
+      this.#packed = false;
+    }
+    const copy = Buffer.allocUnsafeSlow(end - start);
+    this.#bodies.copy(copy, 0, start, end);
+    return copy;
+  }
+}
+
+/** Sequences whose bytes are bad. The range is empty if the bytes held no messages, or nobody can say. */
+export interface Hole {
+  firstSeq: number;
+  lastSeq: number;
+  reason: string;
+}
+
+export type Part = Chunk | Hole;
+
+/** Returns the body of the chunk's envelope, in pieces, and whether its payloads shrank. */
+export async function encodeChunk(
+  rows: readonly Row[],
+  codec: Compression,
+  level: number | undefined,
+  clock: Clock,
+): Promise<{ parts: Uint8Array[]; shrank: boolean }> {
+  const runs = bodiesOf(rows);
+  const plain = runs.length === 1 ? runs[0] : Buffer.concat(runs);
+  const columns = await pack(encodeColumns(rows, 0, true), codec, level, clock);
+  const bodies = await pack(plain, codec, level, clock);
+  const head = new ByteWriter(16).u8(CHUNK_TYPE).u8(COMPRESSIONS.indexOf(codec)).varint(columns.length).finish();
+  return { parts: [head, columns, bodies], shrank: codecOf(plain.length > 0 ? bodies : columns) !== "none" };
+}
+
+export async function decodeChunk(body: Buffer, clock: Clock): Promise<Chunk> {
+  const reader = new ByteReader(body);
+  const [type, codec] = [reader.u8(), COMPRESSIONS[reader.u8()]];
+  if (type !== CHUNK_TYPE || !codec) throw malformed("a chunk is of no known kind");
+  const columns = await unpack(reader.take(reader.varint()), MAX_PLAIN_BYTES, clock);
+  return new Chunk(new Columns(new ByteReader(columns)), codec, reader.rest(), true);
+}

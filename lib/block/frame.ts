@@ -1,0 +1,62 @@
+import { type Compression, codecOf, pack, unpack } from "../codec/index.js";
+import type { Clock } from "../disk/clock.js";
+import { ByteReader, ByteWriter, malformed } from "./bytes.js";
+import { Chunk, COMPRESSIONS, MAX_PLAIN_BYTES } from "./chunk.js";
+import { Columns, encodeColumns } from "./columns.js";
+import { type Note, readNotes, writeNotes } from "./notes.js";
+import { bodiesOf, type Row } from "./row.js";
+
+// A frame of an active block: whole batches, and the notes that commit with them.
+// `unsynced` is how many bytes before the frame were not yet synced when it was written.
+//
+//   | unsynced * 16 + codec * 2 + has notes | notes | columns, then bodies; packed together if there is a codec |
+
+/** What a frame holds. */
+export interface FrameContents {
+  rows: Row[];
+  /** The log's last sequence once the frame is in. */
+  lastSeq: number;
+  notes: Note[];
+  codec: Compression;
+  level?: number;
+}
+
+export interface DecodedFrame {
+  unsyncedBytes: number;
+  notes: Note[];
+  chunk: Chunk;
+  shrank: boolean;
+}
+
+/** Returns the body of the frame's envelope, in pieces, and whether it shrank. */
+export async function encodeFrame(
+  frame: FrameContents,
+  unsyncedBytes: number,
+  clock: Clock,
+): Promise<{ parts: Uint8Array[]; shrank: boolean }> {
+  const { rows, notes, codec } = frame;
+  const head = new ByteWriter(16).varint(
+    unsyncedBytes * 16 + COMPRESSIONS.indexOf(codec) * 2 + Number(notes.length > 0),
+  );
+  if (notes.length > 0) writeNotes(head, notes);
+  const plain = [encodeColumns(rows, frame.lastSeq + 1, false), ...bodiesOf(rows)];
+  if (codec === "none") return { parts: [head.finish(), ...plain], shrank: false };
+  const packed = await pack(Buffer.concat(plain), codec, frame.level, clock);
+  return { parts: [head.finish(), packed], shrank: codecOf(packed) !== "none" };
+}
+
+export async function decodeFrame(body: Buffer, clock: Clock): Promise<DecodedFrame> {
+  let reader = new ByteReader(body);
+  const head = reader.varint();
+  const codec = COMPRESSIONS[(head % 16) >> 1];
+  if (!codec) throw malformed("a frame names no known codec");
+  const notes = head % 2 === 1 ? readNotes(reader) : [];
+  let shrank = false;
+  if (codec !== "none") {
+    const packed = reader.rest();
+    reader = new ByteReader(await unpack(packed, MAX_PLAIN_BYTES, clock));
+    shrank = codecOf(packed) !== "none";
+  }
+  const chunk = new Chunk(new Columns(reader), codec, reader.rest(), false);
+  return { unsyncedBytes: Math.floor(head / 16), notes, chunk, shrank };
+}

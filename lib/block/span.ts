@@ -1,0 +1,74 @@
+import type { ByteReader, ByteWriter } from "./bytes.js";
+import { expiryOf, type Row } from "./row.js";
+
+/** What a block's index knows of a stretch that is read as one: a chunk, or neighbouring frames. */
+export interface Span {
+  offset: number;
+  length: number;
+  /** With no messages, `firstSeq` is `lastSeq + 1`. */
+  firstSeq: number;
+  lastSeq: number;
+  lastTime: number;
+  /** Messages stored and their logical bytes, removed or not. */
+  messages: number;
+  bytes: number;
+  /** No `ttlMs` of a live message here runs out before this. */
+  nextExpiry: number;
+}
+
+export function spanOf(
+  rows: readonly Row[],
+  place: Pick<Span, "offset" | "length" | "firstSeq" | "lastSeq" | "lastTime">,
+): Span {
+  let bytes = 0;
+  let nextExpiry = Number.POSITIVE_INFINITY;
+  for (const row of rows) {
+    bytes += row.size;
+    if (row.ttlMs !== undefined) nextExpiry = Math.min(nextExpiry, expiryOf(row));
+  }
+  const { offset, length, firstSeq, lastSeq } = place;
+  const lastTime = rows.at(-1)?.time ?? place.lastTime;
+  return { offset, length, firstSeq, lastSeq, lastTime, messages: rows.length, bytes, nextExpiry };
+}
+
+export function joinSpans(spans: readonly Span[]): Span {
+  const [first, last] = [spans[0], spans[spans.length - 1]];
+  const joined = { ...last, offset: first.offset, firstSeq: first.firstSeq, length: 0, messages: 0, bytes: 0 };
+  for (const span of spans) {
+    joined.length += span.length;
+    joined.messages += span.messages;
+    joined.bytes += span.bytes;
+    joined.nextExpiry = Math.min(joined.nextExpiry, span.nextExpiry);
+  }
+  return joined;
+}
+
+/** Spans lie end to end, so offsets are not stored; sequences and times are differences from the span before. */
+export function writeSpans(writer: ByteWriter, spans: readonly Span[]): void {
+  let previous = { lastSeq: 0, lastTime: 0 };
+  writer.list(spans, (span) => {
+    writer
+      .varint(span.length)
+      .varint(span.firstSeq - previous.lastSeq - 1)
+      .varint(span.lastSeq + 1 - span.firstSeq);
+    writer
+      .varint(span.lastTime - previous.lastTime)
+      .varint(span.messages)
+      .varint(span.bytes)
+      .deadline(span.nextExpiry);
+    previous = span;
+  });
+}
+
+export function readSpans(reader: ByteReader, firstOffset: number): Span[] {
+  let [offset, lastSeq, lastTime] = [firstOffset, 0, 0];
+  return reader.list(() => {
+    const length = reader.varint();
+    const firstSeq = lastSeq + 1 + reader.varint();
+    lastSeq = firstSeq - 1 + reader.varint();
+    lastTime += reader.varint();
+    const [messages, bytes, nextExpiry] = [reader.varint(), reader.varint(), reader.deadline()];
+    offset += length;
+    return { offset: offset - length, length, firstSeq, lastSeq, lastTime, messages, bytes, nextExpiry };
+  });
+}

@@ -1,0 +1,207 @@
+import type { Damage } from "../api/stream.js";
+import { isCorrupt } from "../block/bytes.js";
+import type { Part } from "../block/chunk.js";
+import { type CompressionSetting, withCodec } from "../block/compression.js";
+import type { Piece } from "../block/envelope.js";
+import { type DecodedFrame, decodeFrame, type FrameContents } from "../block/frame.js";
+import { encodeHeader, type FileHeader, HEADER_BYTES } from "../block/header.js";
+import type { Note } from "../block/notes.js";
+import { joinSpans, type Span, spanOf } from "../block/span.js";
+import { Block } from "./block.js";
+import type { StreamHome } from "./environment.js";
+
+/** The header is there twice: it has no parity behind it, and with a cipher nothing opens without it. */
+export const FIRST_FRAME_OFFSET = 2 * HEADER_BYTES;
+// Small frames are indexed together up to this size, which keeps the index small and reads few.
+const SPAN_BYTES = 32 * 1024;
+const SPAN_FRAMES = 64;
+
+type FramePiece = Piece & { frame?: DecodedFrame };
+
+/** What a replay found past the part of the file that was already known. */
+export interface Replay {
+  notes: Note[];
+  damaged: boolean;
+  /** No frame vouches for the bytes from here on. */
+  vouchedTo: number;
+  /** What a crash left of a write, past the last frame kept. */
+  torn: Buffer;
+}
+
+/** A block of frames: the one that takes appends, or one that is closed and waits to be sealed. */
+export class ActiveBlock extends Block {
+  readonly sealed = false;
+  readonly #spans: Span[];
+  /** Spans from here on are single frames, not yet joined. */
+  #looseFrom: number;
+
+  constructor(home: StreamHome, header: FileHeader, setting: CompressionSetting, spans: Span[] = []) {
+    super(home, header, setting);
+    this.fileBytes = FIRST_FRAME_OFFSET;
+    this.#spans = spans;
+    this.#looseFrom = spans.length;
+  }
+
+  /** The file as it is before its first frame. */
+  emptyFile(): Buffer {
+    const header = encodeHeader(this.header, this.home.protection);
+    return Buffer.concat([header, header]);
+  }
+
+  get isEmpty(): boolean {
+    return this.#spans.length === 0;
+  }
+
+  knownSpans(): readonly Span[] {
+    return this.#spans;
+  }
+
+  async spans(): Promise<readonly Span[]> {
+    return [...this.#spans];
+  }
+
+  /** Takes account of a frame of `length` bytes at the end of the file. */
+  addFrame({ rows, lastSeq, notes, codec }: FrameContents, length: number, shrank: boolean): void {
+    const span = spanOf(rows, {
+      offset: this.fileBytes,
+      length,
+      firstSeq: this.lastSeq + 1,
+      lastSeq,
+      lastTime: this.lastTime,
+    });
+    this.#addSpan(span);
+    this.fileBytes += length;
+    this.lastSeq = lastSeq;
+    this.lastTime = span.lastTime;
+    this.messages += span.messages;
+    this.storedMessages += span.messages;
+    this.bytes += span.bytes;
+    this.storedBytes += span.bytes;
+    this.nextExpiry = Math.min(this.nextExpiry, span.nextExpiry);
+    if (rows.length > 0) this.codecs = withCodec(this.codecs, codec, shrank);
+    if (rows.some((row) => row.id !== undefined) || notes.some((note) => note.type === "batchId"))
+      this.idsBefore = span.lastTime + 1;
+  }
+
+  async read(span: Span): Promise<Part[]> {
+    const parts: Part[] = [];
+    let nextSeq = span.firstSeq;
+    let reason: string | undefined;
+    const pieces = await this.#readFrames(span.offset, span.length);
+    for (const { frame, forged } of pieces) {
+      if (!frame) {
+        reason = forged ? "a frame is not authentic" : "a frame fails its checksum";
+        continue;
+      }
+      const { columns } = frame.chunk;
+      if (reason) parts.push({ firstSeq: nextSeq, lastSeq: columns.firstSeq - 1, reason });
+      if (columns.count > 0) parts.push(frame.chunk);
+      nextSeq = columns.lastSeq + 1;
+      reason = undefined;
+    }
+    const last = pieces.at(-1);
+    if (!last || last.offset + last.length < span.offset + span.length) reason = "the file is missing or cut short";
+    if (reason) parts.push({ firstSeq: nextSeq, lastSeq: span.lastSeq, reason });
+    return parts;
+  }
+
+  async notes(): Promise<Note[]> {
+    const pieces = await this.#readFrames(FIRST_FRAME_OFFSET, this.fileBytes - FIRST_FRAME_OFFSET);
+    return pieces.flatMap((piece) => piece.frame?.notes ?? []);
+  }
+
+  async inspect(): Promise<Damage[]> {
+    await this.reopen();
+    const holes = await this.holes();
+    const headers = await this.readBytes(0, FIRST_FRAME_OFFSET);
+    if (holes.length > 0 || headers.equals(this.emptyFile())) return holes;
+    return [{ file: this.path, reason: "the header is damaged or missing", healable: true }];
+  }
+
+  /**
+   * Reads the frames past those already known. A bad one is damage if a later frame or block says that it was
+   * once synced, and otherwise the start of a torn tail. `next` is given for a closed block: all of it was synced.
+   */
+  async replay(next?: { previousLength?: number; firstSeq?: number }): Promise<Replay> {
+    const start = this.fileBytes;
+    const end = Math.min((await this.lengthOnDisk()) ?? 0, next?.previousLength || Number.POSITIVE_INFINITY);
+    const bytes = await this.readBytes(start, end - start);
+    const pieces = await this.#decode(bytes, start);
+    let vouchedTo = next ? Number.POSITIVE_INFINITY : start;
+    for (const { offset, length, frame, forged } of pieces) {
+      vouchedTo = Math.max(vouchedTo, frame ? offset - frame.unsyncedBytes : forged ? offset + length : 0);
+    }
+
+    const replay: Replay = { notes: [], damaged: false, vouchedTo, torn: Buffer.alloc(0) };
+    let keptTo = start;
+    for (const { offset, length, frame } of pieces) {
+      if (!frame && offset >= vouchedTo) break;
+      keptTo = offset + length;
+      if (!frame) continue;
+      const { columns, codec } = frame.chunk;
+      if (offset > this.fileBytes) this.#addHole(offset, columns.firstSeq - 1, replay);
+      const rows = Array.from({ length: columns.count }, (_, i) => columns.rowAt(i));
+      this.addFrame({ rows, lastSeq: columns.lastSeq, notes: frame.notes, codec }, length, frame.shrank);
+      for (const note of frame.notes) replay.notes.push(note);
+      const pause = this.home.pacer.spend(length + 1024);
+      if (pause) await pause;
+    }
+    replay.torn = bytes.subarray(keptTo - start);
+    const lastSeq = (next?.firstSeq ?? 0) - 1;
+    const length = Math.max(keptTo, next?.previousLength ?? 0);
+    if (length > this.fileBytes || lastSeq > this.lastSeq) this.#addHole(length, lastSeq, replay);
+    return replay;
+  }
+
+  /** Stands for a file that should be there and is not: reads of it then find a hole. */
+  markLost(lastSeq: number): void {
+    this.#addHole(0, lastSeq);
+  }
+
+  #addHole(end: number, lastSeq: number, replay?: Replay): void {
+    const hole = { rows: [], lastSeq: Math.max(lastSeq, this.lastSeq), notes: [], codec: "none" as const };
+    this.addFrame(hole, Math.max(1, end - this.fileBytes), false);
+    if (replay) replay.damaged = true;
+  }
+
+  #addSpan(span: Span): void {
+    const spans = this.#spans;
+    const looseBytes = span.offset - (spans[this.#looseFrom]?.offset ?? span.offset);
+    const looseFrames = spans.length - this.#looseFrom;
+    if (looseFrames >= SPAN_FRAMES || (looseFrames > 0 && looseBytes + span.length > SPAN_BYTES)) {
+      if (looseFrames > 1) {
+        const loose = spans.splice(this.#looseFrom);
+        for (const each of loose) this.home.cache.delete(each);
+        spans.push(joinSpans(loose));
+      }
+      this.#looseFrom = spans.length;
+    }
+    spans.push(span);
+  }
+
+  async #readFrames(offset: number, length: number): Promise<FramePiece[]> {
+    return this.#decode(await this.readBytes(offset, length), offset);
+  }
+
+  async #decode(bytes: Buffer, offset: number): Promise<FramePiece[]> {
+    const pieces: FramePiece[] = [];
+    let reached = this.header.lastSeq;
+    for (const piece of this.envelopes.split(bytes, offset) as Iterable<FramePiece>) {
+      pieces.push(piece);
+      if (!piece.body) continue;
+      try {
+        const frame = await decodeFrame(piece.body, this.home.clock);
+        piece.forged = frame.chunk.columns.firstSeq <= reached;
+        if (piece.forged) continue;
+        piece.frame = frame;
+        reached = frame.chunk.columns.lastSeq;
+      } catch (error) {
+        if (!isCorrupt(error)) throw error;
+        piece.forged = true;
+      }
+      const pause = bytes.length > 8 * SPAN_BYTES && this.home.pacer.spend(piece.length + 1024);
+      if (pause) await pause;
+    }
+    return pieces;
+  }
+}

@@ -1,0 +1,315 @@
+import type { Damage } from "../api/stream.js";
+import type { FrameContents } from "../block/frame.js";
+import type { Note } from "../block/notes.js";
+import { RangeSet } from "../block/range-set.js";
+import type { Entry, Row } from "../block/row.js";
+import { firstWhere } from "../block/search.js";
+import type { Compression } from "../codec/index.js";
+import type { SubjectFilter } from "../message/subjects.js";
+import type { Block } from "./block.js";
+import type { Catalog } from "./catalog.js";
+import { DraftLedger } from "./draft-ledger.js";
+import { DraftSubjects } from "./draft-subjects.js";
+import type { Ledger } from "./ledger.js";
+import { recount } from "./recount.js";
+import { Walk, type WalkHost } from "./walk.js";
+
+export interface DraftRoute {
+  from?: number;
+  to?: number;
+  reverse?: boolean;
+  filter?: SubjectFilter;
+  /** Without this, damage is passed over. */
+  onDamage?: (damage: Damage) => void;
+}
+
+interface Loss {
+  messages: number;
+  bytes: number;
+}
+
+/**
+ * The next commit, and the log as it will be after it. Policies read and change only this, so a failed
+ * write has nothing to undo: the catalog changes once the write is done. There is one draft at a time.
+ */
+export class Draft {
+  readonly catalog: Catalog;
+  readonly ledger: DraftLedger;
+  /** Present if the log had its subject table when the draft began. */
+  subjects: DraftSubjects | undefined;
+  readonly rows: Row[] = [];
+  /** The frames cut so far. */
+  readonly frames: FrameContents[] = [];
+  lastSeq: number;
+  lastTime: number;
+  floor: number;
+  addedBytes = 0;
+  /** Rises with every change. */
+  changes = 0;
+  /** The time up to which expired messages have been removed. */
+  sweptAt: number | undefined;
+  readonly #host: WalkHost;
+  #gapSeq: number;
+  #removed = new RangeSet();
+  /** What the frames cut so far already say. */
+  #cut = { rows: 0, changes: 0, lost: 0, floor: 0, gapSeq: 0, lastSeq: 0, removed: new RangeSet() };
+  #notes: Note[] = [];
+  readonly #lost: Loss = { messages: 0, bytes: 0 };
+  /** By the first sequence of the block that suffers them: a merge may replace the block before the commit. */
+  #losses = new Map<number, Loss>();
+  #lossesRevision: number;
+  readonly #afterCommit: (() => void)[] = [];
+
+  constructor(host: WalkHost & { ledger: Ledger }) {
+    const { catalog } = host;
+    this.#host = host;
+    this.catalog = catalog;
+    this.ledger = new DraftLedger(host.ledger, this.rows);
+    this.subjects = catalog.subjects && new DraftSubjects(catalog.subjects, this.rows);
+    this.lastSeq = this.#cut.lastSeq = catalog.lastSeq;
+    this.lastTime = catalog.active.lastTime;
+    this.floor = this.#cut.floor = catalog.floor;
+    this.#gapSeq = this.#cut.gapSeq = catalog.gapSeq;
+    this.#lossesRevision = catalog.revision;
+  }
+
+  get messages(): number {
+    return this.catalog.messages + this.rows.length - this.#lost.messages;
+  }
+
+  get bytes(): number {
+    return this.catalog.bytes + this.addedBytes - this.#lost.bytes;
+  }
+
+  /** False once damage has shown the table that the draft began with to be wrong. */
+  get knowsSubjects(): boolean {
+    return this.subjects !== undefined && this.subjects.table === this.catalog.subjects;
+  }
+
+  get removedMessages(): number {
+    return this.#lost.messages;
+  }
+
+  get removesAny(): boolean {
+    return this.#lost.messages > 0 || this.floor > this.catalog.floor;
+  }
+
+  /** False for a removed message, unless a rewrite has since made the log forget it. */
+  mayLive(seq: number): boolean {
+    return seq >= this.floor && !this.#removed.has(seq) && !this.catalog.blockAt(seq).dead.has(seq);
+  }
+
+  /** Adds rows that already have their sequences and times. */
+  add(rows: readonly Row[]): void {
+    for (const row of rows) {
+      this.rows.push(row);
+      this.addedBytes += row.size;
+    }
+    const last = rows[rows.length - 1];
+    this.lastSeq = last.seq;
+    this.lastTime = last.time;
+    this.changes++;
+  }
+
+  /** Moves the numbering on. The frame must hold no rows. */
+  skipTo(lastSeq: number): void {
+    if (lastSeq <= this.lastSeq) return;
+    this.lastSeq = lastSeq;
+    this.changes++;
+  }
+
+  note(note: Note): void {
+    this.#notes.push(note);
+    this.ledger.add(note);
+    this.changes++;
+  }
+
+  /** Removes a message that `visit` has just given. A reader who misses it is told of a gap if `leavesGap`. */
+  remove(entry: Entry, leavesGap: boolean): void {
+    this.subjects?.remove(entry.subject);
+    this.#removed.add(entry.seq);
+    this.#lose(this.catalog.blockAt(entry.seq), 1, entry.size);
+    if (leavesGap) this.#gapSeq = Math.max(this.#gapSeq, entry.seq);
+  }
+
+  /** Removes the oldest messages for as long as `goes` says so. */
+  async removeOldest(goes: (entry: Entry) => boolean): Promise<void> {
+    await this.visit({}, (entry) => {
+      if (!goes(entry)) return false;
+      this.remove(entry, true);
+      this.floor = entry.seq + 1;
+      return true;
+    });
+  }
+
+  /** Removes all below a sequence. Whole blocks go unread, unless the subject table has to learn what they held. */
+  async removeBelow(seq: number): Promise<void> {
+    const { blocks } = this.catalog;
+    for (let at = this.catalog.positionOf(this.floor); !this.subjects && at < blocks.length; at++) {
+      const block = blocks[at];
+      if (block.lastSeq >= seq || (block === this.catalog.active && this.rows.length > 0)) break;
+      const { messages, bytes } = this.#lossOf(block);
+      this.#lose(block, block.messages - messages, block.bytes - bytes);
+      this.floor = Math.max(this.floor, block.lastSeq + 1);
+    }
+    await this.removeOldest((entry) => entry.seq < seq);
+    if (seq <= this.#cut.floor) return;
+    this.floor = Math.max(this.floor, seq);
+    this.#gapSeq = Math.max(this.#gapSeq, seq - 1);
+    this.changes++;
+  }
+
+  /** Visits live messages, stored or drafted, until `visitor` returns false. It may remove the one that it is given. */
+  async visit(route: DraftRoute, visitor: (entry: Entry) => boolean): Promise<void> {
+    const [a, b] = [route.from, route.to];
+    const low = Math.max(this.floor, (route.reverse ? b : a) ?? 0);
+    const high = (route.reverse ? a : b) ?? this.lastSeq;
+    if (route.reverse && !this.#visitDrafted(low, high, route, visitor)) return;
+    if (
+      low <= this.catalog.lastSeq &&
+      !(await this.#visitStored(low, Math.min(high, this.catalog.lastSeq), route, visitor))
+    )
+      return;
+    if (!route.reverse) this.#visitDrafted(low, high, route, visitor);
+  }
+
+  /** For a bound that may be tightened only if the removals behind it are stored. */
+  afterCommit(update: () => void): void {
+    this.#afterCommit.push(update);
+  }
+
+  /** Closes a frame round all that has changed since the last. It commits whole or not at all. */
+  cutFrame(codec: Compression = "none", level?: number): void {
+    const cut = this.#cut;
+    if (this.changes === cut.changes) return;
+    if (this.#lost.messages > cut.lost || this.lastSeq > cut.lastSeq + this.rows.length - cut.rows)
+      this.#raiseFloorOverDeadBlocks();
+    this.#removed = this.#removed.within(this.floor);
+    const removed = this.#removed.without(cut.removed);
+    const floor = this.floor > cut.floor ? this.floor : 0;
+    const gapSeq = this.#gapSeq > cut.gapSeq ? this.#gapSeq : 0;
+    if (floor > 0 || gapSeq > 0 || !removed.isEmpty) this.#notes.push({ type: "removal", floor, gapSeq, removed });
+    const rows = this.rows.slice(cut.rows);
+    this.frames.push({
+      rows,
+      lastSeq: this.lastSeq,
+      notes: this.#notes,
+      codec: rows.length > 0 ? codec : "none",
+      level,
+    });
+    this.#notes = [];
+    cut.removed.addAll(removed);
+    this.#cut = {
+      rows: this.rows.length,
+      changes: this.changes,
+      lost: this.#lost.messages,
+      floor: this.floor,
+      gapSeq: this.#gapSeq,
+      lastSeq: this.lastSeq,
+      removed: cut.removed,
+    };
+  }
+
+  /** Brings the catalog's totals and subjects into line, once its blocks have the frames. */
+  settle(): void {
+    const { catalog } = this;
+    const [messages, bytes] = [this.messages, this.bytes];
+    for (const [firstSeq, loss] of this.#losses) {
+      const block = catalog.blockAt(firstSeq);
+      block.messages -= loss.messages;
+      block.bytes -= loss.bytes;
+    }
+    catalog.messages = messages;
+    catalog.bytes = bytes;
+    catalog.nextExpiry = Math.min(catalog.nextExpiry, catalog.active.nextExpiry);
+    if (!this.subjects?.writeTo(catalog.subjects)) catalog.subjects = undefined;
+    this.tightenBounds();
+  }
+
+  tightenBounds(): void {
+    for (const update of this.#afterCommit) update();
+  }
+
+  #visitDrafted(
+    low: number,
+    high: number,
+    { reverse, filter }: DraftRoute,
+    visitor: (entry: Entry) => boolean,
+  ): boolean {
+    const { rows } = this;
+    const start = firstWhere(rows.length, (at) => rows[at].seq >= Math.max(low, this.floor));
+    const end = firstWhere(rows.length, (at) => rows[at].seq > high);
+    for (let at = reverse ? end - 1 : start; at >= start && at < end; at += reverse ? -1 : 1) {
+      const row = rows[at];
+      if ((!filter || filter.matches(row.subject)) && !this.#removed.has(row.seq) && !visitor(row)) return false;
+    }
+    return true;
+  }
+
+  async #visitStored(
+    low: number,
+    high: number,
+    { reverse, filter, onDamage }: DraftRoute,
+    visitor: (entry: Entry) => boolean,
+  ): Promise<boolean> {
+    let [from, to] = reverse ? [high, low] : [this.#removed.skip(low), high];
+    for (let going = true, stale = true; stale; ) {
+      stale = false;
+      const meetDamage = (damage: Damage, block: Block): boolean => {
+        // Limits must not count messages that nobody can read, or sound ones would be evicted in their stead.
+        stale = block.needsRecount;
+        if (!stale) onDamage?.(damage);
+        return !stale;
+      };
+      from = await new Walk(
+        this.#host,
+        { from, to, reverse, filter, onDamage: meetDamage, streaming: !filter },
+        ({ columns }, i) => {
+          going = this.#removed.has(columns.seqAt(i)) || visitor(columns.rowAt(i));
+          return going;
+        },
+      ).run();
+      if (!going) return false;
+      if (stale) await recount(this.catalog, this.#host.home);
+    }
+    return true;
+  }
+
+  #raiseFloorOverDeadBlocks(): void {
+    const { blocks, active } = this.catalog;
+    for (let at = this.catalog.positionOf(this.floor); at < blocks.length; at++) {
+      const block = blocks[at];
+      const messages = block.messages + (block === active ? this.rows.length : 0);
+      if (messages > this.#lossOf(block).messages || block.hasLoss(this.floor)) return;
+      this.floor = Math.max(this.floor, (block === active ? this.lastSeq : block.lastSeq) + 1);
+    }
+  }
+
+  #lose(block: Block, messages: number, bytes: number): void {
+    const loss = this.#lossOf(block);
+    loss.messages += messages;
+    loss.bytes += bytes;
+    this.#lost.messages += messages;
+    this.#lost.bytes += bytes;
+    if (messages > 0) this.changes++;
+  }
+
+  #lossOf(block: Block): Loss {
+    if (this.#lossesRevision !== this.catalog.revision) {
+      const before = this.#losses;
+      this.#losses = new Map();
+      this.#lossesRevision = this.catalog.revision;
+      for (const [firstSeq, { messages, bytes }] of before) {
+        const loss = this.#lossOf(this.catalog.blockAt(firstSeq));
+        loss.messages += messages;
+        loss.bytes += bytes;
+      }
+    }
+    let loss = this.#losses.get(block.firstSeq);
+    if (!loss) {
+      loss = { messages: 0, bytes: 0 };
+      this.#losses.set(block.firstSeq, loss);
+    }
+    return loss;
+  }
+}

@@ -1,0 +1,152 @@
+import { join } from "node:path";
+import { quote, StoreError } from "../message/errors.js";
+import { Lane } from "../tasks/lane.js";
+import type { Block } from "./block.js";
+import { checkpointPath } from "./checkpoint.js";
+import type { Draft } from "./draft.js";
+import { BLOCKS_FOLDER, blockIndexes, blockPath, type StreamHome } from "./environment.js";
+import { Log } from "./log.js";
+import { recount } from "./recount.js";
+import { applyNotes, type Recovered, recover } from "./recovery.js";
+import type { LogSettings } from "./rewriter.js";
+import { readHeader } from "./survey.js";
+
+// A writer would have to replace files faster than they can be listed, this many times running.
+const MAX_LOADS = 20;
+
+/** The log as another process sees it, while a writer may be replacing its files. It never writes. */
+export class ReadOnlyLog extends Log {
+  /** A writer has been seen at work. */
+  hasChanged = false;
+  readonly #lane = new Lane();
+  /** Files that were still bad after a reload. */
+  readonly #doubted = new Set<string>();
+  #lengthSeen: number | undefined;
+  #closed = false;
+
+  static async open(home: StreamHome, settings: () => LogSettings): Promise<ReadOnlyLog> {
+    const log = new ReadOnlyLog(home, settings, await loadSteadily(home, settings()));
+    for (const block of log.catalog.blocks) log.adopt(block);
+    return log;
+  }
+
+  /** Takes in what the writer has done. `fully` notices rewrites too, which change no message. */
+  refresh(fully = false): Promise<void> {
+    return this.#lane.run(async () => {
+      const { files, folder } = this.home;
+      const { active } = this.catalog;
+      const [own, next] = await Promise.all([
+        files.stat(active.path),
+        files.stat(blockPath(folder, active.header.lastIndex + 1)),
+      ]);
+      const length = own?.fileBytes ?? -1;
+      const unchanged = length === active.fileBytes || length === this.#lengthSeen;
+      // The block may have been sealed, and the next one dropped, since the last look.
+      const replaced =
+        (await readHeader(files, active.path))?.salt !== active.header.salt && active.damage.length === 0;
+      if (fully || next || replaced) await this.#reload();
+      else if (!unchanged && (length < active.fileBytes || !(await this.#readOn()))) await this.#reload();
+      this.#lengthSeen = this.catalog.active.damage.length > 0 ? length : undefined;
+    });
+  }
+
+  /** Expiry is the only draft here. It is applied in memory: the writer will record the same. */
+  commit(draft: Draft): Promise<void> {
+    return this.#lane.run(async () => {
+      const { catalog, ledger } = this;
+      if (draft.catalog !== catalog) return;
+      for (const { notes } of draft.frames) applyNotes(catalog, ledger, notes, catalog.active);
+      if (draft.frames.length > 0) catalog.subjects = undefined;
+      await recount(catalog, this.home);
+      draft.tightenBounds();
+    });
+  }
+
+  isDurable(): boolean {
+    return true;
+  }
+
+  async sync(): Promise<void> {}
+
+  async doubt(block: Block): Promise<void> {
+    const identity = `${block.index} ${block.header.salt} ${block.fileBytes}`;
+    if (block.damage.length > 0 || this.#doubted.has(identity)) return;
+    await this.#lane.run(() => (block.retired ? undefined : this.#reload()));
+    this.#doubted.add(identity);
+    if (!this.catalog.blocks.some(({ header }) => header.salt === block.header.salt)) this.#doubted.delete(identity);
+  }
+
+  override recount(): Promise<void> {
+    return this.#lane.run(() => super.recount());
+  }
+
+  override async close(): Promise<void> {
+    this.#closed = true;
+    await this.#lane.run(() => super.close());
+  }
+
+  /** Reads the frames added to the active block. False if that met anything odd. */
+  async #readOn(): Promise<boolean> {
+    const { catalog, ledger } = this;
+    const { active } = catalog;
+    const known = active.fileBytes;
+    await active.reopen();
+    const { notes, damaged } = await active.replay();
+    if (damaged) return false;
+    if (active.fileBytes === known) return true;
+    applyNotes(catalog, ledger, notes, active);
+    catalog.subjects = undefined;
+    this.hasChanged = true;
+    let sound = true;
+    await recount(catalog, this.home, (block) => {
+      sound &&= block.damage.length > 0;
+    });
+    // A removal was counted against a file that may have been rewritten since.
+    return sound;
+  }
+
+  async #reload(): Promise<void> {
+    if (this.#closed) return;
+    const before = this.catalog;
+    const { catalog, ledger } = await loadSteadily(this.home, this.settings());
+    const known = new Set(before.blocks.flatMap((block) => block.damage.map((damage) => JSON.stringify(damage))));
+    this.hasChanged ||= catalog.lastSeq !== before.lastSeq;
+    this.catalog = catalog;
+    this.ledger = ledger;
+    for (const block of catalog.blocks)
+      if (!block.damage.some((damage) => known.has(JSON.stringify(damage)))) this.adopt(block);
+    await Promise.all(before.blocks.map((block) => block.retire()));
+  }
+}
+
+/** Loads a log until it is sound, or shows the same damage twice: a writer's renames look like damage for a moment. */
+async function loadSteadily(home: StreamHome, { compression }: LogSettings): Promise<Recovered> {
+  let previous: string | undefined;
+  for (let attempt = 1; ; attempt++) {
+    const recovered = await recover(home, compression);
+    const { blocks } = recovered.catalog;
+    const damage = blocks.flatMap((block) => block.damage);
+    if (damage.length === 0) return recovered;
+    const seen = JSON.stringify(damage);
+    const gone = await isDeleted(home);
+    if (!gone && (seen === previous || attempt === MAX_LOADS)) return recovered;
+    await Promise.all(blocks.map((block) => block.retire()));
+    if (gone)
+      throw new StoreError(
+        "NOT_FOUND",
+        `The stream ${quote(home.name)} has been deleted. Open it again if it was recreated.`,
+      );
+    previous = seen;
+  }
+}
+
+/** Gone, or made anew under the same name. */
+async function isDeleted({ files, folder, id }: StreamHome): Promise<boolean> {
+  if (!(await files.stat(folder))) return true;
+  const indexes = blockIndexes(await files.list(join(folder, BLOCKS_FOLDER)));
+  const headers = await Promise.all(
+    [indexes[0], indexes.at(-1)].map((index) => index && readHeader(files, blockPath(folder, index))),
+  );
+  const checkpoint = await readHeader(files, checkpointPath(folder));
+  return headers.every((header) => header && header.streamId !== id) && checkpoint?.streamId !== id;
+}

@@ -1,0 +1,223 @@
+import type { Damage } from "../api/stream.js";
+import { ByteReader } from "../block/bytes.js";
+import { decodeChunk, type Part } from "../block/chunk.js";
+import { type BlockIndex, decodeSection, SECTIONS } from "../block/footer.js";
+import { encodeHeader, HEADER_BYTES } from "../block/header.js";
+import { type Note, readNotes } from "../block/notes.js";
+import type { Span } from "../block/span.js";
+import { SubjectSummary } from "../block/subject-summary.js";
+import { healPage, PAGE_BYTES } from "../block/trailer.js";
+import { codeOf } from "../message/errors.js";
+import type { SubjectFilter } from "../message/subjects.js";
+import { Block, MAX_FILE_BYTES } from "./block.js";
+import { checkFooter, type Layout, readLayout, salvageLayout, unlessCorrupt } from "./sealed-layout.js";
+
+/** A compressed, immutable block. Any read that meets a bad page tries the parity before it gives up. */
+export class SealedBlock extends Block {
+  readonly sealed = true;
+  /** The mended file, which serves reads until it is back on disk. */
+  healed: Buffer | undefined;
+  /** Set by the log. */
+  onHealed: (() => void) | undefined;
+  #healing: Promise<boolean> | undefined;
+  #loading: Promise<Layout> | undefined;
+  #footerChecked = false;
+  readonly #summaryKey = {};
+  #ranges: WeakMap<SubjectFilter, [number, number]> | undefined;
+
+  /** Takes its totals from its index, as if nothing were removed. */
+  describe(index: BlockIndex, fileBytes: number): void {
+    this.setting = index.setting;
+    this.codecs = index.codecs;
+    this.idsBefore = index.idsBefore;
+    this.fileBytes = fileBytes;
+    for (const span of index.spans) {
+      this.storedMessages += span.messages;
+      this.storedBytes += span.bytes;
+      this.nextExpiry = Math.min(this.nextExpiry, span.nextExpiry);
+    }
+    this.messages = this.storedMessages;
+    this.bytes = this.storedBytes;
+  }
+
+  knownSpans(): readonly Span[] | undefined {
+    return this.home.cache.get<Layout>(this)?.spans;
+  }
+
+  async spans(): Promise<readonly Span[]> {
+    return (await this.layout()).spans;
+  }
+
+  async layout(): Promise<Layout> {
+    const cached = this.home.cache.get<Layout>(this);
+    if (cached) return cached;
+    this.#loading ??= this.#loadLayout().finally(() => {
+      this.#loading = undefined;
+    });
+    return this.#loading;
+  }
+
+  async read(span: Span): Promise<Part[]> {
+    const chunk = await this.#withHealing(async () => {
+      const body = this.envelopes.unwrap(await this.readBytes(span.offset, span.length), span.offset);
+      return body && decodeChunk(body, this.home.clock);
+    });
+    const { firstSeq, lastSeq } = span;
+    if (chunk?.columns.firstSeq === firstSeq && chunk.columns.lastSeq === lastSeq) return [chunk];
+    const length = await this.lengthOnDisk();
+    const reason =
+      length === undefined
+        ? "the file is missing"
+        : length < Math.max(this.fileBytes, span.offset + span.length)
+          ? "the file is cut short"
+          : "a chunk fails its checks";
+    return [{ firstSeq, lastSeq, reason }];
+  }
+
+  async notes(): Promise<Note[] | undefined> {
+    const layout = await this.layout();
+    if (!layout.salvaged && !layout.sections.some(({ type }) => type === SECTIONS.notes)) return [];
+    return this.#section(layout, SECTIONS.notes, (bytes) => readNotes(new ByteReader(bytes)));
+  }
+
+  /** Undefined if it is damaged, or no longer matches the chunks. */
+  async subjects(): Promise<{ summary: SubjectSummary; spans: readonly Span[] } | undefined> {
+    const layout = await this.layout();
+    let summary = this.home.cache.get<SubjectSummary>(this.#summaryKey);
+    if (!summary && !layout.salvaged) {
+      summary = await this.#section(
+        layout,
+        SECTIONS.subjects,
+        (bytes) => new SubjectSummary(bytes, layout.spans.length),
+      );
+      if (summary) this.home.cache.offer(this.#summaryKey, summary, summary.weight, false);
+      await this.home.pacer.spend(summary?.weight ?? 0);
+    }
+    return summary && { summary, spans: layout.spans };
+  }
+
+  /** The sequences between which all its matches lie. With none, the first is past the last. */
+  async rangeOf(filter: SubjectFilter): Promise<[number, number]> {
+    let range = this.#ranges?.get(filter);
+    if (range) return range;
+    const subjects = await this.subjects();
+    const chunks = subjects?.summary.chunksOf(filter);
+    if (!subjects) range = [this.firstSeq, this.lastSeq];
+    else if (!chunks) range = [this.lastSeq + 1, this.firstSeq - 1];
+    else range = [subjects.spans[chunks[0]].firstSeq, subjects.spans[chunks[1]].lastSeq];
+    this.#ranges ??= new WeakMap();
+    this.#ranges.set(filter, range);
+    return range;
+  }
+
+  /** Checks, once, the bytes that no read of a message touches, so that a scan leaves no bad page behind. */
+  async scrubFooter(): Promise<void> {
+    if (this.#footerChecked) return;
+    this.#footerChecked = true;
+    const { fileLength } = await this.layout();
+    await this.#withHealing(async () => (await checkFooter(this, fileLength)) || undefined);
+  }
+
+  async inspect(): Promise<Damage[]> {
+    // A second view of the file: this one may be reading from the cache, or from a mended copy.
+    const view = new SealedBlock(this.home, this.header, this.setting);
+    view.fileBytes = this.fileBytes;
+    try {
+      const holes = await view.holes();
+      const layout = await readLayout(view, this.home);
+      await view.scrubFooter();
+      if (holes.length > 0) return holes;
+      if (view.healed)
+        return [{ file: this.path, reason: "one page is damaged, which parity can mend", healable: true }];
+      if (layout && (await checkFooter(view, layout.fileLength))) return [];
+      return [{ file: this.path, reason: "the header or footer is damaged", healable: true }];
+    } finally {
+      await view.retire();
+    }
+  }
+
+  /** Reads from the disk afresh, and returns whether parity mended a page. */
+  async heal(): Promise<boolean> {
+    await this.forget();
+    return this.#heal();
+  }
+
+  /** Drops what was read from the file, the mended copy included. */
+  forget(): Promise<void> {
+    this.healed = undefined;
+    this.#healing = undefined;
+    this.home.cache.delete(this);
+    return this.reopen();
+  }
+
+  override async readBytes(offset: number, length: number): Promise<Buffer> {
+    return this.healed?.subarray(offset, offset + length) ?? super.readBytes(offset, length);
+  }
+
+  override async retire(): Promise<void> {
+    const closed = super.retire();
+    this.home.cache.delete(this);
+    this.home.cache.delete(this.#summaryKey);
+    await closed;
+  }
+
+  async #loadLayout(): Promise<Layout> {
+    const layout =
+      (await this.#withHealing(() => readLayout(this, this.home))) ?? (await salvageLayout(this, this.home));
+    if (!this.retired) this.home.cache.set(this, layout, 500 + layout.spans.length * 160);
+    return layout;
+  }
+
+  #section<T>(layout: Layout, type: number, decode: (bytes: Buffer) => T): Promise<T | undefined> {
+    const place = layout.sections.find((section) => section.type === type);
+    return this.#withHealing(async () => {
+      const body = place && this.envelopes.unwrap(await this.readBytes(place.offset, place.length), place.offset);
+      return body && decode(await decodeSection(body, this.home.clock));
+    });
+  }
+
+  /** Undefined if the read fails its checks even after healing. */
+  async #withHealing<T>(read: () => Promise<T | undefined>): Promise<T | undefined> {
+    try {
+      const value = await unlessCorrupt(read);
+      if (value !== undefined) return value;
+    } catch (error) {
+      // A bad sector is a damaged page that the disk owns up to.
+      if (codeOf((error as Error).cause) !== "EIO") throw error;
+      await this.#heal();
+      return unlessCorrupt(read);
+    }
+    return (await this.#heal()) ? unlessCorrupt(read) : undefined;
+  }
+
+  #heal(): Promise<boolean> {
+    this.#healing ??= this.#mendFromParity().catch((error) => {
+      this.#healing = undefined;
+      throw error;
+    });
+    return this.#healing;
+  }
+
+  async #mendFromParity(): Promise<boolean> {
+    const length = (await this.lengthOnDisk()) ?? 0;
+    if (this.retired || length > MAX_FILE_BYTES) return false;
+    const file = await this.readBytes(0, length).catch(() => this.#readAroundBadSectors(length));
+    if (!(await healPage(file, this.home.pacer))) return false;
+    if (!file.subarray(0, HEADER_BYTES).equals(encodeHeader(this.header, this.home.protection))) return false;
+    this.healed = file;
+    this.onHealed?.();
+    return true;
+  }
+
+  async #readAroundBadSectors(length: number): Promise<Buffer> {
+    const file = Buffer.alloc(length);
+    for (let offset = 0, failures = 0; offset < length; offset += PAGE_BYTES) {
+      try {
+        file.set(await this.readBytes(offset, Math.min(PAGE_BYTES, length - offset)), offset);
+      } catch (error) {
+        if (++failures > 1) throw error;
+      }
+    }
+    return file;
+  }
+}

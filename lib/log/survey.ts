@@ -1,0 +1,82 @@
+import { decodeHeader, decodeUnverified, type FileHeader, HEADER_BYTES } from "../block/header.js";
+import { decodeTrailer, tailBytes } from "../block/trailer.js";
+import { type Files, isMissing, readFully } from "../disk/files.js";
+import { asStoreError, quote, StoreError } from "../message/errors.js";
+import type { Block } from "./block.js";
+import { blockPath, type StreamHome } from "./environment.js";
+
+/** What stands at one index of a log. */
+export interface Finding {
+  index: number;
+  /** The file's header, if it has a sound one that belongs here. */
+  header?: FileHeader;
+  /** The checkpoint's block, unless the file has been replaced since. */
+  known?: Block;
+  present: boolean;
+}
+
+/** Reads a block's header from whichever of its two copies `decode` accepts. */
+export async function readHeader(
+  files: Files,
+  path: string,
+  decode: (bytes: Buffer) => FileHeader | undefined = decodeUnverified,
+): Promise<FileHeader | undefined> {
+  const pooled = files.pooled(path, "read");
+  try {
+    return await pooled.use(async (file) => {
+      const start = await readFully(file, 0, 2 * HEADER_BYTES);
+      const header = decode(start) ?? decode(start.subarray(HEADER_BYTES));
+      if (header) return header;
+      const length = await file.length();
+      const trailer = decodeTrailer(await readFully(file, length - tailBytes(length), tailBytes(length)), length);
+      return trailer && decode(trailer.header);
+    });
+  } catch (error) {
+    if (isMissing(error)) return undefined;
+    throw asStoreError(error, `reading ${quote(path)}`);
+  } finally {
+    await pooled.close();
+  }
+}
+
+/** Matches the files on disk with the checkpoint's blocks. `superseded` are files that a merge has replaced. */
+export async function survey(
+  home: StreamHome,
+  indexes: readonly number[],
+  checkpointed: readonly Block[],
+): Promise<{ findings: Finding[]; superseded: number[] }> {
+  const present = new Set(indexes);
+  const blocks = new Map(checkpointed.map((block) => [block.index, block]));
+  const findings: Finding[] = [];
+  const superseded: number[] = [];
+  let covered = 0;
+  for (const index of [...new Set([...indexes, ...blocks.keys()])].sort((a, b) => a - b)) {
+    if (index <= covered) {
+      if (present.has(index)) superseded.push(index);
+      continue;
+    }
+    const before = blocks.get(index);
+    const header = present.has(index) ? await readOwnHeader(home, index, before?.header.generation ?? 0) : undefined;
+    const known = !header || header.salt === before?.header.salt ? before : undefined;
+    findings.push({ index, header, known, present: present.has(index) });
+    covered = (header ?? known?.header)?.lastIndex ?? index;
+    await home.pacer.spend(16 * 1024);
+  }
+  return { findings, superseded };
+}
+
+export function readOwnHeader(home: StreamHome, index: number, generation: number): Promise<FileHeader | undefined> {
+  return readHeader(home.files, blockPath(home.folder, index), (bytes) => {
+    const header = decodeHeader(bytes, home.protection);
+    if (!header && home.readOnly && !home.protection.key && decodeUnverified(bytes)?.streamId === home.id) {
+      throw new StoreError(
+        "KEY_REQUIRED",
+        "The store has been encrypted since it was opened. Open it again with its secret.",
+      );
+    }
+    const isBlock = header?.kind === "active" || header?.kind === "sealed";
+    return isBlock && header.streamId === home.id && header.index === index && header.generation >= generation
+      ? header
+      : undefined;
+  });
+}

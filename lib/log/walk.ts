@@ -1,0 +1,187 @@
+import type { Damage } from "../api/stream.js";
+import { Chunk, type Hole, type Part } from "../block/chunk.js";
+import { firstWhere } from "../block/search.js";
+import type { Span } from "../block/span.js";
+import { closedError } from "../message/errors.js";
+import type { SubjectFilter } from "../message/subjects.js";
+import type { Block } from "./block.js";
+import type { Catalog } from "./catalog.js";
+import type { StreamHome } from "./environment.js";
+import { SealedBlock } from "./sealed-block.js";
+
+/** Which live messages to visit. */
+export interface Route {
+  /** Inclusive, and `from` is the higher in reverse. */
+  from: number;
+  to: number;
+  reverse?: boolean;
+  filter?: SubjectFilter;
+  /** One pass over much: keeps out of the cache, and checks the footers of the blocks that it crosses. */
+  streaming?: boolean;
+  /** Ends after the first span that had a match. */
+  oneSpan?: boolean;
+  /** Returns whether to go on past it. Without this, damage is passed over. */
+  onDamage?: (damage: Damage, block: Block) => boolean;
+}
+
+/** Called with a message's place in its chunk. Returns whether to go on. */
+export type Visitor = (chunk: Chunk, i: number, block: Block) => boolean;
+
+export interface WalkHost {
+  readonly home: StreamHome;
+  readonly catalog: Catalog;
+  /** Bad bytes may only mean that the file was replaced. Resolves with the block retired if so. */
+  doubt(block: Block): Promise<void>;
+  noteDamage(block: Block, damage: Damage): void;
+}
+
+/**
+ * One journey along a log. It holds a sequence, not a place in a file, so blocks may be replaced under it:
+ * after every wait it checks its block, and it decides what lives only between waits.
+ */
+export class Walk {
+  readonly #host: WalkHost;
+  readonly #route: Route;
+  readonly #visitor: Visitor;
+  readonly #step: 1 | -1;
+  #position: number;
+  #stopped = false;
+  #matched = false;
+  /** A footer's list of subjects costs more than a chunk, so it is consulted only after a chunk had no match. */
+  #consultFooters = false;
+
+  constructor(host: WalkHost, route: Route, visitor: Visitor) {
+    this.#host = host;
+    this.#route = route;
+    this.#visitor = visitor;
+    this.#step = route.reverse ? -1 : 1;
+    this.#position = route.from;
+  }
+
+  /** Returns the sequence to go on from, which is past `to` if there is no more. */
+  async run(): Promise<number> {
+    const { home } = this.#host;
+    const { filter, streaming, oneSpan } = this.#route;
+    for (let block = this.#nextBlock(); block; block = this.#nextBlock()) {
+      const spans = block.knownSpans() ?? (await block.spans());
+      if (filter && this.#consultFooters && block instanceof SealedBlock) {
+        const [first, last] = await block.rangeOf(filter);
+        if (block.retired) continue;
+        if (!this.#enter(first, last)) {
+          this.#leave(block);
+          continue;
+        }
+      }
+      if (block.retired) continue;
+      const span = this.#spanAt(spans);
+      if (!span) {
+        this.#leave(block);
+        continue;
+      }
+      if (!this.#enter(span.firstSeq, span.lastSeq)) continue;
+
+      const parts = home.cache.get<Part[]>(span) ?? (await this.#load(block, span));
+      if (streaming && block instanceof SealedBlock && span === spans.at(-1)) await block.scrubFooter();
+      if (block.retired) continue;
+      if (filter && !this.#consultFooters && !(parts[0] instanceof Chunk) && block.sealed) {
+        this.#consultFooters = true;
+        continue;
+      }
+      const from = this.#position;
+      this.#matched = false;
+      for (let at = this.#step > 0 ? 0 : parts.length - 1; parts[at] && !this.#stopped; at += this.#step) {
+        const part = parts[at];
+        if (part instanceof Chunk) this.#visitChunk(part, block);
+        else this.#meetHole(part, block);
+      }
+      if (!this.#stopped) this.#leave(span);
+      this.#consultFooters = !this.#matched;
+      this.#stopped ||= oneSpan === true && this.#matched;
+      const pause = home.pacer.spend(1024 + 128 * Math.min(span.messages, Math.abs(this.#position - from)));
+      if (pause) await pause;
+    }
+    return this.#position;
+  }
+
+  /** Moves on to the next sequence that may live, and returns its block. */
+  #nextBlock(): Block | undefined {
+    const { catalog } = this.#host;
+    const step = this.#step;
+    while (!this.#stopped && this.#enter(catalog.floor, catalog.lastSeq)) {
+      const block = catalog.blockAt(this.#position);
+      if (block.retired) throw closedError();
+      if (!this.#enter(block.firstSeq, block.lastSeq)) {
+        // In reverse, a gap between blocks can only lie below the floor.
+        if (step < 0) break;
+        continue;
+      }
+      this.#position = block.dead.skip(this.#position, step);
+      const mayHold = block.messages > 0 || block.damage.length > 0 || block.needsRecount;
+      if (mayHold && this.#enter(Math.max(block.firstSeq, catalog.floor), block.lastSeq)) return block;
+      this.#leave(block);
+    }
+    if (!this.#stopped) this.#position = this.#route.to + step;
+    return undefined;
+  }
+
+  /** Moves forward into a range, and returns whether that leaves it in both the range and the route. */
+  #enter(first: number, last: number): boolean {
+    if (this.#step > 0) {
+      this.#position = Math.max(this.#position, first);
+      return this.#position <= Math.min(last, this.#route.to);
+    }
+    this.#position = Math.min(this.#position, last);
+    return this.#position >= Math.max(first, this.#route.to);
+  }
+
+  #leave({ firstSeq, lastSeq }: { firstSeq: number; lastSeq: number }): void {
+    const { to } = this.#route;
+    if (this.#step > 0) this.#position = Math.max(this.#position, Math.min(lastSeq, to) + 1);
+    else this.#position = Math.min(this.#position, Math.max(firstSeq, to) - 1);
+  }
+
+  #spanAt(spans: readonly Span[]): Span | undefined {
+    const position = this.#position;
+    if (this.#step > 0) return spans[firstWhere(spans.length, (at) => spans[at].lastSeq >= position)];
+    return spans[firstWhere(spans.length, (at) => spans[at].firstSeq > position) - 1];
+  }
+
+  async #load(block: Block, span: Span): Promise<Part[]> {
+    const { home } = this.#host;
+    await home.pacer.spend(span.bytes / 2);
+    const parts = await block.read(span);
+    let weight = 0;
+    for (const part of parts) weight += part instanceof Chunk ? part.weight : Number.NaN;
+    if (Number.isNaN(weight)) await this.#host.doubt(block);
+    else if (!block.retired) home.cache.offer(span, parts, weight, !this.#route.streaming);
+    return parts;
+  }
+
+  #visitChunk(chunk: Chunk, block: Block): void {
+    const { columns } = chunk;
+    const { filter, to } = this.#route;
+    const step = this.#step;
+    if (filter?.literal !== undefined && !columns.mayHave(filter.literal)) return;
+    const low = Math.max(this.#host.catalog.floor, step > 0 ? this.#position : to);
+    const [start, end] = [columns.positionOf(low), columns.positionOf((step > 0 ? to : this.#position) + 1)];
+    const dead = block.dead.overlaps(columns.firstSeq, columns.lastSeq) ? block.dead : undefined;
+    for (let i = step > 0 ? start : end - 1; i >= start && i < end; i += step) {
+      if (dead?.has(columns.seqAt(i)) || (filter && !filter.matches(columns.subjectAt(i)))) continue;
+      this.#matched = true;
+      if (this.#visitor(chunk, i, block)) continue;
+      this.#position = columns.seqAt(i) + step;
+      this.#stopped = true;
+      return;
+    }
+  }
+
+  #meetHole(hole: Hole, block: Block): void {
+    const { floor } = this.#host.catalog;
+    const damage = block.damageAt(hole);
+    if (block.isLoss(damage, floor)) this.#host.noteDamage(block, damage);
+    const [low, high] = this.#step > 0 ? [this.#position, this.#route.to] : [this.#route.to, this.#position];
+    if (block.dead.skip(Math.max(hole.firstSeq, floor, low)) > Math.min(hole.lastSeq, high)) return;
+    this.#enter(hole.firstSeq, hole.lastSeq);
+    this.#stopped = this.#route.onDamage?.(damage, block) === false;
+  }
+}

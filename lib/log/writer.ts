@@ -1,0 +1,171 @@
+import type { CompressionSetting } from "../block/compression.js";
+import { encodeFrame } from "../block/frame.js";
+import { newHeader } from "../block/header.js";
+import { AppendFile } from "../disk/append-file.js";
+import type { CancelTimer } from "../disk/clock.js";
+import { asStoreError } from "../message/errors.js";
+import { ActiveBlock } from "./active-block.js";
+import type { Catalog } from "./catalog.js";
+import type { Draft } from "./draft.js";
+import type { StreamHome } from "./environment.js";
+import { idNoteOf, type Ledger } from "./ledger.js";
+
+// With interval sync, this much starts a sync early: it is all held in memory until then.
+const EARLY_SYNC_BYTES = 1024 * 1024;
+
+/** Puts drafts at the end of the active block, and starts the next block. Commits and rotations come one at a time. */
+export class Writer {
+  /** Bytes written since the log was opened. */
+  written = 0;
+  /** Nothing more may go into the active block: its file is unfit, or a next block may already vouch for its length. */
+  mustRotate: boolean;
+  readonly #home: StreamHome;
+  readonly #catalog: Catalog;
+  readonly #ledger: Ledger;
+  #file: AppendFile;
+  #durableSeq: number;
+  /** Commits that held notes, and how many of them are known to be durable. */
+  #noteCommits = 0;
+  #durableNoteCommits = 0;
+  #cancelTimer: CancelTimer | undefined;
+  #syncingEarly = false;
+  #closed = false;
+
+  constructor(home: StreamHome, catalog: Catalog, ledger: Ledger, activeIsUnfit: boolean) {
+    this.#home = home;
+    this.#catalog = catalog;
+    this.#ledger = ledger;
+    this.mustRotate = activeIsUnfit;
+    this.#file = this.#openActive();
+    this.#durableSeq = catalog.lastSeq;
+  }
+
+  /** Whether messages up to `seq`, and every removal so far, would survive a power cut. */
+  isDurable(seq: number): boolean {
+    return seq <= this.#durableSeq && this.#noteCommits === this.#durableNoteCommits;
+  }
+
+  /** One write, and if `durable` one sync. The catalog changes only on success. */
+  async commit(draft: Draft, durable: boolean): Promise<void> {
+    const { clock, pacer } = this.#home;
+    const { active } = this.#catalog;
+    const file = this.#file;
+    const encoded: { envelope: Buffer; shrank: boolean }[] = [];
+    let offset = file.length;
+    for (const frame of draft.frames) {
+      const { parts, shrank } = await encodeFrame(frame, offset - file.syncedLength, clock);
+      const envelope = active.envelopes.wrap(parts, offset);
+      encoded.push({ envelope, shrank });
+      offset += envelope.length;
+      if (draft.frames.length > 8) await pacer.spend(envelope.length);
+    }
+    const bytes = encoded.length === 1 ? encoded[0].envelope : Buffer.concat(encoded.map(({ envelope }) => envelope));
+    await file.append(bytes, durable);
+
+    for (const [at, frame] of draft.frames.entries())
+      active.addFrame(frame, encoded[at].envelope.length, encoded[at].shrank);
+    this.#record(draft);
+    this.written += bytes.length;
+    if (durable) this.#markDurable(this.#catalog.lastSeq, this.#noteCommits);
+    else this.#syncInTime();
+  }
+
+  /** Makes all that is committed durable. */
+  async sync(): Promise<void> {
+    const [lastSeq, noteCommits] = [this.#catalog.lastSeq, this.#noteCommits];
+    await this.#file.sync();
+    this.#markDurable(lastSeq, noteCommits);
+  }
+
+  /** Closes the active block, to be sealed with `setting`, and starts the next. */
+  async rotate(setting: CompressionSetting): Promise<void> {
+    const { files, protection, id } = this.#home;
+    const catalog = this.#catalog;
+    const { active: full, lastSeq, floor, gapSeq } = catalog;
+    // Invariant: a block is synced before the next exists, so only the newest can have a torn tail.
+    await this.#file.finish();
+    this.#markDurable(lastSeq, this.#noteCommits);
+    const index = full.header.lastIndex + 1;
+    const position = {
+      index,
+      lastIndex: index,
+      firstSeq: lastSeq + 1,
+      lastSeq,
+      lastTime: full.lastTime,
+      floor,
+      gapSeq,
+      previousLength: full.fileBytes,
+    };
+    const next = new ActiveBlock(this.#home, newHeader("active", id, protection, position), setting);
+    await files.replace(next.path, next.emptyFile(), {
+      onRenamed: () => {
+        this.mustRotate = true;
+      },
+    });
+    const closing = this.#file.close();
+    full.setting = setting;
+    catalog.add(next);
+    this.#file = this.#openActive();
+    this.mustRotate = false;
+    await closing;
+  }
+
+  close(): Promise<void> {
+    this.#closed = true;
+    this.#cancelTimer?.();
+    return this.#file.close();
+  }
+
+  #openActive(): AppendFile {
+    const { active } = this.#catalog;
+    return new AppendFile(this.#home.files, active.path, active.fileBytes, { onReplaced: () => void active.reopen() });
+  }
+
+  #record(draft: Draft): void {
+    const { active } = this.#catalog;
+    for (const { rows, notes } of draft.frames) {
+      for (const row of active.idsBefore > 0 ? rows : []) {
+        const note = idNoteOf(row);
+        if (note) this.#ledger.apply(note, active.index);
+      }
+      for (const note of notes) {
+        if (note.type === "removal") this.#catalog.markRemoved(note, active);
+        else this.#ledger.apply(note, active.index);
+      }
+      if (notes.length > 0) this.#noteCommits++;
+    }
+    draft.settle();
+  }
+
+  #markDurable(lastSeq: number, noteCommits: number): void {
+    this.#durableSeq = Math.max(this.#durableSeq, lastSeq);
+    this.#durableNoteCommits = Math.max(this.#durableNoteCommits, noteCommits);
+  }
+
+  #syncInTime(): void {
+    if (this.#closed) return;
+    if (this.#file.unsyncedBytes >= EARLY_SYNC_BYTES && !this.#syncingEarly) {
+      this.#syncingEarly = true;
+      void this.#syncInBackground().then((synced) => {
+        this.#syncingEarly = !synced;
+      });
+    }
+    this.#cancelTimer ??= this.#home.clock.after(this.#home.syncIntervalMs ?? 0, () => {
+      this.#cancelTimer = undefined;
+      void this.#syncInBackground().then((synced) => {
+        this.#syncingEarly &&= !synced;
+      });
+    });
+  }
+
+  async #syncInBackground(): Promise<boolean> {
+    try {
+      await this.sync();
+      return true;
+    } catch (error) {
+      this.#home.emit({ type: "error", stream: this.#home.name, error: asStoreError(error, "syncing") });
+      this.#syncInTime();
+      return false;
+    }
+  }
+}

@@ -1,0 +1,136 @@
+import type { CompactionConfig } from "../api/config.js";
+import type { CompactionNote } from "../block/notes.js";
+import type { Entry } from "../block/row.js";
+import type { Catalog } from "../log/catalog.js";
+import type { Draft } from "../log/draft.js";
+import { detached } from "../log/subject-table.js";
+
+export const KEY_MAP_BYTES = 48 * 1024 * 1024;
+const BYTES_A_KEY = 80;
+const MAX_HORIZONS = 256;
+
+/** When a log is to be compacted, by Kafka's rules and defaults. */
+export class Compaction {
+  readonly minLagMs: number;
+  readonly maxLagMs: number;
+  readonly tombstoneRetentionMs: number;
+  readonly #minDirtyRatio: number;
+
+  constructor(config: CompactionConfig) {
+    this.minLagMs = config.minLagMs ?? 0;
+    this.maxLagMs = config.maxLagMs ?? Number.POSITIVE_INFINITY;
+    this.tombstoneRetentionMs = config.tombstoneRetentionMs ?? 86_400_000;
+    this.#minDirtyRatio = config.minDirtyRatio ?? 0.5;
+  }
+
+  /** With no lag, even a timestamp ahead of the clock is old enough. */
+  oldEnoughAt(time: number): number {
+    return this.minLagMs === 0 ? 0 : time + this.minLagMs;
+  }
+
+  /** When enough of the closed blocks will be both dirty and old enough, if nothing else changes. */
+  dirtyEnoughAt(catalog: Catalog, cleanSeq: number): number {
+    let [clean, dirty] = [0, 0];
+    for (const { firstSeq, lastSeq, lastTime, bytes } of catalog.closed) {
+      const dirtyShare = Math.max(0, Math.min(1, (lastSeq - cleanSeq) / Math.max(1, lastSeq - firstSeq + 1)));
+      dirty += bytes * dirtyShare;
+      clean += bytes * (1 - dirtyShare);
+      if (dirty > this.#minDirtyRatio * (clean + dirty)) return this.oldEnoughAt(lastTime);
+    }
+    return Number.POSITIVE_INFINITY;
+  }
+}
+
+/**
+ * The decisions of one pass. It learns the newest message of each key among the dirty ones, until its map is
+ * full, and then judges everything up to there. Keys are compared whole, so none is ever taken for another.
+ */
+export class CompactionPass {
+  /** The last sequence that it has learnt. */
+  lastSeq: number;
+  isFull = false;
+  readonly #policy: Compaction;
+  readonly #before: Pick<CompactionNote, "cleanSeq" | "horizons">;
+  /** Tombstones above this got their horizon in the same run of passes, and are spared. */
+  readonly #expirableSeq: number;
+  readonly #now: number;
+  readonly #newest = new Map<string, number>();
+  #spareBytes: number;
+  #keptNewTombstone = false;
+  #overtaken = false;
+
+  constructor(
+    policy: Compaction,
+    before: CompactionNote | undefined,
+    expirableSeq: number,
+    now: number,
+    keyMapBytes: number,
+  ) {
+    this.#policy = policy;
+    this.#before = before ?? { cleanSeq: 0, horizons: [] };
+    this.#expirableSeq = expirableSeq;
+    this.#now = now;
+    this.#spareBytes = keyMapBytes;
+    this.lastSeq = this.#before.cleanSeq;
+  }
+
+  get hasWork(): boolean {
+    return this.lastSeq > this.#before.cleanSeq || this.#before.horizons.some((horizon) => this.#hasPassed(horizon));
+  }
+
+  /** Takes the dirty messages in order. False if this one, and so all after it, must wait for another pass. */
+  learn(seq: number, time: number, subject: string, key: string | undefined): boolean {
+    if (this.#policy.oldEnoughAt(time) > this.#now) return false;
+    let identity = identityOf(subject, key);
+    if (!this.#newest.has(identity)) {
+      this.isFull = this.#spareBytes < 0;
+      if (this.isFull) return false;
+      identity = detached(identity);
+      this.#spareBytes -= BYTES_A_KEY + identity.length;
+    }
+    this.#newest.set(identity, seq);
+    this.lastSeq = seq;
+    return true;
+  }
+
+  /** Takes the messages in order, so that a tombstone never goes before what it deletes. */
+  judge(entry: Entry, draft: Draft): "keep" | "superseded" | "expired" {
+    const newest = this.#newest.get(identityOf(entry.subject, entry.key)) ?? 0;
+    if (newest > entry.seq) {
+      if (draft.mayLive(newest)) return "superseded";
+      // Its successor has been removed meanwhile, so this may be the newest now.
+      this.#overtaken = true;
+    }
+    if (!entry.tombstone) return "keep";
+    const horizon = this.#before.horizons.find(({ lastSeq }) => lastSeq >= entry.seq);
+    this.#keptNewTombstone ||= !horizon;
+    return horizon && this.#hasPassed(horizon) ? "expired" : "keep";
+  }
+
+  /** Where compaction stands once every message has been judged. An overtaken pass has to be done again. */
+  outcome(now: number): Pick<CompactionNote, "cleanSeq" | "horizons"> & { overtaken: boolean } {
+    const horizons = this.#before.horizons.filter((horizon) => !this.#hasPassed(horizon));
+    if (this.#overtaken) return { cleanSeq: this.#before.cleanSeq, horizons, overtaken: true };
+    if (this.#keptNewTombstone)
+      horizons.push({ lastSeq: this.lastSeq, time: Math.max(0, now) + this.#policy.tombstoneRetentionMs });
+    return { cleanSeq: this.lastSeq, horizons: thinned(horizons), overtaken: false };
+  }
+
+  #hasPassed({ lastSeq, time }: CompactionNote["horizons"][number]): boolean {
+    return time <= this.#now && lastSeq <= this.#expirableSeq;
+  }
+}
+
+/** A subject has no space in it, so no two pairs share an identity. */
+function identityOf(subject: string, key: string | undefined): string {
+  return key === undefined ? subject : `${subject} ${key}`;
+}
+
+/** Bounds the list by joining the two closest horizons at the later time: a tombstone may stay longer, never shorter. */
+function thinned(horizons: CompactionNote["horizons"]): CompactionNote["horizons"] {
+  if (horizons.length <= MAX_HORIZONS) return horizons;
+  const gaps = horizons.slice(1).map(({ time }, at) => Math.abs(time - horizons[at].time));
+  const at = gaps.indexOf(Math.min(...gaps));
+  const [earlier, later] = horizons.slice(at, at + 2);
+  return horizons.toSpliced(at, 2, { lastSeq: later.lastSeq, time: Math.max(earlier.time, later.time) });
+}

@@ -1,0 +1,162 @@
+import type { AppendResult, BatchOptions, BatchResult, ProducerStamp } from "../api/producer.js";
+import type { IdNote, ProducerNote } from "../block/notes.js";
+import type { Row } from "../block/row.js";
+import type { Draft } from "../log/draft.js";
+import { producerExpired } from "../log/ledger.js";
+import { quote, StoreError } from "../message/errors.js";
+
+/** Just under what a Map can hold. */
+export const MAX_IDS_IN_WINDOW = 16_000_000;
+
+/** What is to become of a batch. */
+export interface Verdict {
+  /** The rows to store. With none, the batch is a duplicate, and `original` says of what. */
+  rows: Row[];
+  original?: { firstSeq: number; lastSeq: number };
+  /** Rows left out: their place in the batch, and the original's sequence. */
+  skipped: [number, number][];
+  /** The producer's batch is remembered already. */
+  isRetry?: boolean;
+}
+
+/** Stores each thing once: by JetStream's ids within a window, and by Kafka's producer sequences. */
+export class Deduplication {
+  readonly windowMs: number;
+
+  constructor(windowMs: number) {
+    this.windowMs = windowMs;
+  }
+
+  /** Changes nothing. Throws if the batch may not be stored at all. */
+  judge(draft: Draft, rows: Row[], options: BatchOptions, now: number): Verdict {
+    const retried = options.producer && this.#checkStamp(draft, options.producer, rows.length, now);
+    if (retried) return { rows: [], original: retried, skipped: retried.skipped, isRetry: true };
+    draft.ledger.forgetIds(now, this.windowMs);
+    const original = this.#find(draft, "batchId", options.id, now);
+    if (original) return { rows: [], original, skipped: [] };
+    if (options.id === undefined && rows.every((row) => row.id === undefined)) return { rows, skipped: [] };
+    if (draft.ledger.idCount + rows.length > MAX_IDS_IN_WINDOW) {
+      const problem = `Over ${MAX_IDS_IN_WINDOW} ids are within the duplicate window`;
+      throw new StoreError("BACKPRESSURE", `${problem}. Slow down, or shorten duplicateWindowMs.`);
+    }
+    return this.#judgeIds(draft, rows, options, now);
+  }
+
+  /** Notes what must be remembered of a batch, once its rows have their sequences, and returns its result. */
+  record(
+    draft: Draft,
+    verdict: Verdict,
+    count: number,
+    { id, producer, skipDuplicates }: BatchOptions,
+    now: number,
+  ): BatchResult {
+    const { rows, skipped } = verdict;
+    const { firstSeq, lastSeq } = verdict.original ?? { firstSeq: rows[0].seq, lastSeq: rows[rows.length - 1].seq };
+    if (id !== undefined && rows.length > 0) draft.note({ type: "batchId", id, firstSeq, lastSeq, time: rows[0].time });
+    if (producer && !verdict.isRetry) {
+      const last = this.#remembered(draft, producer.id, now).at(-1);
+      const stamp = {
+        id: producer.id,
+        epoch: producer.epoch,
+        sequence: producer.sequence,
+        cursor: producer.cursor ?? last?.cursor,
+      };
+      draft.note({
+        ...this.#blankNote(draft, now),
+        ...stamp,
+        named: last?.named ?? false,
+        count,
+        firstSeq,
+        lastSeq,
+        skipped,
+      });
+    }
+    const result: BatchResult = { firstSeq, lastSeq, duplicate: rows.length === 0 };
+    if (skipDuplicates && skipped.length > 0) result.results = resultsOf(count, result, new Map(skipped));
+    return result;
+  }
+
+  /** Gives a named producer a new epoch, which fences whoever held the last. */
+  claim(draft: Draft, id: string, now: number): { epoch: number; cursor?: string } {
+    const last = draft.ledger.producer(id).at(-1);
+    const claim = { epoch: last ? last.epoch + 1 : 0, cursor: last?.cursor };
+    draft.note({ ...this.#blankNote(draft, now), ...claim, id });
+    return claim;
+  }
+
+  #judgeIds(draft: Draft, all: Row[], { skipDuplicates }: BatchOptions, now: number): Verdict {
+    const verdict: Verdict = { rows: [], skipped: [] };
+    const inBatch = new Map<string | undefined, number>();
+    for (const [place, row] of all.entries()) {
+      const seq = this.#find(draft, "messageId", row.id, now)?.firstSeq ?? inBatch.get(row.id);
+      if (seq !== undefined) verdict.skipped.push([place, seq]);
+      else if (verdict.rows.push(row) && row.id !== undefined) inBatch.set(row.id, draft.lastSeq + verdict.rows.length);
+    }
+    const { rows, skipped } = verdict;
+    if (rows.length === 0) verdict.original = { firstSeq: skipped[0][1], lastSeq: skipped[skipped.length - 1][1] };
+    else if (skipped.length > 0 && !skipDuplicates) {
+      const problem = `The id ${quote(all[skipped[0][0]].id)} is a duplicate, but others in its batch are not`;
+      throw new StoreError(
+        "INVALID_ARGUMENT",
+        `${problem}, so nothing was stored. Leave it out, or pass skipDuplicates.`,
+      );
+    }
+    return verdict;
+  }
+
+  #find(draft: Draft, type: IdNote["type"], id: string | undefined, now: number): IdNote | undefined {
+    const note = id === undefined ? undefined : draft.ledger.id(type, id);
+    return note && now - note.time < this.windowMs ? note : undefined;
+  }
+
+  /** Kafka's table. Returns the remembered batch that this one repeats, if any. */
+  #checkStamp(
+    draft: Draft,
+    { id, epoch, sequence }: ProducerStamp,
+    count: number,
+    now: number,
+  ): ProducerNote | undefined {
+    const remembered = this.#remembered(draft, id, now);
+    const last = remembered.at(-1);
+    if (!last) return undefined;
+    if (epoch < last.epoch) {
+      const problem = `The producer ${quote(id)} has been taken over: it is at epoch ${last.epoch}, not ${epoch}`;
+      throw new StoreError("PRODUCER_FENCED", `${problem}. Stop this one, or open the producer again.`);
+    }
+    const repeated = remembered.find(
+      (note) => note.epoch === epoch && note.sequence === sequence && note.count === count,
+    );
+    const expected = epoch > last.epoch ? 0 : last.sequence + last.count;
+    if (repeated || sequence === expected) return repeated;
+    const problem = `The producer ${quote(id)} sent sequence ${sequence}, but ${expected} comes next`;
+    throw new StoreError("OUT_OF_ORDER_SEQUENCE", `${problem}. Send the batches in order, or start a new epoch at 0.`);
+  }
+
+  #remembered(draft: Draft, id: string, now: number): ProducerNote[] {
+    const notes = draft.ledger.producer(id);
+    return notes.length > 0 && producerExpired(notes[notes.length - 1], now) ? [] : notes;
+  }
+
+  #blankNote(draft: Draft, now: number): Omit<ProducerNote, "id" | "epoch" | "cursor"> {
+    const serial = draft.ledger.nextSerial();
+    return {
+      type: "producer",
+      serial,
+      named: true,
+      sequence: 0,
+      count: 0,
+      firstSeq: 0,
+      lastSeq: 0,
+      time: Math.max(0, now),
+      skipped: [],
+    };
+  }
+}
+
+function resultsOf(count: number, { firstSeq, duplicate }: BatchResult, skipped: Map<number, number>): AppendResult[] {
+  let next = firstSeq;
+  return Array.from({ length: count }, (_, place) => {
+    const seq = skipped.get(place);
+    return seq === undefined ? { seq: next++, duplicate } : { seq, duplicate: true };
+  });
+}

@@ -1,0 +1,63 @@
+import { PAGE_BYTES } from "../block/trailer.js";
+import type { Catalog } from "../log/catalog.js";
+
+// The stream's folder and its blocks' folder, two copies of meta.json and their temporary file, and the
+// header of the next block.
+const FIXED_PAGES = 6;
+const FOLDER_BYTES_A_BLOCK = 48;
+
+/** What a stream's folder holds besides its blocks. */
+export interface Overheads {
+  checkpointBytes: number;
+  /** Consumers' journals at their largest, and trimmed tails. */
+  otherBytes: number;
+  /** The temporary file being written. */
+  tempBytes: number;
+  /** The size that the active block may grow to. */
+  activeBytes: number;
+}
+
+/** Keeps a stream's folder within `maxDiskBytes` at its peak, by paying for each block before it is written. */
+export class DiskBudget {
+  readonly maxDiskBytes: number;
+  readonly #blockSize: number;
+
+  constructor(maxDiskBytes: number, blockSize: number) {
+    this.maxDiskBytes = maxDiskBytes;
+    this.#blockSize = blockSize;
+  }
+
+  /** What a new temporary file could take. */
+  spareBytes(catalog: Catalog, overheads: Overheads): number {
+    const blocks = catalog.closed.reduce((sum, block) => sum + allocated(block.fileBytes) + FOLDER_BYTES_A_BLOCK, 0);
+    return this.maxDiskBytes - blocks - this.#fixedBytes(overheads) - allocated(overheads.tempBytes);
+  }
+
+  /** Whether it is within the cap, with room besides to rewrite its largest block. */
+  holds(catalog: Catalog, overheads: Overheads): boolean {
+    const largest = catalog.closed.reduce((most, block) => Math.max(most, block.fileBytes), overheads.activeBytes);
+    return (
+      this.spareBytes(catalog, { ...overheads, tempBytes: Math.max(overheads.tempBytes, this.#sealedSize(largest)) }) >=
+      0
+    );
+  }
+
+  /** Whether it would hold if every closed block went. */
+  couldHold(overheads: Overheads): boolean {
+    return this.#fixedBytes(overheads) + allocated(this.#sealedSize(overheads.activeBytes)) <= this.maxDiskBytes;
+  }
+
+  #fixedBytes({ checkpointBytes, otherBytes, activeBytes }: Overheads): number {
+    return FIXED_PAGES * PAGE_BYTES + 2 * allocated(Math.max(1, checkpointBytes)) + otherBytes + allocated(activeBytes);
+  }
+
+  /** What does not compress grows a little when it is sealed: by a footer and, if it is large enough, parity. */
+  #sealedSize(fileBytes: number): number {
+    const bytes = Math.max(fileBytes, this.#blockSize) * 1.02 + 1024;
+    return bytes < 12 * PAGE_BYTES ? bytes : bytes + 2 * PAGE_BYTES;
+  }
+}
+
+function allocated(fileBytes: number): number {
+  return Math.ceil(fileBytes / PAGE_BYTES) * PAGE_BYTES;
+}

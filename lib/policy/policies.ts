@@ -1,0 +1,46 @@
+import type { StreamCompression, StreamConfig } from "../api/config.js";
+import type { CompressionSetting } from "../block/compression.js";
+import { SubjectFilter } from "../message/subjects.js";
+import { Compaction } from "./compaction.js";
+import { blockSizeOf, compressionOf } from "./config.js";
+import { Deduplication } from "./deduplication.js";
+import { DiskBudget } from "./disk-budget.js";
+import { Expiry } from "./expiry.js";
+import { Limits } from "./limits.js";
+
+/** A stream's config with its defaults filled in, as the policies that it calls for. An update makes new ones. */
+export class Policies {
+  readonly config: Readonly<StreamConfig>;
+  readonly subjects: SubjectFilter | undefined;
+  readonly compression: CompressionSetting;
+  readonly blockSize: number;
+  readonly maxBlockAgeMs: number;
+  readonly maxMessageSize: number;
+  readonly retention: "limits" | "interest" | "workqueue";
+  readonly limits: Limits;
+  readonly expiry: Expiry;
+  readonly deduplication: Deduplication;
+  readonly compaction: Compaction | undefined;
+  readonly diskBudget: DiskBudget | undefined;
+
+  constructor(config: Readonly<StreamConfig>, storeCompression: StreamCompression) {
+    const unlimited = Number.POSITIVE_INFINITY;
+    this.config = config;
+    this.subjects = config.subjects?.length ? new SubjectFilter(config.subjects) : undefined;
+    this.compression = compressionOf(config, storeCompression);
+    this.blockSize = blockSizeOf(config);
+    this.maxBlockAgeMs = config.maxBlockAgeMs || unlimited;
+    this.maxMessageSize = config.maxMessageSize || 8 * 1024 * 1024;
+    this.retention = config.retention ?? "limits";
+    this.limits = new Limits({
+      maxMessages: config.maxMessages || unlimited,
+      maxBytes: config.maxBytes || unlimited,
+      maxPerSubject: config.maxMessagesPerSubject || unlimited,
+      discard: config.discard ?? (this.retention === "workqueue" ? "new" : "old"),
+    });
+    this.expiry = new Expiry(config.maxAgeMs || unlimited);
+    this.deduplication = new Deduplication(config.duplicateWindowMs || 120_000);
+    this.compaction = config.compaction ? new Compaction(config.compaction) : undefined;
+    this.diskBudget = config.maxDiskBytes ? new DiskBudget(config.maxDiskBytes, this.blockSize) : undefined;
+  }
+}

@@ -1,0 +1,59 @@
+import { sameSetting } from "../block/compression.js";
+import type { Block } from "../log/block.js";
+import type { Catalog } from "../log/catalog.js";
+
+// Merging costs next to nothing up to this size, whatever the neighbours' sizes.
+const TINY_BYTES = 64 * 1024;
+
+export interface ReclaimTerms {
+  blockSize: number;
+  /** Any removed message makes a block worth rewriting, and any neighbours that fit are merged. */
+  eager: boolean;
+  merge: boolean;
+  /** Ids stamped before this have left the duplicate window. */
+  idsSince: number;
+}
+
+/**
+ * Which closed blocks to rewrite together, the cheapest first, so that on a full disk each makes room for the next.
+ * Unless eager, a block is rewritten when half of it is removed, and merged only with neighbours that add half
+ * its size. Each byte is then copied a bounded number of times.
+ */
+export function planReclaim(catalog: Catalog, terms: ReclaimTerms): Block[][] {
+  const { blockSize, eager, merge, idsSince } = terms;
+  const weight = (block: Block): number =>
+    block.idsBefore > idsSince ? Math.max(block.storedBytes, block.fileBytes) : block.bytes;
+  const total = (blocks: Block[]): number => blocks.reduce((sum, block) => sum + weight(block), 0);
+  const isWasteful = (block: Block): boolean =>
+    block.storedMessages > block.messages && (eager || 2 * block.bytes <= block.storedBytes);
+
+  const worthRewriting = (run: Block[]): Block[][] => {
+    if (run.length < 2) return run.filter(isWasteful).map((block) => [block]);
+    const largest = run.reduce((a, b) => (weight(b) > weight(a) ? b : a));
+    if (eager || isWasteful(largest) || weight(largest) <= Math.max(TINY_BYTES, 2 * (total(run) - weight(largest))))
+      return [run];
+    const at = run.indexOf(largest);
+    return [...worthRewriting(run.slice(0, at)), ...worthRewriting(run.slice(at + 1))];
+  };
+
+  const runs: Block[][] = [];
+  let open: { run: Block[]; bytes: number; live?: Block } | undefined;
+  for (const block of catalog.closed) {
+    const belowFloor = block.lastSeq < catalog.floor;
+    if (block.hasLoss(catalog.floor) || block.needsRecount || !(isWasteful(block) || 2 * weight(block) < blockSize)) {
+      open = undefined;
+      continue;
+    }
+    // A merge keeps each message in the codec that it has, and leaves what the floor will drop whole to be dropped.
+    const alike = block.messages === 0 || !open?.live || sameSetting(open.live.setting, block.setting);
+    const sameSide = open && open.run[0].lastSeq < catalog.floor === belowFloor;
+    if (!open || !merge || !alike || !sameSide || open.bytes + weight(block) > blockSize) {
+      open = { run: [], bytes: 0 };
+      runs.push(open.run);
+    }
+    open.run.push(block);
+    open.bytes += weight(block);
+    if (block.messages > 0) open.live = block;
+  }
+  return runs.flatMap(worthRewriting).sort((a, b) => total(a) - total(b));
+}

@@ -1,0 +1,165 @@
+import { basename, isAbsolute, join, relative, sep } from "node:path";
+import type { Job } from "../api/stream.js";
+import { decodeUnverified } from "../block/header.js";
+import type { Files } from "../disk/files.js";
+import { type Block, MAX_FILE_BYTES } from "../log/block.js";
+import { checkpointPath, encodeCheckpoint } from "../log/checkpoint.js";
+import { BLOCKS_FOLDER, CONSUMERS_FOLDER } from "../log/environment.js";
+import { quote, StoreError } from "../message/errors.js";
+import type { Engine } from "./engine.js";
+import { type Manifest, STREAMS_FOLDER } from "./manifest.js";
+import type { OpenStream } from "./open-streams.js";
+import { StreamMeta } from "./stream-meta.js";
+
+// Beside a writer in another process, each round copies only what was replaced during the last.
+const MAX_ROUNDS = 50;
+
+/** A stream at one instant. Its files only grow, so a prefix of each is the whole of it. */
+interface Snapshot {
+  blocks: { block: Block; length: number }[];
+  checkpoint: Promise<Buffer>;
+  config: Engine["policies"]["config"];
+}
+
+/** Copies a store, byte for byte and so still encrypted, while it is written to. */
+export class Backup {
+  readonly #files: Files;
+  readonly #target: string;
+  readonly #job: Job | undefined;
+  readonly #closing: AbortSignal;
+  #done = 0;
+  #total = 0;
+
+  constructor(files: Files, target: string, job: Job | undefined, closing: AbortSignal) {
+    this.#files = files;
+    this.#target = target;
+    this.#job = job;
+    this.#closing = closing;
+  }
+
+  async run(source: string, manifest: Manifest, streams: OpenStream[]): Promise<void> {
+    const files = this.#files;
+    const existed = await this.#checkTarget(source);
+    const releases: (() => void)[] = [];
+    try {
+      await files.makeFolder(join(this.#target, STREAMS_FOLDER));
+      // Journals come before the log, so that no consumer in the copy is ahead of it.
+      for (const open of streams) await this.#copyJournals(open);
+      for (const { engine } of streams) await engine.changes.catchUp();
+      for (const { engine } of streams) if (!engine.log.home.readOnly) releases.push(await pin(engine));
+      const snapshots = streams.map(({ engine }) => snapshot(engine));
+      this.#total = snapshots.reduce((sum, { blocks }) => sum + blocks.length, 0);
+      for (const [at, { engine }] of streams.entries()) {
+        await this.#copyLog(engine, snapshots[at]);
+        releases[at]?.();
+      }
+      // Last, so that a copy cut short does not open as a store.
+      await manifest.copyTo(this.#target);
+      this.#job?.onProgress?.(this.#total, this.#total);
+    } catch (error) {
+      const made = existed
+        ? (await files.list(this.#target).catch(() => [])).filter(isOurs).map((name) => join(this.#target, name))
+        : [this.#target];
+      for (const path of made) await files.remove(path).catch(() => {});
+      throw error;
+    } finally {
+      for (const release of releases) release();
+    }
+  }
+
+  /** Returns whether it exists. */
+  async #checkTarget(source: string): Promise<boolean> {
+    const route = relative(source, this.#target);
+    const inside = route.split(sep)[0] !== ".." && !isAbsolute(route);
+    const stat = await this.#files.stat(this.#target);
+    const occupied =
+      stat && (!stat.isFolder || (await this.#files.list(this.#target)).some((name) => name !== "lost+found"));
+    if (!inside && !occupied) return stat !== undefined;
+    const problem = `${quote(this.#target)} ${inside ? "is inside the store" : "is not an empty folder"}`;
+    throw new StoreError("INVALID_ARGUMENT", `${problem}. Back up to a new folder somewhere else.`);
+  }
+
+  #folderOf({ log }: Engine): string {
+    return join(this.#target, STREAMS_FOLDER, log.home.name);
+  }
+
+  async #copyJournals({ engine, clients: { journals } }: OpenStream): Promise<void> {
+    const folder = join(this.#folderOf(engine), CONSUMERS_FOLDER);
+    const names = await journals.names();
+    if (names.length === 0) return;
+    await this.#files.makeFolder(folder);
+    for (const name of names) {
+      const bytes = await this.#files.read(journals.pathOf(name), MAX_FILE_BYTES);
+      if (bytes) await this.#files.write(join(folder, name), bytes);
+    }
+    await this.#files.syncFolder(folder);
+  }
+
+  async #copyLog(engine: Engine, first: Snapshot): Promise<void> {
+    const files = this.#files;
+    const { home } = engine.log;
+    const folder = this.#folderOf(engine);
+    await files.makeFolder(join(folder, BLOCKS_FOLDER));
+    const copied = new Map<string, string>();
+    let taken = first;
+    for (let round = 1; !(await this.#copyBlocks(engine, taken, copied)); round++) {
+      if (round === MAX_ROUNDS || !home.readOnly) {
+        const wayOut = "Run verify; if the stream is sound and busy, back it up from the process that writes it.";
+        throw new StoreError("IO", `The blocks of ${quote(home.name)} kept changing while they were copied. ${wayOut}`);
+      }
+      await engine.settleFiles();
+      taken = snapshot(engine);
+    }
+    const wanted = new Set(taken.blocks.map(({ block }) => basename(block.path)));
+    for (const name of copied.keys()) if (!wanted.has(name)) await files.unlink(join(folder, BLOCKS_FOLDER, name));
+    await files.syncFolder(join(folder, BLOCKS_FOLDER));
+    await files.write(checkpointPath(folder), await taken.checkpoint);
+    await new StreamMeta(home, home.name, folder, home.id).save(taken.config);
+    // The source must not come to lack what its copy has.
+    await engine.log.sync();
+  }
+
+  /** False if a block was replaced before it could be copied. The newest go first, as they change soonest. */
+  async #copyBlocks(engine: Engine, { blocks }: Snapshot, copied: Map<string, string>): Promise<boolean> {
+    let whole = true;
+    for (const { block, length } of blocks.toReversed()) {
+      this.#closing.throwIfAborted();
+      this.#job?.signal?.throwIfAborted();
+      const [name, identity] = [basename(block.path), `${block.header.salt} ${length}`];
+      if (copied.get(name) === identity) continue;
+      const bytes = await block.readBytes(0, length);
+      const isItself = bytes.length === length && decodeUnverified(bytes)?.salt === block.header.salt;
+      // Damage is copied as it is: the copy then reports it, and can heal it, just as the store would.
+      if (!isItself && engine.log.home.readOnly) await engine.log.doubt(block);
+      if (!isItself && block.retired) whole = false;
+      else if (bytes.length > 0) {
+        await this.#files.write(join(this.#folderOf(engine), BLOCKS_FOLDER, name), bytes);
+        copied.set(name, identity);
+      }
+      this.#job?.onProgress?.(Math.min(this.#done++, this.#total), this.#total);
+    }
+    return whole;
+  }
+}
+
+function isOurs(name: string): boolean {
+  return name === STREAMS_FOLDER || name.startsWith("store.json");
+}
+
+function snapshot({ log, policies }: Engine): Snapshot {
+  const checkpoint = encodeCheckpoint(log.home, log.catalog, log.ledger, false);
+  checkpoint.catch(() => {});
+  return {
+    blocks: log.catalog.blocks.map((block) => ({ block, length: block.fileBytes })),
+    checkpoint,
+    config: policies.config,
+  };
+}
+
+/** Keeps the stream's files from being replaced until the function returned is called. */
+function pin({ writing: { log, reclaimer } }: Engine): Promise<() => void> {
+  reclaimer.pins++;
+  return new Promise((pinned) => {
+    void log.rewriter.lane.run(() => new Promise<void>((release) => pinned(release))).then(() => reclaimer.pins--);
+  });
+}

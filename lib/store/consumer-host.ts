@@ -1,0 +1,147 @@
+import type { Message, NewMessage } from "../api/message.js";
+import { RangeSet } from "../block/range-set.js";
+import type { ConsumerHost } from "../consumer/host.js";
+import type { Journals } from "../log/journal.js";
+import type { SubjectFilter } from "../message/subjects.js";
+import { readBatch } from "../stream/batch.js";
+import type { Engine } from "./engine.js";
+
+const SCAN_BYTES = 4 * 1024 * 1024;
+const JOURNAL_BYTES = 64 * 1024;
+
+/** Gives a stream's consumers what they need of it. */
+export function consumerHost(
+  engine: Engine,
+  journals: Journals,
+  appendTo: (stream: string, message: NewMessage) => Promise<void>,
+): ConsumerHost {
+  const { log, reader, changes } = engine;
+  const { name, id, readOnly, clock, emit } = log.home;
+
+  const visit: ConsumerHost["visit"] = async ({ from, to, filter, reverse }, visitor) => {
+    await reader.settle();
+    const { lastSeq } = log.catalog;
+    const [low, high] = reverse && from > to ? [to, from] : [from, to];
+    const [start, end] = reverse ? [Math.min(high, lastSeq), low] : [low, Math.min(high, lastSeq)];
+    await log.walk({ from: start, to: end, filter, reverse, streaming: high - low > 4096 }, ({ columns }, i) =>
+      visitor(columns.seqAt(i), columns.subjectAt(i)),
+    );
+    await reader.confirm(Math.min(high, lastSeq));
+  };
+
+  return {
+    streamName: name,
+    streamId: id,
+    readOnly,
+    clock,
+    journals,
+    emit,
+    appendTo,
+    visit,
+    retention: () => engine.policies.retention,
+    journalBudget: () => journalBudget(engine),
+    flush: () => changes.exclusive(() => {}),
+    state: () => reader.state(),
+    get: (seq) => reader.get(seq),
+    watch: (listener) => log.watch((change) => (change.appended || change.removed) && listener(change)),
+    remove: gatheredRemovals(engine),
+
+    async scan(from, filter, limit, onDamage) {
+      await changes.catchUp();
+      const { lastSeq } = log.catalog;
+      const messages: Message[] = [];
+      let [next, bytes] = [from, 0];
+      while (next <= lastSeq && messages.length < limit && bytes < SCAN_BYTES) {
+        const batch = await readBatch(
+          reader,
+          { filter, onDamage, streaming: limit > 64 },
+          next,
+          lastSeq,
+          limit - messages.length,
+        ).catch((error) => {
+          // What came before the trouble is delivered first.
+          if (messages.length === 0) throw error;
+        });
+        if (!batch) break;
+        for (const message of batch.messages) {
+          messages.push(message);
+          bytes += message.data.length;
+        }
+        next = batch.next;
+      }
+      await reader.confirm(Math.min(next - 1, lastSeq));
+      return { messages, next };
+    },
+
+    async count(from: number, filter: SubjectFilter | undefined) {
+      await reader.settle();
+      const { catalog } = log;
+      // Without a filter, only the first block has to be looked into.
+      const to = filter ? catalog.lastSeq : catalog.blockAt(from).lastSeq;
+      let count = catalog.blocks.reduce((sum, block) => sum + (block.firstSeq > to ? block.messages : 0), 0);
+      await visit({ from, to, filter }, () => ++count > 0);
+      return count;
+    },
+
+    async firstSeqSince(time) {
+      await changes.catchUp();
+      const seq = await reader.firstSeqSince(time);
+      await reader.confirm(seq - 1);
+      return seq;
+    },
+
+    async living(seqs) {
+      await reader.settle();
+      const alive = new Set<number>();
+      for (const [from, to] of runsOf(seqs)) {
+        // An unreadable message is not a removed one.
+        const onDamage = ({ firstSeq = from, lastSeq = to }): boolean => {
+          for (let seq = Math.max(from, firstSeq); seq <= Math.min(to, lastSeq); seq++) alive.add(seq);
+          return true;
+        };
+        await log.walk({ from, to, onDamage }, ({ columns }, i) => alive.add(columns.seqAt(i)).size > 0);
+      }
+      await reader.confirm(0);
+      return seqs.filter((seq) => alive.has(seq));
+    },
+  };
+}
+
+export function journalBudget({ policies }: Engine): number {
+  return Math.floor(
+    Math.max(4096, Math.min(JOURNAL_BYTES, (policies.diskBudget?.maxDiskBytes ?? Number.POSITIVE_INFINITY) / 128)),
+  );
+}
+
+/** Acks need no order among appends, so all that come before their turn does share one change. */
+function gatheredRemovals({ changes }: Engine): (seqs: number[]) => Promise<void> {
+  let waiting: { seqs: number[]; done: Promise<void> } | undefined;
+  return (seqs) => {
+    if (!waiting) {
+      const gathered: number[] = [];
+      const close = (): void => {
+        if (waiting?.seqs === gathered) waiting = undefined;
+      };
+      const done = changes.change(async (draft) => {
+        close();
+        for (const [from, to] of runsOf(gathered)) {
+          await draft.visit({ from, to }, (entry) => {
+            draft.remove(entry, false);
+            return true;
+          });
+        }
+      });
+      waiting = { seqs: gathered, done: done.finally(close) };
+    }
+    for (const seq of seqs) waiting.seqs.push(seq);
+    return waiting.done;
+  };
+}
+
+function runsOf(seqs: readonly number[]): [number, number][] {
+  const set = new RangeSet();
+  for (const seq of seqs.toSorted((a, b) => a - b)) set.add(seq);
+  const runs: [number, number][] = [];
+  set.eachRun((first, last) => runs.push([first, last]));
+  return runs;
+}

@@ -1,0 +1,31 @@
+import type { Job } from "../api/stream.js";
+import { refuseDamage } from "../log/damage.js";
+import type { OpenStream } from "./open-streams.js";
+
+/** Rewrites all that these streams still have in clear, once the store has its key. It can be run again. */
+export async function convertStreams(streams: OpenStream[], job: Job | undefined): Promise<void> {
+  const plainBlocks = streams.map(
+    ({ engine }) => engine.log.catalog.blocks.filter(({ header }) => !header.encrypted).length,
+  );
+  const total = plainBlocks.reduce((sum, count) => sum + count, 0);
+  let done = 0;
+  for (const [at, open] of streams.entries()) {
+    const onProgress = (blocks: number): void => job?.onProgress?.(done + Math.min(blocks, plainBlocks[at]), total);
+    const conversion = convert(open, { signal: job?.signal, onProgress });
+    open.calls.add(conversion);
+    await conversion.finally(() => open.calls.delete(conversion));
+    done += plainBlocks[at];
+  }
+  job?.onProgress?.(total, total);
+}
+
+async function convert({ engine, clients }: OpenStream, job: Job): Promise<void> {
+  engine.closing.throwIfAborted();
+  const { committer, maintenance } = engine.writing;
+  // A damaged file cannot be rewritten, and must not be left behind in clear.
+  for (const damage of [...(await engine.meta.verify()), ...(await clients.consumers.verify())])
+    if (!damage.healable) refuseDamage(damage);
+  await committer.exclusive(() => engine.meta.save(engine.policies.config));
+  await clients.consumers.rewriteAll();
+  await maintenance.encrypt(job);
+}

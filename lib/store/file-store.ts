@@ -1,0 +1,180 @@
+import { join } from "node:path";
+import type { StreamConfig } from "../api/config.js";
+import type { Encryption, MessageStore, Secret, StoreOptions } from "../api/store.js";
+import type { Job, Stream } from "../api/stream.js";
+import type { StoreUsage, StreamUsage } from "../api/usage.js";
+import { checkSecret } from "../crypto/secret.js";
+import { Files } from "../disk/files.js";
+import { nodeDisk } from "../disk/node-disk.js";
+import { asStoreError, closedError, readOnlyError, StoreError } from "../message/errors.js";
+import { checkName } from "../message/names.js";
+import { KEY_MAP_BYTES } from "../policy/compaction.js";
+import { checkConfig } from "../policy/config.js";
+import { checkJob } from "../tasks/job.js";
+import { Lane } from "../tasks/lane.js";
+import { Backup } from "./backup.js";
+import { convertStreams } from "./conversion.js";
+import { Manifest, STREAMS_FOLDER } from "./manifest.js";
+import { OpenStreams } from "./open-streams.js";
+import { noSuchStore, type Opened, openFolder, type Seams } from "./opening.js";
+import { checkFolder, checkStoreOptions } from "./options.js";
+import { physicalUsage, storeUsage, streamUsage } from "./usage.js";
+
+/** A folder of streams, which one process writes and any number read. */
+export class FileStore implements MessageStore {
+  readonly #dir: string;
+  readonly #opened: Opened;
+  readonly #streams: OpenStreams;
+  readonly #mayCreate: boolean;
+  /** Backups and changes of key, which must not overlap. */
+  readonly #wholeStoreJobs = new Lane();
+  readonly #closing = new AbortController();
+  #closed: Promise<void> | undefined;
+
+  private constructor(dir: string, opened: Opened, options: StoreOptions, keyMapBytes: number) {
+    this.#dir = dir;
+    this.#opened = opened;
+    this.#streams = new OpenStreams(opened.env, join(dir, STREAMS_FOLDER), {
+      compression: options.compression ?? "s2",
+      keyMapBytes,
+    });
+    this.#mayCreate = !options.readOnly && options.create !== false;
+  }
+
+  /** Opens the store in a folder, creating it if need be, and recovers from any crash. */
+  static open(dir: string, options?: StoreOptions): Promise<FileStore>;
+  /** @internal */
+  static open(dir: string, options: StoreOptions | undefined, seams: Seams): Promise<FileStore>;
+  static async open(dir: string, given?: StoreOptions, seams: Seams = {}): Promise<FileStore> {
+    const [folder, options] = [checkFolder(dir), checkStoreOptions(given)];
+    const opened = await openFolder(folder, options, seams);
+    const store = new FileStore(folder, opened, options, seams.keyMapBytes ?? KEY_MAP_BYTES);
+    if (opened.manifest.isConverting && !options.readOnly) {
+      // The store is usable meanwhile, and a full disk or damage must not keep it shut.
+      await store.#finishEncrypting(undefined).catch((error) => opened.env.emit({ type: "error", error }));
+    }
+    return store;
+  }
+
+  /** The sizes of a store's files, which need no secret. Messages, logical sizes and codecs are left empty. */
+  static async physicalUsage(dir: string): Promise<StoreUsage> {
+    const [folder, files] = [checkFolder(dir), new Files(nodeDisk)];
+    if (!(await new Manifest(files, folder).load())) throw noSuchStore(folder);
+    return physicalUsage(files, folder);
+  }
+
+  /** Opens the stream, creating it if need be, and applies the config fields given. */
+  async stream(name: string, config?: StreamConfig): Promise<Stream> {
+    this.#checkOpen();
+    checkName(name, "stream");
+    const fields = checkConfig(config);
+    const { stream, engine } = await this.#streams.open(name, this.#mayCreate ? fields : undefined);
+    if (Object.keys(fields).length === 0) return stream;
+    if (engine.meta.isLost || JSON.stringify(engine.merged(fields)) !== JSON.stringify(stream.config))
+      await stream.update(fields);
+    return stream;
+  }
+
+  /** In order. */
+  async streamNames(): Promise<string[]> {
+    this.#checkOpen();
+    return this.#streams.names();
+  }
+
+  /** Removes a stream with its messages and consumers. Returns whether there was one. */
+  async deleteStream(name: string): Promise<boolean> {
+    this.#checkWritable();
+    checkName(name, "stream");
+    return this.#streams.delete(name);
+  }
+
+  /** Logical, file and allocated bytes, by stream and block. */
+  async usage(): Promise<StoreUsage> {
+    this.#checkOpen();
+    const streams: StreamUsage[] = [];
+    for (const { engine } of await this.#streams.openAll()) {
+      if (engine.closing.aborted) continue;
+      await engine.settleFiles();
+      streams.push(await streamUsage(engine));
+    }
+    this.#checkOpen();
+    return storeUsage(this.#opened.env.files, this.#dir, streams);
+  }
+
+  /** A consistent copy, taken while writes go on, that opens as a store with the same secret. */
+  async backup(toDir: string, options?: Job): Promise<void> {
+    this.#checkOpen();
+    checkJob(options);
+    const { env, manifest } = this.#opened;
+    const backup = new Backup(env.files, checkFolder(toDir), options, this.#closing.signal);
+    await this.#wholeStoreJobs.run(async () => backup.run(this.#dir, manifest, await this.#streams.openAll()));
+  }
+
+  /** Wraps the store key anew; blocks are not rewritten. After a crash, exactly one of the two secrets opens the store. */
+  async rotateKey(next: Secret): Promise<void> {
+    this.#checkWritable();
+    const secret = checkSecret(next, false);
+    const { env, manifest } = this.#opened;
+    await this.#wholeStoreJobs.run(() => env.reserve.spend(() => manifest.rewrap(secret)));
+  }
+
+  /** Encrypts a plain store in place, while it is in use. After a crash, opening it with the secret resumes. */
+  async encrypt(encryption: Encryption, options?: Job): Promise<void> {
+    this.#checkWritable();
+    const secret = checkSecret(encryption, true);
+    checkJob(options);
+    const { manifest } = this.#opened;
+    await this.#wholeStoreJobs.run(async () => {
+      // In the streams' lane, so that none is half created in clear.
+      if (!manifest.isEncrypted) await this.#streams.lane.run(() => manifest.startEncrypting(secret, true));
+      else if (
+        !(await manifest.opensWith(secret)) ||
+        (secret.cipher && secret.cipher !== manifest.protection.key?.cipher)
+      ) {
+        throw new StoreError(
+          "INVALID_ARGUMENT",
+          "The store is already encrypted, under another secret or cipher. To change the secret, call rotateKey.",
+        );
+      }
+      if (manifest.isConverting) await this.#finishEncrypting(options);
+    });
+  }
+
+  /** Finishes pending appends and seals in progress, and lets go of the lock. */
+  close(): Promise<void> {
+    this.#closed ??= this.#close();
+    return this.#closed;
+  }
+
+  /** The same as `close`. */
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+
+  async #finishEncrypting(job: Job | undefined): Promise<void> {
+    await convertStreams(await this.#streams.openAll(), job);
+    await this.#streams.lane.run(async () => {
+      // A deleted stream that could not be removed would still be there in clear.
+      await this.#opened.env.files.sweep(join(this.#dir, STREAMS_FOLDER));
+      await this.#opened.env.files.syncFolder(join(this.#dir, STREAMS_FOLDER));
+      await this.#opened.manifest.finishEncrypting();
+    });
+  }
+
+  async #close(): Promise<void> {
+    this.#closing.abort(closedError());
+    const closing = this.#streams.close();
+    await Promise.allSettled([closing, this.#wholeStoreJobs.drained()]);
+    await this.#opened.lock?.release().catch((error) => Promise.reject(asStoreError(error, "releasing the lock")));
+    await closing;
+  }
+
+  #checkOpen(): void {
+    if (this.#closing.signal.aborted) throw closedError();
+  }
+
+  #checkWritable(): void {
+    this.#checkOpen();
+    if (this.#opened.env.readOnly) throw readOnlyError();
+  }
+}

@@ -1,0 +1,173 @@
+import { randomBytes } from "node:crypto";
+import { join } from "node:path";
+import type { StreamConfig } from "../api/config.js";
+import type { Damage } from "../api/stream.js";
+import { decodeHeader } from "../block/header.js";
+import { SALT_BYTES } from "../crypto/store-key.js";
+import { checkpointPath } from "../log/checkpoint.js";
+import { BLOCKS_FOLDER, blockIndexes, blockPath, type Environment } from "../log/environment.js";
+import { readHeader } from "../log/survey.js";
+import { quote, StoreError } from "../message/errors.js";
+import { checkConfig } from "../policy/config.js";
+import { type Copy, Document, parseObject } from "./document.js";
+
+export const META_FILE = "meta.json";
+const NO_BYTES = new Uint8Array();
+
+interface Contents {
+  id: string;
+  config: StreamConfig;
+}
+
+export function newStreamId(): string {
+  return randomBytes(16).toString("hex");
+}
+
+/** A stream's `meta.json`: its id and its config. */
+export class StreamMeta {
+  id: string;
+  config: StreamConfig = {};
+  /** Both files are lost. The stream runs without limits until it is given a config, or repaired. */
+  isLost = false;
+  readonly #env: Environment;
+  readonly #name: string;
+  readonly #folder: string;
+  readonly #document: Document;
+  #text: string | undefined;
+
+  constructor(env: Environment, name: string, folder: string, id = "") {
+    this.#env = env;
+    this.#name = name;
+    this.#folder = folder;
+    this.#document = new Document(env.files, join(folder, META_FILE));
+    this.id = id;
+  }
+
+  /** Reads whichever file is good, and in a writable store mends the other. */
+  async load(): Promise<void> {
+    const { readOnly, emit } = this.#env;
+    const stream = this.#name;
+    const { copies, good } = await this.#read();
+    if (!good) {
+      this.id = await this.#idFromBlocks();
+      this.isLost = true;
+      return emit({ type: "damage", stream, damage: this.#loss() });
+    }
+    this.#take(good);
+    if (readOnly) return;
+    try {
+      for (const file of await this.#document.mend(copies, good.copy)) emit({ type: "healed", stream, file });
+    } catch (error) {
+      emit({ type: "error", stream, error: error as Error });
+    }
+  }
+
+  /** For a read-only store. Returns whether the writer has changed the config. */
+  async reload(): Promise<boolean> {
+    const copy = await this.#document.readOne(this.#document.path);
+    const contents = copy.text === this.#text ? undefined : this.#open(copy);
+    if (contents?.id !== this.id) return false;
+    this.#take({ copy, ...contents });
+    return true;
+  }
+
+  async save(config: StreamConfig): Promise<void> {
+    const { key } = this.#env.protection;
+    const salt = randomBytes(SALT_BYTES);
+    const sealed = key?.forFile(salt, this.#context(this.id)).seal([Buffer.from(JSON.stringify(config))], NO_BYTES);
+    const fields = sealed
+      ? { salt: salt.toString("base64"), sealedConfig: Buffer.concat(sealed).toString("base64") }
+      : { config };
+    await this.#document.write(Document.format({ id: this.id, ...fields }));
+    this.config = config;
+    this.isLost = false;
+  }
+
+  async verify(): Promise<Damage[]> {
+    if (this.isLost) return [this.#loss()];
+    const bad = (await this.#document.read()).filter((copy) => this.#open(copy)?.id !== this.id);
+    return bad.map(({ path }) => ({ file: path, reason: "it is missing or fails its checks", healable: true }));
+  }
+
+  #take({ copy, id, config }: Contents & { copy: Copy }): void {
+    this.id = id;
+    this.config = config;
+    this.#text = copy.text;
+  }
+
+  #loss(): Damage {
+    return {
+      file: this.#document.path,
+      reason: "the stream's config is lost, so no limits apply; set it again",
+      healable: false,
+    };
+  }
+
+  async #read(): Promise<{ copies: Copy[]; good?: Contents & { copy: Copy } }> {
+    const copies = await this.#document.read();
+    const opened = copies.map((copy) => this.#open(copy));
+    const at = opened.findIndex((contents) => contents !== undefined);
+    const contents = opened[at];
+    if (contents)
+      return {
+        copies: copies.map((copy, i) => (opened[i] ? copy : { ...copy, fields: undefined })),
+        good: { ...contents, copy: copies[at] },
+      };
+    const foreign = copies.find(({ fields }) => fields);
+    if (!foreign) return { copies };
+    if (!this.#env.protection.key && foreign.fields?.sealedConfig) {
+      throw new StoreError(
+        "KEY_REQUIRED",
+        `The stream ${quote(this.#name)} is encrypted. Open the store again, with its secret.`,
+      );
+    }
+    throw new StoreError(
+      "CORRUPT",
+      `${quote(foreign.path)} was not written for this stream of this store. Put the right one back.`,
+    );
+  }
+
+  #open({ fields }: Copy): Contents | undefined {
+    const { key, acceptsPlain } = this.#env.protection;
+    const { id, salt, sealedConfig, config } = fields ?? {};
+    if (typeof id !== "string" || !/^[0-9a-f]{32}$/.test(id)) return undefined;
+    let found = acceptsPlain ? config : undefined;
+    if (typeof salt === "string" && typeof sealedConfig === "string" && salt.length < 64) {
+      const plain = key
+        ?.forFile(Buffer.from(salt, "base64"), this.#context(id))
+        .open(Buffer.from(sealedConfig, "base64"), NO_BYTES);
+      found = plain && parseObject(plain.toString());
+    }
+    try {
+      return found === undefined ? undefined : { id, config: checkConfig(found as StreamConfig) };
+    } catch {
+      return undefined;
+    }
+  }
+
+  /** The name is in it, so that two streams' folders cannot be swapped. */
+  #context(id: string): string {
+    return `meta/${id}/${this.#name}`;
+  }
+
+  async #idFromBlocks(): Promise<string> {
+    const { files, protection } = this.#env;
+    const indexes = blockIndexes(await files.list(join(this.#folder, BLOCKS_FOLDER))).reverse();
+    for (const path of [checkpointPath(this.#folder), ...indexes.map((index) => blockPath(this.#folder, index))]) {
+      const header = await readHeader(files, path, (bytes) => decodeHeader(bytes, protection));
+      if (header) return header.streamId;
+    }
+    if (!(await files.stat(this.#folder))) throw noSuchStream(this.#name);
+    throw new StoreError(
+      "CORRUPT",
+      `${quote(this.#folder)} holds nothing that can be read as a stream. Restore it, or delete the stream.`,
+    );
+  }
+}
+
+export function noSuchStream(name: string): StoreError {
+  return new StoreError(
+    "NOT_FOUND",
+    `There is no stream ${quote(name)}. Check the name, or create it in a store that may write.`,
+  );
+}

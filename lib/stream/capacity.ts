@@ -1,0 +1,139 @@
+import { join } from "node:path";
+import { FIRST_FRAME_OFFSET } from "../log/active-block.js";
+import type { Block } from "../log/block.js";
+import { Draft } from "../log/draft.js";
+import { TRIMMED_FOLDER } from "../log/environment.js";
+import { StoreError } from "../message/errors.js";
+import type { DiskBudget, Overheads } from "../policy/disk-budget.js";
+import { streamFull } from "../policy/limits.js";
+import type { Group } from "./group.js";
+import type { WritableParts } from "./parts.js";
+import type { Reclaimer } from "./reclaimer.js";
+import type { AppendRequest } from "./requests.js";
+
+// The headers, and the frame round a batch that has a block to itself.
+const BLOCK_OVERHEAD_BYTES = FIRST_FRAME_OFFSET + 256;
+
+/** Finds room for appends: in a block, under `maxDiskBytes`, and on the disk. It runs with no draft open. */
+export class Capacity {
+  readonly #stream: WritableParts;
+  readonly #reclaimer: Reclaimer;
+  /** The size that the budget has set aside for the active block. */
+  #paid: { block: Block; budget: DiskBudget; bytes: number; journalBytes: number } | undefined;
+  #trimmedBytes = 0;
+
+  constructor(stream: WritableParts, reclaimer: Reclaimer) {
+    this.#stream = stream;
+    this.#reclaimer = reclaimer;
+  }
+
+  fits(group: Group, request: AppendRequest): boolean {
+    const { log, policies } = this.#stream;
+    if (log.writer.mustRotate || !log.home.reserve.held) return false;
+    if (policies.diskBudget && this.#paidBytes < request.fileBytes + BLOCK_OVERHEAD_BYTES) return false;
+    const isAlone = log.catalog.active.isEmpty && group.draft.changes === 0;
+    return isAlone || this.#blockHolds(group.draft.addedBytes + request.bytes, group.fileBytes + request.fileBytes);
+  }
+
+  /** After this, the request fits an empty group. */
+  async makeRoom(request: AppendRequest): Promise<void> {
+    const { log, policies } = this.#stream;
+    const blockBytes = Math.max(policies.blockSize, request.fileBytes + BLOCK_OVERHEAD_BYTES);
+    if (policies.diskBudget?.couldHold(this.#overheads(blockBytes)) === false) {
+      const problem = `${request.bytes} bytes, and a copy while they are sealed, do not fit a maxDiskBytes of ${policies.diskBudget.maxDiskBytes}`;
+      throw new StoreError("MESSAGE_TOO_LARGE", `${problem}. Append less at a time, or raise it.`);
+    }
+    await log.home.reserve.restore().catch(async () => {
+      // The disk is full, but removals that have not been turned into space yet may change that.
+      await this.#reclaimer.freeSpace(() => this.rotate()).catch(() => {});
+      await log.home.reserve.restore();
+    });
+    if (
+      log.writer.mustRotate ||
+      !(log.catalog.active.isEmpty || this.#blockHolds(request.bytes, request.fileBytes + 256))
+    ) {
+      await this.#reclaimer.keepUp();
+      await log.rotate();
+    }
+    if (policies.diskBudget && !(await this.stayWithinBudget(blockBytes)))
+      throw streamFull(`maxDiskBytes (${policies.diskBudget.maxDiskBytes})`);
+  }
+
+  /** Closes the active block, if anything is in it, even on a full disk. */
+  async rotate(): Promise<void> {
+    const { log } = this.#stream;
+    if (log.writer.mustRotate || !log.catalog.active.isEmpty) await log.home.reserve.spend(() => log.rotate());
+  }
+
+  /** Commits a draft that adds no messages, even on a full disk. */
+  async commitChanges(draft: Draft): Promise<void> {
+    const { log, policies } = this.#stream;
+    if (draft.frames.length > 0 && (log.writer.mustRotate || log.catalog.active.fileBytes >= policies.blockSize))
+      await this.rotate();
+    await log.home.reserve.spend(() => log.commit(draft, true));
+    // Even one that changed nothing has told its caller what is there.
+    if (!log.isDurable(0)) await log.sync();
+  }
+
+  /** Makes the budget hold with an active block of this size, by evicting if the stream discards old messages. */
+  async stayWithinBudget(activeBytes: number = this.#stream.policies.blockSize): Promise<boolean> {
+    const { log, policies } = this.#stream;
+    const { diskBudget: budget, limits } = policies;
+    if (!budget) return true;
+    const trimmed = await log.home.files.measure(join(log.home.folder, TRIMMED_FOLDER));
+    this.#trimmedBytes = [...trimmed.values()].reduce((sum, { diskBytes }) => sum + diskBytes, 0);
+    const holds = (): boolean => budget.holds(log.catalog, this.#overheads(activeBytes));
+    // Compression and removals already made come first: evicting is the last resort.
+    if (!holds() && log.catalog.active.fileBytes > activeBytes) await this.rotate();
+    if (!holds()) await this.#reclaimer.freeSpace(async () => {}).catch((error) => log.report(error, "freeing space"));
+    if (!holds()) await this.#reclaimer.dropBelowFloor({ dropIds: true });
+    while (!holds() && limits.discard === "old") {
+      const oldest = log.catalog.closed.find((block) => block.lastSeq >= log.catalog.floor);
+      if (!oldest) break;
+      if (log.needsRecount) await log.recount();
+      const draft = new Draft(log);
+      await draft.removeBelow(oldest.lastSeq + 1);
+      draft.cutFrame();
+      await this.commitChanges(draft);
+      await this.#reclaimer.dropBelowFloor({ dropIds: true });
+    }
+    const paid = { block: log.catalog.active, budget, bytes: activeBytes, journalBytes: this.#stream.journalBytes() };
+    this.#paid = holds() ? paid : undefined;
+    return this.#paid !== undefined;
+  }
+
+  spareDiskBytes(): number {
+    const { log, policies } = this.#stream;
+    return policies.diskBudget?.spareBytes(log.catalog, this.#overheads(this.#paidBytes)) ?? Number.POSITIVE_INFINITY;
+  }
+
+  get #paidBytes(): number {
+    const { log, policies } = this.#stream;
+    const paid = this.#paid;
+    const stands =
+      paid?.block === log.catalog.active &&
+      paid.budget === policies.diskBudget &&
+      paid.journalBytes >= this.#stream.journalBytes();
+    return stands ? paid.bytes : 0;
+  }
+
+  #blockHolds(logicalBytes: number, fileBytes: number): boolean {
+    const { log, policies } = this.#stream;
+    const { active } = log.catalog;
+    return (
+      active.storedBytes + logicalBytes <= policies.blockSize && active.fileBytes + fileBytes <= policies.blockSize
+    );
+  }
+
+  #overheads(activeBytes: number): Overheads {
+    const { rewriter, catalog } = this.#stream.log;
+    const { checkpointBytes, tempBytes } = rewriter;
+    const otherBytes = this.#trimmedBytes + this.#stream.journalBytes();
+    return {
+      checkpointBytes,
+      tempBytes,
+      otherBytes,
+      activeBytes: Math.max(activeBytes, Math.min(catalog.active.fileBytes, this.#stream.policies.blockSize)),
+    };
+  }
+}

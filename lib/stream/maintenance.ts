@@ -1,0 +1,155 @@
+import type { Job } from "../api/stream.js";
+import { sameSetting } from "../block/compression.js";
+import type { Block } from "../log/block.js";
+import { refuseDamage } from "../log/damage.js";
+import type { RewriteOptions } from "../log/rewriter.js";
+import { SealedBlock } from "../log/sealed-block.js";
+import { dropTrimmedTails } from "../log/trimmed.js";
+import { codeOf, StoreError } from "../message/errors.js";
+import type { SubjectFilter } from "../message/subjects.js";
+import type { Policies } from "../policy/policies.js";
+import { eachStep } from "../tasks/job.js";
+import type { WritableParts } from "./parts.js";
+import type { Workers } from "./upkeep.js";
+
+/** Whether `recompress` would rewrite a block. The "producer" setting keeps whatever is there. */
+export function isOutdated(block: Block, { compression }: Policies): boolean {
+  return (
+    block.sealed &&
+    block.messages > 0 &&
+    compression.compression !== "producer" &&
+    !sameSetting(block.setting, compression)
+  );
+}
+
+/** The work on a stream's files that its user asks for. */
+export class Maintenance {
+  readonly #stream: WritableParts;
+  readonly #workers: Workers;
+
+  constructor(stream: WritableParts, workers: Workers) {
+    this.#stream = stream;
+    this.#workers = workers;
+  }
+
+  async seal(): Promise<void> {
+    await this.#closeActiveIf((active) => active.storedMessages > 0);
+    await this.#workers.reclaimer.sealClosed();
+    const { catalog } = this.#stream.log;
+    for (const block of catalog.closed.filter(({ sealed }) => !sealed)) {
+      for (const damage of block.damage) if (block.isLoss(damage, catalog.floor)) refuseDamage(damage);
+    }
+  }
+
+  async compact(job: Job | undefined): Promise<void> {
+    const { changes, log, policies } = this.#stream;
+    if (!policies.compaction) {
+      throw new StoreError(
+        "INVALID_CONFIG",
+        "This stream is not compacted. Turn that on first, with update({ compaction: {} }).",
+      );
+    }
+    await changes.change((draft) => this.#workers.admission.enforce(draft, log.home.clock.now()));
+    await this.#closeActiveIf((active) => active.storedMessages > 0);
+    await this.#workers.compactor.run(job);
+    await this.reclaim({ signal: job?.signal });
+  }
+
+  async reclaim(job: Job | undefined): Promise<void> {
+    const { reclaimer } = this.#workers;
+    await reclaimer.dropBelowFloor();
+    await this.#closeActiveIf((active) => active.storedMessages > active.messages || reclaimer.activeIsWasteful);
+    await reclaimer.dropBelowFloor();
+    await reclaimer.rewriteWasteful(true, job);
+    await reclaimer.sealClosed();
+  }
+
+  async recompress(job: Job | undefined): Promise<void> {
+    const { policies } = this.#stream;
+    await this.#workers.reclaimer.sealClosed();
+    await this.#rewriteAll((block) => isOutdated(block, policies), { setting: policies.compression }, job);
+  }
+
+  /** Rewrites every block that still holds a removed message in this range, so that no file has its bytes. */
+  async erase(firstSeq: number, lastSeq: number, filter?: SubjectFilter): Promise<void> {
+    const { log } = this.#stream;
+    const holdsRemoved = async (block: Block): Promise<boolean> => {
+      if (
+        block.firstSeq > lastSeq ||
+        block.lastSeq < firstSeq ||
+        (block.storedMessages === block.messages && block.damage.length === 0)
+      )
+        return false;
+      const [first, last] = filter && block instanceof SealedBlock ? await block.rangeOf(filter) : [0, 0];
+      return first <= last;
+    };
+    try {
+      await dropTrimmedTails(log.home);
+      await this.#workers.reclaimer.dropBelowFloor();
+      await this.#closeActiveIf(holdsRemoved);
+      await this.#rewriteAll(holdsRemoved, {}, undefined, false);
+      await log.rewriter.settle();
+    } catch (error) {
+      const code = codeOf(error);
+      if (code !== "DISK_FULL" && code !== "CORRUPT" && code !== "STREAM_FULL") throw error;
+      const problem = `The messages are removed, but their bytes are not yet erased. ${(error as Error).message}`;
+      throw new StoreError(code, `${problem} Then make the same call again.`, { cause: (error as Error).cause });
+    }
+  }
+
+  /** Rewrites whatever is still in clear, once the store has a key. */
+  async encrypt(job: Job | undefined): Promise<void> {
+    const { log, changes } = this.#stream;
+    await changes.exclusive(() => (log.catalog.active.header.encrypted ? undefined : log.rotate()));
+    await this.#rewriteAll((block) => !block.header.encrypted, {}, job);
+    await log.rewriter.renewCheckpoint();
+    await dropTrimmedTails(log.home);
+  }
+
+  /** Mends the blocks that `verify` has found damaged, and gives up what cannot be mended. */
+  async repair(): Promise<void> {
+    const { log, changes } = this.#stream;
+    await changes.exclusive(async () => {
+      await log.recount();
+      if (log.catalog.active.damage.length > 0) await log.rotate();
+    });
+    for (const block of log.catalog.closed.filter(({ damage }) => damage.length > 0)) {
+      const healable = block.damage.every((damage) => damage.healable);
+      if (healable && block instanceof SealedBlock && (await block.heal())) {
+        await log.rewriter.saveHealed(block);
+        block.damage = [];
+      } else if ((await log.rewriter.rewrite([block], { giveUp: true })) && healable) {
+        log.home.emit({ type: "healed", stream: log.home.name, file: block.path });
+      }
+    }
+    await log.rewriter.renewCheckpoint();
+  }
+
+  #closeActiveIf(wanted: (active: Block) => boolean | Promise<boolean>): Promise<void> {
+    const { log, changes } = this.#stream;
+    return changes.exclusive(async () => {
+      if (await wanted(log.catalog.active)) await this.#workers.capacity.rotate();
+    });
+  }
+
+  /** Goes by index, not by block, since upkeep may replace a block before its turn comes. */
+  async #rewriteAll(
+    wanted: (block: Block) => boolean | Promise<boolean>,
+    options: RewriteOptions,
+    job: Job | undefined,
+    abortable = true,
+  ): Promise<void> {
+    const { log, closing } = this.#stream;
+    const indexes: number[] = [];
+    for (const block of log.catalog.closed) if ((await wanted(block)) || block.retired) indexes.push(block.index);
+    await eachStep(indexes, job, async (index) => {
+      if (abortable) closing.throwIfAborted();
+      for (;;) {
+        const block = log.catalog.blocks.find(({ header }) => header.index <= index && index <= header.lastIndex);
+        if (!block) return;
+        const rewrite = await wanted(block);
+        if (rewrite ? await log.rewriter.rewrite([block], options) : !block.retired) return;
+      }
+    });
+  }
+}
