@@ -1,0 +1,56 @@
+import { FileStore, type StoreOptions, type Stream, type StreamConfig } from "../../../lib/index.js";
+import type { Tally } from "../checks.js";
+import { batchesOf, type Sample } from "../workloads.js";
+import type { Contender, Opener } from "./contender.js";
+
+export const OURS = "blkstore";
+export const STREAM = "BENCH";
+
+export interface Setup {
+  store?: StoreOptions;
+  stream?: StreamConfig;
+}
+
+export async function withStream<Result>(
+  folder: string,
+  setup: Setup,
+  use: (stream: Stream) => Promise<Result>,
+): Promise<Result> {
+  const store = await FileStore.open(folder, setup.store);
+  try {
+    return await use(await store.stream(STREAM, setup.stream));
+  } finally {
+    await store.close();
+  }
+}
+
+/** Appends in batches of 1,000, and seals. */
+export async function fill(stream: Stream, samples: Sample[]): Promise<void> {
+  for (const batch of batchesOf(samples)) await stream.appendBatch(batch);
+  await stream.seal();
+}
+
+export async function scanMessages(stream: Stream, tally: Tally): Promise<void> {
+  for await (const message of stream.read()) tally.add(message.subject, message.data);
+}
+
+export async function scanBatches(stream: Stream, tally: Tally): Promise<void> {
+  for await (const batch of stream.read().batches()) {
+    for (const message of batch) tally.add(message.subject, message.data);
+  }
+}
+
+export function ours(options?: StoreOptions): Opener {
+  return async (folder): Promise<Contender> => {
+    const store = await FileStore.open(folder, options);
+    const stream = await store.stream(STREAM);
+    return {
+      appendBatch: (samples) => stream.appendBatch(samples),
+      append: ({ subject, data }) => stream.append(subject, data),
+      settle: () => stream.seal(),
+      scan: (tally) => scanMessages(stream, tally),
+      get: (seq) => stream.get(seq),
+      close: () => store.close(),
+    };
+  };
+}
