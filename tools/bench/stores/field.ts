@@ -5,13 +5,16 @@ import type { Opener } from "./contender.js";
 import { DURABLE_PEERS, embeddedPeers } from "./embedded.js";
 import { natsFromNode } from "./nats.js";
 
-/** A trial for each peer that Node drives. nats-server gets a tenth of the messages, or it would take most of the run. */
+/** A trial for each peer that Node drives. nats-server gets a twentieth of the messages, or it would take most of the run. */
 export function peerTrials(run: Run, trialOf: (open: Opener, samples: Sample[]) => Trial): Record<string, Trial> {
   const trials = mapBy(embeddedPeers(run), ([name, open]) => [name, trialOf(open, run.samples)]);
   const program = run.program("nats-server");
   if (!program) return trials;
-  const samples = run.samples.slice(0, Math.ceil(run.samples.length / 10));
-  return { ...trials, "nats-server from Node (no sync, a tenth)": trialOf(natsFromNode(program, samples), samples) };
+  const samples = run.samples.slice(0, Math.ceil(run.samples.length / 20));
+  return {
+    ...trials,
+    "nats-server from Node (no sync, a twentieth)": trialOf(natsFromNode(program, samples), samples),
+  };
 }
 
 /** The name and figure of the durable Node peer that did best. */

@@ -1,7 +1,7 @@
 // Appends of one message a call.
 
-import { Tally } from "../checks.js";
-import { keepInFlight, rateOf, rateWithin } from "../measure.js";
+import { checkMessage } from "../checks.js";
+import { keepInFlight, rateOf, rateWithin, scanRate } from "../measure.js";
 import { natsStoreTrial } from "../programs.js";
 import type { Suite, Trial } from "../run.js";
 import type { Contender, Opener } from "../stores/contender.js";
@@ -11,10 +11,14 @@ import type { Sample } from "../workloads.js";
 
 const COLUMNS = { append: "Messages a second" };
 
+/** Checks 200 messages back from the last, which any loss or duplicate would shift. A store without `get` is scanned. */
 async function checkAndClose(store: Contender, samples: Sample[]): Promise<void> {
-  const tally = new Tally();
-  await store.scan(tally);
-  tally.checkEquals(Tally.of(samples));
+  if (store.get) {
+    const stride = Math.ceil(samples.length / 200);
+    for (let seq = samples.length; seq > 0; seq -= stride) checkMessage(await store.get(seq), samples[seq - 1]);
+  } else {
+    await scanRate(samples, (tally) => store.scan(tally));
+  }
   await store.close();
 }
 

@@ -98,7 +98,7 @@ export const codecs: Suite = {
     for (const [name, chunks] of chunksByWorkload(run, [])) {
       const trials = mapBy(CHOICES, (choice): [string, Trial] => [
         choice.join(" "),
-        () => measureCodec(chunks, choice, run.durationMs / 50),
+        () => measureCodec(chunks, choice, run.durationMs / 25),
       ]);
       const method = "2 MiB of payloads in chunks of 64 KiB, one call at a time. What does not shrink is stored raw.";
       run.report.table(`Codecs: \`${name}\``, method, await run.interleave(trials), COLUMNS);
