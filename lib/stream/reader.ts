@@ -19,14 +19,14 @@ export class Reader {
   }
 
   async get(seq: number): Promise<Message | undefined> {
-    const behind = this.stream.changes.catchUp();
+    const behind = this.catchUp();
     if (behind) await behind;
     return (await readBatch(this, {}, seq, seq, 1)).messages[0];
   }
 
   async last(filter: SubjectFilter | undefined, key: string | undefined): Promise<Message | undefined> {
-    const { log, changes } = this.stream;
-    const behind = changes.catchUp();
+    const { log } = this.stream;
+    const behind = this.catchUp();
     if (behind) await behind;
     const subject = filter?.literal;
     // Beside a writer the table would be out of date at once, and after damage it may not know the newest message.
@@ -116,7 +116,7 @@ export class Reader {
   /** Makes the catalog's totals exact: caught up, expired messages removed, unreadable ones not counted. */
   async settle(): Promise<void> {
     const { log, changes, policies } = this.stream;
-    await changes.catchUp();
+    await this.catchUp();
     if (log.needsRecount) await changes.exclusive(() => log.recount());
     const now = log.home.clock.now();
     // A sweep already under way may have looked at the clock before this did.
@@ -139,6 +139,11 @@ export class Reader {
   /** Invariant: what a reader is given is durable. */
   async confirm(seq: number): Promise<void> {
     if (!this.stream.log.isDurable(seq)) await this.stream.log.sync();
+  }
+
+  /** An answer from memory counts as work too, or a loop that polls would never let anything change. */
+  catchUp(): Promise<void> | undefined {
+    return this.stream.changes.catchUp() ?? this.stream.log.home.pacer.spend(512);
   }
 
   async #first(selection: Selection, start: number, to: number): Promise<Message | undefined> {

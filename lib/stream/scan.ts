@@ -139,10 +139,10 @@ class Scan {
     this.#options = { ...this.#given };
     const { from, to, since, subjects, key, limit, reverse, follow, onGap, onDamage, signal } = this.#options;
     const filter = subjects === undefined ? undefined : new SubjectFilter(subjects);
-    const { log, changes, closing } = this.#reader.stream;
+    const { log, closing } = this.#reader.stream;
     closing.throwIfAborted();
     signal?.throwIfAborted();
-    await (onGap === "throw" ? this.#reader.settle() : changes.catchUp());
+    await (onGap === "throw" ? this.#reader.settle() : this.#reader.catchUp());
 
     const [low, high] = !reverse || (from !== undefined && to !== undefined && from < to) ? [from, to] : [to, from];
     const last = Math.min(high ?? Number.POSITIVE_INFINITY, follow ? Number.POSITIVE_INFINITY : log.catalog.lastSeq);

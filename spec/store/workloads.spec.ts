@@ -1,0 +1,31 @@
+import { existsSync } from "node:fs";
+import { resolve } from "node:path";
+import { describe, expect, it } from "vitest";
+import { testStore } from "../support/stores.js";
+
+const WORKLOADS = resolve("../shared/bench/workloads.mjs");
+// What a message takes in nats-server's full S2 blocks, and the share of that which ours may take.
+const TARGETS = [
+  ["constant", 110_000, 22.1, 0.02],
+  ["metrics", 314_009, 31.3, 0.5],
+  ["spans", 143_893, 85.2, 0.85],
+  ["orders", 60_000, 93.7, 0.85],
+];
+
+describe.skipIf(!existsSync(WORKLOADS))("the shared workloads (skipped without ../shared)", () => {
+  it.each(TARGETS)("%s comes out identical after a reopen, and small", async (name, count, natsBytes, share) => {
+    const messages = [...(await import(WORKLOADS)).workloads[name](count)];
+    const fixture = await testStore({ now: Date.now });
+    for (let at = 0; at < count; at += 1000) await fixture.stream.appendBatch(messages.slice(at, at + 1000));
+    await fixture.reopen();
+
+    let identical = 0;
+    for await (const { seq, subject, data } of fixture.stream.read()) {
+      if (subject === messages[seq - 1].subject && messages[seq - 1].data.equals(data)) identical++;
+    }
+    expect(identical).toBe(count);
+    const full = (await fixture.stream.usage()).blocks.filter(({ sealed }) => sealed);
+    const sum = (field) => full.reduce((total, block) => total + block[field], 0);
+    expect(sum("diskBytes") / sum("messages")).toBeLessThanOrEqual(natsBytes * share);
+  });
+});
