@@ -2,13 +2,14 @@ import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { Damage } from "../api/stream.js";
 import { isCorrupt } from "../block/bytes.js";
 import type { Journal } from "../log/journal.js";
-import { quote, StoreError } from "../message/errors.js";
+import { closedError, quote, readOnlyError, StoreError } from "../message/errors.js";
 import { checkName, checkNameIsDistinct } from "../message/names.js";
+import { Lane } from "../tasks/lane.js";
 import { report } from "./background.js";
 import { applyConfig, checkConsumerConfig, checkFitsWorkqueue, isSame, type Settings } from "./config.js";
 import { DurableConsumer } from "./durable-consumer.js";
 import type { ConsumerHost } from "./host.js";
-import { findDamage, noSuchConsumer, readOnlyError, viewConsumer } from "./inspect.js";
+import { findDamage, noSuchConsumer, viewConsumer } from "./inspect.js";
 import { Interest } from "./interest.js";
 import type { Ledger } from "./ledger.js";
 import { startLedger } from "./position.js";
@@ -21,7 +22,7 @@ export class Consumers {
   readonly #loaded = new Map<string, DurableConsumer>();
   /** Consumers with a journal but no state in memory. */
   readonly #unloaded = new Map<string, "vacant" | "damaged" | "read-only">();
-  #lastChange: Promise<unknown> = Promise.resolve();
+  readonly #changes = new Lane();
   #closing: Promise<void> | undefined;
 
   private constructor(host: ConsumerHost) {
@@ -138,7 +139,7 @@ export class Consumers {
   /** Finishes pending acks, ends waiting fetches and loops, and cancels every timer. */
   close(): Promise<void> {
     this.#closing ??= this.#inTurn(async () => {
-      const closings = [...this.#loaded.values()].map((consumer) => consumer.close(this.#closedError()));
+      const closings = [...this.#loaded.values()].map((consumer) => consumer.close(closedError()));
       await Promise.allSettled(closings);
       await Promise.all(closings);
     });
@@ -146,15 +147,7 @@ export class Consumers {
   }
 
   #inTurn<T>(change: () => Promise<T>): Promise<T> {
-    if (this.#closing) return Promise.reject(this.#closedError());
-    const result = this.#lastChange.then(change);
-    this.#lastChange = result.catch(() => {});
-    return result;
-  }
-
-  #closedError(): StoreError {
-    const problem = `The stream ${quote(this.#host.streamName)} is closed or deleted`;
-    return new StoreError("CLOSED", `${problem}. Open it again; what was not acked will be delivered again.`);
+    return this.#closing ? Promise.reject(closedError()) : this.#changes.run(change);
   }
 
   #names(): string[] {

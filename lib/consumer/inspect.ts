@@ -1,7 +1,7 @@
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { Damage } from "../api/stream.js";
 import { isCorrupt } from "../block/bytes.js";
-import { quote, StoreError } from "../message/errors.js";
+import { quote, readOnlyError, StoreError } from "../message/errors.js";
 import { applyConfig, isSame } from "./config.js";
 import type { ConsumerHost } from "./host.js";
 import { Ledger } from "./ledger.js";
@@ -13,11 +13,6 @@ import { replay } from "./records.js";
 export function noSuchConsumer(host: ConsumerHost, name: string): StoreError {
   const problem = `The stream ${quote(host.streamName)} has no consumer ${quote(name)}`;
   return new StoreError("NOT_FOUND", `${problem}. Create it with stream.consumer() in a store that may write.`);
-}
-
-export function readOnlyError(): StoreError {
-  const problem = "A read-only store can show a consumer's state but not change it";
-  return new StoreError("READ_ONLY", `${problem}. Use stream.read(), or open the store for writing.`);
 }
 
 /** What is wrong with a consumer's journal. `inMemory`: its state is loaded, so the file can be written anew. */

@@ -12,7 +12,7 @@ const RULES: Rules<SendOptions> = {
   id: LEFT_TO_THE_STREAM,
   ttlMs: LEFT_TO_THE_STREAM,
   rollup: LEFT_TO_THE_STREAM,
-  cursor: text(0, 4096),
+  cursor: text(0, 64 * 1024),
 };
 
 /** Checks the arguments of `send`, and copies whatever the caller could change while the message waits. */

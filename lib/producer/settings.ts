@@ -1,5 +1,6 @@
 import type { Codec } from "../api/config.js";
 import type { ProducerOptions } from "../api/producer.js";
+import { CODECS } from "../codec/codecs.js";
 import { StoreError } from "../message/errors.js";
 import { boolean, callback, checkOptions, integer, oneOf, type Rules, text } from "../message/options.js";
 
@@ -21,12 +22,12 @@ export interface Settings {
 }
 
 const RULES: Rules<ProducerOptions> = {
-  id: text(1, 255),
+  id: text(1, 1024),
   lingerMs: integer(0),
   batchSize: integer(0),
   maxInFlight: integer(1),
   bufferBytes: integer(1),
-  compression: oneOf("none", "s2", "snappy", "lz4", "zstd", "gzip"),
+  compression: oneOf("none", ...CODECS),
   retries: integer(0),
   retryBackoffMs: integer(0),
   requestTimeoutMs: integer(1),
