@@ -33,7 +33,7 @@ export interface BatchResult {
   firstSeq: number;
   lastSeq: number;
   duplicate: boolean;
-  /** One a message, when `skipDuplicates` left any out. */
+  /** One a message, when `skipDuplicates` left any out. Here `duplicate` is about ids alone. */
   results?: AppendResult[];
 }
 

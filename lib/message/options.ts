@@ -23,6 +23,9 @@ export const oneOf = (...choices: readonly unknown[]): Rule =>
 export const either = (...rules: Rule[]): Rule =>
   rule(rules.map((each) => each.expected).join(", or "), (value) => rules.some((each) => each.accepts(value)));
 
+export const nullable = ({ expected, accepts }: Rule): Rule =>
+  rule(`${expected}, or null`, (value) => value === null || accepts(value));
+
 export const listOf = (item: Rule): Rule =>
   rule(`an array of which each is ${item.expected}`, (value) => Array.isArray(value) && [...value].every(item.accepts));
 

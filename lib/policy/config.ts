@@ -7,6 +7,7 @@ import {
   checkValue,
   integer,
   listOf,
+  nullable,
   object,
   oneOf,
   type Rule,
@@ -22,8 +23,6 @@ export const DEFAULT_BLOCK_SIZE = 8 * MiB;
 export const MAX_MESSAGE_SIZE = 64 * MiB;
 
 export const COMPRESSION: Rule = oneOf(...CODECS, "none", "producer");
-const nullable = ({ expected, accepts }: Rule): Rule =>
-  rule(`${expected}, or null`, (value) => value === null || accepts(value));
 // As in JetStream, a limit of 0 is no limit.
 const LIMIT = nullable(integer(0));
 

@@ -72,7 +72,7 @@ export class Deduplication {
       });
     }
     const result: BatchResult = { firstSeq, lastSeq, duplicate: rows.length === 0 };
-    if (skipDuplicates && skipped.length > 0) result.results = resultsOf(count, result, new Map(skipped));
+    if (skipDuplicates && skipped.length > 0) result.results = resultsOf(count, firstSeq, new Map(skipped));
     return result;
   }
 
@@ -153,10 +153,10 @@ export class Deduplication {
   }
 }
 
-function resultsOf(count: number, { firstSeq, duplicate }: BatchResult, skipped: Map<number, number>): AppendResult[] {
+function resultsOf(count: number, firstSeq: number, skipped: Map<number, number>): AppendResult[] {
   let next = firstSeq;
   return Array.from({ length: count }, (_, place) => {
     const seq = skipped.get(place);
-    return seq === undefined ? { seq: next++, duplicate } : { seq, duplicate: true };
+    return seq === undefined ? { seq: next++, duplicate: false } : { seq, duplicate: true };
   });
 }

@@ -28,29 +28,31 @@ export class Limits {
   }
 
   /** For `discard: "new"`. At a limit, rows pass only if they replace at least as much as they add. */
-  async checkRoom(draft: Draft, rows: readonly Row[], rollups: ReadonlySet<Row> | undefined): Promise<void> {
+  async checkRoom(draft: Draft, rows: readonly Row[]): Promise<void> {
     const { maxMessages, maxBytes } = this.#bounds;
     const bytes = rows.reduce((sum, row) => sum + row.size, 0);
     if (!this.wouldExceed(draft, rows.length, bytes)) return;
-    const replaced = this.perSubject || rollups ? await this.#sizesReplaced(draft, rows, rollups) : [];
+    const replaced = this.perSubject ? await this.#sizesReplaced(draft, rows) : [];
     const growth = rows.length - replaced.length;
     const tooMany = growth > 0 && draft.messages + growth > maxMessages;
     const tooLarge = draft.bytes + bytes > maxBytes && bytes > replaced.reduce((sum, size) => sum + size, 0);
     if (tooMany || tooLarge) throw streamFull(tooMany ? `maxMessages (${maxMessages})` : `maxBytes (${maxBytes})`);
   }
 
-  /** Carries out the rollups and the limit a subject for rows that have just been added. */
-  async trimSubjects(draft: Draft, rows: readonly Row[], rollups: ReadonlySet<Row> | undefined): Promise<void> {
-    for (const row of rollups ?? []) {
-      const from = draft.knowsSubjects ? draft.subjects?.get(row.subject).firstSeq : 0;
-      await draft.visit({ from, to: row.seq - 1, filter: new SubjectFilter(row.subject) }, (entry) => {
-        draft.remove(entry, false);
-        return true;
-      });
-      if (draft.subjects) draft.subjects.get(row.subject).firstSeq = row.seq;
-    }
+  /** Removes a subject's history before this row. As in JetStream, it comes after the limits have had their turn. */
+  async rollUp(draft: Draft, { subject, seq }: Row): Promise<void> {
+    const state = draft.knowsSubjects ? draft.subjects?.get(subject) : undefined;
+    await draft.visit({ from: state?.firstSeq, to: seq - 1, filter: new SubjectFilter(subject) }, (entry) => {
+      draft.remove(entry, false);
+      return true;
+    });
+    if (state) state.firstSeq = Math.max(state.firstSeq, Math.min(seq, state.lastSeq));
+  }
+
+  /** Applies the limit a subject to rows that have just been added. */
+  async trimSubjects(draft: Draft, rows: readonly Row[]): Promise<void> {
     const { maxPerSubject } = this.#bounds;
-    for (const { subject } of this.perSubject ? rows : []) {
+    for (const { subject } of rows) {
       const state = draft.subjects?.get(subject);
       if (!state || state.messages <= maxPerSubject) continue;
       await draft.visit(
@@ -91,7 +93,7 @@ export class Limits {
     if (this.mustEvict(draft)) await draft.removeOldest(() => this.mustEvict(draft));
   }
 
-  async #sizesReplaced(draft: Draft, rows: readonly Row[], rollups: ReadonlySet<Row> | undefined): Promise<number[]> {
+  async #sizesReplaced(draft: Draft, rows: readonly Row[]): Promise<number[]> {
     const bySubject = new Map<string, Row[]>();
     for (const row of rows) {
       if (!bySubject.get(row.subject)?.push(row)) bySubject.set(row.subject, [row]);
@@ -99,11 +101,7 @@ export class Limits {
     const sizes: number[] = [];
     for (const [subject, added] of bySubject) {
       const { messages = 0, firstSeq, lastSeq } = draft.subjects?.get(subject) ?? {};
-      const rollupAt = added.findLastIndex((row) => rollups?.has(row));
-      const going = Math.max(
-        rollupAt < 0 ? 0 : messages + rollupAt,
-        messages + added.length - this.#bounds.maxPerSubject,
-      );
+      const going = messages + added.length - this.#bounds.maxPerSubject;
       const wanted = sizes.length + Math.min(going, messages);
       if (wanted > sizes.length) {
         await draft.visit(

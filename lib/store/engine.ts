@@ -78,12 +78,11 @@ export class Engine implements StreamParts {
   }
 
   /** Stores a change of config, in its turn among the appends, and brings the stream within its new limits. */
-  async reconfigure(fields: StreamConfig, check: (next: Readonly<StreamConfig>) => void): Promise<void> {
+  async reconfigure(fields: StreamConfig): Promise<void> {
     const { log, committer, upkeep } = this.writing;
     const changed = await committer.exclusive(async () => {
       const next = this.merged(fields);
       if (!this.meta.isLost && JSON.stringify(next) === JSON.stringify(this.policies.config)) return false;
-      check(next);
       await log.home.reserve.spend(() => this.meta.save(next));
       const { compaction, config } = this.policies;
       this.policies = this.#policiesFor(next);
@@ -167,8 +166,9 @@ export class Engine implements StreamParts {
     const { limits, diskBudget } = this.policies;
     await committer.change(
       async (draft) => {
-        await this.policies.limits.trimAllSubjects(draft);
+        // In JetStream's order, which is the reverse of an append's.
         await admission.enforce(draft, log.home.clock.now());
+        await this.policies.limits.trimAllSubjects(draft);
       },
       { needsSubjects: limits.perSubject },
     );

@@ -49,12 +49,9 @@ export class FileStream implements Stream {
 
   update(config: StreamConfig): Promise<void> {
     return this.#call(async () => {
-      const { consumers } = this.#clients;
       const before = this.#engine.policies.retention;
-      await this.#engine.reconfigure(checkConfig(config), (next) =>
-        consumers.checkRetention(next.retention ?? "limits"),
-      );
-      if (this.#engine.policies.retention !== before) await consumers.retentionChanged();
+      await this.#engine.reconfigure(checkConfig(config));
+      if (this.#engine.policies.retention !== before) await this.#clients.consumers.retentionChanged();
     });
   }
 

@@ -53,7 +53,7 @@ export class Admission {
     // What follows must see the stream as the earlier appends of this draft leave it.
     if (this.needsSubjects({ conditions }) || limits.discard === "new") await this.enforce(draft, time);
     for (const expectation of conditions.expectations ?? []) await this.#expect(draft, expectation);
-    if (limits.discard === "new") await limits.checkRoom(draft, verdict.rows, conditions.rollups);
+    if (limits.discard === "new") await limits.checkRoom(draft, verdict.rows);
     return verdict;
   }
 
@@ -70,9 +70,10 @@ export class Admission {
     const unwanted =
       retention === "interest" && !conditions.restored ? rows.filter((row) => !this.#stream.isWanted(row.subject)) : [];
     for (const row of unwanted) draft.remove(row, false);
+    if (limits.perSubject) await limits.trimSubjects(draft, rows);
+    if (conditions.rollups) await limits.evict(draft);
     // A rollup that was left out as a duplicate has no sequence, and replaces nothing.
-    const rollups = conditions.rollups && new Set([...conditions.rollups].filter((row) => row.seq > 0));
-    if (limits.perSubject || rollups) await limits.trimSubjects(draft, rows, rollups);
+    for (const row of conditions.rollups ?? []) if (row.seq > 0) await limits.rollUp(draft, row);
     return result;
   }
 

@@ -63,7 +63,7 @@ const RESTORED_RULES: Rules<RestoredMessage> = {
 export interface Conditions extends BatchOptions {
   /** With no subject, it is of the stream's last sequence. */
   expectations?: { subject?: string; seq: number }[];
-  rollups?: Set<Row>;
+  rollups?: Row[];
   /** The rows bring their own sequences and times. */
   restored?: boolean;
 }
@@ -103,7 +103,7 @@ export class AppendRequest {
     this.fileBytes += 3 * (id?.length ?? 0);
     this.conditions ??= {};
     const { conditions } = this;
-    if (rollup) conditions.rollups = (conditions.rollups ?? new Set<Row>()).add(row);
+    if (rollup && !conditions.rollups?.push(row)) conditions.rollups = [row];
     if (expectLastSeq === undefined && expectLastSubjectSeq === undefined) return;
     conditions.expectations ??= [];
     if (expectLastSubjectSeq !== undefined)
