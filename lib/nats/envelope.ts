@@ -62,7 +62,7 @@ export function unwrap(wire: Headers): Envelope {
   };
   const envelope: Envelope = {
     tombstone: firstValue(wire, OURS.tombstone) !== undefined,
-    batchRest: Number(firstValue(wire, OURS.batchRest)) || 0,
+    batchRest: Number(/^\d{1,9}$/.exec(firstValue(wire, OURS.batchRest) ?? "")?.[0] ?? 0),
   };
   const key = text(OURS.key);
   if (key !== undefined) envelope.key = key;

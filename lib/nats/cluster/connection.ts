@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import type { ConnectionOptions, Msg, MsgHdrs, NatsConnection } from "@nats-io/transport-node";
+import type { ConnectionOptions, Msg, MsgHdrs, NatsConnection, Subscription } from "@nats-io/transport-node";
 import { type Clock, systemClock } from "../../disk/clock.js";
 import { codeOf, printable, StoreError } from "../../message/errors.js";
 import { type Refusal, refusalOf, refused, unsupported } from "./errors.js";
@@ -159,15 +159,15 @@ export class Connection {
     }
   }
 
-  /** Calls JetStream's API and passes on each of its answers, until the function returned is called. */
-  listen(verb: string, body: object, doing: string, onAnswer: (answer: Msg | StoreError) => void): () => void {
+  /** Calls JetStream's API and passes on each of its answers, until the subscription is ended. */
+  listen(verb: string, body: object, doing: string, onAnswer: (answer: Msg | StoreError) => void): Subscription {
     this.checkOpen();
     const reply = this.#client.createInbox(this.#inboxPrefix);
     const subscription = this.#nats.subscribe(reply, {
       callback: (error, answer) => onAnswer(error ? this.#failure(error, doing) : answer),
     });
     this.#nats.publish(API + verb, JSON.stringify(body), { reply });
-    return () => subscription.unsubscribe();
+    return subscription;
   }
 
   /** The error for a request that nothing answered. */
@@ -220,7 +220,7 @@ async function loadClient(): Promise<Client> {
   try {
     return await import("@nats-io/transport-node");
   } catch (cause) {
-    const wayOut = "Install it with: npm install @nats-io/transport-node @nats-io/jetstream";
+    const wayOut = "Install it with: npm install @nats-io/transport-node";
     throw new StoreError("UNSUPPORTED", `NatsStore needs the NATS client, which did not load. ${wayOut}`, { cause });
   }
 }

@@ -1,10 +1,11 @@
-import type { ConsumerInfo, ConsumerConfig as JetStreamConfig } from "@nats-io/jetstream";
+import type { ConsumerInfo } from "@nats-io/jetstream";
 import type { Consumer, ConsumerConfig, ConsumerState, Delivery } from "../../api/consumer.js";
 import { codeOf, quote } from "../../message/errors.js";
 import { checkOptions, checkValue, integer, signal, string } from "../../message/options.js";
-import { NANOS_PER_MS } from "../config.js";
+import { limitOf, NANOS_PER_MS } from "../config.js";
 import type { Outgoing } from "./connection.js";
-import { REFUSED, refuseOptions } from "./errors.js";
+import { consumerConfigFor } from "./consumer-settings.js";
+import { REFUSED } from "./errors.js";
 import { toMessage } from "./incoming.js";
 import { type Pulled, pull } from "./pull.js";
 import type { Remote } from "./remote.js";
@@ -15,7 +16,6 @@ const LONGEST_PULL_MS = 5000;
 /** `consume` takes more at a time only while the loop gets through them this fast: leases run from the pull. */
 const QUICK_BATCH_MS = 50;
 const MAX_CONSUME_BATCH = 64;
-const POLICIES = { all: "all", new: "new", last: "last", lastPerSubject: "last_per_subject" };
 
 type FetchOptions = { max?: number; waitMs?: number; signal?: AbortSignal };
 
@@ -33,27 +33,28 @@ export class NatsConsumer implements Consumer {
 
   /** Creates or updates the consumer. The name and config have been checked. */
   static async open(remote: Remote, name: string, config: ConsumerConfig): Promise<NatsConsumer> {
-    refuseOptions(config, {
-      backoffMs: "Its own backoff replaces the lease instead of following it. Pass a delay to nak",
-      deadLetter: "Append to that stream yourself before calling term",
-    });
     const { connection } = remote;
     const [path, doing] = [`${remote.name}.${name}`, remote.doing(`opening the consumer ${quote(name)} of`)];
     const absent = [REFUSED.consumerNotFound];
     const existing = await connection.apiUnless<ConsumerInfo>(absent, `CONSUMER.INFO.${path}`, undefined, doing);
     if (existing && Object.values(config).every((value) => value === undefined))
       return new NatsConsumer(remote, existing);
-    const request = { stream_name: remote.name, config: toJetStream(name, config, existing?.config) };
+    const request = {
+      stream_name: remote.name,
+      config: consumerConfigFor(remote.name, name, existing?.config, config),
+    };
     return new NatsConsumer(remote, await connection.api(`CONSUMER.CREATE.${path}`, request, doing));
   }
 
   async fetch(options: FetchOptions = {}): Promise<Delivery[]> {
     checkOptions(options, { max: integer(1), waitMs: integer(0), signal }, "the options of fetch");
+    this.#remote.connection.checkOpen();
     try {
       return (await this.#pull(options)).map((pulled) => this.#toDelivery(pulled));
     } catch (error) {
+      if (codeOf(error) === "CLOSED") return [];
       // A consumer that is gone looks like an outage, until the server is asked.
-      if (codeOf(error) === "IO") await this.state();
+      if (codeOf(error) === "IO") await this.#info();
       throw error;
     }
   }
@@ -64,13 +65,7 @@ export class NatsConsumer implements Consumer {
   }
 
   async state(): Promise<ConsumerState> {
-    const remote = this.#remote;
-    const doing = remote.doing(`looking at the consumer ${quote(this.#name)} of`);
-    const info = await remote.connection.api<ConsumerInfo>(
-      `CONSUMER.INFO.${remote.name}.${this.#name}`,
-      undefined,
-      doing,
-    );
+    const info = await this.#info();
     return {
       delivered: info.delivered.stream_seq,
       ackFloor: info.ack_floor.stream_seq,
@@ -79,21 +74,28 @@ export class NatsConsumer implements Consumer {
     };
   }
 
+  #info(): Promise<ConsumerInfo> {
+    const remote = this.#remote;
+    const doing = remote.doing(`looking at the consumer ${quote(this.#name)} of`);
+    return remote.connection.api(`CONSUMER.INFO.${remote.name}.${this.#name}`, undefined, doing);
+  }
+
   async *#consume(signal: AbortSignal | undefined): AsyncGenerator<Delivery> {
-    const { clock } = this.#remote.connection;
+    const { clock, closing } = this.#remote.connection;
+    closing.throwIfAborted();
+    const isEnded = (): boolean => closing.aborted || signal?.aborted === true;
     let held: Delivery[] = [];
     try {
-      for (let max = 1; ; ) {
+      for (let max = 1; !isEnded(); ) {
         held = await persist(clock, signal, () => this.fetch({ max, waitMs: LONGEST_PULL_MS, signal }));
         const start = clock.now();
-        while (held.length > 0) {
-          signal?.throwIfAborted();
-          yield held.shift() as Delivery;
-        }
+        while (held.length > 0 && !isEnded()) yield held.shift() as Delivery;
         // Without acks, whatever is held when the loop ends could not be given back.
         const isQuick = this.#needsAcks && clock.now() - start < QUICK_BATCH_MS;
         max = isQuick ? Math.min(2 * max, MAX_CONSUME_BATCH) : 1;
       }
+    } catch (error) {
+      if (!isEnded()) throw error;
     } finally {
       await Promise.allSettled(held.map((delivery) => delivery.nak()));
     }
@@ -101,8 +103,12 @@ export class NatsConsumer implements Consumer {
 
   async #pull({ max = 100, waitMs = 0, signal }: FetchOptions): Promise<Pulled[]> {
     const { clock } = this.#remote.connection;
+    const isBlocked = async (): Promise<boolean> => {
+      const { config, num_ack_pending } = await this.#info();
+      return num_ack_pending >= (limitOf(config.max_ack_pending) ?? Infinity);
+    };
     const take = (count: number, wait: number): Promise<Pulled[]> =>
-      pull(this.#remote, this.#name, { max: count, waitMs: wait, signal });
+      pull(this.#remote, this.#name, { max: count, waitMs: wait, signal, isBlocked });
     const ready = await take(max, 0);
     if (ready.length > 0) return ready;
     const deadline = clock.now() + waitMs;
@@ -146,28 +152,4 @@ export class NatsConsumer implements Consumer {
       },
     });
   }
-}
-
-function toJetStream(name: string, config: ConsumerConfig, existing: JetStreamConfig | undefined): object {
-  const { subjects, deliver, ack, ackWaitMs, maxDeliver, maxAckPending } = config;
-  const next: Record<string, unknown> = { ...(existing ?? { durable_name: name, ack_policy: "explicit" }) };
-  if (subjects !== undefined) {
-    const filters = [subjects].flat();
-    next.filter_subject = filters.length === 1 ? filters[0] : undefined;
-    next.filter_subjects = filters.length === 1 ? undefined : filters;
-  }
-  // Where a consumer starts is fixed at creation, so the same line can open it every time.
-  if (!existing) Object.assign(next, startOf(deliver ?? "all"));
-  if (next.deliver_policy === POLICIES.lastPerSubject && !next.filter_subjects) next.filter_subject ??= ">";
-  if (ack !== undefined) next.ack_policy = ack;
-  if (ackWaitMs !== undefined) next.ack_wait = ackWaitMs * NANOS_PER_MS;
-  if (maxDeliver !== undefined) next.max_deliver = maxDeliver;
-  if (maxAckPending !== undefined && next.ack_policy !== "none") next.max_ack_pending = maxAckPending;
-  return next;
-}
-
-function startOf(deliver: NonNullable<ConsumerConfig["deliver"]>): object {
-  if (typeof deliver === "string") return { deliver_policy: POLICIES[deliver] };
-  if ("from" in deliver) return { deliver_policy: "by_start_sequence", opt_start_seq: Math.max(deliver.from, 1) };
-  return { deliver_policy: "by_start_time", opt_start_time: new Date(deliver.since).toISOString() };
 }

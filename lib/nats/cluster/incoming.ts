@@ -11,7 +11,9 @@ export interface Incoming {
   wire: Headers | undefined;
 }
 
-export function toMessage({ seq, subject, timestamp, data, wire }: Incoming): Message {
+export function toMessage({ seq, subject, timestamp, data: bytes, wire }: Incoming): Message {
+  // A plain view, as a local stream gives, where the client has a Buffer.
+  const data = new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length);
   if (!wire) return new StoredMessage(seq, subject, timestamp, data, false, seq);
   const { tombstone, batchRest, ...options } = unwrap(wire);
   return Object.assign(new StoredMessage(seq, subject, timestamp, data, tombstone, seq + batchRest), options);

@@ -1,6 +1,7 @@
 import type { NewMessage } from "../../api/message.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
+import { type Admissible, measureRow } from "../../stream/rows.js";
 import { limitOf, privatePrefixOf, takesAnySubject } from "../config.js";
 import { escapeValue, MESSAGE_ID, TIME_TO_LIVE, wrap } from "../envelope.js";
 import type { Outgoing } from "./connection.js";
@@ -14,11 +15,14 @@ export const EXPECT_LAST_ID = "Nats-Expected-Last-Msg-Id";
 // The server drops a connection that sends a line of over 4,096 bytes, and a subject shares its line.
 const MAX_SUBJECT_BYTES = 3800;
 const MAX_HEADER_BYTES = 65_535;
+// What every store asks of a message. The stream's own subjects and sizes are checked on the wire form.
+const ANY_MESSAGE: Admissible = { subjects: undefined, maxMessageSize: Infinity };
 const EMPTY_HEADERS_BYTES = "NATS/1.0\r\n\r\n".length;
 
-/** Puts a checked message into JetStream's form, with a copy of its payload. */
+/** Puts a message whose options have been checked into JetStream's form, with a copy of its payload. */
 export function toOutgoing(remote: Remote, message: NewMessage): Outgoing {
   const { data, id, ttlMs, expectLastSeq, expectLastSubjectSeq } = message;
+  measureRow(message.subject, data, message, ANY_MESSAGE);
   const headers = wrap(message.key, data === null, message.headers);
   if (id !== undefined) headers.set(MESSAGE_ID, [escapeValue(id)]);
   if (expectLastSeq !== undefined) headers.set(EXPECT_LAST_SEQ, [String(expectLastSeq)]);

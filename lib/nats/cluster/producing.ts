@@ -1,11 +1,11 @@
 import type { NewMessage } from "../../api/message.js";
-import type { BatchOptions, BatchResult, ProducerOptions } from "../../api/producer.js";
+import type { BatchOptions, BatchResult, ProducerOptions, ProducerStamp } from "../../api/producer.js";
 import { codeOf, StoreError } from "../../message/errors.js";
 import { logicalSize } from "../../message/message.js";
 import { type BufferedProducer, openProducer, type ProducerHost } from "../../producer/index.js";
 import { settingsFrom } from "../../producer/settings.js";
+import { checkMessage } from "../../stream/requests.js";
 import { NANOS_PER_MS } from "../config.js";
-import { check } from "./checks.js";
 import { unsupported } from "./errors.js";
 import { checkSize, toOutgoing } from "./outgoing.js";
 import type { Publisher } from "./publisher.js";
@@ -36,15 +36,12 @@ export async function openRemoteProducer(
     closed,
     claim: () => Promise.reject(unsupported("a named producer", "Leave out id, and give each message an id instead")),
     checkMessage(message) {
-      check(message);
+      checkMessage(message);
       return logicalSize(Buffer.byteLength(message.subject), 0, 0, checkSize(remote, toOutgoing(remote, message)));
     },
     async appendBatch(messages: NewMessage[], { producer }: BatchOptions = {}): Promise<BatchResult> {
       try {
-        return await publisher.appendBatch(
-          messages,
-          producer && `${producer.id}.${producer.epoch}.${producer.sequence}`,
-        );
+        return await publisher.appendBatch(messages, producer ? retryIdsFor(messages, producer) : []);
       } catch (cause) {
         if (messages.length === 1 || codeOf(cause) !== "UNSUPPORTED") throw cause;
         // At this code the producer halves a batch, until the server can take its parts.
@@ -54,4 +51,10 @@ export async function openRemoteProducer(
   };
   const safe = { maxInFlight: 1, deliveryTimeoutMs: Math.min(deliveryTimeoutMs, windowMs) };
   return openProducer(host, idempotent ? { ...options, ...safe } : options);
+}
+
+// One id marks a whole batch. Where the first message has its own, only an id on each tells a retry from an overlap.
+function retryIdsFor(messages: NewMessage[], { id, epoch, sequence }: ProducerStamp): string[] {
+  const marked = messages[0].id === undefined ? 1 : messages.length;
+  return Array.from({ length: marked }, (_, index) => `${id}.${epoch}.${sequence + index}`);
 }

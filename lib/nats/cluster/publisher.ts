@@ -2,9 +2,10 @@ import { randomUUID } from "node:crypto";
 import type { NewMessage } from "../../api/message.js";
 import type { AppendResult, BatchResult } from "../../api/producer.js";
 import { quote, StoreError } from "../../message/errors.js";
-import { escapeValue, firstValue, MESSAGE_ID, OURS, OWN_ID_PREFIX } from "../envelope.js";
+import { escapeValue, MESSAGE_ID, OURS, OWN_ID_PREFIX } from "../envelope.js";
 import type { Outgoing } from "./connection.js";
 import { REFUSED, refusalOf, unsupported } from "./errors.js";
+import { toMessage } from "./incoming.js";
 import { Outbox } from "./outbox.js";
 import { checkSize, EXPECT_LAST_ID, EXPECT_LAST_SEQ, EXPECT_LAST_SUBJECT_SEQ, toOutgoing } from "./outgoing.js";
 import type { Remote } from "./remote.js";
@@ -32,12 +33,13 @@ export class Publisher {
     return this.#post([message], () => this.#publish(message));
   }
 
-  /** `retryId` marks the batch for a retry where its first message has no id of its own. */
-  appendBatch(messages: NewMessage[], retryId?: string): Promise<BatchResult> {
+  /** `retryIds` mark the messages at their places, where those have no id, so that a retry is known. */
+  appendBatch(messages: NewMessage[], retryIds: string[]): Promise<BatchResult> {
     const batch = messages.map((message) => toOutgoing(this.#remote, message));
-    const [{ headers }] = batch;
-    if (retryId !== undefined && !headers.has(MESSAGE_ID))
-      headers.set(MESSAGE_ID, [OWN_ID_PREFIX + escapeValue(retryId)]);
+    retryIds.forEach((retryId, index) => {
+      const { headers } = batch[index];
+      if (!headers.has(MESSAGE_ID)) headers.set(MESSAGE_ID, [OWN_ID_PREFIX + escapeValue(retryId)]);
+    });
     if (batch.length === 1) {
       return this.send(batch[0]).then(({ seq, duplicate }) => ({ firstSeq: seq, lastSeq: seq, duplicate }));
     }
@@ -128,18 +130,18 @@ export class Publisher {
     }
   }
 
-  /** JetStream refuses a batch with a known id without saying where. It is a duplicate if all its ids lie as they did. */
+  /** JetStream refuses a batch that holds a known id, without saying which or where. */
   async #originalBatchOf(batch: Outgoing[]): Promise<BatchResult | undefined> {
-    const marked = batch.flatMap((message, index) => (message.headers.has(MESSAGE_ID) ? { message, index } : []));
-    const starts = await Promise.all(
-      marked.map(async ({ message, index }) => ((await this.#originalOf(message)) ?? 0) - index),
-    );
-    const [firstSeq] = starts;
-    if (!(firstSeq > 0) || starts.some((start) => start !== firstSeq)) return undefined;
-    const wire = (await this.#remote.get(firstSeq))?.wire;
-    const rest = wire ? Number(firstValue(wire, OURS.batchRest) ?? 0) : batch.length - 1;
-    const isBatchId = batch[0].headers.get(MESSAGE_ID)?.[0].startsWith(OWN_ID_PREFIX);
-    return isBatchId || rest === batch.length - 1 ? { firstSeq, lastSeq: firstSeq + rest, duplicate: true } : undefined;
+    const firstSeq = await this.#originalOf(batch[0]);
+    if (firstSeq === undefined) return undefined;
+    if (batch[0].headers.get(MESSAGE_ID)?.[0].startsWith(OWN_ID_PREFIX)) {
+      const original = await this.#remote.get(firstSeq);
+      const lastSeq = original ? toMessage(original).batchLastSeq : firstSeq + batch.length - 1;
+      return { firstSeq, lastSeq, duplicate: true };
+    }
+    const seqs = await Promise.all(batch.map((message) => this.#originalOf(message)));
+    const isSame = seqs.every((seq, index) => seq === firstSeq + index);
+    return isSame ? { firstSeq, lastSeq: firstSeq + batch.length - 1, duplicate: true } : undefined;
   }
 }
 

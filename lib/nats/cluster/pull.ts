@@ -9,6 +9,7 @@ import { onAbort } from "./waiting.js";
 const NOTHING_THERE = 404;
 const EXPIRED = 408;
 const CUT_SHORT = 409;
+const PAUSE_MS = 25;
 
 /** A message that a consumer on the server handed out. */
 export interface Pulled extends Incoming {
@@ -25,12 +26,15 @@ export interface PullRequest {
   /** 0 takes only what is there. Otherwise the server waits this long to reach `max`. */
   waitMs: number;
   signal?: AbortSignal;
+  /** Asked when answers pause. At `maxAckPending` the server holds even a request that is not to wait. */
+  isBlocked?: () => Promise<boolean>;
 }
 
 /** Asks a consumer for messages. The client's own `fetch` cannot: it waits a second at the least. */
 export function pull(remote: Remote, consumer: string, request: PullRequest): Promise<Pulled[]> {
   const { connection } = remote;
-  const { max, maxBytes, waitMs, signal } = request;
+  const { clock, closing } = connection;
+  const { max, maxBytes, waitMs, signal, isBlocked } = request;
   const doing = remote.doing("fetching from");
   const wait = waitMs > 0 ? { expires: waitMs * NANOS_PER_MS } : { no_wait: true };
   const pulled: Pulled[] = [];
@@ -39,6 +43,7 @@ export function pull(remote: Remote, consumer: string, request: PullRequest): Pr
     signal?.throwIfAborted();
     // What has arrived counts as delivered, so it is handed on even if the rest fails.
     const finish = (error?: unknown): void => {
+      subscription.unsubscribe();
       for (const stop of stops) stop();
       if (error === undefined || pulled.length > 0) resolve(pulled);
       else reject(error);
@@ -48,12 +53,25 @@ export function pull(remote: Remote, consumer: string, request: PullRequest): Pr
       else if (!answer.reply) finish(failureIn(answer, doing));
       else if (pulled.push(toPulled(answer, answer.reply)) === max) finish();
     };
+    const watchForPause = (): void => {
+      const before = pulled.length;
+      const look = async (): Promise<void> => {
+        const blocked = pulled.length === before && (await isBlocked?.());
+        if (subscription.isClosed()) return;
+        if (!blocked) return watchForPause();
+        await subscription.drain();
+        finish();
+      };
+      stops.push(clock.after(PAUSE_MS, () => look().catch(finish)));
+    };
+
     const verb = `CONSUMER.MSG.NEXT.${remote.name}.${consumer}`;
+    const subscription = connection.listen(verb, { batch: max, max_bytes: maxBytes, ...wait }, doing, onAnswer);
     const stops = [
-      connection.listen(verb, { batch: max, max_bytes: maxBytes, ...wait }, doing, onAnswer),
-      connection.clock.after(waitMs + connection.timeoutMs, () => finish(connection.unanswered(doing)), true),
-      onAbort([signal, connection.closing], () => finish(signal?.aborted ? signal.reason : connection.closing.reason)),
+      clock.after(waitMs + connection.timeoutMs, () => finish(connection.unanswered(doing)), true),
+      onAbort([signal, closing], () => finish(signal?.aborted ? signal.reason : closing.reason)),
     ];
+    if (isBlocked && waitMs === 0) watchForPause();
   });
 }
 

@@ -1,6 +1,8 @@
 import type { Message } from "../../api/message.js";
 import type { MessageReader, ReadOptions } from "../../api/stream.js";
+import { codeOf } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
+import { checkReadOptions } from "../../stream/scan.js";
 import { refuseOptions, unsupported } from "./errors.js";
 import { Feed } from "./feed.js";
 import { type Incoming, toMessage } from "./incoming.js";
@@ -19,15 +21,15 @@ interface Span {
   filter: string | undefined;
 }
 
-/** Reads a stream on the cluster. The options have been checked. */
+/** Reads a stream on the cluster. Bad options are reported by a loop's first step. */
 export function readRemote(remote: Remote, options: ReadOptions): MessageReader {
-  refuseOptions(options, { onDamage: "It drops damaged messages without a word, so leave the option out" });
-  if (options.onGap === "throw") throw unsupported('onGap: "throw"', "Compare your position with state().firstSeq");
-  const filter = options.subjects === undefined ? undefined : new SubjectFilter(options.subjects);
-  const wanted = ({ subject, key }: Message): boolean =>
-    (filter?.matches(subject) ?? true) && (options.key === undefined || key === options.key);
-
   async function* batches(): AsyncGenerator<Message[]> {
+    checkReadOptions(options);
+    refuseOptions(options, { onDamage: "It drops damaged messages without a word, so leave the option out" });
+    if (options.onGap === "throw") throw unsupported('onGap: "throw"', "Compare your position with state().firstSeq");
+    const filter = options.subjects === undefined ? undefined : new SubjectFilter(options.subjects);
+    const wanted = ({ subject, key }: Message): boolean =>
+      (filter?.matches(subject) ?? true) && (options.key === undefined || key === options.key);
     let left = options.limit ?? Infinity;
     if (left === 0) return;
     const span = await spanOf(remote, options);
@@ -56,7 +58,9 @@ export function readRemote(remote: Remote, options: ReadOptions): MessageReader 
 async function spanOf(remote: Remote, options: ReadOptions): Promise<Span> {
   options.signal?.throwIfAborted();
   const { state } = await remote.info();
-  const [low = 1, high = Infinity] = options.reverse ? [options.to, options.from] : [options.from, options.to];
+  const { from, to, reverse } = options;
+  const isDescending = reverse && (from === undefined || to === undefined || from >= to);
+  const [low = 1, high = Infinity] = isDescending ? [to, from] : [from, to];
   const since = options.since === undefined ? 1 : await remote.firstSeqSince(Number(options.since));
   const filters = [options.subjects ?? []].flat();
   return {
@@ -102,6 +106,9 @@ async function* forwards(remote: Remote, span: Span, options: ReadOptions): Asyn
       next = (page.at(-1)?.seq ?? next - 1) + 1;
       yield page.filter(({ seq, timestamp }) => seq <= high && timestamp >= Number(since ?? 0));
     }
+  } catch (error) {
+    // Closing is how a follower is meant to end.
+    if (!follow || codeOf(error) !== "CLOSED") throw error;
   } finally {
     await feed?.close();
   }

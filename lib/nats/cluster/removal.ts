@@ -36,10 +36,10 @@ export async function purgeRemote(remote: Remote, options: PurgeOptions): Promis
 
   // JetStream takes one bound, so every condition becomes a sequence. Below 2 it would take it for none.
   let before = options.beforeSeq ?? end;
-  if (options.olderThan) before = Math.min(before, await remote.firstSeqSince(options.olderThan.getTime()));
+  if (options.olderThan !== undefined) before = Math.min(before, await remote.firstSeqSince(Number(options.olderThan)));
   if (options.keep && before > 1) {
-    const spared = readRemote(remote, { ...matches, from: before - 1, reverse: true, limit: options.keep });
-    for await (const { seq } of spared) before = seq;
+    const spared = readRemote(remote, { ...matches, from: end - 1, reverse: true, limit: options.keep });
+    for await (const { seq } of spared) before = Math.min(before, seq);
   }
   if (before <= 1) return 0;
 

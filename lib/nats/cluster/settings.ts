@@ -2,6 +2,7 @@ import type { StreamConfig as JetStreamConfig } from "@nats-io/jetstream";
 import type { StreamConfig } from "../../api/config.js";
 import { quote } from "../../message/errors.js";
 import { filtersOverlap } from "../../message/subjects.js";
+import { mergeConfig } from "../../policy/config.js";
 import { fromNatsConfig, LIMITS, NANOS_PER_MS, privatePrefixOf, takesAnySubject } from "../config.js";
 import type { Connection } from "./connection.js";
 import { refuseOptions, unsupported } from "./errors.js";
@@ -10,6 +11,14 @@ import { refuseOptions, unsupported } from "./errors.js";
 const FIELDS_SET = "blkstore.fields";
 const DEFAULT_DUPLICATE_WINDOW_MS = 120_000;
 const SHORTEST_DURATION_MS = 100;
+const OWN_BLOCKS = "The server lays out its own blocks, so leave it out";
+const LOCAL_ONLY = {
+  compressionLevel: OWN_BLOCKS,
+  blockSize: OWN_BLOCKS,
+  maxBlockAgeMs: OWN_BLOCKS,
+  maxDiskBytes: "Use maxBytes, which counts logical bytes",
+  compaction: "Put the key in the subject, and set maxMessagesPerSubject to 1",
+};
 
 /** The fields that have been set: by us, or to something other than our default by anyone. */
 export function configOf(nats: JetStreamConfig): Readonly<StreamConfig> {
@@ -32,9 +41,10 @@ export function blankConfig(connection: Connection, name: string, replicas: numb
 
 /** A JetStream config with checked changes applied. Whatever they do not concern stays as it is. */
 export function withChanges(connection: Connection, nats: JetStreamConfig, changes: StreamConfig): JetStreamConfig {
-  const merged = [...Object.entries(configOf(nats)), ...Object.entries(changes).filter(([, v]) => v !== undefined)];
-  const entries = [...new Map(merged)].filter(([, value]) => value !== null);
-  const wanted: StreamConfig = Object.fromEntries(entries);
+  refuseOptions(changes, LOCAL_ONLY);
+  const merged = mergeConfig(isNew(nats) ? undefined : configOf(nats), changes, "s2");
+  // A limit of 0 is its default.
+  const wanted: StreamConfig = Object.fromEntries(Object.entries(merged).filter(([, value]) => value !== 0));
   refuseWhatCannotBe(connection, wanted);
 
   const config = { ...defaultsFor(wanted), ...wanted };
@@ -48,6 +58,11 @@ export function withChanges(connection: Connection, nats: JetStreamConfig, chang
   return next as JetStreamConfig;
 }
 
+// The server has not yet filled in a new stream's defaults.
+function isNew(nats: JetStreamConfig): boolean {
+  return nats.retention === undefined;
+}
+
 function defaultsFor({ retention, maxAgeMs }: StreamConfig): Record<string, unknown> & StreamConfig {
   return {
     compression: "s2",
@@ -59,8 +74,7 @@ function defaultsFor({ retention, maxAgeMs }: StreamConfig): Record<string, unkn
 
 // No two streams may listen on one subject, so a stream that takes any gets a prefix of its own.
 function routing(nats: JetStreamConfig, { subjects }: StreamConfig): object {
-  const isNew = nats.retention === undefined;
-  if (subjects === undefined && !isNew) return {};
+  if (subjects === undefined && !isNew(nats)) return {};
   if (subjects?.length && !subjects.includes(">")) {
     const transform = takesAnySubject({ ...nats }) ? undefined : nats.subject_transform;
     if (subjects.some((first, i) => subjects.slice(0, i).some((second) => filtersOverlap(first, second)))) {
@@ -73,14 +87,6 @@ function routing(nats: JetStreamConfig, { subjects }: StreamConfig): object {
 }
 
 function refuseWhatCannotBe(connection: Connection, config: StreamConfig): void {
-  const blocks = "The server lays out its own blocks, so leave it out";
-  refuseOptions(config, {
-    compressionLevel: blocks,
-    blockSize: blocks,
-    maxBlockAgeMs: blocks,
-    maxDiskBytes: "Use maxBytes, which counts logical bytes",
-    compaction: "Put the key in the subject, and set maxMessagesPerSubject to 1",
-  });
   const { compression, maxAgeMs, duplicateWindowMs, maxMessageSize } = config;
   if (compression && compression !== "s2" && compression !== "none") {
     throw unsupported(`compression ${quote(compression)}`, 'Use "s2" or "none"');

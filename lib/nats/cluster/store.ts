@@ -5,7 +5,7 @@ import type { MessageStream } from "../../api/stream.js";
 import { quote } from "../../message/errors.js";
 import { checkName } from "../../message/names.js";
 import { checkValue, integer, object, rule } from "../../message/options.js";
-import { check } from "./checks.js";
+import { checkConfig } from "../../policy/config.js";
 import { Connection } from "./connection.js";
 import { REFUSED, refuseOptions } from "./errors.js";
 import { Remote } from "./remote.js";
@@ -75,9 +75,9 @@ export class NatsStore implements MessageStore {
     return new NatsStore(connection, replicas);
   }
 
-  async stream(name: string, config: StreamConfig = {}): Promise<MessageStream> {
+  async stream(name: string, config?: StreamConfig): Promise<MessageStream> {
     checkName(name, "stream");
-    check(config);
+    const changes = checkConfig(config);
     const connection = this.#connection;
     const doing = `opening ${quote(name)}`;
     const found = await connection.apiUnless<StreamInfo>(
@@ -88,13 +88,13 @@ export class NatsStore implements MessageStore {
     );
     const create = (): Promise<StreamInfo> => {
       const blank = blankConfig(connection, name, this.#replicas);
-      return connection.api(`STREAM.CREATE.${name}`, withChanges(connection, blank, config), doing);
+      return connection.api(`STREAM.CREATE.${name}`, withChanges(connection, blank, changes), doing);
     };
     const info = found ?? (await create());
     const stream = this.#streams.get(name) ?? new NatsStream(new Remote(connection, info.config));
     this.#streams.set(name, stream);
     stream.remote.config = info.config;
-    if (found && Object.keys(config).length > 0) await stream.update(config);
+    if (found && Object.keys(changes).length > 0) await stream.update(changes);
     return stream;
   }
 

@@ -3,11 +3,14 @@ import type { Consumer, ConsumerConfig } from "../../api/consumer.js";
 import type { AppendOptions, Data, Message, NewMessage } from "../../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "../../api/producer.js";
 import type { MessageReader, MessageStream, PurgeOptions, ReadOptions, StreamState } from "../../api/stream.js";
+import { checkConsumerConfig } from "../../consumer/config.js";
 import { codeOf, quote } from "../../message/errors.js";
 import { checkName } from "../../message/names.js";
 import { boolean, checkOptions, checkValue, integer, string } from "../../message/options.js";
 import { checkFilter } from "../../message/subjects.js";
-import { check } from "./checks.js";
+import { checkConfig } from "../../policy/config.js";
+import { checkPurge } from "../../policy/purge.js";
+import { APPEND_RULES, checkBatch, checkMessage } from "../../stream/requests.js";
 import { NatsConsumer } from "./consumer.js";
 import { REFUSED, refuseOptions, unsupported } from "./errors.js";
 import { isFeed } from "./feed.js";
@@ -37,32 +40,28 @@ export class NatsStream implements MessageStream {
   }
 
   async update(config: StreamConfig): Promise<void> {
-    check(config);
+    const changes = checkConfig(config);
     await this.publisher.outbox.settled();
-    await this.remote.reconfigure((current) => {
-      const next = withChanges(this.remote.connection, current, config);
-      if ((next.retention === "workqueue") !== (current.retention === "workqueue")) {
-        throw unsupported("a change of retention to or from workqueue", "Create another stream");
-      }
-      return next;
-    });
+    await this.remote.reconfigure((current) => withChanges(this.remote.connection, current, changes));
   }
 
   async append(subject: string, data: Data, options?: AppendOptions): Promise<AppendResult> {
-    check(options);
+    checkOptions(options, APPEND_RULES, "the append's options");
     return this.publisher.append({ ...options, subject, data });
   }
 
   async appendBatch(messages: NewMessage[], options: BatchOptions = {}): Promise<BatchResult> {
-    check(options);
+    checkBatch(messages, options);
+    for (const message of messages) checkMessage(message);
     refuseOptions(options, {
+      skipDuplicates: "Append the messages one at a time",
       producer: "Give the batch an id instead",
       compression: "Set the stream's compression instead",
     });
     if (options.id !== undefined && messages[0].id !== undefined) {
       throw unsupported("an id on both a batch and its first message", "Leave one out");
     }
-    return this.publisher.appendBatch(messages, options.id === undefined ? undefined : `batch.${options.id}`);
+    return this.publisher.appendBatch(messages, options.id === undefined ? [] : [`batch.${options.id}`]);
   }
 
   async flush(): Promise<void> {
@@ -90,7 +89,6 @@ export class NatsStream implements MessageStream {
   }
 
   read(options: ReadOptions = {}): MessageReader {
-    check(options);
     return readRemote(this.remote, options);
   }
 
@@ -114,14 +112,16 @@ export class NatsStream implements MessageStream {
   }
 
   async purge(options: PurgeOptions): Promise<number> {
-    check(options);
+    checkPurge(options);
     await this.publisher.outbox.settled();
     return purgeRemote(this.remote, options);
   }
 
   async state(): Promise<StreamState> {
     const { messages, bytes, first_seq, last_seq, first_ts, last_ts } = (await this.remote.info()).state;
-    const state: StreamState = { messages, bytes, firstSeq: first_seq, lastSeq: last_seq };
+    // After some purges the server leaves an emptied stream's first sequence behind.
+    const firstSeq = messages === 0 && last_seq > 0 ? last_seq + 1 : first_seq;
+    const state: StreamState = { messages, bytes, firstSeq, lastSeq: last_seq };
     if (messages > 0) state.firstTime = Date.parse(first_ts);
     if (last_seq > 0 && Date.parse(last_ts) > 0) state.lastTime = Date.parse(last_ts);
     return state;
@@ -136,8 +136,7 @@ export class NatsStream implements MessageStream {
 
   async consumer(name: string, config: ConsumerConfig = {}): Promise<Consumer> {
     checkName(name, "consumer");
-    check(config);
-    return NatsConsumer.open(this.remote, name, config);
+    return NatsConsumer.open(this.remote, name, checkConsumerConfig(config));
   }
 
   async consumerNames(): Promise<string[]> {

@@ -1,6 +1,5 @@
-import { join } from "node:path";
 import type { FileStat } from "../../disk/disk.js";
-import { type Footprint, readFully } from "../../disk/files.js";
+import { Files, type Footprint, readFully } from "../../disk/files.js";
 import { nodeDisk } from "../../disk/node-disk.js";
 import { asStoreError, codeOf, printable } from "../../message/errors.js";
 import { damaged } from "./faults.js";
@@ -10,8 +9,8 @@ export const MAX_FILE_BYTES = 256 * 1024 * 1024;
 const PIECE_BYTES = 1024 * 1024;
 
 /** Undefined if there is nothing at the path. */
-export function statIfAny(path: string, followLink = true): Promise<FileStat | undefined> {
-  return unlessMissing(path, () => nodeDisk.stat(path, followLink));
+export function statIfAny(path: string): Promise<FileStat | undefined> {
+  return unlessMissing(path, () => nodeDisk.stat(path));
 }
 
 /** A folder's names in order; none if it is not a folder. */
@@ -51,13 +50,10 @@ export async function* piecesOf(path: string): AsyncGenerator<Buffer> {
   }
 }
 
-/** Adds up a file or a tree as `du` does, without following links inside it. */
-export async function sizeOf(path: string, followLink = true): Promise<Footprint> {
-  const stat = await statIfAny(path, followLink);
-  if (!stat?.isFolder) return { fileBytes: stat?.fileBytes ?? 0, diskBytes: stat?.diskBytes ?? 0 };
-  const total = { fileBytes: 0, diskBytes: stat.diskBytes };
-  for (const name of await namesIn(path)) {
-    const { fileBytes, diskBytes } = await sizeOf(join(path, name), false);
+/** Adds up a file or a tree as `du` does. */
+export async function sizeOf(path: string): Promise<Footprint> {
+  const total = { fileBytes: 0, diskBytes: 0 };
+  for (const { fileBytes, diskBytes } of (await new Files(nodeDisk).measure(path)).values()) {
     total.fileBytes += fileBytes;
     total.diskBytes += diskBytes;
   }

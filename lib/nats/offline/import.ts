@@ -1,5 +1,6 @@
 import { basename } from "node:path";
 import type { StreamConfig } from "../../api/config.js";
+import type { RestoredMessage } from "../../api/message.js";
 import type { Job, Stream } from "../../api/stream.js";
 import { codeOf, printable, quote, StoreError } from "../../message/errors.js";
 import { checkName } from "../../message/names.js";
@@ -14,6 +15,8 @@ import {
   signal,
   string,
 } from "../../message/options.js";
+import { MAX_MESSAGE_SIZE } from "../../policy/config.js";
+import type { FileStore } from "../../store/file-store.js";
 import { sizeOf } from "./files.js";
 import { archivesIn, notFromNats, streamFoldersIn } from "./locate.js";
 import { isMessageBackup, openMessageBackup } from "./message-backup.js";
@@ -33,11 +36,6 @@ export interface ImportOptions extends Job {
   rename?: Record<string, string>;
   /** Told of whatever is not carried over. */
   onNotice?: (notice: { stream: string; message: string }) => void;
-}
-
-/** What an import needs of a `FileStore`. */
-interface Destination {
-  stream(name: string, config?: StreamConfig): Promise<Stream>;
 }
 
 /** A stream that is to be imported. */
@@ -62,7 +60,7 @@ const STORE = rule("an open FileStore", (store) => typeof (store as { backup?: u
  * Copies streams from a stopped nats-server's folder, or from a backup, with their config, sequences, times and
  * headers. It never writes to the source. Run again, it goes on from where it stopped.
  */
-export async function importNats(source: string, store: Destination, options: ImportOptions = {}): Promise<void> {
+export async function importNats(source: string, store: FileStore, options: ImportOptions = {}): Promise<void> {
   checkValue(source, string, "source of importNats");
   checkValue(store, STORE, "store of importNats");
   checkOptions(options, RULES, "the options of importNats");
@@ -118,7 +116,7 @@ async function planImport(path: string, { streams, natsKey, rename = {} }: Impor
 
 async function importStream(
   { source, name }: Planned,
-  store: Destination,
+  store: FileStore,
   options: ImportOptions,
   onShare: (share: number) => void,
 ): Promise<void> {
@@ -126,20 +124,22 @@ async function importStream(
   const survey = await source.survey(options.signal);
   const { config, remarks } = translateConfig(source.config);
   const translator = new MessageTranslator(source.config);
-  const stream = await store.stream(name);
+  // Compression should apply from the first block, and a stream is a work queue from its creation or never.
+  const fromStart = { compression: config.compression, retention: config.retention };
+  const stream = await store.stream(name, (await store.streamNames()).includes(name) ? undefined : fromStart);
   const overlap = new Overlap(stream, (await stream.state()).lastSeq, survey.lastSeq);
-  if (overlap.lastSeq === 0 && config.compression) await stream.update({ compression: config.compression });
 
   let firstSeq: number | undefined;
   for await (const batch of survey.batches()) {
     options.signal?.throwIfAborted();
     const messages = batch.flatMap((message) => translator.translate(message) ?? []);
     const fresh = await overlap.passOver(messages);
-    if (fresh.length > 0) await stream.restore(fresh);
+    if (fresh.length > 0) await restore(fresh, stream);
     if (batch.length === 0) continue;
     firstSeq ??= batch[0].seq;
     onShare((batch[batch.length - 1].seq - firstSeq) / (survey.lastSeq - firstSeq + 1));
   }
+  options.signal?.throwIfAborted();
   await overlap.confirm();
   if (survey.lastSeq > (await stream.state()).lastSeq) await stream.restore([], { lastSeq: survey.lastSeq });
 
@@ -154,6 +154,17 @@ async function importStream(
     remarks.push(`Consumers were not carried over: ${survey.consumers.map(quote).join(", ")}.`);
   }
   for (const remark of [...survey.remarks, ...translator.remarks, ...remarks]) notify(remark);
+}
+
+// A server can be set to take larger messages than a stream of ours does by default.
+async function restore(messages: RestoredMessage[], stream: Stream): Promise<void> {
+  try {
+    await stream.restore(messages);
+  } catch (error) {
+    if (codeOf(error) !== "MESSAGE_TOO_LARGE") throw error;
+    await stream.update({ maxMessageSize: MAX_MESSAGE_SIZE });
+    await stream.restore(messages);
+  }
 }
 
 /** Applies a config, and says which fields were refused. */

@@ -19,7 +19,6 @@ export interface BlockIndex {
 /** What a server from 2.10 on keeps in `index.db`. */
 export interface StreamIndex {
   messages: number;
-  bytes: number;
   lastSeq: number;
   blocks: Map<number, BlockIndex>;
   lastBlock: number;
@@ -46,6 +45,9 @@ export function readBlockIndex(stored: Buffer, file: string, key?: FileKey): Blo
   return plain && unlessDamaged(() => parseBlockIndex(new Cursor(plain, file), file));
 }
 
+//   | magic | version | messages | bytes | range | subjects | blocks | last block's number | its last 8 bytes |
+//
+// A subject is its name, count, first block and last block; a block its number, bytes, range and deletions.
 function parseStreamIndex(cursor: Cursor, file: string): StreamIndex | undefined {
   if (cursor.byte() !== STREAM_INDEX_MAGIC) return undefined;
   const version = cursor.byte();
@@ -53,7 +55,8 @@ function parseStreamIndex(cursor: Cursor, file: string): StreamIndex | undefined
     const problem = `${printable(file)} has version ${version}, from a newer nats-server than this reader knows`;
     throw new StoreError("UNSUPPORTED_FORMAT", `${problem}. Upgrade blkstore, or import a backup of the stream.`);
   }
-  const [messages, bytes] = [cursor.count(), cursor.count()];
+  const messages = cursor.count();
+  cursor.wide();
   const { lastSeq } = readRange(cursor);
 
   for (let subjects = cursor.count(); subjects > 0; subjects--) {
@@ -73,9 +76,10 @@ function parseStreamIndex(cursor: Cursor, file: string): StreamIndex | undefined
     for (let added = 2; added <= Math.min(version, 3); added++) cursor.count();
     blocks.set(number, { ...range, deleted: deletions > 0 ? readSeqSet(cursor, file) : new SeqSet() });
   }
-  return { messages, bytes, lastSeq, blocks, lastBlock: cursor.count(), lastBlockEnd: cursor.take(CHECKSUM_BYTES) };
+  return { messages, lastSeq, blocks, lastBlock: cursor.count(), lastBlockEnd: cursor.take(CHECKSUM_BYTES) };
 }
 
+//   | magic | version | messages | bytes | range | number of deletions | the block's last 8 bytes | deletions |
 function parseBlockIndex(cursor: Cursor, file: string): BlockIndex | undefined {
   if (cursor.byte() !== BLOCK_INDEX_MAGIC) return undefined;
   const version = cursor.byte();
@@ -91,6 +95,7 @@ function parseBlockIndex(cursor: Cursor, file: string): BlockIndex | undefined {
   return { firstSeq, lastSeq, deleted };
 }
 
+//   | first seq | its time | last seq | its time |
 function readRange(cursor: Cursor): { firstSeq: number; lastSeq: number } {
   const readSeq = (): number => {
     // The top bit may carry a record's "erased" flag.

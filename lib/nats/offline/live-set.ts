@@ -40,15 +40,15 @@ export interface BlockSurvey<Block> extends Survey {
   liveBlocks(): AsyncIterable<{ block: Block; live: NatsRecord[] }>;
 }
 
-/** Says of each record in turn whether it lives. It may keep count, so it serves one pass. */
 type Sieve = (record: NatsRecord, blockNumber: number) => boolean;
 
 interface Recovery {
   lastSeq: number;
   remarks: string[];
-  newSieve(): Sieve;
-  /** What the live records must add up to. */
-  vouchedBy?: StreamIndex;
+  /** Passes the messages that no index or tombstone says are gone. */
+  undeleted: Sieve;
+  /** How many of those there are at the least. */
+  promised: number;
 }
 
 /** Finds the messages that a server would hold after starting on these files, before it expires any by age. */
@@ -58,20 +58,19 @@ export async function surveyBlocks<Block extends PlainBlock>(
 ): Promise<BlockSurvey<Block>> {
   const index = files.streamIndex;
   const recovery = index && isCurrent(index, files) ? trust(index) : await rebuild(files, signal);
+  const newLimiter = await limiterFor(files, recovery.undeleted, signal);
 
   async function* liveBlocks(): AsyncGenerator<{ block: Block; live: NatsRecord[] }> {
-    const lives = recovery.newSieve();
-    let [messages, bytes] = [0, 0];
+    const [isUndeleted, isWithinLimits] = [inOrder(recovery.undeleted), newLimiter()];
+    let found = 0;
     for await (const { block, records } of scan(files, signal)) {
-      const live = records.filter((record) => lives(record, block.number));
-      messages += live.length;
-      for (const record of live) bytes += record.length;
-      yield { block, live };
+      const undeleted = records.filter((record) => isUndeleted(record, block.number));
+      found += undeleted.length;
+      yield { block, live: undeleted.filter(isWithinLimits) };
     }
-    const { vouchedBy } = recovery;
-    if (vouchedBy && (vouchedBy.messages !== messages || vouchedBy.bytes !== bytes)) {
-      const found = `its blocks hold ${messages} messages in ${bytes} bytes`;
-      throw damaged(files.path, `${found}, but its index lists ${vouchedBy.messages} in ${vouchedBy.bytes}`);
+    // More is no loss: some servers leave a message that a limit evicted out of the count alone.
+    if (found < recovery.promised) {
+      throw damaged(files.path, `its blocks hold ${found} messages, but its index lists ${recovery.promised}`);
     }
   }
 
@@ -99,18 +98,17 @@ function missingFrom(blockNumbers: number[], index: StreamIndex): number[] {
 }
 
 function trust(index: StreamIndex): Recovery {
-  const listed: Sieve = ({ seq }, blockNumber) => {
+  const undeleted: Sieve = ({ seq }, blockNumber) => {
     const block = index.blocks.get(blockNumber);
     return block !== undefined && seq >= block.firstSeq && seq <= block.lastSeq && !block.deleted.has(seq);
   };
-  return { lastSeq: index.lastSeq, remarks: [], newSieve: () => inOrder(listed), vouchedBy: index };
+  return { lastSeq: index.lastSeq, remarks: [], undeleted, promised: index.messages };
 }
 
 async function rebuild(files: BlockFiles, signal?: AbortSignal): Promise<Recovery> {
   const remarks = new Set<string>();
   const deleted = new SeqSet();
-  let lastSeq = files.streamIndex?.lastSeq ?? 0;
-  for (const index of files.blockIndexes.values()) lastSeq = Math.max(lastSeq, index.lastSeq);
+  let lastSeq = 0;
 
   for await (const { block, records, tornBytes } of scan(files, signal)) {
     for (const { kind, seq } of records) {
@@ -122,6 +120,13 @@ async function rebuild(files: BlockFiles, signal?: AbortSignal): Promise<Recover
     if (tornBytes > 0)
       remarks.add(`The last ${tornBytes} bytes of its newest block are an unfinished write, left out.`);
   }
+  let indexedSeq = files.streamIndex?.lastSeq ?? 0;
+  for (const index of files.blockIndexes.values()) indexedSeq = Math.max(indexedSeq, index.lastSeq);
+  if (lastSeq > 0 && lastSeq < indexedSeq) {
+    const shortfall = `Its blocks end at sequence ${lastSeq}, but its index goes on to ${indexedSeq}`;
+    remarks.add(`${shortfall}. Unless the server removed the messages between, they are lost.`);
+  }
+  lastSeq = Math.max(lastSeq, indexedSeq);
   const missing = files.streamIndex ? missingFrom(files.blockNumbers, files.streamIndex) : [];
   if (missing.length > 0) {
     const blocks = `${missing.length} of the blocks that its index lists, from ${missing[0]}.blk on`;
@@ -133,16 +138,20 @@ async function rebuild(files: BlockFiles, signal?: AbortSignal): Promise<Recover
     const index = files.blockIndexes.get(blockNumber);
     return seq <= lastSeq && !deleted.has(seq) && (!index || (seq >= index.firstSeq && !index.deleted.has(seq)));
   };
-  return { lastSeq, remarks: [...remarks], newSieve: await withLimits(files, undeleted, signal) };
+  return { lastSeq, remarks: [...remarks], undeleted, promised: 0 };
 }
 
 // What a limit evicts leaves no trace in a block, so the limits are applied again: one pass counts, the next drops.
-async function withLimits(files: BlockFiles, undeleted: Sieve, signal?: AbortSignal): Promise<() => Sieve> {
+async function limiterFor(
+  files: BlockFiles,
+  undeleted: Sieve,
+  signal?: AbortSignal,
+): Promise<() => (record: NatsRecord) => boolean> {
   const { config } = files;
   const evicting = (limit: unknown): number => (config.discard === "new" ? undefined : limitOf(limit)) ?? Infinity;
   const [maxMessages, maxBytes] = [evicting(config.max_msgs), evicting(config.max_bytes)];
   const maxPerSubject = limitOf(config.max_msgs_per_subject);
-  if (maxMessages === Infinity && maxBytes === Infinity && !maxPerSubject) return () => inOrder(undeleted);
+  if (maxMessages === Infinity && maxBytes === Infinity && !maxPerSubject) return () => () => true;
 
   const total = { messages: 0, bytes: 0, bySubject: new Map<string, number>() };
   const tally = (into: typeof total, record: NatsRecord, step: 1 | -1): number => {
@@ -161,16 +170,14 @@ async function withLimits(files: BlockFiles, undeleted: Sieve, signal?: AbortSig
 
   return () => {
     const ahead = { ...total, bySubject: new Map(total.bySubject) };
-    const counted = inOrder(undeleted);
-    return (record, blockNumber) => {
-      if (!counted(record, blockNumber)) return false;
+    return (record) => {
       const fits = ahead.messages <= maxMessages && ahead.bytes <= maxBytes;
       return tally(ahead, record, -1) <= (maxPerSubject ?? 0) && fits;
     };
   };
 }
 
-/** Passes only ordinary records, with rising sequences, that `sieve` passes too. */
+/** Passes only ordinary records, with rising sequences, that `sieve` passes too. It serves one pass. */
 function inOrder(sieve: Sieve): Sieve {
   let previous = 0;
   return (record, blockNumber) => {

@@ -4,13 +4,14 @@ import type { RestoredMessage } from "../../api/message.js";
 import { codeOf, quote } from "../../message/errors.js";
 import { decodeHeaders } from "../../message/headers.js";
 import { checkFilter, checkSubject } from "../../message/subjects.js";
+import { MAX_MESSAGE_SIZE } from "../../policy/config.js";
+import { APPEND_RULES } from "../../stream/requests.js";
 import { fromNatsConfig, limitOf, NANOS_PER_MS, takesAnySubject } from "../config.js";
 import { firstValue, MESSAGE_ID, OURS, ttlOf, unwrap } from "../envelope.js";
 import type { NatsMessage } from "./records.js";
 import type { NatsConfig } from "./source.js";
 
 const NANOS = BigInt(NANOS_PER_MS);
-const LARGEST_MESSAGE_SIZE = 64 * 1024 * 1024;
 
 /** Settings that change what a stream does, and that have no counterpart here. */
 const LEFT_BEHIND = [
@@ -51,7 +52,7 @@ export function translateConfig(nats: NatsConfig): { config: StreamConfig; remar
     const why = 'Retention is now "limits", since "interest" would keep nothing without consumers.';
     remarks.push(`${why} Create them, then set it back.`);
   }
-  if (config.maxMessageSize) config.maxMessageSize = Math.min(config.maxMessageSize, LARGEST_MESSAGE_SIZE);
+  if (config.maxMessageSize) config.maxMessageSize = Math.min(config.maxMessageSize, MAX_MESSAGE_SIZE);
   // "none" is only the server's default, so such a stream follows the store's setting.
   return { config: compression === "s2" ? { compression, ...config } : config, remarks };
 }
@@ -100,7 +101,8 @@ export class MessageTranslator {
     }
     message.headers = headers;
     const id = firstValue(wire, MESSAGE_ID);
-    if (id) message.id = id;
+    // One that is too long to be an id here is still in the headers.
+    if (APPEND_RULES.id.accepts(id)) message.id = id;
     const ttlMs = this.#config.allow_msg_ttl ? ttlOf(wire) : undefined;
     if (ttlMs === "never") this.#immortal++;
     else if (ttlMs) message.ttlMs = ttlMs;

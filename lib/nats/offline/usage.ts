@@ -41,7 +41,7 @@ async function streamUsage(folder: StreamFolder): Promise<StreamUsage> {
   for await (const { block, live } of (await folder.survey()).liveBlocks()) {
     const unexpired = live.filter((record) => !isExpired(record, config, now));
     const logicalBytes = sum(unexpired, "length");
-    const sizes = await sizeOf(block.file, false);
+    const sizes = await sizeOf(block.file);
     if (block.bytes.length > 0)
       reclaimableBytes += Math.floor(sizes.diskBytes * (1 - logicalBytes / block.bytes.length));
     blockFolder = dirname(block.file);
@@ -85,7 +85,7 @@ function isExpired({ time, headers }: NatsRecord, config: NatsConfig, now: numbe
 async function metadataIn(folder: string): Promise<number> {
   let total = (await statIfAny(folder))?.diskBytes ?? 0;
   for (const name of await namesIn(folder)) {
-    if (METADATA.test(name)) total += (await sizeOf(join(folder, name), false)).diskBytes;
+    if (METADATA.test(name)) total += (await sizeOf(join(folder, name))).diskBytes;
   }
   return total;
 }

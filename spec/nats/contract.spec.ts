@@ -1,0 +1,30 @@
+import { afterAll, beforeAll, describe } from "vitest";
+import { consumerContract } from "./support/consumer-contract.js";
+import { NEEDS_SERVERS, PEERS, Server, startCluster } from "./support/servers.js";
+import { clusterStore, localStore } from "./support/stores.js";
+import { streamContract } from "./support/stream-contract.js";
+
+describe("the contract on a FileStore", () => {
+  streamContract(localStore, { recent: true });
+  consumerContract(localStore);
+});
+
+describe.skipIf(!PEERS).each([
+  ["the newest server", "newest", 1],
+  ["a 2.10 server", "2.10", 1],
+  ["three replicas", "newest", 3],
+] as const)(`the contract on %s${NEEDS_SERVERS}`, (_, version, replicas) => {
+  let servers: Server[] = [];
+  beforeAll(async () => {
+    servers = replicas > 1 ? await startCluster(version) : [await Server.start(version)];
+  });
+  afterAll(() => Promise.all(servers.map((server) => server.remove())));
+
+  const open = async () => {
+    const store = await clusterStore(servers, { replicas });
+    for (const name of await store.streamNames()) await store.deleteStream(name);
+    return store;
+  };
+  streamContract(open, { recent: version === "newest" });
+  consumerContract(open);
+});

@@ -1,0 +1,86 @@
+import { expect, it } from "vitest";
+import type { Consumer, ConsumerConfig, MessageStore } from "../../../lib/index.js";
+import { eventually } from "./servers.js";
+import { failure, fill, range, seqsOf } from "./stores.js";
+
+const fetched = async (consumer: Consumer, waitMs = 5000) => (await consumer.fetch({ waitMs })).map(({ seq }) => seq);
+
+/** What the consumers of every `MessageStore` do. */
+export function consumerContract(open: () => Promise<MessageStore>) {
+  it("keeps a consumer's place, and counts deliveries", async () => {
+    const stream = await (await open()).stream("S");
+    await fill(stream, 5);
+    const consumer = await stream.consumer("c");
+    const [first, second, third] = await consumer.fetch({ max: 3, waitMs: 5000 });
+    await Promise.all([first.ack(), second.nak(), third.term("bad")]);
+    await eventually(async () => {
+      expect(await consumer.state()).toEqual({ delivered: 3, ackFloor: 1, ackPending: 1, pending: 2 });
+    });
+    const again = await (await stream.consumer("c")).fetch();
+    expect(again.map(({ seq, deliveryCount }) => `${seq}x${deliveryCount}`)).toEqual(["2x2", "4x1", "5x1"]);
+    expect(await consumer.fetch()).toEqual([]);
+    expect(await stream.consumerNames()).toEqual(["c"]);
+    expect([await stream.deleteConsumer("c"), await stream.deleteConsumer("c")]).toEqual([true, false]);
+    await expect(consumer.state()).rejects.toMatchObject(failure("NOT_FOUND"));
+  });
+
+  it("starts a consumer where it is told to", async () => {
+    const stream = await (await open()).stream("S");
+    await fill(stream, 6, ["a", "b", "c"]);
+    const starts: [ConsumerConfig, number[]][] = [
+      [{ deliver: "last" }, [6]],
+      [{ deliver: "lastPerSubject" }, [4, 5, 6]],
+      [{ deliver: { from: 5 }, ack: "none" }, [5, 6]],
+      [{ deliver: { since: new Date(1000) }, subjects: ["a", "c"] }, [1, 3, 4, 6]],
+      [{ maxAckPending: 2 }, [1, 2]],
+    ];
+    for (const [i, [config, seqs]] of starts.entries()) {
+      await stream.consumer(`c${i}`, config);
+      expect(await fetched(await stream.consumer(`c${i}`, config))).toEqual(seqs);
+    }
+    await expect(stream.consumer("c0", { deliver: "all" })).rejects.toMatchObject(failure("INVALID_CONFIG"));
+    const waiting = fetched(await stream.consumer("new", { deliver: "new" }));
+    await stream.append("a", "");
+    expect(await waiting).toEqual([7]);
+  });
+
+  it("delivers again when a lease runs out, up to maxDeliver", async () => {
+    const stream = await (await open()).stream("S");
+    await fill(stream, 1);
+    const consumer = await stream.consumer("c", { ackWaitMs: 100, maxDeliver: 2 });
+    expect([await fetched(consumer), await fetched(consumer), await fetched(consumer, 300)]).toEqual([[1], [1], []]);
+  });
+
+  it("empties a work queue through consume, and loses nothing at a break", async () => {
+    const stream = await (await open()).stream("S", { retention: "workqueue" });
+    await fill(stream, 40);
+    const consumer = await stream.consumer("c");
+    const done: number[] = [];
+    for (const stopAt of [10, 40]) {
+      for await (const job of consumer.consume()) {
+        await job.ack();
+        if (done.push(job.seq) === stopAt) break;
+      }
+    }
+    expect(done.sort((a, b) => a - b)).toEqual(range(1, 40));
+    await eventually(async () => expect(await seqsOf(stream)).toEqual([]));
+    await expect(stream.consumer("rival")).rejects.toMatchObject(failure("INVALID_CONFIG"));
+  });
+
+  it("ends a waiting fetch with the signal's reason", async () => {
+    const consumer = await (await (await open()).stream("S")).consumer("c");
+    const waiting = consumer.fetch({ waitMs: 60_000, signal: AbortSignal.timeout(50) });
+    await expect(waiting).rejects.toMatchObject({ name: "TimeoutError" });
+  });
+
+  it("ends consume quietly at an abort, and when the store closes", async () => {
+    const store = await open();
+    const consumer = await (await store.stream("S")).consumer("c");
+    const loops = [AbortSignal.timeout(50), undefined].map((signal) =>
+      consumer.consume({ signal })[Symbol.asyncIterator]().next(),
+    );
+    expect((await loops[0]).done).toBe(true);
+    await store.close();
+    expect((await loops[1]).done).toBe(true);
+  });
+}
