@@ -9,7 +9,8 @@ export interface CompressionSetting {
   level?: number;
 }
 
-const SETTINGS: readonly StreamCompression[] = [...COMPRESSIONS, "producer"];
+// Clear of the numbers that later codecs will take.
+const PRODUCER = 255;
 
 export function sameSetting(a: CompressionSetting, b: CompressionSetting): boolean {
   return a.compression === b.compression && a.level === b.level;
@@ -17,11 +18,14 @@ export function sameSetting(a: CompressionSetting, b: CompressionSetting): boole
 
 export function writeSetting(writer: ByteWriter, { compression, level }: CompressionSetting): void {
   // 0 is the default level; others are folded onto the rest, since zstd has negative ones.
-  writer.u8(SETTINGS.indexOf(compression)).varint(level === undefined ? 0 : level < 0 ? -2 * level : 2 * level + 1);
+  writer
+    .u8(compression === "producer" ? PRODUCER : COMPRESSIONS.indexOf(compression))
+    .varint(level === undefined ? 0 : level < 0 ? -2 * level : 2 * level + 1);
 }
 
 export function readSetting(reader: ByteReader): CompressionSetting {
-  const [compression, folded] = [SETTINGS[reader.u8()], reader.varint()];
+  const [code, folded] = [reader.u8(), reader.varint()];
+  const compression = code === PRODUCER ? "producer" : COMPRESSIONS[code];
   if (!compression) throw malformed("a block names no known compression");
   return { compression, level: folded === 0 ? undefined : folded % 2 === 0 ? -folded / 2 : (folded - 1) / 2 };
 }

@@ -1,13 +1,16 @@
 import { createSecretKey, hkdfSync, randomBytes, scrypt } from "node:crypto";
+import { isUint8Array } from "node:util/types";
 import type { Cipher, Encryption, Secret } from "../api/store.js";
 import { quote, StoreError } from "../message/errors.js";
 import { Aead, CIPHERS } from "./aead.js";
 import { KEY_BYTES, SALT_BYTES, StoreKey } from "./store-key.js";
 
+export const KDFS = ["hkdf-sha256", "scrypt-32768-8-3"] as const;
+
 /** The store key as it is kept on disk, under the user's secret. Bytes are in base64. */
 export interface WrappedKey {
   cipher: Cipher;
-  kdf: "hkdf-sha256" | "scrypt-32768-8-3";
+  kdf: (typeof KDFS)[number];
   salt: string;
   wrappedKey: string;
 }
@@ -16,15 +19,14 @@ export interface WrappedKey {
 const SCRYPT = { N: 32768, r: 8, p: 3, maxmem: 64 * 1024 * 1024 };
 
 /** Checks a secret and returns a private copy. Errors never show its value. */
-export function checkSecret(given: unknown, mayNameCipher: boolean): Encryption {
+export function checkSecret(given: unknown): Encryption {
   const refuse = (problem: string): StoreError => new StoreError("INVALID_ARGUMENT", `Invalid secret: ${problem}.`);
   if (typeof given !== "object" || given === null || ArrayBuffer.isView(given))
     throw refuse("pass { key } or { passphrase }");
   const { key, passphrase, cipher, ...others } = given as Record<string, unknown>;
   const [unknown] = Object.keys(others);
   if (unknown !== undefined) throw refuse(`unknown field ${quote(unknown)}; pass key or passphrase`);
-  if (cipher !== undefined && !mayNameCipher)
-    throw refuse("the cipher is fixed when a store is encrypted; leave it out");
+
   if (cipher !== undefined && !CIPHERS.includes(cipher as Cipher))
     throw refuse(`cipher must be ${CIPHERS.join(" or ")}`);
   if ((key === undefined) === (passphrase === undefined)) throw refuse("pass exactly one of key and passphrase");
@@ -33,7 +35,7 @@ export function checkSecret(given: unknown, mayNameCipher: boolean): Encryption 
       throw refuse("passphrase must be a string that is not empty");
     return { passphrase, cipher: cipher as Cipher | undefined };
   }
-  if (!(key instanceof Uint8Array) || key.length !== KEY_BYTES) {
+  if (!isUint8Array(key) || key.length !== KEY_BYTES) {
     throw refuse(`key must be a Uint8Array of exactly ${KEY_BYTES} bytes; for text, use passphrase`);
   }
   return { key: Uint8Array.from(key), cipher: cipher as Cipher | undefined };

@@ -2,8 +2,11 @@ import type { Job } from "../api/stream.js";
 import { refuseDamage } from "../log/damage.js";
 import type { OpenStream } from "./open-streams.js";
 
-/** Rewrites all that these streams still have in clear, once the store has its key. It can be run again. */
-export async function convertStreams(streams: OpenStream[], job: Job | undefined): Promise<void> {
+/**
+ * Rewrites all that these streams still have in clear, once the store has its key. It can be run again,
+ * and must be if it returns false: a stream was closed under it.
+ */
+export async function convertStreams(streams: OpenStream[], job: Job | undefined): Promise<boolean> {
   const plainBlocks = streams.map(
     ({ engine }) => engine.log.catalog.blocks.filter(({ header }) => !header.encrypted).length,
   );
@@ -13,10 +16,18 @@ export async function convertStreams(streams: OpenStream[], job: Job | undefined
     const onProgress = (blocks: number): void => job?.onProgress?.(done + Math.min(blocks, plainBlocks[at]), total);
     const conversion = convert(open, { signal: job?.signal, onProgress });
     open.calls.add(conversion);
-    await conversion.finally(() => open.calls.delete(conversion));
+    try {
+      await conversion;
+    } catch (error) {
+      if (open.engine.closing.aborted) return false;
+      throw error;
+    } finally {
+      open.calls.delete(conversion);
+    }
     done += plainBlocks[at];
   }
   job?.onProgress?.(total, total);
+  return true;
 }
 
 async function convert({ engine, clients }: OpenStream, job: Job): Promise<void> {

@@ -22,8 +22,11 @@ export class Document {
   readonly path: string;
   readonly copyPath: string;
   readonly #files: Files;
+  readonly #gate: string | undefined;
 
-  constructor(files: Files, path: string) {
+  /** With `isGate`, a higher format number in the original is always believed: it may be all that says "keep out". */
+  constructor(files: Files, path: string, isGate = false) {
+    this.#gate = isGate ? path : undefined;
     this.#files = files;
     this.path = path;
     this.copyPath = `${path}.copy`;
@@ -42,14 +45,14 @@ export class Document {
   async readOne(path: string): Promise<Copy> {
     const text = (await this.#files.read(path, MAX_DOCUMENT_BYTES))?.toString();
     const { checksum, ...fields } = parseObject(text ?? "");
-    // Before the checksum, which a newer format may take in another way.
-    if (typeof fields.format === "number" && fields.format > FORMAT_VERSION)
-      throw newerFormat(`${quote(path)} is in format ${fields.format}`);
-    return {
-      path,
-      text,
-      fields: fields.format === FORMAT_VERSION && checksum === checksumOf(fields) ? fields : undefined,
-    };
+    const isOurs = checksum === checksumOf({ ...fields, format: FORMAT_VERSION });
+    // A newer format may take its checksum in another way. If ours holds but for the number, that alone has changed.
+    const isNewer = typeof fields.format === "number" && fields.format > FORMAT_VERSION;
+    if (isNewer && (!isOurs || path === this.#gate)) {
+      const doubt = isOurs ? ` (if none has, the number is damaged: replace the file with its copy)` : "";
+      throw newerFormat(`${quote(path)} is in format ${fields.format}${doubt}`);
+    }
+    return { path, text, fields: isOurs && fields.format === FORMAT_VERSION ? fields : undefined };
   }
 
   async write(text: string): Promise<void> {

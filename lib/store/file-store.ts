@@ -113,7 +113,7 @@ export class FileStore implements MessageStore {
   /** Wraps the store key anew; blocks are not rewritten. After a crash, exactly one of the two secrets opens the store. */
   async rotateKey(next: Secret): Promise<void> {
     this.#checkWritable();
-    const secret = checkSecret(next, false);
+    const secret = checkSecret(next);
     const { env, manifest } = this.#opened;
     await this.#wholeStoreJobs.run(() => env.reserve.spend(() => manifest.rewrap(secret)));
   }
@@ -121,7 +121,7 @@ export class FileStore implements MessageStore {
   /** Encrypts a plain store in place, while it is in use. After a crash, opening it with the secret resumes. */
   async encrypt(encryption: Encryption, options?: Job): Promise<void> {
     this.#checkWritable();
-    const secret = checkSecret(encryption, true);
+    const secret = checkSecret(encryption);
     checkJob(options);
     const { manifest } = this.#opened;
     await this.#wholeStoreJobs.run(async () => {
@@ -152,12 +152,14 @@ export class FileStore implements MessageStore {
   }
 
   async #finishEncrypting(job: Job | undefined): Promise<void> {
-    await convertStreams(await this.#streams.openAll(), job);
+    const { env, manifest } = this.#opened;
+    // A stream that is deleted meanwhile cuts a round short. If the deletion fails, the next round finds it again.
+    while (!(await convertStreams(await this.#streams.openAll(), job))) this.#checkOpen();
     await this.#streams.lane.run(async () => {
       // A deleted stream that could not be removed would still be there in clear.
-      await this.#opened.env.files.sweep(join(this.#dir, STREAMS_FOLDER));
-      await this.#opened.env.files.syncFolder(join(this.#dir, STREAMS_FOLDER));
-      await this.#opened.manifest.finishEncrypting();
+      await env.files.sweep(join(this.#dir, STREAMS_FOLDER));
+      await env.files.syncFolder(join(this.#dir, STREAMS_FOLDER));
+      await manifest.finishEncrypting();
     });
   }
 

@@ -1,11 +1,13 @@
 import { join } from "node:path";
 import type { Encryption, Secret } from "../api/store.js";
+import { newerFormat } from "../block/header.js";
 import { CIPHERS } from "../crypto/aead.js";
-import { unwrapKey, type WrappedKey, wrapKey } from "../crypto/secret.js";
+import { KDFS, unwrapKey, type WrappedKey, wrapKey } from "../crypto/secret.js";
 import { type Protection, StoreKey } from "../crypto/store-key.js";
 import { type Files, TEMP_SUFFIX } from "../disk/files.js";
 import { isLockName } from "../disk/lock-claim.js";
 import { quote, StoreError } from "../message/errors.js";
+import { isName } from "../message/names.js";
 import { type Copy, Document } from "./document.js";
 
 export const STREAMS_FOLDER = "streams";
@@ -35,7 +37,7 @@ export class Manifest {
   constructor(files: Files, dir: string) {
     this.#files = files;
     this.#dir = dir;
-    this.#document = new Document(files, join(dir, MANIFEST_FILE));
+    this.#document = new Document(files, join(dir, MANIFEST_FILE), true);
   }
 
   get isEncrypted(): boolean {
@@ -52,6 +54,10 @@ export class Manifest {
     if (stat && !stat.isFolder)
       throw new StoreError("INVALID_ARGUMENT", `${quote(this.#dir)} is a file. Pass the path of a folder.`);
     this.#copies = await this.#document.read();
+    const [original, copy] = this.#copies;
+    // No crash leaves this, so the original has come from elsewhere, and must not overwrite the last copy of the key.
+    const copyAloneHasKey = !original.fields?.encryption && (copy.fields?.encryption as Sealing)?.converting === false;
+    if (copyAloneHasKey && (await this.hasStreams())) original.fields = undefined;
     const fields = this.#good?.fields;
     if (fields) {
       this.#sealing = fields.encryption as Sealing | undefined;
@@ -76,10 +82,17 @@ export class Manifest {
     throw new StoreError("INVALID_ARGUMENT", `${problem}. Pass a store's folder, or a new one.`);
   }
 
+  async hasStreams(): Promise<boolean> {
+    return (await this.#files.list(join(this.#dir, STREAMS_FOLDER))).some(isName);
+  }
+
   /** Takes the store key from under the secret. Changes nothing on disk. */
   async unlock(encryption: Encryption | undefined): Promise<void> {
     const sealing = this.#sealing;
     if (!sealing) return;
+    if (!CIPHERS.includes(sealing.cipher) || !KDFS.includes(sealing.kdf)) {
+      throw newerFormat(`its key is under ${quote(sealing.kdf)} and ${quote(sealing.cipher)}`);
+    }
     const kind = sealing.kdf === "hkdf-sha256" ? "key" : "passphrase";
     if (!encryption)
       throw new StoreError("KEY_REQUIRED", `${quote(this.#dir)} is encrypted. Open it with its ${kind}.`);
@@ -89,12 +102,7 @@ export class Manifest {
         "WRONG_KEY",
         `That secret does not open ${quote(this.#dir)}. Use the ${kind} that it was last given.`,
       );
-    if (encryption.cipher && encryption.cipher !== key.cipher) {
-      throw new StoreError(
-        "INVALID_ARGUMENT",
-        `${quote(this.#dir)} is encrypted with ${key.cipher}, which cannot change. Leave cipher out.`,
-      );
-    }
+    this.#checkCipher(encryption, key);
     if (!key.signed(signedPart(sealing.converting), Buffer.from(sealing.signature, "base64"))) {
       throw new StoreError("CORRUPT", `${quote(this.#document.path)} has been altered. Restore it from a backup.`);
     }
@@ -134,18 +142,25 @@ export class Manifest {
     if (this.#sealing && this.protection.key) await this.#seal(this.protection.key, this.#sealing, false);
   }
 
-  async rewrap(secret: Secret): Promise<void> {
+  async rewrap(secret: Encryption): Promise<void> {
     const { key } = this.protection;
     if (!key)
       throw new StoreError(
         "INVALID_ARGUMENT",
         "The store is not encrypted, so it has no key to rotate. Call encrypt instead.",
       );
+    this.#checkCipher(secret, key);
     await this.#seal(key, await wrapKey(key, secret), this.isConverting);
   }
 
   copyTo(dir: string): Promise<void> {
     return new Document(this.#files, join(dir, MANIFEST_FILE)).write(this.text ?? "");
+  }
+
+  #checkCipher({ cipher }: Encryption, key: StoreKey): void {
+    if (!cipher || cipher === key.cipher) return;
+    const problem = `${quote(this.#dir)} is encrypted with ${key.cipher}, which cannot change`;
+    throw new StoreError("INVALID_ARGUMENT", `${problem}. Leave cipher out.`);
   }
 
   get #good(): Copy | undefined {
@@ -178,6 +193,8 @@ function signedPart(converting: boolean): Buffer {
 }
 
 function isSealing(value: Sealing | null): boolean {
-  if (!value || !CIPHERS.includes(value.cipher) || typeof value.converting !== "boolean") return false;
-  return [value.kdf, value.salt, value.wrappedKey, value.signature].every((field) => typeof field === "string");
+  if (!value || typeof value.converting !== "boolean") return false;
+  return [value.cipher, value.kdf, value.salt, value.wrappedKey, value.signature].every(
+    (field) => typeof field === "string",
+  );
 }

@@ -8,7 +8,6 @@ import { Reserve } from "../disk/reserve.js";
 import { Cache } from "../log/cache.js";
 import type { Environment } from "../log/environment.js";
 import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
-import { isName } from "../message/names.js";
 import { Lane } from "../tasks/lane.js";
 import { Pacer } from "../tasks/pacer.js";
 import { Manifest, RESERVE_FILE, STREAMS_FOLDER } from "./manifest.js";
@@ -43,7 +42,7 @@ export async function openFolder(dir: string, options: StoreOptions, seams: Seam
     const exists = await manifest.load();
     if (!exists && (readOnly || !create)) throw noSuchStore(dir);
     if (manifest.text !== before) await manifest.unlock(encryption);
-    if (exists && encryption && !manifest.isEncrypted && (await files.list(join(dir, STREAMS_FOLDER))).some(isName)) {
+    if (exists && encryption && !manifest.isEncrypted && (await manifest.hasStreams())) {
       const wayOut = "Open it without a secret and call encrypt(), or run blkstore encrypt.";
       throw new StoreError("INVALID_ARGUMENT", `${quote(dir)} holds data and is not encrypted. ${wayOut}`);
     }
@@ -77,6 +76,9 @@ export function noSuchStore(dir: string): StoreError {
 
 async function tidy({ files, reserve, emit }: Environment, dir: string, manifest: Manifest): Promise<void> {
   const report = (error: Error): void => emit({ type: "error", error });
+  // Until this folder is there, a missing store.json is a creation cut short, not damage.
+  const wasComplete = (await files.stat(join(dir, STREAMS_FOLDER))) !== undefined;
+  if (!wasComplete) await manifest.mend();
   await files.makeFolder(join(dir, STREAMS_FOLDER));
   // A killed process may have left renames that a power cut would still undo.
   await Promise.all([
@@ -88,7 +90,7 @@ async function tidy({ files, reserve, emit }: Environment, dir: string, manifest
   ]);
   await files.sweep(join(dir, STREAMS_FOLDER)).catch(report);
   await manifest.removeTemporaries().catch(report);
-  for (const file of (await manifest.mend().catch(report)) ?? []) emit({ type: "healed", file });
+  for (const file of (wasComplete && (await manifest.mend().catch(report))) || []) emit({ type: "healed", file });
   // On a full disk, the first append says so.
   await reserve.restore().catch(() => {});
 }

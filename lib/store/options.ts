@@ -42,7 +42,7 @@ export function checkStoreOptions(options: StoreOptions | undefined): StoreOptio
     checkValue(sync.intervalMs, INTERVAL, "intervalMs in sync");
   }
   if (now) checkValue(now(), rule("milliseconds since 1970", Number.isFinite), "result of now");
-  return { ...options, encryption: encryption === undefined ? undefined : checkSecret(encryption, true) };
+  return { ...options, encryption: encryption === undefined ? undefined : checkSecret(encryption) };
 }
 
 /** Absolute, so that a later change of the working directory does not move it. */
