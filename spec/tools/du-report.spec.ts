@@ -1,0 +1,71 @@
+import { execFileSync } from "node:child_process";
+import { readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { parse } from "csv-parse/sync";
+import { expect, it } from "vitest";
+import { freshPath, json, launch, numbers, ok, withStore } from "./support.js";
+
+const tool = "du-report";
+const PARTS = ["activeBytes", "sealedBytes", "removedBytes", "metadataBytes", "leftoversBytes"];
+
+it.skipIf(process.platform !== "linux")("prints usage(), with totals and parts that equal GNU du's", async () => {
+  const dir = await numbers(5000, { blockSize: 32_768 });
+  await withStore(dir, async (store) => {
+    await (await store.stream("S")).purge({ subject: "n.odd", beforeSeq: 1000 });
+    await store.stream("EMPTY");
+  });
+  writeFileSync(join(dir, "streams/S/notes.txt"), "left here");
+  const du = Number.parseInt(execFileSync("du", ["-sB1", dir], { encoding: "utf8" }), 10);
+
+  expect(await json([dir], { tool })).toEqual(await withStore(dir, (store) => store.usage(), { readOnly: true }));
+  const rows = parse(await ok([dir, "--csv"], { tool }), { columns: true, cast: true });
+  expect(rows.map((row) => row.stream)).toEqual(["EMPTY", "S", ""]);
+  expect(rows[2]).toMatchObject({ diskBytes: du, messages: 4500 });
+  expect(rows[1].leftoversBytes).toBeGreaterThan(0);
+  for (const row of rows) expect(PARTS.reduce((sum, part) => sum + row[part], 0)).toBe(row.diskBytes);
+});
+
+it("says how far the first block has filled, beside a live writer", async () => {
+  const dir = freshPath();
+  await withStore(dir, async (store) => {
+    await (await store.stream("S", { blockSize: 100_000 })).append("a", "x".repeat(62_000));
+    const report = await ok([dir, "--blocks", "--estimate"], { tool });
+    expect(report).toContain("S: no block has filled yet: 62% of the first.");
+    expect(report).toMatch(/1 +active +none +1 +60.6 KiB/);
+    expect(report).toMatch(/s2 +snappy +lz4 +zstd +gzip\n +S +60.5 KiB +99.9%/);
+  });
+});
+
+it("shows the physical side of an encrypted store, and the rest as unknown", async () => {
+  const encryption = { key: new Uint8Array(32) };
+  const dir = await numbers(10, {}, { encryption });
+  const { diskBytes } = await withStore(dir, (store) => store.usage(), { encryption, readOnly: true });
+  expect(await ok([dir], { tool })).toMatch(/S +unknown +unknown +[\d.]+ KiB +unknown/);
+  expect(await json([dir], { tool })).toMatchObject({ diskBytes, logicalBytes: null, streams: [{ messages: null }] });
+  expect(await ok([dir, "--csv"], { tool })).toMatch(/\nS,,,\d+,\d+,,/);
+});
+
+it("keeps names as text in the page, the CSV and the commands that it suggests", async () => {
+  const [dir, page] = [freshPath("<img src=x>\x1b"), freshPath("report.html")];
+  await withStore(dir, async (store) => {
+    await (await store.stream("=1+1&$(x)", { compression: "none" })).append("a", "x".repeat(100_000));
+  });
+  const text = await ok([dir, "--html", page, "--blocks"], { tool });
+  expect(text).not.toContain("\x1b");
+  expect(text).toContain("'=1+1&$(x)' --compression s2");
+  const html = readFileSync(page, "utf8");
+  expect(html).toContain("&#60;img src=x&#62;");
+  expect(html).not.toMatch(/<img|<script|<link|https?:/);
+  expect(await ok([dir, "--csv", "--blocks"], { tool })).toContain("\n'=1+1&$(x),1,");
+});
+
+it("runs the demo, which ends with the report and draws what it measured", async () => {
+  const [dir, chart] = [freshPath(), freshPath("chart.svg")];
+  const { status, out } = await launch(process.execPath, ["dist/tools/demo/main.js", "--keep", dir, "--chart", chart])
+    .ended;
+  expect(status).toBe(0);
+  expect(out).toMatch(/500,000 +38,000,000 +[\d,]+ +39,000,000.*After recompress\(\).*Where the bytes are/s);
+  const { streams } = await json([dir], { tool });
+  for (const { diskBytes, logicalBytes } of streams) expect(diskBytes).toBeLessThan(logicalBytes / 5);
+  expect(readFileSync(chart, "utf8")).toContain(`>${(streams[1].diskBytes / 2 ** 20).toFixed(1)} MiB<`);
+});

@@ -1,0 +1,93 @@
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { gzipSync } from "node:zlib";
+import { expect, it, vi } from "vitest";
+import { freshPath, json, messagesOf, numbers, ok, run, start, textsOf, withStore } from "./support.js";
+
+const records = (count) => Array.from({ length: count }, (_, n) => `{"subject":"a.b","n":${n}}`);
+const BY_FIELD = ["--subject-field", "subject"];
+
+it("stores JSON as written and CSV rows as objects, under the subjects and keys of their fields", async () => {
+  const dir = freshPath();
+  const file = "data-samples/put/orders.jsonl";
+  expect(await ok(["put", dir, "S", file, ...BY_FIELD, "--key-field", "customer.id"])).toBe(
+    "Stored 5 messages in S (sequences 1 to 5).\n",
+  );
+  expect(await ok(["cat", dir, "S"])).toBe(readFileSync(file, "utf8"));
+  expect((await messagesOf(dir))[3]).toMatchObject({ subject: "orders.apac.created", key: "9007199254740993" });
+
+  const input = gzipSync(readFileSync("data-samples/put/stock.csv"));
+  await ok(["put", dir, "T", "--subject-field", "sku", "--subject-prefix", "items", "--key", "k"], { input });
+  const pipe = (await messagesOf(dir, "T"))[2];
+  expect([pipe.subject, pipe.key, pipe.json().name]).toEqual(["items.P-012", "k", 'Copper pipe, 3/4"']);
+});
+
+it.each([
+  ["is not JSON", "{oops", /not valid JSON/],
+  ["has a bad subject", '{"subject":"a b"}', /not a valid subject/],
+  ["is too large for the stream", JSON.stringify({ subject: "a.b", pad: "x".repeat(2000) }), /maxMessageSize/],
+])("names the line that %s, and resumes after it from a corrected copy", async (_, bad, message) => {
+  const dir = await numbers(0, { maxMessageSize: 1000 });
+  const good = records(5000);
+  const failed = await run(["put", dir, "S", ...BY_FIELD], { input: good.with(3000, bad).join("\n") });
+  expect(failed.status).toBe(1);
+  expect(failed.err).toMatch(message);
+  expect(failed.err).toMatch(/Line 3001: .* Stored 3,000 messages .* --resume/s);
+
+  const fixed = freshPath("fixed.jsonl");
+  writeFileSync(fixed, good.join("\r\n"));
+  expect(await json(["put", dir, "S", fixed, ...BY_FIELD, "--resume"])).toMatchObject({ stored: 2000, skipped: 3000 });
+  expect(await textsOf(dir)).toEqual(good);
+});
+
+it("resumes exactly after SIGKILL, and stores nothing when run once more", async () => {
+  const dir = await numbers(0);
+  const all = records(30_000);
+  const input = `${all.join("\n")}\n`;
+  const { child, ended } = start(["put", dir, "S", ...BY_FIELD]);
+  child.stdin.write(input.slice(0, -1000));
+  await vi.waitFor(async () => expect(await textsOf(dir)).not.toEqual([]), { timeout: 60_000, interval: 20 });
+  child.kill("SIGKILL");
+  await ended;
+
+  expect((await json(["put", dir, "S", ...BY_FIELD, "--resume"], { input })).skipped).toBeGreaterThan(0);
+  expect((await json(["put", dir, "S", ...BY_FIELD, "--resume"], { input })).stored).toBe(0);
+  expect(await textsOf(dir)).toEqual(all);
+});
+
+it("refuses to resume an input whose stored part has changed", async () => {
+  const dir = freshPath();
+  await ok(["put", dir, "S", "-s", "a"], { input: "1\n2\n3\n" });
+  for (const input of ["1\nX\n3\n4\n", "1\n2\n", "X\n2\n3\n4\n"]) {
+    const { status, err } = await run(["put", dir, "S", "-s", "a", "--resume"], { input });
+    expect([status, err]).toEqual([1, expect.stringMatching(/resume.*Nothing was stored/s)]);
+  }
+  expect(await textsOf(dir)).toEqual(["1", "2", "3"]);
+});
+
+it("stops at a full stream, though the pipe stays open", async () => {
+  const dir = await numbers(0, { maxMessages: 2, discard: "new" });
+  const { child, ended } = start(["put", dir, "S", "-s", "a"]);
+  child.stdin.write("1\n2\n3\n4\n");
+  expect(await ended).toMatchObject({ status: 1, err: expect.stringMatching(/Line 3: .*Stored 2 messages/s) });
+});
+
+it("stores lines as they come, and says how far it came when interrupted", async () => {
+  const dir = await numbers(0);
+  const { child, ended } = start(["put", dir, "S", "-s", "a"]);
+  child.stdin.write("1\n");
+  await vi.waitFor(async () => expect(await textsOf(dir)).toEqual(["1"]), { timeout: 60_000 });
+  child.kill("SIGINT");
+  expect(await ended).toMatchObject({ status: 130, err: expect.stringMatching(/Stored 1 message /) });
+  await withStore(dir, async () => {});
+});
+
+it.each([
+  [["S", "no-such-file", "-s", "a"], 1, /Cannot read "no-such-file": no such file/],
+  [["S", "data-samples/put/stock.csv", "--subject-field", "topic"], 1, /no column is named "topic"/],
+  [["S", "data-samples/put/app.log"], 2, /--subject or --subject-field/],
+  [["../S", "data-samples/put/app.log", "-s", "a"], 2, /not a valid stream name/],
+])("makes no store for put %j", async (args, status, message) => {
+  const dir = freshPath();
+  expect(await run(["put", dir, ...args])).toMatchObject({ status, err: expect.stringMatching(message) });
+  expect(existsSync(dir)).toBe(false);
+});

@@ -1,0 +1,98 @@
+import type { Command } from "commander";
+import type { Damage } from "../../../lib/api/stream.js";
+import type { FileStore } from "../../../lib/index.js";
+import { codeOf, printable, quote } from "../../../lib/message/errors.js";
+import { messageOf } from "../failure.js";
+import { describeDamage, existingStreams, type OpenOptions, withStore } from "../open.js";
+import { confirm } from "../terminal/confirm.js";
+import { notify, printResult } from "../terminal/output.js";
+import { withProgress } from "../terminal/progress.js";
+import { JSON_OPTION, storeCommand, streamsCommand, YES_OPTION } from "./define.js";
+
+export function defineIntegrity(program: Command): void {
+  streamsCommand(program, "verify", {
+    summary: "check every stored byte",
+    details: "It changes nothing, and exits with status 1 if it finds damage.",
+    examples: ["blkstore verify ./data", "blkstore verify ./data ORDERS --json"],
+  }).action(verify);
+
+  streamsCommand(program, "repair", {
+    summary: "heal damage, and give up what cannot be healed",
+    details: "It asks before it gives anything up.",
+    examples: ["blkstore repair ./data ORDERS"],
+  })
+    .option(...YES_OPTION)
+    .action(repair);
+
+  storeCommand(program, "backup", {
+    summary: "make a consistent copy that opens as a store",
+    examples: ["blkstore backup ./data /mnt/backups/monday"],
+  })
+    .argument("<to-dir>", "a new or empty folder")
+    .option(...JSON_OPTION)
+    .action(backup);
+}
+
+/** A stream too damaged to open is a finding like any other, and does not hide the rest. */
+async function damageIn(store: FileStore, name: string): Promise<Damage[]> {
+  try {
+    const stream = await store.stream(name);
+    return (await withProgress(`Verifying ${name}`, (job) => stream.verify(job))).damage;
+  } catch (error) {
+    if (codeOf(error) !== "CORRUPT") throw error;
+    return [{ file: `streams/${name}`, reason: messageOf(error), healable: false }];
+  }
+}
+
+function damageLine(damage: Damage): string {
+  return `  ${printable(describeDamage(damage))}${damage.healable ? " (can be healed)" : ""}`;
+}
+
+async function verify(dir: string, names: string[], options: OpenOptions): Promise<void> {
+  const streams = await withStore(dir, "read", options, async (store) => {
+    const results = [];
+    for (const stream of await existingStreams(store, names)) {
+      const damage = await damageIn(store, stream);
+      results.push({ stream, ok: damage.length === 0, damage });
+    }
+    return results;
+  });
+  const ok = streams.every((each) => each.ok);
+  if (!ok) process.exitCode = 1;
+  const lines = streams.flatMap((each) => [
+    `${each.stream}: ${each.ok ? "ok" : "damaged"}`,
+    ...each.damage.map(damageLine),
+  ]);
+  const verdict = ok ? "No damage found." : 'Restore a backup, or run "blkstore repair".';
+  await printResult(options, { ok, streams }, ...lines, verdict);
+}
+
+async function repair(dir: string, names: string[], options: OpenOptions & { yes?: boolean }): Promise<void> {
+  const results = await withStore(dir, "write", options, async (store) => {
+    const found = new Map<string, Damage[]>();
+    for (const name of await existingStreams(store, names)) found.set(name, await damageIn(store, name));
+    const beyondHealing = [...found.values()].flat().filter((damage) => !damage.healable);
+    if (beyondHealing.length > 0 && !options.yes) {
+      for (const damage of beyondHealing) notify(describeDamage(damage));
+      await confirm(options, "This gives up the damaged data above, for good.");
+    }
+    const done = [];
+    for (const [name, damage] of found) {
+      const stream = await store.stream(name);
+      const { lost } = await withProgress(`Repairing ${name}`, (job) => stream.repair(job));
+      done.push({ stream: name, damaged: damage.length > 0, lost });
+    }
+    return done;
+  });
+  const lines = results.flatMap(({ stream, damaged, lost }) =>
+    lost.length > 0
+      ? [`${stream}: repaired, but this was lost:`, ...lost.map(damageLine)]
+      : [`${stream}: ${damaged ? "repaired; nothing was lost" : "ok"}`],
+  );
+  await printResult(options, results, ...lines);
+}
+
+async function backup(dir: string, toDir: string, options: OpenOptions): Promise<void> {
+  await withStore(dir, "read", options, (store) => withProgress("Copying", (job) => store.backup(toDir, job)));
+  await printResult(options, { from: dir, to: toDir }, `Backed up to ${quote(toDir)}.`);
+}

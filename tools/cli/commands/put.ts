@@ -1,0 +1,111 @@
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { checkName } from "../../../lib/message/names.js";
+import { checkSubject } from "../../../lib/message/subjects.js";
+import { UsageError } from "../failure.js";
+import { peek } from "../input/peek.js";
+import { FORMATS, type InputOptions, type InputRecord } from "../input/record.js";
+import { type OpenOptions, withStream } from "../open.js";
+import { notify, printResult } from "../terminal/output.js";
+import { withProgress } from "../terminal/progress.js";
+import type { Entry } from "../transfer/load.js";
+import { parseList, parseOrdinal } from "../units.js";
+import { checkInput, inputArgument, JSON_OPTION, streamCommand } from "./define.js";
+
+interface PutOptions extends OpenOptions, Omit<InputOptions, "fields" | "onNotice"> {
+  subject?: string;
+  subjectField?: string;
+  subjectPrefix?: string;
+  key?: string;
+  keyField?: string;
+  resume?: boolean;
+}
+
+export function definePut(program: Command): void {
+  streamCommand(program, "put", {
+    summary: "store each record of a JSON Lines, CSV or text file",
+    details: "A JSON record is stored as written, and a CSV row as a JSON object of strings.",
+    examples: [
+      "blkstore put ./data ORDERS orders.jsonl.gz --subject-field subject",
+      "blkstore put ./data STOCK stock.csv --subject stock --key-field sku",
+      "tail -F app.log | blkstore put ./data LOGS --subject logs.app",
+    ],
+  })
+    .addArgument(inputArgument())
+    .addOption(
+      new Option("-s, --subject <subject>", "the subject of every message").conflicts([
+        "subjectField",
+        "subjectPrefix",
+      ]),
+    )
+    .option("--subject-field <name>", "the field or column that holds the subject; a.b reaches into JSON")
+    .option("--subject-prefix <text>", "goes before that field's value, with a dot")
+    .addOption(new Option("-k, --key <key>", "the key of every message").conflicts("keyField"))
+    .option("--key-field <name>", "the field or column that holds the key")
+    .option("--resume", "go on after the records that an earlier put of this input stored")
+    .addOption(new Option("--format <format>", "default: from the file's name or its first line").choices(FORMATS))
+    .option("--encoding <name>", "for text that is neither UTF-8 nor UTF-16, such as windows-1252", parseEncoding)
+    .option("--delimiter <character>", 'CSV: what separates cells, such as ";" or tab', parseDelimiter)
+    .option("--header-line <n>", "CSV: the line of the column names", parseOrdinal)
+    .addOption(new Option("--no-header", "CSV: there are no column names; needs --columns").conflicts("headerLine"))
+    .option("--columns <names>", "CSV: the columns to store, in this order and spelling", parseList)
+    .option("--literal", "tidy nothing: keep spaces, blank lines, letter case and rows of totals")
+    .option(...JSON_OPTION)
+    .action(put);
+}
+
+async function put(dir: string, name: string, file: string, options: PutOptions): Promise<void> {
+  checkName(name, "stream");
+  checkInput(file);
+  const fields = [options.subjectField, options.keyField].filter((field) => field !== undefined);
+  checkCombination(options, fields);
+  const [{ readRecords }, { Load }] = await Promise.all([import("../input/index.js"), import("../transfer/load.js")]);
+
+  const load = new Load(name);
+  await withProgress(`Storing in ${name}`, async (job) => {
+    const records = readRecords(file, { ...options, fields, onNotice: notify }, job);
+    try {
+      // An input that is missing, or wrong from its start, makes no store.
+      const [, entries] = await peek(toEntries(records, options), () => true);
+      await withStream(dir, name, "create", options, (stream) => load.run(stream, entries, options.resume));
+    } catch (error) {
+      throw load.explain(error);
+    }
+  });
+  if (load.outcome.stored + load.outcome.skipped === 0) notify("The input holds no records.");
+  await printResult(options, load.outcome, load.summary);
+}
+
+function checkCombination({ subject, subjectField, format, header, columns }: PutOptions, fields: string[]): void {
+  if (subject !== undefined) checkSubject(subject);
+  else if (subjectField === undefined)
+    throw new UsageError("Give the messages a subject: --subject or --subject-field.");
+  if (format === "lines" && fields.length > 0)
+    throw new UsageError("Plain lines have no fields: use --subject and --key.");
+  if (!header && !columns) throw new UsageError("With --no-header, name the columns: --columns id,name,price.");
+}
+
+async function* toEntries(groups: AsyncIterable<InputRecord[]>, options: PutOptions): AsyncGenerator<Entry[]> {
+  const prefix = options.subjectPrefix?.replace(/\.?$/, ".") ?? "";
+  for await (const records of groups) {
+    yield records.map(({ line, payload, values }) => ({
+      line,
+      payload,
+      subject: options.subject ?? prefix + values[0],
+      key: options.keyField === undefined ? options.key : values.at(-1),
+    }));
+  }
+}
+
+function parseEncoding(label: string): string {
+  try {
+    return new TextDecoder(label).encoding;
+  } catch {
+    throw new InvalidArgumentError("Name one such as windows-1252, latin2, shift_jis or utf-16le.");
+  }
+}
+
+function parseDelimiter(text: string): string {
+  if (/^(tab|\\t)$/i.test(text)) return "\t";
+  if (!/^[^"\r\n]$/u.test(text)) throw new InvalidArgumentError('Give one character other than a quote, or "tab".');
+  return text;
+}

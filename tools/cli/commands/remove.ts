@@ -1,0 +1,86 @@
+import { type Command, Option } from "commander";
+import type { PurgeOptions } from "../../../lib/api/stream.js";
+import { quote } from "../../../lib/message/errors.js";
+import { UsageError } from "../failure.js";
+import { existingStreams, type OpenOptions, withStore, withStream } from "../open.js";
+import { confirm } from "../terminal/confirm.js";
+import { printResult } from "../terminal/output.js";
+import { counted, formatCount, formatTime, parseCount, parseOrdinal, parseTime } from "../units.js";
+import { JSON_OPTION, streamCommand, YES_OPTION } from "./define.js";
+
+type RemoveOptions = OpenOptions & { yes?: boolean };
+
+const CONDITIONS = ["subject", "key", "beforeSeq", "olderThan", "keep"];
+
+export function defineRemoval(program: Command): void {
+  streamCommand(program, "purge", {
+    summary: "remove messages",
+    details: "A message must meet every condition given.",
+    examples: [
+      "blkstore purge ./data ORDERS --older-than 30d",
+      "blkstore purge ./data ORDERS --subject 'orders.test.>' --yes",
+      "blkstore purge ./data USERS --key user-42 --erase",
+    ],
+  })
+    .option("-s, --subject <filter>", "on these subjects", once)
+    .option("-k, --key <key>", "with this key", once)
+    .option("--before-seq <seq>", "below this sequence", parseOrdinal)
+    .option("--older-than <time>", "older than an age such as 30d, or a date", parseTime)
+    .option("--keep <n>", "except the newest so many", parseCount)
+    .addOption(new Option("--seq <seq>", "just this one").argParser(parseOrdinal).conflicts([...CONDITIONS, "all"]))
+    .addOption(new Option("--all", "every message").conflicts(CONDITIONS))
+    .option("--erase", "also rewrite every file that holds their bytes")
+    .option(...YES_OPTION)
+    .option(...JSON_OPTION)
+    .action(purge);
+
+  streamCommand(program, "delete", {
+    summary: "delete a stream with its messages and consumers",
+    examples: ["blkstore delete ./data SCRATCH"],
+  })
+    .option(...YES_OPTION)
+    .option(...JSON_OPTION)
+    .action(deleteStream);
+}
+
+/** Letting the last one win would remove something other than what was asked. */
+function once(value: string, earlier?: string): string {
+  if (earlier !== undefined) throw new UsageError("purge takes one subject and one key. Run it once for each.");
+  return value;
+}
+
+async function purge(
+  dir: string,
+  name: string,
+  options: RemoveOptions & PurgeOptions & { seq?: number },
+): Promise<void> {
+  const { seq, subject, key, beforeSeq, olderThan, keep, all, erase } = options;
+  const conditions = [
+    subject !== undefined && `on ${quote(subject)}`,
+    key !== undefined && `with the key ${quote(key)}`,
+    beforeSeq && `below sequence ${beforeSeq}`,
+    olderThan && `from before ${formatTime(olderThan.getTime())}`,
+    keep !== undefined && `except the newest ${formatCount(keep)}`,
+  ].filter(Boolean);
+  if (conditions.length === 0 && !all && !seq) {
+    throw new UsageError("Say what to remove: --subject, --key, --before-seq, --older-than, --keep, --seq or --all.");
+  }
+  const removed = await withStream(dir, name, "write", options, async (stream) => {
+    const which = seq ? `message ${seq}` : ["every message", ...conditions].join(" ");
+    const held = counted((await stream.state()).messages, "message");
+    await confirm(options, `${name} holds ${held}. This ${erase ? "erases" : "removes"} ${which}, for good.`);
+    if (seq) return Number(await stream.delete(seq, { erase }));
+    return stream.purge({ subject, key, beforeSeq, olderThan, keep, all, erase });
+  });
+  await printResult(options, { stream: name, removed }, `Removed ${counted(removed, "message")} from ${name}.`);
+}
+
+async function deleteStream(dir: string, name: string, options: RemoveOptions): Promise<void> {
+  // The stream is not opened, so that one too damaged to open can still be deleted.
+  await withStore(dir, "write", options, async (store) => {
+    await existingStreams(store, [name]);
+    await confirm(options, `This deletes ${name} with all its messages and consumers, for good.`);
+    await store.deleteStream(name);
+  });
+  await printResult(options, { stream: name, deleted: true }, `Deleted ${name}.`);
+}

@@ -1,0 +1,37 @@
+// The tools' own files: exports, reports and keys. A store's files are the library's business.
+import { existsSync, statSync } from "node:fs";
+import { rename, rm } from "node:fs/promises";
+import { resolve } from "node:path";
+import { getSystemErrorMap } from "node:util";
+import { quote } from "../../lib/message/errors.js";
+import { Failure, messageOf, UsageError } from "./failure.js";
+
+/** Puts what the system threw into words. `action` follows "Cannot". */
+export function cannotUse(action: string, error: unknown): Failure {
+  const reason = getSystemErrorMap().get((error as { errno?: number }).errno ?? 0)?.[1] ?? messageOf(error);
+  return new Failure(`Cannot ${action}: ${reason.replace("illegal operation on a directory", "it is a folder")}.`);
+}
+
+/** Refuses a place for output where it could replace one of the store's own files. */
+export function checkOutside(path: string, storeDir: string): void {
+  if (`${resolve(path)}/`.replaceAll("\\", "/").startsWith(`${resolve(storeDir)}/`.replaceAll("\\", "/"))) {
+    throw new UsageError(`${quote(path)} is inside the store. Choose a place outside it.`);
+  }
+}
+
+/**
+ * Has `fill` write a temporary file, which takes the name only once it is whole and on disk.
+ * write-file-atomic would not do: it holds all the data in memory, and renames even after a short write.
+ */
+export async function writeWhole(path: string, fill: (target: string, flush: boolean) => Promise<void>): Promise<void> {
+  // A device or a named pipe is written to, never replaced.
+  const inPlace = existsSync(path) && !statSync(path).isFile();
+  const target = inPlace ? path : `${path}.${process.pid}.tmp`;
+  try {
+    await fill(target, !inPlace);
+    if (!inPlace) await rename(target, path);
+  } catch (error) {
+    if (!inPlace) await rm(target, { force: true }).catch(() => {});
+    throw (error as { syscall?: string }).syscall ? cannotUse(`write ${quote(path)}`, error) : error;
+  }
+}

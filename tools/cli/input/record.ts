@@ -1,0 +1,41 @@
+/** The largest message that any stream takes. */
+export const MAX_RECORD_BYTES = 64 * 1024 * 1024;
+
+export const FORMATS = ["jsonl", "csv", "lines"] as const;
+
+/** One record of the input. */
+export interface InputRecord {
+  /** Where it begins. */
+  line: number;
+  payload: string;
+  /** The value of each of the `fields` asked for. None is empty. */
+  values: string[];
+}
+
+/** How to read the input. Whatever is left out is worked out from the file. */
+export interface InputOptions {
+  format?: (typeof FORMATS)[number];
+  encoding?: string;
+  /** The fields that every record must have. */
+  fields: string[];
+  /** Tidy nothing, and take no record for a mistake. */
+  literal?: boolean;
+  delimiter?: string;
+  headerLine?: number;
+  /** False if the CSV has no header, and `columns` names its columns. */
+  header?: boolean;
+  /** The CSV columns to keep, in the order and spelling to store. */
+  columns?: string[];
+  /** Hears of whatever was skipped or changed that the user might not expect. */
+  onNotice(text: string): void;
+}
+
+/** A name without its letter case and surrounding spaces. */
+export function foldName(name: string): string {
+  return name.trim().normalize("NFC").toLowerCase();
+}
+
+/** The names that `wanted` could mean: itself if it is there, or else those that differ only in case. */
+export function matchNames(wanted: string, names: readonly string[]): string[] {
+  return names.includes(wanted) ? [wanted] : names.filter((name) => foldName(name) === foldName(wanted));
+}

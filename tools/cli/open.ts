@@ -1,0 +1,95 @@
+import type { Secret, StoreEvent } from "../../lib/api/store.js";
+import type { Damage, Stream } from "../../lib/api/stream.js";
+import type { FileStore } from "../../lib/index.js";
+import { codeOf, quote, StoreError } from "../../lib/message/errors.js";
+import { checkName } from "../../lib/message/names.js";
+import { readSecret } from "./secrets.js";
+import { notify } from "./terminal/output.js";
+import { formatSize } from "./units.js";
+
+/** Reading takes no lock. Only `create` makes a store or a stream that is not there. */
+export type Access = "read" | "write" | "create";
+
+/** The options of every command that opens a store. */
+export interface OpenOptions {
+  keyFile?: string;
+  json?: boolean;
+}
+
+// A command passes over its data once, so a large cache would only take memory.
+const CACHE_BYTES = 8 * 1024 * 1024;
+
+export async function openStore(dir: string, access: Access, encryption?: Secret): Promise<FileStore> {
+  const { FileStore } = await import("../../lib/index.js");
+  const mode = { readOnly: access === "read", create: access === "create" };
+  try {
+    return await FileStore.open(dir, { ...mode, encryption, cacheBytes: CACHE_BYTES, onEvent: announce });
+  } catch (cause) {
+    if (codeOf(cause) !== "KEY_REQUIRED") throw cause;
+    const wayOut = "Give its secret by --key-file or BLKSTORE_PASSPHRASE.";
+    throw new StoreError("KEY_REQUIRED", `The store ${quote(dir)} is encrypted. ${wayOut}`, { cause });
+  }
+}
+
+/** Does the work and closes the store. If both fail, it is the work's failure that matters. */
+export async function using<S extends { close(): Promise<void> }, T>(
+  store: S,
+  work: (store: S) => Promise<T>,
+): Promise<T> {
+  let result: T;
+  try {
+    result = await work(store);
+  } catch (error) {
+    await store.close().catch(() => {});
+    throw error;
+  }
+  await store.close();
+  return result;
+}
+
+export async function withStore<T>(
+  dir: string,
+  access: Access,
+  { keyFile }: OpenOptions,
+  work: (store: FileStore) => Promise<T>,
+): Promise<T> {
+  return using(await openStore(dir, access, await readSecret(keyFile)), work);
+}
+
+export async function withStream<T>(
+  dir: string,
+  name: string,
+  access: Access,
+  options: OpenOptions,
+  work: (stream: Stream, store: FileStore) => Promise<T>,
+): Promise<T> {
+  checkName(name, "stream");
+  return withStore(dir, access, options, async (store) => {
+    if (access !== "create") await existingStreams(store, [name]);
+    return work(await store.stream(name), store);
+  });
+}
+
+/** The names given, once they are known to exist; or with none given, every stream's. */
+export async function existingStreams(store: FileStore, wanted: readonly string[]): Promise<string[]> {
+  const names = await store.streamNames();
+  const missing = wanted.find((name) => !names.includes(name));
+  if (missing === undefined) return wanted.length > 0 ? [...new Set(wanted)] : names;
+  const others = names.length > 0 ? `Its streams are ${names.slice(0, 20).map(quote).join(", ")}` : "It has none";
+  throw new StoreError("NOT_FOUND", `The store has no stream ${quote(missing)}. ${others}.`);
+}
+
+export function describeDamage({ file, firstSeq, lastSeq, reason }: Damage): string {
+  if (firstSeq === undefined) return `${file}: ${reason}`;
+  const range = lastSeq === firstSeq ? `sequence ${firstSeq}` : `sequences ${firstSeq} to ${lastSeq ?? "the end"}`;
+  return `${file}, ${range}: ${reason}`;
+}
+
+function announce(event: StoreEvent): void {
+  if (event.type === "healed") notify(`Healed ${event.file}; nothing was lost.`);
+  if (event.type === "error") notify(`Background work failed: ${event.error.message}`);
+  if (event.type === "trimmed") {
+    const kept = event.keptIn ? `, and kept it in ${event.keptIn}` : "";
+    notify(`Took an unfinished write of ${formatSize(event.bytes)} off the end of ${event.file}${kept}.`);
+  }
+}

@@ -1,0 +1,70 @@
+// The report for programs and spreadsheets.
+import { printable } from "../../../lib/message/errors.js";
+import { type Figures, figuresOf, isKnown, PART_NAMES, type Report, stateOf, summarise } from "./model.js";
+
+type Cell = string | number | boolean | undefined;
+
+const FIGURES = ["messages", "logicalBytes", "fileBytes", "diskBytes", "saving"] as const;
+
+/** What `store.usage()` returns, with null for what cannot be known, and any estimates on their streams. */
+export function jsonReport({ usage, physicalOnly, estimates }: Report): unknown {
+  if (!physicalOnly) {
+    return { ...usage, streams: usage.streams.map((each) => ({ ...each, estimates: estimates?.get(each.name) })) };
+  }
+  const unknown = { messages: null, logicalBytes: null };
+  const streams = usage.streams.map((stream) => ({
+    ...stream,
+    ...unknown,
+    reclaimableBytes: null,
+    blockSize: null,
+    compression: null,
+    blocks: stream.blocks.map((block) => ({ ...block, ...unknown, codecs: null, outdated: null })),
+  }));
+  return { ...usage, logicalBytes: null, streams };
+}
+
+/** A row for each stream and one, with no name, for the total; or a row for each block. Unknown is empty. */
+export function csvReport(report: Report, options: { blocks?: boolean }): string[] {
+  return (options.blocks ? blockRows(report) : streamRows(report)).map((row) => row.map(csvCell).join(","));
+}
+
+function streamRows(report: Report): Cell[][] {
+  const { streams, total } = summarise(report);
+  const codecs = [...new Set([...(report.estimates?.values() ?? [])].flat().map(({ codec }) => codec))];
+  const rows = [...streams, { ...total, name: "" }].map((summary) => [
+    summary.name,
+    ...figureCells(summary),
+    ...PART_NAMES.map((part) => (isKnown(report, part) ? summary.parts[part] : undefined)),
+    ...codecs.map((codec) => {
+      const estimate = report.estimates?.get(summary.name)?.find((each) => each.codec === codec);
+      return estimate && rounded(1 - estimate.compressedBytes / estimate.sampledBytes);
+    }),
+  ]);
+  const extra = [...PART_NAMES.map((part) => `${part}Bytes`), ...codecs.map((codec) => `${codec}Saving`)];
+  return [["stream", ...FIGURES, ...extra], ...rows];
+}
+
+function blockRows(report: Report): Cell[][] {
+  const rows = report.usage.streams.flatMap(({ name, blocks }) =>
+    blocks.map((block) => [
+      ...[name, block.index, stateOf(block), block.codecs.join("+"), block.encrypted],
+      ...figureCells(figuresOf(report, block)),
+    ]),
+  );
+  return [["stream", "block", "state", "codecs", "encrypted", ...FIGURES], ...rows];
+}
+
+function figureCells(figures: Figures): Cell[] {
+  return FIGURES.map((name) => figures[name] && rounded(figures[name]));
+}
+
+function rounded(value: number): number {
+  return Number(value.toFixed(4));
+}
+
+function csvCell(cell: Cell): string {
+  if (typeof cell !== "string") return String(cell ?? "");
+  // A spreadsheet would run a cell that starts like a formula, quoted or not.
+  const text = printable(cell).replace(/^\s*[=+\-@＝＋－＠]/, "'$&");
+  return /[",;]/.test(text) ? `"${text.replaceAll('"', '""')}"` : text;
+}

@@ -1,0 +1,42 @@
+import type { Stream } from "../../../lib/api/stream.js";
+import { CODECS, pack } from "../../../lib/codec/index.js";
+import { systemClock } from "../../../lib/disk/clock.js";
+import { type Estimate, sum } from "./model.js";
+
+// As a sealed block compresses them.
+const CHUNK_BYTES = 64 * 1024;
+const CHUNKS = 16;
+
+/** Tries each codec, at its default level, on payloads from all along the stream. Empty if there are none. */
+export async function estimate(stream: Stream): Promise<Estimate[]> {
+  const chunks = await sample(stream);
+  if (chunks.length === 0) return [];
+  const sampledBytes = sum(chunks, (chunk) => chunk.length);
+  const clock = systemClock();
+  const estimates: Estimate[] = [];
+  for (const codec of CODECS) {
+    let compressedBytes = 0;
+    for (const chunk of chunks) compressedBytes += (await pack(chunk, codec, undefined, clock)).length;
+    estimates.push({ codec, sampledBytes, compressedBytes });
+  }
+  return estimates;
+}
+
+async function sample(stream: Stream): Promise<Buffer[]> {
+  const { firstSeq, lastSeq } = await stream.state();
+  const chunks: Buffer[] = [];
+  let from = Math.max(1, firstSeq);
+  for (let taken = 1; taken <= CHUNKS && from <= lastSeq; taken++) {
+    const payloads: Uint8Array[] = [];
+    let bytes = 0;
+    for await (const { seq, data } of stream.read({ from, limit: CHUNK_BYTES })) {
+      from = seq + 1;
+      if (data.length > 0) payloads.push(data);
+      bytes += data.length;
+      if (bytes >= CHUNK_BYTES) break;
+    }
+    if (bytes > 0) chunks.push(Buffer.concat(payloads, Math.min(bytes, CHUNK_BYTES)));
+    from = Math.max(from, firstSeq + Math.floor(((lastSeq - firstSeq) * taken) / CHUNKS));
+  }
+  return chunks;
+}

@@ -1,0 +1,76 @@
+import { counted, formatTime } from "../units.js";
+import { adviceFor } from "./advice.js";
+import { blockTable, type Cells, estimateTable, figureCells, partTable, sizeTable } from "./cells.js";
+import { blocksChart, blocksLegend, comparisonChart, partsChart } from "./html-charts.js";
+import { STYLE } from "./html-style.js";
+import { type Markup, markup } from "./markup.js";
+import { type Report, summarise } from "./model.js";
+
+/** The report as one page that loads nothing and runs nothing. */
+export function htmlReport(report: Report, options: { blocks?: boolean }): string {
+  const { streams, total } = summarise(report);
+  const estimates = estimateTable(report);
+  const figures = figureCells(total);
+  const cards = ["Messages", "Logical size", "On disk", "Saving"].map(
+    (label, at) => markup`<div><dt>${label}</dt><dd>${figures[at]}</dd></div>`,
+  );
+  const measured = `${formatTime(Date.now()).slice(0, 16).replace("T", " ")} UTC`;
+  const sections = [
+    section("What to do", advice(report)),
+    section(report.physicalOnly ? "Size on disk" : "Logical size against disk", [
+      comparisonChart(report, streams),
+      table(sizeTable([...streams, total])),
+    ]),
+    section("Where the bytes are", [partsChart(report, total), table(partTable(report, [...streams, total]))]),
+    estimates && section("What each codec would save on payloads, from a sample", [table(estimates)]),
+    section("Blocks", blocks(report, options)),
+  ];
+  return markup`<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>Disk usage of ${report.dir}</title>
+<style>${STYLE}</style>
+</head>
+<body>
+<h1>Disk usage of ${report.dir}</h1>
+<p>${counted(streams.length, "stream")} of ${report.owner}, measured ${measured}</p>
+<dl class="figures">${cards}</dl>
+${sections}</body>
+</html>
+`.source;
+}
+
+function section(title: string, content: Markup[]): Markup | false {
+  return content.length > 0 && markup`<section><h2>${title}</h2>\n${content}</section>\n`;
+}
+
+function table({ align, heading, rows }: Cells): Markup {
+  const head = heading.map((cell, at) => markup`<th class="${align[at]}">${cell}</th>`);
+  const body = rows.map(
+    (row) => markup`<tr>${row.map((cell, at) => markup`<td class="${align[at]}">${cell}</td>`)}</tr>\n`,
+  );
+  return markup`<div class="scroll"><table><thead><tr>${head}</tr></thead><tbody>\n${body}</tbody></table></div>`;
+}
+
+function advice(report: Report): Markup[] {
+  const items = adviceFor(report).map(
+    ({ stream, text, command }) =>
+      markup`<li>${stream && markup`<b>${stream}</b>: `}${text}.${command && markup`<code>${command}</code>`}</li>\n`,
+  );
+  return items.length > 0 ? [markup`<ul class="advice">${items}</ul>`] : [];
+}
+
+function blocks(report: Report, options: { blocks?: boolean }): Markup[] {
+  const charts = report.usage.streams
+    .filter((stream) => stream.blocks.length > 0)
+    .map((stream) => {
+      const count = counted(stream.blocks.length, "block");
+      const list =
+        options.blocks && markup`<details><summary>${count}</summary>${table(blockTable(report, stream))}</details>`;
+      return markup`<h3>${stream.name}</h3>${blocksChart(report, stream)}${list}\n`;
+    });
+  return charts.length > 0 ? [blocksLegend(report), ...charts] : [];
+}

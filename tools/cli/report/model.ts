@@ -1,0 +1,95 @@
+import type { Codec } from "../../../lib/api/config.js";
+import type { BlockUsage, Sizes, StoreUsage, StreamUsage } from "../../../lib/api/usage.js";
+
+/** What a codec made of a sample of one stream's payloads. */
+export interface Estimate {
+  codec: Codec;
+  sampledBytes: number;
+  compressedBytes: number;
+}
+
+/** Everything that a report is drawn from. */
+export interface Report {
+  dir: string;
+  /** Whose files these are, which decides what the user can do about them. */
+  owner: "blkstore" | "nats-server";
+  /** An encrypted store without its secret: counts, logical sizes and codecs are unknown. */
+  physicalOnly: boolean;
+  usage: StoreUsage;
+  /** By stream name, if asked for. */
+  estimates?: Map<string, Estimate[]>;
+}
+
+/** The places where bytes can be, in the order in which reports list them. */
+export const PARTS = {
+  active: "Active block",
+  sealed: "Sealed blocks",
+  removed: "Removed, not reclaimed",
+  metadata: "Metadata",
+  leftovers: "Leftovers",
+};
+
+export type Part = keyof typeof PARTS;
+export const PART_NAMES = Object.keys(PARTS) as Part[];
+
+/** One row of a report: a stream, a block or the total. What cannot be known is undefined. */
+export interface Figures {
+  messages?: number;
+  logicalBytes?: number;
+  fileBytes: number;
+  diskBytes: number;
+  /** The share of the logical size that the disk is spared; below zero if it takes more. */
+  saving?: number;
+}
+
+/** A stream or the total, whose `parts` add up to its `diskBytes`. */
+export interface Summary extends Figures {
+  name: string;
+  parts: Record<Part, number>;
+}
+
+export function sum<T>(items: readonly T[], valueFor: (item: T) => number): number {
+  return items.reduce((total, item) => total + valueFor(item), 0);
+}
+
+export function figuresOf(report: Report, sizes: Sizes & { messages: number }): Figures {
+  const { messages, logicalBytes, fileBytes, diskBytes } = sizes;
+  if (report.physicalOnly) return { fileBytes, diskBytes };
+  const saving = logicalBytes > 0 ? 1 - diskBytes / logicalBytes : undefined;
+  return { messages, logicalBytes, fileBytes, diskBytes, saving };
+}
+
+export function summaryOf(report: Report, stream: StreamUsage): Summary {
+  const closed = sum(stream.blocks, (block) => (block.sealed ? block.diskBytes : 0));
+  const open = sum(stream.blocks, (block) => block.diskBytes) - closed;
+  // The library estimates one figure for the stream. Messages mostly go oldest first.
+  const removed = Math.min(stream.reclaimableBytes, closed + open);
+  const parts = {
+    active: open - Math.max(0, removed - closed),
+    sealed: Math.max(0, closed - removed),
+    removed,
+    metadata: stream.diskBytes - closed - open - stream.leftoverBytes,
+    leftovers: stream.leftoverBytes,
+  };
+  return { name: stream.name, ...figuresOf(report, stream), parts };
+}
+
+/** Each stream, and the total, which also counts the store's own files as metadata. */
+export function summarise(report: Report): { streams: Summary[]; total: Summary } {
+  const { usage } = report;
+  const streams = usage.streams.map((stream) => summaryOf(report, stream));
+  const entries = PART_NAMES.map((part) => [part, sum(streams, ({ parts }) => parts[part])]);
+  const parts = Object.fromEntries(entries) as Summary["parts"];
+  parts.metadata += usage.diskBytes - sum(streams, (stream) => stream.diskBytes);
+  const messages = sum(usage.streams, (stream) => stream.messages);
+  return { streams, total: { name: "Total", ...figuresOf(report, { ...usage, messages }), parts } };
+}
+
+/** Without the secret, messages that were removed look like any others. */
+export function isKnown(report: Report, part: Part): boolean {
+  return !(report.physicalOnly && part === "removed");
+}
+
+export function stateOf(block: BlockUsage): string {
+  return block.sealed ? "sealed" : "active";
+}

@@ -1,0 +1,33 @@
+import { type Command, CommanderError } from "commander";
+import { StoreError } from "../../lib/message/errors.js";
+import { Failure, UsageError } from "./failure.js";
+import { Interrupted } from "./terminal/interrupt.js";
+import { notify, OutputClosed } from "./terminal/output.js";
+
+/** Runs a program on the process's arguments, and turns its failure into a message and an exit status. */
+export async function run(program: Command): Promise<void> {
+  // A write that fails reports to its caller. Unheard, the event would also end the process with a stack trace.
+  for (const output of [process.stdout, process.stderr]) output.on("error", () => {});
+  try {
+    await program.parseAsync();
+  } catch (error) {
+    if (!(error instanceof OutputClosed)) process.exitCode = report(program.name(), error);
+  }
+}
+
+/** Says what went wrong, and gives the exit status. */
+function report(program: string, error: unknown): number {
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
+  const status = exitStatusOf(error);
+  if (status === undefined) throw error;
+  notify(`${program}: ${(error as Error).message}`);
+  return status;
+}
+
+/** Undefined for a bug, which deserves its stack trace. */
+function exitStatusOf(error: unknown): number | undefined {
+  if (error instanceof UsageError) return 2;
+  if (error instanceof Interrupted) return error.exitStatus;
+  if (error instanceof StoreError) return error.code.startsWith("INVALID_") ? 2 : 1;
+  return error instanceof Failure ? 1 : undefined;
+}

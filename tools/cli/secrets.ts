@@ -1,0 +1,56 @@
+// Secrets come from files and the environment. An argument would show in `ps` and the shell's history.
+import { createReadStream } from "node:fs";
+import { buffer } from "node:stream/consumers";
+import type { Secret } from "../../lib/api/store.js";
+import { quote } from "../../lib/message/errors.js";
+import { Failure } from "./failure.js";
+import { cannotUse } from "./files.js";
+
+export const KEY_BYTES = 32;
+const MAX_FILE_BYTES = 65_536;
+
+/** The key in `keyFile`, or else the passphrase in the variable, if there is one. */
+export async function readSecret(keyFile?: string, variable = "BLKSTORE_PASSPHRASE"): Promise<Secret | undefined> {
+  if (keyFile !== undefined) return { key: keyFrom(await readKeyFile(keyFile), keyFile) };
+  const passphrase = process.env[variable];
+  return passphrase ? { passphrase } : undefined;
+}
+
+/** The key that a nats-server encrypts its files with. */
+export async function readNatsKey(keyFile?: string): Promise<string | undefined> {
+  if (keyFile === undefined) return process.env.BLKSTORE_NATS_KEY || undefined;
+  return textOf(await readKeyFile(keyFile)).replace(/[\r\n]+$/, "");
+}
+
+/** The options with which the NATS client logs in. */
+export async function readNatsLogin(credsFile?: string): Promise<Record<string, unknown>> {
+  const { BLKSTORE_NATS_TOKEN: token, BLKSTORE_NATS_USER: user, BLKSTORE_NATS_PASSWORD: pass } = process.env;
+  if (credsFile === undefined) return token ? { token } : user ? { user, pass } : {};
+  const creds = await readKeyFile(credsFile);
+  // If the client is not installed, connecting says so.
+  const client = await import("@nats-io/transport-node").catch(() => undefined);
+  return { authenticator: client?.credsAuthenticator(creds) };
+}
+
+async function readKeyFile(path: string): Promise<Buffer> {
+  try {
+    return await buffer(createReadStream(path, { end: MAX_FILE_BYTES }));
+  } catch (error) {
+    // Not the path: someone may have typed the key itself in its place.
+    throw cannotUse("read the key file", error);
+  }
+}
+
+function keyFrom(contents: Buffer, path: string): Buffer {
+  const text = textOf(contents).trim();
+  if (/^[\da-f]{64}$/i.test(text)) return Buffer.from(text, "hex");
+  if (/^[\w+/-]{43}=?$/.test(text)) return Buffer.from(text, "base64");
+  if (contents.length === KEY_BYTES) return contents;
+  const wayOut = `It must hold ${KEY_BYTES} bytes, raw or as hex or base64. "blkstore keygen" makes one`;
+  throw new Failure(`${quote(path)} is not a key file. ${wayOut}; a passphrase goes in BLKSTORE_PASSPHRASE.`);
+}
+
+/** Windows saves text with a byte-order mark, and its shell in UTF-16. */
+function textOf(contents: Buffer): string {
+  return new TextDecoder(contents[0] === 0xff && contents[1] === 0xfe ? "utf-16le" : "utf-8").decode(contents);
+}

@@ -1,0 +1,40 @@
+import { stripVTControlCharacters } from "node:util";
+import { paint } from "./colour.js";
+
+const TWO_CELLS = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\p{Emoji_Presentation}\uff01-\uff60]/gu;
+const EIGHTHS = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+
+/** Lines up rows in columns. `align` has an `l` or an `r` for each. The cells must already be printable. */
+export function columns(align: string, rows: readonly (readonly string[])[]): string[] {
+  const widths = [...align].map((_, at) => rows.reduce((widest, row) => Math.max(widest, widthOf(row[at] ?? "")), 0));
+  const pad = (cell: string, at: number): string => {
+    const padding = " ".repeat(widths[at] - widthOf(cell));
+    return align[at] === "r" ? padding + cell : cell + padding;
+  };
+  return rows.map((row) => row.map(pad).join("  ").trimEnd());
+}
+
+/** Columns under a heading. */
+export function table(align: string, heading: readonly string[], rows: readonly (readonly string[])[]): string[] {
+  return columns(align, [heading.map((title) => paint("dim", title)), ...rows]);
+}
+
+/** Lines under a title, after a blank line; nothing if there are none. */
+export function section(title: string, lines: string[]): string[] {
+  return lines.length === 0 ? [] : ["", paint("bold", title), ...indent(lines)];
+}
+
+export function indent(lines: string[]): string[] {
+  return lines.map((line) => line && `  ${line}`);
+}
+
+/** A bar of up to `cells` characters. Anything above zero shows. */
+export function bar(value: number, largest: number, cells: number): string {
+  const eighths = value > 0 ? Math.max(1, Math.round((value / largest) * cells * 8)) : 0;
+  return "█".repeat(eighths >> 3) + EIGHTHS[eighths & 7];
+}
+
+function widthOf(cell: string): number {
+  if (/^[ -~]*$/.test(cell)) return cell.length;
+  return [...stripVTControlCharacters(cell).replace(/\p{M}/gu, "").replace(TWO_CELLS, "  ")].length;
+}

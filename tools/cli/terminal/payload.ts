@@ -1,0 +1,14 @@
+import { isUtf8 } from "node:buffer";
+import { asBuffer } from "../../../lib/codec/compressor.js";
+import { printable } from "../../../lib/message/errors.js";
+
+/** A payload as one line that a terminal will only display. Tabs stay; binary data shows as `\xNN`. */
+export function payloadLine(data: Uint8Array): string {
+  const bytes = asBuffer(data);
+  if (!isUtf8(bytes)) {
+    return bytes.toString("latin1").replace(/[^ -~]/g, (byte) => `\\x${Buffer.from(byte, "latin1").toString("hex")}`);
+  }
+  const text = bytes.toString();
+  if (!/[^ -~]/.test(text)) return text;
+  return text.replaceAll("\n", "\\n").replaceAll("\r", "\\r").split("\t").map(printable).join("\t");
+}

@@ -1,0 +1,37 @@
+import { createWriteStream } from "node:fs";
+import { Readable } from "node:stream";
+import { pipeline } from "node:stream/promises";
+import { createGzip } from "node:zlib";
+import type { Job, ReadOptions, Stream } from "../../../lib/api/stream.js";
+import { writeWhole } from "../files.js";
+import { write } from "../terminal/output.js";
+import { endLine, messageLine, startLine } from "./format.js";
+
+/** Writes the stream, as it was when the export began, to a file or to standard output for `-`. Gives the count. */
+export async function exportStream(
+  stream: Stream,
+  file: string,
+  { onProgress, ...reading }: Job & Pick<ReadOptions, "onDamage">,
+): Promise<number> {
+  const { messages, lastSeq } = await stream.state();
+  let written = 0;
+  async function* text(): AsyncGenerator<string> {
+    yield `${startLine(stream.name, stream.config)}\n`;
+    for await (const batch of lastSeq > 0 ? stream.read({ ...reading, to: lastSeq }).batches() : []) {
+      yield batch.map((message) => `${messageLine(message)}\n`).join("");
+      written += batch.length;
+      onProgress?.(written, messages);
+    }
+    yield `${endLine(written, lastSeq)}\n`;
+  }
+
+  if (file === "-") {
+    for await (const chunk of text()) await write(chunk);
+  } else {
+    await writeWhole(file, (target, flush) => {
+      const packing = /\.gz$/i.test(file) ? [createGzip()] : [];
+      return pipeline([Readable.from(text(), { objectMode: false }), ...packing, createWriteStream(target, { flush })]);
+    });
+  }
+  return written;
+}

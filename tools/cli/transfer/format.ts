@@ -1,0 +1,91 @@
+// An export is JSON Lines:
+//
+//   {"blkstore":1,"stream":"ORDERS","config":{...}}
+//   {"seq":1,"timestamp":1767225600000,"subject":"orders.eu","data":"..."}     a line for each message
+//   {"end":true,"messages":1,"lastSeq":1}
+//
+// The last line tells a whole export from one cut short, and keeps the numbering past removed messages.
+import { isUtf8 } from "node:buffer";
+import type { StreamConfig } from "../../../lib/api/config.js";
+import type { Message, RestoredMessage } from "../../../lib/api/message.js";
+import { asBuffer } from "../../../lib/codec/compressor.js";
+import { printable } from "../../../lib/message/errors.js";
+import * as is from "../../../lib/message/options.js";
+import { Failure } from "../failure.js";
+
+const VERSION = 1;
+
+export type ExportLine =
+  | { kind: "start"; config: StreamConfig }
+  | { kind: "message"; message: RestoredMessage }
+  | { kind: "end"; messages: number; lastSeq: number };
+
+const START_RULES = { blkstore: is.oneOf(VERSION), stream: is.string, config: is.object };
+const END_RULES = { end: is.oneOf(true), messages: is.integer(0), lastSeq: is.integer(0) };
+const MESSAGE_RULES: is.Rules<RestoredMessage & { base64: string }> = {
+  seq: is.integer(1),
+  timestamp: is.integer(0),
+  nanos: is.integer(0, 999_999),
+  subject: is.string,
+  key: is.string,
+  headers: is.object,
+  id: is.string,
+  ttlMs: is.integer(1),
+  batchLastSeq: is.integer(1),
+  data: is.either(is.string, is.oneOf(null)),
+  base64: is.string,
+};
+
+export function startLine(stream: string, config: StreamConfig): string {
+  return inert({ blkstore: VERSION, stream, config });
+}
+
+export function endLine(messages: number, lastSeq: number): string {
+  return inert({ end: true, messages, lastSeq });
+}
+
+export function messageLine(message: Message): string {
+  const { seq, timestamp, nanos, subject, key, headers, id, ttlMs, tombstone } = message;
+  const bytes = asBuffer(message.data);
+  const isText = isUtf8(bytes) && !bytes.includes(0);
+  const batchLastSeq = message.batchLastSeq === seq ? undefined : message.batchLastSeq;
+  const data = tombstone ? null : isText ? bytes.toString() : undefined;
+  const base64 = isText ? undefined : bytes.toString("base64");
+  return inert({ seq, timestamp, nanos, subject, key, headers, id, ttlMs, batchLastSeq, data, base64 });
+}
+
+/** Checks the JSON of one line. */
+export function readExportLine(value: unknown): ExportLine {
+  is.checkValue(value, is.object, "line");
+  const fields = value as Record<string, unknown>;
+  if ("blkstore" in fields) {
+    is.checkOptions(fields, START_RULES, "the first line of an export");
+    return { kind: "start", config: (fields.config ?? {}) as StreamConfig };
+  }
+  if (fields.end === true) {
+    checkRequired(fields, END_RULES, ["messages", "lastSeq"]);
+    return { kind: "end", messages: fields.messages as number, lastSeq: fields.lastSeq as number };
+  }
+  if (!("seq" in fields))
+    throw new Failure('this is not a line of an export. To store other JSON, use "blkstore put".');
+  checkRequired(fields, MESSAGE_RULES, ["seq", "timestamp", "subject", "base64" in fields ? "base64" : "data"]);
+  const { base64, ...message } = fields as unknown as RestoredMessage & { base64?: string };
+  if (base64 === undefined) return { kind: "message", message };
+  const data = Buffer.from(base64, "base64");
+  // Buffer.from skips whatever is not base64.
+  if ("data" in message || data.toString("base64") !== base64) {
+    throw new Failure("base64 must be valid, and stand in place of data.");
+  }
+  return { kind: "message", message: { ...(message as RestoredMessage), data } };
+}
+
+function checkRequired(fields: Record<string, unknown>, rules: Record<string, is.Rule>, required: string[]): void {
+  is.checkOptions(fields, rules, "an export");
+  for (const name of required) is.checkValue(fields[name], rules[name], `${name} in an export`);
+}
+
+/** JSON that is safe on a terminal too. */
+function inert(value: unknown): string {
+  const json = JSON.stringify(value);
+  return /[^ -~]/.test(json) ? printable(json) : json;
+}

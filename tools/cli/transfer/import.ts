@@ -1,0 +1,167 @@
+import type { StreamConfig } from "../../../lib/api/config.js";
+import type { Message, RestoredMessage } from "../../../lib/api/message.js";
+import type { Job, Stream } from "../../../lib/api/stream.js";
+import { StoreError } from "../../../lib/message/errors.js";
+import { BadLine, Failure, messageOf } from "../failure.js";
+import { parseJsonLine } from "../input/json-lines.js";
+import { readLines } from "../input/lines.js";
+import { collect } from "../input/peek.js";
+import { MAX_RECORD_BYTES } from "../input/record.js";
+import { readBytes } from "../input/source.js";
+import { readText } from "../input/text.js";
+import { notify } from "../terminal/output.js";
+import { counted, formatCount } from "../units.js";
+import { type ExportLine, readExportLine } from "./format.js";
+
+type NumberedLine = ExportLine & { line: number };
+
+// JSON may spell a byte with six characters.
+const MAX_LINE_LENGTH = 7 * MAX_RECORD_BYTES;
+// Each restore waits for the disk, so it should carry a good deal.
+const BATCH_BYTES = 1024 * 1024;
+
+/** The checked lines of an export, in groups. */
+export async function* readExport(file: string, job: Job): AsyncGenerator<NumberedLine[]> {
+  for await (const { first, texts } of readLines(readText(readBytes(file, job)), MAX_LINE_LENGTH)) {
+    yield* collect<NumberedLine>((group) => {
+      for (const [at, text] of texts.entries()) {
+        if (text.trim() === "") continue;
+        const line = first + at;
+        const value = parseJsonLine(text, line);
+        try {
+          group.push({ line, ...readExportLine(value) });
+        } catch (error) {
+          throw new BadLine(line, messageOf(error));
+        }
+      }
+    });
+  }
+}
+
+/** One run of `import`. Messages that an earlier run stored are passed over, so it can be run again. */
+export class Import {
+  readonly outcome: { stream: string; stored: number; skipped: number };
+  readonly #stream: Stream;
+  /** Where the stream stood before this run. */
+  #before: { lastSeq: number; last?: Message } = { lastSeq: 0 };
+  #sameHistory = false;
+  #config: StreamConfig | undefined;
+  #ended = false;
+  #previousSeq = 0;
+  #read = 0;
+  #batch: { line: number; message: RestoredMessage }[] = [];
+  #batchBytes = 0;
+
+  constructor(stream: Stream) {
+    this.#stream = stream;
+    this.outcome = { stream: stream.name, stored: 0, skipped: 0 };
+  }
+
+  get summary(): string {
+    const { stream, stored, skipped } = this.outcome;
+    const earlier = skipped > 0 ? `, after ${formatCount(skipped)} that it had already` : "";
+    return `Imported ${counted(stored, "message")} into ${stream}${earlier}.`;
+  }
+
+  async run(groups: AsyncIterable<NumberedLine[]>): Promise<void> {
+    this.#before = { lastSeq: (await this.#stream.state()).lastSeq, last: await this.#stream.last() };
+    try {
+      try {
+        for await (const group of groups) {
+          for (const line of group) {
+            if (this.#ended)
+              throw new BadLine(line.line, "the export has ended, yet more follows. Import one at a time.");
+            if (line.kind === "start") await this.#start(line);
+            else if (line.kind === "end") await this.#end(line);
+            else this.#add(line);
+          }
+          if (this.#batchBytes >= BATCH_BYTES) await this.#store();
+        }
+      } finally {
+        await this.#store();
+      }
+      if (this.#config && !this.#ended) throw new Failure("The export is cut short: its last line is missing.");
+      this.#checkHistory();
+    } catch (error) {
+      const again = this.outcome.stored > 0 ? " An import of the whole export goes on from there." : "";
+      if (error instanceof Error) error.message += ` ${this.summary.replace(/, after.*/, ".")}${again}`;
+      throw error;
+    }
+  }
+
+  /** Only the settings that shape blocks apply from the start. Limits and filters could turn old messages away. */
+  async #start({ line, config }: NumberedLine & { kind: "start" }): Promise<void> {
+    if (this.#config || this.#read > 0) throw new BadLine(line, "another export starts here. Import one at a time.");
+    this.#config = config;
+    if (this.#before.lastSeq > 0) return;
+    const { compression, compressionLevel, blockSize } = config;
+    await this.#stream.update({ compression, compressionLevel, blockSize, ...this.#stream.config });
+  }
+
+  #add({ line, message }: NumberedLine & { kind: "message" }): void {
+    if (message.seq <= this.#previousSeq) {
+      throw new BadLine(line, `sequence ${message.seq} follows ${this.#previousSeq}, but sequences must rise.`);
+    }
+    this.#previousSeq = message.seq;
+    this.#read++;
+    const { lastSeq, last } = this.#before;
+    if (message.seq <= lastSeq) {
+      this.outcome.skipped++;
+      if (message.seq === last?.seq) this.#sameHistory = isSame(message, last);
+      return;
+    }
+    this.#checkHistory();
+    this.#batch.push({ line, message });
+    this.#batchBytes += 100 + (message.data?.length ?? 0);
+  }
+
+  async #end({ line, messages, lastSeq }: NumberedLine & { kind: "end" }): Promise<void> {
+    this.#ended = true;
+    this.#checkHistory();
+    await this.#store();
+    if (messages !== this.#read) {
+      const counts = `${counted(messages, "message")}, but holds ${formatCount(this.#read)}`;
+      throw new BadLine(line, `the export should hold ${counts}. If you edited it, correct that count.`);
+    }
+    if (lastSeq > (await this.#stream.state()).lastSeq) await this.#stream.restore([], { lastSeq });
+    // A stream that had other messages keeps its settings: the export's limits might remove them.
+    if (this.#before.lastSeq > 0 && !this.#sameHistory) return;
+    const { retention, ...others } = this.#config ?? {};
+    if (retention === "interest") {
+      notify(
+        "Consumers are not exported, and without them interest retention keeps nothing. Create them, then set it.",
+      );
+    }
+    await this.#stream.update({ ...(retention === "interest" ? others : this.#config), ...this.#stream.config });
+  }
+
+  #checkHistory(): void {
+    if (this.outcome.skipped === 0 || this.#sameHistory) return;
+    const problem = `${this.#stream.name} has used sequences up to ${this.#before.lastSeq} for other messages`;
+    throw new Failure(`${problem}. Import into a new stream.`);
+  }
+
+  async #store(): Promise<void> {
+    const batch = this.#batch.splice(0);
+    this.#batchBytes = 0;
+    if (batch.length === 0) return;
+    try {
+      await this.#stream.restore(batch.map(({ message }) => message));
+      this.outcome.stored += batch.length;
+    } catch (error) {
+      if (!(error instanceof StoreError) || !/^INVALID|^MESSAGE_TOO_LARGE/.test(error.code)) throw error;
+      // To name the line, go over what was not stored one message at a time.
+      const { lastSeq } = await this.#stream.state();
+      for (const { line, message } of batch) {
+        if (message.seq > lastSeq) {
+          await this.#stream.restore([message]).catch((cause) => Promise.reject(new BadLine(line, messageOf(cause))));
+        }
+        this.outcome.stored++;
+      }
+    }
+  }
+}
+
+function isSame({ subject, timestamp, data }: RestoredMessage, stored: Message): boolean {
+  return subject === stored.subject && timestamp === stored.timestamp && Buffer.from(data ?? "").equals(stored.data);
+}
