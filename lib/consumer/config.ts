@@ -6,6 +6,7 @@ import {
   either,
   integer,
   listOf,
+  nullable,
   oneOf,
   type Rule,
   type Rules,
@@ -34,8 +35,6 @@ export interface Settings {
 
 const DEFAULTS: Settings = { deliver: "all", ack: "explicit", ackWaitMs: 30_000, maxAckPending: 1000 };
 
-const orNull = (inner: Rule): Rule => rule(inner.expected, (value) => value === null || inner.accepts(value));
-
 const only = (field: string, inner: Rule): Rule =>
   rule(`{ ${field} } with ${inner.expected}`, (value) => {
     const entries = Object.entries(value ?? {});
@@ -50,14 +49,14 @@ const shortListOf = (item: Rule, min: number): Rule =>
   );
 
 const RULES: Rules<ConsumerConfig> = {
-  subjects: orNull(either(string, shortListOf(string, 1))),
+  subjects: nullable(either(string, shortListOf(string, 1))),
   deliver: either(oneOf("all", "new", "last", "lastPerSubject"), only("from", integer(0)), only("since", time)),
   ack: oneOf("explicit", "all", "none"),
-  ackWaitMs: orNull(integer(1)),
-  backoffMs: orNull(shortListOf(integer(0), 0)),
-  maxDeliver: orNull(integer(1)),
-  maxAckPending: orNull(integer(1)),
-  deadLetter: orNull(string),
+  ackWaitMs: nullable(integer(1)),
+  backoffMs: nullable(shortListOf(integer(0), 0)),
+  maxDeliver: nullable(integer(1)),
+  maxAckPending: nullable(integer(1)),
+  deadLetter: nullable(string),
 };
 
 /** Checks each field by itself, and gives a copy in the stored form. Null stands for a field's default. */

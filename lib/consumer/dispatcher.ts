@@ -55,8 +55,11 @@ export class Dispatcher {
   /** Queues what was pending before the restart. Whoever held a lease is gone, so those are due at once. */
   resume(): void {
     const { ledger, timetable } = this.#parts;
-    timetable.now();
-    for (const entry of ledger.pending.values()) this.#requeue(entry);
+    const now = timetable.now();
+    for (const entry of ledger.pending.values()) {
+      entry.dueAt = Math.min(entry.dueAt, now + entry.waitMs);
+      this.#requeue(entry);
+    }
   }
 
   noteRemoval(): void {

@@ -101,13 +101,6 @@ export class Consumers {
     });
   }
 
-  /** Throws if the stream may not take this retention. */
-  checkRetention(next: ReturnType<ConsumerHost["retention"]>): void {
-    if (next !== "workqueue" || this.#host.retention() === "workqueue" || this.count === 0) return;
-    const problem = "A stream with consumers cannot become a workqueue, as what they have acked would stay for ever";
-    throw new StoreError("INVALID_CONFIG", `${problem}. Delete them first, or use the retention "interest".`);
-  }
-
   retentionChanged(): Promise<void> {
     return this.#inTurn(() => this.#interest.sweep());
   }

@@ -108,7 +108,8 @@ export class Leases implements Replies {
     if (entry.count >= ledger.maxDeliver) return this.#retire(entry, how);
     const backoff = ledger.settings.backoffMs ?? [];
     ledger.set(entry, "waiting");
-    timetable.retry(entry, at + (delayMs ?? backoff[Math.min(entry.count, backoff.length) - 1] ?? 0));
+    entry.waitMs = delayMs ?? backoff[Math.min(entry.count, backoff.length) - 1] ?? 0;
+    timetable.retry(entry, at + entry.waitMs);
     bell.ring();
     return undefined;
   }

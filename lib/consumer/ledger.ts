@@ -10,6 +10,8 @@ export interface Pending {
   state: "leased" | "waiting" | "interrupted";
   /** When its lease or its wait ends. */
   dueAt: number;
+  /** The length of its wait, which bounds `dueAt` if the clock is set back between two runs. */
+  waitMs: number;
   /** Whether the journal may know of it. If not, its ack needs no entry either. */
   recorded: boolean;
   /** Its index in a `DueQueue`, if it is in one. */
@@ -102,6 +104,7 @@ export class Ledger {
       count: 0,
       state: "waiting",
       dueAt: 0,
+      waitMs: 0,
       recorded: false,
       place: -1,
       subject,

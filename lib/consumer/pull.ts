@@ -34,8 +34,11 @@ export class Pulls {
     try {
       const isCancelled = (): boolean => Boolean(parts.ended || signal?.aborted);
       const deliveries = await this.#pull({ max, looping: false, isCancelled }, signal, () => mayWait);
-      if (deliveries.length === 0) signal?.throwIfAborted();
-      return deliveries;
+      if (deliveries.length > 0) return deliveries;
+      // Finding nothing takes no I/O, so a caller that polls would starve the append that it waits for.
+      await parts.host.clock.nextTurn();
+      signal?.throwIfAborted();
+      return [];
     } finally {
       cancelTimer?.();
     }

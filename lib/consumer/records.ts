@@ -11,7 +11,7 @@ import { Ledger } from "./ledger.js";
 //
 //   progress  | next | delivered | reservedTo | entries |
 //   entry     | gap | 0: settled |            | gap | 1: leased  | count |
-//             | gap | 3: given up |           | gap | 2: waiting | count | dueAt |
+//             | gap | 3: given up |           | gap | 2: waiting | count | dueAt | waitMs |
 
 const [SNAPSHOT, CHANGES] = [1, 2];
 const MARKERS = { vacant: 3, deleted: 4 };
@@ -71,11 +71,7 @@ function writeProgress(writer: ByteWriter, ledger: Ledger, seqs: number[]): Uint
     if (!entry) return void writer.u8(ledger.givenUp.has(seq) ? GIVEN_UP : SETTLED);
     entry.recorded = true;
     if (entry.state !== "waiting") writer.u8(LEASED).varint(entry.count);
-    else
-      writer
-        .u8(WAITING)
-        .varint(entry.count)
-        .varint(Math.min(Math.max(entry.dueAt, 0), Number.MAX_SAFE_INTEGER));
+    else writer.u8(WAITING).varint(entry.count).varint(clamped(entry.dueAt)).varint(clamped(entry.waitMs));
   });
   ledger.changed.clear();
   ledger.dirty = false;
@@ -96,8 +92,14 @@ function readProgress(reader: ByteReader, ledger: Ledger): void {
     entry.recorded = true;
     entry.state = state === LEASED ? "interrupted" : "waiting";
     entry.count = reader.varint();
-    if (state === WAITING) entry.dueAt = reader.varint();
+    if (state === LEASED) return;
+    entry.dueAt = reader.varint();
+    entry.waitMs = reader.varint();
   });
+}
+
+function clamped(ms: number): number {
+  return Math.min(Math.max(ms, 0), Number.MAX_SAFE_INTEGER);
 }
 
 function writeSequences(writer: ByteWriter, seqs: number[], writeRest: (seq: number) => void): void {

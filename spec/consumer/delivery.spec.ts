@@ -183,6 +183,18 @@ describe("leases", () => {
     expect(await fetched(consumer)).toEqual(["1x2"]);
   });
 
+  it("leave no wait longer than it was given when the clock is set back between runs", async () => {
+    const { rig, consumer } = await started(2);
+    const [first, second] = await consumer.fetch();
+    await Promise.all([first.nak(), second.nak(500)]);
+    rig.clock.jump(-365 * 86_400_000);
+    await rig.restart();
+    const reopened = await rig.stream.consumer("c");
+    expect(await fetched(reopened)).toEqual(["1x2"]);
+    await rig.pass(500);
+    expect(await fetched(reopened)).toEqual(["2x2"]);
+  });
+
   it("hold back new messages at maxAckPending, but not redeliveries", async () => {
     const { consumer } = await started(4, { maxAckPending: 2 });
     const [first, second] = await consumer.fetch();
@@ -272,6 +284,20 @@ describe("dead letters", () => {
     await dead.update({ subjects: null });
     await rig.pass(5000);
     expect([seqs(await collect(dead.read())), await rig.live()]).toEqual([[1], []]);
+  });
+
+  it.each([true, false])("are finished by a close, between streams that name each other (%s)", async (isOpen) => {
+    const rig = await Rig.open({ retention: "workqueue" });
+    await rig.fill(1);
+    if (isOpen) {
+      const other = await rig.store.stream("DEAD");
+      await other.append("a", "theirs");
+      (await (await other.consumer("c", { deadLetter: "S" })).fetch())[0].term();
+    }
+    (await (await rig.stream.consumer("c", { deadLetter: "DEAD" })).fetch({ max: 1 }))[0].term();
+    await rig.restart();
+    expect(await rig.live()).toEqual(isOpen ? [2] : []);
+    expect((await (await rig.store.stream("DEAD")).last())?.text()).toBe("1");
   });
 
   const workers: Record<string, (consumer: Consumer, handle: (job: Delivery) => Promise<void>) => Promise<unknown>> = {

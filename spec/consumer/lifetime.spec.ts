@@ -27,6 +27,15 @@ describe("waiting", () => {
     expect(await waiting.promise).toEqual([]);
   });
 
+  it("lets other work run while a caller polls", async () => {
+    const rig = await Rig.open();
+    const consumer = await rig.stream.consumer("c");
+    setImmediate(() => rig.fill(1));
+    let polls = 0;
+    while (polls < 10_000 && (await consumer.fetch()).length === 0) polls++;
+    expect(polls).toBeLessThan(10_000);
+  });
+
   it("is shared by many loops, which split the messages and leave nothing behind at an abort", async () => {
     const rig = await Rig.open();
     const consumer = await rig.stream.consumer("c");
@@ -100,7 +109,7 @@ describe("a real process", () => {
 
   it("lives while a loop waits", async () => {
     const { child, ended } = run("waits");
-    await once(child.stdout, "data");
+    await Promise.race([once(child.stdout, "data"), ended]);
     expect(await Promise.race([ended, setTimeout(500, "alive")])).toBe("alive");
   });
 });
