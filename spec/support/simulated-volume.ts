@@ -1,4 +1,4 @@
-import { basename, dirname, resolve, sep } from "node:path";
+import { basename, dirname } from "node:path";
 import { FileNode, FolderNode, PAGE, type SimulatedNode, wholePages } from "./simulated-nodes.js";
 
 export function systemError(code: string, path: string) {
@@ -22,7 +22,7 @@ export class Volume {
 
   find(path: string) {
     let node: SimulatedNode | undefined = this.root;
-    for (const name of resolve(path).split(sep).slice(1)) {
+    for (const name of path.split(/[\\/]/).slice(1)) {
       if (node instanceof FileNode) throw systemError("ENOTDIR", path);
       if (name) node = node?.entries.get(name);
     }

@@ -1,0 +1,133 @@
+// Random histories: what an application does to a store, and what goes wrong meanwhile.
+
+import fc from "fast-check";
+import type { StreamConfig } from "../../lib/api/config.js";
+
+export const SUBJECTS = ["a.1", "a.2", "b.1", "b.2"];
+export const CIPHERS = ["aes-256-gcm", "chacha20-poly1305"] as const;
+const CODECS = ["s2", "snappy", "lz4", "zstd", "gzip"] as const;
+const YEAR_MS = 365 * 86_400_000;
+
+type ValueOf<A> = A extends fc.Arbitrary<infer T> ? T : never;
+
+const one = fc.constantFrom;
+const record = <T>(fields: { [K in keyof T]: fc.Arbitrary<T[K]> }) => fc.record(fields, { noNullPrototype: true });
+/** Present once in `odds` times. */
+const rarely = <T>(odds: number, value: fc.Arbitrary<T>) =>
+  fc.oneof({ withCrossShrink: true }, { weight: odds - 1, arbitrary: one(undefined) }, { weight: 1, arbitrary: value });
+const flag = (odds: number) => rarely(odds, one(true as const));
+const weighted = <A extends fc.Arbitrary<unknown>>(...choices: [number, A][]) =>
+  fc.oneof(...choices.map(([weight, arbitrary]) => ({ weight, arbitrary }))) as fc.Arbitrary<ValueOf<A>>;
+
+const subject = one(...SUBJECTS);
+const key = one("k1", "k2", "k3");
+const stream = one("S", "S", "S", "T");
+const consumer = one("A", "B");
+
+const message = record({
+  subject,
+  /** Null is a tombstone. */
+  size: one(40, 200, 200, 700, 700, 1500, 1500, 5000, 0, null),
+  key: rarely(2, key),
+  ttlMs: rarely(12, one(1000, 60_000)),
+  rollup: flag(25),
+});
+
+const append = record({
+  messages: weighted([3, fc.array(message, { minLength: 1, maxLength: 1 })], [2, fc.array(message, { minLength: 2 })]),
+  id: rarely(5, fc.nat(5)),
+  /** How far the expectation is from what the application believes. */
+  expectLastSeq: rarely(10, one(0, 0, 1)),
+  expectLastSubjectSeq: rarely(12, one(0, 0, 1)),
+  producer: rarely(5, one("next", "next", "next", "retry", "gap", "newEpoch", "oldEpoch")),
+  compression: rarely(8, one(...CODECS)),
+});
+
+const limit = <T>(odds: number, ...values: T[]) => rarely(odds, one<(T | null)[]>(...values, null));
+const config = record({
+  blockSize: rarely(5, one(4096, 6000, 8192)),
+  compression: limit(4, ...CODECS, "none" as const, "producer" as const),
+  maxMessages: limit(6, 3, 10, 30),
+  maxBytes: limit(8, 6000, 20_000),
+  maxDiskBytes: limit(16, 65_536, 100_000),
+  maxAgeMs: limit(10, 5000, 200_000),
+  maxMessagesPerSubject: limit(8, 1, 4),
+  maxBlockAgeMs: limit(10, 2000),
+  discard: limit(10, "old" as const, "new" as const),
+  compaction: limit(3, {}, { minDirtyRatio: 0.01, tombstoneRetentionMs: 1000 }, { minLagMs: 500, maxLagMs: 3000 }),
+}) satisfies fc.Arbitrary<StreamConfig>;
+
+const purge = record({
+  subject: rarely(2, one("a.*", ...SUBJECTS)),
+  key: rarely(5, key),
+  keep: rarely(3, fc.integer({ min: 1, max: 5 })),
+  /** Counted back from the end of the stream. */
+  before: rarely(2, fc.nat(12)),
+  erase: flag(4),
+});
+
+const crash = record({
+  how: one("powerCut", "powerCut", "kill"),
+  /** Disk calls from now. */
+  after: weighted([2, fc.nat(8)], [2, fc.nat(50)]),
+});
+
+const step = <const T extends string, F>(type: T, fields: { [K in keyof F]: fc.Arbitrary<F[K]> }) =>
+  record({ type: one(type), ...fields } as object) as fc.Arbitrary<{ type: T } & F>;
+
+const anyStep = weighted(
+  /** Made in one tick, and none waits for another. */
+  [
+    30,
+    step("append", {
+      stream,
+      appends: fc.array(append, { minLength: 1, maxLength: 5 }),
+      deleting: rarely(8, fc.nat(12)),
+    }),
+  ],
+  [4, step("delete", { stream, back: fc.nat(20), erase: flag(3) })],
+  [3, step("purge", { stream, purge })],
+  [3, step("update", { stream, config })],
+  [8, step("upkeep", { stream, job: one("seal", "compact", "reclaim", "recompress"), unawaited: flag(2) })],
+  [2, step("flush", { stream })],
+  [2, step("check", {})],
+  [1, step("deleteStream", { stream })],
+  [
+    7,
+    step("consume", {
+      stream,
+      consumer,
+      replies: fc.array(one("ack", "ack", "ack", "nak", "term", "none"), { minLength: 1 }),
+    }),
+  ],
+  [1, step("drain", { stream, consumer })],
+  [1, step("deleteConsumer", { stream, consumer })],
+  [1, step("changeKey", { cipher: one(...CIPHERS) })],
+  [4, step("wait", { ms: one(1, 100, 1000, 6000, 130_000) })],
+  [1, step("jump", { ms: one(-10_000, 10_000, YEAR_MS, -YEAR_MS) })],
+  [2, step("faults", { rate: one(0.01, 0.05, 0.3) })],
+  [1, step("fillDisk", { freePages: fc.nat(6) })],
+  [1, step("reopen", {})],
+  [20, step("crash", { crash, inRecovery: fc.array(crash, { maxLength: 3 }), faultyRecovery: flag(8) })],
+);
+
+const streamSetup = record({ retention: one("limits", "limits", "limits", "workqueue", "interest"), config });
+
+export const histories = record({
+  /** For every choice of the disk, the clock and the application. */
+  seed: fc.noShrink(fc.noBias(fc.nat())),
+  interval: fc.boolean(),
+  cipher: one(undefined, undefined, ...CIPHERS),
+  cacheBytes: one(undefined, 65_536),
+  /** So small that compaction takes a pass for every few keys. */
+  keyMapBytes: one(undefined, 200),
+  streams: record({ S: streamSetup, T: streamSetup }),
+  steps: fc.array(anyStep, { maxLength: 60, size: "max" }),
+});
+
+export type History = ValueOf<typeof histories>;
+export type Step = History["steps"][number];
+export type StepOf<T> = Extract<Step, { type: T }>;
+export type AppendPlan = ValueOf<typeof append>;
+export type Crash = ValueOf<typeof crash>;
+export type StreamName = ValueOf<typeof stream>;

@@ -1,0 +1,70 @@
+// What the application did to one stream and what it was told. An answer that is missing never came.
+
+import type { StreamConfig } from "../../../lib/api/config.js";
+import type { Message, NewMessage } from "../../../lib/api/message.js";
+import type { BatchOptions } from "../../../lib/api/producer.js";
+import type { PurgeOptions, StreamState } from "../../../lib/api/stream.js";
+
+export type Sent = NewMessage & { data: string | null };
+
+export interface AppendEvent {
+  type: "append";
+  messages: Sent[];
+  options: BatchOptions;
+  /** Whether the answer came before the sync. */
+  interval: boolean;
+  answer?: { firstSeq: number; duplicate: boolean };
+  /** The code of the rejection. */
+  refusal?: string;
+}
+
+export interface RemoveEvent {
+  type: "remove";
+  what: PurgeOptions & { seq?: number };
+  done?: boolean;
+  /** Missing too when the call was repeated after a failure. */
+  count?: number;
+}
+
+export interface FetchEvent {
+  type: "fetch";
+  consumer: string;
+  deliveries?: (Message & { deliveryCount: number })[];
+  /** Every lease had run out, and more were asked for than there are. */
+  exhaustive: boolean;
+}
+
+export interface ConsumerRules {
+  subjects: string;
+  ack: "explicit" | "all";
+}
+
+export type Action =
+  | AppendEvent
+  | RemoveEvent
+  | FetchEvent
+  | { type: "configure"; config: StreamConfig; done?: boolean }
+  | { type: "deleteStream"; done?: boolean }
+  | { type: "openConsumer"; consumer: string; rules: ConsumerRules; done?: boolean }
+  | { type: "deleteConsumer"; consumer: string; done?: boolean }
+  | { type: "ack"; consumer: string; seq: number; done?: boolean }
+  | { type: "flushed" | "compacted" | "timePassed" | "restart" };
+
+export type Event = Action & { now: number };
+
+/** All that a stream shows. */
+export interface Observation {
+  config: StreamConfig;
+  state: StreamState;
+  messages: Message[];
+  consumerNames: string[];
+}
+
+/** The store did something that it promises never to do. */
+export class Violation extends Error {
+  override readonly name = "Violation";
+}
+
+export function demand(condition: unknown, complaint: () => string): asserts condition {
+  if (!condition) throw new Violation(complaint());
+}

@@ -1,0 +1,127 @@
+import { isDeepStrictEqual } from "node:util";
+import { applyAppend, settleLimbo } from "./appends.js";
+import { applyAck, applyFetch } from "./deliveries.js";
+import { type Action, demand, type Event, type Observation, Violation } from "./events.js";
+import { applyObservation } from "./observation.js";
+import { allowUpkeep, applyCompaction, applyRemoval, applyStreamLimits, applySubjectLimit } from "./removal.js";
+import { emptyWorld, fork, type World } from "./world.js";
+
+/** Whether every append before this event was durable once it had its answer. */
+function syncs(event: Event) {
+  if (event.type === "remove") return (event.count ?? 0) > 0;
+  return event.type === "flushed" || event.type === "compacted";
+}
+
+/** A change that resolved has happened. One that did not may have. */
+function eitherWay(world: World, done: boolean | undefined, change: (world: World) => World) {
+  return done ? [change(world)] : [change(fork(world)), world];
+}
+
+function apply(world: World, event: Event, exposed: boolean): World[] {
+  switch (event.type) {
+    case "append":
+      return applyAppend(world, event, exposed && event.interval);
+    case "configure":
+      return eitherWay(world, event.done, (changed) => {
+        const fields = Object.entries({ ...changed.config, ...event.config });
+        changed.config = Object.fromEntries(fields.filter(([, value]) => value !== null));
+        changed.exists = true;
+        allowUpkeep(changed, event.now);
+        applySubjectLimit(changed, event.done === true && !changed.cut);
+        applyStreamLimits(changed, event.done === true && !changed.cut);
+        return changed;
+      });
+    case "deleteStream":
+      return eitherWay(world, event.done, emptyWorld);
+    case "openConsumer":
+      if (world.consumers.has(event.consumer)) return [world];
+      return eitherWay(world, event.done, (changed) => {
+        const nothingYet = {
+          counts: new Map(),
+          unseenUpTo: 0,
+          acked: new Set<number>(),
+          maybeAcked: new Set<number>(),
+        };
+        changed.consumers.set(event.consumer, { rules: event.rules, ...nothingYet });
+        return changed;
+      });
+    case "deleteConsumer":
+      return eitherWay(world, event.done, (changed) => {
+        changed.consumers.delete(event.consumer);
+        return changed;
+      });
+    case "restart":
+      world.cut = false;
+      return settleLimbo(world);
+    case "remove":
+      applyRemoval(world, event);
+      break;
+    case "fetch":
+      applyFetch(world, event);
+      break;
+    case "ack":
+      applyAck(world, event);
+      break;
+    case "compacted":
+      applyCompaction(world, event.now);
+      break;
+  }
+  return [world];
+}
+
+/**
+ * The plain model of one stream. It takes down what happens, and when shown the stream it looks for
+ * one way, within the store's promises, in which those events could have led there.
+ */
+export class StreamModel {
+  #worlds = [emptyWorld()];
+  #events: Event[] = [];
+
+  /** How things stood at the last observation. */
+  get known() {
+    return this.#worlds[0];
+  }
+
+  /** Returns the event, for the caller to fill in the answer when it comes. */
+  record<A extends Action>(action: A, now: number) {
+    const event = { ...action, now };
+    this.#events.push(event);
+    return event;
+  }
+
+  judge(seen: Observation | undefined, now: number) {
+    const events = this.#events.splice(0);
+    const lastSync = events.findLastIndex(syncs);
+    const lastRestart = events.findLastIndex(({ type }) => type === "restart");
+    // The likeliest world comes first, so the first complaint usually names the real fault.
+    const complaints = new Set<string>();
+    const advance = (step: (world: World) => World[]) => {
+      this.#worlds = this.#worlds.flatMap((world) => {
+        try {
+          return step(world);
+        } catch (error) {
+          if (!(error instanceof Violation)) throw error;
+          complaints.add(error.message);
+          return [];
+        }
+      });
+      demand(this.#worlds.length > 0, () => [...complaints].slice(0, 8).join("\n  or else "));
+    };
+
+    for (const [index, event] of events.entries()) {
+      advance((world) => {
+        const next = apply(world, event, index > lastSync && index < lastRestart);
+        for (const one of next) allowUpkeep(one, event.now);
+        return next;
+      });
+    }
+    advance((world) => {
+      applyObservation(world, seen, now);
+      return [world];
+    });
+    const worlds = this.#worlds;
+    this.#worlds = worlds.filter(
+      (world, index) => index === worlds.findIndex((other) => isDeepStrictEqual(other, world)),
+    );
+  }
+}

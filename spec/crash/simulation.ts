@@ -1,0 +1,139 @@
+import { inspect } from "node:util";
+import fc from "fast-check";
+import type { SyncKind } from "../support/simulated-disk.js";
+import { Application } from "./application.js";
+import { type History, histories, type Step, type StepOf } from "./history.js";
+import { Crashed, Machine } from "./machine.js";
+import { demand, Violation } from "./model/events.js";
+import { withUniqueNonces } from "./nonces.js";
+import { drain } from "./steps/consume.js";
+import { close, perform } from "./steps/perform.js";
+
+const HANG_MS = 30_000;
+const RECOVERY_FAULT_RATE = 0.05;
+
+/** One history, played on the real store. It ends with a crash, and with a look at everything. */
+class Run {
+  readonly #app: Application;
+  readonly #machine: Machine;
+  #scheduled: StepOf<"crash"> | undefined;
+  #position = 0;
+
+  constructor(history: History, machine: Machine) {
+    this.#machine = machine;
+    this.#app = new Application(machine, history);
+  }
+
+  get position() {
+    return `after ${this.#position} steps and ${this.#machine.crashes} crashes`;
+  }
+
+  async play() {
+    const { steps } = this.#app.history;
+    // A history that starts with a crash has it while the store is being made.
+    const [first] = steps;
+    if (first?.type === "crash") await this.#take(first);
+    await this.#surviving(() => this.#app.open());
+    for (const step of first?.type === "crash" ? steps.slice(1) : steps) {
+      this.#position++;
+      await this.#take(step);
+    }
+    this.#machine.stopFaults();
+    await this.#recover();
+    await this.#finish();
+  }
+
+  async #take(step: Step) {
+    if (step.type !== "crash") return this.#surviving(() => perform(this.#app, step));
+    if (this.#machine.isDoomed) await this.#recover();
+    this.#scheduled = step;
+    this.#machine.schedule(step.crash);
+  }
+
+  async #surviving(work: () => Promise<void>) {
+    if (await crashes(work)) await this.#recover();
+  }
+
+  async #recover() {
+    const { inRecovery = [], faultyRecovery = false } = this.#scheduled ?? {};
+    this.#scheduled = undefined;
+    for (let attempt = 0; ; attempt++) {
+      this.#app.recordForAll("restart");
+      this.#machine.restart();
+      if (attempt < inRecovery.length) this.#machine.schedule(inRecovery[attempt]);
+      if (faultyRecovery && attempt === 0) this.#machine.injectFaults(RECOVERY_FAULT_RATE);
+      if (!(await crashes(() => this.#app.open()))) return;
+    }
+  }
+
+  async #finish() {
+    const app = this.#app;
+    while (this.#machine.isDoomed || this.#machine.troubled) {
+      this.#machine.stopFaults();
+      await this.#recover();
+    }
+    for (const [name, { stream }] of app.handles) {
+      for (const consumer of await stream.consumerNames()) await drain(app, { stream: name, consumer });
+      const { ok, damage } = await stream.verify();
+      demand(ok, () => `verify found ${JSON.stringify(damage)}`);
+    }
+    await app.check();
+    await close(app);
+  }
+}
+
+async function crashes(work: () => Promise<void>) {
+  try {
+    await work();
+    return false;
+  } catch (error) {
+    if (error instanceof Crashed) return true;
+    throw error;
+  }
+}
+
+/** Plays a history, and throws if the store breaks a promise. */
+export async function simulate(history: History, machine = new Machine(history.seed)) {
+  const run = new Run(history, machine);
+  let watchdog: NodeJS.Timeout | undefined;
+  const hang = new Promise<never>((_, reject) => {
+    watchdog = setTimeout(() => reject(new Violation("A call never returned")), HANG_MS);
+  });
+  try {
+    const encryptions = await withUniqueNonces(() => Promise.race([run.play(), hang]));
+    return { crashes: machine.crashes, encryptions };
+  } catch (error) {
+    if (error instanceof Error) error.message += ` (${run.position})`;
+    throw error;
+  } finally {
+    clearTimeout(watchdog);
+    machine.disk.kill();
+  }
+}
+
+export interface Search {
+  seed: number;
+  runs: number;
+  /** Fixes part of every history. */
+  fixed?: Partial<History>;
+  suppress?: SyncKind;
+  shrink?: boolean;
+}
+
+/** Plays the histories of a seed. At the first that fails, throws with the seed and the shortest history found. */
+export async function search({ seed, runs, fixed, suppress, shrink = true }: Search) {
+  const totals = { histories: 0, crashes: 0, encryptions: 0 };
+  const property = fc.asyncProperty(histories, async (history) => {
+    const { crashes, encryptions } = await simulate({ ...history, ...fixed }, new Machine(history.seed, suppress));
+    totals.histories++;
+    totals.crashes += crashes;
+    totals.encryptions += encryptions;
+  });
+  const result = await fc.check(property, { seed, numRuns: runs, endOnFailure: !shrink });
+  if (!result.failed) return totals;
+  const history = JSON.stringify({ ...result.counterexample?.[0], ...fixed });
+  const cause = result.errorInstance;
+  throw new Error(`Seed ${seed} fails: ${cause instanceof Violation ? cause.message : inspect(cause)}\n${history}`, {
+    cause,
+  });
+}

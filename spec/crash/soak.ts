@@ -1,0 +1,43 @@
+// Runs the crash model for as long as asked: npm run soak -- --crashes 100000
+
+import { randomInt } from "node:crypto";
+import { Command, InvalidArgumentError } from "commander";
+import { search } from "./simulation.js";
+
+const HISTORIES_PER_SEED = 100;
+const DEFAULT_SECONDS = 60;
+
+function wholeNumber(text: string) {
+  if (!/^\d{1,9}$/.test(text)) throw new InvalidArgumentError("Give a whole number.");
+  return Number(text);
+}
+
+const options = new Command("npm run soak --")
+  .description("Crash the store on a simulated disk, over random histories, until a limit is reached.")
+  .option(
+    "--seconds <count>",
+    `stop after this long (default: ${DEFAULT_SECONDS}, unless --crashes is given)`,
+    wholeNumber,
+  )
+  .option("--crashes <count>", "stop after this many crashes", wholeNumber)
+  .option("--seed <number>", "the first seed; later ones count up from it (default: random)", wholeNumber)
+  .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : 2))
+  .parse()
+  .opts();
+
+const { crashes: crashLimit = Infinity, seconds = options.crashes === undefined ? DEFAULT_SECONDS : Infinity } =
+  options;
+const elapsed = () => Math.round(performance.now() / 1000);
+let [seed, histories, crashes] = [options.seed ?? randomInt(2 ** 29), 0, 0];
+try {
+  do {
+    process.stdout.write(`seed ${seed}: `);
+    const done = await search({ seed, runs: HISTORIES_PER_SEED });
+    [seed, histories, crashes] = [seed + 1, histories + done.histories, crashes + done.crashes];
+    console.log(`${crashes} crashes so far`);
+  } while (crashes < crashLimit && elapsed() < seconds);
+  console.log(`${crashes} crashes in ${histories} histories and ${elapsed()} s: nothing lost.`);
+} catch (error) {
+  console.error(`\n${(error as Error).message}\nTo run it again: npm run soak -- --seed ${seed} --seconds 0`);
+  process.exitCode = 1;
+}
