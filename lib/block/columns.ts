@@ -21,13 +21,19 @@ const NANOS = 256;
 
 const NO_BYTES = new Uint8Array();
 
-/** With no rows, `nextSeq` says where numbering stands. `dictionary` stores each subject once. */
-export function encodeColumns(rows: readonly Row[], nextSeq: number, dictionary: boolean): Buffer {
+/** Stores each subject once. A message's id is 0 for the next name not yet used, or else that name's position plus one. */
+export interface SubjectDictionary {
+  names: string[];
+  ids: number[];
+}
+
+/** With no rows, `nextSeq` says where numbering stands. */
+export function encodeColumns(rows: readonly Row[], nextSeq: number, dictionary?: SubjectDictionary): Buffer {
   const writer = new ByteWriter(64 + rows.length * 32);
   if (rows.length === 0) return writer.varint(0).varint(0).varint(nextSeq).finish();
 
   const [first, last] = [rows[0], rows[rows.length - 1]];
-  const { names, ids } = dictionary ? numberSubjects(rows) : { names: rows.map((row) => row.subject), ids: [] };
+  const { names, ids } = dictionary ?? { names: rows.map((row) => row.subject), ids: [] };
   let present = names.length < rows.length ? SUBJECT_IDS : 0;
   if (last.time !== first.time) present |= TIME_DELTAS;
   if (last.seq - first.seq >= rows.length) present |= SEQ_GAPS;
@@ -59,17 +65,6 @@ export function encodeColumns(rows: readonly Row[], nextSeq: number, dictionary:
   if (present & SEQ_GAPS) for (let i = 1; i < rows.length; i++) writer.varint(rows[i].seq - rows[i - 1].seq - 1);
   if (present & NANOS) for (const row of rows) writer.varint(row.nanos ?? 0);
   return writer.finish();
-}
-
-/** An id is 0 for the next name not yet used, or else one more than the name's position. */
-function numberSubjects(rows: readonly Row[]): { names: string[]; ids: number[] } {
-  const known = new Map<string, number>();
-  const ids = rows.map(({ subject }) => {
-    const id = known.get(subject);
-    if (id === undefined) known.set(subject, known.size + 1);
-    return id ?? 0;
-  });
-  return { names: [...known.keys()], ids };
 }
 
 /** Decoded columns. */

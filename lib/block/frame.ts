@@ -39,7 +39,7 @@ export async function encodeFrame(
     unsyncedBytes * 16 + COMPRESSIONS.indexOf(codec) * 2 + Number(notes.length > 0),
   );
   if (notes.length > 0) writeNotes(head, notes);
-  const plain = [encodeColumns(rows, frame.lastSeq + 1, false), ...bodiesOf(rows)];
+  const plain = [encodeColumns(rows, frame.lastSeq + 1), ...bodiesOf(rows)];
   if (codec === "none") return { parts: [head.finish(), ...plain], shrank: false };
   const packed = await pack(Buffer.concat(plain), codec, frame.level, clock);
   return { parts: [head.finish(), packed], shrank: codecOf(packed) !== "none" };

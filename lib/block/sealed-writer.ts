@@ -74,8 +74,8 @@ export class SealedWriter {
     const rows = this.#rows;
     if (rows.length === 0) return;
     const index = this.#index;
-    const { parts, shrank } = await encodeChunk(rows, this.#codec, index.setting.level, this.#clock);
-    this.#subjects.add(rows, index.spans.length);
+    const dictionary = this.#subjects.add(rows, index.spans.length);
+    const { parts, shrank } = await encodeChunk(rows, dictionary, this.#codec, index.setting.level, this.#clock);
     index.codecs = withCodec(index.codecs, this.#codec, shrank);
     index.spans.push(
       spanOf(rows, { ...this.#put(parts), firstSeq: rows[0].seq, lastSeq: rows[rows.length - 1].seq, lastTime: 0 }),

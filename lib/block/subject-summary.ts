@@ -1,5 +1,7 @@
 import type { SubjectFilter } from "../message/subjects.js";
 import { ByteReader, ByteWriter, malformed } from "./bytes.js";
+import type { SubjectDictionary } from "./columns.js";
+import { Numbering } from "./numbering.js";
 import type { Row } from "./row.js";
 
 // A sealed block's subjects, in order of first appearance, in columns. Chunks are counted from 0.
@@ -8,29 +10,40 @@ import type { Row } from "./row.js";
 
 /** Gathers a block's subjects chunk by chunk. */
 export class SubjectSummaryWriter {
-  readonly #positions = new Map<string, number>();
+  readonly #numbering = new Numbering();
   readonly #messages: number[] = [];
   readonly #firstChunks: number[] = [];
   readonly #lastChunks: number[] = [];
+  /** Each subject's id in the last chunk that had it. */
+  readonly #ids: number[] = [];
 
-  add(rows: readonly Row[], chunk: number): void {
-    for (const { subject } of rows) {
-      const at = this.#positions.get(subject);
-      if (at === undefined) {
-        this.#positions.set(subject, this.#messages.length);
-        this.#messages.push(1);
+  /** Returns the chunk's own dictionary, which comes of the same lookups. */
+  add(rows: readonly Row[], chunk: number): SubjectDictionary {
+    const names: string[] = [];
+    const ids = new Array<number>(rows.length);
+    for (let i = 0; i < rows.length; i++) {
+      const { subject } = rows[i];
+      const at = this.#numbering.numberOf(subject);
+      if (at === this.#messages.length) {
+        this.#messages.push(0);
         this.#firstChunks.push(chunk);
-        this.#lastChunks.push(chunk);
-      } else {
-        this.#messages[at]++;
+        this.#lastChunks.push(-1);
+        this.#ids.push(0);
+      }
+      this.#messages[at]++;
+      if (this.#lastChunks[at] === chunk) ids[i] = this.#ids[at];
+      else {
+        ids[i] = 0;
+        this.#ids[at] = names.push(subject);
         this.#lastChunks[at] = chunk;
       }
     }
+    return { names, ids };
   }
 
   finish(): Buffer {
     const firsts = this.#firstChunks;
-    const writer = new ByteWriter(firsts.length * 32).text([...this.#positions.keys()].join("\n"));
+    const writer = new ByteWriter(firsts.length * 32).text(this.#numbering.names.join("\n"));
     for (const messages of this.#messages) writer.varint(messages);
     for (let at = 0; at < firsts.length; at++) writer.varint(firsts[at] - (at > 0 ? firsts[at - 1] : 0));
     for (let at = 0; at < firsts.length; at++) writer.varint(this.#lastChunks[at] - firsts[at]);

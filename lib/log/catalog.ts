@@ -21,6 +21,8 @@ export class Catalog {
   nextExpiry = Number.POSITIVE_INFINITY;
   /** Built when first needed. */
   subjects: SubjectTable | undefined;
+  /** While set, it collects removals: the blocks forget theirs when they are rewritten. */
+  removedSince: RangeSet | undefined;
   /** Rises whenever blocks come or go. */
   revision = 0;
 
@@ -53,6 +55,7 @@ export class Catalog {
   markRemoved(note: RemovalNote, recordedIn: Block): Block[] {
     this.floor = Math.max(this.floor, note.floor);
     this.gapSeq = Math.max(this.gapSeq, note.gapSeq);
+    this.removedSince?.addAll(note.removed);
     recordedIn.removals.addAll(note.removed.within(this.floor, recordedIn.firstSeq - 1));
     const touched: Block[] = [];
     this.eachShare(note.removed, (block, share) => {

@@ -94,9 +94,9 @@ export class Draft {
     return this.#lost.messages > 0 || this.floor > this.catalog.floor;
   }
 
-  /** False for a removed message, unless a rewrite has since made the log forget it. */
-  mayLive(seq: number): boolean {
-    return seq >= this.floor && !this.#removed.has(seq) && !this.catalog.blockAt(seq).dead.has(seq);
+  /** For a message that lived when the catalog began to keep `removedSince`. */
+  stillLives(seq: number): boolean {
+    return seq >= this.floor && !this.#removed.has(seq) && !this.catalog.removedSince?.has(seq);
   }
 
   /** Adds rows that already have their sequences and times. */
@@ -148,6 +148,8 @@ export class Draft {
     for (let at = this.catalog.positionOf(this.floor); !this.subjects && at < blocks.length; at++) {
       const block = blocks[at];
       if (block.lastSeq >= seq || (block === this.catalog.active && this.rows.length > 0)) break;
+      // A block of notes alone has the first sequence of the next, and so its losses.
+      if (block.lastSeq < block.firstSeq) continue;
       const { messages, bytes } = this.#lossOf(block);
       this.#lose(block, block.messages - messages, block.bytes - bytes);
       this.floor = Math.max(this.floor, block.lastSeq + 1);

@@ -60,7 +60,11 @@ export function remember<T>(known: readonly T[], added: T, noteOf: (item: T) => 
   const all = [...known.filter((item) => noteOf(item).serial !== noteOf(added).serial), added];
   all.sort((a, b) => noteOf(a).serial - noteOf(b).serial);
   const { epoch } = noteOf(all[all.length - 1]);
-  return all.filter((item) => noteOf(item).epoch === epoch).slice(-REMEMBERED_BATCHES);
+  // A producer that had expired by its next batch started afresh with that one.
+  const lapse = all.findLastIndex(
+    (item, at) => at + 1 < all.length && producerExpired(noteOf(item), noteOf(all[at + 1]).time),
+  );
+  return all.filter((item, at) => at > lapse && noteOf(item).epoch === epoch).slice(-REMEMBERED_BATCHES);
 }
 
 export function producerExpired(last: ProducerNote, now: number): boolean {

@@ -139,6 +139,11 @@ export class Rewriter {
     });
   }
 
+  /** Leaves no checkpoint that says that nothing has changed since a close. */
+  async retractCheckpoint(): Promise<void> {
+    if (this.#checkpointIsClean) await this.renewCheckpoint();
+  }
+
   /** Leaves no checkpoint from before this call, even on a full disk. */
   renewCheckpoint(): Promise<void> {
     return this.lane.run(async () => {

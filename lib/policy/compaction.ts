@@ -97,7 +97,7 @@ export class CompactionPass {
   judge(entry: Entry, draft: Draft): "keep" | "superseded" | "expired" {
     const newest = this.#newest.get(identityOf(entry.subject, entry.key)) ?? 0;
     if (newest > entry.seq) {
-      if (draft.mayLive(newest)) return "superseded";
+      if (draft.stillLives(newest)) return "superseded";
       // Its successor has been removed meanwhile, so this may be the newest now.
       this.#overtaken = true;
     }

@@ -13,11 +13,11 @@ import { Capacity } from "../stream/capacity.js";
 import { Committer } from "../stream/committer.js";
 import { Compactor } from "../stream/compactor.js";
 import { LocalChanges } from "../stream/local-changes.js";
-import { Maintenance } from "../stream/maintenance.js";
+import { Maintenance, type Workers } from "../stream/maintenance.js";
 import type { Changes, StreamParts, WritableParts } from "../stream/parts.js";
 import { Reader } from "../stream/reader.js";
 import { Reclaimer } from "../stream/reclaimer.js";
-import { Upkeep, type Workers } from "../stream/upkeep.js";
+import { Upkeep } from "../stream/upkeep.js";
 import type { StreamMeta } from "./stream-meta.js";
 
 /** The store's settings that reach its streams. */
@@ -79,21 +79,22 @@ export class Engine implements StreamParts {
 
   /** Stores a change of config, in its turn among the appends, and brings the stream within its new limits. */
   async reconfigure(fields: StreamConfig): Promise<void> {
-    const { log, committer, upkeep } = this.writing;
-    const changed = await committer.exclusive(async () => {
+    const { log, committer, upkeep, maintenance } = this.writing;
+    await committer.exclusive(async () => {
       const next = this.merged(fields);
-      if (!this.meta.isLost && JSON.stringify(next) === JSON.stringify(this.policies.config)) return false;
+      if (!this.meta.isLost && JSON.stringify(next) === JSON.stringify(this.policies.config)) return;
+      // If a crash comes before the removals, the next opening must not take the log for up to date.
+      await log.rewriter.retractCheckpoint();
       await log.home.reserve.spend(() => this.meta.save(next));
       const { compaction, config } = this.policies;
       this.policies = this.#policiesFor(next);
       // A pass under way goes on unless its own settings have changed.
       if (JSON.stringify(config.compaction) === JSON.stringify(next.compaction))
         Object.assign(this.policies, { compaction });
-      return true;
+      maintenance.owesLimits = true;
+      upkeep.wake();
     });
-    if (!changed) return;
-    upkeep.wake();
-    await this.#enforceLimits();
+    if (maintenance.owesLimits) await maintenance.enforceLimits();
   }
 
   /** Makes the catalog show the files as they are, for a report of them. */
@@ -112,13 +113,15 @@ export class Engine implements StreamParts {
   async close(discard: boolean): Promise<void> {
     this.startClosing();
     if (!this.#writing) return this.log.close();
-    const { log, committer, upkeep } = this.#writing;
+    const { log, committer, upkeep, maintenance } = this.#writing;
     try {
       await upkeep.stopRounds();
       await committer.stop().finally(() => upkeep.stop());
       if (discard) return;
       await log.sync();
-      await log.rewriter.checkpoint(true).catch((error) => log.report(error, "writing the checkpoint"));
+      await log.rewriter
+        .checkpoint(!maintenance.owesLimits)
+        .catch((error) => log.report(error, "writing the checkpoint"));
     } catch (error) {
       if (!discard) throw error;
     } finally {
@@ -146,33 +149,20 @@ export class Engine implements StreamParts {
     const workers = { admission, reclaimer, capacity, compactor: new Compactor(stream, this.#defaults.keyMapBytes) };
     const committer = new Committer(stream, admission, capacity);
     this.changes = committer;
+    const maintenance = new Maintenance(stream, workers);
     this.#writing = {
       ...workers,
       log,
       committer,
-      maintenance: new Maintenance(stream, workers),
-      upkeep: new Upkeep(stream, workers),
+      maintenance,
+      upkeep: new Upkeep(stream, workers, maintenance),
     };
     if (!log.wasPristine) {
       // A crash may have come between a merge and its unlinks, or a change of config and its removals.
       await log.rewriter.settle().catch((error) => log.report(error, "removing leftovers"));
-      await this.#enforceLimits().catch((error) => log.report(error, "applying the stream's limits"));
+      await maintenance.enforceLimits().catch((error) => log.report(error, "applying the stream's limits"));
     }
     this.#writing.upkeep.start();
-  }
-
-  async #enforceLimits(): Promise<void> {
-    const { log, committer, admission, capacity } = this.writing;
-    const { limits, diskBudget } = this.policies;
-    await committer.change(
-      async (draft) => {
-        // In JetStream's order, which is the reverse of an append's.
-        await admission.enforce(draft, log.home.clock.now());
-        await this.policies.limits.trimAllSubjects(draft);
-      },
-      { needsSubjects: limits.perSubject },
-    );
-    if (diskBudget) await committer.exclusive(() => capacity.stayWithinBudget());
   }
 
   #policiesFor(config: StreamConfig): Policies {

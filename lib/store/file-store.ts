@@ -70,8 +70,9 @@ export class FileStore implements MessageStore {
     const fields = checkConfig(config);
     const { stream, engine } = await this.#streams.open(name, this.#mayCreate ? fields : undefined);
     if (Object.keys(fields).length === 0) return stream;
-    if (engine.meta.isLost || JSON.stringify(engine.merged(fields)) !== JSON.stringify(stream.config))
-      await stream.update(fields);
+    // A read-only store may be given the config that the stream has, so that one line of code opens both.
+    const isSame = (): boolean => JSON.stringify(engine.merged(fields)) === JSON.stringify(stream.config);
+    if (!this.#opened.env.readOnly || !isSame()) await stream.update(fields);
     return stream;
   }
 

@@ -92,9 +92,16 @@ export class Capacity {
       if (!oldest) break;
       if (log.needsRecount) await log.recount();
       const draft = new Draft(log);
-      await draft.removeBelow(oldest.lastSeq + 1);
+      // A block from before the cap may be most of the stream, so it goes a quarter at a time.
+      const inPart =
+        oldest.messages >= 8 && oldest.bytes > 2 * policies.blockSize && !oldest.hasLoss(log.catalog.floor);
+      const quarter = oldest.messages / 4;
+      await (inPart
+        ? draft.removeOldest(() => draft.removedMessages < quarter)
+        : draft.removeBelow(oldest.lastSeq + 1));
       draft.cutFrame();
       await this.commitChanges(draft);
+      if (inPart) await log.rewriter.rewrite([oldest]);
       await this.#reclaimer.dropBelowFloor({ dropIds: true });
     }
     const paid = { block: log.catalog.active, budget, bytes: activeBytes, journalBytes: this.#stream.journalBytes() };

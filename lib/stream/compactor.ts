@@ -1,4 +1,5 @@
 import type { Job } from "../api/stream.js";
+import { RangeSet } from "../block/range-set.js";
 import { refuseDamage } from "../log/damage.js";
 import type { Draft } from "../log/draft.js";
 import { type Compaction, CompactionPass } from "../policy/compaction.js";
@@ -9,6 +10,11 @@ import type { WritableParts } from "./parts.js";
 const MESSAGES_A_COMMIT = 8192;
 /** Constant deletes could overtake every pass. What is left is then the next run's. */
 const MAX_OVERTAKEN_PASSES = 3;
+
+interface Outcome {
+  removed: number;
+  finished: boolean;
+}
 
 /**
  * Runs compaction passes beside appends and reads. It only removes; the reclaimer frees the space.
@@ -55,15 +61,30 @@ export class Compactor {
           log.home.clock.now(),
           this.#keyMapBytes,
         );
-        await this.#learn(pass, lastSeq, job);
-        if (!pass.hasWork) break;
-        const outcome = await this.#judge(pass, policy, job);
+        const outcome = await this.#carryOut(pass, policy, lastSeq, job);
+        if (!outcome) break;
         removed += outcome.removed;
         if (outcome.finished ? !pass.isFull : ++overtaken >= MAX_OVERTAKEN_PASSES) break;
       }
       this.#oldestDirty = undefined;
       log.home.emit({ type: "compacted", stream: log.home.name, removed });
     });
+  }
+
+  async #carryOut(
+    pass: CompactionPass,
+    policy: Compaction,
+    lastSeq: number,
+    job: Job | undefined,
+  ): Promise<Outcome | undefined> {
+    const { catalog } = this.#stream.log;
+    catalog.removedSince = new RangeSet();
+    try {
+      await this.#learn(pass, lastSeq, job);
+      return pass.hasWork ? await this.#judge(pass, policy, job) : undefined;
+    } finally {
+      catalog.removedSince = undefined;
+    }
   }
 
   async #learn(pass: CompactionPass, lastSeq: number, job: Job | undefined): Promise<void> {
@@ -83,11 +104,7 @@ export class Compactor {
   }
 
   /** Stops early if the policy changes. Removals made until then were right when they were made. */
-  async #judge(
-    pass: CompactionPass,
-    policy: Compaction,
-    job: Job | undefined,
-  ): Promise<{ removed: number; finished: boolean }> {
+  async #judge(pass: CompactionPass, policy: Compaction, job: Job | undefined): Promise<Outcome> {
     const { changes, log } = this.#stream;
     const stands = (): boolean => this.#stream.policies.compaction === policy;
     const start = log.catalog.floor;
@@ -122,7 +139,8 @@ export class Compactor {
     if (this.#oldestDirty?.cleanSeq !== cleanSeq) {
       this.#oldestDirty = undefined;
       await log.walk({ from: cleanSeq + 1, to: log.catalog.lastSeq }, ({ columns }, i) => {
-        this.#oldestDirty = { cleanSeq, time: columns.timeAt(i) };
+        // A timestamp may be far ahead, after the clock has been.
+        this.#oldestDirty = { cleanSeq, time: Math.min(log.home.clock.now(), columns.timeAt(i)) };
         return false;
       });
     }

@@ -9,8 +9,18 @@ import { codeOf, StoreError } from "../message/errors.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { Policies } from "../policy/policies.js";
 import { eachStep } from "../tasks/job.js";
+import type { Admission } from "./admission.js";
+import type { Capacity } from "./capacity.js";
+import type { Compactor } from "./compactor.js";
 import type { WritableParts } from "./parts.js";
-import type { Workers } from "./upkeep.js";
+import type { Reclaimer } from "./reclaimer.js";
+
+export interface Workers {
+  admission: Admission;
+  capacity: Capacity;
+  compactor: Compactor;
+  reclaimer: Reclaimer;
+}
 
 /** Whether `recompress` would rewrite a block. The "producer" setting keeps whatever is there. */
 export function isOutdated(block: Block, { compression }: Policies): boolean {
@@ -24,12 +34,31 @@ export function isOutdated(block: Block, { compression }: Policies): boolean {
 
 /** The work on a stream's files that its user asks for. */
 export class Maintenance {
+  /** The config has changed, and the removals that it calls for are not yet all made. */
+  owesLimits = false;
   readonly #stream: WritableParts;
   readonly #workers: Workers;
 
   constructor(stream: WritableParts, workers: Workers) {
     this.#stream = stream;
     this.#workers = workers;
+  }
+
+  /** Brings the stream within limits that may have been lowered. */
+  async enforceLimits(): Promise<void> {
+    const { log, changes, policies } = this.#stream;
+    const { admission, capacity } = this.#workers;
+    this.owesLimits = true;
+    await changes.change(
+      async (draft) => {
+        // In JetStream's order, which is the reverse of an append's.
+        await admission.enforce(draft, log.home.clock.now());
+        await this.#stream.policies.limits.trimAllSubjects(draft);
+      },
+      { needsSubjects: policies.limits.perSubject },
+    );
+    if (policies.diskBudget) await changes.exclusive(() => capacity.stayWithinBudget());
+    this.owesLimits = policies !== this.#stream.policies;
   }
 
   async seal(): Promise<void> {

@@ -10,6 +10,8 @@ import { checkSubject, isPlainSubject, type SubjectFilter } from "../message/sub
 export interface Admissible {
   subjects: SubjectFilter | undefined;
   maxMessageSize: number;
+  /** Present if the stream is compacted. */
+  compaction?: object;
 }
 
 type RowOptions = Omit<MessageOptions, "headers"> & { headers?: Headers | Uint8Array };
@@ -28,6 +30,10 @@ export function measureRow(subject: string, data: Data, options: RowOptions | un
       "INVALID_SUBJECT",
       `${quote(subject)} matches none of the stream's subjects. Use one that does, or update them.`,
     );
+  }
+  if (data === null && options?.ttlMs !== undefined && rules.compaction) {
+    const problem = "A tombstone in a compacted stream cannot have ttlMs: it could expire before what it deletes";
+    throw new StoreError("INVALID_ARGUMENT", `${problem}. Set compaction.tombstoneRetentionMs instead.`);
   }
   const key = options?.key;
   const headers =

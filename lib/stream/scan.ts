@@ -67,6 +67,7 @@ class Scan {
   #remaining = Number.POSITIVE_INFINITY;
   /** Removals up to here are no gap: they were before a read that asked for no particular start. */
   #knownGapSeq = 0;
+  #floorAtStart = 0;
   #stopped = false;
   #wake: (() => void) | undefined;
 
@@ -149,6 +150,7 @@ class Scan {
     const first = Math.max(1, low ?? 0, since === undefined ? 0 : await this.#reader.firstSeqSince(Number(since)));
     [this.#position, this.#end] = reverse ? [last, first] : [first, last];
     this.#remaining = limit ?? Number.POSITIVE_INFINITY;
+    this.#floorAtStart = log.catalog.floor;
     this.#knownGapSeq = low ? 0 : log.catalog.gapSeq;
     return {
       reverse,
@@ -162,10 +164,11 @@ class Scan {
 
   /** Only a read that has really passed over a sequence can have missed a message. */
   #checkGap(from: number, { messages, next }: Batch): void {
-    const { gapSeq } = this.#reader.stream.log.catalog;
+    const { gapSeq, floor } = this.#reader.stream.log.catalog;
     const { onGap, reverse } = this.#options;
     const [lowest, passed] = reverse ? [next + 1, from - next] : [from, next - from];
-    if (onGap !== "throw" || gapSeq <= this.#knownGapSeq || lowest > gapSeq || passed === messages.length) return;
+    const isNews = gapSeq > this.#knownGapSeq || floor > Math.max(lowest, this.#floorAtStart);
+    if (onGap !== "throw" || !isNews || lowest > gapSeq || passed === messages.length) return;
     const problem = `Messages from sequence ${lowest} on were removed before this read reached them, the last at ${gapSeq}`;
     throw new StoreError("GAP", `${problem}. Rebuild from the start of the stream, or read with onGap: "skip".`);
   }

@@ -1,21 +1,11 @@
 import type { CancelTimer } from "../disk/clock.js";
 import type { Change } from "../log/log.js";
-import type { Admission } from "./admission.js";
-import type { Capacity } from "./capacity.js";
-import type { Compactor } from "./compactor.js";
+import type { Maintenance, Workers } from "./maintenance.js";
 import type { WritableParts } from "./parts.js";
-import type { Reclaimer } from "./reclaimer.js";
 
 /** Rounds are at least this far apart, so that a busy stream's removals are dealt with in bulk. */
 const ROUND_GAP_MS = 400;
 const MAX_RETRY_MS = 60_000;
-
-export interface Workers {
-  admission: Admission;
-  capacity: Capacity;
-  compactor: Compactor;
-  reclaimer: Reclaimer;
-}
 
 /**
  * A stream's background work. Closed blocks are sealed, and dead ones dropped, at once. The rest is done in
@@ -24,6 +14,7 @@ export interface Workers {
 export class Upkeep {
   readonly #stream: WritableParts;
   readonly #workers: Workers;
+  readonly #maintenance: Maintenance;
   readonly #unwatch: () => void;
   #sealing: Promise<void> | undefined;
   #sealAgain = false;
@@ -33,12 +24,17 @@ export class Upkeep {
   #timer: { cancel: CancelTimer; soon: boolean } | undefined;
   #retryMs = ROUND_GAP_MS;
   #activeSince: { index: number; time: number } | undefined;
+  /** `maxLagMs` promises that old values leave the disk, not only the stream. This is when that falls due. */
+  #scrubAt: number;
   #stopped = false;
 
-  constructor(stream: WritableParts, workers: Workers) {
+  constructor(stream: WritableParts, workers: Workers, maintenance: Maintenance) {
+    this.#maintenance = maintenance;
     this.#stream = stream;
     this.#workers = workers;
     const { catalog } = stream.log;
+    // The last process may have owed one.
+    this.#scrubAt = Number.isFinite(stream.policies.compaction?.maxLagMs) ? 0 : Number.POSITIVE_INFINITY;
     this.#seen = { active: catalog.active.index, floorBlock: catalog.blockAt(catalog.floor).index };
     this.#unwatch = stream.log.watch((change) => this.#onChange(change));
   }
@@ -150,7 +146,10 @@ export class Upkeep {
     const { clock } = log.home;
     const closeActive = (): Promise<void> => changes.exclusive(() => capacity.rotate());
     const steps: Record<string, () => Promise<unknown>> = {
-      "applying the stream's limits": () => changes.change((draft) => admission.enforce(draft, clock.now())),
+      "applying the stream's limits": () =>
+        this.#maintenance.owesLimits
+          ? this.#maintenance.enforceLimits()
+          : changes.change((draft) => admission.enforce(draft, clock.now())),
       "closing a quiet block": async () => (await this.#activeExpiresAt()) <= clock.now() && closeActive(),
       compacting: () => this.#compactIfDue(closeActive),
       "freeing space": () => reclaimer.freeSpace(closeActive),
@@ -172,13 +171,15 @@ export class Upkeep {
     const { compactor, reclaimer } = this.#workers;
     const { at, deadline } = await compactor.due();
     const now = this.#stream.log.home.clock.now();
-    if (at > now) return;
-    await compactor.run();
-    if (deadline > now) return;
-    // A deadline is a promise that the old values leave the disk, not only the stream.
+    if (at <= now) {
+      this.#scrubAt = Math.min(this.#scrubAt, deadline);
+      await compactor.run();
+    }
+    if (this.#scrubAt > now) return;
     const { active } = this.#stream.log.catalog;
     if (active.storedMessages > active.messages) await closeActive();
     await reclaimer.rewriteWasteful(true);
+    this.#scrubAt = Number.POSITIVE_INFINITY;
   }
 
   async #nextDeadline(): Promise<number> {
@@ -188,7 +189,7 @@ export class Upkeep {
     const idsGoAt = catalog.blocks
       .slice(0, catalog.positionOf(catalog.floor))
       .map(({ idsBefore }) => idsBefore + policies.deduplication.windowMs);
-    const compactAt = (await this.#workers.compactor.due()).at;
+    const compactAt = Math.min(this.#scrubAt, (await this.#workers.compactor.due()).at);
     return Math.min(
       policies.expiry.dueAt(catalog),
       await this.#activeExpiresAt(),
