@@ -106,7 +106,7 @@ describe("an interest stream", () => {
     expect(await rig.live()).toEqual([3]);
   });
 
-  it.each(["ack", "delete"])("finishes the removals of an %s wherever the power fails", async (action) => {
+  it.each(["ack", "delete"])("finishes the removals of %s wherever the power fails", async (action) => {
     for (let steps = 0, finished = false; !finished; steps++) {
       const rig = await Rig.open({ retention: "interest" }, {}, steps);
       const consumer = await rig.stream.consumer("c");

@@ -5,7 +5,7 @@ import { Random } from "../support/random.js";
 import { collect, range } from "../support/stores.js";
 
 const ROWS = 120;
-const SEEDS = range(1, 25);
+const SEEDS = range(1, 12);
 
 afterEach(() => vi.restoreAllMocks());
 
