@@ -14,6 +14,7 @@ export const FOLDER = "/store";
 export const DEAD_LETTERS = "DEAD";
 /** Starts every payload, so that a search of the disk finds any that lies there in clear. */
 export const MARK = "<#";
+const STREAM_NAMES = ["S", "T"] as const;
 const INTERVAL_MS = 50;
 
 /** What the application remembers of one stream, through crashes too. */
@@ -60,7 +61,7 @@ export class Application {
   }
 
   recordForAll(type: "flushed" | "timePassed" | "restart") {
-    for (const name of ["S", "T"] as const) this.record(name, { type });
+    for (const name of STREAM_NAMES) this.record(name, { type });
   }
 
   /** Whether injected trouble accounts for this error. */
@@ -74,6 +75,10 @@ export class Application {
       try {
         return await this.machine.call(call(attempt > 0));
       } catch (error) {
+        if (isAtDiskCap(error) && attempt < 2) {
+          await this.#liftDiskCaps();
+          continue;
+        }
         // A repeat may join background work that has already met its fault.
         if (!this.isExcused(error) || attempt === 2) throw error;
         this.machine.stopFaults();
@@ -95,7 +100,7 @@ export class Application {
     const { disk } = this.machine;
     work.catch((error) => {
       const overtaken = disk !== this.machine.disk || ["CLOSED", "NOT_FOUND"].includes(error.code);
-      if (!overtaken && !this.isExcused(error)) this.#alarms.push(error);
+      if (!overtaken && !this.isExcused(error) && !isAtDiskCap(error)) this.#alarms.push(error);
     });
   }
 
@@ -121,7 +126,7 @@ export class Application {
   /** Reads everything, and has the models judge all that has happened since the last time. */
   async check() {
     const names = await this.persist(() => this.store.streamNames());
-    for (const name of ["S", "T"] as const) {
+    for (const name of STREAM_NAMES) {
       const memory = this.memories[name];
       const seen = names.includes(name) ? await this.#observe(name) : undefined;
       if (this.#alarms.length > 0) throw this.#alarms[0];
@@ -149,12 +154,21 @@ export class Application {
     }
   }
 
+  async #liftDiskCaps() {
+    const config = { maxDiskBytes: null };
+    const names = await this.persist(() => this.store.streamNames());
+    for (const name of STREAM_NAMES.filter((known) => names.includes(known))) {
+      await this.change(name, { type: "configure", config }, () => this.store.stream(name, config));
+    }
+  }
+
   #openWith(encryption: Encryption | undefined) {
     const { disk, clock } = this.machine;
     const { interval, cacheBytes, keyMapBytes } = this.history;
     const onEvent = (event: StoreEvent) => {
       if (disk !== this.machine.disk) return;
-      if (event.type === "error" && !this.isExcused(event.error)) this.#alarms.push(event.error);
+      if (event.type === "error" && !this.isExcused(event.error) && !isAtDiskCap(event.error))
+        this.#alarms.push(event.error);
       // A crash tears only what nobody was promised, so it never looks like damage.
       if (event.type === "damage" || event.type === "healed") this.#alarms.push(new Violation(JSON.stringify(event)));
     };
@@ -207,6 +221,11 @@ export class Application {
       demand(copied, () => `${mark} was given up, but is not among the dead letters`);
     }
   }
+}
+
+/** A rewrite that has no room under `maxDiskBytes` is refused, and the way out is to raise it. */
+function isAtDiskCap(error: unknown) {
+  return error instanceof StoreError && error.code === "STREAM_FULL" && error.message.includes("maxDiskBytes");
 }
 
 async function readAll(stream: Stream) {

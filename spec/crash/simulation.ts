@@ -10,6 +10,7 @@ import { drain } from "./steps/consume.js";
 import { close, perform } from "./steps/perform.js";
 
 const HANG_MS = 30_000;
+const SHRINK_MS = 20_000;
 const RECOVERY_FAULT_RATE = 0.05;
 
 /** One history, played on the real store. It ends with a crash, and with a look at everything. */
@@ -123,8 +124,14 @@ export interface Search {
 /** Plays the histories of a seed. At the first that fails, throws with the seed and the shortest history found. */
 export async function search({ seed, runs, fixed, suppress, shrink = true }: Search) {
   const totals = { histories: 0, crashes: 0, encryptions: 0 };
+  let shrinkUntil = Infinity;
   const property = fc.asyncProperty(histories, async (history) => {
-    const { crashes, encryptions } = await simulate({ ...history, ...fixed }, new Machine(history.seed, suppress));
+    if (performance.now() > shrinkUntil) return;
+    const played = simulate({ ...history, ...fixed }, new Machine(history.seed, suppress));
+    played.catch(() => {
+      shrinkUntil = Math.min(shrinkUntil, performance.now() + SHRINK_MS);
+    });
+    const { crashes, encryptions } = await played;
     totals.histories++;
     totals.crashes += crashes;
     totals.encryptions += encryptions;

@@ -58,11 +58,15 @@ function store(world: World, event: Append) {
   world.lastTime = timestamp;
   world.limbo = [];
   for (const sent of event.messages) {
-    if (sent.rollup) drop(world, (entry) => entry.sent.subject === sent.subject);
     const [seq, batchLastSeq] = [++world.lastSeq, firstSeq + count - 1];
     world.entries.push({ seq, timestamp, batchLastSeq, sent, bytes: logicalBytes(sent), doubtful: false });
     allowUpkeep(world, event.now);
     applySubjectLimit(world, true);
+    if (sent.rollup) {
+      // As in JetStream, limits may evict before the rollup has made room.
+      applyStreamLimits(world, false);
+      drop(world, (entry) => entry.seq < seq && entry.sent.subject === sent.subject);
+    }
     applyStreamLimits(world, seq === batchLastSeq);
   }
 
@@ -81,8 +85,6 @@ function store(world: World, event: Append) {
 
 /** The worlds that an append leads to. `exposed` means that a crash came before anything had synced it. */
 export function applyAppend(world: World, event: Append, exposed: boolean): World[] {
-  // Room is made first, so it is made even for an append that is then lost.
-  if (world.config.maxDiskBytes && discardsOld(world)) for (const entry of world.entries) entry.doubtful = true;
   if (world.cut) return [world];
   const { answer, refusal } = event;
   const answers = possibleAnswers(world, event);

@@ -50,20 +50,16 @@ export function applyStreamLimits(world: World, surely: boolean) {
   if (maxBytes) keepNewest(world, world.entries, maxBytes, surely, ({ bytes }) => bytes);
 }
 
-/** What a stream takes on disk is the store's own affair, but by itself its cap never costs the newest batch. */
-function doubtPastDiskCap({ config, entries, lastSeq }: World) {
-  for (const entry of config.maxDiskBytes ? entries : []) if (entry.batchLastSeq < lastSeq) entry.doubtful = true;
-}
-
 /** Casts doubt on whatever the background may remove from now on. */
 export function allowUpkeep(world: World, now: number) {
   const { compaction, retention, maxAgeMs } = world.config;
-  if (discardsOld(world)) doubtPastDiskCap(world);
   const newerKeys = new Set<string>();
   for (const entry of world.entries.toReversed()) {
     const age = Math.max(0, now - entry.timestamp);
     if (isExpired(world, entry, now)) entry.doubtful = true;
     if (retention === "interest" && isUnwanted(world, entry, "maybeAcked")) entry.doubtful = true;
+    // What a stream takes on disk is the store's own affair.
+    if (world.config.maxDiskBytes && discardsOld(world)) entry.doubtful = true;
     if (!compaction) continue;
     if (newerKeys.has(keyOf(entry)) && age >= (compaction.minLagMs ?? 0)) entry.doubtful = true;
     newerKeys.add(keyOf(entry));

@@ -4,6 +4,7 @@ import { type Application, definedFields, MARK, type Memory } from "../applicati
 import type { AppendPlan, StepOf, StreamName } from "../history.js";
 import type { AppendEvent, Sent } from "../model/events.js";
 
+const REFUSALS = ["WRONG_LAST_SEQ", "STREAM_FULL", "MESSAGE_TOO_LARGE", "OUT_OF_ORDER_SEQUENCE", "PRODUCER_FENCED"];
 // Scrambled letters, so that a codec has to work for what it saves.
 const FILLER = Array.from({ length: 8192 }, (_, at) => "etaoin shrdlu"[(Math.imul(at, at + 7) >>> 3) % 13]).join("");
 
@@ -12,7 +13,8 @@ function makeMessage(app: Application, { size, ...fields }: AppendPlan["messages
   const filler = FILLER.slice(app.random.below(3000)).slice(0, size ?? 0);
   const data = size ? `${MARK}${number}#>${filler}` : size === 0 ? "" : null;
   const headers = !size || number % 4 === 0 ? { Number: String(number) } : undefined;
-  return definedFields({ ...fields, data, headers });
+  // A compacted stream refuses a tombstone that expires.
+  return definedFields({ ...fields, ttlMs: data === null ? undefined : fields.ttlMs, data, headers });
 }
 
 function nextStamp(memory: Memory, kind: NonNullable<AppendPlan["producer"]>, count: number) {
@@ -59,7 +61,7 @@ async function appendOne(app: Application, name: StreamName, stream: Stream, pla
     event.answer = await app.machine.call(send(stream, event));
   } catch (error) {
     if (!(error instanceof StoreError)) throw error;
-    if (["IO", "DISK_FULL"].includes(error.code) && !app.isExcused(error)) throw error;
+    if (!REFUSALS.includes(error.code) && !app.isExcused(error)) throw error;
     event.refusal = error.code;
   }
   const { answer, messages } = event;
