@@ -1,8 +1,9 @@
 import { jetstream, jetstreamManager } from "@nats-io/jetstream";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { NatsStore } from "../../lib/nats/index.js";
+import { range, seqs as seqsOf } from "../support/stores.js";
 import { eventually, freePort, NEEDS_SERVERS, PEERS } from "./support/servers.js";
-import { clusterStore, failure, fill, ownServer, range, seqsOf } from "./support/stores.js";
+import { clusterStore, failure, fill, ownServer } from "./support/stores.js";
 
 describe("NatsStore.connect", () => {
   // With no client to load, a check that let one of these through could not reach any address.

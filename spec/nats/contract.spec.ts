@@ -11,8 +11,8 @@ describe("the contract on a FileStore", () => {
 
 describe.skipIf(!PEERS).each([
   ["the newest server", "newest", 1],
-  ["a 2.10 server", "2.10", 1],
-  ["three replicas", "newest", 3],
+  ["three replicas of 2.10", "2.10", 3],
+  ["three replicas of the newest", "newest", 3],
 ] as const)(`the contract on %s${NEEDS_SERVERS}`, (_, version, replicas) => {
   let servers: Server[] = [];
   beforeAll(async () => {

@@ -4,11 +4,12 @@ import { describe, expect, it } from "vitest";
 import { importNats, natsUsage } from "../../lib/nats/index.js";
 import { tempFolder } from "../support/folders.js";
 import { Random } from "../support/random.js";
+import { range } from "../support/stores.js";
 import { holdingsOf } from "./support/history.js";
 import { expectServersOwnAnswers, holdingsIn, imported } from "./support/imports.js";
 import { KINDS, makeSample } from "./support/samples.js";
 import { BINARIES, NEEDS_SERVERS, PEERS, type Version } from "./support/servers.js";
-import { clusterStore, localStore, ownServer, range, readAll } from "./support/stores.js";
+import { clusterStore, localStore, ownServer, readAll } from "./support/stores.js";
 
 describe.skipIf(!PEERS).each(Object.keys(BINARIES) as Version[])(`files fresh from %s${NEEDS_SERVERS}`, (version) => {
   it.each(KINDS)("give the server's own answers: %s", async (kind) => {

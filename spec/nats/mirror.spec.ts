@@ -6,8 +6,9 @@ import { describe, expect, it, onTestFinished } from "vitest";
 import { type MessageStream, StoreError, type Stream } from "../../lib/index.js";
 import { type MirrorOptions, mirror } from "../../lib/nats/index.js";
 import { tempFolder } from "../support/folders.js";
+import { range, texts as textsOf } from "../support/stores.js";
 import { eventually, NEEDS_SERVERS, PEERS, startCluster } from "./support/servers.js";
-import { clusterStore, failure, fill, localStore, ownServer, range, readAll, textsOf } from "./support/stores.js";
+import { clusterStore, failure, fill, localStore, ownServer, readAll } from "./support/stores.js";
 
 async function sourceOf(count: number) {
   const source = await (await localStore()).stream("S");
@@ -89,6 +90,24 @@ describe.skipIf(!PEERS)(`mirror into JetStream${NEEDS_SERVERS}`, () => {
       await mirror(source, target);
       expect(await textsOf(target)).toEqual([text]);
     }
+  });
+
+  it("feeds a full work queue as its worker makes room", async () => {
+    const source = await sourceOf(450);
+    await source.purge({ subject: "b" });
+    const target = await (await clusterStore(await ownServer("newest"))).stream("S", {
+      retention: "workqueue",
+      maxMessages: 200,
+    });
+    await expect(mirror(source, target)).rejects.toMatchObject(failure("STREAM_FULL"));
+    await fill(source, 600);
+    follow(source, target);
+    const done: string[] = [];
+    for await (const job of (await target.consumer("worker")).consume({ signal: AbortSignal.timeout(60_000) })) {
+      await job.ack();
+      if (done.push(job.text()) === 900) break;
+    }
+    expect(done).toEqual(await textsOf(source));
   });
 
   it("stops before a message that is over the server's limit, and names it", async () => {

@@ -13,6 +13,7 @@ import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { importNats, isNatsFolder, natsUsage } from "../../lib/nats/index.js";
 import { tempFolder } from "../support/folders.js";
+import { alter } from "../support/stores.js";
 import {
   copyOf,
   expectServersOwnAnswers,
@@ -27,12 +28,6 @@ import { BINARIES, type Version } from "./support/servers.js";
 import { failure, localStore } from "./support/stores.js";
 
 const STOPPED = sample("newest", "stopped");
-
-function spoil(file: string, change: (bytes: Buffer) => unknown) {
-  const bytes = readFileSync(file);
-  const changed = change(bytes);
-  writeFileSync(file, changed instanceof Uint8Array ? changed : bytes);
-}
 
 describe.each(Object.keys(BINARIES) as Version[])("the samples of %s", (version) => {
   it.each(KINDS)("give the server's own answers: %s", (kind) => expectServersOwnAnswers(sample(version, kind), kind));
@@ -178,7 +173,7 @@ describe("damage", () => {
     ["an encrypted block", "aes", "msgs/2.blk", 100],
   ] as const)("to %s is named", async (_, kind, file, offset) => {
     const folder = streamIn(copyOf("newest", kind));
-    spoil(join(folder, file), (bytes) => bytes.writeUInt8(bytes[offset] ^ 1, offset));
+    alter(join(folder, file), (bytes) => bytes.fill(bytes[offset] ^ 1, offset, offset + 1));
     const named = failure("CORRUPT", new RegExp(file.replace("/", ".")));
     await expect(imported(folder, { natsKey: SAMPLE_KEY })).rejects.toMatchObject(named);
     await expect(natsUsage(folder, { natsKey: SAMPLE_KEY })).rejects.toMatchObject(named);
@@ -186,7 +181,7 @@ describe("damage", () => {
 
   it("is found where whole records are gone from a block", async () => {
     const folder = streamIn(copyOf("newest", "stopped"));
-    spoil(join(folder, "msgs", "1.blk"), () => Buffer.alloc(0));
+    alter(join(folder, "msgs", "1.blk"), () => Buffer.alloc(0));
     await expect(imported(folder)).rejects.toMatchObject(failure("CORRUPT", /its index lists/));
     rmSync(join(folder, "msgs", "1.blk"));
     expect((await imported(folder)).notices).toContainEqual(expect.stringMatching(/lacks .*1\.blk/));
@@ -194,7 +189,7 @@ describe("damage", () => {
 
   it("is reported where the newest block has lost its end", async () => {
     const folder = streamIn(copyOf("newest", "stopped"), "CAPPED");
-    spoil(join(folder, "msgs", "1.blk"), (bytes) => bytes.subarray(0, bytes.readUInt32LE()));
+    alter(join(folder, "msgs", "1.blk"), (bytes) => bytes.subarray(0, bytes.readUInt32LE()));
     expect((await imported(folder)).notices).toContainEqual(expect.stringMatching(/end at sequence 1, .* 35/));
   });
 
@@ -213,7 +208,7 @@ describe("damage", () => {
       "ORDERS",
       version === "newest" ? "stream.arc.s2" : "stream.tar.s2",
     );
-    spoil(archive, (bytes) => bytes.subarray(0, -20));
+    alter(archive, (bytes) => bytes.subarray(0, -20));
     await expect(imported(archive)).rejects.toMatchObject(failure("CORRUPT", /cut short/));
   });
 });

@@ -10,6 +10,7 @@ import type { Remote } from "./remote.js";
 
 export const EXPECT_LAST_SEQ = "Nats-Expected-Last-Sequence";
 export const EXPECT_LAST_SUBJECT_SEQ = "Nats-Expected-Last-Subject-Sequence";
+export const EXPECT_ON_SUBJECT = "Nats-Expected-Last-Subject-Sequence-Subject";
 export const EXPECT_LAST_ID = "Nats-Expected-Last-Msg-Id";
 
 // The server drops a connection that sends a line of over 4,096 bytes, and a subject shares its line.
@@ -26,7 +27,14 @@ export function toOutgoing(remote: Remote, message: NewMessage): Outgoing {
   const headers = wrap(message.key, data === null, message.headers);
   if (id !== undefined) headers.set(MESSAGE_ID, [escapeValue(id)]);
   if (expectLastSeq !== undefined) headers.set(EXPECT_LAST_SEQ, [String(expectLastSeq)]);
-  if (expectLastSubjectSeq !== undefined) headers.set(EXPECT_LAST_SUBJECT_SEQ, [String(expectLastSubjectSeq)]);
+  if (expectLastSubjectSeq !== undefined) {
+    headers.set(EXPECT_LAST_SUBJECT_SEQ, [String(expectLastSubjectSeq)]);
+    if (remote.config.num_replicas > 1 && takesAnySubject({ ...remote.config })) {
+      // Left to itself, an older leader would look the subject up with its private prefix still on.
+      remote.connection.require(11, "expectLastSubjectSeq on a replicated stream without subjects");
+      headers.set(EXPECT_ON_SUBJECT, [message.subject]);
+    }
+  }
   if (message.rollup) headers.set("Nats-Rollup", ["sub"]);
   if (ttlMs !== undefined) {
     remote.connection.require(11, "ttlMs");

@@ -7,12 +7,19 @@ import type { Outgoing } from "./connection.js";
 import { REFUSED, refusalOf, unsupported } from "./errors.js";
 import { toMessage } from "./incoming.js";
 import { Outbox } from "./outbox.js";
-import { checkSize, EXPECT_LAST_ID, EXPECT_LAST_SEQ, EXPECT_LAST_SUBJECT_SEQ, toOutgoing } from "./outgoing.js";
+import {
+  checkSize,
+  EXPECT_LAST_ID,
+  EXPECT_LAST_SEQ,
+  EXPECT_LAST_SUBJECT_SEQ,
+  EXPECT_ON_SUBJECT,
+  toOutgoing,
+} from "./outgoing.js";
 import type { Remote } from "./remote.js";
 import { backoffMs, pause } from "./waiting.js";
 
 const MAX_BATCH_MESSAGES = 1000;
-const MAX_WAITS_FOR_ORIGINAL = 6;
+const MAX_WAITS_FOR_ORIGINAL = 4;
 
 /** Appends to one stream on the cluster. Each call has taken its place in the order by the time it returns. */
 export class Publisher {
@@ -109,7 +116,8 @@ export class Publisher {
       // A duplicate of a message that is still being replicated, and so has no sequence yet.
       await pause(connection.clock, backoffMs(waits));
     }
-    throw connection.unanswered(this.#doing);
+    const problem = `JetStream knows this message's id but gives no sequence for it, while ${this.#doing}`;
+    throw new StoreError("IO", `${problem}. Try again; if a message with this id was refused, use a new id.`);
   }
 
   /** Asks where a message's id is stored. The probe expects an id that none has, so it is never stored itself. */
@@ -162,6 +170,7 @@ function hoistExpectations(batch: Outgoing[]): void {
     firstOnSubject.set(message.subject, first);
     hoist(EXPECT_LAST_SEQ, message, batch[0]);
     hoist(EXPECT_LAST_SUBJECT_SEQ, message, first);
+    hoist(EXPECT_ON_SUBJECT, message, first);
     if (message !== first && message.headers.has("Nats-Rollup")) {
       throw unsupported("a rollup after another message on its subject in one batch", "Leave the earlier message out");
     }

@@ -9,6 +9,11 @@ const NO_ERASE = { erase: "Copies stay in its replication log and in messages re
 /** Whether there was such a message to delete. */
 export async function deleteRemote(remote: Remote, seq: number, options: { erase?: boolean } = {}): Promise<boolean> {
   refuseOptions(options, NO_ERASE);
+  // A replicated stream of 2.10 never answers a request to delete what is gone.
+  return (await remote.get(seq)) !== undefined && deleteSeen(remote, seq);
+}
+
+async function deleteSeen(remote: Remote, seq: number): Promise<boolean> {
   try {
     await remote.connection.api(
       `STREAM.MSG.DELETE.${remote.name}`,
@@ -49,7 +54,7 @@ export async function purgeRemote(remote: Remote, options: PurgeOptions): Promis
   }
   let removed = 0;
   for await (const { seq } of readRemote(remote, { ...matches, to: before - 1 })) {
-    if (await deleteRemote(remote, seq)) removed++;
+    if (await deleteSeen(remote, seq)) removed++;
   }
   return removed;
 }

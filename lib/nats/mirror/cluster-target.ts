@@ -24,8 +24,8 @@ export class ClusterTarget implements MirrorTarget {
   readonly #stream: NatsStream;
   readonly #sourceId: string;
   #plan: Plan | undefined;
-  /** A message of ours may have been stored unconfirmed. Otherwise a conflict shows another writer. */
-  #inDoubt = true;
+  /** The highest of the target's sequences that may hold a message of ours. Unknown until one has been stored. */
+  #oursUpTo: number | undefined;
 
   constructor(stream: NatsStream, sourceId: string) {
     this.#stream = stream;
@@ -46,7 +46,7 @@ export class ClusterTarget implements MirrorTarget {
     } else if (!this.#plan) {
       return { targetSeq, sourceSeq: 0 };
     }
-    const sourceSeq = this.#inDoubt ? plannedFor(this.#plan, targetSeq) : undefined;
+    const sourceSeq = targetSeq <= (this.#oursUpTo ?? targetSeq) ? plannedFor(this.#plan, targetSeq) : undefined;
     if (sourceSeq === undefined) throw notOurs(name, "a removed message that may not be the mirror's");
     return { targetSeq, sourceSeq };
   }
@@ -55,10 +55,10 @@ export class ClusterTarget implements MirrorTarget {
     const { chain, refusal } = this.#chain(messages, at);
     await this.#keepPlan(messages.slice(0, chain.length), at);
     const outcomes = await Promise.allSettled(chain.map(async (link) => this.#stream.publisher.send(link)));
-    const failures = outcomes.flatMap((outcome) => (outcome.status === "rejected" ? [outcome.reason] : []));
-    if (failures.length === 0) this.#inDoubt = false;
-    if (failures.some((failure) => codeOf(failure) === "IO")) this.#inDoubt = true;
-    if (failures.length > 0) throw failures[0];
+    const mayBeStored =
+      outcomes.findLastIndex((each) => each.status === "fulfilled" || codeOf(each.reason) === "IO") + 1;
+    if (mayBeStored > 0) this.#oursUpTo = Math.max(this.#oursUpTo ?? 0, at.targetSeq + mayBeStored);
+    for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
     if (refusal) throw refusal;
   }
 

@@ -20,7 +20,7 @@ import type { MirrorTarget, Position } from "./target.js";
 
 /** Options of `mirror`. Progress is counted in the source's sequences. */
 export interface MirrorOptions extends Job {
-  /** Goes on copying new messages until `signal` aborts. */
+  /** Goes on copying new messages until `signal` aborts or the source's store closes. */
   follow?: boolean;
   /** How long to keep trying a target that does not answer. Default 30,000; with `follow`, for ever. */
   outageMs?: number;
@@ -66,7 +66,7 @@ export async function mirror(from: Stream, to: MessageStream, options: MirrorOpt
     }
   }
   signal?.throwIfAborted();
-  onProgress?.(lastSeq, lastSeq);
+  if (!follow) onProgress?.(lastSeq, lastSeq);
 }
 
 /** Gets messages into the target through lost answers, elections and outages. */

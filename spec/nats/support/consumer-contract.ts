@@ -1,7 +1,8 @@
 import { expect, it } from "vitest";
 import type { Consumer, ConsumerConfig, MessageStore } from "../../../lib/index.js";
+import { range, seqs as seqsOf } from "../../support/stores.js";
 import { eventually } from "./servers.js";
-import { failure, fill, range, seqsOf } from "./stores.js";
+import { failure, fill } from "./stores.js";
 
 const fetched = async (consumer: Consumer, waitMs = 5000) => (await consumer.fetch({ waitMs })).map(({ seq }) => seq);
 

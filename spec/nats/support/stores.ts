@@ -1,13 +1,8 @@
 import { expect, onTestFinished } from "vitest";
-import {
-  FileStore,
-  type Message,
-  type MessageStream,
-  type ReadOptions,
-  type StoreOptions,
-} from "../../../lib/index.js";
+import { FileStore, type MessageStream, type ReadOptions, type StoreOptions } from "../../../lib/index.js";
 import { NatsStore } from "../../../lib/nats/index.js";
 import { tempFolder } from "../../support/folders.js";
+import { collect, range } from "../../support/stores.js";
 import { Server } from "./servers.js";
 
 /** A store that is closed when the current test ends. */
@@ -32,21 +27,7 @@ export async function ownServer(...args: Parameters<typeof Server.start>) {
   return server;
 }
 
-export async function readAll(stream: MessageStream, options?: ReadOptions) {
-  const messages: Message[] = [];
-  for await (const message of stream.read(options)) messages.push(message);
-  return messages;
-}
-
-export async function seqsOf(stream: MessageStream, options?: ReadOptions) {
-  return (await readAll(stream, options)).map(({ seq }) => seq);
-}
-
-export async function textsOf(stream: MessageStream) {
-  return (await readAll(stream)).map((message) => message.text());
-}
-
-export const range = (first: number, last: number) => Array.from({ length: last - first + 1 }, (_, i) => first + i);
+export const readAll = (stream: MessageStream, options?: ReadOptions) => collect(stream.read(options));
 
 /** Appends the numbers from 1 up as text, on the subjects in turn. */
 export async function fill(stream: MessageStream, count: number, subjects = ["a"]) {

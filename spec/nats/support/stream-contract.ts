@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it } from "vitest";
 import type { MessageStore, StreamConfig } from "../../../lib/index.js";
+import { range, seqs as seqsOf, texts as textsOf } from "../../support/stores.js";
 import { eventually } from "./servers.js";
-import { failure, fill, range, readAll, seqsOf, textsOf } from "./stores.js";
+import { failure, fill, readAll } from "./stores.js";
 
-/** What every `MessageStore` does. `recent`: it has atomic batches and times to live. */
+/** What every `MessageStore` does. `recent`: it has what JetStream gained after 2.10. */
 export function streamContract(open: () => Promise<MessageStore>, { recent }: { recent: boolean }) {
   const openStream = async (config?: StreamConfig) => (await open()).stream("S", config);
 
@@ -76,7 +77,7 @@ export function streamContract(open: () => Promise<MessageStore>, { recent }: { 
   });
 
   it("checks duplicates before expectations, which count appends in flight", async () => {
-    const stream = await openStream();
+    const stream = await openStream(recent ? {} : { subjects: ["a", "b", "c"] });
     const first = () => stream.append("a", "1", { id: "one", expectLastSeq: 0 });
     expect(await Promise.all([first(), first()])).toEqual([false, true].map((duplicate) => ({ seq: 1, duplicate })));
     const flying = [stream.append("b", "2"), stream.append("b", "3", { expectLastSubjectSeq: 2, expectLastSeq: 2 })];
@@ -84,7 +85,10 @@ export function streamContract(open: () => Promise<MessageStore>, { recent }: { 
     const stale = (actualSeq: number) => ({ code: "WRONG_LAST_SEQ", actualSeq });
     await expect(stream.append("a", "", { id: "new", expectLastSeq: 1 })).rejects.toMatchObject(stale(3));
     await expect(stream.append("a", "", { expectLastSubjectSeq: 0 })).rejects.toMatchObject(stale(1));
-    expect(await stream.append("c", "", { id: "new", expectLastSubjectSeq: 0 })).toEqual({ seq: 4, duplicate: false });
+    const reusing = stream.append("c", "", { id: "new", expectLastSubjectSeq: 0 });
+    // Replicas of 2.10 remember the id of a message that they refused. That must not pass for a duplicate.
+    if (recent) expect(await reusing).toEqual({ seq: 4, duplicate: false });
+    else await expect(reusing).rejects.toMatchObject(failure("IO", /use a new id/));
   });
 
   it.runIf(recent)("stores a batch whole or not at all", async () => {
