@@ -64,6 +64,13 @@ it("refuses to resume an input whose stored part has changed", async () => {
   expect(await textsOf(dir)).toEqual(["1", "2", "3"]);
 });
 
+it("keeps to a small block size", async () => {
+  const dir = await numbers(0, { blockSize: 16_384 });
+  await ok(["put", dir, "S", ...BY_FIELD], { input: records(2000).join("\n") });
+  const { blocks } = (await json(["du", dir])).streams[0];
+  expect(Math.max(...blocks.map((block) => block.logicalBytes))).toBeLessThanOrEqual(16_384);
+});
+
 it("stops at a full stream, though the pipe stays open", async () => {
   const dir = await numbers(0, { maxMessages: 2, discard: "new" });
   const { child, ended } = start(["put", dir, "S", "-s", "a"]);

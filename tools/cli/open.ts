@@ -3,6 +3,7 @@ import type { Damage, Stream } from "../../lib/api/stream.js";
 import type { FileStore } from "../../lib/index.js";
 import { codeOf, quote, StoreError } from "../../lib/message/errors.js";
 import { checkName } from "../../lib/message/names.js";
+import { Failure, messageOf } from "./failure.js";
 import { readSecret } from "./secrets.js";
 import { notify } from "./terminal/output.js";
 import { formatSize } from "./units.js";
@@ -25,9 +26,22 @@ export async function openStore(dir: string, access: Access, encryption?: Secret
   try {
     return await FileStore.open(dir, { ...mode, encryption, cacheBytes: CACHE_BYTES, onEvent: announce });
   } catch (cause) {
-    if (codeOf(cause) !== "KEY_REQUIRED") throw cause;
-    const wayOut = "Give its secret by --key-file or BLKSTORE_PASSPHRASE.";
-    throw new StoreError("KEY_REQUIRED", `The store ${quote(dir)} is encrypted. ${wayOut}`, { cause });
+    throw forOperators(cause, dir);
+  }
+}
+
+/** The library's way out of a failure to open is for programs. */
+function forOperators(cause: unknown, dir: string): unknown {
+  switch (codeOf(cause)) {
+    case "KEY_REQUIRED": {
+      const wayOut = "Give its secret by --key-file or BLKSTORE_PASSPHRASE.";
+      return new StoreError("KEY_REQUIRED", `The store ${quote(dir)} is encrypted. ${wayOut}`, { cause });
+    }
+    case "NOT_FOUND":
+      return new Failure(`There is no store in ${quote(dir)}. Check the path.`);
+    default:
+      // A folder that holds something else is a failure, not wrong usage.
+      return codeOf(cause)?.startsWith("INVALID_") ? new Failure(messageOf(cause)) : cause;
   }
 }
 

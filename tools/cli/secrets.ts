@@ -2,7 +2,7 @@
 import { createReadStream } from "node:fs";
 import { buffer } from "node:stream/consumers";
 import type { Secret } from "../../lib/api/store.js";
-import { quote } from "../../lib/message/errors.js";
+import { codeOf, quote, StoreError } from "../../lib/message/errors.js";
 import { Failure } from "./failure.js";
 import { cannotUse } from "./files.js";
 
@@ -16,10 +16,16 @@ export async function readSecret(keyFile?: string, variable = "BLKSTORE_PASSPHRA
   return passphrase ? { passphrase } : undefined;
 }
 
-/** The key that a nats-server encrypts its files with. */
-export async function readNatsKey(keyFile?: string): Promise<string | undefined> {
-  if (keyFile === undefined) return process.env.BLKSTORE_NATS_KEY || undefined;
-  return textOf(await readKeyFile(keyFile)).replace(/[\r\n]+$/, "");
+/** Does work on a nats-server's files, with the key that it encrypts them with if one was given. */
+export async function withNatsKey<T>(keyFile: string | undefined, work: (key?: string) => Promise<T>): Promise<T> {
+  const key = keyFile === undefined ? process.env.BLKSTORE_NATS_KEY : textOf(await readKeyFile(keyFile));
+  try {
+    return await work(key?.replace(/[\r\n]+$/, "") || undefined);
+  } catch (cause) {
+    if (codeOf(cause) !== "KEY_REQUIRED") throw cause;
+    const wayOut = "Give the server's key by --nats-key-file or BLKSTORE_NATS_KEY.";
+    throw new StoreError("KEY_REQUIRED", `nats-server encrypted these files. ${wayOut}`, { cause });
+  }
 }
 
 /** The options with which the NATS client logs in. */

@@ -1,10 +1,11 @@
-import { existsSync } from "node:fs";
+import { existsSync, readdirSync, rmSync } from "node:fs";
+import { join, resolve } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
-import { quote, StoreError } from "../../../lib/message/errors.js";
+import { quote } from "../../../lib/message/errors.js";
 import { UsageError } from "../failure.js";
 import { checkOutside } from "../files.js";
 import { type OpenOptions, using, withStore, withStream } from "../open.js";
-import { readNatsKey, readNatsLogin } from "../secrets.js";
+import { readNatsLogin, withNatsKey } from "../secrets.js";
 import { untilInterrupted } from "../terminal/interrupt.js";
 import { notify, printResult } from "../terminal/output.js";
 import { withProgress } from "../terminal/progress.js";
@@ -51,21 +52,29 @@ function renaming(text: string, earlier: [string, string][] = []): [string, stri
 }
 
 async function runImport(source: string, dir: string, options: ImportOptions): Promise<void> {
-  if (!existsSync(source)) throw new StoreError("NOT_FOUND", `There is nothing at ${quote(source)}. Check the path.`);
   checkOutside(dir, source);
-  const natsKey = await readNatsKey(options.natsKeyFile);
   const { importNats } = await import("../../../lib/nats/index.js");
   const notices: { stream: string; message: string }[] = [];
   const onNotice = (notice: (typeof notices)[number]): void => {
     notices.push(notice);
     notify(`${notice.stream}: ${notice.message}`);
   };
+  let opened = false;
+  const isNew = !existsSync(resolve(dir));
   const streams = await withStore(dir, "create", options, async (store) => {
-    const choices = { streams: options.stream, rename: Object.fromEntries(options.rename ?? []), natsKey, onNotice };
-    await withProgress("Importing", (job) => importNats(source, store, { ...job, ...choices }));
+    opened = true;
+    const choices = { streams: options.stream, rename: Object.fromEntries(options.rename ?? []), onNotice };
+    await withNatsKey(options.natsKeyFile, (natsKey) =>
+      withProgress("Importing", (job) => importNats(source, store, { ...job, ...choices, natsKey })),
+    );
     const states = [];
     for (const name of await store.streamNames()) states.push({ name, ...(await (await store.stream(name)).state()) });
     return states;
+  }).catch((error) => {
+    // A wrong source or key leaves no empty store behind. A store that another process holds is not ours to remove.
+    const folder = join(dir, "streams");
+    if (isNew && opened && (!existsSync(folder) || readdirSync(folder).length === 0)) rmSync(dir, { recursive: true });
+    throw error;
   });
   const lines = streams.map(({ name, messages }) => `  ${name}: ${counted(messages, "message")}`);
   await printResult(options, { streams, notices }, `Imported. ${quote(dir)} now holds:`, ...lines);

@@ -1,6 +1,6 @@
 import type { StreamUsage } from "../../../lib/api/usage.js";
 import { counted, formatPercent, formatSize } from "../units.js";
-import { type Estimate, type Report, sum } from "./model.js";
+import { type Report, sum } from "./model.js";
 
 /** Something that explains a stream's size, and the command that would change it. */
 export interface Advice {
@@ -16,6 +16,7 @@ type Check = (stream: StreamUsage, report: Report) => Finding;
 // Less than this is not worth anyone's time.
 const NOTABLE_BYTES = 64 * 1024;
 const NOTABLE_SHARE = 0.1;
+const PAGE_BYTES = 4096;
 
 const firstBlockFilling: Check = ({ blocks, blockSize, compression, messages }, { physicalOnly }) => {
   if (blocks.length !== 1 || blocks[0].sealed || compression === "none") return;
@@ -26,13 +27,12 @@ const firstBlockFilling: Check = ({ blocks, blockSize, compression, messages }, 
   return { text: `${text}. A block is compressed when it reaches ${formatSize(blockSize)}` };
 };
 
-const outdatedBlocks: Check = ({ blocks, compression }, { owner }) => {
+const outdatedBlocks: Check = ({ blocks, compression }) => {
   const outdated = blocks.filter((block) => block.outdated);
   if (outdated.length === 0) return;
   const plain = outdated.every(({ codecs }) => codecs.every((codec) => codec === "none"));
   const what = plain ? "compression" : `the present compression setting (${compression})`;
   const text = `${counted(outdated.length, "block")} ${outdated.length === 1 ? "predates" : "predate"} ${what}`;
-  if (owner === "nats-server") return { text: `${text}, and nats-server does not go back to compress them` };
   return { text: `${text}: run recompress`, command: ["recompress"] };
 };
 
@@ -42,7 +42,7 @@ const compressionOff: Check = ({ compression, diskBytes }, { physicalOnly }) => 
 };
 
 const removedMessages: Check = ({ reclaimableBytes, diskBytes }, { owner }) => {
-  if (reclaimableBytes < Math.min(NOTABLE_BYTES, diskBytes * NOTABLE_SHARE) || reclaimableBytes === 0) return;
+  if (reclaimableBytes < Math.min(NOTABLE_BYTES, diskBytes * NOTABLE_SHARE) || reclaimableBytes <= PAGE_BYTES) return;
   const text = `about ${formatSize(reclaimableBytes)} holds messages that were removed`;
   return { text: owner === "blkstore" ? `${text}: run reclaim` : text, command: ["reclaim"] };
 };
@@ -64,7 +64,9 @@ const betterCodec: Check = ({ name, compression, diskBytes }, { estimates }) => 
   const all = estimates?.get(name) ?? [];
   const current = all.find(({ codec }) => codec === compression);
   if (!current || diskBytes < NOTABLE_BYTES) return;
-  const best = all.reduce((a: Estimate, b) => (b.compressedBytes < a.compressedBytes ? b : a));
+  // The codecs come fastest first, so a later one has to be clearly smaller.
+  const smallest = Math.min(...all.map((each) => each.compressedBytes));
+  const best = all.find((each) => each.compressedBytes <= smallest * (1 + NOTABLE_SHARE)) ?? current;
   const gain = current.compressedBytes - best.compressedBytes;
   if (gain < current.compressedBytes * NOTABLE_SHARE || gain < current.sampledBytes / 100) return;
   const text = `${best.codec} would make payloads about ${formatPercent(gain / current.compressedBytes)} smaller`;
@@ -84,8 +86,7 @@ const CHECKS = [
 export function adviceFor(report: Report): Advice[] {
   const advice: Advice[] = [];
   if (report.physicalOnly) {
-    const secret =
-      report.owner === "blkstore" ? "--key-file or BLKSTORE_PASSPHRASE" : "--nats-key-file or BLKSTORE_NATS_KEY";
+    const secret = "--key-file or BLKSTORE_PASSPHRASE";
     advice.push({ text: `The store is encrypted. For messages and logical sizes, give its secret by ${secret}` });
   }
   for (const stream of report.usage.streams) {

@@ -4,7 +4,7 @@ import { FileStore } from "../../../lib/index.js";
 import { codeOf } from "../../../lib/message/errors.js";
 import { UsageError } from "../failure.js";
 import { type OpenOptions, withStore } from "../open.js";
-import { readNatsKey } from "../secrets.js";
+import { withNatsKey } from "../secrets.js";
 import type { Estimate, Report } from "./model.js";
 
 export type MeasureOptions = OpenOptions & { natsKeyFile?: string; estimate?: boolean };
@@ -16,7 +16,7 @@ export async function measure(dir: string, options: MeasureOptions): Promise<Rep
     if (await isNatsFolder(dir)) {
       if (options.estimate)
         throw new UsageError("--estimate needs a store of blkstore. Copy a stream in with import-nats.");
-      const usage = await natsUsage(dir, { natsKey: await readNatsKey(options.natsKeyFile) });
+      const usage = await withNatsKey(options.natsKeyFile, (natsKey) => natsUsage(dir, { natsKey }));
       return { dir, owner: "nats-server", physicalOnly: false, usage };
     }
   }

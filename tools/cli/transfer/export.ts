@@ -13,7 +13,8 @@ export async function exportStream(
   file: string,
   { onProgress, ...reading }: Job & Pick<ReadOptions, "onDamage">,
 ): Promise<number> {
-  const { messages, lastSeq } = await stream.state();
+  const state = await stream.state();
+  const { messages, lastSeq } = state;
   let written = 0;
   async function* text(): AsyncGenerator<string> {
     yield `${startLine(stream.name, stream.config)}\n`;
@@ -22,7 +23,7 @@ export async function exportStream(
       written += batch.length;
       onProgress?.(written, messages);
     }
-    yield `${endLine(written, lastSeq)}\n`;
+    yield `${endLine(written, state)}\n`;
   }
 
   if (file === "-") {

@@ -2,12 +2,13 @@
 //
 //   {"blkstore":1,"stream":"ORDERS","config":{...}}
 //   {"seq":1,"timestamp":1767225600000,"subject":"orders.eu","data":"..."}     a line for each message
-//   {"end":true,"messages":1,"lastSeq":1}
+//   {"end":true,"messages":1,"lastSeq":1,"lastTime":1767225600000}
 //
 // The last line tells a whole export from one cut short, and keeps the numbering past removed messages.
 import { isUtf8 } from "node:buffer";
 import type { StreamConfig } from "../../../lib/api/config.js";
 import type { Message, RestoredMessage } from "../../../lib/api/message.js";
+import type { StreamState } from "../../../lib/api/stream.js";
 import { asBuffer } from "../../../lib/codec/compressor.js";
 import { printable } from "../../../lib/message/errors.js";
 import * as is from "../../../lib/message/options.js";
@@ -18,10 +19,10 @@ const VERSION = 1;
 export type ExportLine =
   | { kind: "start"; config: StreamConfig }
   | { kind: "message"; message: RestoredMessage }
-  | { kind: "end"; messages: number; lastSeq: number };
+  | { kind: "end"; messages: number; lastSeq: number; lastTime?: number };
 
 const START_RULES = { blkstore: is.oneOf(VERSION), stream: is.string, config: is.object };
-const END_RULES = { end: is.oneOf(true), messages: is.integer(0), lastSeq: is.integer(0) };
+const END_RULES = { end: is.oneOf(true), messages: is.integer(0), lastSeq: is.integer(0), lastTime: is.integer(0) };
 const MESSAGE_RULES: is.Rules<RestoredMessage & { base64: string }> = {
   seq: is.integer(1),
   timestamp: is.integer(0),
@@ -40,8 +41,8 @@ export function startLine(stream: string, config: StreamConfig): string {
   return inert({ blkstore: VERSION, stream, config });
 }
 
-export function endLine(messages: number, lastSeq: number): string {
-  return inert({ end: true, messages, lastSeq });
+export function endLine(messages: number, { lastSeq, lastTime }: StreamState): string {
+  return inert({ end: true, messages, lastSeq, lastTime });
 }
 
 export function messageLine(message: Message): string {
@@ -64,7 +65,7 @@ export function readExportLine(value: unknown): ExportLine {
   }
   if (fields.end === true) {
     checkRequired(fields, END_RULES, ["messages", "lastSeq"]);
-    return { kind: "end", messages: fields.messages as number, lastSeq: fields.lastSeq as number };
+    return { ...fields, kind: "end" } as ExportLine;
   }
   if (!("seq" in fields))
     throw new Failure('this is not a line of an export. To store other JSON, use "blkstore put".');

@@ -12,6 +12,7 @@ import { readText } from "../input/text.js";
 import { notify } from "../terminal/output.js";
 import { counted, formatCount } from "../units.js";
 import { type ExportLine, readExportLine } from "./format.js";
+import { keepHeapSmall } from "./heap.js";
 
 type NumberedLine = ExportLine & { line: number };
 
@@ -64,6 +65,7 @@ export class Import {
   }
 
   async run(groups: AsyncIterable<NumberedLine[]>): Promise<void> {
+    keepHeapSmall();
     this.#before = { lastSeq: (await this.#stream.state()).lastSeq, last: await this.#stream.last() };
     try {
       try {

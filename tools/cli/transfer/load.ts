@@ -11,6 +11,7 @@ import { codeOf } from "../../../lib/message/errors.js";
 import { BadLine, Failure, messageOf } from "../failure.js";
 import { peek } from "../input/peek.js";
 import { counted, formatCount } from "../units.js";
+import { keepHeapSmall } from "./heap.js";
 
 /** A record, ready to store. */
 export interface Entry {
@@ -21,7 +22,8 @@ export interface Entry {
 }
 
 // One retry, so that a full stream or disk is reported rather than waited for.
-const SENDING = { batchSize: 256 * 1024, bufferBytes: 2 * 1024 * 1024, retries: 1 };
+const SENDING = { bufferBytes: 1024 * 1024, retries: 1 };
+const MAX_BATCH_BYTES = 128 * 1024;
 const FROM_THE_TOP = "Leave out --resume to store all of it.";
 
 /** One run of `put`. */
@@ -47,7 +49,10 @@ export class Load {
   async run(stream: Stream, input: AsyncIterable<Entry[]>, resume = false): Promise<void> {
     const [[first], groups] = await peek(input, () => true);
     if (!first) return;
-    const producer = await stream.producer({ ...SENDING, id: producerId(first[0]) });
+    keepHeapSmall();
+    // A batch never spans blocks, so small blocks need small batches.
+    const batchSize = Math.min(MAX_BATCH_BYTES, (await stream.usage()).blockSize >> 2);
+    const producer = await stream.producer({ ...SENDING, batchSize, id: producerId(first[0]) });
     try {
       if (resume && !producer.cursor && (await stream.state()).lastSeq > 0) {
         throw new Failure(
