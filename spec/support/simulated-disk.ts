@@ -2,7 +2,8 @@ import { join } from "node:path";
 import type { Disk, DiskFile } from "../../lib/disk/disk.js";
 import { StoreError } from "../../lib/message/errors.js";
 import { Random } from "./random.js";
-import { type FileNode, FolderNode, PAGE } from "./simulated-nodes.js";
+import { type FileHost, SimulatedFile } from "./simulated-file.js";
+import { FolderNode, PAGE } from "./simulated-nodes.js";
 import { systemError, Volume } from "./simulated-volume.js";
 
 export type Call = keyof Disk | keyof DiskFile | "create";
@@ -14,6 +15,13 @@ export interface Operation {
 export type Fault = "ENOSPC" | "EIO" | "EMFILE" | "EACCES" | "short";
 /** "temporary" is a file whose name ends in .tmp. */
 export type SyncKind = "file" | "temporary" | "folder";
+
+interface Request extends Operation {
+  work(short: boolean): unknown;
+  onFailure?(): void;
+  resolve(result: unknown): void;
+  reject(error: unknown): void;
+}
 
 const POSSIBLE_FAULTS: Partial<Record<Call, Fault[]>> = {
   open: ["EMFILE", "EIO"],
@@ -50,7 +58,8 @@ export class SimulatedDisk implements Disk {
   readonly #random: Random;
   readonly #suppress: SyncKind | undefined;
   readonly #inlineRate: number;
-  readonly #waiting: (() => void)[] = [];
+  readonly #host: FileHost;
+  readonly #waiting: Request[] = [];
   #halt: { at: number; resolve: () => void } | undefined;
   #halted = false;
 
@@ -60,6 +69,7 @@ export class SimulatedDisk implements Disk {
     this.#random = new Random(options.seed ?? 1);
     this.#suppress = options.suppress;
     this.#inlineRate = this.#random.pick([0, 0.5, 1]);
+    this.#host = { volume, random: this.#random, suppress: this.#suppress, call: this.#call.bind(this) };
     volume.capacity = options.capacity ?? volume.capacity;
   }
 
@@ -127,9 +137,10 @@ export class SimulatedDisk implements Disk {
   }
 
   open(path: string, mode: "read" | "write" | "create") {
-    return this.#call(mode === "create" ? mode : "open", path, () =>
-      this.#openFile(mode === "create" ? this.#volume.create(path) : this.#volume.file(path), path, mode !== "read"),
-    );
+    return this.#call(mode === "create" ? mode : "open", path, (): DiskFile => {
+      const node = mode === "create" ? this.#volume.create(path) : this.#volume.file(path);
+      return new SimulatedFile(this.#host, node, path, mode !== "read");
+    });
   }
 
   rename(from: string, to: string) {
@@ -194,62 +205,31 @@ export class SimulatedDisk implements Disk {
     });
   }
 
-  #openFile(node: FileNode, path: string, writable: boolean): DiskFile {
-    const handle = { node };
-    this.#volume.handles.add(handle);
-    const call = <T>(name: Call, allowed: boolean, work: (short: boolean) => T, onFailure?: () => void) => {
-      const checked = (short: boolean) => {
-        if (!allowed || !this.#volume.handles.has(handle)) throw systemError("EBADF", path);
-        return work(short);
-      };
-      return this.#call(name, path, checked, onFailure);
-    };
-    const part = (bytes: Uint8Array, short: boolean) =>
-      short ? bytes.subarray(0, 1 + this.#random.below(bytes.length)) : bytes;
-
-    return {
-      read: (into, position) => call("read", true, (short) => node.read(part(into, short), position)),
-      write: (bytes, position) =>
-        call("write", writable, (short) => this.#volume.write(node, part(bytes, short), position, path)),
-      truncate: (length) => call("truncate", writable, () => this.#volume.truncate(node, length, path)),
-      length: () => call("length", true, () => node.length),
-      sync: () => {
-        const { version } = node;
-        const isTemporary = path.endsWith(".tmp") && this.#volume.find(path) === node;
-        const suppressed = this.#suppress === (isTemporary ? "temporary" : "file");
-        const sync = () => (suppressed ? undefined : node.sync(version));
-        return call("sync", true, sync, () => node.failSync(this.#random));
-      },
-      close: () => {
-        const free = () => void this.#volume.handles.delete(handle);
-        return this.#call("close", path, free, free);
-      },
-    };
-  }
-
   #call<T>(call: Call, path: string, work: (short: boolean) => T, onFailure?: () => void) {
     return new Promise<T>((resolve, reject) => {
-      const carryOut = () => {
-        if (this.#hasHalted()) return;
-        this.operations++;
-        try {
-          const fault = this.intercept?.({ call, path }) ?? this.#chanceFault(call);
-          if (fault === undefined || fault === "short") return resolve(work(fault === "short"));
-          onFailure?.();
-          reject(systemError(fault, path));
-        } catch (error) {
-          reject(error);
-        }
-      };
-      if (MAY_RUN_INLINE.has(call) && this.#random.chance(this.#inlineRate)) return carryOut();
-      if (this.#waiting.push(carryOut) === 1) setImmediate(() => this.#finishOne());
+      const request = { call, path, work, onFailure, resolve, reject };
+      if (MAY_RUN_INLINE.has(call) && this.#random.chance(this.#inlineRate)) this.#carryOut(request);
+      else if (this.#waiting.push(request) === 1) setImmediate(() => this.#finishOne());
     });
   }
 
+  #carryOut({ call, path, work, onFailure, resolve, reject }: Request) {
+    if (this.#hasHalted()) return;
+    this.operations++;
+    try {
+      const fault = this.intercept?.({ call, path }) ?? this.#chanceFault(call);
+      if (fault === undefined || fault === "short") return resolve(work(fault === "short"));
+      onFailure?.();
+      reject(systemError(fault, path));
+    } catch (error) {
+      reject(error);
+    }
+  }
+
   #finishOne() {
-    const [carryOut] = this.#waiting.splice(this.#random.below(this.#waiting.length), 1);
+    const [request] = this.#waiting.splice(this.#random.below(this.#waiting.length), 1);
     if (this.#waiting.length > 0) setImmediate(() => this.#finishOne());
-    carryOut();
+    this.#carryOut(request);
   }
 
   #hasHalted() {

@@ -57,18 +57,27 @@ function store(world: World, event: Append) {
   const timestamp = Math.max(world.lastTime, event.now);
   world.lastTime = timestamp;
   world.limbo = [];
-  for (const sent of event.messages) {
-    const [seq, batchLastSeq] = [++world.lastSeq, firstSeq + count - 1];
-    world.entries.push({ seq, timestamp, batchLastSeq, sent, bytes: logicalBytes(sent), doubtful: false });
-    allowUpkeep(world, event.now);
-    applySubjectLimit(world, true);
-    if (sent.rollup) {
-      // As in JetStream, limits may evict before the rollup has made room.
-      applyStreamLimits(world, false);
-      drop(world, (entry) => entry.seq < seq && entry.sent.subject === sent.subject);
-    }
-    applyStreamLimits(world, seq === batchLastSeq);
+  const batchLastSeq = world.lastSeq + count;
+  const added = event.messages.map((sent) => {
+    return {
+      seq: ++world.lastSeq,
+      timestamp,
+      earliestNow: event.now,
+      batchLastSeq,
+      sent,
+      bytes: logicalBytes(sent),
+      doubtful: false,
+    };
+  });
+  world.entries.push(...added);
+  allowUpkeep(world, event.now);
+  applySubjectLimit(world, true);
+  for (const rollup of added.filter(({ sent }) => sent.rollup)) {
+    // As in JetStream, limits may evict before a rollup has made room.
+    applyStreamLimits(world, false);
+    drop(world, ({ seq, sent }) => seq < rollup.seq && sent.subject === rollup.sent.subject);
   }
+  applyStreamLimits(world, true);
 
   const id = idOf(event);
   if (id) world.ids.set(id, { firstSeq, time: event.now, lapsed: false });

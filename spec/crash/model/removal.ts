@@ -55,6 +55,7 @@ export function allowUpkeep(world: World, now: number) {
   const { compaction, retention, maxAgeMs } = world.config;
   const newerKeys = new Set<string>();
   for (const entry of world.entries.toReversed()) {
+    entry.earliestNow = Math.min(entry.earliestNow, now);
     const age = Math.max(0, now - entry.timestamp);
     if (isExpired(world, entry, now)) entry.doubtful = true;
     if (retention === "interest" && isUnwanted(world, entry, "maybeAcked")) entry.doubtful = true;
@@ -69,7 +70,7 @@ export function allowUpkeep(world: World, now: number) {
   }
   if (world.producer && now - world.producer.time >= DAY_MS) world.producer.lapsed = true;
   for (const entry of compaction ? world.entries : []) {
-    const spent = entry.sent.data === null && now - entry.timestamp >= (compaction?.tombstoneRetentionMs ?? DAY_MS);
+    const spent = entry.sent.data === null && now - entry.earliestNow >= (compaction?.tombstoneRetentionMs ?? DAY_MS);
     if (spent && !entry.doubtful) entry.doubtful = entry.spentTombstone = true;
   }
 }

@@ -1,0 +1,87 @@
+import type { DiskFile } from "../../lib/disk/disk.js";
+import type { Random } from "./random.js";
+import type { Call, SyncKind } from "./simulated-disk.js";
+import type { FileNode } from "./simulated-nodes.js";
+import { systemError, type Volume } from "./simulated-volume.js";
+
+/** What an open file needs of its disk. */
+export interface FileHost {
+  volume: Volume;
+  random: Random;
+  suppress: SyncKind | undefined;
+  /** Does the work when its turn comes, unless a fault or a crash comes first. */
+  call<T>(call: Call, path: string, work: (short: boolean) => T, onFailure?: () => void): Promise<T>;
+}
+
+/** An open file of a `SimulatedDisk`. */
+export class SimulatedFile implements DiskFile {
+  readonly node: FileNode;
+  readonly #host: FileHost;
+  readonly #path: string;
+  readonly #writable: boolean;
+
+  constructor(host: FileHost, node: FileNode, path: string, writable: boolean) {
+    this.node = node;
+    this.#host = host;
+    this.#path = path;
+    this.#writable = writable;
+    host.volume.handles.add(this);
+  }
+
+  read(into: Uint8Array, position: number) {
+    return this.#call("read", true, (short) => this.node.read(this.#part(into, short), position));
+  }
+
+  write(bytes: Uint8Array, position: number) {
+    return this.#call("write", this.#writable, (short) =>
+      this.#host.volume.write(this.node, this.#part(bytes, short), position, this.#path),
+    );
+  }
+
+  truncate(length: number) {
+    return this.#call("truncate", this.#writable, () => this.#host.volume.truncate(this.node, length, this.#path));
+  }
+
+  length() {
+    return this.#call("length", true, () => this.node.length);
+  }
+
+  sync() {
+    const { volume, random, suppress } = this.#host;
+    const { version } = this.node;
+    const isTemporary = this.#path.endsWith(".tmp") && volume.find(this.#path) === this.node;
+    const suppressed = suppress === (isTemporary ? "temporary" : "file");
+    return this.#call(
+      "sync",
+      true,
+      () => (suppressed ? undefined : this.node.sync(version)),
+      () => this.node.failSync(random),
+    );
+  }
+
+  /** The descriptor is freed even if this fails. */
+  close() {
+    const free = this.#free.bind(this);
+    return this.#host.call("close", this.#path, free, free);
+  }
+
+  #free() {
+    this.#host.volume.handles.delete(this);
+  }
+
+  #part(bytes: Uint8Array, short: boolean) {
+    return short ? bytes.subarray(0, 1 + this.#host.random.below(bytes.length)) : bytes;
+  }
+
+  #call<T>(call: Call, allowed: boolean, work: (short: boolean) => T, onFailure?: () => void) {
+    return this.#host.call(
+      call,
+      this.#path,
+      (short) => {
+        if (!allowed || !this.#host.volume.handles.has(this)) throw systemError("EBADF", this.#path);
+        return work(short);
+      },
+      onFailure,
+    );
+  }
+}
