@@ -67,6 +67,8 @@ export function allowUpkeep(world: World, now: number) {
   }
   for (const id of world.ids.values()) {
     if (now - id.time >= Math.min(DUPLICATE_WINDOW_MS, maxAgeMs ?? Infinity)) id.lapsed = true;
+    // To keep to its cap, a stream gives up the ids of removed messages early.
+    if (world.config.maxDiskBytes) id.lapsed = true;
   }
   if (world.producer && now - world.producer.time >= DAY_MS) world.producer.lapsed = true;
   for (const entry of compaction ? world.entries : []) {
