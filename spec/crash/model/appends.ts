@@ -18,6 +18,7 @@ function possibleAnswers(world: World, event: Append) {
 
   const byStamp = producerAnswer(world, event);
   if (byStamp !== undefined) verdicts.push(allow(byStamp, !world.producer?.lapsed));
+  if (event.options.producer && world.producer?.lapsed) answers.add("OUT_OF_ORDER_SEQUENCE");
   const original = world.ids.get(idOf(event) ?? "");
   if (original) verdicts.push(allow(original.firstSeq, !original.lapsed));
   if (verdicts.includes(true)) return answers;
@@ -46,7 +47,7 @@ function producerAnswer({ producer }: World, { options: { producer: stamp }, mes
   if (!stamp || !producer) return undefined;
   if (stamp.epoch < producer.epoch) return "PRODUCER_FENCED";
   if (stamp.epoch > producer.epoch) return stamp.sequence === 0 ? undefined : "OUT_OF_ORDER_SEQUENCE";
-  const retried = producer.recent.find(
+  const retried = producer.recent.findLast(
     ({ sequence, count }) => sequence === stamp.sequence && count === messages.length,
   );
   return retried?.firstSeq ?? (stamp.sequence === producer.next ? undefined : "OUT_OF_ORDER_SEQUENCE");
