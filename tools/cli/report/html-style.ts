@@ -16,7 +16,7 @@ h3 { margin: 20px 0 6px; font-size: 15px; }
 p { margin: 4px 0 12px; color: var(--soft); }
 section, .figures div { padding: 18px 20px; background: var(--card); border: 1px solid var(--line); border-radius: 10px; }
 section { margin-top: 14px; }
-.figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)); gap: 14px; margin: 20px 0 0; }
+.figures { display: grid; grid-template-columns: repeat(auto-fit, minmax(190px, 1fr)); gap: 14px; margin: 20px 0 0; }
 dt { color: var(--soft); }
 dd { margin: 0; font-size: 24px; font-weight: 650; }
 .scroll { overflow-x: auto; }

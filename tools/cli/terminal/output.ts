@@ -1,4 +1,5 @@
-import { asStoreError, codeOf, printable } from "../../../lib/message/errors.js";
+import { codeOf, printable } from "../../../lib/message/errors.js";
+import { cannotUse } from "../files.js";
 
 /** Whoever was reading standard output has gone, as `head` does. That is no failure. */
 export class OutputClosed extends Error {}
@@ -8,7 +9,7 @@ export function write(data: string | Uint8Array): Promise<void> {
   return new Promise((resolve, reject) => {
     process.stdout.write(data, (error) => {
       if (!error) resolve();
-      else reject(codeOf(error) === "EPIPE" ? new OutputClosed() : asStoreError(error, "writing the output"));
+      else reject(codeOf(error) === "EPIPE" ? new OutputClosed() : cannotUse("write the output", error));
     });
   });
 }
