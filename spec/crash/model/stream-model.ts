@@ -27,6 +27,8 @@ function apply(world: World, event: Event, exposed: boolean): World[] {
         changed.config = Object.fromEntries(fields.filter(([, value]) => value !== null));
         changed.exists = true;
         allowUpkeep(changed, event.now);
+        // As in JetStream, an update applies the stream's limits before the subjects'.
+        applyStreamLimits(changed, false);
         applySubjectLimit(changed, event.done === true && !changed.cut);
         applyStreamLimits(changed, event.done === true && !changed.cut);
         return changed;
