@@ -1,0 +1,140 @@
+import assert from "node:assert/strict";
+import { HEADER, POSITION } from "./containers.js";
+import { Cursor, times, unpack } from "./values.js";
+
+/** Reads columns, and then takes the bodies from what `bodiesOf` gives. */
+function readMessages(cursor, bodiesOf) {
+  const { present, count, firstSeq } = cursor.varints("present", "count", "firstSeq");
+  if (count === 0) return { messages: [], lastSeq: firstSeq - 1, present };
+  const column = (bit, length = count, read = () => cursor.varint()) => (present & bit ? times(length, read) : []);
+  const firstTime = cursor.varint();
+  const names = cursor.text().split("\n");
+  const lengths = times(count, () => cursor.varint());
+  const subjectIds = column(1);
+  const timeDeltas = column(2, count - 1);
+  const batchEnds = column(4);
+  const keys = column(8, count, () => cursor.optionalText());
+  const headerLengths = column(16);
+  const ids = column(32, count, () => cursor.optionalText());
+  const ttls = column(64);
+  const seqGaps = column(128, count - 1);
+  const nanos = column(256);
+
+  const bodies = bodiesOf();
+  let [seq, timestamp, batchLastSeq, namesUsed] = [firstSeq - 1, firstTime, 0, 0];
+  const messages = times(count, (at) => {
+    seq += 1 + (seqGaps[at - 1] ?? 0);
+    timestamp += timeDeltas[at - 1] ?? 0;
+    if (batchEnds[at] !== 0) batchLastSeq = seq + (batchEnds[at] ?? 1) - 1;
+    const subject = subjectIds[at] ? names[subjectIds[at] - 1] : names[namesUsed++];
+    const wire = bodies.take(headerLengths[at] ?? 0);
+    const data = bodies.take(Math.max(0, lengths[at] - 1));
+    const headerSize = wire.length > 0 ? 4 + wire.length : 0;
+    return {
+      ...{ seq, subject, timestamp, batchLastSeq, data, key: keys[at], id: ids[at] },
+      tombstone: lengths[at] === 0,
+      headers: wire.length > 0 ? parseHeaders(wire.toString()) : undefined,
+      ttlMs: ttls[at] || undefined,
+      nanos: nanos[at] || undefined,
+      size: 30 + Buffer.byteLength(subject + (keys[at] ?? "")) + data.length + headerSize,
+    };
+  });
+  bodies.end();
+  return { messages, lastSeq: seq, present };
+}
+
+function parseHeaders(wire) {
+  const headers = {};
+  for (const [, name, value] of wire.matchAll(/\r\n([^:\r]+): ?([^\r]*)/g))
+    headers[name] = name in headers ? [headers[name], value].flat() : value;
+  return headers;
+}
+
+export function readNote(cursor) {
+  const type = cursor.u8();
+  if (type === 1) return { type, ...cursor.varints("floor", "gapSeq"), removed: cursor.ranges() };
+  if (type === 2 || type === 3) return { type, id: cursor.text(), ...cursor.varints("firstSeq", "more", "time") };
+  if (type === 4) {
+    return {
+      ...{ type, serial: cursor.varint(), id: cursor.text(), named: cursor.u8() === 1 },
+      ...cursor.varints("epoch", "sequence", "count", "firstSeq", "lastSeq", "time"),
+      cursor: cursor.optionalText(),
+      skipped: cursor.list(() => cursor.varints("place", "seq")),
+    };
+  }
+  assert.equal(type, 5);
+  const horizon = () => ({ lastSeq: cursor.varint(), time: cursor.deadline() });
+  return { type, ...cursor.varints("serial", "cleanSeq"), horizons: cursor.list(horizon) };
+}
+
+export function readFrame(body) {
+  const cursor = new Cursor(body);
+  const head = cursor.varint();
+  const notes = head % 2 === 1 ? cursor.list(() => readNote(cursor)) : [];
+  const codec = Math.floor(head / 2) % 8;
+  const run = new Cursor(codec === 0 ? cursor.rest() : unpack(cursor.rest()));
+  return { unsynced: Math.floor(head / 16), notes, ...readMessages(run, () => run) };
+}
+
+export function readChunk(body) {
+  const cursor = new Cursor(body);
+  assert.equal(cursor.u8(), 0);
+  const codec = cursor.u8();
+  const columns = new Cursor(unpack(cursor.take(cursor.varint())));
+  const run = readMessages(columns, () => new Cursor(unpack(cursor.rest())));
+  columns.end();
+  return { codec, ...run };
+}
+
+/** Reads a section of this type with `read`, which must use all of it. */
+export function readSection(body, type, read) {
+  assert.equal(body[0], type);
+  const cursor = new Cursor(unpack(body.subarray(1)));
+  const contents = read(cursor);
+  cursor.end();
+  return contents;
+}
+
+export function readIndex(cursor) {
+  return {
+    setting: cursor.setting(),
+    ...cursor.varints("codecs", "idsBefore"),
+    spans: cursor.spans(HEADER),
+    sections: cursor.list(() => ({ type: cursor.u8(), ...cursor.varints("offset", "length") })),
+  };
+}
+
+export function readSubjects(cursor) {
+  const names = cursor.text().split("\n").filter(Boolean);
+  const [counts, starts, widths] = times(3, () => times(names.length, () => cursor.varint()));
+  let firstChunk = 0;
+  return names.map((subject, at) => {
+    firstChunk += starts[at];
+    return { subject, messages: counts[at], firstChunk, lastChunk: firstChunk + widths[at] };
+  });
+}
+
+export function readState(cursor) {
+  const block = () => {
+    const flags = cursor.u8();
+    return {
+      ...{ flags, salt: cursor.take(16), position: cursor.varints(...POSITION), setting: cursor.setting() },
+      spans: flags & 1 ? undefined : cursor.spans(2 * HEADER),
+      ...cursor.varints("lastSeq", "lastTime", "fileBytes", "codecs", "messages", "bytes"),
+      ...cursor.varints("storedMessages", "storedBytes", "idsBefore"),
+      ...{ nextExpiry: cursor.deadline(), dead: cursor.ranges(), removals: cursor.ranges() },
+    };
+  };
+  return {
+    clean: cursor.u8() === 1,
+    ...cursor.varints("floor", "gapSeq", "oldestTime", "serial"),
+    notes: cursor.list(() => ({ index: cursor.varint(), note: readNote(cursor) })),
+    blocks: cursor.list(block),
+  };
+}
+
+export function readSubjectPage(cursor) {
+  const rows = [];
+  while (cursor.left > 0) rows.push({ subject: cursor.text(), ...cursor.varints("messages", "firstSeq", "more") });
+  return rows;
+}

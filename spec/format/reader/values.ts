@@ -1,0 +1,122 @@
+// This folder is a second reader of format 1. It follows docs/format.md and shares only the S2 decoder with lib,
+// so that it fails when the two part ways. It expects a sound store, and asserts every check that the format has.
+
+import assert from "node:assert/strict";
+import { decode } from "../../../lib/s2-wasm/index.js";
+
+const PIECE = 262_144;
+
+export const times = (count, read) => Array.from({ length: count }, (_, at) => read(at));
+
+/** Reads the document's "Values". */
+export class Cursor {
+  #bytes;
+  #at = 0;
+
+  constructor(bytes) {
+    this.#bytes = bytes;
+  }
+
+  get left() {
+    return this.#bytes.length - this.#at;
+  }
+
+  take(length) {
+    assert(length <= this.left, "a value runs past the end");
+    this.#at += length;
+    return this.#bytes.subarray(this.#at - length, this.#at);
+  }
+
+  rest() {
+    return this.take(this.left);
+  }
+
+  end() {
+    assert.equal(this.left, 0, "bytes are left over");
+  }
+
+  u8() {
+    return this.take(1)[0];
+  }
+
+  varint() {
+    const byte = this.u8();
+    return byte < 128 ? byte : byte - 128 + 128 * this.varint();
+  }
+
+  /** An object with a varint for each name. */
+  varints(...names) {
+    return Object.fromEntries(names.map((name) => [name, this.varint()]));
+  }
+
+  deadline() {
+    const value = this.varint();
+    return value === 0 ? Number.POSITIVE_INFINITY : value - 1;
+  }
+
+  text() {
+    return this.take(this.varint()).toString();
+  }
+
+  optionalText() {
+    const length = this.varint();
+    return length === 0 ? undefined : this.take(length - 1).toString();
+  }
+
+  list(read) {
+    return times(this.varint(), read);
+  }
+
+  ranges() {
+    let last = 0;
+    return this.list(() => {
+      const first = last + this.varint();
+      last = first + this.varint();
+      return [first, last];
+    });
+  }
+
+  setting() {
+    const [number, level] = [this.u8(), this.varint()];
+    const compression = number === 255 ? "producer" : ["none", "s2", "snappy", "lz4", "zstd", "gzip"][number];
+    assert(compression, `no setting has the number ${number}`);
+    return { compression, level: level === 0 ? undefined : level % 2 === 1 ? (level - 1) / 2 : -level / 2 };
+  }
+
+  spans(offset) {
+    let before = { offset, length: 0, lastSeq: 0, lastTime: 0 };
+    return this.list(() => {
+      const { length, gap, width, later, messages, bytes } = this.varints(
+        "length",
+        "gap",
+        "width",
+        "later",
+        "messages",
+        "bytes",
+      );
+      const firstSeq = before.lastSeq + 1 + gap;
+      const place = { offset: before.offset + before.length, length, firstSeq, lastSeq: firstSeq + width - 1 };
+      before = { ...place, lastTime: before.lastTime + later, messages, bytes, nextExpiry: this.deadline() };
+      return before;
+    });
+  }
+}
+
+/** Packed bytes, in no codec or in S2. */
+export function unpack(packed) {
+  const cursor = new Cursor(packed);
+  const [codec, length] = [cursor.u8(), cursor.varint()];
+  if (codec === 0) return cursor.take(length);
+  assert.equal(codec, 1, "this reader has only S2");
+  const pieces = times(Math.ceil(length / PIECE), (at) => {
+    const left = length - at * PIECE;
+    const piece = left > PIECE ? cursor.take(cursor.varint()) : cursor.rest();
+    const plainLength = Math.min(left, PIECE);
+    return piece.length === plainLength ? piece : decode(Uint8Array.from([...varint(plainLength), ...piece]));
+  });
+  return Buffer.concat(pieces);
+}
+
+function varint(value) {
+  return value < 128 ? [value] : [128 + (value % 128), ...varint(Math.floor(value / 128))];
+}
