@@ -203,9 +203,15 @@ export class Application {
     const stream = this.handles.get(name)?.stream ?? (await this.persist(() => this.store.stream(name)));
     if (!this.handles.has(name)) this.handles.set(name, { stream, consumers: new Map() });
     // Upkeep may remove messages meanwhile, and only a still picture can be judged.
-    for (;;) {
+    for (let mayMiscount = this.machine.troubled; ; ) {
       const state = await this.persist(() => stream.state());
       const messages = await this.persist(() => readAll(stream));
+      if (mayMiscount && state.messages > messages.length) {
+        // Until an expiry can be written, reads leave the message out but the totals still count it.
+        this.machine.stopFaults();
+        mayMiscount = false;
+        continue;
+      }
       const consumerNames = await this.persist(() => stream.consumerNames());
       if (isDeepStrictEqual(state, await this.persist(() => stream.state()))) {
         return { config: stream.config, state, messages, consumerNames };
