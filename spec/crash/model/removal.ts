@@ -66,6 +66,8 @@ export function allowUpkeep(world: World, now: number) {
     newerKeys.add(keyOf(entry));
   }
   for (const id of world.ids.values()) {
+    // When the clock is set back, a window may run from there.
+    id.time = Math.min(id.time, now);
     if (now - id.time >= Math.min(DUPLICATE_WINDOW_MS, maxAgeMs ?? Infinity)) id.lapsed = true;
     // To keep to its cap, a stream gives up the ids of removed messages early.
     if (world.config.maxDiskBytes) id.lapsed = true;

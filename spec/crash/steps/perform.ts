@@ -34,8 +34,10 @@ async function changeKey(app: Application, { cipher }: StepOf<"changeKey">) {
 }
 
 async function wait(app: Application, { ms }: StepOf<"wait">) {
+  if (ms < 1000) return passTime(app, ms);
+  // Simulated time passes at once, so the disk is given its chance on both sides.
+  await app.machine.call(app.machine.disk.idle());
   await passTime(app, ms);
-  if (ms < 1000) return;
   await app.machine.call(app.machine.disk.idle());
   // Unless a fault got in the way, the sync interval has done its work.
   if (!app.machine.troubled && !app.machine.isDoomed) app.recordForAll("flushed");
