@@ -1,7 +1,7 @@
 import { jetstream, jetstreamManager } from "@nats-io/jetstream";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { NatsStore } from "../../lib/nats/index.js";
-import { range, seqs as seqsOf } from "../support/stores.js";
+import { range, seqs as seqsOf, texts as textsOf } from "../support/stores.js";
 import { eventually, freePort, NEEDS_SERVERS, PEERS } from "./support/servers.js";
 import { clusterStore, failure, fill, ownServer } from "./support/stores.js";
 
@@ -126,6 +126,21 @@ describe.skipIf(!PEERS)(`NatsStore${NEEDS_SERVERS}`, () => {
     expect((await manager.streams.info("S")).config).toMatchObject({ description: "theirs", deny_delete: true });
     await expect(stream.delete(1)).rejects.toMatchObject(failure("UNSUPPORTED", /not permitted/));
     await expect(stream.append("a.b", "", { rollup: true })).rejects.toMatchObject(failure("UNSUPPORTED", /rollup/));
+  });
+
+  it("repeats a first append and a fetch until they are heard, keeping the order", async () => {
+    const server = await ownServer("newest");
+    const [store, other] = [await clusterStore(server), await clusterStore(server)];
+    const stream = await store.stream("S");
+    const consumer = await stream.consumer("c");
+    // As on a cluster whose other servers have not yet heard of them.
+    await other.deleteStream("S");
+    const [filled, fetched] = [fill(stream, 50), consumer.fetch({ max: 1, waitMs: 5000 })];
+    await stream.state().catch(() => {});
+    await (await other.stream("S")).consumer("c");
+    await filled;
+    expect(await textsOf(stream)).toEqual(range(1, 50).map(String));
+    expect(await fetched).toMatchObject([{ seq: 1 }]);
   });
 
   it("fails an append while the server is down, and follows and consumes through the outage", async () => {

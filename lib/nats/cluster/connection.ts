@@ -3,12 +3,14 @@ import type { ConnectionOptions, Msg, MsgHdrs, NatsConnection, Subscription } fr
 import { type Clock, systemClock } from "../../disk/clock.js";
 import { codeOf, printable, StoreError } from "../../message/errors.js";
 import { type Refusal, refusalOf, refused, unsupported } from "./errors.js";
-import { pause } from "./waiting.js";
+import { backoffMs, pause } from "./waiting.js";
 
 type Client = typeof import("@nats-io/transport-node");
 
 const API = "$JS.API.";
 const LAST_WORD_MS = 1000;
+const MOST_TRIES_UNHEARD = 4;
+const NO_RESPONDERS = 503;
 const NO_PAYLOAD = new Uint8Array();
 
 /** A message on its way to the server. */
@@ -164,10 +166,31 @@ export class Connection {
     this.checkOpen();
     const reply = this.#client.createInbox(this.#inboxPrefix);
     const subscription = this.#nats.subscribe(reply, {
-      callback: (error, answer) => onAnswer(error ? this.#failure(error, doing) : answer),
+      callback: (error, answer) => {
+        const { NoRespondersError, RequestError } = this.#client;
+        if (error) onAnswer(this.#failure(error, doing));
+        else if (answer.reply || answer.headers?.code !== NO_RESPONDERS) onAnswer(answer);
+        else onAnswer(this.#failure(new RequestError("no responders", { cause: new NoRespondersError(verb) }), doing));
+      },
     });
     this.#nats.publish(API + verb, JSON.stringify(body), { reply });
     return subscription;
+  }
+
+  /**
+   * Repeats a step for a short while if nobody was listening, in which case it did nothing.
+   * Word of a new stream or consumer can reach our server after the answer that announces it.
+   */
+  async onceHeard<T>(step: () => Promise<T>): Promise<T> {
+    for (let tries = 0; ; tries++) {
+      try {
+        return await step();
+      } catch (error) {
+        const unheard = ((error as Error)?.cause as Error)?.cause instanceof this.#client.NoRespondersError;
+        if (!unheard || tries === MOST_TRIES_UNHEARD) throw error;
+        await pause(this.clock, backoffMs(tries));
+      }
+    }
   }
 
   /** The error for a request that nothing answered. */

@@ -109,7 +109,7 @@ export class NatsConsumer implements Consumer {
     };
     const take = (count: number, wait: number): Promise<Pulled[]> =>
       pull(this.#remote, this.#name, { max: count, waitMs: wait, signal, isBlocked });
-    const ready = await take(max, 0);
+    const ready = await this.#remote.connection.onceHeard(() => take(max, 0));
     if (ready.length > 0) return ready;
     const deadline = clock.now() + waitMs;
     for (let left = waitMs; left > 0; left = deadline - clock.now()) {

@@ -26,10 +26,16 @@ export class Publisher {
   readonly outbox = new Outbox();
   readonly #remote: Remote;
   readonly #doing: string;
+  #posted = 0;
 
   constructor(remote: Remote) {
     this.#remote = remote;
     this.#doing = remote.doing("appending to");
+  }
+
+  /** Called when the stream has just been created, perhaps again. */
+  startAfresh(): void {
+    this.#posted = 0;
   }
 
   append(message: NewMessage): Promise<AppendResult> {
@@ -71,7 +77,13 @@ export class Publisher {
     // A replicated stream refuses to check a subject's sequence while an append to that subject is in flight.
     const alone =
       this.#remote.config.num_replicas > 1 && messages.some(({ headers }) => headers.has(EXPECT_LAST_SUBJECT_SEQ));
-    return this.outbox.post(bytes, alone, publish);
+    // The first append may have to be repeated until a new stream is heard, so the second waits for its answer.
+    const place = this.#posted++;
+    return this.outbox.post(
+      bytes,
+      alone || place === 1,
+      place === 0 ? () => this.#remote.connection.onceHeard(publish) : publish,
+    );
   }
 
   async #publish(message: Outgoing): Promise<AppendResult> {

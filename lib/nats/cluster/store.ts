@@ -94,6 +94,7 @@ export class NatsStore implements MessageStore {
     const stream = this.#streams.get(name) ?? new NatsStream(new Remote(connection, info.config));
     this.#streams.set(name, stream);
     stream.remote.config = info.config;
+    if (!found) stream.publisher.startAfresh();
     if (found && Object.keys(changes).length > 0) await stream.update(changes);
     return stream;
   }

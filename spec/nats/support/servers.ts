@@ -5,7 +5,7 @@ import { type AddressInfo, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { connect } from "@nats-io/transport-node";
+import { connect, type NatsConnection } from "@nats-io/transport-node";
 
 /** The folder of real servers. Tests that need them are skipped without it. */
 export const PEERS = process.env.BLKSTORE_PEERS;
@@ -97,20 +97,43 @@ export class Server {
 }
 
 /** Three servers, named n0 to n2, that have elected a leader. */
-export async function startCluster(version: Version) {
+export function startCluster(version: Version) {
+  // Servers that miss each other's first greeting wait half a minute for the next. Starting anew is quicker.
+  return eventually(() => tryCluster(version), 60_000);
+}
+
+async function tryCluster(version: Version) {
   const ports = [await freePort(), await freePort(), await freePort()];
   const routes = ports.map((port) => `"nats://127.0.0.1:${port}"`).join(", ");
-  const servers = await Promise.all(
-    ports.map((port, i) => {
-      const rest = `server_name: n${i}\ncluster { name: test, listen: "127.0.0.1:${port}", routes: [${routes}] }`;
-      return Server.start(version, { rest });
-    }),
-  );
-  const nats = await servers[0].connect();
-  const succeeds = async (verb: string, body = "") =>
-    !(await nats.request(`$JS.API.STREAM.${verb}.READY`, body, { timeout: 500 })).json<{ error?: object }>().error;
-  await eventually(() => succeeds("CREATE", JSON.stringify({ name: "READY", num_replicas: 3 })));
-  await eventually(async () => (await succeeds("DELETE")) || !(await succeeds("INFO")));
-  await nats.close();
-  return servers;
+  const servers = ports.map((port, i) => {
+    const rest = `server_name: n${i}\ncluster { name: test, listen: "127.0.0.1:${port}", routes: [${routes}] }`;
+    return new Server(version, { rest });
+  });
+  let nats: NatsConnection | undefined;
+  const ask = async (verb: string, body = {}) =>
+    (await (nats as NatsConnection).request(`$JS.API.STREAM.${verb}`, JSON.stringify(body), { timeout: 1000 })).json<{
+      error?: object;
+      streams?: string[];
+    }>();
+  try {
+    for (const server of servers) await server.start();
+    nats = await servers[0].connect();
+    let tries = 0;
+    await eventually(async () => {
+      const name = `READY${tries++}`;
+      const { error } = await ask(`CREATE.${name}`, { name, num_replicas: 3 });
+      if (error) throw new Error(JSON.stringify(error));
+    }, 4000);
+    await eventually(async () => {
+      const { error, streams } = await ask("NAMES");
+      await Promise.allSettled((streams ?? []).map((name) => ask(`DELETE.${name}`)));
+      return !error && !streams?.length;
+    });
+    return servers;
+  } catch (error) {
+    await Promise.all(servers.map((server) => server.remove()));
+    throw error;
+  } finally {
+    await nats?.close();
+  }
 }
