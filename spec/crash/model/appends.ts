@@ -63,7 +63,7 @@ function store(world: World, event: Append) {
     return {
       seq: ++world.lastSeq,
       timestamp,
-      earliestNow: event.now,
+      horizon: Infinity,
       batchLastSeq,
       sent,
       bytes: logicalBytes(sent),

@@ -55,7 +55,6 @@ export function allowUpkeep(world: World, now: number) {
   const { compaction, retention, maxAgeMs } = world.config;
   const newerKeys = new Set<string>();
   for (const entry of world.entries.toReversed()) {
-    entry.earliestNow = Math.min(entry.earliestNow, now);
     const age = Math.max(0, now - entry.timestamp);
     if (isExpired(world, entry, now)) entry.doubtful = true;
     if (retention === "interest" && isUnwanted(world, entry, "maybeAcked")) entry.doubtful = true;
@@ -74,7 +73,8 @@ export function allowUpkeep(world: World, now: number) {
   }
   if (world.producer && now - world.producer.time >= DAY_MS) world.producer.lapsed = true;
   for (const entry of compaction ? world.entries : []) {
-    const spent = entry.sent.data === null && now - entry.earliestNow >= (compaction?.tombstoneRetentionMs ?? DAY_MS);
+    entry.horizon = Math.min(entry.horizon, now + (compaction?.tombstoneRetentionMs ?? DAY_MS));
+    const spent = entry.sent.data === null && now >= entry.horizon;
     if (spent && !entry.doubtful) entry.doubtful = entry.spentTombstone = true;
   }
 }

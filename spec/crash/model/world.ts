@@ -7,8 +7,8 @@ export interface Entry {
   seq: number;
   timestamp: number;
   batchLastSeq: number;
-  /** The lowest that the clock has stood since it was stored: the earliest that a pass can have seen it. */
-  earliestNow: number;
+  /** For a tombstone, the earliest horizon that a pass can have given it. A later config does not move it. */
+  horizon: number;
   sent: Sent;
   bytes: number;
   /** Whether something was entitled to remove it, so that it may be there or not. */
