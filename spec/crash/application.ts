@@ -230,7 +230,7 @@ export class Application {
 }
 
 /** A rewrite that has no room under `maxDiskBytes` is refused, and the way out is to raise it. */
-function isAtDiskCap(error: unknown) {
+export function isAtDiskCap(error: unknown) {
   return error instanceof StoreError && error.code === "STREAM_FULL" && error.message.includes("maxDiskBytes");
 }
 
