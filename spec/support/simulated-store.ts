@@ -17,7 +17,9 @@ export function delayed(disk, pause) {
         async (...args) => {
           await pause(call, pathOf(args));
           const result = await target[call](...args);
-          return call === "open" ? slow(result, Object.keys(result), () => args[0]) : result;
+          return call === "open"
+            ? slow(result, ["read", "write", "sync", "truncate", "length", "close"], () => args[0])
+            : result;
         },
       ]),
     );

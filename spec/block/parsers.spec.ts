@@ -1,0 +1,181 @@
+import { crc32 } from "node:zlib";
+import { describe, expect, it } from "vitest";
+import { ByteReader, ByteWriter } from "../../lib/block/bytes.js";
+import { COMPRESSIONS, decodeChunk, encodeChunk } from "../../lib/block/chunk.js";
+import { Envelopes } from "../../lib/block/envelope.js";
+import { decodeIndex, decodeSection, encodeIndex, encodeSection } from "../../lib/block/footer.js";
+import { decodeFrame, encodeFrame } from "../../lib/block/frame.js";
+import { decodeHeader, encodeHeader, HEADER_BYTES, newHeader } from "../../lib/block/header.js";
+import { readNotes, writeNotes } from "../../lib/block/notes.js";
+import { RangeSet } from "../../lib/block/range-set.js";
+import { SealedWriter } from "../../lib/block/sealed-writer.js";
+import { SubjectSummary, SubjectSummaryWriter } from "../../lib/block/subject-summary.js";
+import { decodeTrailer, footerIsSound, healPage } from "../../lib/block/trailer.js";
+import { SubjectFilter } from "../../lib/message/subjects.js";
+import { Pacer } from "../../lib/tasks/pacer.js";
+import { Random } from "../support/random.js";
+import { noisy, range } from "../support/stores.js";
+import { largestAllocation, mutate, orRefused, rounds } from "./fuzzing.js";
+
+const PLAIN = { acceptsPlain: true };
+const clock = { nextTurn: async () => {} };
+const pacer = new Pacer(clock.nextTurn);
+const header = newHeader("sealed", "ab".repeat(16), PLAIN, { index: 2, lastIndex: 3, firstSeq: 3, lastSeq: 99 });
+
+const rowsOf = (count, text) =>
+  range(1, count).map((n) => {
+    const headers = n % 3 === 0 ? "NATS/1.0\r\nA: b\r\n\r\n" : "";
+    const source = Buffer.from(headers + (n === 2 ? "" : text(n)));
+    const optional = n % 2 === 0 ? { key: `k${n}`, id: `é${n}`, ttlMs: 500 * n, nanos: n } : {};
+    const place = { headerBytes: headers.length, source, start: 0, end: source.length, size: 30 + source.length };
+    const seq = 3 * n;
+    return {
+      seq,
+      time: 2e12 + n,
+      subject: `s.${n % 3}`,
+      tombstone: n === 2,
+      batchLastSeq: seq + 1,
+      ...optional,
+      ...place,
+    };
+  });
+const rows = rowsOf(8, (n) => `payload number ${n}, `.repeat(3));
+
+const removed = new RangeSet();
+for (const first of [4, 40, 2 ** 40]) removed.add(first, first + 2);
+const place = { firstSeq: 3, lastSeq: 6, time: 2e12 };
+const notes = [
+  { type: "removal", floor: 2, gapSeq: 1, removed },
+  { type: "batchId", id: "b", ...place },
+  { type: "producer", serial: 1, id: "p", named: true, epoch: 1, sequence: 0, count: 4, ...place, skipped: [[1, 2]] },
+  { type: "compaction", serial: 2, cleanSeq: 5, horizons: [{ lastSeq: 4, time: Number.POSITIVE_INFINITY }] },
+];
+
+async function sealedFile(from) {
+  const writer = new SealedWriter(header, { compression: "s2" }, PLAIN, clock);
+  await writer.add(from, "none");
+  return writer.finish(notes, pacer);
+}
+
+/** Everything that a reader asks of a chunk. */
+async function useChunk(chunk) {
+  const { columns } = chunk;
+  if (columns.count > 1) await chunk.ownBodies(columns.bodyStart(1), columns.bodyEnd(1), clock);
+  const { buffer, byteOffset } = await chunk.bodies(clock);
+  return range(0, columns.count - 1).map((i) => ({
+    ...columns.rowAt(i),
+    text: columns.messageAt(i, buffer, byteOffset + columns.bodyStart(i)).text(),
+  }));
+}
+
+const joined = ({ parts }) => Buffer.concat(parts);
+const facts = ({ seq, time, subject, tombstone, key, id, ttlMs, nanos, batchLastSeq, headerBytes }) =>
+  JSON.stringify([seq, time, subject, tombstone, key, id, ttlMs, nanos, batchLastSeq, headerBytes]);
+const sameRows = (found) => expect(found.map(facts)).toEqual(rows.map(facts));
+
+/** By name: sound bytes, the parser, and a check of what it makes of the sound ones. */
+const PARSERS = {
+  notes: [
+    () => writeNotes(new ByteWriter(), notes).finish(),
+    (bytes) => readNotes(new ByteReader(bytes)),
+    (found) => expect([found, found[0].removed.last]).toEqual([notes, removed.last]),
+  ],
+  "an index": [
+    async () => encodeIndex((await sealedFile(rows)).index),
+    decodeIndex,
+    (found) => expect(found.spans).toMatchObject([{ firstSeq: 3, lastSeq: 24, messages: 8 }]),
+  ],
+  "a section": [
+    async () => Buffer.concat(await encodeSection(2, Buffer.from("abc".repeat(99)), clock)),
+    (bytes) => decodeSection(bytes, clock),
+    (found) => expect(found.toString()).toBe("abc".repeat(99)),
+  ],
+  "a subject summary": [
+    () => {
+      const writer = new SubjectSummaryWriter();
+      for (const chunk of [0, 1]) writer.add(rows, chunk);
+      return writer.finish();
+    },
+    (bytes) => new SubjectSummary(bytes, 2).chunksOf(new SubjectFilter("s.*")),
+    (found) => expect(found).toEqual([0, 1]),
+  ],
+  "a header whose checksum is made right": [
+    () => encodeHeader(header, PLAIN),
+    (bytes) => {
+      if (bytes.length >= HEADER_BYTES)
+        bytes.writeUInt32LE(crc32(bytes.subarray(0, HEADER_BYTES - 4)), HEADER_BYTES - 4);
+      return decodeHeader(bytes, PLAIN);
+    },
+    (found) => expect(found).toEqual(header),
+  ],
+};
+for (const codec of COMPRESSIONS) {
+  PARSERS[`a frame in ${codec}`] = [
+    async () => joined(await encodeFrame({ rows, lastSeq: 24, notes: codec === "s2" ? [] : notes, codec }, 300, clock)),
+    async (bytes) => useChunk((await decodeFrame(bytes, clock)).chunk),
+    sameRows,
+  ];
+  PARSERS[`a chunk in ${codec}`] = [
+    async () => joined(await encodeChunk(rows, new SubjectSummaryWriter().add(rows, 0), codec, undefined, clock)),
+    async (bytes) => useChunk(await decodeChunk(bytes, clock)),
+    sameRows,
+  ];
+}
+
+describe("the parser of", () => {
+  it.each(Object.entries(PARSERS))(
+    "%s reads it, and meets nonsense with a StoreError",
+    async (_, [make, parse, check]) => {
+      const sound = await make();
+      check(await parse(sound));
+      const largest = await largestAllocation(async () => {
+        for (let seed = 0; seed < rounds(1000); seed++)
+          await orRefused(`seed ${seed}`, () => parse(mutate(sound, new Random(seed))));
+      });
+      expect(largest).toBeLessThan(1024 * 1024);
+    },
+  );
+});
+
+describe("checksums", () => {
+  it("catch every flipped bit of a header", () => {
+    for (let bit = 0; bit < 8 * HEADER_BYTES; bit++) {
+      const bytes = encodeHeader(header, PLAIN);
+      bytes[bit >> 3] ^= 1 << (bit % 8);
+      expect(decodeHeader(bytes, PLAIN), `bit ${bit}`).toBeUndefined();
+    }
+  });
+
+  it("let through only envelopes that were written at that place in that file", () => {
+    const envelopes = new Envelopes(header, PLAIN);
+    const sound = Buffer.concat(range(0, 9).map((n) => envelopes.wrap([Buffer.from(noisy(n, 20))], 30 * n)));
+    for (let seed = 0; seed < rounds(1000); seed++) {
+      const bytes = mutate(sound, new Random(seed));
+      const pieces = [...envelopes.split(bytes, 0)];
+      const intact = range(0, 9).filter((n) =>
+        bytes.subarray(30 * n, 30 * n + 30).equals(sound.subarray(30 * n, 30 * n + 30)),
+      );
+      expect(
+        pieces.flatMap(({ body }) => body?.toString() ?? []),
+        `seed ${seed}`,
+      ).toEqual(intact.map((n) => noisy(n, 20)));
+      expect(pieces.reduce((sum, { length }) => sum + length, 0)).toBe(bytes.length);
+    }
+    expect(new Envelopes({ ...header, index: 3 }, PLAIN).unwrap(sound, 0)).toBeUndefined();
+  });
+
+  it("cover every byte past the chunks, and parity never makes a wrong file of two bad pages", async () => {
+    const { file } = await sealedFile(rowsOf(8, (n) => noisy(n, 10_000)));
+    const { footerOffset } = decodeTrailer(file, file.length);
+    const copy = () => Buffer.from(Uint8Array.from(file).buffer);
+    const random = new Random(1);
+    for (let round = 0; round < rounds(300); round++) {
+      const [bytes, at] = [copy(), footerOffset + random.below(file.length - footerOffset)];
+      bytes[at] ^= 1 + random.below(255);
+      expect(footerIsSound(bytes.subarray(footerOffset), bytes.length, bytes), `byte ${at}`).toBe(false);
+      bytes[random.below(footerOffset - 4096)] ^= 1 + random.below(255);
+      const damaged = Buffer.from(bytes);
+      expect([await healPage(bytes, pacer), bytes.equals(damaged)], `round ${round}`).toEqual([false, true]);
+    }
+  });
+});
