@@ -1,0 +1,60 @@
+// Faults that the model has found, each cut down to its cause.
+
+import { expect, it } from "vitest";
+import { FileStore } from "../../lib/index.js";
+import { SimulatedClock } from "../support/simulated-clock.js";
+import { SimulatedDisk } from "../support/simulated-disk.js";
+import { collect } from "../support/stores.js";
+import { simulate } from "./simulation.js";
+
+const open = (disk, options = {}) => FileStore.open("/store", options, { disk, clock: new SimulatedClock() });
+const play = (...steps) =>
+  simulate({ seed: 1, interval: false, streams: { S: { retention: "limits", config: {} } }, steps });
+
+it("reports no damage after a crash anywhere in the making of a store", async () => {
+  for (let after = 0; after < 50; after++) {
+    await expect(play({ type: "crash", crash: { how: "kill", after }, inRecovery: [] })).resolves.toBeDefined();
+  }
+});
+
+it("redelivers after a restart though the clock was set back a year", async () => {
+  const played = play(
+    { type: "append", stream: "S", appends: [{ messages: [{ subject: "a.1", size: 40 }] }] },
+    { type: "consume", stream: "S", consumer: "A", replies: ["nak"] },
+    { type: "jump", ms: -365 * 86_400_000 },
+  );
+  await expect(played).resolves.toBeDefined();
+});
+
+it.each([
+  ["a subject's limit", { maxMessagesPerSubject: 1 }, {}],
+  ["a rollup", {}, { rollup: true }],
+])("never keeps an append without %s when a read fails under interval sync", async (_name, config, options) => {
+  const disk = new SimulatedDisk();
+  const first = await open(disk);
+  const written = await first.stream("S", config);
+  await written.append("a", "old");
+  await written.seal();
+  await first.close();
+
+  const stream = await (await open(disk, { sync: { intervalMs: 50 } })).stream("S");
+  await stream.subjects();
+  disk.intercept = ({ call }) => (call === "read" ? "EIO" : undefined);
+  await stream.append("a", "new", options).catch((error) => expect(error.code).toBe("IO"));
+  disk.intercept = undefined;
+  await stream.flush();
+  expect(await collect(stream.read())).toHaveLength(1);
+});
+
+it("makes a consumer's deletion durable when it is repeated after a failed folder sync", async () => {
+  for (let seed = 0; seed < 10; seed++) {
+    const disk = new SimulatedDisk({ seed });
+    const stream = await (await open(disk)).stream("S");
+    await stream.consumer("A");
+    disk.intercept = ({ call }) => (call === "syncFolder" ? "EIO" : undefined);
+    await expect(stream.deleteConsumer("A")).rejects.toMatchObject({ code: "IO" });
+    disk.intercept = undefined;
+    await stream.deleteConsumer("A");
+    expect(await (await (await open(disk.powerCut())).stream("S")).consumerNames()).toEqual([]);
+  }
+});
