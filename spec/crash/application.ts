@@ -38,6 +38,8 @@ export class Application {
   /** Marks that may be among the dead letters, where an erase does not reach. */
   readonly givenUp = new Set<string>();
   messagesMade = 0;
+  /** A compressed batch may be on the real threadpool, where the simulation cannot see or wait for it. */
+  mayBeCompressing = false;
   encryption: Encryption | undefined;
   /** A change of secret that has not resolved. */
   nextEncryption: Encryption | undefined;
@@ -140,6 +142,7 @@ export class Application {
       memory.lastSeq = lastSeq;
       memory.stamp = { epoch: producer?.epoch ?? 1, sequence: 0, count: 0, ...producer?.recent.at(-1) };
     }
+    this.mayBeCompressing = false;
     await this.#checkDeadLetters();
     this.checkDisk();
   }

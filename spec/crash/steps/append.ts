@@ -38,6 +38,7 @@ function prepare(app: Application, memory: Memory, plan: AppendPlan): Pick<Appen
   }
   memory.lastSeq += messages.length;
 
+  if (plan.compression) app.mayBeCompressing = true;
   const producer = plan.producer && nextStamp(memory, plan.producer, messages.length);
   const options = definedFields({ producer, compression: plan.compression });
   if (plan.id === undefined || producer) return { messages, options };

@@ -42,7 +42,7 @@ async function wait(app: Application, { ms }: StepOf<"wait">) {
   await passTime(app, ms);
   await app.machine.call(app.machine.disk.idle());
   // Unless a fault got in the way, the sync interval has done its work.
-  if (!app.machine.troubled && !app.machine.isDoomed) app.recordForAll("flushed");
+  if (!app.machine.troubled && !app.machine.isDoomed && !app.mayBeCompressing) app.recordForAll("flushed");
 }
 
 function jump(app: Application, { ms }: StepOf<"jump">) {
