@@ -50,12 +50,14 @@ async function reply(app: Application, { stream, consumer }: Target, delivery: D
 export async function consume(app: Application, step: StepOf<"consume">) {
   const deliveries = await fetch(app, step, step.replies.length);
   const cumulative = rulesOf(app, step).ack === "all";
+  // A message that upkeep removes before its `term` is settled by that, with nothing left to copy.
+  const { compaction, maxDiskBytes } = (await app.stream(step.stream)).stream.config;
   const replies = deliveries.map(async (delivery, at) => {
     const how = cumulative && step.replies[at] === "term" ? "ack" : step.replies[at];
     const mark = how === "term" && markOf(delivery.text());
     if (mark) app.givenUp.add(mark);
     await reply(app, step, delivery, how);
-    if (mark) app.termed.push(mark);
+    if (mark && !compaction && !maxDiskBytes) app.termed.push(mark);
   });
   await settleAll(replies);
 }
