@@ -81,7 +81,8 @@ export class Consumers {
     checkName(name, "consumer");
     if (this.#host.readOnly) throw readOnlyError();
     return this.#inTurn(async () => {
-      if (!this.#names().includes(name)) return false;
+      // An earlier attempt may have unlinked it and then failed to sync the folder.
+      if (!this.#names().includes(name)) return this.#host.journals.delete(name).then(() => false);
       const consumer = this.#loaded.get(name);
       const isInterest = this.#host.retention() === "interest";
       await consumer?.close(noSuchConsumer(this.#host, name));

@@ -147,7 +147,9 @@ export class ActiveBlock extends Block {
       if (pause) await pause;
     }
     replay.torn = bytes.subarray(keptTo - start);
-    const lastSeq = (next?.firstSeq ?? 0) - 1;
+    // Nobody can say how many messages a forged last frame held. It stands for one, so that reads meet it.
+    const endsForged = pieces.some(({ forged, offset }) => forged && offset >= this.fileBytes);
+    const lastSeq = next?.firstSeq ? next.firstSeq - 1 : this.lastSeq + Number(endsForged);
     const length = Math.max(keptTo, next?.previousLength ?? 0);
     if (length > this.fileBytes || lastSeq > this.lastSeq) this.#addHole(length, lastSeq, replay);
     return replay;

@@ -2,7 +2,7 @@ import type { Damage } from "../api/stream.js";
 import type { FrameContents } from "../block/frame.js";
 import type { Note } from "../block/notes.js";
 import { RangeSet } from "../block/range-set.js";
-import type { Entry, Row } from "../block/row.js";
+import { type Entry, expiryOf, type Row } from "../block/row.js";
 import { firstWhere } from "../block/search.js";
 import type { Compression } from "../codec/index.js";
 import type { SubjectFilter } from "../message/subjects.js";
@@ -44,6 +44,8 @@ export class Draft {
   lastTime: number;
   floor: number;
   addedBytes = 0;
+  /** When the first `ttlMs` among its own rows runs out. A sweep sees only what is stored. */
+  nextExpiry = Number.POSITIVE_INFINITY;
   /** Rises with every change. */
   changes = 0;
   /** The time up to which expired messages have been removed. */
@@ -104,6 +106,7 @@ export class Draft {
     for (const row of rows) {
       this.rows.push(row);
       this.addedBytes += row.size;
+      this.nextExpiry = Math.min(this.nextExpiry, expiryOf(row));
     }
     const last = rows[rows.length - 1];
     this.lastSeq = last.seq;

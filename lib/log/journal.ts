@@ -112,7 +112,7 @@ export class Journals {
   }
 
   async create(name: string, first: Uint8Array): Promise<Journal> {
-    await this.#home.files.makeFolder(this.#folder);
+    await this.#home.reserve.spend(() => this.#home.files.makeFolder(this.#folder));
     // An earlier attempt may have made the folder and then failed to sync it.
     await this.#home.files.syncFolder(this.#home.folder);
     const journal = new Journal(this.#home, name);

@@ -92,7 +92,8 @@ export class ReadOnlyLog extends Log {
     const known = active.fileBytes;
     await active.reopen();
     const { notes, damaged } = await active.replay();
-    if (damaged) return false;
+    // Sealed since the last look, its bytes would pass for a torn tail.
+    if (damaged || (await readHeader(this.home.files, active.path))?.salt !== active.header.salt) return false;
     if (active.fileBytes === known) return true;
     applyNotes(catalog, ledger, notes, active);
     catalog.subjects = undefined;

@@ -146,6 +146,13 @@ class Rebuild {
       catalog.gapSeq = Math.max(catalog.gapSeq, gapSeq);
     }
     this.#markRemoved(catalog, ledger);
+    // The end of the log is lost, but older blocks show that numbering had come further.
+    const reached = Math.max(catalog.floor - 1, catalog.gapSeq);
+    if (reached > catalog.lastSeq) {
+      catalog.active.markLost(reached);
+      this.#suspects.add(catalog.active);
+      this.#activeIsUnfit = true;
+    }
 
     const dropped = catalog.closed.filter((block) => this.#missing.has(block) && block.lastSeq < catalog.floor);
     for (const block of dropped) catalog.replace([block]);

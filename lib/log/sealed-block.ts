@@ -184,7 +184,8 @@ export class SealedBlock extends Block {
     } catch (error) {
       // A bad sector is a damaged page that the disk owns up to.
       if (codeOf((error as Error).cause) !== "EIO") throw error;
-      await this.#heal();
+      // After a passing failure there was nothing to mend, which says nothing about later.
+      if (!(await this.#heal())) this.#healing = undefined;
       return unlessCorrupt(read);
     }
     return (await this.#heal()) ? unlessCorrupt(read) : undefined;

@@ -77,7 +77,7 @@ export async function salvageLayout(block: Block, home: StreamHome): Promise<Lay
   )) {
     await home.pacer.spend(length);
     if (!body) continue;
-    const index = body[0] === SECTIONS.index && (await readIndex(body, fileLength, home));
+    const index = await readIndex(body, fileLength, home);
     if (index) return { ...index, fileLength };
     if (body[0] !== CHUNK_TYPE) {
       layout.sections.push({ type: body[0], offset, length });
@@ -103,6 +103,8 @@ function readTail(block: Block, fileLength: number): Promise<Buffer> {
 }
 
 async function readIndex(body: Buffer, fileLength: number, home: StreamHome): Promise<BlockIndex | undefined> {
+  // The trailer that points here is under no tag.
+  if (body[0] !== SECTIONS.index) return undefined;
   const index = await unlessCorrupt(async () => decodeIndex(await decodeSection(body, home.clock)));
   const places = index ? [...index.spans, ...index.sections] : [];
   return places.every(({ offset, length }) => offset + length <= fileLength) ? index : undefined;

@@ -57,7 +57,11 @@ export async function survey(
     }
     const before = blocks.get(index);
     const header = present.has(index) ? await readOwnHeader(home, index, before?.header.generation ?? 0) : undefined;
-    const known = !header || header.salt === before?.header.salt ? before : undefined;
+    // A file that is not there to be read replaces no other.
+    const reach = header ? index : (before?.header.lastIndex ?? index);
+    const overtaken = reach > index && indexes.some((other) => other > index && other <= reach);
+    if (overtaken && !present.has(index)) continue;
+    const known = !overtaken && (!header || header.salt === before?.header.salt) ? before : undefined;
     findings.push({ index, header, known, present: present.has(index) });
     covered = (header ?? known?.header)?.lastIndex ?? index;
     await home.pacer.spend(16 * 1024);

@@ -80,7 +80,9 @@ export class Walk {
       }
       if (!this.#enter(span.firstSeq, span.lastSeq)) continue;
 
-      const parts = home.cache.get<Part[]>(span) ?? (await this.#load(block, span));
+      // The totals leave out what is bad on disk, so a walk must not find it in the cache.
+      const cached = block.damage.length === 0 ? home.cache.get<Part[]>(span) : undefined;
+      const parts = cached ?? (await this.#load(block, span));
       if (streaming && block instanceof SealedBlock && span === spans.at(-1)) await block.scrubFooter();
       if (block.retired) continue;
       if (filter && !this.#consultFooters && !(parts[0] instanceof Chunk) && block.sealed) {

@@ -43,13 +43,18 @@ export class Purge {
     this.#keep = options.keep ?? 0;
   }
 
-  /** Returns the number removed. */
-  async carryOut(draft: Draft): Promise<number> {
+  /** Comes before any change to the draft, so that a refusal does not fail the calls that share it. */
+  checkAgainst(draft: Draft): void {
     const beforeSeq = this.#beforeSeq ?? draft.lastSeq + 1;
     if (beforeSeq > draft.lastSeq + 1) {
       const problem = `beforeSeq is ${beforeSeq}, but the stream ends at ${draft.lastSeq}`;
       throw new StoreError("INVALID_ARGUMENT", `${problem}. Pass at most ${draft.lastSeq + 1}, or { all: true }.`);
     }
+  }
+
+  /** Returns the number removed. */
+  async carryOut(draft: Draft): Promise<number> {
+    const beforeSeq = this.#beforeSeq ?? draft.lastSeq + 1;
     this.lastSeq = Math.min(beforeSeq - 1, await this.#lastOldEnough(draft), await this.#lastNotKept(draft));
     const { filter, lastSeq } = this;
     const before = draft.removedMessages;

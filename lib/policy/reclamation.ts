@@ -25,7 +25,8 @@ export function planReclaim(catalog: Catalog, terms: ReclaimTerms): Block[][] {
     block.idsBefore > idsSince ? Math.max(block.storedBytes, block.fileBytes) : block.bytes;
   const total = (blocks: Block[]): number => blocks.reduce((sum, block) => sum + weight(block), 0);
   const isWasteful = (block: Block): boolean =>
-    block.storedMessages > block.messages && (eager || 2 * block.bytes <= block.storedBytes);
+    (block.storedMessages > block.messages && (eager || 2 * block.bytes <= block.storedBytes)) ||
+    (block.idsBefore > 0 && block.idsBefore <= idsSince && block.fileBytes > mostWithoutStaleIds(block));
 
   const worthRewriting = (run: Block[]): Block[][] => {
     if (run.length < 2) return run.filter(isWasteful).map((block) => [block]);
@@ -56,4 +57,9 @@ export function planReclaim(catalog: Catalog, terms: ReclaimTerms): Block[][] {
     if (block.messages > 0) open.live = block;
   }
   return runs.flatMap(worthRewriting).sort((a, b) => total(a) - total(b));
+}
+
+/** A file larger than this is mostly the ids of removed messages. An id is at most 1 KiB. */
+function mostWithoutStaleIds({ storedBytes, storedMessages }: Block): number {
+  return 2 * (storedBytes + 1024 * storedMessages) + 1024;
 }

@@ -108,7 +108,15 @@ export class FileStore implements MessageStore {
     checkJob(options);
     const { env, manifest } = this.#opened;
     const backup = new Backup(env.files, checkFolder(toDir), options, this.#closing.signal);
-    await this.#wholeStoreJobs.run(async () => backup.run(this.#dir, manifest, await this.#streams.openAll()));
+    await this.#wholeStoreJobs.run(async () => {
+      if (manifest.isConverting) {
+        throw new StoreError(
+          "INVALID_ARGUMENT",
+          "The store is only partly encrypted, so a backup would hold data in clear. Call encrypt to finish first.",
+        );
+      }
+      await backup.run(this.#dir, manifest, await this.#streams.openAll());
+    });
   }
 
   /** Wraps the store key anew; blocks are not rewritten. After a crash, exactly one of the two secrets opens the store. */

@@ -157,6 +157,7 @@ export class FileStream implements Stream {
       const { erase } = options;
       committer.checkBacklog();
       const removed = await committer.change(async (draft) => {
+        purge.checkAgainst(draft);
         await admission.enforce(draft, log.home.clock.now());
         return purge.carryOut(draft);
       });

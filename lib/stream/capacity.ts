@@ -68,8 +68,12 @@ export class Capacity {
   /** Commits a draft that adds no messages, even on a full disk. */
   async commitChanges(draft: Draft): Promise<void> {
     const { log, policies } = this.#stream;
-    if (draft.frames.length > 0 && (log.writer.mustRotate || log.catalog.active.fileBytes >= policies.blockSize))
+    if (draft.frames.length > 0 && (log.writer.mustRotate || log.catalog.active.fileBytes >= policies.blockSize)) {
       await this.rotate();
+      // Notes of removals fill blocks too, faster than rounds of upkeep come.
+      if (policies.diskBudget && this.#reclaimer.pins === 0)
+        await this.#reclaimer.freeSpace(async () => {}).catch((error) => log.report(error, "freeing space"));
+    }
     await log.home.reserve.spend(() => log.commit(draft, true));
     // Even one that changed nothing has told its caller what is there.
     if (!log.isDurable(0)) await log.sync();
@@ -84,7 +88,7 @@ export class Capacity {
     this.#trimmedBytes = [...trimmed.values()].reduce((sum, { diskBytes }) => sum + diskBytes, 0);
     const holds = (): boolean => budget.holds(log.catalog, this.#overheads(activeBytes));
     // Compression and removals already made come first: evicting is the last resort.
-    if (!holds() && log.catalog.active.fileBytes > activeBytes) await this.rotate();
+    if (log.catalog.active.fileBytes > Math.max(activeBytes, this.#paidBytes)) await this.rotate();
     if (!holds()) await this.#reclaimer.freeSpace(async () => {}).catch((error) => log.report(error, "freeing space"));
     if (!holds()) await this.#reclaimer.dropBelowFloor({ dropIds: true });
     while (!holds() && limits.discard === "old") {

@@ -129,10 +129,12 @@ export class Committer implements Changes {
 
   #goesStraightIn(group: Group, request: AppendRequest): boolean {
     if (group.closed || !this.#takes(group, request) || !this.#admission.isPlain(group.draft, request)) return false;
+    if (this.#admission.hasOwed(group.draft)) return false;
     return group.frameHasRoomFor(request, "none") && this.#capacity.fits(group, request);
   }
 
   #takes(group: Group, request: AppendRequest): boolean {
+    if (request.time >= group.draft.nextExpiry) return false;
     return group.kind === "appends" || (group.kind === "acknowledged" && this.#mayAcknowledge(request));
   }
 

@@ -33,7 +33,9 @@ export class Reader {
     const indexed = subject !== undefined && !(log instanceof ReadOnlyLog && log.hasChanged) && !log.isDamaged;
     // If nothing is found, what was the newest may have been replaced during the search.
     for (let searchedTo = 0; searchedTo < log.catalog.lastSeq; ) {
-      const table = indexed ? (log.catalog.subjects ?? (await this.#subjectTable())) : undefined;
+      const built = indexed ? (log.catalog.subjects ?? (await this.#subjectTable())) : undefined;
+      // Building it may be what finds the damage.
+      const table = log.isDamaged ? undefined : built;
       const { lastSeq } = log.catalog;
       const bounds =
         table && subject !== undefined ? (table.get(subject) ?? { firstSeq: 1, lastSeq: 0 }) : { firstSeq: 1, lastSeq };

@@ -186,9 +186,7 @@ export class Upkeep {
     const { log, policies } = this.#stream;
     const { catalog } = log;
     const now = log.home.clock.now();
-    const idsGoAt = catalog.blocks
-      .slice(0, catalog.positionOf(catalog.floor))
-      .map(({ idsBefore }) => idsBefore + policies.deduplication.windowMs);
+    const idsGoAt = catalog.closed.map(({ idsBefore }) => idsBefore + policies.deduplication.windowMs);
     const compactAt = Math.min(this.#scrubAt, (await this.#workers.compactor.due()).at);
     return Math.min(
       policies.expiry.dueAt(catalog),
