@@ -113,9 +113,9 @@ export interface Stream extends MessageStream {
   /**
    * Appends messages under their own sequences and times, for imports. Sequences must rise from above `lastSeq`;
    * a time that runs backwards is raised to the one before. After a failure a prefix is stored.
-   * `lastSeq` in the options then moves the stream's numbering on, past messages that no longer exist.
+   * `lastSeq` and `lastTime` in the options then move the stream on, past messages that no longer exist.
    */
-  restore(messages: RestoredMessage[], options?: { lastSeq?: number }): Promise<void>;
+  restore(messages: RestoredMessage[], options?: { lastSeq?: number; lastTime?: number }): Promise<void>;
 
   /** Closes the active block; resolves when every closed block is sealed. */
   seal(): Promise<void>;

@@ -23,6 +23,12 @@ export interface Trailer {
   header: Buffer;
 }
 
+/** What does not compress grows a little when it is sealed: by a footer and, if it is large enough, parity. */
+export function sealedSizeOf(fileBytes: number): number {
+  const bytes = fileBytes * 1.02 + 1024;
+  return bytes < 12 * PAGE_BYTES ? bytes : bytes + 2 * PAGE_BYTES;
+}
+
 /** How many of a file's last bytes `decodeTrailer` wants. */
 export function tailBytes(fileLength: number): number {
   return Math.min(fileLength, PAGE_BYTES + parityBytes(fileLength));

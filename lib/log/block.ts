@@ -9,6 +9,7 @@ import type { Span } from "../block/span.js";
 import type { PooledFile } from "../disk/file-pool.js";
 import { isMissing, readFully } from "../disk/files.js";
 import { asStoreError, quote } from "../message/errors.js";
+import { aboveFloor } from "./damage.js";
 import { blockPath, type StreamHome } from "./environment.js";
 
 /** No block file is larger, so a longer one is never read into memory. */
@@ -42,6 +43,8 @@ export abstract class Block {
   removals = new RangeSet();
   /** What reads have found wrong with it. */
   damage: Damage[] = [];
+  /** Recovery could not read all its notes, and had no checkpoint that knew them. */
+  notesLost = false;
   /** Its live totals are out of date. */
   needsRecount = false;
   /** Replaced or unlinked: whoever was reading it must look again. */
@@ -94,6 +97,17 @@ export abstract class Block {
     if (healable) return false;
     if (firstSeq === undefined || lastSeq === undefined) return this.lastSeq >= floor || this.lastSeq < this.firstSeq;
     return this.dead.skip(Math.max(firstSeq, floor)) <= lastSeq;
+  }
+
+  /** What an inspection's findings mean: which are losses, of what, and whether notes went with them. */
+  assess(found: readonly Damage[], floor: number): Damage[] {
+    // Bad bytes that held only removed messages cost nothing to rewrite away.
+    const damage = found.map((each) =>
+      this.isLoss(each, floor) ? aboveFloor(each, floor) : { ...each, healable: true },
+    );
+    const notes = { file: this.path, reason: "its record of removals and producers is lost", healable: false };
+    const isTold = !this.sealed && damage.some(({ healable }) => !healable);
+    return this.notesLost && !isTold && this.isLoss(notes, floor) ? [...damage, notes] : damage;
   }
 
   damageAt({ firstSeq, lastSeq, reason }: Hole): Damage {

@@ -14,6 +14,7 @@ import {
 import { RangeSet } from "../block/range-set.js";
 import { readSpans, writeSpans } from "../block/span.js";
 import { SALT_BYTES } from "../crypto/store-key.js";
+import { unlessUnreadable } from "../disk/bad-sectors.js";
 import { ActiveBlock, FIRST_FRAME_OFFSET } from "./active-block.js";
 import { type Block, MAX_FILE_BYTES } from "./block.js";
 import { Catalog } from "./catalog.js";
@@ -28,7 +29,7 @@ import { SubjectTable } from "./subject-table.js";
 //   | header | state | pages of the subject table | end |
 
 const [STATE, SUBJECTS, END] = [1, 2, 3];
-const [SEALED, ENCRYPTED, SUSPECT] = [1, 2, 4];
+const [SEALED, ENCRYPTED, SUSPECT, NOTES_LOST] = [1, 2, 4, 8];
 const TOTALS = [
   "lastSeq",
   "lastTime",
@@ -89,7 +90,8 @@ export async function encodeCheckpoint(
 
 /** Undefined if there is none. */
 export async function readCheckpoint(home: StreamHome): Promise<Checkpoint | "damaged" | undefined> {
-  const file = await home.files.read(checkpointPath(home.folder), MAX_FILE_BYTES);
+  const file = await unlessUnreadable(() => home.files.read(checkpointPath(home.folder), MAX_FILE_BYTES));
+  if (file instanceof Error) return "damaged";
   return file && ((await unlessCorrupt(() => decodeCheckpoint(file, home))) ?? "damaged");
 }
 
@@ -132,7 +134,12 @@ function readState(reader: ByteReader, home: StreamHome, fileBytes: number): Che
 function writeBlock(writer: ByteWriter, block: Block, floor: number): void {
   const { header } = block;
   const suspect = block.damage.length > 0 || block.needsRecount;
-  writer.u8((block.sealed ? SEALED : 0) | (header.encrypted ? ENCRYPTED : 0) | (suspect ? SUSPECT : 0));
+  writer.u8(
+    (block.sealed ? SEALED : 0) |
+      (header.encrypted ? ENCRYPTED : 0) |
+      (suspect ? SUSPECT : 0) |
+      (block.notesLost ? NOTES_LOST : 0),
+  );
   writer.bytes(Buffer.from(header.salt, "hex"));
   for (const field of POSITION_FIELDS) writer.varint(header[field]);
   writeSetting(writer, block.setting);
@@ -162,6 +169,7 @@ function readBlock(reader: ByteReader, home: StreamHome, suspects: Set<Block>): 
   block.nextExpiry = reader.deadline();
   block.dead = RangeSet.read(reader);
   block.removals = RangeSet.read(reader);
+  block.notesLost = (flags & NOTES_LOST) !== 0;
   if (flags & SUSPECT) suspects.add(block);
   return block;
 }

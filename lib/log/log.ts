@@ -71,8 +71,7 @@ export abstract class Log {
   }
 
   noteDamage(block: Block, damage: Damage): void {
-    const same = (known: Damage): boolean =>
-      !known.healable && known.firstSeq === damage.firstSeq && known.lastSeq === damage.lastSeq;
+    const same = (known: Damage): boolean => !known.healable && known.lastSeq === damage.lastSeq;
     if (block.retired || block.damage.some(same)) return;
     this.setDamage(block, [...block.damage, damage]);
     this.home.emit({ type: "damage", stream: this.home.name, damage });

@@ -1,4 +1,5 @@
 import { join } from "node:path";
+import { ENVELOPE_BYTES } from "../block/envelope.js";
 import { quote, StoreError } from "../message/errors.js";
 import { Lane } from "../tasks/lane.js";
 import type { Block } from "./block.js";
@@ -22,11 +23,13 @@ export class ReadOnlyLog extends Log {
   /** Files that were still bad after a reload. */
   readonly #doubted = new Set<string>();
   #lengthSeen: number | undefined;
+  #tailMark: string | undefined;
   #closed = false;
 
   static async open(home: StreamHome, settings: () => LogSettings): Promise<ReadOnlyLog> {
     const log = new ReadOnlyLog(home, settings, await loadSteadily(home, settings()));
     for (const block of log.catalog.blocks) log.adopt(block);
+    log.#tailMark = await log.#markTail();
     return log;
   }
 
@@ -44,8 +47,11 @@ export class ReadOnlyLog extends Log {
       // The block may have been sealed, and the next one dropped, since the last look.
       const replaced =
         (await readHeader(files, active.path))?.salt !== active.header.salt && active.damage.length === 0;
-      if (fully || next || replaced) await this.#reload();
+      // A write whose sync failed is taken back, and another may be in its place.
+      const rewritten = this.#tailMark !== (await this.#markTail());
+      if (fully || next || replaced || rewritten) await this.#reload();
       else if (!unchanged && (length < active.fileBytes || !(await this.#readOn()))) await this.#reload();
+      if (!unchanged || this.catalog.active !== active) this.#tailMark = await this.#markTail();
       this.#lengthSeen = this.catalog.active.damage.length > 0 ? length : undefined;
     });
   }
@@ -71,9 +77,11 @@ export class ReadOnlyLog extends Log {
   async doubt(block: Block): Promise<void> {
     const identity = `${block.index} ${block.header.salt} ${block.fileBytes}`;
     if (block.damage.length > 0 || this.#doubted.has(identity)) return;
-    await this.#lane.run(() => (block.retired ? undefined : this.#reload()));
-    this.#doubted.add(identity);
-    if (!this.catalog.blocks.some(({ header }) => header.salt === block.header.salt)) this.#doubted.delete(identity);
+    await this.#lane.run(async () => {
+      if (block.retired) return;
+      await this.#reload();
+      if (this.catalog.blocks.some(({ header }) => header.salt === block.header.salt)) this.#doubted.add(identity);
+    });
   }
 
   override recount(): Promise<void> {
@@ -83,6 +91,14 @@ export class ReadOnlyLog extends Log {
   override async close(): Promise<void> {
     this.#closed = true;
     await this.#lane.run(() => super.close());
+  }
+
+  /** The checksum, as it is on disk now, of the last frame taken in. */
+  async #markTail(): Promise<string | undefined> {
+    const { active } = this.catalog;
+    const last = active.knownSpans().at(-1);
+    await active.reopen();
+    return last && (await active.readBytes(last.offset, ENVELOPE_BYTES)).toString("hex");
   }
 
   /** Reads the frames added to the active block. False if that met anything odd. */
@@ -127,16 +143,21 @@ async function loadSteadily(home: StreamHome, { compression }: LogSettings): Pro
     const recovered = await recover(home, compression);
     const { blocks } = recovered.catalog;
     const damage = blocks.flatMap((block) => block.damage);
-    if (damage.length === 0) return recovered;
+    const { active } = recovered.catalog;
+    // If the active block was sealed between the survey and its replay, its frames were missed.
+    const wasSealed = damage.length === 0 && (await readHeader(home.files, active.path))?.salt !== active.header.salt;
+    if (damage.length === 0 && !wasSealed) return recovered;
     const seen = JSON.stringify(damage);
     const gone = await isDeleted(home);
-    if (!gone && (seen === previous || attempt === MAX_LOADS)) return recovered;
+    if (!gone && !wasSealed && (seen === previous || attempt >= MAX_LOADS)) return recovered;
     await Promise.all(blocks.map((block) => block.retire()));
     if (gone)
       throw new StoreError(
         "NOT_FOUND",
         `The stream ${quote(home.name)} has been deleted. Open it again if it was recreated.`,
       );
+    if (attempt >= MAX_LOADS)
+      throw new StoreError("IO", `The blocks of ${quote(home.name)} change faster than they can be read. Try again.`);
     previous = seen;
   }
 }

@@ -113,7 +113,6 @@ class Rebuild {
   readonly #fresh: Block[] = [];
   readonly #missing = new Set<Block>();
   readonly #suspects: Set<Block>;
-  readonly #notesLost = new Set<Block>();
   #tail: Replay | undefined;
   #activeIsUnfit = false;
 
@@ -202,6 +201,7 @@ class Rebuild {
     if (!hasHeader && block.isEmpty && this.#fresh.includes(block)) block.markLost(0);
     const cutShort = ((await block.lengthOnDisk()) ?? 0) < block.fileBytes;
     if (replay.damaged || cutShort) this.#suspects.add(block);
+    block.notesLost ||= replay.damaged;
     this.#notes.set(block, replay.notes);
     if (following) return;
     this.#tail = replay;
@@ -213,7 +213,7 @@ class Rebuild {
     block.describe(layout, layout.fileLength);
     const notes = await block.notes();
     this.#notes.set(block, notes ?? []);
-    if (!notes) this.#notesLost.add(block);
+    block.notesLost = !notes;
     if (!notes || layout.salvaged) this.#suspects.add(block);
   }
 
@@ -229,14 +229,8 @@ class Rebuild {
 
   async #assessDamage(catalog: Catalog): Promise<void> {
     const inspect = async (block: Block): Promise<void> => {
-      block.damage = (await block.inspect()).filter((damage) => damage.healable || block.isLoss(damage, catalog.floor));
-      if (this.#notesLost.has(block) && block.lastSeq >= catalog.floor) {
-        block.damage.push({
-          file: block.path,
-          reason: "its record of removals and producers is lost",
-          healable: false,
-        });
-      }
+      const found = (await block.inspect()).filter((damage) => damage.healable || block.isLoss(damage, catalog.floor));
+      block.damage = block.assess(found, catalog.floor);
       block.needsRecount = true;
     };
     for (const block of this.blocks) if (this.#suspects.has(block)) await inspect(block);

@@ -1,6 +1,7 @@
 import { join } from "node:path";
 import type { Damage } from "../api/stream.js";
 import type { CompressionSetting } from "../block/compression.js";
+import { sealedSizeOf } from "../block/trailer.js";
 import { TEMP_SUFFIX } from "../disk/files.js";
 import { StoreError } from "../message/errors.js";
 import { Lane } from "../tasks/lane.js";
@@ -166,8 +167,11 @@ export class Rewriter {
       this.#host.noteDamage(source, damage);
       if (!options.giveUp || source.needsRecount) refuseDamage(damage);
     });
-    const grows = file.length > group.reduce((sum, each) => sum + each.fileBytes, 0);
-    if (grows && file.length > this.#host.settings().spareDiskBytes()) {
+    const before = group.reduce((sum, each) => sum + each.fileBytes, 0);
+    const grows = file.length > before;
+    // The budget keeps room for a footer, tags and parity. Only a weaker codec, or very long subjects, need more.
+    const isProvidedFor = block.messages === 0 || (!options.setting && file.length <= sealedSizeOf(before));
+    if (grows && !isProvidedFor && file.length > this.#host.settings().spareDiskBytes()) {
       throw new StoreError(
         "STREAM_FULL",
         "Rewriting a block would take the stream past maxDiskBytes. Raise it, or purge first.",

@@ -6,8 +6,8 @@ import { encodeHeader, HEADER_BYTES } from "../block/header.js";
 import { type Note, readNotes } from "../block/notes.js";
 import type { Span } from "../block/span.js";
 import { SubjectSummary } from "../block/subject-summary.js";
-import { healPage, PAGE_BYTES } from "../block/trailer.js";
-import { codeOf } from "../message/errors.js";
+import { healPage } from "../block/trailer.js";
+import { readAroundBadSectors } from "../disk/bad-sectors.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import { Block, MAX_FILE_BYTES } from "./block.js";
 import { checkFooter, type Layout, readLayout, salvageLayout, unlessCorrupt } from "./sealed-layout.js";
@@ -150,8 +150,14 @@ export class SealedBlock extends Block {
     return this.reopen();
   }
 
-  override async readBytes(offset: number, length: number): Promise<Buffer> {
-    return this.healed?.subarray(offset, offset + length) ?? super.readBytes(offset, length);
+  override readBytes(offset: number, length: number): Promise<Buffer> {
+    if (this.healed) return Promise.resolve(this.healed.subarray(offset, offset + length));
+    return readAroundBadSectors(
+      (at, count) => super.readBytes(at, count),
+      async () => (await this.lengthOnDisk()) ?? 0,
+      offset,
+      length,
+    );
   }
 
   override async retire(): Promise<void> {
@@ -178,47 +184,29 @@ export class SealedBlock extends Block {
 
   /** Undefined if the read fails its checks even after healing. */
   async #withHealing<T>(read: () => Promise<T | undefined>): Promise<T | undefined> {
-    try {
-      const value = await unlessCorrupt(read);
-      if (value !== undefined) return value;
-    } catch (error) {
-      // A bad sector is a damaged page that the disk owns up to.
-      if (codeOf((error as Error).cause) !== "EIO") throw error;
-      // After a passing failure there was nothing to mend, which says nothing about later.
-      if (!(await this.#heal())) this.#healing = undefined;
-      return unlessCorrupt(read);
-    }
-    return (await this.#heal()) ? unlessCorrupt(read) : undefined;
+    return (await unlessCorrupt(read)) ?? ((await this.#heal()) ? unlessCorrupt(read) : undefined);
   }
 
-  #heal(): Promise<boolean> {
-    this.#healing ??= this.#mendFromParity().catch((error) => {
-      this.#healing = undefined;
-      throw error;
-    });
-    return this.#healing;
+  /** A failure is remembered only once it is known as damage: until then it may have been a passing one. */
+  async #heal(): Promise<boolean> {
+    this.#healing ??= this.#mendFromParity();
+    let mended = false;
+    try {
+      mended = await this.#healing;
+      return mended;
+    } finally {
+      if (!mended && this.damage.length === 0) this.#healing = undefined;
+    }
   }
 
   async #mendFromParity(): Promise<boolean> {
     const length = (await this.lengthOnDisk()) ?? 0;
     if (this.retired || length > MAX_FILE_BYTES) return false;
-    const file = await this.readBytes(0, length).catch(() => this.#readAroundBadSectors(length));
+    const file = await this.readBytes(0, length);
     if (!(await healPage(file, this.home.pacer))) return false;
     if (!file.subarray(0, HEADER_BYTES).equals(encodeHeader(this.header, this.home.protection))) return false;
     this.healed = file;
     this.onHealed?.();
     return true;
-  }
-
-  async #readAroundBadSectors(length: number): Promise<Buffer> {
-    const file = Buffer.alloc(length);
-    for (let offset = 0, failures = 0; offset < length; offset += PAGE_BYTES) {
-      try {
-        file.set(await this.readBytes(offset, Math.min(PAGE_BYTES, length - offset)), offset);
-      } catch (error) {
-        if (++failures > 1) throw error;
-      }
-    }
-    return file;
   }
 }

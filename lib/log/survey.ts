@@ -1,9 +1,11 @@
+import { join } from "node:path";
 import { decodeHeader, decodeUnverified, type FileHeader, HEADER_BYTES } from "../block/header.js";
 import { decodeTrailer, tailBytes } from "../block/trailer.js";
+import { readAroundBadSectors } from "../disk/bad-sectors.js";
 import { type Files, isMissing, readFully } from "../disk/files.js";
 import { asStoreError, quote, StoreError } from "../message/errors.js";
 import type { Block } from "./block.js";
-import { blockPath, type StreamHome } from "./environment.js";
+import { BLOCKS_FOLDER, blockIndexes, blockPath, type StreamHome } from "./environment.js";
 
 /** What stands at one index of a log. */
 export interface Finding {
@@ -24,11 +26,18 @@ export async function readHeader(
   const pooled = files.pooled(path, "read");
   try {
     return await pooled.use(async (file) => {
-      const start = await readFully(file, 0, 2 * HEADER_BYTES);
+      const read = (position: number, length: number): Promise<Buffer> =>
+        readAroundBadSectors(
+          (at, count) => readFully(file, at, count),
+          () => file.length(),
+          position,
+          length,
+        );
+      const start = await read(0, 2 * HEADER_BYTES);
       const header = decode(start) ?? decode(start.subarray(HEADER_BYTES));
       if (header) return header;
       const length = await file.length();
-      const trailer = decodeTrailer(await readFully(file, length - tailBytes(length), tailBytes(length)), length);
+      const trailer = decodeTrailer(await read(length - tailBytes(length), tailBytes(length)), length);
       return trailer && decode(trailer.header);
     });
   } catch (error) {
@@ -50,7 +59,8 @@ export async function survey(
   const findings: Finding[] = [];
   const superseded: number[] = [];
   let covered = 0;
-  for (const index of [...new Set([...indexes, ...blocks.keys()])].sort((a, b) => a - b)) {
+  const pending = [...new Set([...indexes, ...blocks.keys()])].sort((a, b) => a - b);
+  for (const index of pending) {
     if (index <= covered) {
       if (present.has(index)) superseded.push(index);
       continue;
@@ -61,10 +71,17 @@ export async function survey(
     const reach = header ? index : (before?.header.lastIndex ?? index);
     const overtaken = reach > index && indexes.some((other) => other > index && other <= reach);
     if (overtaken && !present.has(index)) continue;
-    const known = !overtaken && (!header || header.salt === before?.header.salt) ? before : undefined;
+    const known =
+      !overtaken && (!header || (header.salt === before?.header.salt && !before.notesLost)) ? before : undefined;
     findings.push({ index, header, known, present: present.has(index) });
     covered = (header ?? known?.header)?.lastIndex ?? index;
     await home.pacer.spend(16 * 1024);
+    if (!home.readOnly || header?.kind === "active" || covered < pending[pending.length - 1]) continue;
+    // The writer has moved on since the listing.
+    for (const later of blockIndexes(await home.files.list(join(home.folder, BLOCKS_FOLDER)))) {
+      if (later > pending[pending.length - 1]) pending.push(later);
+      present.add(later);
+    }
   }
   return { findings, superseded };
 }

@@ -6,6 +6,7 @@ import { closedError } from "../message/errors.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { Block } from "./block.js";
 import type { Catalog } from "./catalog.js";
+import { aboveFloor } from "./damage.js";
 import type { StreamHome } from "./environment.js";
 import { SealedBlock } from "./sealed-block.js";
 
@@ -179,7 +180,7 @@ export class Walk {
 
   #meetHole(hole: Hole, block: Block): void {
     const { floor } = this.#host.catalog;
-    const damage = block.damageAt(hole);
+    const damage = aboveFloor(block.damageAt(hole), floor);
     if (block.isLoss(damage, floor)) this.#host.noteDamage(block, damage);
     const [low, high] = this.#step > 0 ? [this.#position, this.#route.to] : [this.#route.to, this.#position];
     if (block.dead.skip(Math.max(hole.firstSeq, floor, low)) > Math.min(hole.lastSeq, high)) return;

@@ -68,8 +68,8 @@ export class WritableLog extends Log {
   }
 
   /** Closes the active block. No commit may run meanwhile. */
-  async rotate(): Promise<void> {
-    await this.writer.rotate(this.settings().compression);
+  async rotate(lastTime = 0): Promise<void> {
+    await this.writer.rotate(this.settings().compression, lastTime);
     this.announce({ appended: false, removed: false });
   }
 

@@ -77,8 +77,8 @@ export class Writer {
     this.#markDurable(lastSeq, noteCommits);
   }
 
-  /** Closes the active block, to be sealed with `setting`, and starts the next. */
-  async rotate(setting: CompressionSetting): Promise<void> {
+  /** Closes the active block, to be sealed with `setting`, and starts the next, whose time is at least `lastTime`. */
+  async rotate(setting: CompressionSetting, lastTime: number): Promise<void> {
     const { files, protection, id } = this.#home;
     const catalog = this.#catalog;
     const { active: full, lastSeq, floor, gapSeq } = catalog;
@@ -91,7 +91,7 @@ export class Writer {
       lastIndex: index,
       firstSeq: lastSeq + 1,
       lastSeq,
-      lastTime: full.lastTime,
+      lastTime: Math.max(lastTime, full.lastTime),
       floor,
       gapSeq,
       previousLength: full.fileBytes,

@@ -1,4 +1,4 @@
-import { PAGE_BYTES } from "../block/trailer.js";
+import { PAGE_BYTES, sealedSizeOf } from "../block/trailer.js";
 import type { Catalog } from "../log/catalog.js";
 
 // The stream's folder and its blocks' folder, two copies of meta.json and their temporary file, and the
@@ -51,10 +51,8 @@ export class DiskBudget {
     return FIXED_PAGES * PAGE_BYTES + 2 * allocated(Math.max(1, checkpointBytes)) + otherBytes + allocated(activeBytes);
   }
 
-  /** What does not compress grows a little when it is sealed: by a footer and, if it is large enough, parity. */
   #sealedSize(fileBytes: number): number {
-    const bytes = Math.max(fileBytes, this.#blockSize) * 1.02 + 1024;
-    return bytes < 12 * PAGE_BYTES ? bytes : bytes + 2 * PAGE_BYTES;
+    return sealedSizeOf(Math.max(fileBytes, this.#blockSize));
   }
 }
 

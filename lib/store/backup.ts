@@ -5,7 +5,7 @@ import type { Files } from "../disk/files.js";
 import { type Block, MAX_FILE_BYTES } from "../log/block.js";
 import { checkpointPath, encodeCheckpoint } from "../log/checkpoint.js";
 import { BLOCKS_FOLDER, CONSUMERS_FOLDER } from "../log/environment.js";
-import { quote, StoreError } from "../message/errors.js";
+import { codeOf, quote, StoreError } from "../message/errors.js";
 import type { Engine } from "./engine.js";
 import { type Manifest, STREAMS_FOLDER } from "./manifest.js";
 import type { OpenStream } from "./open-streams.js";
@@ -27,6 +27,7 @@ export class Backup {
   readonly #target: string;
   readonly #job: Job | undefined;
   readonly #closing: AbortSignal;
+  readonly #deleted = new Set<Engine>();
   #done = 0;
   #total = 0;
 
@@ -44,13 +45,13 @@ export class Backup {
     try {
       await files.makeFolder(join(this.#target, STREAMS_FOLDER));
       // Journals come before the log, so that no consumer in the copy is ahead of it.
-      for (const open of streams) await this.#copyJournals(open);
-      for (const { engine } of streams) await engine.changes.catchUp();
+      for (const open of streams) await this.#unlessDeleted(open.engine, () => this.#copyJournals(open));
+      for (const { engine } of streams) await this.#unlessDeleted(engine, () => engine.changes.catchUp());
       for (const { engine } of streams) if (!engine.log.home.readOnly) releases.push(await pin(engine));
       const snapshots = streams.map(({ engine }) => snapshot(engine));
       this.#total = snapshots.reduce((sum, { blocks }) => sum + blocks.length, 0);
       for (const [at, { engine }] of streams.entries()) {
-        await this.#copyLog(engine, snapshots[at]);
+        await this.#unlessDeleted(engine, () => this.#copyLog(engine, snapshots[at]));
         releases[at]?.();
       }
       // Last, so that a copy cut short does not open as a store.
@@ -64,6 +65,21 @@ export class Backup {
       throw error;
     } finally {
       for (const release of releases) release();
+    }
+  }
+
+  /** A stream that is deleted meanwhile is left out of the copy. */
+  async #unlessDeleted(engine: Engine, step: () => Promise<void> | undefined): Promise<void> {
+    if (this.#deleted.has(engine)) return;
+    try {
+      await step();
+    } catch (error) {
+      this.#closing.throwIfAborted();
+      this.#job?.signal?.throwIfAborted();
+      if (codeOf(error) !== "NOT_FOUND" && !(engine.closing.aborted && engine.log.catalog.active.retired)) throw error;
+      this.#deleted.add(engine);
+      await this.#files.remove(this.#folderOf(engine));
+      await this.#files.syncFolder(join(this.#target, STREAMS_FOLDER));
     }
   }
 
@@ -131,6 +147,9 @@ export class Backup {
       const isItself = bytes.length === length && decodeUnverified(bytes)?.salt === block.header.salt;
       // Damage is copied as it is: the copy then reports it, and can heal it, just as the store would.
       if (!isItself && engine.log.home.readOnly) await engine.log.doubt(block);
+      if (!isItself && !block.retired) {
+        for (const damage of await block.inspect()) if (!damage.healable) engine.log.noteDamage(block, damage);
+      }
       if (!isItself && block.retired) whole = false;
       else if (bytes.length > 0) {
         await this.#files.write(join(this.#folderOf(engine), BLOCKS_FOLDER, name), bytes);

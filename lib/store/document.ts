@@ -1,5 +1,6 @@
 import { crc32 } from "node:zlib";
 import { FORMAT_VERSION, newerFormat } from "../block/header.js";
+import { unlessUnreadable } from "../disk/bad-sectors.js";
 import type { Files } from "../disk/files.js";
 import { quote } from "../message/errors.js";
 
@@ -12,6 +13,8 @@ export interface Copy {
   path: string;
   text: string | undefined;
   fields?: Fields;
+  /** Why the disk will not read it. */
+  failure?: Error;
 }
 
 /**
@@ -39,11 +42,16 @@ export class Document {
 
   /** The original, then the copy. */
   async read(): Promise<[Copy, Copy]> {
-    return [await this.readOne(this.path), await this.readOne(this.copyPath)];
+    const copies: [Copy, Copy] = [await this.readOne(this.path), await this.readOne(this.copyPath)];
+    const failure = copies[0].failure ?? copies[1].failure;
+    if (failure && !copies.some(({ fields }) => fields)) throw failure;
+    return copies;
   }
 
   async readOne(path: string): Promise<Copy> {
-    const text = (await this.#files.read(path, MAX_DOCUMENT_BYTES))?.toString();
+    const bytes = await unlessUnreadable(() => this.#files.read(path, MAX_DOCUMENT_BYTES));
+    if (bytes instanceof Error) return { path, text: undefined, failure: bytes };
+    const text = bytes?.toString();
     const { checksum, ...fields } = parseObject(text ?? "");
     const isOurs = checksum === checksumOf({ ...fields, format: FORMAT_VERSION });
     // A newer format may take its checksum in another way. If ours holds but for the number, that alone has changed.

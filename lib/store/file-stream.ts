@@ -72,11 +72,11 @@ export class FileStream implements Stream {
     return this.#refusing ? Promise.reject(closedError()) : this.#clients.appendBatch(messages, options);
   }
 
-  restore(messages: RestoredMessage[], options?: { lastSeq?: number }): Promise<void> {
+  restore(messages: RestoredMessage[], options?: { lastSeq?: number; lastTime?: number }): Promise<void> {
     return this.#call(async () => {
       const { writing, policies, log } = this.#engine;
       checkRestoreOptions(options);
-      const lastSeq = options?.lastSeq;
+      const { lastSeq, lastTime = 0 } = options ?? {};
       for (const request of restoreRequests(
         messages,
         policies,
@@ -86,6 +86,10 @@ export class FileStream implements Stream {
         await writing.committer.append(request);
       }
       if (lastSeq !== undefined) await writing.committer.change((draft) => draft.skipTo(lastSeq));
+      // A time with no message has nowhere to stand but a block's header.
+      await writing.committer.exclusive(() =>
+        lastTime > log.catalog.active.lastTime ? writing.log.rotate(lastTime) : undefined,
+      );
     });
   }
 
@@ -153,7 +157,7 @@ export class FileStream implements Stream {
   purge(options: PurgeOptions): Promise<number> {
     return this.#call(async () => {
       const purge = new Purge(options);
-      const { committer, admission, maintenance, reclaimer, log } = this.#engine.writing;
+      const { committer, admission, maintenance, log } = this.#engine.writing;
       const { erase } = options;
       committer.checkBacklog();
       const removed = await committer.change(async (draft) => {
@@ -163,8 +167,7 @@ export class FileStream implements Stream {
       });
       if (erase) await maintenance.erase(0, purge.lastSeq, purge.filter);
       // Whoever purges a full disk wants the room now.
-      else if (reclaimer.pins === 0)
-        await reclaimer.dropBelowFloor().catch((error) => log.report(error, "freeing space"));
+      else await maintenance.dropRemoved().catch((error) => log.report(error, "freeing space"));
       return removed;
     });
   }

@@ -106,6 +106,10 @@ export class StreamMeta {
   async #read(): Promise<{ copies: Copy[]; good?: Contents & { copy: Copy } }> {
     const copies = await this.#document.read();
     const opened = copies.map((copy) => this.#open(copy));
+    if (opened[0] && opened[1] && opened[0].id !== opened[1].id) {
+      // One of them is another stream's, and the blocks say which.
+      opened[opened[0].id === (await this.#idFromBlocks()) ? 1 : 0] = undefined;
+    }
     const at = opened.findIndex((contents) => contents !== undefined);
     const contents = opened[at];
     if (contents)

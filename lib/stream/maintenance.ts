@@ -93,6 +93,17 @@ export class Maintenance {
     await reclaimer.sealClosed();
   }
 
+  /** Unlinks the blocks that hold no live message below the floor, the active one included. */
+  async dropRemoved(): Promise<void> {
+    const { reclaimer } = this.#workers;
+    if (reclaimer.pins > 0) return;
+    await reclaimer.dropBelowFloor();
+    const isSpent = (active: Block): boolean => active.messages === 0 && reclaimer.activeIsWasteful;
+    if (!isSpent(this.#stream.log.catalog.active)) return;
+    await this.#closeActiveIf(isSpent);
+    await reclaimer.dropBelowFloor();
+  }
+
   async recompress(job: Job | undefined): Promise<void> {
     const { policies } = this.#stream;
     await this.#workers.reclaimer.sealClosed();

@@ -212,8 +212,12 @@ export function restoreRequests(
   return requests;
 }
 
-export function checkRestoreOptions(options: { lastSeq?: number } | undefined): void {
-  checkOptions(options, { lastSeq: integer(0, MAX_RESTORED) }, "the restore's options");
+export function checkRestoreOptions(options: { lastSeq?: number; lastTime?: number } | undefined): void {
+  checkOptions(
+    options,
+    { lastSeq: integer(0, MAX_RESTORED), lastTime: RESTORED_RULES.timestamp },
+    "the restore's options",
+  );
 }
 
 function isBare(message: NewMessage): boolean {

@@ -1,5 +1,4 @@
 import type { Damage, Job } from "../api/stream.js";
-import type { Block } from "../log/block.js";
 import { checkpointPath, readCheckpoint } from "../log/checkpoint.js";
 import type { StreamParts } from "./parts.js";
 
@@ -19,7 +18,7 @@ export async function verifyLog({ log, closing }: StreamParts, job: Job | undefi
     if (seen.length > 0) await log.doubt(block);
     if (block.retired) continue;
 
-    const damage = assess(block, seen, log.catalog.floor);
+    const damage = block.assess(seen, log.catalog.floor);
     if (JSON.stringify(damage) !== JSON.stringify(block.damage)) log.setDamage(block, damage);
     found.push(...damage);
     index = block.header.lastIndex + 1;
@@ -33,15 +32,4 @@ export async function verifyLog({ log, closing }: StreamParts, job: Job | undefi
     });
   }
   return found;
-}
-
-function assess(block: Block, seen: Damage[], floor: number): Damage[] {
-  // Bad bytes that held only removed messages cost nothing to rewrite away.
-  const damage = seen.map((each) => ({ ...each, healable: !block.isLoss(each, floor) }));
-  // Only recovery can tell that a sealed block's notes are lost for good: otherwise the log has them in memory.
-  const notesLost =
-    block.sealed && seen.length > 0
-      ? block.damage.filter(({ healable, firstSeq }) => !healable && firstSeq === undefined)
-      : [];
-  return [...damage, ...notesLost];
 }

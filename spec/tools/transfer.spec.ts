@@ -7,8 +7,7 @@ const snapshot = async (dir) => ({
   messages: await messagesOf(dir),
   ...(await withStore(dir, async (store) => {
     const stream = await store.stream("S");
-    // lastTime may be that of a removed message, which restore has no way to set.
-    return { state: { ...(await stream.state()), lastTime: undefined }, config: stream.config };
+    return { state: await stream.state(), config: stream.config };
   })),
 });
 

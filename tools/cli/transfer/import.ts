@@ -117,7 +117,7 @@ export class Import {
     this.#batchBytes += 100 + (message.data?.length ?? 0);
   }
 
-  async #end({ line, messages, lastSeq }: NumberedLine & { kind: "end" }): Promise<void> {
+  async #end({ line, messages, lastSeq, lastTime }: NumberedLine & { kind: "end" }): Promise<void> {
     this.#ended = true;
     this.#checkHistory();
     await this.#store();
@@ -125,7 +125,7 @@ export class Import {
       const counts = `${counted(messages, "message")}, but holds ${formatCount(this.#read)}`;
       throw new BadLine(line, `the export should hold ${counts}. If you edited it, correct that count.`);
     }
-    if (lastSeq > (await this.#stream.state()).lastSeq) await this.#stream.restore([], { lastSeq });
+    if (lastSeq > (await this.#stream.state()).lastSeq) await this.#stream.restore([], { lastSeq, lastTime });
     // A stream that had other messages keeps its settings: the export's limits might remove them.
     if (this.#before.lastSeq > 0 && !this.#sameHistory) return;
     const { retention, ...others } = this.#config ?? {};
