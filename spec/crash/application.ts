@@ -205,6 +205,8 @@ export class Application {
   async #observe(name: StreamName): Promise<Observation> {
     const stream = this.handles.get(name)?.stream ?? (await this.persist(() => this.store.stream(name)));
     if (!this.handles.has(name)) this.handles.set(name, { stream, consumers: new Map() });
+    // While acknowledged appends cannot be written, reads go on without them.
+    if (this.history.interval && this.machine.troubled) await this.persist(() => stream.flush());
     // Upkeep may remove messages meanwhile, and only a still picture can be judged.
     for (let mayMiscount = this.machine.troubled; ; ) {
       const state = await this.persist(() => stream.state());

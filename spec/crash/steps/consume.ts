@@ -65,6 +65,8 @@ export async function consume(app: Application, step: StepOf<"consume">) {
 /** Lets every lease run out, after which all that is not acked must come. */
 export async function drain(app: Application, target: Target) {
   const consumer = await openConsumer(app, target);
+  const { stream } = await app.stream(target.stream);
+  if (app.machine.troubled) await app.persist(() => stream.flush());
   // A consumer notices that the clock was set back only when it is next asked something.
   await app.persist(() => consumer.state());
   await passTime(app, 2 * ACK_WAIT_MS);
