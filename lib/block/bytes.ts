@@ -65,6 +65,17 @@ export class ByteWriter {
     return this;
   }
 
+  /** A few bytes and a line feed. A loop beats a view and a native copy at this size. */
+  line(source: Uint8Array, start: number, end: number): this {
+    this.#makeRoom(end - start + 1);
+    const buffer = this.#buffer;
+    let to = this.#length;
+    for (let at = start; at < end; at++) buffer[to++] = source[at];
+    buffer[to++] = 10;
+    this.#length = to;
+    return this;
+  }
+
   /** A count, then each item. */
   list<T>(items: readonly T[], write: (item: T) => void): this {
     this.varint(items.length);

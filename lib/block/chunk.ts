@@ -90,7 +90,8 @@ export async function encodeChunk(
 
 export async function decodeChunk(body: Buffer, clock: Clock): Promise<Chunk> {
   const reader = new ByteReader(body);
-  const [type, codec] = [reader.u8(), COMPRESSIONS[reader.u8()]];
+  const type = reader.u8();
+  const codec = COMPRESSIONS[reader.u8()];
   if (type !== CHUNK_TYPE || !codec) throw malformed("a chunk is of no known kind");
   const columns = await unpack(reader.take(reader.varint()), MAX_PLAIN_BYTES, clock);
   return new Chunk(new Columns(new ByteReader(columns)), codec, reader.rest(), true);

@@ -3,6 +3,7 @@ import { decodeHeaders } from "../message/headers.js";
 import { logicalSize, StoredMessage } from "../message/message.js";
 import { type ByteReader, ByteWriter, malformed } from "./bytes.js";
 import type { Row } from "./row.js";
+import { SubjectList } from "./subject-list.js";
 
 // Everything about a run of messages but their bodies, one column a field, in varints. Like lies beside
 // like and so compresses well. A column that would say nothing is left out, and its bit is clear.
@@ -23,7 +24,9 @@ const NO_BYTES = new Uint8Array();
 
 /** Stores each subject once. A message's id is 0 for the next name not yet used, or else that name's position plus one. */
 export interface SubjectDictionary {
-  names: string[];
+  /** The names, joined by line feeds, and how many they are. */
+  text: Uint8Array;
+  names: number;
   ids: number[];
 }
 
@@ -32,9 +35,9 @@ export function encodeColumns(rows: readonly Row[], nextSeq: number, dictionary?
   const writer = new ByteWriter(64 + rows.length * 32);
   if (rows.length === 0) return writer.varint(0).varint(0).varint(nextSeq).finish();
 
-  const [first, last] = [rows[0], rows[rows.length - 1]];
-  const { names, ids } = dictionary ?? { names: rows.map((row) => row.subject), ids: [] };
-  let present = names.length < rows.length ? SUBJECT_IDS : 0;
+  const first = rows[0];
+  const last = rows[rows.length - 1];
+  let present = dictionary && dictionary.names < rows.length ? SUBJECT_IDS : 0;
   if (last.time !== first.time) present |= TIME_DELTAS;
   if (last.seq - first.seq >= rows.length) present |= SEQ_GAPS;
   for (const row of rows) {
@@ -46,9 +49,11 @@ export function encodeColumns(rows: readonly Row[], nextSeq: number, dictionary?
     if (row.nanos !== undefined) present |= NANOS;
   }
 
-  writer.varint(present).varint(rows.length).varint(first.seq).varint(first.time).text(names.join("\n"));
+  writer.varint(present).varint(rows.length).varint(first.seq).varint(first.time);
+  if (dictionary) writer.varint(dictionary.text.length).bytes(dictionary.text);
+  else writer.text(rows.map((row) => row.subject).join("\n"));
   for (const row of rows) writer.varint(row.tombstone ? 0 : 1 + row.end - row.start - row.headerBytes);
-  if (present & SUBJECT_IDS) for (const id of ids) writer.varint(id);
+  if (present & SUBJECT_IDS) for (const id of dictionary?.ids ?? []) writer.varint(id);
   if (present & TIME_DELTAS) for (let i = 1; i < rows.length; i++) writer.varint(rows[i].time - rows[i - 1].time);
   if (present & BATCH_ENDS) {
     // 0 continues the batch before; otherwise, one more than the distance to its end.
@@ -74,10 +79,8 @@ export class Columns {
   readonly firstSeq: number;
   /** The length of all the bodies. */
   readonly bodyBytes: number;
+  readonly subjects: SubjectList;
   readonly #firstTime: number;
-  readonly #subjectText: string;
-  #subjectNames: string[] | undefined;
-  #asciiSubjects = false;
   readonly #lengths: number[];
   readonly #ends: number[];
   readonly #subjectIds: number[] | undefined;
@@ -98,7 +101,7 @@ export class Columns {
     this.count = count;
     this.firstSeq = reader.varint();
     this.#firstTime = count > 0 ? reader.varint() : 0;
-    this.#subjectText = count > 0 ? reader.text() : "";
+    this.subjects = new SubjectList(reader.take(count > 0 ? reader.varint() : 0));
     this.#lengths = numbers(reader, count);
     this.#subjectIds = present & SUBJECT_IDS ? subjectIds(reader, count) : undefined;
     this.#times = present & TIME_DELTAS ? runningSums(reader, count, 0) : undefined;
@@ -135,13 +138,14 @@ export class Columns {
 
   /** A rough count of the memory held. */
   get weight(): number {
-    return 400 + this.#subjectText.length + this.count * (80 + (this.#keys ? 64 : 0) + (this.#ids ? 64 : 0));
+    return 400 + 2 * this.subjects.bytes.length + this.count * (80 + (this.#keys ? 64 : 0) + (this.#ids ? 64 : 0));
   }
 
   /** The position of the first message at or after a sequence; `count` if there is none. */
   positionOf(seq: number): number {
     if (!this.#seqs) return Math.max(0, Math.min(this.count, seq - this.firstSeq));
-    let [low, high] = [0, this.count];
+    let low = 0;
+    let high = this.count;
     while (low < high) {
       const middle = (low + high) >>> 1;
       if (this.seqAt(middle) >= seq) high = middle;
@@ -163,15 +167,13 @@ export class Columns {
     return this.#ttls?.[i] ? this.timeAt(i) + this.#ttls[i] : Number.POSITIVE_INFINITY;
   }
 
-  subjectAt(i: number): string {
-    const subject = (this.#subjectNames ?? this.#splitSubjects())[this.#subjectIds ? this.#subjectIds[i] : i];
-    if (subject === undefined) throw malformed("a message has no subject");
-    return subject;
+  /** Its place in `subjects`. */
+  subjectPosition(i: number): number {
+    return this.#subjectIds ? this.#subjectIds[i] : i;
   }
 
-  /** False only if no message here has the subject. Far cheaper than looking at each. */
-  mayHave(subject: string): boolean {
-    return this.#subjectText.includes(subject);
+  subjectAt(i: number): string {
+    return this.subjects.name(this.subjectPosition(i));
   }
 
   keyAt(i: number): string | undefined {
@@ -186,15 +188,14 @@ export class Columns {
     return this.#ends[i];
   }
 
-  /** Without `bodies`, the row is good as an Entry only. */
-  rowAt(i: number, bodies: Uint8Array = NO_BYTES): Row {
+  /** Without `bodies`, the row is good as an Entry only. A caller with no use for the subject saves its decoding. */
+  rowAt(i: number, bodies: Uint8Array = NO_BYTES, subject: string = this.subjectAt(i)): Row {
     const seq = this.seqAt(i);
-    const subject = this.subjectAt(i);
     const key = this.#keys?.[i];
     const headerBytes = this.#headerBytes?.[i] ?? 0;
     const start = this.bodyStart(i);
     const end = this.#ends[i];
-    const subjectBytes = this.#asciiSubjects ? subject.length : Buffer.byteLength(subject);
+    const subjectBytes = this.subjects.byteLength(this.subjectPosition(i));
     return {
       seq,
       time: this.timeAt(i),
@@ -227,12 +228,6 @@ export class Columns {
     if (this.#ttls?.[i]) message.ttlMs = this.#ttls[i];
     if (this.#nanos?.[i]) message.nanos = this.#nanos[i];
     return message;
-  }
-
-  #splitSubjects(): string[] {
-    this.#asciiSubjects = Buffer.byteLength(this.#subjectText) === this.#subjectText.length;
-    this.#subjectNames = this.#subjectText.split("\n");
-    return this.#subjectNames;
   }
 }
 

@@ -3,7 +3,7 @@ import type { Protection } from "../crypto/store-key.js";
 import type { Clock } from "../disk/clock.js";
 import type { Pacer } from "../tasks/pacer.js";
 import { ByteWriter } from "./bytes.js";
-import { encodeChunk } from "./chunk.js";
+import { type Chunk, encodeChunk } from "./chunk.js";
 import { type CompressionSetting, withCodec } from "./compression.js";
 import { Envelopes } from "./envelope.js";
 import { type BlockIndex, encodeIndex, encodeSection, SECTIONS } from "./footer.js";
@@ -39,20 +39,20 @@ export class SealedWriter {
     this.#pieces = [encodeHeader(header, protection)];
   }
 
-  /** `cameIn` is the codec that the rows were stored in, which the "producer" setting keeps. */
-  async add(rows: readonly Row[], cameIn: Compression): Promise<void> {
+  /** Takes the messages at these positions of a chunk. The "producer" setting keeps the codec that they came in. */
+  async add(chunk: Chunk, positions: readonly number[]): Promise<void> {
     const { compression } = this.#index.setting;
-    const codec = compression === "producer" ? cameIn : compression;
-    for (const row of rows) {
-      const bodyBytes = row.end - row.start;
-      const full =
-        this.#bodyBytes + bodyBytes > CHUNK_BODY_BYTES || this.#logicalBytes + row.size > CHUNK_LOGICAL_BYTES;
-      if (full || codec !== this.#codec) await this.#closeChunk();
-      this.#codec = codec;
-      this.#rows.push(row);
-      this.#bodyBytes += bodyBytes;
-      this.#logicalBytes += row.size;
-      if (row.id !== undefined) this.#index.idsBefore = row.time + 1;
+    const codec = compression === "producer" ? chunk.codec : compression;
+    if (positions.length === 0) return;
+    if (codec !== this.#codec) await this.#closeChunk();
+    this.#codec = codec;
+    const bodies = await chunk.bodies(this.#clock);
+    for (
+      let at = this.#fill(chunk, bodies, positions, 0);
+      at < positions.length;
+      at = this.#fill(chunk, bodies, positions, at)
+    ) {
+      await this.#closeChunk();
     }
   }
 
@@ -70,11 +70,27 @@ export class SealedWriter {
     return { file: await finishFile(this.#pieces, footerOffset, offset, pacer), index };
   }
 
+  /** Adds messages until the chunk is full, and returns how far it got. */
+  #fill({ columns }: Chunk, bodies: Buffer, positions: readonly number[], from: number): number {
+    for (let at = from; at < positions.length; at++) {
+      const row = columns.rowAt(positions[at], bodies, "");
+      const bodyBytes = this.#bodyBytes + row.end - row.start;
+      const logicalBytes = this.#logicalBytes + row.size;
+      if (this.#rows.length > 0 && (bodyBytes > CHUNK_BODY_BYTES || logicalBytes > CHUNK_LOGICAL_BYTES)) return at;
+      this.#rows.push(row);
+      this.#subjects.add(columns.subjects, columns.subjectPosition(positions[at]));
+      this.#bodyBytes = bodyBytes;
+      this.#logicalBytes = logicalBytes;
+      if (row.id !== undefined) this.#index.idsBefore = row.time + 1;
+    }
+    return positions.length;
+  }
+
   async #closeChunk(): Promise<void> {
     const rows = this.#rows;
     if (rows.length === 0) return;
     const index = this.#index;
-    const dictionary = this.#subjects.add(rows, index.spans.length);
+    const dictionary = this.#subjects.closeChunk();
     const { parts, shrank } = await encodeChunk(rows, dictionary, this.#codec, index.setting.level, this.#clock);
     index.codecs = withCodec(index.codecs, this.#codec, shrank);
     index.spans.push(

@@ -32,7 +32,8 @@ export function spanOf(
 }
 
 export function joinSpans(spans: readonly Span[]): Span {
-  const [first, last] = [spans[0], spans[spans.length - 1]];
+  const first = spans[0];
+  const last = spans[spans.length - 1];
   const joined = { ...last, offset: first.offset, firstSeq: first.firstSeq, length: 0, messages: 0, bytes: 0 };
   for (const span of spans) {
     joined.length += span.length;
@@ -61,13 +62,17 @@ export function writeSpans(writer: ByteWriter, spans: readonly Span[]): void {
 }
 
 export function readSpans(reader: ByteReader, firstOffset: number): Span[] {
-  let [offset, lastSeq, lastTime] = [firstOffset, 0, 0];
+  let offset = firstOffset;
+  let lastSeq = 0;
+  let lastTime = 0;
   return reader.list(() => {
     const length = reader.varint();
     const firstSeq = lastSeq + 1 + reader.varint();
     lastSeq = firstSeq - 1 + reader.varint();
     lastTime += reader.varint();
-    const [messages, bytes, nextExpiry] = [reader.varint(), reader.varint(), reader.deadline()];
+    const messages = reader.varint();
+    const bytes = reader.varint();
+    const nextExpiry = reader.deadline();
     offset += length;
     return { offset: offset - length, length, firstSeq, lastSeq, lastTime, messages, bytes, nextExpiry };
   });

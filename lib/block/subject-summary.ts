@@ -2,51 +2,66 @@ import type { SubjectFilter } from "../message/subjects.js";
 import { ByteReader, ByteWriter, malformed } from "./bytes.js";
 import type { SubjectDictionary } from "./columns.js";
 import { Numbering } from "./numbering.js";
-import type { Row } from "./row.js";
+import type { SubjectList } from "./subject-list.js";
 
 // A sealed block's subjects, in order of first appearance, in columns. Chunks are counted from 0.
 //
 //   | names, joined by line feeds | messages | first chunk, less the one before | last chunk, less the first |
 
-/** Gathers a block's subjects chunk by chunk. */
+// What is kept of each subject: its messages, its first and last chunk, and its id in the last.
+const [MESSAGES, FIRST_CHUNK, LAST_CHUNK, ID, FIELDS] = [0, 1, 2, 3, 4];
+
+/** Gathers a block's subjects message by message. Each chunk's own dictionary comes of the same lookups. */
 export class SubjectSummaryWriter {
   readonly #numbering = new Numbering();
-  readonly #messages: number[] = [];
-  readonly #firstChunks: number[] = [];
-  readonly #lastChunks: number[] = [];
-  /** Each subject's id in the last chunk that had it. */
-  readonly #ids: number[] = [];
+  #subjects = new Int32Array(FIELDS * 64);
+  #chunk = 0;
+  #text = new ByteWriter(4096);
+  #names = 0;
+  #ids: number[] = [];
 
-  /** Returns the chunk's own dictionary, which comes of the same lookups. */
-  add(rows: readonly Row[], chunk: number): SubjectDictionary {
-    const names: string[] = [];
-    const ids = new Array<number>(rows.length);
-    for (let i = 0; i < rows.length; i++) {
-      const { subject } = rows[i];
-      const at = this.#numbering.numberOf(subject);
-      if (at === this.#messages.length) {
-        this.#messages.push(0);
-        this.#firstChunks.push(chunk);
-        this.#lastChunks.push(-1);
-        this.#ids.push(0);
-      }
-      this.#messages[at]++;
-      if (this.#lastChunks[at] === chunk) ids[i] = this.#ids[at];
-      else {
-        ids[i] = 0;
-        this.#ids[at] = names.push(subject);
-        this.#lastChunks[at] = chunk;
-      }
+  add(list: SubjectList, position: number): void {
+    const { bytes, starts } = list;
+    const start = starts[position];
+    const end = starts[position + 1] - 1;
+    const at = FIELDS * this.#numbering.numberOf(bytes, start, end);
+    if (at === this.#subjects.length) {
+      const larger = new Int32Array(2 * at);
+      larger.set(this.#subjects);
+      this.#subjects = larger;
     }
-    return { names, ids };
+    const subjects = this.#subjects;
+    const isNew = subjects[at + MESSAGES]++ === 0;
+    if (!isNew && subjects[at + LAST_CHUNK] === this.#chunk) {
+      this.#ids.push(subjects[at + ID]);
+      return;
+    }
+    if (isNew) subjects[at + FIRST_CHUNK] = this.#chunk;
+    subjects[at + LAST_CHUNK] = this.#chunk;
+    subjects[at + ID] = ++this.#names;
+    this.#ids.push(0);
+    this.#text.line(bytes, start, end);
+  }
+
+  closeChunk(): SubjectDictionary {
+    const dictionary = { text: this.#text.finish().subarray(0, -1), names: this.#names, ids: this.#ids };
+    this.#text = new ByteWriter(this.#text.length + 256);
+    this.#names = 0;
+    this.#ids = [];
+    this.#chunk++;
+    return dictionary;
   }
 
   finish(): Buffer {
-    const firsts = this.#firstChunks;
-    const writer = new ByteWriter(firsts.length * 32).text(this.#numbering.names.join("\n"));
-    for (const messages of this.#messages) writer.varint(messages);
-    for (let at = 0; at < firsts.length; at++) writer.varint(firsts[at] - (at > 0 ? firsts[at - 1] : 0));
-    for (let at = 0; at < firsts.length; at++) writer.varint(this.#lastChunks[at] - firsts[at]);
+    const { text, count } = this.#numbering;
+    const subjects = this.#subjects;
+    const writer = new ByteWriter(text.length + 6 * count + 8).varint(text.length).bytes(text);
+    const end = FIELDS * count;
+    for (let at = 0; at < end; at += FIELDS) writer.varint(subjects[at + MESSAGES]);
+    for (let at = 0; at < end; at += FIELDS) {
+      writer.varint(subjects[at + FIRST_CHUNK] - (at > 0 ? subjects[at - FIELDS + FIRST_CHUNK] : 0));
+    }
+    for (let at = 0; at < end; at += FIELDS) writer.varint(subjects[at + LAST_CHUNK] - subjects[at + FIRST_CHUNK]);
     return writer.finish();
   }
 }

@@ -143,7 +143,12 @@ async function foldPages(file: Buffer, pages: number, pacer: Pacer): Promise<{ x
 }
 
 function xorInto(target: Int32Array, words: Int32Array, from: number): void {
-  for (let word = 0; word < WORDS_A_PAGE; word++) target[word] ^= words[from + word];
+  for (let word = 0, at = from; word < WORDS_A_PAGE; word += 4, at += 4) {
+    target[word] ^= words[at];
+    target[word + 1] ^= words[at + 1];
+    target[word + 2] ^= words[at + 2];
+    target[word + 3] ^= words[at + 3];
+  }
 }
 
 function xorPages(a: Buffer, b: Buffer): Buffer {

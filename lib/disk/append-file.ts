@@ -116,7 +116,8 @@ export class AppendFile {
 
   async #syncOpen(file: DiskFile): Promise<void> {
     if (this.#doubt) throw this.#doubt;
-    const [length, pieces] = [this.#length, this.#unsynced.length];
+    const length = this.#length;
+    const pieces = this.#unsynced.length;
     try {
       await file.sync();
     } catch (error) {

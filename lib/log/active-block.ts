@@ -6,6 +6,7 @@ import type { Piece } from "../block/envelope.js";
 import { type DecodedFrame, decodeFrame, type FrameContents } from "../block/frame.js";
 import { encodeHeader, type FileHeader, HEADER_BYTES } from "../block/header.js";
 import type { Note } from "../block/notes.js";
+import type { Row } from "../block/row.js";
 import { joinSpans, type Span, spanOf } from "../block/span.js";
 import { Block } from "./block.js";
 import type { StreamHome } from "./environment.js";
@@ -140,7 +141,8 @@ export class ActiveBlock extends Block {
       if (!frame) continue;
       const { columns, codec } = frame.chunk;
       if (offset > this.fileBytes) this.#addHole(offset, columns.firstSeq - 1, replay);
-      const rows = Array.from({ length: columns.count }, (_, i) => columns.rowAt(i));
+      const rows: Row[] = [];
+      for (let i = 0; i < columns.count; i++) rows.push(columns.rowAt(i, undefined, ""));
       this.addFrame({ rows, lastSeq: columns.lastSeq, notes: frame.notes, codec }, length, frame.shrank);
       for (const note of frame.notes) replay.notes.push(note);
       const pause = this.home.pacer.spend(length + 1024);

@@ -166,7 +166,8 @@ export class Draft {
 
   /** Visits live messages, stored or drafted, until `visitor` returns false. It may remove the one that it is given. */
   async visit(route: DraftRoute, visitor: (entry: Entry) => boolean): Promise<void> {
-    const [a, b] = [route.from, route.to];
+    const a = route.from;
+    const b = route.to;
     const low = Math.max(this.floor, (route.reverse ? b : a) ?? 0);
     const high = (route.reverse ? a : b) ?? this.lastSeq;
     if (route.reverse && !this.#visitDrafted(low, high, route, visitor)) return;
@@ -218,7 +219,8 @@ export class Draft {
   /** Brings the catalog's totals and subjects into line, once its blocks have the frames. */
   settle(): void {
     const { catalog } = this;
-    const [messages, bytes] = [this.messages, this.bytes];
+    const messages = this.messages;
+    const bytes = this.bytes;
     for (const [firstSeq, loss] of this.#losses) {
       const block = catalog.blockAt(firstSeq);
       block.messages -= loss.messages;

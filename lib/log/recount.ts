@@ -35,7 +35,7 @@ export async function recount(
             if (block.dead.has(columns.seqAt(i))) removedAboveFloor = true;
             else {
               messages++;
-              bytes += columns.rowAt(i).size;
+              bytes += columns.rowAt(i, undefined, "").size;
             }
           }
         }

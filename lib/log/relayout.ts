@@ -4,7 +4,6 @@ import type { CompressionSetting } from "../block/compression.js";
 import { newHeader } from "../block/header.js";
 import type { IdNote, Note } from "../block/notes.js";
 import { RangeSet } from "../block/range-set.js";
-import type { Row } from "../block/row.js";
 import { SealedWriter } from "../block/sealed-writer.js";
 import { quote, StoreError } from "../message/errors.js";
 import type { Block } from "./block.js";
@@ -114,10 +113,10 @@ export class Relayout {
           if (this.#anyLives(part)) onDamage(block, block.damageAt(part));
           continue;
         }
-        const rows = this.#liveRows(part, await part.bodies(this.#home.clock));
-        for (const row of part.columns.hasIds ? rows : []) storedIds.add(row.seq);
-        await writer.add(rows, part.codec);
-        copied += rows.length;
+        const positions = this.#livePositions(part);
+        for (const i of part.columns.hasIds ? positions : []) storedIds.add(part.columns.seqAt(i));
+        await writer.add(part, positions);
+        copied += positions.length;
       }
       await this.#home.pacer.spend(span.bytes / 2);
     }
@@ -128,13 +127,13 @@ export class Relayout {
     return this.#dead.skip(Math.max(firstSeq, this.#floor)) <= lastSeq;
   }
 
-  #liveRows({ columns }: Chunk, bodies: Buffer): Row[] {
+  #livePositions({ columns }: Chunk): number[] {
     const dead = this.#dead.overlaps(columns.firstSeq, columns.lastSeq) ? this.#dead : undefined;
-    const rows: Row[] = [];
+    const positions: number[] = [];
     for (let i = columns.positionOf(this.#floor); i < columns.count; i++) {
-      if (!dead?.has(columns.seqAt(i))) rows.push(columns.rowAt(i, bodies));
+      if (!dead?.has(columns.seqAt(i))) positions.push(i);
     }
-    return rows;
+    return positions;
   }
 }
 

@@ -29,16 +29,13 @@ export class SubjectTable {
   }
 
   set(subject: string, { messages, firstSeq, lastSeq }: SubjectState): void {
-    let slot = this.#slots.get(subject);
+    const slot = this.#slots.get(subject);
     if (messages <= 0) {
       if (slot !== undefined) this.#freeSlots.push(slot);
       this.#slots.delete(subject);
       return;
     }
-    slot ??= this.#newSlot(subject);
-    this.#numbers[slot] = messages;
-    this.#numbers[slot + 1] = firstSeq;
-    this.#numbers[slot + 2] = lastSeq;
+    this.#fill(slot ?? this.#newSlot(detached(subject)), messages, firstSeq, lastSeq);
   }
 
   /** Counts messages that lie after all counted so far. */
@@ -57,7 +54,8 @@ export class SubjectTable {
 
   /** The table in pages small enough to write or read in one turn. */
   *pages(): Generator<Buffer> {
-    let [writer, count] = [new ByteWriter(), 0];
+    let writer = new ByteWriter();
+    let count = 0;
     for (const [subject, slot] of this.#slots) {
       const [messages, firstSeq, lastSeq] = this.#numbers.subarray(slot, slot + 3);
       writer
@@ -74,9 +72,17 @@ export class SubjectTable {
 
   readPage(reader: ByteReader): void {
     while (!reader.done) {
-      const [subject, messages, firstSeq] = [reader.text(), reader.varint(), reader.varint()];
-      this.set(subject, { messages, firstSeq, lastSeq: firstSeq + reader.varint() });
+      const subject = reader.text();
+      const messages = reader.varint();
+      const firstSeq = reader.varint();
+      this.#fill(this.#newSlot(subject), messages, firstSeq, firstSeq + reader.varint());
     }
+  }
+
+  #fill(slot: number, messages: number, firstSeq: number, lastSeq: number): void {
+    this.#numbers[slot] = messages;
+    this.#numbers[slot + 1] = firstSeq;
+    this.#numbers[slot + 2] = lastSeq;
   }
 
   #newSlot(subject: string): number {
@@ -90,7 +96,7 @@ export class SubjectTable {
       larger.set(this.#numbers);
       this.#numbers = larger;
     }
-    this.#slots.set(detached(subject), slot);
+    this.#slots.set(subject, slot);
     return slot;
   }
 }

@@ -164,9 +164,10 @@ export class Walk {
     const { columns } = chunk;
     const { filter, to } = this.#route;
     const step = this.#step;
-    if (filter?.literal !== undefined && !columns.mayHave(filter.literal)) return;
+    if (filter?.literal !== undefined && !columns.subjects.mayHave(filter.literal)) return;
     const low = Math.max(this.#host.catalog.floor, step > 0 ? this.#position : to);
-    const [start, end] = [columns.positionOf(low), columns.positionOf((step > 0 ? to : this.#position) + 1)];
+    const start = columns.positionOf(low);
+    const end = columns.positionOf((step > 0 ? to : this.#position) + 1);
     const dead = block.dead.overlaps(columns.firstSeq, columns.lastSeq) ? block.dead : undefined;
     for (let i = step > 0 ? start : end - 1; i >= start && i < end; i += step) {
       if (dead?.has(columns.seqAt(i)) || (filter && !filter.matches(columns.subjectAt(i)))) continue;

@@ -41,7 +41,8 @@ export async function readBatch(
   const mayExpire = policies.expiry.dueAt(log.catalog) < Number.POSITIVE_INFINITY;
   const batch: Batch = { messages: [], next: from, expiresAt: Number.POSITIVE_INFINITY };
   const picks: { chunk: Chunk; positions: number[] }[] = [];
-  let [count, metExpired] = [0, false];
+  let count = 0;
+  let metExpired = false;
   let damage: Damage | undefined;
 
   const meetDamage = (met: Damage): false => {
@@ -81,7 +82,8 @@ export async function readBatch(
 
 async function materialise(reader: Reader, chunk: Chunk, positions: number[], into: Message[]): Promise<void> {
   const { columns } = chunk;
-  const [a, b] = [positions[0], positions[positions.length - 1]];
+  const a = positions[0];
+  const b = positions[positions.length - 1];
   const [first, last] = a < b ? [a, b] : [b, a];
   const start = columns.bodyStart(first);
   const bodies = await chunk.ownBodies(start, columns.bodyEnd(last), reader.stream.log.home.clock);

@@ -38,11 +38,9 @@ export function measureRow(subject: string, data: Data, options: RowOptions | un
   const key = options?.key;
   const headers =
     options?.headers && (isUint8Array(options.headers) ? options.headers : encodeHeaders(options.headers));
-  const [dataBytes, keyBytes, headerBytes] = [
-    payloadBytes(data),
-    key ? Buffer.byteLength(key) : 0,
-    headers?.length ?? 0,
-  ];
+  const dataBytes = payloadBytes(data);
+  const keyBytes = key ? Buffer.byteLength(key) : 0;
+  const headerBytes = headers?.length ?? 0;
   if (dataBytes + keyBytes + headerBytes > rules.maxMessageSize) {
     const problem = `The message has ${dataBytes + keyBytes + headerBytes} bytes of data, key and headers`;
     throw new StoreError(

@@ -51,9 +51,21 @@ const notes = [
   { type: "compaction", serial: 2, cleanSeq: 5, horizons: [{ lastSeq: 4, time: Number.POSITIVE_INFINITY }] },
 ];
 
+async function chunkOf(from) {
+  const { parts } = await encodeFrame({ rows: from, lastSeq: from.at(-1).seq, notes: [], codec: "none" }, 0, clock);
+  return (await decodeFrame(Buffer.concat(parts), clock)).chunk;
+}
+
+/** Gives a summary one chunk of the rows, and returns that chunk's dictionary. */
+async function summarise(writer) {
+  const { columns } = await chunkOf(rows);
+  for (const i of rows.keys()) writer.add(columns.subjects, i);
+  return writer.closeChunk();
+}
+
 async function sealedFile(from) {
   const writer = new SealedWriter(header, { compression: "s2" }, PLAIN, clock);
-  await writer.add(from, "none");
+  await writer.add(await chunkOf(from), [...from.keys()]);
   return writer.finish(notes, pacer);
 }
 
@@ -91,9 +103,10 @@ const PARSERS = {
     (found) => expect(found.toString()).toBe("abc".repeat(99)),
   ],
   "a subject summary": [
-    () => {
+    async () => {
       const writer = new SubjectSummaryWriter();
-      for (const chunk of [0, 1]) writer.add(rows, chunk);
+      await summarise(writer);
+      await summarise(writer);
       return writer.finish();
     },
     (bytes) => new SubjectSummary(bytes, 2).chunksOf(new SubjectFilter("s.*")),
@@ -116,7 +129,7 @@ for (const codec of COMPRESSIONS) {
     sameRows,
   ];
   PARSERS[`a chunk in ${codec}`] = [
-    async () => joined(await encodeChunk(rows, new SubjectSummaryWriter().add(rows, 0), codec, undefined, clock)),
+    async () => joined(await encodeChunk(rows, await summarise(new SubjectSummaryWriter()), codec, undefined, clock)),
     async (bytes) => useChunk(await decodeChunk(bytes, clock)),
     sameRows,
   ];

@@ -1,6 +1,6 @@
 // The tools' own files: exports, reports and keys. A store's files are the library's business.
 import { existsSync, statSync } from "node:fs";
-import { rename, rm } from "node:fs/promises";
+import { rename, rm, writeFile } from "node:fs/promises";
 import { resolve } from "node:path";
 import { getSystemErrorMap } from "node:util";
 import { quote } from "../../lib/message/errors.js";
@@ -19,13 +19,25 @@ export function checkOutside(path: string, storeDir: string): void {
   }
 }
 
+/** Replaces a report, which can always be made again. write-file-atomic takes a short write for success, hence the check. */
+export async function writeReport(path: string, text: string): Promise<void> {
+  try {
+    if (isSpecial(path)) return await writeFile(path, text);
+    await (await import("write-file-atomic")).default(path, text);
+  } catch (error) {
+    throw cannotUse(`write ${quote(path)}`, error);
+  }
+  if (statSync(path).size === Buffer.byteLength(text)) return;
+  await rm(path, { force: true });
+  throw new Failure(`Cannot write ${quote(path)}: only part of it fitted. Free some space, or choose another place.`);
+}
+
 /**
  * Has `fill` write a temporary file, which takes the name only once it is whole and on disk.
- * write-file-atomic would not do: it holds all the data in memory, and renames even after a short write.
+ * write-file-atomic would not do for an export: it holds all the data in memory, and renames even after a short write.
  */
 export async function writeWhole(path: string, fill: (target: string, flush: boolean) => Promise<void>): Promise<void> {
-  // A device or a named pipe is written to, never replaced.
-  const inPlace = existsSync(path) && !statSync(path).isFile();
+  const inPlace = isSpecial(path);
   const target = inPlace ? path : `${path}.${process.pid}.tmp`;
   try {
     await fill(target, !inPlace);
@@ -34,4 +46,9 @@ export async function writeWhole(path: string, fill: (target: string, flush: boo
     if (!inPlace) await rm(target, { force: true }).catch(() => {});
     throw (error as { syscall?: string }).syscall ? cannotUse(`write ${quote(path)}`, error) : error;
   }
+}
+
+/** A device or a named pipe is written to, never replaced. */
+function isSpecial(path: string): boolean {
+  return existsSync(path) && !statSync(path).isFile();
 }

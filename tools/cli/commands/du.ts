@@ -1,7 +1,6 @@
-import { writeFile } from "node:fs/promises";
 import { type Command, Option } from "commander";
 import { quote } from "../../../lib/message/errors.js";
-import { checkOutside, writeWhole } from "../files.js";
+import { checkOutside, writeReport } from "../files.js";
 import type { MeasureOptions } from "../report/measure.js";
 import { notify, print, printResult } from "../terminal/output.js";
 import { describe, NATS_KEY_OPTION, onStore } from "./define.js";
@@ -35,7 +34,7 @@ async function du(dir: string, options: DuOptions): Promise<void> {
   const report = await (await import("../report/measure.js")).measure(dir, options);
   if (html !== undefined) {
     const page = (await import("../report/html.js")).htmlReport(report, options);
-    await writeWhole(html, (target, flush) => writeFile(target, page, { flush }));
+    await writeReport(html, page);
   }
   if (options.json) await printResult(options, (await import("../report/data.js")).jsonReport(report));
   else if (options.csv) await print((await import("../report/data.js")).csvReport(report, options));

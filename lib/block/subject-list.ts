@@ -1,0 +1,67 @@
+import { malformed } from "./bytes.js";
+
+const LINE_FEED = 10;
+// Up to this many lookups, finding one name is cheaper than making strings of them all.
+const LOOKUPS_BEFORE_SPLITTING = 2;
+
+/** A chunk's subjects as stored, joined by line feeds. It decodes no more of them than it is asked for. */
+export class SubjectList {
+  readonly bytes: Buffer;
+  #starts: number[] | undefined;
+  #text: string | undefined;
+  #names: string[] | undefined;
+  #lookups = 0;
+
+  constructor(bytes: Buffer) {
+    this.bytes = bytes;
+  }
+
+  /** Where each name starts, and where one more would. */
+  get starts(): number[] {
+    if (!this.#starts) {
+      const { bytes } = this;
+      const starts = [0];
+      for (let at = 0; at < bytes.length; at++) if (bytes[at] === LINE_FEED) starts.push(at + 1);
+      starts.push(bytes.length + 1);
+      this.#starts = starts;
+    }
+    return this.#starts;
+  }
+
+  byteLength(position: number): number {
+    const { starts } = this;
+    if (position + 1 >= starts.length) throw malformed("a message has no subject");
+    return starts[position + 1] - starts[position] - 1;
+  }
+
+  name(position: number): string {
+    if (!this.#names) {
+      if (++this.#lookups <= LOOKUPS_BEFORE_SPLITTING) return this.#find(position);
+      this.#names = this.#decoded().split("\n");
+    }
+    const name = this.#names[position];
+    if (name === undefined) throw malformed("a message has no subject");
+    return name;
+  }
+
+  /** False only if no name here is this one. Far cheaper than looking at each. */
+  mayHave(subject: string): boolean {
+    return this.#decoded().includes(subject);
+  }
+
+  #decoded(): string {
+    this.#text ??= this.bytes.toString();
+    return this.#text;
+  }
+
+  #find(position: number): string {
+    const { bytes } = this;
+    let start = 0;
+    for (let passed = 0; passed < position; start++) {
+      if (start >= bytes.length) throw malformed("a message has no subject");
+      if (bytes[start] === LINE_FEED) passed++;
+    }
+    const end = bytes.indexOf(LINE_FEED, start);
+    return bytes.toString("utf8", start, end < 0 ? bytes.length : end);
+  }
+}
