@@ -1,7 +1,8 @@
 import { codeOf } from "../message/errors.js";
 
 const SECTOR_BYTES = 4096;
-const TRIES = 3;
+// Enough that a passing failure is not taken for damage.
+const TRIES = 6;
 
 type Read = (position: number, length: number) => Promise<Buffer>;
 
