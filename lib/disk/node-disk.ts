@@ -74,8 +74,17 @@ class NodeFile implements DiskFile {
   // The system hands a closed descriptor's number to the next file, so a late call would land in that file.
   async #closeWhenIdle(): Promise<void> {
     if (this.#inFlight.size > 0) await Promise.allSettled(this.#inFlight);
-    if (gate.isOpen) gate.run(() => fs.closeSync(this.#fd));
+    if (gate.isOpen && this.#isLinked()) gate.run(() => fs.closeSync(this.#fd));
     else await onThreadpool((done) => fs.close(this.#fd, done));
+  }
+
+  /** The last close of a file that has been replaced frees all its pages, which takes milliseconds. */
+  #isLinked(): boolean {
+    try {
+      return fs.fstatSync(this.#fd).nlink > 0;
+    } catch {
+      return false;
+    }
   }
 
   #mayInline(bytes: number): boolean {
