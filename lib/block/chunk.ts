@@ -1,4 +1,4 @@
-import { CODECS, type Compression, codecOf, pack, unpack, unpackRange } from "../codec/index.js";
+import { COMPRESSIONS, type Compression, codecOf, pack, unpack, unpackRange } from "../codec/index.js";
 import type { Clock } from "../disk/clock.js";
 import { ByteReader, ByteWriter, malformed } from "./bytes.js";
 import { Columns, encodeColumns, type SubjectDictionary } from "./columns.js";
@@ -11,8 +11,6 @@ import { bodiesOf, type Row } from "./row.js";
 /** No chunk, frame or section unpacks to more. The largest batch is half of it. */
 export const MAX_PLAIN_BYTES = 256 * 1024 * 1024;
 export const CHUNK_TYPE = 0;
-/** In the order of their numbers on disk. */
-export const COMPRESSIONS: readonly Compression[] = ["none", ...CODECS];
 
 // Reads of one message after which decoding the whole chunk once is the cheaper way.
 const READS_BEFORE_KEEPING = 4;

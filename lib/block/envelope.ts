@@ -1,5 +1,5 @@
 import { crc32 } from "node:zlib";
-import { AEAD_OVERHEAD, type Aead } from "../crypto/aead.js";
+import type { Aead } from "../crypto/aead.js";
 import type { Protection } from "../crypto/store-key.js";
 import type { FileHeader } from "./header.js";
 
@@ -11,7 +11,6 @@ import type { FileHeader } from "./header.js";
 //   | crc32 | length | check | body, encrypted if the file is ...
 
 export const ENVELOPE_BYTES = 10;
-export const MAX_ENVELOPE_OVERHEAD = ENVELOPE_BYTES + AEAD_OVERHEAD;
 
 /** A stretch of a file: one envelope, or what lies between two. */
 export interface Piece {

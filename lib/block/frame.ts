@@ -1,7 +1,7 @@
-import { type Compression, codecOf, pack, unpack } from "../codec/index.js";
+import { COMPRESSIONS, type Compression, codecOf, pack, unpack } from "../codec/index.js";
 import type { Clock } from "../disk/clock.js";
 import { ByteReader, ByteWriter, malformed } from "./bytes.js";
-import { Chunk, COMPRESSIONS, MAX_PLAIN_BYTES } from "./chunk.js";
+import { Chunk, MAX_PLAIN_BYTES } from "./chunk.js";
 import { Columns, encodeColumns } from "./columns.js";
 import { type Note, readNotes, writeNotes } from "./notes.js";
 import { bodiesOf, type Row } from "./row.js";

@@ -12,7 +12,7 @@ import { HEADER_BYTES } from "./header.js";
 // pages before, weighted by position: the parity says what a bad page should be, and the digest which it is.
 
 export const PAGE_BYTES = 4096;
-export const TRAILER_BYTES = 20 + HEADER_BYTES + 4;
+const TRAILER_BYTES = 20 + HEADER_BYTES + 4;
 const PARITY_FROM_BYTES = 64 * 1024;
 const WORDS_A_PAGE = PAGE_BYTES / 4;
 

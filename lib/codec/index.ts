@@ -1,2 +1,2 @@
 export { CODECS, levelRule } from "./codecs.js";
-export { type Compression, codecOf, pack, unpack, unpackRange } from "./packed.js";
+export { COMPRESSIONS, type Compression, codecOf, pack, unpack, unpackRange } from "./packed.js";

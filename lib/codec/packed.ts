@@ -17,7 +17,7 @@ import type { Compressor } from "./compressor.js";
 export type Compression = Codec | "none";
 
 /** By codec byte. Stored data depends on this order and on PIECE_BYTES. */
-const COMPRESSIONS: readonly Compression[] = ["none", "s2", "snappy", "lz4", "zstd", "gzip"];
+export const COMPRESSIONS: readonly Compression[] = ["none", "s2", "snappy", "lz4", "zstd", "gzip"];
 const PIECE_BYTES = 256 * 1024;
 /** How much is copied between turns of the event loop. */
 const COPY_BYTES = 4 * PIECE_BYTES;

@@ -4,7 +4,7 @@ import { Aead } from "./aead.js";
 
 export const KEY_BYTES = 32;
 export const SALT_BYTES = 16;
-export const SIGNATURE_BYTES = 16;
+const SIGNATURE_BYTES = 16;
 
 /** The random key from which every file's key is derived. It never encrypts anything itself. */
 export class StoreKey {

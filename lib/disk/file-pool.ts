@@ -1,7 +1,7 @@
 import { codeOf } from "../message/errors.js";
 import type { Disk, DiskFile } from "./disk.js";
 
-export const MAX_OPEN_FILES = 96;
+const MAX_OPEN_FILES = 96;
 
 /** Keeps a store's open descriptors under a ceiling by closing those idle longest. */
 export class FilePool {

@@ -3,7 +3,7 @@ import { codeOf } from "../message/errors.js";
 import { Lane } from "../tasks/lane.js";
 import type { Files } from "./files.js";
 
-export const RESERVE_BYTES = 128 * 1024;
+const RESERVE_BYTES = 128 * 1024;
 
 /** A file given up on a full disk, so that there is room to record the removal that frees more. */
 export class Reserve {

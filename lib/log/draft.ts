@@ -44,12 +44,14 @@ export class Draft {
   lastTime: number;
   floor: number;
   addedBytes = 0;
-  /** When the first `ttlMs` among its own rows runs out. A sweep sees only what is stored. */
+  /** When the first `ttlMs` among its own rows runs out. */
   nextExpiry = Number.POSITIVE_INFINITY;
   /** Rises with every change. */
   changes = 0;
   /** The time up to which expired messages have been removed. */
   sweptAt: number | undefined;
+  /** Removals that its last rows cause, and that a failed read has left unmade. They must commit together. */
+  owed: (() => Promise<void>) | undefined;
   readonly #host: WalkHost;
   #gapSeq: number;
   #removed = new RangeSet();

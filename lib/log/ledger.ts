@@ -7,7 +7,7 @@ export const REMEMBERED_BATCHES = 5;
 const DAY_MS = 86_400_000;
 
 /** The ids still within the duplicate window, oldest first. */
-export class IdWindow {
+class IdWindow {
   readonly #byId = new Map<string, IdNote>();
   #notes: IdNote[] = [];
   #head = 0;

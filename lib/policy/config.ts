@@ -18,7 +18,7 @@ import {
 import { checkFilter } from "../message/subjects.js";
 
 const [KiB, MiB] = [1024, 1024 * 1024];
-export const MIN_BLOCK_SIZE = 4 * KiB;
+const MIN_BLOCK_SIZE = 4 * KiB;
 export const DEFAULT_BLOCK_SIZE = 8 * MiB;
 export const MAX_MESSAGE_SIZE = 64 * MiB;
 

@@ -6,7 +6,7 @@ import { producerExpired } from "../log/ledger.js";
 import { quote, StoreError } from "../message/errors.js";
 
 /** Just under what a Map can hold. */
-export const MAX_IDS_IN_WINDOW = 16_000_000;
+const MAX_IDS_IN_WINDOW = 16_000_000;
 
 /** What is to become of a batch. */
 export interface Verdict {

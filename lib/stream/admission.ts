@@ -11,7 +11,6 @@ import type { AppendRequest, Conditions } from "./requests.js";
 
 /** Decides whether an append is stored, and what it removes. All of it happens in a draft. */
 export class Admission {
-  readonly #owed = new WeakMap<Draft, () => Promise<void>>();
   readonly #stream: StreamParts;
 
   constructor(stream: StreamParts) {
@@ -21,7 +20,7 @@ export class Admission {
   /** Whether nothing has to be looked up for it, so that `addPlain` will do. */
   isPlain(draft: Draft, request: AppendRequest): boolean {
     const { limits, retention } = this.#stream.policies;
-    if (request.conditions || limits.perSubject || retention === "interest") return false;
+    if (request.conditions || draft.owed || limits.perSubject || retention === "interest") return false;
     return limits.discard === "old" || !limits.wouldExceed(draft, request.rows.length, request.bytes);
   }
 
@@ -44,7 +43,7 @@ export class Admission {
 
   /** Throws if the append is refused. It adds nothing. */
   async judge(draft: Draft, { rows, time, conditions = {} }: AppendRequest): Promise<Verdict> {
-    if (this.hasOwed(draft)) await this.finishOwed(draft);
+    if (draft.owed) await draft.owed();
     const { deduplication, limits } = this.#stream.policies;
     const verdict = conditions.restored ? { rows, skipped: [] } : deduplication.judge(draft, rows, conditions, time);
     if (verdict.rows.length === 0) return verdict;
@@ -73,26 +72,16 @@ export class Admission {
       retention === "interest" && !conditions.restored ? rows.filter((row) => !this.#stream.isWanted(row.subject)) : [];
     for (const row of unwanted) draft.remove(row, false);
     if (limits.perSubject || conditions.rollups) {
-      this.#owed.set(draft, async () => {
+      draft.owed = async () => {
         if (limits.perSubject) await limits.trimSubjects(draft, rows);
         if (conditions.rollups) await limits.evict(draft);
         // A rollup that was left out as a duplicate has no sequence, and replaces nothing.
         for (const row of conditions.rollups ?? []) if (row.seq > 0) await limits.rollUp(draft, row);
-      });
-      await this.finishOwed(draft);
+        draft.owed = undefined;
+      };
+      await draft.owed();
     }
     return result;
-  }
-
-  /** A read may fail after rows have joined a draft that cannot be abandoned. Their removals must still go with them. */
-  finishOwed(draft: Draft): Promise<unknown> | undefined {
-    return this.#owed
-      .get(draft)?.()
-      .then(() => this.#owed.delete(draft));
-  }
-
-  hasOwed(draft: Draft): boolean {
-    return this.#owed.has(draft);
   }
 
   /** Whether `enforce` has anything to do. */

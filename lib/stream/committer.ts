@@ -10,7 +10,7 @@ import type { Changes, WritableParts } from "./parts.js";
 import type { AppendRequest } from "./requests.js";
 
 /** What may wait its turn in one store. */
-export const MAX_QUEUED_BYTES = 128 * 1024 * 1024;
+const MAX_QUEUED_BYTES = 128 * 1024 * 1024;
 const TASK_OVERHEAD_BYTES = 256;
 /** What one store may have acknowledged and not yet written. The reserve has room for it on a full disk. */
 const MAX_UNWRITTEN_BYTES = 64 * 1024;
@@ -129,11 +129,11 @@ export class Committer implements Changes {
 
   #goesStraightIn(group: Group, request: AppendRequest): boolean {
     if (group.closed || !this.#takes(group, request) || !this.#admission.isPlain(group.draft, request)) return false;
-    if (this.#admission.hasOwed(group.draft)) return false;
     return group.frameHasRoomFor(request, "none") && this.#capacity.fits(group, request);
   }
 
   #takes(group: Group, request: AppendRequest): boolean {
+    // A sweep sees only what is stored, so a row that has expired in the draft must be written first.
     if (request.time >= group.draft.nextExpiry) return false;
     return group.kind === "appends" || (group.kind === "acknowledged" && this.#mayAcknowledge(request));
   }

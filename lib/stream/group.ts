@@ -55,7 +55,7 @@ export class Group {
 
   /** The removals that a frame's appends cause go into that frame. */
   async cutFrame(): Promise<void> {
-    if (this.#admission.hasOwed(this.draft)) await this.#admission.finishOwed(this.draft);
+    if (this.draft.owed) await this.draft.owed();
     const { log, policies } = this.#stream;
     const now = log.home.clock.now();
     if (this.kind !== "changes" && this.#admission.owesRemovals(this.draft, now)) {

@@ -30,7 +30,7 @@ export class Reader {
     if (behind) await behind;
     const subject = filter?.literal;
     // Beside a writer the table would be out of date at once, and after damage it may not know the newest message.
-    const indexed = subject !== undefined && !(log instanceof ReadOnlyLog && log.hasChanged) && !log.isDamaged;
+    const indexed = subject !== undefined && !(log instanceof ReadOnlyLog && log.hasChanged);
     // If nothing is found, what was the newest may have been replaced during the search.
     for (let searchedTo = 0; searchedTo < log.catalog.lastSeq; ) {
       const built = indexed ? (log.catalog.subjects ?? (await this.#subjectTable())) : undefined;

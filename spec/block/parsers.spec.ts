@@ -1,7 +1,7 @@
 import { crc32 } from "node:zlib";
 import { describe, expect, it } from "vitest";
 import { ByteReader, ByteWriter } from "../../lib/block/bytes.js";
-import { COMPRESSIONS, decodeChunk, encodeChunk } from "../../lib/block/chunk.js";
+import { decodeChunk, encodeChunk } from "../../lib/block/chunk.js";
 import { Envelopes } from "../../lib/block/envelope.js";
 import { decodeIndex, decodeSection, encodeIndex, encodeSection } from "../../lib/block/footer.js";
 import { decodeFrame, encodeFrame } from "../../lib/block/frame.js";
@@ -11,6 +11,7 @@ import { RangeSet } from "../../lib/block/range-set.js";
 import { SealedWriter } from "../../lib/block/sealed-writer.js";
 import { SubjectSummary, SubjectSummaryWriter } from "../../lib/block/subject-summary.js";
 import { decodeTrailer, footerIsSound, healPage } from "../../lib/block/trailer.js";
+import { COMPRESSIONS } from "../../lib/codec/index.js";
 import { SubjectFilter } from "../../lib/message/subjects.js";
 import { Pacer } from "../../lib/tasks/pacer.js";
 import { Random } from "../support/random.js";

@@ -7,7 +7,7 @@ export type Results = Partial<Record<string, Figures>>;
 
 type Bound = { atLeast: number } | { atMost: number };
 
-export function formatNumber(value: number | undefined): string {
+function formatNumber(value: number | undefined): string {
   if (value === undefined || Number.isNaN(value)) return "";
   return value.toLocaleString("en-US", { maximumSignificantDigits: 4 });
 }

@@ -59,7 +59,7 @@ export function figuresOf(report: Report, sizes: Sizes & { messages: number }): 
   return { messages, logicalBytes, fileBytes, diskBytes, saving };
 }
 
-export function summaryOf(report: Report, stream: StreamUsage): Summary {
+function summaryOf(report: Report, stream: StreamUsage): Summary {
   const closed = sum(stream.blocks, (block) => (block.sealed ? block.diskBytes : 0));
   const open = sum(stream.blocks, (block) => block.diskBytes) - closed;
   // The library estimates one figure for the stream. Messages mostly go oldest first.
