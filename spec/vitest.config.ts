@@ -1,5 +1,6 @@
 import { defineConfig } from "vitest/config";
 
+// Much of the time goes on syncs and child processes, so every core gets a worker.
 export default defineConfig({
-  test: { include: ["spec/**/*.spec.ts"], testTimeout: 120_000, hookTimeout: 120_000 },
+  test: { include: ["spec/**/*.spec.ts"], testTimeout: 120_000, hookTimeout: 120_000, maxWorkers: "100%" },
 });

@@ -1,5 +1,6 @@
 import { setMaxListeners } from "node:events";
 import type { StreamCompression, StreamConfig } from "../api/config.js";
+import { asUncertain } from "../disk/files.js";
 import type { StreamHome } from "../log/environment.js";
 import type { Log } from "../log/log.js";
 import { ReadOnlyLog } from "../log/read-only-log.js";
@@ -94,7 +95,9 @@ export class Engine implements StreamParts {
       maintenance.owesLimits = true;
       upkeep.wake();
     });
-    if (maintenance.owesLimits) await maintenance.enforceLimits();
+    if (!maintenance.owesLimits) return;
+    // The config is stored by now, and any code but IO would say that it is not.
+    await maintenance.enforceLimits().catch((error) => Promise.reject(asUncertain(error, "applying the new limits")));
   }
 
   /** Makes the catalog show the files as they are, for a report of them. */

@@ -170,8 +170,7 @@ export class Application {
     const { interval, cacheBytes, keyMapBytes } = this.history;
     const onEvent = (event: StoreEvent) => {
       if (disk !== this.machine.disk) return;
-      if (event.type === "error" && !this.isExcused(event.error) && !isAtDiskCap(event.error))
-        this.#alarms.push(event.error);
+      if (event.type === "error" && !this.isExcused(event.error)) this.#alarms.push(event.error);
       // A crash tears only what nobody was promised, so it never looks like damage.
       if (event.type === "damage" || event.type === "healed") this.#alarms.push(new Violation(JSON.stringify(event)));
     };
@@ -235,7 +234,7 @@ export class Application {
 }
 
 /** A rewrite that has no room under `maxDiskBytes` is refused, and the way out is to raise it. */
-export function isAtDiskCap(error: unknown) {
+function isAtDiskCap(error: unknown) {
   return error instanceof StoreError && error.code === "STREAM_FULL" && error.message.includes("maxDiskBytes");
 }
 

@@ -1,4 +1,4 @@
-import { type Application, definedFields, isAtDiskCap } from "../application.js";
+import { type Application, definedFields } from "../application.js";
 import type { Step, StepOf } from "../history.js";
 import { demand } from "../model/events.js";
 import { append } from "./append.js";
@@ -8,9 +8,7 @@ import { deleteMessage, deleteStream, purge } from "./remove.js";
 async function update(app: Application, { stream: name, config }: StepOf<"update">) {
   const { stream } = await app.stream(name);
   const fields = definedFields(config);
-  // A cap that the stream cannot get under is stored, and then reported.
-  const call = () => stream.update(fields).catch((error) => (isAtDiskCap(error) ? undefined : Promise.reject(error)));
-  await app.change(name, { type: "configure", config: fields }, call);
+  await app.change(name, { type: "configure", config: fields }, () => stream.update(fields));
 }
 
 async function upkeep(app: Application, { stream: name, job: asked, unawaited }: StepOf<"upkeep">) {
