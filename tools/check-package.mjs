@@ -16,6 +16,7 @@ const scratch = mkdtempSync(join(tmpdir(), "blkstore-package-"));
 const EVERY_CODEC = `
   const store = await FileStore.open("./codecs-" + process.pid + "-" + Date.now());
   for (const compression of ["s2", "snappy", "lz4", "zstd", "gzip"]) {
+    if (compression === "zstd" && process.argv[2] === "only-built-in-zstd" && !process.versions.zstd) continue;
     const stream = await store.stream(compression, { compression });
     await stream.append("a", "text ".repeat(100));
     await stream.seal();
@@ -68,28 +69,27 @@ function checkUse(app, node) {
   for (const file of Object.keys(PROGRAMS)) assert.equal(run(app, node, file), "ok\n", file);
 }
 
-/** The bundles run where only the native packages are installed. */
+/** The bundles run where only the native packages are installed. Before Node 22.15, zstd needs its package too. */
 function checkBundles(app) {
   const bare = join(scratch, "bundled");
   const { dependencies } = JSON.parse(readFileSync(join(checkout, "package.json"), "utf8"));
+  const add = (names) =>
+    run(bare, "npm", "install", "--no-audit", "--no-fund", ...names.map((name) => `${name}@${dependencies[name]}`));
+  const bundles = { esm: "bundle.mjs", cjs: "bundle.cjs" };
+  const runAll = (...args) => {
+    for (const file of Object.values(bundles))
+      for (const node of nodes) assert.equal(run(bare, node, file, ...args), "ok\n", file);
+  };
   mkdirSync(bare);
   writeFileSync(join(bare, "package.json"), "{}");
-  run(
-    bare,
-    "npm",
-    "install",
-    "--no-audit",
-    "--no-fund",
-    ...NATIVE_PACKAGES.map((name) => `${name}@${dependencies[name]}`),
-  );
-  for (const [format, file] of [
-    ["esm", "bundle.mjs"],
-    ["cjs", "bundle.cjs"],
-  ]) {
+  for (const [format, file] of Object.entries(bundles)) {
     const options = { bundle: true, platform: "node", format, external: NATIVE_PACKAGES, outfile: join(bare, file) };
     assert.deepEqual(buildSync({ entryPoints: [join(app, "import.mjs")], ...options }).warnings, []);
-    for (const node of nodes) assert.equal(run(bare, node, file), "ok\n", file);
   }
+  add(NATIVE_PACKAGES);
+  runAll("only-built-in-zstd");
+  add(["@bokuweb/zstd-wasm"]);
+  runAll();
 }
 
 try {
