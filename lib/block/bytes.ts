@@ -134,6 +134,25 @@ export class ByteReader {
     throw malformed("a number is too large");
   }
 
+  /** A column of them. Nearly all are of one or two bytes, and those are read without a call. */
+  varints(count: number): number[] {
+    const buffer = this.#buffer;
+    const safeEnd = buffer.length - 1;
+    const values = new Array<number>(count);
+    let at = this.#at;
+    for (let i = 0; i < count; i++) {
+      if (at < safeEnd && buffer[at] < 0x80) values[i] = buffer[at++];
+      else if (at < safeEnd && buffer[at + 1] < 0x80) values[i] = (buffer[at++] & 0x7f) | (buffer[at++] << 7);
+      else {
+        this.#at = at;
+        values[i] = this.varint();
+        at = this.#at;
+      }
+    }
+    this.#at = at;
+    return values;
+  }
+
   deadline(): number {
     const value = this.varint();
     return value === 0 ? Number.POSITIVE_INFINITY : value - 1;

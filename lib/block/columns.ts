@@ -102,22 +102,24 @@ export class Columns {
     this.firstSeq = reader.varint();
     this.#firstTime = count > 0 ? reader.varint() : 0;
     this.subjects = new SubjectList(reader.take(count > 0 ? reader.varint() : 0));
-    this.#lengths = numbers(reader, count);
+    this.#lengths = reader.varints(count);
     this.#subjectIds = present & SUBJECT_IDS ? subjectIds(reader, count) : undefined;
     this.#times = present & TIME_DELTAS ? runningSums(reader, count, 0) : undefined;
-    this.#batchEnds = present & BATCH_ENDS ? numbers(reader, count) : undefined;
+    this.#batchEnds = present & BATCH_ENDS ? reader.varints(count) : undefined;
     this.#keys = present & KEYS ? texts(reader, count) : undefined;
-    this.#headerBytes = present & HEADERS ? numbers(reader, count) : undefined;
+    this.#headerBytes = present & HEADERS ? reader.varints(count) : undefined;
     this.#ids = present & IDS ? texts(reader, count) : undefined;
-    this.#ttls = present & TTLS ? numbers(reader, count) : undefined;
+    this.#ttls = present & TTLS ? reader.varints(count) : undefined;
     this.#seqs = present & SEQ_GAPS ? runningSums(reader, count, 1) : undefined;
-    this.#nanos = present & NANOS ? numbers(reader, count) : undefined;
+    this.#nanos = present & NANOS ? reader.varints(count) : undefined;
 
     const ends = new Array<number>(count);
     const batchEnds = this.#batchEnds;
+    const lengths = this.#lengths;
+    const headerBytes = this.#headerBytes;
     let end = 0;
     for (let i = 0, batchEnd = 0; i < count; i++) {
-      end += (this.#lengths[i] === 0 ? 0 : this.#lengths[i] - 1) + (this.#headerBytes?.[i] ?? 0);
+      end += (lengths[i] === 0 ? 0 : lengths[i] - 1) + (headerBytes ? headerBytes[i] : 0);
       ends[i] = end;
       if (!batchEnds) continue;
       if (batchEnds[i] > 0) batchEnd = this.seqAt(i) + batchEnds[i] - 1;
@@ -231,21 +233,16 @@ export class Columns {
   }
 }
 
-function numbers(reader: ByteReader, count: number): number[] {
-  const values = new Array<number>(count);
-  for (let i = 0; i < count; i++) values[i] = reader.varint();
-  return values;
-}
-
 function runningSums(reader: ByteReader, count: number, step: number): number[] {
+  const steps = reader.varints(count - 1);
   const sums = new Array<number>(count);
   sums[0] = 0;
-  for (let i = 1; i < count; i++) sums[i] = sums[i - 1] + step + reader.varint();
+  for (let i = 1; i < count; i++) sums[i] = sums[i - 1] + step + steps[i - 1];
   return sums;
 }
 
 function subjectIds(reader: ByteReader, count: number): number[] {
-  const ids = numbers(reader, count);
+  const ids = reader.varints(count);
   for (let i = 0, next = 0; i < count; i++) ids[i] = ids[i] === 0 ? next++ : ids[i] - 1;
   return ids;
 }
