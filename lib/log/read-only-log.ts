@@ -45,8 +45,7 @@ export class ReadOnlyLog extends Log {
       const length = own?.fileBytes ?? -1;
       const unchanged = length === active.fileBytes || length === this.#lengthSeen;
       // The block may have been sealed, and the next one dropped, since the last look.
-      const replaced =
-        (await readHeader(files, active.path))?.salt !== active.header.salt && active.damage.length === 0;
+      const replaced = (await isReplaced(this.home, active)) && active.damage.length === 0;
       // A write whose sync failed is taken back, and another may be in its place.
       const rewritten = this.#tailMark !== (await this.#markTail());
       if (fully || next || replaced || rewritten) await this.#reload();
@@ -109,7 +108,7 @@ export class ReadOnlyLog extends Log {
     await active.reopen();
     const { notes, damaged } = await active.replay();
     // Sealed since the last look, its bytes would pass for a torn tail.
-    if (damaged || (await readHeader(this.home.files, active.path))?.salt !== active.header.salt) return false;
+    if (damaged || (await isReplaced(this.home, active))) return false;
     if (active.fileBytes === known) return true;
     applyNotes(catalog, ledger, notes, active);
     catalog.subjects = undefined;
@@ -141,11 +140,10 @@ async function loadSteadily(home: StreamHome, { compression }: LogSettings): Pro
   let previous: string | undefined;
   for (let attempt = 1; ; attempt++) {
     const recovered = await recover(home, compression);
-    const { blocks } = recovered.catalog;
+    const { blocks, active } = recovered.catalog;
     const damage = blocks.flatMap((block) => block.damage);
-    const { active } = recovered.catalog;
     // If the active block was sealed between the survey and its replay, its frames were missed.
-    const wasSealed = damage.length === 0 && (await readHeader(home.files, active.path))?.salt !== active.header.salt;
+    const wasSealed = damage.length === 0 && (await isReplaced(home, active));
     if (damage.length === 0 && !wasSealed) return recovered;
     const seen = JSON.stringify(damage);
     const gone = await isDeleted(home);
@@ -160,6 +158,11 @@ async function loadSteadily(home: StreamHome, { compression }: LogSettings): Pro
       throw new StoreError("IO", `The blocks of ${quote(home.name)} change faster than they can be read. Try again.`);
     previous = seen;
   }
+}
+
+/** Whether the block's path now names another file, or none. */
+async function isReplaced({ files }: StreamHome, { path, header }: Block): Promise<boolean> {
+  return (await readHeader(files, path))?.salt !== header.salt;
 }
 
 /** Gone, or made anew under the same name. */

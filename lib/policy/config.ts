@@ -20,6 +20,7 @@ import { checkFilter } from "../message/subjects.js";
 const [KiB, MiB] = [1024, 1024 * 1024];
 const MIN_BLOCK_SIZE = 4 * KiB;
 export const DEFAULT_BLOCK_SIZE = 8 * MiB;
+export const DEFAULT_DUPLICATE_WINDOW_MS = 120_000;
 export const MAX_MESSAGE_SIZE = 64 * MiB;
 
 export const COMPRESSION: Rule = oneOf(...CODECS, "none", "producer");

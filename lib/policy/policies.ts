@@ -2,7 +2,7 @@ import type { StreamCompression, StreamConfig } from "../api/config.js";
 import type { CompressionSetting } from "../block/compression.js";
 import { SubjectFilter } from "../message/subjects.js";
 import { Compaction } from "./compaction.js";
-import { blockSizeOf, compressionOf } from "./config.js";
+import { blockSizeOf, compressionOf, DEFAULT_DUPLICATE_WINDOW_MS } from "./config.js";
 import { Deduplication } from "./deduplication.js";
 import { DiskBudget } from "./disk-budget.js";
 import { Expiry } from "./expiry.js";
@@ -39,7 +39,7 @@ export class Policies {
       discard: config.discard ?? (this.retention === "workqueue" ? "new" : "old"),
     });
     this.expiry = new Expiry(config.maxAgeMs || unlimited);
-    this.deduplication = new Deduplication(config.duplicateWindowMs || 120_000);
+    this.deduplication = new Deduplication(config.duplicateWindowMs || DEFAULT_DUPLICATE_WINDOW_MS);
     this.compaction = config.compaction ? new Compaction(config.compaction) : undefined;
     this.diskBudget = config.maxDiskBytes ? new DiskBudget(config.maxDiskBytes, this.blockSize) : undefined;
   }

@@ -112,7 +112,7 @@ export class Engine implements StreamParts {
     this.#closing.abort(closedError());
   }
 
-  /** With `discard`, the files are about to be removed, and nothing is done for their sake. */
+  /** With `discard`, as when an opening fails half way, it makes no last sync and writes no checkpoint. */
   async close(discard: boolean): Promise<void> {
     this.startClosing();
     if (!this.#writing) return this.log.close();

@@ -33,7 +33,7 @@ export class Reader {
     const indexed = subject !== undefined && !(log instanceof ReadOnlyLog && log.hasChanged);
     // If nothing is found, what was the newest may have been replaced during the search.
     for (let searchedTo = 0; searchedTo < log.catalog.lastSeq; ) {
-      const built = indexed ? (log.catalog.subjects ?? (await this.#subjectTable())) : undefined;
+      const built = indexed && !log.isDamaged ? (log.catalog.subjects ?? (await this.#subjectTable())) : undefined;
       // Building it may be what finds the damage.
       const table = log.isDamaged ? undefined : built;
       const { lastSeq } = log.catalog;

@@ -2,14 +2,13 @@ import type { StreamConfig as JetStreamConfig } from "@nats-io/jetstream";
 import type { StreamConfig } from "../../api/config.js";
 import { quote } from "../../message/errors.js";
 import { filtersOverlap } from "../../message/subjects.js";
-import { mergeConfig } from "../../policy/config.js";
+import { DEFAULT_DUPLICATE_WINDOW_MS, mergeConfig } from "../../policy/config.js";
 import { fromNatsConfig, LIMITS, NANOS_PER_MS, privatePrefixOf, takesAnySubject } from "../config.js";
 import type { Connection } from "./connection.js";
 import { refuseOptions, unsupported } from "./errors.js";
 
 /** JetStream fills in every default, so the stream's metadata lists the fields that were really set. */
 const FIELDS_SET = "blkstore.fields";
-const DEFAULT_DUPLICATE_WINDOW_MS = 120_000;
 const SHORTEST_DURATION_MS = 100;
 const OWN_BLOCKS = "The server lays out its own blocks, so leave it out";
 const LOCAL_ONLY = {
