@@ -65,14 +65,9 @@ export class ByteWriter {
     return this;
   }
 
-  /** A few bytes and a line feed. A loop beats a view and a native copy at this size. */
-  line(source: Uint8Array, start: number, end: number): this {
-    this.#makeRoom(end - start + 1);
-    const buffer = this.#buffer;
-    let to = this.#length;
-    for (let at = start; at < end; at++) buffer[to++] = source[at];
-    buffer[to++] = 10;
-    this.#length = to;
+  zeros(count: number): this {
+    this.#makeRoom(count);
+    for (let left = count; left > 0; left--) this.#buffer[this.#length++] = 0;
     return this;
   }
 
@@ -87,6 +82,11 @@ export class ByteWriter {
     return this.#buffer.subarray(0, this.#length);
   }
 
+  /** Starts again in the same memory. */
+  clear(): void {
+    this.#length = 0;
+  }
+
   #utf8(value: string, length: number): this {
     this.#makeRoom(length);
     this.#length += this.#buffer.write(value, this.#length);
@@ -94,7 +94,10 @@ export class ByteWriter {
   }
 
   #makeRoom(bytes: number): void {
-    if (this.#length + bytes <= this.#buffer.length) return;
+    if (this.#length + bytes > this.#buffer.length) this.#grow(bytes);
+  }
+
+  #grow(bytes: number): void {
     const larger = Buffer.allocUnsafe(Math.max(this.#length + bytes, this.#buffer.length * 2));
     this.#buffer.copy(larger, 0, 0, this.#length);
     this.#buffer = larger;

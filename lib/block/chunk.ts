@@ -1,8 +1,7 @@
 import { COMPRESSIONS, type Compression, codecOf, pack, unpack, unpackRange } from "../codec/index.js";
 import type { Clock } from "../disk/clock.js";
 import { ByteReader, ByteWriter, malformed } from "./bytes.js";
-import { Columns, encodeColumns, type SubjectDictionary } from "./columns.js";
-import { bodiesOf, type Row } from "./row.js";
+import { Columns } from "./columns.js";
 
 // A chunk of a sealed block. Columns and bodies are packed apart, so that policies decode no payloads.
 //
@@ -72,18 +71,16 @@ export type Part = Chunk | Hole;
 
 /** Returns the body of the chunk's envelope, in pieces, and whether its payloads shrank. */
 export async function encodeChunk(
-  rows: readonly Row[],
-  dictionary: SubjectDictionary,
+  plainColumns: Uint8Array,
+  plainBodies: Uint8Array,
   codec: Compression,
   level: number | undefined,
   clock: Clock,
 ): Promise<{ parts: Uint8Array[]; shrank: boolean }> {
-  const runs = bodiesOf(rows);
-  const plain = runs.length === 1 ? runs[0] : Buffer.concat(runs);
-  const columns = await pack(encodeColumns(rows, 0, dictionary), codec, level, clock);
-  const bodies = await pack(plain, codec, level, clock);
+  const columns = await pack(plainColumns, codec, level, clock);
+  const bodies = await pack(plainBodies, codec, level, clock);
   const head = new ByteWriter(16).u8(CHUNK_TYPE).u8(COMPRESSIONS.indexOf(codec)).varint(columns.length).finish();
-  return { parts: [head, columns, bodies], shrank: codecOf(plain.length > 0 ? bodies : columns) !== "none" };
+  return { parts: [head, columns, bodies], shrank: codecOf(plainBodies.length > 0 ? bodies : columns) !== "none" };
 }
 
 export async function decodeChunk(body: Buffer, clock: Clock): Promise<Chunk> {

@@ -1,7 +1,7 @@
 import type { Message } from "../api/message.js";
 import { decodeHeaders } from "../message/headers.js";
 import { logicalSize, StoredMessage } from "../message/message.js";
-import { type ByteReader, ByteWriter, malformed } from "./bytes.js";
+import { type ByteReader, malformed } from "./bytes.js";
 import type { Row } from "./row.js";
 import { SubjectList } from "./subject-list.js";
 
@@ -10,67 +10,17 @@ import { SubjectList } from "./subject-list.js";
 //
 //   | present | count | firstSeq | firstTime | subjects | lengths | the columns present, in bit order
 
-const SUBJECT_IDS = 1;
-const TIME_DELTAS = 2;
-const BATCH_ENDS = 4;
-const KEYS = 8;
-const HEADERS = 16;
-const IDS = 32;
-const TTLS = 64;
-const SEQ_GAPS = 128;
-const NANOS = 256;
+export const SUBJECT_IDS = 1;
+export const TIME_DELTAS = 2;
+export const BATCH_ENDS = 4;
+export const KEYS = 8;
+export const HEADERS = 16;
+export const IDS = 32;
+export const TTLS = 64;
+export const SEQ_GAPS = 128;
+export const NANOS = 256;
 
 const NO_BYTES = new Uint8Array();
-
-/** Stores each subject once. A message's id is 0 for the next name not yet used, or else that name's position plus one. */
-export interface SubjectDictionary {
-  /** The names, joined by line feeds, and how many they are. */
-  text: Uint8Array;
-  names: number;
-  ids: number[];
-}
-
-/** With no rows, `nextSeq` says where numbering stands. */
-export function encodeColumns(rows: readonly Row[], nextSeq: number, dictionary?: SubjectDictionary): Buffer {
-  const writer = new ByteWriter(64 + rows.length * 32);
-  if (rows.length === 0) return writer.varint(0).varint(0).varint(nextSeq).finish();
-
-  const first = rows[0];
-  const last = rows[rows.length - 1];
-  let present = dictionary && dictionary.names < rows.length ? SUBJECT_IDS : 0;
-  if (last.time !== first.time) present |= TIME_DELTAS;
-  if (last.seq - first.seq >= rows.length) present |= SEQ_GAPS;
-  for (const row of rows) {
-    if (row.batchLastSeq !== row.seq) present |= BATCH_ENDS;
-    if (row.key !== undefined) present |= KEYS;
-    if (row.headerBytes > 0) present |= HEADERS;
-    if (row.id !== undefined) present |= IDS;
-    if (row.ttlMs !== undefined) present |= TTLS;
-    if (row.nanos !== undefined) present |= NANOS;
-  }
-
-  writer.varint(present).varint(rows.length).varint(first.seq).varint(first.time);
-  if (dictionary) writer.varint(dictionary.text.length).bytes(dictionary.text);
-  else writer.text(rows.map((row) => row.subject).join("\n"));
-  for (const row of rows) writer.varint(row.tombstone ? 0 : 1 + row.end - row.start - row.headerBytes);
-  if (present & SUBJECT_IDS) for (const id of dictionary?.ids ?? []) writer.varint(id);
-  if (present & TIME_DELTAS) for (let i = 1; i < rows.length; i++) writer.varint(rows[i].time - rows[i - 1].time);
-  if (present & BATCH_ENDS) {
-    // 0 continues the batch before; otherwise, one more than the distance to its end.
-    let end = 0;
-    for (const row of rows) {
-      writer.varint(row.batchLastSeq === end ? 0 : 1 + row.batchLastSeq - row.seq);
-      end = row.batchLastSeq;
-    }
-  }
-  if (present & KEYS) for (const row of rows) writer.optionalText(row.key);
-  if (present & HEADERS) for (const row of rows) writer.varint(row.headerBytes);
-  if (present & IDS) for (const row of rows) writer.optionalText(row.id);
-  if (present & TTLS) for (const row of rows) writer.varint(row.ttlMs ?? 0);
-  if (present & SEQ_GAPS) for (let i = 1; i < rows.length; i++) writer.varint(rows[i].seq - rows[i - 1].seq - 1);
-  if (present & NANOS) for (const row of rows) writer.varint(row.nanos ?? 0);
-  return writer.finish();
-}
 
 /** Decoded columns. */
 export class Columns {

@@ -1,6 +1,6 @@
-import { crc32 } from "node:zlib";
-import type { Aead } from "../crypto/aead.js";
+import { AEAD_OVERHEAD, type Aead } from "../crypto/aead.js";
 import type { Protection } from "../crypto/store-key.js";
+import { crc32 } from "./crc32.js";
 import type { FileHeader } from "./header.js";
 
 // Frames, chunks, footer sections, checkpoints and journal records all lie in envelopes, little-endian.
@@ -31,15 +31,19 @@ export class Envelopes {
   constructor(header: FileHeader, protection: Protection, label: string = String(header.index)) {
     const context = `${header.kind}/${header.streamId}/${label}`;
     // An active block's seed leaves the salt out, so that its frames can be found with the header gone.
-    this.#seed = crc32(header.kind === "active" ? context : `${context}/${header.salt}`);
+    this.#seed = crc32(Buffer.from(header.kind === "active" ? context : `${context}/${header.salt}`));
     this.#aead = header.encrypted ? protection.key?.forFile(Buffer.from(header.salt, "hex"), context) : undefined;
   }
 
-  /** The envelope for `offset`, whose body is the parts joined. */
-  wrap(parts: readonly Uint8Array[], offset: number): Buffer {
+  /** The length of the envelope whose body is these parts. */
+  sizeOf(parts: readonly Uint8Array[]): number {
+    return parts.reduce((sum, part) => sum + part.length, ENVELOPE_BYTES + (this.#aead ? AEAD_OVERHEAD : 0));
+  }
+
+  /** The envelope for `offset`, whose body is the parts joined. It fills `bytes`, which must be of its size. */
+  wrap(parts: readonly Uint8Array[], offset: number, bytes: Buffer = Buffer.allocUnsafe(this.sizeOf(parts))): Buffer {
     const pieces = this.#aead ? this.#aead.seal(parts, position(offset)) : parts;
-    const length = pieces.reduce((sum, piece) => sum + piece.length, 0);
-    const bytes = Buffer.allocUnsafe(ENVELOPE_BYTES + length);
+    const length = bytes.length - ENVELOPE_BYTES;
     let at = ENVELOPE_BYTES;
     for (const piece of pieces) {
       bytes.set(piece, at);

@@ -2,7 +2,8 @@ import { COMPRESSIONS, type Compression, codecOf, pack, unpack } from "../codec/
 import type { Clock } from "../disk/clock.js";
 import { ByteReader, ByteWriter, malformed } from "./bytes.js";
 import { Chunk, MAX_PLAIN_BYTES } from "./chunk.js";
-import { Columns, encodeColumns } from "./columns.js";
+import { Columns } from "./columns.js";
+import { ColumnsWriter } from "./columns-writer.js";
 import { type Note, readNotes, writeNotes } from "./notes.js";
 import { bodiesOf, type Row } from "./row.js";
 
@@ -10,6 +11,10 @@ import { bodiesOf, type Row } from "./row.js";
 // `unsynced` is how many bytes before the frame were not yet synced when it was written.
 //
 //   | unsynced * 16 + codec * 2 + has notes | notes | columns, then bodies; packed together if there is a codec |
+
+// One writer serves every frame, since making one costs more than a small frame does. It is not kept once it is large.
+const MAX_KEPT_COLUMN_BYTES = 256 * 1024;
+let spareWriter: ColumnsWriter | undefined;
 
 /** What a frame holds. */
 export interface FrameContents {
@@ -59,4 +64,14 @@ export async function decodeFrame(body: Buffer, clock: Clock): Promise<DecodedFr
   }
   const chunk = new Chunk(new Columns(reader), codec, reader.rest(), false);
   return { unsyncedBytes: Math.floor(head / 16), notes, chunk, shrank };
+}
+
+function encodeColumns(rows: readonly Row[], nextSeq: number): Buffer {
+  const writer = spareWriter ?? new ColumnsWriter();
+  spareWriter = undefined;
+  if (rows.length > 0) writer.names.add(rows.map((row) => row.subject).join("\n"));
+  for (const row of rows) writer.add(row, 0);
+  const columns = writer.finish(nextSeq);
+  if (columns.length <= MAX_KEPT_COLUMN_BYTES) spareWriter = writer;
+  return columns;
 }

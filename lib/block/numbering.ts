@@ -1,69 +1,51 @@
 import { randomInt } from "node:crypto";
+import { LINE_FEED, NameWriter } from "./name-writer.js";
 
-const LINE_FEED = 10;
 /** A slot is a name's hash, its number plus one, and where it starts in the text. */
 const SLOT = 4;
 
+// Random, so that no choice of subjects makes them all collide.
+const [SEED, FIRST_FACTOR, SECOND_FACTOR] = [0, 1, 2].map(() => randomInt(2 ** 29, 2 ** 30) | 1);
+
 /**
  * Gives each distinct name a number, from 0. Sealing asks it about every message's subject, so it works on
- * bytes in a few flat arrays: a Map of strings was the largest cost of a seal.
+ * four bytes at a time in a few flat arrays, at a fraction of the cost of a Map of strings.
  */
 export class Numbering {
   count = 0;
-  /** The names in order, each followed by a line feed. */
-  #text = new Uint8Array(1024);
-  #textLength = 0;
+  /** In the order of their numbers. */
+  readonly names = new NameWriter();
   #slots = new Int32Array(SLOT * 64);
-  // Random, so that no choice of subjects makes them all collide.
-  readonly #seed = randomInt(2 ** 30);
 
-  /** The names joined by line feeds. */
-  get text(): Uint8Array {
-    return this.#text.subarray(0, Math.max(0, this.#textLength - 1));
-  }
-
-  numberOf(bytes: Uint8Array, start: number, end: number): number {
-    let hash = this.#seed;
-    for (let at = start; at < end; at++) hash = Math.imul(hash ^ bytes[at], 0x01000193);
-    hash = Math.imul(hash ^ (hash >>> 15), 0x2c1b3c6d);
-    hash ^= hash >>> 15;
-
+  numberOf(source: DataView, start: number, end: number): number {
+    const hash = hashOf(source, start, end);
     const slots = this.#slots;
     const mask = slots.length - SLOT;
     let slot = hash & mask;
     for (; slots[slot + 1] !== 0; slot = (slot + SLOT) & mask) {
-      if (slots[slot] === hash && this.#holds(slots[slot + 2], bytes, start, end)) return slots[slot + 1] - 1;
+      if (slots[slot] === hash && this.#holds(slots[slot + 2], source, start, end)) return slots[slot + 1] - 1;
     }
     slots[slot] = hash;
     slots[slot + 1] = ++this.count;
-    slots[slot + 2] = this.#textLength;
-    this.#append(bytes, start, end);
+    slots[slot + 2] = this.names.length;
+    this.names.copy(source, start, end);
     if (2 * SLOT * this.count > slots.length) this.#growSlots();
     return this.count - 1;
   }
 
-  #holds(from: number, bytes: Uint8Array, start: number, end: number): boolean {
-    const text = this.#text;
-    for (let at = start; at < end; at++) if (text[from + at - start] !== bytes[at]) return false;
-    return text[from + end - start] === LINE_FEED;
-  }
-
-  #append(bytes: Uint8Array, start: number, end: number): void {
-    const from = this.#textLength;
-    this.#textLength += end - start + 1;
-    if (this.#textLength > this.#text.length) {
-      const larger = new Uint8Array(4 * this.#textLength);
-      larger.set(this.#text);
-      this.#text = larger;
-    }
-    const text = this.#text;
-    for (let at = start; at < end; at++) text[from + at - start] = bytes[at];
-    text[this.#textLength - 1] = LINE_FEED;
+  #holds(from: number, source: DataView, start: number, end: number): boolean {
+    const { bytes, words } = this.names;
+    const shift = from - start;
+    if (bytes[end + shift] !== LINE_FEED) return false;
+    let at = start;
+    for (; at + 4 <= end; at += 4) if (words.getInt32(at + shift, true) !== source.getInt32(at, true)) return false;
+    for (; at < end; at++) if (bytes[at + shift] !== source.getUint8(at)) return false;
+    return true;
   }
 
   #growSlots(): void {
     const old = this.#slots;
-    const slots = new Int32Array(2 * old.length);
+    const slots = new Int32Array((old.length < 65_536 ? 8 : 2) * old.length);
     const mask = slots.length - SLOT;
     for (let from = 0; from < old.length; from += SLOT) {
       if (old[from + 1] === 0) continue;
@@ -73,4 +55,19 @@ export class Numbering {
     }
     this.#slots = slots;
   }
+}
+
+function hashOf(source: DataView, start: number, end: number): number {
+  let hash = SEED;
+  let at = start;
+  for (; at + 4 <= end; at += 4) hash = mix(hash ^ source.getInt32(at, true));
+  let rest = 0;
+  for (; at < end; at++) rest = (rest << 8) | source.getUint8(at);
+  return mix(hash ^ rest);
+}
+
+function mix(word: number): number {
+  const once = Math.imul(word, FIRST_FACTOR);
+  const twice = Math.imul(once ^ (once >>> 15), SECOND_FACTOR);
+  return twice ^ (twice >>> 15);
 }

@@ -1,16 +1,18 @@
 import type { Compression } from "../codec/index.js";
 import type { Protection } from "../crypto/store-key.js";
+import { borrow, giveBack } from "../disk/buffers.js";
 import type { Clock } from "../disk/clock.js";
 import type { Pacer } from "../tasks/pacer.js";
 import { ByteWriter } from "./bytes.js";
 import { type Chunk, encodeChunk } from "./chunk.js";
+import { ColumnsWriter } from "./columns-writer.js";
 import { type CompressionSetting, withCodec } from "./compression.js";
 import { Envelopes } from "./envelope.js";
 import { type BlockIndex, encodeIndex, encodeSection, SECTIONS } from "./footer.js";
 import { encodeHeader, type FileHeader, HEADER_BYTES } from "./header.js";
 import { type Note, writeNotes } from "./notes.js";
-import type { Row } from "./row.js";
-import { spanOf } from "./span.js";
+import { RangeSet } from "./range-set.js";
+import { expiryOf } from "./row.js";
 import { SubjectSummaryWriter } from "./subject-summary.js";
 import { finishFile } from "./trailer.js";
 
@@ -21,16 +23,23 @@ const CHUNK_LOGICAL_BYTES = 160 * 1024;
 
 /** Lays a sealed block out in memory: | header | chunks | footer | trailer | parity |. */
 export class SealedWriter {
+  /** The messages taken that have an id. */
+  readonly idSeqs = new RangeSet();
   readonly #index: BlockIndex;
   readonly #envelopes: Envelopes;
   readonly #clock: Clock;
   readonly #pieces: Buffer[];
   readonly #subjects = new SubjectSummaryWriter();
   #length = HEADER_BYTES;
-  #rows: Row[] = [];
+  // The open chunk. Its bodies are what has been gathered, then the runs, which are views of the caller's memory.
+  readonly #columns = new ColumnsWriter();
+  readonly #gathered = borrow(CHUNK_BODY_BYTES);
+  #gatheredBytes = 0;
+  readonly #runs: Buffer[] = [];
   #codec: Compression = "none";
   #bodyBytes = 0;
   #logicalBytes = 0;
+  #nextExpiry = Number.POSITIVE_INFINITY;
 
   constructor(header: FileHeader, setting: CompressionSetting, protection: Protection, clock: Clock) {
     this.#index = { setting, codecs: 0, idsBefore: 0, spans: [], sections: [] };
@@ -39,7 +48,10 @@ export class SealedWriter {
     this.#pieces = [encodeHeader(header, protection)];
   }
 
-  /** Takes the messages at these positions of a chunk. The "producer" setting keeps the codec that they came in. */
+  /**
+   * Takes the messages at these positions of a chunk, and keeps no view of its memory.
+   * The "producer" setting keeps the codec that they came in.
+   */
   async add(chunk: Chunk, positions: readonly number[]): Promise<void> {
     const { compression } = this.#index.setting;
     const codec = compression === "producer" ? chunk.codec : compression;
@@ -47,15 +59,14 @@ export class SealedWriter {
     if (codec !== this.#codec) await this.#closeChunk();
     this.#codec = codec;
     const bodies = await chunk.bodies(this.#clock);
-    for (
-      let at = this.#fill(chunk, bodies, positions, 0);
-      at < positions.length;
-      at = this.#fill(chunk, bodies, positions, at)
-    ) {
-      await this.#closeChunk();
+    for (let at = 0; at < positions.length; ) {
+      at = this.#fill(chunk, bodies, positions, at);
+      if (at < positions.length || this.#bodyBytes > CHUNK_BODY_BYTES) await this.#closeChunk();
     }
+    this.#gather();
   }
 
+  /** The file is borrowed. */
   async finish(notes: readonly Note[], pacer: Pacer): Promise<{ file: Buffer; index: BlockIndex }> {
     const index = this.#index;
     await this.#closeChunk();
@@ -67,38 +78,68 @@ export class SealedWriter {
     await this.#addSection(SECTIONS.subjects, this.#subjects.finish());
     if (notes.length > 0) await this.#addSection(SECTIONS.notes, writeNotes(new ByteWriter(), notes).finish());
     const { offset } = this.#put(await encodeSection(SECTIONS.index, encodeIndex(index), this.#clock));
-    return { file: await finishFile(this.#pieces, footerOffset, offset, pacer), index };
+    const file = await finishFile(this.#pieces, footerOffset, offset, pacer);
+    for (const piece of [this.#gathered, ...this.#pieces]) giveBack(piece);
+    return { file, index };
   }
 
   /** Adds messages until the chunk is full, and returns how far it got. */
   #fill({ columns }: Chunk, bodies: Buffer, positions: readonly number[], from: number): number {
-    for (let at = from; at < positions.length; at++) {
+    const writer = this.#columns;
+    let runStart = columns.bodyStart(positions[from]);
+    let runEnd = runStart;
+    let at = from;
+    for (; at < positions.length; at++) {
       const row = columns.rowAt(positions[at], bodies, "");
       const bodyBytes = this.#bodyBytes + row.end - row.start;
       const logicalBytes = this.#logicalBytes + row.size;
-      if (this.#rows.length > 0 && (bodyBytes > CHUNK_BODY_BYTES || logicalBytes > CHUNK_LOGICAL_BYTES)) return at;
-      this.#rows.push(row);
-      this.#subjects.add(columns.subjects, columns.subjectPosition(positions[at]));
+      if (writer.count > 0 && (bodyBytes > CHUNK_BODY_BYTES || logicalBytes > CHUNK_LOGICAL_BYTES)) break;
+      writer.add(row, this.#subjects.add(columns.subjects, columns.subjectPosition(positions[at]), writer.names));
+      if (row.start !== runEnd) {
+        this.#runs.push(bodies.subarray(runStart, runEnd));
+        runStart = row.start;
+      }
+      runEnd = row.end;
       this.#bodyBytes = bodyBytes;
       this.#logicalBytes = logicalBytes;
-      if (row.id !== undefined) this.#index.idsBefore = row.time + 1;
+      if (row.ttlMs !== undefined) this.#nextExpiry = Math.min(this.#nextExpiry, expiryOf(row));
+      if (row.id === undefined) continue;
+      this.idSeqs.add(row.seq);
+      this.#index.idsBefore = row.time + 1;
     }
-    return positions.length;
+    if (runEnd > runStart) this.#runs.push(bodies.subarray(runStart, runEnd));
+    return at;
+  }
+
+  #gather(): void {
+    for (const run of this.#runs.splice(0)) {
+      this.#gathered.set(run, this.#gatheredBytes);
+      this.#gatheredBytes += run.length;
+    }
+  }
+
+  /** A body too large to gather is alone in its chunk, and so a single run. */
+  #takeBodies(): Buffer {
+    if (this.#gatheredBytes === 0 && this.#runs.length === 1) return this.#runs.splice(0)[0];
+    this.#gather();
+    this.#gatheredBytes = 0;
+    return this.#gathered.subarray(0, this.#bodyBytes);
   }
 
   async #closeChunk(): Promise<void> {
-    const rows = this.#rows;
-    if (rows.length === 0) return;
+    const { count: messages, firstSeq, lastSeq, lastTime } = this.#columns;
+    if (messages === 0) return;
     const index = this.#index;
-    const dictionary = this.#subjects.closeChunk();
-    const { parts, shrank } = await encodeChunk(rows, dictionary, this.#codec, index.setting.level, this.#clock);
+    const [columns, bodies] = [this.#columns.finish(), this.#takeBodies()];
+    const { parts, shrank } = await encodeChunk(columns, bodies, this.#codec, index.setting.level, this.#clock);
+    const { offset, length } = this.#put(parts);
+    const [bytes, nextExpiry] = [this.#logicalBytes, this.#nextExpiry];
+    index.spans.push({ offset, length, firstSeq, lastSeq, lastTime, messages, bytes, nextExpiry });
     index.codecs = withCodec(index.codecs, this.#codec, shrank);
-    index.spans.push(
-      spanOf(rows, { ...this.#put(parts), firstSeq: rows[0].seq, lastSeq: rows[rows.length - 1].seq, lastTime: 0 }),
-    );
-    this.#rows = [];
+    this.#subjects.closeChunk();
     this.#bodyBytes = 0;
     this.#logicalBytes = 0;
+    this.#nextExpiry = Number.POSITIVE_INFINITY;
     // A turn after every chunk, so that a finished sync is never kept waiting behind a seal.
     await this.#clock.nextTurn();
   }
@@ -109,7 +150,7 @@ export class SealedWriter {
 
   #put(parts: Uint8Array[]): { offset: number; length: number } {
     const offset = this.#length;
-    const envelope = this.#envelopes.wrap(parts, offset);
+    const envelope = this.#envelopes.wrap(parts, offset, borrow(this.#envelopes.sizeOf(parts)));
     this.#pieces.push(envelope);
     this.#length += envelope.length;
     return { offset, length: envelope.length };

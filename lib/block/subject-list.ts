@@ -1,12 +1,13 @@
 import { malformed } from "./bytes.js";
+import { LINE_FEED, wordsOf } from "./name-writer.js";
 
-const LINE_FEED = 10;
 // Up to this many lookups, finding one name is cheaper than making strings of them all.
 const LOOKUPS_BEFORE_SPLITTING = 2;
 
 /** A chunk's subjects as stored, joined by line feeds. It decodes no more of them than it is asked for. */
 export class SubjectList {
   readonly bytes: Buffer;
+  #words: DataView | undefined;
   #starts: number[] | undefined;
   #text: string | undefined;
   #names: string[] | undefined;
@@ -16,13 +17,19 @@ export class SubjectList {
     this.bytes = bytes;
   }
 
+  get words(): DataView {
+    this.#words ??= wordsOf(this.bytes);
+    return this.#words;
+  }
+
   /** Where each name starts, and where one more would. */
   get starts(): number[] {
     if (!this.#starts) {
-      const { bytes } = this;
+      // A character a byte, so that the engine's own search does the work.
+      const text = this.bytes.toString("latin1");
       const starts = [0];
-      for (let at = 0; at < bytes.length; at++) if (bytes[at] === LINE_FEED) starts.push(at + 1);
-      starts.push(bytes.length + 1);
+      for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) starts.push(at + 1);
+      starts.push(text.length + 1);
       this.#starts = starts;
     }
     return this.#starts;

@@ -1,6 +1,6 @@
 import type { SubjectFilter } from "../message/subjects.js";
 import { ByteReader, ByteWriter, malformed } from "./bytes.js";
-import type { SubjectDictionary } from "./columns.js";
+import type { NameWriter } from "./name-writer.js";
 import { Numbering } from "./numbering.js";
 import type { SubjectList } from "./subject-list.js";
 
@@ -16,44 +16,37 @@ export class SubjectSummaryWriter {
   readonly #numbering = new Numbering();
   #subjects = new Int32Array(FIELDS * 64);
   #chunk = 0;
-  #text = new ByteWriter(4096);
-  #names = 0;
-  #ids: number[] = [];
+  #namesInChunk = 0;
 
-  add(list: SubjectList, position: number): void {
-    const { bytes, starts } = list;
+  /** Returns the subject's id in the chunk: 0 if it is new there, and has been put in `chunkNames`. */
+  add(list: SubjectList, position: number, chunkNames: NameWriter): number {
+    const { words, starts } = list;
     const start = starts[position];
     const end = starts[position + 1] - 1;
-    const at = FIELDS * this.#numbering.numberOf(bytes, start, end);
+    const at = FIELDS * this.#numbering.numberOf(words, start, end);
     if (at === this.#subjects.length) {
-      const larger = new Int32Array(2 * at);
+      const larger = new Int32Array(4 * at);
       larger.set(this.#subjects);
       this.#subjects = larger;
     }
     const subjects = this.#subjects;
     const isNew = subjects[at + MESSAGES]++ === 0;
-    if (!isNew && subjects[at + LAST_CHUNK] === this.#chunk) {
-      this.#ids.push(subjects[at + ID]);
-      return;
-    }
+    if (!isNew && subjects[at + LAST_CHUNK] === this.#chunk) return subjects[at + ID];
     if (isNew) subjects[at + FIRST_CHUNK] = this.#chunk;
     subjects[at + LAST_CHUNK] = this.#chunk;
-    subjects[at + ID] = ++this.#names;
-    this.#ids.push(0);
-    this.#text.line(bytes, start, end);
+    subjects[at + ID] = ++this.#namesInChunk;
+    chunkNames.copy(words, start, end);
+    return 0;
   }
 
-  closeChunk(): SubjectDictionary {
-    const dictionary = { text: this.#text.finish().subarray(0, -1), names: this.#names, ids: this.#ids };
-    this.#text = new ByteWriter(this.#text.length + 256);
-    this.#names = 0;
-    this.#ids = [];
+  closeChunk(): void {
+    this.#namesInChunk = 0;
     this.#chunk++;
-    return dictionary;
   }
 
   finish(): Buffer {
-    const { text, count } = this.#numbering;
+    const { count, names } = this.#numbering;
+    const { text } = names;
     const subjects = this.#subjects;
     const writer = new ByteWriter(text.length + 6 * count + 8).varint(text.length).bytes(text);
     const end = FIELDS * count;

@@ -1,5 +1,6 @@
-import { crc32 } from "node:zlib";
+import { borrow } from "../disk/buffers.js";
 import type { Pacer } from "../tasks/pacer.js";
+import { crc32 } from "./crc32.js";
 import { HEADER_BYTES } from "./header.js";
 
 // The end of a sealed block, little-endian. A file of 64 KiB or more is padded so that the trailer ends a
@@ -34,7 +35,7 @@ export function tailBytes(fileLength: number): number {
   return Math.min(fileLength, PAGE_BYTES + parityBytes(fileLength));
 }
 
-/** Joins a block's pieces, the header first, and ends them with trailer and parity. */
+/** Joins a block's pieces, the header first, and ends them with trailer and parity. The file is borrowed. */
 export async function finishFile(
   pieces: readonly Buffer[],
   footerOffset: number,
@@ -44,11 +45,12 @@ export async function finishFile(
   const used = pieces.reduce((sum, piece) => sum + piece.length, 0);
   const padded = Math.ceil((used + TRAILER_BYTES) / PAGE_BYTES) * PAGE_BYTES;
   const end = padded + PAGE_BYTES >= PARITY_FROM_BYTES ? padded : used + TRAILER_BYTES;
-  const file = Buffer.allocUnsafeSlow(end + parityBytes(end + (end === padded ? PAGE_BYTES : 0)));
+  const file = borrow(end + parityBytes(end + (end === padded ? PAGE_BYTES : 0)));
   let filled = 0;
   for (const piece of pieces) {
     filled += piece.copy(file, filled);
-    await pacer.spend(piece.length / 4);
+    const pause = pacer.spend(piece.length / 4);
+    if (pause) await pause;
   }
   file.fill(0, used);
 

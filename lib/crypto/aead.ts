@@ -6,7 +6,7 @@ export const CIPHERS: readonly Cipher[] = ["aes-256-gcm", "chacha20-poly1305"];
 const NONCE_BYTES = 12;
 // Always passed to node:crypto, which otherwise accepts a tag as short as four bytes.
 const TAG_BYTES = 16;
-const AEAD_OVERHEAD = NONCE_BYTES + TAG_BYTES;
+export const AEAD_OVERHEAD = NONCE_BYTES + TAG_BYTES;
 
 /** One key's authenticated encryption. Sealed bytes are: nonce, ciphertext, tag. */
 export class Aead {

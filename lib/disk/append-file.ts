@@ -1,5 +1,6 @@
 import { asStoreError, quote, StoreError } from "../message/errors.js";
 import { Lane } from "../tasks/lane.js";
+import { giveBack } from "./buffers.js";
 import type { DiskFile } from "./disk.js";
 import type { PooledFile } from "./file-pool.js";
 import { asUncertain, type Files, writeFully } from "./files.js";
@@ -62,7 +63,10 @@ export class AppendFile {
     return this.#length - this.#syncedLength;
   }
 
-  /** On failure the length is as it was, and unless the code is `IO` no crash can bring the bytes back. */
+  /**
+   * On failure the length is as it was, and unless the code is `IO` no crash can bring the bytes back.
+   * If they are borrowed, it gives them back once they are durable.
+   */
   append(bytes: Uint8Array, durable: boolean): Promise<void> {
     return this.#writing.run(async () => {
       if (this.#doubt) await this.#rebuild();
@@ -77,6 +81,7 @@ export class AppendFile {
           throw await this.#takeBack(error);
         });
         this.#syncedLength += bytes.length;
+        giveBack(bytes);
       } else this.#unsynced.push(bytes);
       this.#length += bytes.length;
     });
@@ -125,7 +130,7 @@ export class AppendFile {
       throw error;
     }
     this.#syncedLength = length;
-    this.#unsynced.splice(0, pieces);
+    for (const piece of this.#unsynced.splice(0, pieces)) giveBack(piece);
   }
 
   /** Cuts a failed write off again, and returns the error that says how sure that is. */

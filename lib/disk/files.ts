@@ -10,9 +10,9 @@ export interface Footprint {
   diskBytes: number;
 }
 
-/** Reads up to `length` bytes; fewer only at the end of the file. */
-export async function readFully(file: DiskFile, position: number, length: number): Promise<Buffer> {
-  const bytes = Buffer.allocUnsafeSlow(length);
+/** Reads up to `length` bytes; fewer only at the end of the file. `into` must be of that length. */
+export async function readFully(file: DiskFile, position: number, length: number, into?: Buffer): Promise<Buffer> {
+  const bytes = into ?? Buffer.allocUnsafeSlow(length);
   let filled = 0;
   while (filled < length) {
     const count = await file.read(filled === 0 ? bytes : bytes.subarray(filled), position + filled);

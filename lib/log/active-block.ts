@@ -84,11 +84,11 @@ export class ActiveBlock extends Block {
       this.idsBefore = span.lastTime + 1;
   }
 
-  async read(span: Span): Promise<Part[]> {
+  async read(span: Span, into?: Buffer): Promise<Part[]> {
     const parts: Part[] = [];
     let nextSeq = span.firstSeq;
     let reason: string | undefined;
-    const pieces = await this.#readFrames(span.offset, span.length);
+    const pieces = await this.#readFrames(span.offset, span.length, into);
     for (const { frame, forged } of pieces) {
       if (!frame) {
         reason = forged ? "a frame is not authentic" : "a frame fails its checksum";
@@ -183,8 +183,8 @@ export class ActiveBlock extends Block {
     spans.push(span);
   }
 
-  async #readFrames(offset: number, length: number): Promise<FramePiece[]> {
-    return this.#decode(await this.readBytes(offset, length), offset);
+  async #readFrames(offset: number, length: number, into?: Buffer): Promise<FramePiece[]> {
+    return this.#decode(await this.readBytes(offset, length, into), offset);
   }
 
   async #decode(bytes: Buffer, offset: number): Promise<FramePiece[]> {

@@ -81,8 +81,11 @@ export abstract class Block {
   /** The index, if that needs no read. */
   abstract knownSpans(): readonly Span[] | undefined;
   abstract spans(): Promise<readonly Span[]>;
-  /** Reads past the cache. Bad bytes come back as holes; only a failing disk throws. */
-  abstract read(span: Span): Promise<Part[]>;
+  /**
+   * Reads past the cache. Bad bytes come back as holes; only a failing disk throws.
+   * Given `into`, of the span's length, the parts are good only until that is used again.
+   */
+  abstract read(span: Span, into?: Buffer): Promise<Part[]>;
   /** Undefined if they are damaged. */
   abstract notes(): Promise<Note[] | undefined>;
   /** Checks every byte on disk, and changes nothing. */
@@ -126,9 +129,11 @@ export abstract class Block {
   }
 
   /** Fewer bytes than asked at the end of the file, and none if it is missing. */
-  async readBytes(offset: number, length: number): Promise<Buffer> {
+  async readBytes(offset: number, length: number, into?: Buffer): Promise<Buffer> {
     try {
-      return await this.#file.use((file) => readFully(file, offset, Math.max(0, Math.min(length, MAX_FILE_BYTES))));
+      return await this.#file.use((file) =>
+        readFully(file, offset, Math.max(0, Math.min(length, MAX_FILE_BYTES)), into),
+      );
     } catch (error) {
       return this.#ifMissing(error, Buffer.alloc(0));
     }

@@ -1,5 +1,4 @@
 import type { Damage } from "../api/stream.js";
-import { Chunk } from "../block/chunk.js";
 import type { CompressionSetting } from "../block/compression.js";
 import { newHeader } from "../block/header.js";
 import type { IdNote, Note } from "../block/notes.js";
@@ -11,6 +10,7 @@ import type { Catalog } from "./catalog.js";
 import type { StreamHome } from "./environment.js";
 import type { Ledger } from "./ledger.js";
 import { SealedBlock } from "./sealed-block.js";
+import { Survivors } from "./survivors.js";
 
 /**
  * Neighbouring closed blocks as they stand at one instant, and the one sealed block that can take their place.
@@ -19,9 +19,8 @@ import { SealedBlock } from "./sealed-block.js";
 export class Relayout {
   readonly #home: StreamHome;
   readonly #group: readonly Block[];
-  readonly #floor: number;
+  readonly #survivors: Survivors;
   readonly #gapSeq: number;
-  readonly #dead: RangeSet;
   readonly #messages: number[];
   /** The removals from earlier blocks that still need a record. */
   readonly #removals: RangeSet;
@@ -32,9 +31,8 @@ export class Relayout {
     const [first, last] = [group[0], group[group.length - 1]];
     this.#home = home;
     this.#group = group;
-    this.#floor = catalog.floor;
+    this.#survivors = new Survivors(catalog.floor, union(group, "dead"));
     this.#gapSeq = catalog.gapSeq;
-    this.#dead = union(group, "dead");
     this.#messages = group.map((block) => block.messages);
     this.#removals = catalog.stillStored(union(group, "removals").within(catalog.floor, first.firstSeq - 1));
     this.#notes = ledger.recordedIn(first.index, last.header.lastIndex);
@@ -45,10 +43,12 @@ export class Relayout {
 
   /** The floor explains the absence of these blocks, and they record nothing that still counts. */
   get needsNoFile(): boolean {
-    return this.#group[this.#group.length - 1].lastSeq < this.#floor && this.#notes.length + this.#ids.length === 0;
+    return (
+      this.#group[this.#group.length - 1].lastSeq < this.#survivors.floor && this.#notes.length + this.#ids.length === 0
+    );
   }
 
-  /** `onDamage` throws, unless the damage is being given up. */
+  /** `onDamage` throws, unless the damage is being given up. The file is borrowed. */
   async build(
     setting: CompressionSetting,
     onDamage: (block: Block, damage: Damage) => void,
@@ -63,15 +63,14 @@ export class Relayout {
       firstSeq: first.firstSeq,
       lastSeq: last.lastSeq,
       lastTime: last.lastTime,
-      floor: this.#floor,
+      floor: this.#survivors.floor,
       gapSeq: this.#gapSeq,
       previousLength: first.header.previousLength,
     });
     const writer = new SealedWriter(header, setting, protection, clock);
-    const storedIds = new Set<number>();
     for (const [at, block] of group.entries()) {
       if (this.#messages[at] === 0 && block.damage.length === 0) continue;
-      const copied = await this.#copy(block, writer, storedIds, onDamage);
+      const copied = await this.#survivors.copy(block, writer, pacer, (hole) => onDamage(block, block.damageAt(hole)));
       if (copied !== this.#messages[at]) {
         block.needsRecount = true;
         throw new StoreError(
@@ -80,10 +79,9 @@ export class Relayout {
         );
       }
     }
-    const notes = [
-      ...this.#notes,
-      ...this.#ids.filter((note) => note.type === "batchId" || !storedIds.has(note.firstSeq)),
-    ];
+    // A message that is stored carries its own id.
+    const ids = this.#ids.filter((note) => note.type === "batchId" || !writer.idSeqs.has(note.firstSeq));
+    const notes = [...this.#notes, ...ids];
     if (!this.#removals.isEmpty) notes.push({ type: "removal", floor: 0, gapSeq: 0, removed: this.#removals });
     const { file, index } = await writer.finish(notes, pacer);
     const block = new SealedBlock(this.#home, header, setting);
@@ -94,46 +92,9 @@ export class Relayout {
 
   /** Gives the new block the removals that came while it was being built. */
   handOver(block: Block): void {
-    block.dead = union(this.#group, "dead").without(this.#dead);
+    block.dead = union(this.#group, "dead").without(this.#survivors.dead);
     block.messages = this.#group.reduce((sum, each) => sum + each.messages, 0);
     block.bytes = this.#group.reduce((sum, each) => sum + each.bytes, 0);
-  }
-
-  async #copy(
-    block: Block,
-    writer: SealedWriter,
-    storedIds: Set<number>,
-    onDamage: (block: Block, damage: Damage) => void,
-  ): Promise<number> {
-    let copied = 0;
-    for (const span of await block.spans()) {
-      if (!this.#anyLives(span)) continue;
-      for (const part of await block.read(span)) {
-        if (!(part instanceof Chunk)) {
-          if (this.#anyLives(part)) onDamage(block, block.damageAt(part));
-          continue;
-        }
-        const positions = this.#livePositions(part);
-        for (const i of part.columns.hasIds ? positions : []) storedIds.add(part.columns.seqAt(i));
-        await writer.add(part, positions);
-        copied += positions.length;
-      }
-      await this.#home.pacer.spend(span.bytes / 2);
-    }
-    return copied;
-  }
-
-  #anyLives({ firstSeq, lastSeq }: { firstSeq: number; lastSeq: number }): boolean {
-    return this.#dead.skip(Math.max(firstSeq, this.#floor)) <= lastSeq;
-  }
-
-  #livePositions({ columns }: Chunk): number[] {
-    const dead = this.#dead.overlaps(columns.firstSeq, columns.lastSeq) ? this.#dead : undefined;
-    const positions: number[] = [];
-    for (let i = columns.positionOf(this.#floor); i < columns.count; i++) {
-      if (!dead?.has(columns.seqAt(i))) positions.push(i);
-    }
-    return positions;
   }
 }
 

@@ -2,6 +2,7 @@ import { join } from "node:path";
 import type { Damage } from "../api/stream.js";
 import type { CompressionSetting } from "../block/compression.js";
 import { sealedSizeOf } from "../block/trailer.js";
+import { giveBack } from "../disk/buffers.js";
 import { TEMP_SUFFIX } from "../disk/files.js";
 import { StoreError } from "../message/errors.js";
 import { Lane } from "../tasks/lane.js";
@@ -201,6 +202,7 @@ export class Rewriter {
       this.swapping = undefined;
       this.tempBytes = 0;
     }
+    giveBack(file);
     if (!group[0].sealed)
       home.emit({
         type: "sealed",

@@ -2,6 +2,7 @@ import type { CompressionSetting } from "../block/compression.js";
 import { encodeFrame } from "../block/frame.js";
 import { newHeader } from "../block/header.js";
 import { AppendFile } from "../disk/append-file.js";
+import { borrow } from "../disk/buffers.js";
 import type { CancelTimer } from "../disk/clock.js";
 import { asStoreError } from "../message/errors.js";
 import { ActiveBlock } from "./active-block.js";
@@ -12,6 +13,14 @@ import { idNoteOf, type Ledger } from "./ledger.js";
 
 // With interval sync, this much starts a sync early: it is all held in memory until then.
 const EARLY_SYNC_BYTES = 1024 * 1024;
+
+interface EncodedFrame {
+  parts: Uint8Array[];
+  shrank: boolean;
+  /** Of its envelope, within the write. */
+  start: number;
+  length: number;
+}
 
 /** Puts drafts at the end of the active block, and starts the next block. Commits and rotations come one at a time. */
 export class Writer {
@@ -47,23 +56,11 @@ export class Writer {
 
   /** One write, and if `durable` one sync. The catalog changes only on success. */
   async commit(draft: Draft, durable: boolean): Promise<void> {
-    const { clock, pacer } = this.#home;
     const { active } = this.#catalog;
-    const file = this.#file;
-    const encoded: { envelope: Buffer; shrank: boolean }[] = [];
-    let offset = file.length;
-    for (const frame of draft.frames) {
-      const { parts, shrank } = await encodeFrame(frame, offset - file.syncedLength, clock);
-      const envelope = active.envelopes.wrap(parts, offset);
-      encoded.push({ envelope, shrank });
-      offset += envelope.length;
-      if (draft.frames.length > 8) await pacer.spend(envelope.length);
-    }
-    const bytes = encoded.length === 1 ? encoded[0].envelope : Buffer.concat(encoded.map(({ envelope }) => envelope));
-    await file.append(bytes, durable);
+    const { bytes, frames } = await this.#encode(draft);
+    await this.#file.append(bytes, durable);
 
-    for (const [at, frame] of draft.frames.entries())
-      active.addFrame(frame, encoded[at].envelope.length, encoded[at].shrank);
+    for (const [at, frame] of draft.frames.entries()) active.addFrame(frame, frames[at].length, frames[at].shrank);
     this.#record(draft);
     this.written += bytes.length;
     if (durable) this.#markDurable(this.#catalog.lastSeq, this.#noteCommits);
@@ -114,6 +111,29 @@ export class Writer {
     this.#closed = true;
     this.#cancelTimer?.();
     return this.#file.close();
+  }
+
+  /** The draft's frames for the end of the file, in borrowed bytes. */
+  async #encode(draft: Draft): Promise<{ bytes: Buffer; frames: EncodedFrame[] }> {
+    const { clock, pacer } = this.#home;
+    const { envelopes } = this.#catalog.active;
+    const file = this.#file;
+    const isLong = draft.frames.length > 8;
+    const frames: EncodedFrame[] = [];
+    let end = 0;
+    for (const frame of draft.frames) {
+      const { parts, shrank } = await encodeFrame(frame, file.unsyncedBytes + end, clock);
+      const length = envelopes.sizeOf(parts);
+      frames.push({ parts, shrank, start: end, length });
+      end += length;
+      if (isLong) await pacer.spend(length / 2);
+    }
+    const bytes = borrow(end);
+    for (const { parts, start, length } of frames) {
+      envelopes.wrap(parts, file.length + start, bytes.subarray(start, start + length));
+      if (isLong) await pacer.spend(length / 2);
+    }
+    return { bytes, frames };
   }
 
   #openActive(): AppendFile {

@@ -8,6 +8,7 @@ import type { Capacity } from "./capacity.js";
 import { Group, type Waiter } from "./group.js";
 import type { Changes, WritableParts } from "./parts.js";
 import type { AppendRequest } from "./requests.js";
+import { releaseBodies } from "./slabs.js";
 
 /** What may wait its turn in one store. */
 const MAX_QUEUED_BYTES = 128 * 1024 * 1024;
@@ -260,6 +261,7 @@ export class Committer implements Changes {
       throw error;
     }
     this.#forgetGroup();
+    releaseBodies(group.draft.rows);
     group.succeed();
   }
 

@@ -14,11 +14,13 @@ import {
   rule,
   text,
 } from "../message/options.js";
-import { type Admissible, copyBody, measureRow } from "./rows.js";
+import { type Admissible, measureRow } from "./rows.js";
+import { copyBody } from "./slabs.js";
 
 export const MAX_BATCH_BYTES = 128 * 1024 * 1024;
 // Far enough below 2^53 that no stream runs out.
 const MAX_RESTORED = 2 ** 52;
+const NO_ROWS: Row[] = [];
 
 const ID = text(1, 1024);
 const CHECKED_LATER = rule("anything", () => true);
@@ -70,7 +72,7 @@ export interface Conditions extends BatchOptions {
 
 /** A checked and copied append, which nothing that the caller does can change. */
 export class AppendRequest {
-  readonly rows: Row[] = [];
+  rows: Row[] = NO_ROWS;
   /** Logical bytes. */
   bytes = 0;
   /** An upper bound on what it adds to a frame. */
@@ -94,7 +96,9 @@ export class AppendRequest {
       throw new StoreError("MESSAGE_TOO_LARGE", `A batch may hold at most ${MAX_BATCH_BYTES} logical bytes. Split it.`);
     }
     copyBody(row, data);
-    this.rows.push(row);
+    // A first push would make room for 17, and most requests have one.
+    if (this.rows === NO_ROWS) this.rows = [row];
+    else this.rows.push(row);
   }
 
   #addOptions(row: Row, { id, ttlMs, rollup, expectLastSeq, expectLastSubjectSeq }: AppendOptions): void {

@@ -16,10 +16,7 @@ export interface Admissible {
 
 type RowOptions = Omit<MessageOptions, "headers"> & { headers?: Headers | Uint8Array };
 
-const SLAB_BYTES = 64 * 1024;
-// Bodies are copied end to end into shared slabs: one allocation serves many, and a frame takes them in few pieces.
-let slab = Buffer.alloc(0);
-let slabUsed = 0;
+const NO_BYTES = Buffer.alloc(0);
 
 /** Checks a message's subject, payload and size. The row has no body, sequence or time yet. */
 export function measureRow(subject: string, data: Data, options: RowOptions | undefined, rules: Admissible): Row {
@@ -60,32 +57,10 @@ export function measureRow(subject: string, data: Data, options: RowOptions | un
     id: options?.id,
     nanos: undefined,
     headerBytes,
-    source: headers ?? slab,
+    source: headers ?? NO_BYTES,
     start: 0,
     end: headerBytes + dataBytes,
   };
-}
-
-/** Gives a measured row its own copy of the headers and the payload. */
-export function copyBody(row: Row, data: Data): void {
-  const { source: headers, headerBytes, end: length } = row;
-  let target = slab;
-  let start = 0;
-  if (length > SLAB_BYTES / 4) target = Buffer.allocUnsafeSlow(length);
-  else {
-    if (slabUsed + length > slab.length) {
-      target = slab = Buffer.allocUnsafeSlow(SLAB_BYTES);
-      slabUsed = 0;
-    }
-    start = slabUsed;
-    slabUsed += length;
-  }
-  if (headerBytes > 0) target.set(headers, start);
-  if (typeof data === "string") target.write(data, start + headerBytes);
-  else if (data !== null) target.set(data, start + headerBytes);
-  row.source = target;
-  row.start = start;
-  row.end = start + length;
 }
 
 function payloadBytes(data: Data): number {

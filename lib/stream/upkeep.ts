@@ -109,7 +109,8 @@ export class Upkeep {
   async #sealAndDrop(): Promise<void> {
     await this.#workers.reclaimer.dropBelowFloor();
     await this.#workers.reclaimer.sealClosed();
-    await this.#stream.log.rewriter.checkpointIfDue();
+    // With another seal due, it would be out of date at once. The next round writes it at the latest.
+    if (!this.#sealAgain) await this.#stream.log.rewriter.checkpointIfDue();
   }
 
   #sleep(delayMs: number, soon: boolean, then: () => void): void {

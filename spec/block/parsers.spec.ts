@@ -2,6 +2,7 @@ import { crc32 } from "node:zlib";
 import { describe, expect, it } from "vitest";
 import { ByteReader, ByteWriter } from "../../lib/block/bytes.js";
 import { decodeChunk, encodeChunk } from "../../lib/block/chunk.js";
+import { ColumnsWriter } from "../../lib/block/columns-writer.js";
 import { Envelopes } from "../../lib/block/envelope.js";
 import { decodeIndex, decodeSection, encodeIndex, encodeSection } from "../../lib/block/footer.js";
 import { decodeFrame, encodeFrame } from "../../lib/block/frame.js";
@@ -41,6 +42,7 @@ const rowsOf = (count, text) =>
     };
   });
 const rows = rowsOf(8, (n) => `payload number ${n}, `.repeat(3));
+const bodies = Buffer.concat(rows.map((row) => row.source));
 
 const removed = new RangeSet();
 for (const first of [4, 40, 2 ** 40]) removed.add(first, first + 2);
@@ -57,11 +59,13 @@ async function chunkOf(from) {
   return (await decodeFrame(Buffer.concat(parts), clock)).chunk;
 }
 
-/** Gives a summary one chunk of the rows, and returns that chunk's dictionary. */
-async function summarise(writer) {
+/** Gives a summary one chunk of the rows, and returns that chunk's columns. */
+async function summarise(summary) {
   const { columns } = await chunkOf(rows);
-  for (const i of rows.keys()) writer.add(columns.subjects, i);
-  return writer.closeChunk();
+  const writer = new ColumnsWriter();
+  for (const [i, row] of rows.entries()) writer.add(row, summary.add(columns.subjects, i, writer.names));
+  summary.closeChunk();
+  return writer.finish();
 }
 
 async function sealedFile(from) {
@@ -130,7 +134,7 @@ for (const codec of COMPRESSIONS) {
     sameRows,
   ];
   PARSERS[`a chunk in ${codec}`] = [
-    async () => joined(await encodeChunk(rows, await summarise(new SubjectSummaryWriter()), codec, undefined, clock)),
+    async () => joined(await encodeChunk(await summarise(new SubjectSummaryWriter()), bodies, codec, undefined, clock)),
     async (bytes) => useChunk(await decodeChunk(bytes, clock)),
     sameRows,
   ];

@@ -1,0 +1,26 @@
+import zlib from "node:zlib";
+
+// Bundlers leave an import alone when its name is not a literal.
+const PACKAGE = ["@node-rs", "crc32"].join("/");
+// Loading takes as long as zlib does over this much, so a short-lived process never pays for it.
+const LOAD_AFTER_BYTES = 16 * 1024 * 1024;
+
+let checksum: (bytes: Buffer, start: number) => number = zlib.crc32;
+let bytesUntilLoad = LOAD_AFTER_BYTES;
+
+/** zlib's CRC-32. The optional package gives the same about three times as fast. */
+export function crc32(bytes: Buffer, start = 0): number {
+  if (bytesUntilLoad > 0) {
+    bytesUntilLoad -= bytes.length;
+    if (bytesUntilLoad <= 0) void loadFaster().catch(() => {});
+  }
+  return checksum(bytes, start);
+}
+
+async function loadFaster(): Promise<void> {
+  const loaded = await import(PACKAGE);
+  const faster: typeof checksum = (loaded.default ?? loaded).crc32;
+  // A wrong checksum would make sound data look damaged.
+  const probe = Buffer.alloc(1021, PACKAGE);
+  if (faster(probe, 0xfedcba98) === zlib.crc32(probe, 0xfedcba98)) checksum = faster;
+}

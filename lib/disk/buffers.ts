@@ -1,0 +1,35 @@
+// Buffers for bytes on their way to or from a file. Fresh ones count as external memory, and at a few hundred
+// megabytes a second that makes the engine mark the application's whole heap several times a second.
+
+const SMALLEST_BYTES = 512;
+const LARGEST_BYTES = 4 * 1024 * 1024;
+const MAX_SPARE_BYTES = 12 * 1024 * 1024;
+
+/** By size, which is a power of two. */
+const spares = new Map<number, ArrayBufferLike[]>();
+const lent = new WeakSet<ArrayBufferLike>();
+let spareBytes = 0;
+
+/** Holds whatever was last in it, so it must never reach the application. Giving it back is optional. */
+export function borrow(length: number): Buffer {
+  if (length > LARGEST_BYTES) return Buffer.allocUnsafeSlow(length);
+  const size = 1 << (32 - Math.clz32(Math.max(length, SMALLEST_BYTES) - 1));
+  let memory = spares.get(size)?.pop();
+  if (memory) spareBytes -= size;
+  else memory = Buffer.allocUnsafeSlow(size).buffer;
+  lent.add(memory);
+  return Buffer.from(memory, 0, length);
+}
+
+/** No view of it may be used again. Bytes that were not borrowed are left alone. */
+export function giveBack({ buffer: memory }: Uint8Array): void {
+  if (!lent.delete(memory)) return;
+  const size = memory.byteLength;
+  // Starting afresh lets go of the sizes that are no longer asked for.
+  if (spareBytes + size > MAX_SPARE_BYTES) {
+    spares.clear();
+    spareBytes = 0;
+  }
+  spareBytes += size;
+  if (!spares.get(size)?.push(memory)) spares.set(size, [memory]);
+}

@@ -1,0 +1,49 @@
+import { Chunk, type Hole } from "../block/chunk.js";
+import type { RangeSet } from "../block/range-set.js";
+import type { SealedWriter } from "../block/sealed-writer.js";
+import { borrow, giveBack } from "../disk/buffers.js";
+import type { Pacer } from "../tasks/pacer.js";
+import { type Block, MAX_FILE_BYTES } from "./block.js";
+
+/** The messages that lived at one instant. */
+export class Survivors {
+  readonly floor: number;
+  readonly dead: RangeSet;
+
+  constructor(floor: number, dead: RangeSet) {
+    this.floor = floor;
+    this.dead = dead;
+  }
+
+  anyWithin({ firstSeq, lastSeq }: { firstSeq: number; lastSeq: number }): boolean {
+    return this.dead.skip(Math.max(firstSeq, this.floor)) <= lastSeq;
+  }
+
+  /** Gives a block's to a writer, and returns how many they were. `onHole` is told of those that cannot be read. */
+  async copy(block: Block, writer: SealedWriter, pacer: Pacer, onHole: (hole: Hole) => void): Promise<number> {
+    let copied = 0;
+    for (const span of await block.spans()) {
+      if (!this.anyWithin(span)) continue;
+      const stored = borrow(Math.min(span.length, MAX_FILE_BYTES));
+      for (const part of await block.read(span, stored)) {
+        if (part instanceof Chunk) {
+          const positions = this.#positionsIn(part);
+          await writer.add(part, positions);
+          copied += positions.length;
+        } else if (this.anyWithin(part)) onHole(part);
+      }
+      giveBack(stored);
+      await pacer.spend(span.bytes / 2);
+    }
+    return copied;
+  }
+
+  #positionsIn({ columns }: Chunk): number[] {
+    const dead = this.dead.overlaps(columns.firstSeq, columns.lastSeq) ? this.dead : undefined;
+    const positions: number[] = [];
+    for (let i = columns.positionOf(this.floor); i < columns.count; i++) {
+      if (!dead?.has(columns.seqAt(i))) positions.push(i);
+    }
+    return positions;
+  }
+}
