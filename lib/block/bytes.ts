@@ -137,16 +137,22 @@ export class ByteReader {
     throw malformed("a number is too large");
   }
 
-  /** A column of them. Nearly all are of one or two bytes, and those are read without a call. */
-  varints(count: number): number[] {
+  /** A column of them, after so many zeros. Nearly all are of one or two bytes, and those are read without a call. */
+  varints(count: number, zeros = 0): number[] {
     const buffer = this.#buffer;
     const safeEnd = buffer.length - 1;
-    const values = new Array<number>(count);
+    const values = new Array<number>(zeros + count);
+    for (let i = 0; i < zeros; i++) values[i] = 0;
     let at = this.#at;
-    for (let i = 0; i < count; i++) {
-      if (at < safeEnd && buffer[at] < 0x80) values[i] = buffer[at++];
-      else if (at < safeEnd && buffer[at + 1] < 0x80) values[i] = (buffer[at++] & 0x7f) | (buffer[at++] << 7);
-      else {
+    for (let i = zeros; i < values.length; i++) {
+      const first = at < safeEnd ? buffer[at] : 0x80;
+      if (first < 0x80) {
+        values[i] = first;
+        at += 1;
+      } else if (at < safeEnd && buffer[at + 1] < 0x80) {
+        values[i] = (first & 0x7f) | (buffer[at + 1] << 7);
+        at += 2;
+      } else {
         this.#at = at;
         values[i] = this.varint();
         at = this.#at;

@@ -166,6 +166,13 @@ export class Columns {
     };
   }
 
+  /** Those from `start` up to `end`, when the first body of all would start at `base` in `memory`. */
+  messagesIn(start: number, end: number, memory: ArrayBufferLike, base: number): Message[] {
+    const messages = new Array<Message>(end - start);
+    for (let i = start; i < end; i++) messages[i - start] = this.messageAt(i, memory, base + this.bodyStart(i));
+    return messages;
+  }
+
   /** The message whose body starts at `offset` in `memory`. Its payload is a view of that memory. */
   messageAt(i: number, memory: ArrayBufferLike, offset: number): Message {
     const seq = this.seqAt(i);
@@ -184,10 +191,8 @@ export class Columns {
 }
 
 function runningSums(reader: ByteReader, count: number, step: number): number[] {
-  const steps = reader.varints(count - 1);
-  const sums = new Array<number>(count);
-  sums[0] = 0;
-  for (let i = 1; i < count; i++) sums[i] = sums[i - 1] + step + steps[i - 1];
+  const sums = reader.varints(count - 1, 1);
+  for (let i = 1; i < count; i++) sums[i] += sums[i - 1] + step;
   return sums;
 }
 

@@ -62,13 +62,23 @@ export class SubjectList {
   }
 
   #find(position: number): string {
-    const { bytes } = this;
+    const { bytes, words } = this;
     let start = 0;
-    for (let passed = 0; passed < position; start++) {
+    let passed = 0;
+    // A word holds at most four line feeds, so this never passes the one sought.
+    for (; passed + 4 < position && start + 4 <= bytes.length; start += 4) passed += lineFeedsIn(words.getInt32(start));
+    for (; passed < position; start++) {
       if (start >= bytes.length) throw malformed("a message has no subject");
       if (bytes[start] === LINE_FEED) passed++;
     }
     const end = bytes.indexOf(LINE_FEED, start);
     return bytes.toString("utf8", start, end < 0 ? bytes.length : end);
   }
+}
+
+function lineFeedsIn(word: number): number {
+  const zeroed = word ^ (LINE_FEED * 0x01010101);
+  // The top bit of each byte that is zero, and then the sum of those bits.
+  const marks = ~(((zeroed & 0x7f7f7f7f) + 0x7f7f7f7f) | zeroed | 0x7f7f7f7f);
+  return Math.imul(marks >>> 7, 0x01010101) >>> 24;
 }

@@ -56,6 +56,8 @@ export class PooledFile {
   readonly #mode: "read" | "write" | "create";
   readonly #beforeClose: ((file: DiskFile) => Promise<void>) | undefined;
   #opening: Promise<DiskFile> | undefined;
+  /** What `opening` has given, so that most uses need not wait for it. */
+  #file: DiskFile | undefined;
   #closing: Promise<void> = Promise.resolve();
   #users = 0;
   #closeWhenIdle = false;
@@ -78,7 +80,7 @@ export class PooledFile {
     if (this.#users++ === 0) this.#pool.idle.delete(this);
     try {
       this.#opening ??= this.#open();
-      return await work(await this.#opening);
+      return await work(this.#file ?? (await this.#opening));
     } finally {
       if (--this.#users === 0 && this.#opening) {
         if (this.#closeWhenIdle || this.#finished) await this.closeDescriptor();
@@ -102,7 +104,7 @@ export class PooledFile {
     const opening = this.#opening;
     if (opening && this.#users === 0) {
       this.#pool.idle.delete(this);
-      this.#opening = undefined;
+      this.#opening = this.#file = undefined;
       this.#closing = opening.then(async (file) => {
         await this.#beforeClose?.(file);
         // Whatever had to be durable was synced, so a failed close loses nothing.
@@ -116,7 +118,8 @@ export class PooledFile {
   async #open(): Promise<DiskFile> {
     await this.#closing;
     try {
-      return await this.#pool.occupy(() => this.#pool.disk.open(this.path, this.#mode));
+      this.#file = await this.#pool.occupy(() => this.#pool.disk.open(this.path, this.#mode));
+      return this.#file;
     } catch (error) {
       this.#opening = undefined;
       throw error;

@@ -21,6 +21,8 @@ export interface Route {
   streaming?: boolean;
   /** Ends after the first span that had a match. */
   oneSpan?: boolean;
+  /** Going forwards, is given a whole run of matches in place of the visitor. Returns whether it took them. */
+  onRun?: (chunk: Chunk, start: number, end: number, block: Block) => boolean;
   /** Returns whether to go on past it. Without this, damage is passed over. */
   onDamage?: (damage: Damage, block: Block) => boolean;
 }
@@ -151,7 +153,8 @@ export class Walk {
 
   async #load(block: Block, span: Span): Promise<Part[]> {
     const { home } = this.#host;
-    await home.pacer.spend(span.bytes / 2);
+    const pause = home.pacer.spend(span.bytes / 2);
+    if (pause) await pause;
     const parts = await block.read(span);
     let weight = 0;
     for (const part of parts) weight += part instanceof Chunk ? part.weight : Number.NaN;
@@ -162,13 +165,17 @@ export class Walk {
 
   #visitChunk(chunk: Chunk, block: Block): void {
     const { columns } = chunk;
-    const { filter, to } = this.#route;
+    const { filter, to, onRun } = this.#route;
     const step = this.#step;
     if (filter?.literal !== undefined && !columns.subjects.mayHave(filter.literal)) return;
     const low = Math.max(this.#host.catalog.floor, step > 0 ? this.#position : to);
     const start = columns.positionOf(low);
     const end = columns.positionOf((step > 0 ? to : this.#position) + 1);
     const dead = block.dead.overlaps(columns.firstSeq, columns.lastSeq) ? block.dead : undefined;
+    if (step > 0 && !filter && !dead && start < end && onRun?.(chunk, start, end, block)) {
+      this.#matched = true;
+      return;
+    }
     for (let i = step > 0 ? start : end - 1; i >= start && i < end; i += step) {
       if (dead?.has(columns.seqAt(i)) || (filter && !filter.matches(columns.subjectAt(i)))) continue;
       this.#matched = true;

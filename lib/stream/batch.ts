@@ -23,6 +23,14 @@ export interface Batch {
   expiresAt: number;
 }
 
+/** Messages of one chunk, which lie from `start` up to `end`. Without `positions`, they are all of those. */
+interface Picked {
+  chunk: Chunk;
+  start: number;
+  end: number;
+  positions?: number[];
+}
+
 /**
  * Reads up to `limit` matches from the first span that has any. The batch may be empty short of `to`, when only
  * damage or expired messages were met. All in it is durable, and so is the absence of all that it passed over.
@@ -40,7 +48,7 @@ export async function readBatch(
   const now = log.home.clock.now();
   const mayExpire = policies.expiry.dueAt(log.catalog) < Number.POSITIVE_INFINITY;
   const batch: Batch = { messages: [], next: from, expiresAt: Number.POSITIVE_INFINITY };
-  const picks: { chunk: Chunk; positions: number[] }[] = [];
+  const picks: Picked[] = [];
   let count = 0;
   let metExpired = false;
   let damage: Damage | undefined;
@@ -49,8 +57,16 @@ export async function readBatch(
     damage = met;
     return false;
   };
+  const onRun: Route["onRun"] = (chunk, start, end, block) => {
+    // The visitor is what stops at the limit.
+    if (key !== undefined || since > 0 || mayExpire || count + end - start >= limit) return false;
+    picks.push({ chunk, start, end });
+    batch.block = block;
+    count += end - start;
+    return true;
+  };
   batch.next = await log.walk(
-    { from, to, reverse, filter, streaming, oneSpan: true, onDamage: meetDamage },
+    { from, to, reverse, filter, streaming, oneSpan: true, onRun, onDamage: meetDamage },
     (chunk, i, block) => {
       const { columns } = chunk;
       if ((key !== undefined && columns.keyAt(i) !== key) || (since > 0 && columns.timeAt(i) < since)) return true;
@@ -60,8 +76,11 @@ export async function readBatch(
         if (expiresAt <= now) return true;
         batch.expiresAt = Math.min(batch.expiresAt, expiresAt);
       }
-      if (picks[picks.length - 1]?.chunk !== chunk) picks.push({ chunk, positions: [] });
-      picks[picks.length - 1].positions.push(i);
+      if (picks[picks.length - 1]?.chunk !== chunk) picks.push({ chunk, start: i, end: i, positions: [] });
+      const picked = picks[picks.length - 1];
+      picked.positions?.push(i);
+      picked.start = Math.min(picked.start, i);
+      picked.end = Math.max(picked.end, i + 1);
       batch.block = block;
       return ++count < limit;
     },
@@ -74,27 +93,26 @@ export async function readBatch(
     onDamage(damage);
     batch.next = reverse ? (damage.firstSeq ?? batch.next) - 1 : (damage.lastSeq ?? batch.next) + 1;
   }
-  for (const { chunk, positions } of picks) await materialise(reader, chunk, positions, batch.messages);
+  for (const picked of picks) {
+    const { chunk, start, end } = picked;
+    const { columns } = chunk;
+    const bodies = await chunk.ownBodies(columns.bodyStart(start), columns.bodyEnd(end - 1), log.home.clock);
+    const messages = materialise(picked, bodies);
+    if (batch.messages.length === 0) batch.messages = messages;
+    else for (const message of messages) batch.messages.push(message);
+  }
   const newest = batch.messages[reverse ? 0 : count - 1]?.seq ?? 0;
   if (!log.isDurable(newest)) await log.sync();
   return batch;
 }
 
-async function materialise(reader: Reader, chunk: Chunk, positions: number[], into: Message[]): Promise<void> {
-  const { columns } = chunk;
-  const a = positions[0];
-  const b = positions[positions.length - 1];
-  const [first, last] = a < b ? [a, b] : [b, a];
-  const start = columns.bodyStart(first);
-  const bodies = await chunk.ownBodies(start, columns.bodyEnd(last), reader.stream.log.home.clock);
-  const { buffer, byteOffset } = bodies;
-  if (positions.length * 4 > last - first) {
-    for (const i of positions) into.push(columns.messageAt(i, buffer, byteOffset + columns.bodyStart(i) - start));
-    return;
-  }
+function materialise({ chunk: { columns }, start, end, positions }: Picked, { buffer, byteOffset }: Buffer): Message[] {
+  const base = byteOffset - columns.bodyStart(start);
+  if (!positions) return columns.messagesIn(start, end, buffer, base);
+  if (positions.length * 4 >= end - start)
+    return positions.map((i) => columns.messageAt(i, buffer, base + columns.bodyStart(i)));
   // A few messages must not keep a whole chunk in memory.
-  for (const i of positions) {
-    const own = buffer.slice(byteOffset + columns.bodyStart(i) - start, byteOffset + columns.bodyEnd(i) - start);
-    into.push(columns.messageAt(i, own, 0));
-  }
+  return positions.map((i) =>
+    columns.messageAt(i, buffer.slice(base + columns.bodyStart(i), base + columns.bodyEnd(i)), 0),
+  );
 }

@@ -113,7 +113,7 @@ export class Committer implements Changes {
       // Whatever else arrives in this turn of the event loop shares the sync.
       if (syncIntervalMs === undefined || this.#queue[this.#next].type === "change") await clock.nextTurn();
       for (let task = this.#take(); task; task = this.#take()) {
-        const group = this.#group;
+        const group = this.#group ?? (task.type === "append" ? this.#openAtOnce(task.request) : undefined);
         if (group && task.type === "append" && this.#goesStraightIn(group, task.request))
           group.answer(task, this.#addPlain(group, task.request));
         else
@@ -126,6 +126,16 @@ export class Committer implements Changes {
       if (this.#group?.kind !== "acknowledged") await this.#commit().catch(() => {});
     }
     this.#running = false;
+  }
+
+  /** Spares the first plain append of a commit the long way round. */
+  #openAtOnce(request: AppendRequest): Group | undefined {
+    if (this.#stream.log.needsRecount || request.conditions || this.#admission.needsSubjects(request)) return undefined;
+    return this.#ensureGroup(this.#kindFor(request));
+  }
+
+  #kindFor(request: AppendRequest): Group["kind"] {
+    return this.#mayAcknowledge(request) ? "acknowledged" : "appends";
   }
 
   #goesStraightIn(group: Group, request: AppendRequest): boolean {
@@ -187,10 +197,7 @@ export class Committer implements Changes {
         await (current.kind === "changes" ? this.#commitForOthers() : this.#commit());
         if (current.kind === "acknowledged") await clock.nextTurn();
       }
-      const group = await this.#open(
-        this.#mayAcknowledge(request) ? "acknowledged" : "appends",
-        this.#admission.needsSubjects(request),
-      );
+      const group = await this.#open(this.#kindFor(request), this.#admission.needsSubjects(request));
       const verdict = await this.#admission.judge(group.draft, request).catch((error) => {
         // The refusal waits for the commit, so that a caller who then reads sees what it was refused over.
         group.answer({ resolve: task.reject, reject: task.reject }, asStoreError(error, "appending"));
@@ -227,7 +234,11 @@ export class Committer implements Changes {
       await log.indexSubjects();
     }
     if (!this.#group && log.needsRecount) await log.recount();
-    this.#group ??= new Group(kind, new Draft(log), this.#stream, this.#admission);
+    return this.#ensureGroup(kind);
+  }
+
+  #ensureGroup(kind: Group["kind"]): Group {
+    this.#group ??= new Group(kind, new Draft(this.#stream.log), this.#stream, this.#admission);
     return this.#group;
   }
 
