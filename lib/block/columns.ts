@@ -3,6 +3,7 @@ import { decodeHeaders } from "../message/headers.js";
 import { logicalSize, StoredMessage } from "../message/message.js";
 import { type ByteReader, malformed } from "./bytes.js";
 import type { Row } from "./row.js";
+import { type Totals, totalsOf } from "./span.js";
 import { SubjectList } from "./subject-list.js";
 
 // Everything about a run of messages but their bodies, one column a field, in varints. Like lies beside
@@ -91,6 +92,16 @@ export class Columns {
   /** A rough count of the memory held. */
   get weight(): number {
     return 400 + 2 * this.subjects.bytes.length + this.count * (80 + (this.#keys ? 64 : 0) + (this.#ids ? 64 : 0));
+  }
+
+  /** Recovery asks this of every frame, so plain messages are not looked at one by one. */
+  totals(): Totals {
+    const { count, hasIds } = this;
+    if (count === 0 || this.#subjectIds || this.#keys || this.#headerBytes || this.#ttls)
+      return totalsOf(Array.from({ length: count }, (_, i) => this.rowAt(i, undefined, "")));
+    const subjectBytes = this.subjects.bytes.length - (count - 1);
+    const bytes = count * logicalSize(0, 0, 0, 0) + subjectBytes + this.bodyBytes;
+    return { messages: count, bytes, nextExpiry: Number.POSITIVE_INFINITY, lastTime: this.timeAt(count - 1), hasIds };
   }
 
   /** The position of the first message at or after a sequence; `count` if there is none. */

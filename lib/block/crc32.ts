@@ -3,7 +3,7 @@ import zlib from "node:zlib";
 // Bundlers leave an import alone when its name is not a literal.
 const PACKAGE = ["@node-rs", "crc32"].join("/");
 // Loading takes as long as zlib does over this much, so a short-lived process never pays for it.
-const LOAD_AFTER_BYTES = 16 * 1024 * 1024;
+const LOAD_AFTER_BYTES = 32 * 1024 * 1024;
 
 let checksum: (bytes: Buffer, start: number) => number = zlib.crc32;
 let bytesUntilLoad = LOAD_AFTER_BYTES;

@@ -16,19 +16,32 @@ export interface Span {
   nextExpiry: number;
 }
 
-export function spanOf(
-  rows: readonly Row[],
-  place: Pick<Span, "offset" | "length" | "firstSeq" | "lastSeq" | "lastTime">,
-): Span {
+/** What a run of messages comes to. */
+export interface Totals extends Pick<Span, "messages" | "bytes" | "nextExpiry"> {
+  /** Undefined if there are none. */
+  lastTime: number | undefined;
+  hasIds: boolean;
+}
+
+export function totalsOf(rows: readonly Row[]): Totals {
   let bytes = 0;
   let nextExpiry = Number.POSITIVE_INFINITY;
+  let hasIds = false;
   for (const row of rows) {
     bytes += row.size;
+    hasIds ||= row.id !== undefined;
     if (row.ttlMs !== undefined) nextExpiry = Math.min(nextExpiry, expiryOf(row));
   }
+  return { messages: rows.length, bytes, nextExpiry, lastTime: rows.at(-1)?.time, hasIds };
+}
+
+export function spanOf(
+  totals: Totals,
+  place: Pick<Span, "offset" | "length" | "firstSeq" | "lastSeq" | "lastTime">,
+): Span {
   const { offset, length, firstSeq, lastSeq } = place;
-  const lastTime = rows.at(-1)?.time ?? place.lastTime;
-  return { offset, length, firstSeq, lastSeq, lastTime, messages: rows.length, bytes, nextExpiry };
+  const { messages, bytes, nextExpiry, lastTime = place.lastTime } = totals;
+  return { offset, length, firstSeq, lastSeq, lastTime, messages, bytes, nextExpiry };
 }
 
 export function joinSpans(spans: readonly Span[]): Span {

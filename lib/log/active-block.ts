@@ -6,8 +6,7 @@ import type { Piece } from "../block/envelope.js";
 import { type DecodedFrame, decodeFrame, type FrameContents } from "../block/frame.js";
 import { encodeHeader, type FileHeader, HEADER_BYTES } from "../block/header.js";
 import type { Note } from "../block/notes.js";
-import type { Row } from "../block/row.js";
-import { joinSpans, type Span, spanOf } from "../block/span.js";
+import { joinSpans, type Span, spanOf, type Totals, totalsOf } from "../block/span.js";
 import { Block } from "./block.js";
 import type { StreamHome } from "./environment.js";
 
@@ -62,8 +61,13 @@ export class ActiveBlock extends Block {
   }
 
   /** Takes account of a frame of `length` bytes at the end of the file. */
-  addFrame({ rows, lastSeq, notes, codec }: FrameContents, length: number, shrank: boolean): void {
-    const span = spanOf(rows, {
+  addFrame(
+    { lastSeq, notes, codec }: Omit<FrameContents, "rows">,
+    totals: Totals,
+    length: number,
+    shrank: boolean,
+  ): void {
+    const span = spanOf(totals, {
       offset: this.fileBytes,
       length,
       firstSeq: this.lastSeq + 1,
@@ -79,9 +83,8 @@ export class ActiveBlock extends Block {
     this.bytes += span.bytes;
     this.storedBytes += span.bytes;
     this.nextExpiry = Math.min(this.nextExpiry, span.nextExpiry);
-    if (rows.length > 0) this.codecs = withCodec(this.codecs, codec, shrank);
-    if (rows.some((row) => row.id !== undefined) || notes.some((note) => note.type === "batchId"))
-      this.idsBefore = span.lastTime + 1;
+    if (span.messages > 0) this.codecs = withCodec(this.codecs, codec, shrank);
+    if (totals.hasIds || notes.some((note) => note.type === "batchId")) this.idsBefore = span.lastTime + 1;
   }
 
   async read(span: Span, into?: Buffer): Promise<Part[]> {
@@ -141,9 +144,7 @@ export class ActiveBlock extends Block {
       if (!frame) continue;
       const { columns, codec } = frame.chunk;
       if (offset > this.fileBytes) this.#addHole(offset, columns.firstSeq - 1, replay);
-      const rows: Row[] = [];
-      for (let i = 0; i < columns.count; i++) rows.push(columns.rowAt(i, undefined, ""));
-      this.addFrame({ rows, lastSeq: columns.lastSeq, notes: frame.notes, codec }, length, frame.shrank);
+      this.addFrame({ lastSeq: columns.lastSeq, notes: frame.notes, codec }, columns.totals(), length, frame.shrank);
       for (const note of frame.notes) replay.notes.push(note);
       const pause = this.home.pacer.spend(length + 1024);
       if (pause) await pause;
@@ -163,8 +164,8 @@ export class ActiveBlock extends Block {
   }
 
   #addHole(end: number, lastSeq: number, replay?: Replay): void {
-    const hole = { rows: [], lastSeq: Math.max(lastSeq, this.lastSeq), notes: [], codec: "none" as const };
-    this.addFrame(hole, Math.max(1, end - this.fileBytes), false);
+    const hole = { lastSeq: Math.max(lastSeq, this.lastSeq), notes: [], codec: "none" as const };
+    this.addFrame(hole, totalsOf([]), Math.max(1, end - this.fileBytes), false);
     if (replay) replay.damaged = true;
   }
 

@@ -4,7 +4,7 @@ import { withCodec } from "../block/compression.js";
 import { ENVELOPE_BYTES } from "../block/envelope.js";
 import { type BlockIndex, decodeIndex, decodeSection, SECTIONS } from "../block/footer.js";
 import { encodeHeader, HEADER_BYTES } from "../block/header.js";
-import { spanOf } from "../block/span.js";
+import { spanOf, totalsOf } from "../block/span.js";
 import { decodeTrailer, footerIsSound, tailBytes } from "../block/trailer.js";
 import type { Block } from "./block.js";
 import type { StreamHome } from "./environment.js";
@@ -67,7 +67,7 @@ export async function salvageLayout(block: Block, home: StreamHome): Promise<Lay
   const addHole = (toSeq: number, lastTime: number): void => {
     // Too short to be an envelope, so that reading it fails.
     layout.spans.push(
-      spanOf([], { offset: end, length: ENVELOPE_BYTES, firstSeq: lastSeq + 1, lastSeq: toSeq, lastTime }),
+      spanOf(totalsOf([]), { offset: end, length: ENVELOPE_BYTES, firstSeq: lastSeq + 1, lastSeq: toSeq, lastTime }),
     );
   };
 
@@ -90,7 +90,9 @@ export async function salvageLayout(block: Block, home: StreamHome): Promise<Lay
     const [first, last] = [found?.rows[0], found?.rows.at(-1)];
     if (!found || !first || !last || first.seq <= lastSeq || last.seq > block.lastSeq) continue;
     if (offset > end) addHole(first.seq - 1, first.time);
-    layout.spans.push(spanOf(found.rows, { offset, length, firstSeq: first.seq, lastSeq: last.seq, lastTime: 0 }));
+    layout.spans.push(
+      spanOf(totalsOf(found.rows), { offset, length, firstSeq: first.seq, lastSeq: last.seq, lastTime: 0 }),
+    );
     layout.codecs = withCodec(layout.codecs, found.codec, true);
     [end, lastSeq] = [offset + length, last.seq];
   }

@@ -1,6 +1,7 @@
 import type { CompressionSetting } from "../block/compression.js";
 import { encodeFrame } from "../block/frame.js";
 import { newHeader } from "../block/header.js";
+import { totalsOf } from "../block/span.js";
 import { AppendFile } from "../disk/append-file.js";
 import { borrow } from "../disk/buffers.js";
 import type { CancelTimer } from "../disk/clock.js";
@@ -60,7 +61,8 @@ export class Writer {
     const { bytes, frames } = await this.#encode(draft);
     await this.#file.append(bytes, durable);
 
-    for (const [at, frame] of draft.frames.entries()) active.addFrame(frame, frames[at].length, frames[at].shrank);
+    for (const [at, frame] of draft.frames.entries())
+      active.addFrame(frame, totalsOf(frame.rows), frames[at].length, frames[at].shrank);
     this.#record(draft);
     this.written += bytes.length;
     if (durable) this.#markDurable(this.#catalog.lastSeq, this.#noteCommits);

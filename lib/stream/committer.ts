@@ -15,6 +15,7 @@ const MAX_QUEUED_BYTES = 128 * 1024 * 1024;
 const TASK_OVERHEAD_BYTES = 256;
 /** What one store may have acknowledged and not yet written. The reserve has room for it on a full disk. */
 const MAX_UNWRITTEN_BYTES = 64 * 1024;
+const LARGE_APPEND_BYTES = 256 * 1024;
 const RETRY_MS = 1000;
 
 type Task = Waiter & { weight: number } & (
@@ -98,7 +99,8 @@ export class Committer implements Changes {
 
   #take(): Task | undefined {
     const task = this.#queue[this.#next++];
-    if (this.#next >= this.#queue.length || this.#next > 65_536) {
+    // Tasks left behind in a queue that never empties would outlive the young generation.
+    if (2 * this.#next >= this.#queue.length) {
       this.#queue = this.#queue.slice(this.#next);
       this.#next = 0;
     }
@@ -110,8 +112,12 @@ export class Committer implements Changes {
     const { clock, pacer, syncIntervalMs } = this.#stream.log.home;
     this.#running = true;
     while (this.#queue.length > 0) {
-      // Whatever else arrives in this turn of the event loop shares the sync.
-      if (syncIntervalMs === undefined || this.#queue[this.#next].type === "change") await clock.nextTurn();
+      const first = this.#queue[this.#next];
+      // Whatever else arrives in this turn of the event loop shares the sync. A large append waits only for its own
+      // tick, or a slice of sealing would run ahead of its sync, and not during it.
+      if (syncIntervalMs === undefined || first.type === "change")
+        await (first.weight < LARGE_APPEND_BYTES ? clock.nextTurn() : undefined);
+      let pause: Promise<void> | undefined;
       for (let task = this.#take(); task; task = this.#take()) {
         const group = this.#group ?? (task.type === "append" ? this.#openAtOnce(task.request) : undefined);
         if (group && task.type === "append" && this.#goesStraightIn(group, task.request))
@@ -120,10 +126,11 @@ export class Committer implements Changes {
           await this.#perform(task).catch((error) =>
             task.reject(task.type === "exclusive" ? error : asStoreError(error, "committing")),
           );
-        const pause = pacer.spend(task.weight / 4);
-        if (pause) await pause;
+        pause = pacer.spend(task.weight / 4);
+        if (pause && this.#queue.length > 0) await pause;
       }
       if (this.#group?.kind !== "acknowledged") await this.#commit().catch(() => {});
+      if (pause) await pause;
     }
     this.#running = false;
   }

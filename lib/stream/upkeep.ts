@@ -109,8 +109,7 @@ export class Upkeep {
   async #sealAndDrop(): Promise<void> {
     await this.#workers.reclaimer.dropBelowFloor();
     await this.#workers.reclaimer.sealClosed();
-    // With another seal due, it would be out of date at once. The next round writes it at the latest.
-    if (!this.#sealAgain) await this.#stream.log.rewriter.checkpointIfDue();
+    await this.#stream.log.rewriter.checkpointIfDue();
   }
 
   #sleep(delayMs: number, soon: boolean, then: () => void): void {
