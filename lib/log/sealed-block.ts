@@ -57,9 +57,9 @@ export class SealedBlock extends Block {
     return this.#loading;
   }
 
-  async read(span: Span): Promise<Part[]> {
+  async read(span: Span, into?: Buffer): Promise<Part[]> {
     const chunk = await this.#withHealing(async () => {
-      const body = this.envelopes.unwrap(await this.readBytes(span.offset, span.length), span.offset);
+      const body = this.envelopes.unwrap(await this.readBytes(span.offset, span.length, into), span.offset);
       return body && decodeChunk(body, this.home.clock);
     });
     const { firstSeq, lastSeq } = span;
@@ -150,10 +150,10 @@ export class SealedBlock extends Block {
     return this.reopen();
   }
 
-  override readBytes(offset: number, length: number): Promise<Buffer> {
+  override readBytes(offset: number, length: number, into?: Buffer): Promise<Buffer> {
     if (this.healed) return Promise.resolve(this.healed.subarray(offset, offset + length));
     return readAroundBadSectors(
-      (at, count) => super.readBytes(at, count),
+      (at, count) => super.readBytes(at, count, count === length ? into : undefined),
       async () => (await this.lengthOnDisk()) ?? 0,
       offset,
       length,

@@ -14,6 +14,8 @@ import { idNoteOf, type Ledger } from "./ledger.js";
 
 // With interval sync, this much starts a sync early: it is all held in memory until then.
 const EARLY_SYNC_BYTES = 1024 * 1024;
+// Thousands of small commits may be held until then, and those are better packed into shared memory.
+const LEAST_BORROWED_BYTES = 4096;
 
 interface EncodedFrame {
   parts: Uint8Array[];
@@ -115,7 +117,7 @@ export class Writer {
     return this.#file.close();
   }
 
-  /** The draft's frames for the end of the file, in borrowed bytes. */
+  /** The draft's frames for the end of the file. The bytes may be borrowed. */
   async #encode(draft: Draft): Promise<{ bytes: Buffer; frames: EncodedFrame[] }> {
     const { clock, pacer } = this.#home;
     const { envelopes } = this.#catalog.active;
@@ -130,7 +132,7 @@ export class Writer {
       end += length;
       if (isLong) await pacer.spend(length / 2);
     }
-    const bytes = borrow(end);
+    const bytes = end < LEAST_BORROWED_BYTES ? Buffer.allocUnsafe(end) : borrow(end);
     for (const { parts, start, length } of frames) {
       envelopes.wrap(parts, file.length + start, bytes.subarray(start, start + length));
       if (isLong) await pacer.spend(length / 2);

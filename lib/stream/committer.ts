@@ -36,6 +36,7 @@ export class Committer implements Changes {
   /** This stream's share of the store's unwritten bytes. */
   #unwrittenBytes = 0;
   #cancelRetry: CancelTimer | undefined;
+  #lastWasShared = true;
   #stopped = false;
 
   constructor(stream: WritableParts, admission: Admission, capacity: Capacity) {
@@ -112,11 +113,9 @@ export class Committer implements Changes {
     const { clock, pacer, syncIntervalMs } = this.#stream.log.home;
     this.#running = true;
     while (this.#queue.length > 0) {
-      const first = this.#queue[this.#next];
-      // Whatever else arrives in this turn of the event loop shares the sync. A large append waits only for its own
-      // tick, or a slice of sealing would run ahead of its sync, and not during it.
-      if (syncIntervalMs === undefined || first.type === "change")
-        await (first.weight < LARGE_APPEND_BYTES ? clock.nextTurn() : undefined);
+      // Whatever else arrives in this turn of the event loop shares the sync.
+      if (syncIntervalMs === undefined || this.#queue[this.#next].type === "change")
+        await (this.#isBulkWriter() ? undefined : clock.nextTurn());
       let pause: Promise<void> | undefined;
       for (let task = this.#take(); task; task = this.#take()) {
         const group = this.#group ?? (task.type === "append" ? this.#openAtOnce(task.request) : undefined);
@@ -133,6 +132,11 @@ export class Committer implements Changes {
       if (pause) await pause;
     }
     this.#running = false;
+  }
+
+  /** One caller's large appends wait only for their tick, so that sealing runs during their sync and not ahead of it. */
+  #isBulkWriter(): boolean {
+    return !this.#lastWasShared && this.#queue[this.#next].weight >= LARGE_APPEND_BYTES;
   }
 
   /** Spares the first plain append of a commit the long way round. */
@@ -279,6 +283,7 @@ export class Committer implements Changes {
       throw error;
     }
     this.#forgetGroup();
+    if (group.kind === "appends") this.#lastWasShared = group.isShared;
     releaseBodies(group.draft.rows);
     group.succeed();
   }

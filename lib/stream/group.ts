@@ -41,6 +41,10 @@ export class Group {
     this.#admission = admission;
   }
 
+  get isShared(): boolean {
+    return this.#waiters.length > 1;
+  }
+
   frameHasRoomFor(request: AppendRequest, codec: Compression): boolean {
     return (
       this.#frameBytes === 0 || (codec === this.#frameCodec && this.#frameBytes + request.fileBytes <= FRAME_BYTES)

@@ -111,6 +111,22 @@ describe("syncs", () => {
     expect(disk.counts).toMatchObject({ write: 1, sync: 1 });
   });
 
+  it("are shared by large appends from separate callbacks of one turn, even after a lone bulk writer", async () => {
+    const disk = watchedDisk();
+    const { stream } = await testStore({ compression: "none" }, { blockSize: 2 ** 26 }, { disk });
+    const data = Buffer.alloc(300_000);
+    const fromCallback = () => new Promise((resolve) => setImmediate(() => resolve(stream.append("s", data))));
+    const syncs = [];
+    for (const writers of [4, 1, 1, 4, 4, 4]) {
+      disk.reset();
+      await Promise.all(range(1, writers).map(fromCallback));
+      syncs.push(disk.counts.sync);
+      // The committer may still be pausing, and would then gather the next round whatever it has learnt.
+      for (const _ of range(1, 3)) await new Promise(setImmediate);
+    }
+    expect(syncs).toEqual([1, 1, 1, 2, 1, 1]);
+  });
+
   it("with an interval, wait for it, for a flush, or for a reader", async () => {
     const [disk, clock] = [watchedDisk(), new SimulatedClock()];
     const { stream } = await testStore({ sync: { intervalMs: 100 } }, undefined, { disk, clock });
