@@ -34,16 +34,15 @@ export class Cache {
   }
 
   /**
-   * Keeps a value if it was asked for a moment ago too, or if `intoFreeRoom` and nothing has to go for it.
-   * Scans and scattered reads then neither flush the cache nor load the collector with what nobody reads again.
+   * Whether a value that was missed is worth keeping: if it was asked for a moment ago too, or if `intoFreeRoom` and
+   * nothing has to go for it. Scans and scattered reads then neither flush the cache nor load the collector with
+   * what nobody reads again.
    */
-  offer(key: object, value: unknown, weight: number, intoFreeRoom: boolean): void {
-    if (this.#missed.has(key) || (intoFreeRoom && this.#used + weight <= this.#budget)) {
-      this.set(key, value, weight);
-      return;
-    }
+  wants(key: object, weight: number, intoFreeRoom: boolean): boolean {
+    if (this.#missed.has(key) || (intoFreeRoom && this.#used + weight <= this.#budget)) return true;
     if (++this.#misses % RECENT_MISSES === 0) this.#missed = new WeakSet();
     this.#missed.add(key);
+    return false;
   }
 
   delete(key: object): void {

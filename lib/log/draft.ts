@@ -5,6 +5,7 @@ import { RangeSet } from "../block/range-set.js";
 import { type Entry, expiryOf, type Row } from "../block/row.js";
 import { firstWhere } from "../block/search.js";
 import type { Compression } from "../codec/index.js";
+import { giveBack } from "../disk/buffers.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { Block } from "./block.js";
 import type { Catalog } from "./catalog.js";
@@ -270,14 +271,16 @@ export class Draft {
         if (!stale) onDamage?.(damage);
         return !stale;
       };
+      const loans: Buffer[] = [];
       from = await new Walk(
         this.#host,
-        { from, to, reverse, filter, onDamage: meetDamage, streaming: !filter },
+        { from, to, reverse, filter, onDamage: meetDamage, streaming: !filter, loans },
         ({ columns }, i) => {
           going = this.#removed.has(columns.seqAt(i)) || visitor(columns.rowAt(i));
           return going;
         },
       ).run();
+      for (const loan of loans) giveBack(loan);
       if (!going) return false;
       if (stale) await recount(this.catalog, this.#host.home);
     }

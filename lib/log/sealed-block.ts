@@ -90,7 +90,8 @@ export class SealedBlock extends Block {
         SECTIONS.subjects,
         (bytes) => new SubjectSummary(bytes, layout.spans.length),
       );
-      if (summary) this.home.cache.offer(this.#summaryKey, summary, summary.weight, false);
+      if (summary && this.home.cache.wants(this.#summaryKey, summary.weight, false))
+        this.home.cache.set(this.#summaryKey, summary, summary.weight);
       await this.home.pacer.spend(summary?.weight ?? 0);
     }
     return summary && { summary, spans: layout.spans };

@@ -2,9 +2,10 @@ import type { Damage } from "../api/stream.js";
 import { Chunk, type Hole, type Part } from "../block/chunk.js";
 import { firstWhere } from "../block/search.js";
 import type { Span } from "../block/span.js";
+import { borrow, giveBack } from "../disk/buffers.js";
 import { closedError } from "../message/errors.js";
 import type { SubjectFilter } from "../message/subjects.js";
-import type { Block } from "./block.js";
+import { type Block, MAX_FILE_BYTES } from "./block.js";
 import type { Catalog } from "./catalog.js";
 import { aboveFloor } from "./damage.js";
 import type { StreamHome } from "./environment.js";
@@ -21,6 +22,11 @@ export interface Route {
   streaming?: boolean;
   /** Ends after the first span that had a match. */
   oneSpan?: boolean;
+  /**
+   * Lets what will not be cached be read into borrowed memory. A chunk is then good only until the next span is read,
+   * and the memory of the last is left here to give back.
+   */
+  loans?: Buffer[];
   /** Going forwards, is given a whole run of matches in place of the visitor. Returns whether it took them. */
   onRun?: (chunk: Chunk, start: number, end: number, block: Block) => boolean;
   /** Returns whether to go on past it. Without this, damage is passed over. */
@@ -155,11 +161,16 @@ export class Walk {
     const { home } = this.#host;
     const pause = home.pacer.spend(span.bytes / 2);
     if (pause) await pause;
-    const parts = await block.read(span);
+    const { streaming, loans } = this.#route;
+    const isKept = home.cache.wants(span, span.bytes + 80 * span.messages, !streaming);
+    const into = loans && !isKept ? borrow(Math.min(span.length, MAX_FILE_BYTES)) : undefined;
+    for (const loan of loans?.splice(0) ?? []) giveBack(loan);
+    if (into) loans?.push(into);
+    const parts = await block.read(span, into);
     let weight = 0;
     for (const part of parts) weight += part instanceof Chunk ? part.weight : Number.NaN;
     if (Number.isNaN(weight)) await this.#host.doubt(block);
-    else if (!block.retired) home.cache.offer(span, parts, weight, !this.#route.streaming);
+    else if (isKept && !block.retired) home.cache.set(span, parts, weight);
     return parts;
   }
 

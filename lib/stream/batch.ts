@@ -1,6 +1,7 @@
 import type { Message } from "../api/message.js";
 import type { Damage } from "../api/stream.js";
 import type { Chunk } from "../block/chunk.js";
+import { giveBack } from "../disk/buffers.js";
 import type { Block } from "../log/block.js";
 import { refuseDamage } from "../log/damage.js";
 import type { Route } from "../log/walk.js";
@@ -49,6 +50,7 @@ export async function readBatch(
   const mayExpire = policies.expiry.dueAt(log.catalog) < Number.POSITIVE_INFINITY;
   const batch: Batch = { messages: [], next: from, expiresAt: Number.POSITIVE_INFINITY };
   const picks: Picked[] = [];
+  const loans: Buffer[] = [];
   let count = 0;
   let metExpired = false;
   let damage: Damage | undefined;
@@ -66,7 +68,7 @@ export async function readBatch(
     return true;
   };
   batch.next = await log.walk(
-    { from, to, reverse, filter, streaming, oneSpan: true, onRun, onDamage: meetDamage },
+    { from, to, reverse, filter, streaming, oneSpan: true, loans, onRun, onDamage: meetDamage },
     (chunk, i, block) => {
       const { columns } = chunk;
       if ((key !== undefined && columns.keyAt(i) !== key) || (since > 0 && columns.timeAt(i) < since)) return true;
@@ -101,6 +103,7 @@ export async function readBatch(
     if (batch.messages.length === 0) batch.messages = messages;
     else for (const message of messages) batch.messages.push(message);
   }
+  for (const loan of loans) giveBack(loan);
   const newest = batch.messages[reverse ? 0 : count - 1]?.seq ?? 0;
   if (!log.isDurable(newest)) await log.sync();
   return batch;

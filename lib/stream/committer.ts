@@ -100,9 +100,9 @@ export class Committer implements Changes {
 
   #take(): Task | undefined {
     const task = this.#queue[this.#next++];
-    // Tasks left behind in a queue that never empties would outlive the young generation.
+    // Soon, and in place: a task that an old array points to outlives the young generation, with all its rows.
     if (2 * this.#next >= this.#queue.length) {
-      this.#queue = this.#queue.slice(this.#next);
+      this.#queue.splice(0, this.#next);
       this.#next = 0;
     }
     if (task) this.#stream.log.home.backlog.queuedBytes -= task.weight;

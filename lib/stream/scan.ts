@@ -117,11 +117,11 @@ class Scan {
 
   /** Whether a message of the last batch may still be handed over. */
   isCurrent({ block, expiresAt }: Batch, seq: number): boolean {
-    const { log, closing } = this.#reader.stream;
+    const { log } = this.#reader.stream;
     if (!block || block.retired || seq < log.catalog.floor || (!block.dead.isEmpty && block.dead.has(seq)))
       return false;
     if (expiresAt < Number.POSITIVE_INFINITY && expiresAt <= log.home.clock.now()) return false;
-    return !this.#options.signal?.aborted && !(this.#options.follow && closing.aborted);
+    return !this.#options.signal?.aborted && !(this.#options.follow && this.#reader.stream.closing.aborted);
   }
 
   /** Takes back the last `count` messages given, of which this is the first. */
