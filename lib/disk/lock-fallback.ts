@@ -32,7 +32,12 @@ const filesForFolders = {
 export async function takeFallbackLock(folder: string): Promise<WriterLock> {
   for (let attempt = 1; ; attempt++) {
     const holder = await firstStanding(folder, await claimsIn(folder));
-    if (holder) throw refusal(folder, holder);
+    if (holder && (attempt === 1 || attempt === ATTEMPTS)) throw refusal(folder, holder);
+    if (holder) {
+      // After a clash, this may be the rival's claim, which it has yet to take back.
+      await backOff();
+      continue;
+    }
 
     const path = await newClaimPath(folder, "fallback");
     const lock = await keepClaim(folder, path);
@@ -51,8 +56,12 @@ export async function takeFallbackLock(folder: string): Promise<WriterLock> {
     // Two that claim at the same moment both step back, and chance decides which returns first.
     await lock.release();
     if (attempt === ATTEMPTS) throw refusal(folder, rival);
-    await sleep(Math.random() * MAX_BACKOFF_MS);
+    await backOff();
   }
+}
+
+function backOff(): Promise<void> {
+  return sleep(Math.random() * MAX_BACKOFF_MS);
 }
 
 function refusal(folder: string, holder: Claim): Error {
