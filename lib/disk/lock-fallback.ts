@@ -32,8 +32,8 @@ const filesForFolders = {
 export async function takeFallbackLock(folder: string): Promise<WriterLock> {
   for (let attempt = 1; ; attempt++) {
     const holder = await firstStanding(folder, await claimsIn(folder));
-    if (holder && (attempt === 1 || attempt === ATTEMPTS)) throw refusal(folder, holder);
     if (holder) {
+      if (attempt === 1 || attempt === ATTEMPTS) throw refusal(folder, holder);
       // After a clash, this may be the rival's claim, which it has yet to take back.
       await backOff();
       continue;
