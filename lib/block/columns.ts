@@ -21,6 +21,9 @@ export const TTLS = 64;
 export const SEQ_GAPS = 128;
 export const NANOS = 256;
 
+/** Roughly the memory that decoded columns hold for a message with no key or id. */
+export const WEIGHT_PER_MESSAGE = 80;
+
 const NO_BYTES = new Uint8Array();
 
 /** Decoded columns. */
@@ -91,7 +94,8 @@ export class Columns {
 
   /** A rough count of the memory held. */
   get weight(): number {
-    return 400 + 2 * this.subjects.bytes.length + this.count * (80 + (this.#keys ? 64 : 0) + (this.#ids ? 64 : 0));
+    const perMessage = WEIGHT_PER_MESSAGE + (this.#keys ? 64 : 0) + (this.#ids ? 64 : 0);
+    return 400 + 2 * this.subjects.bytes.length + this.count * perMessage;
   }
 
   /** Recovery asks this of every frame, so plain messages are not looked at one by one. */

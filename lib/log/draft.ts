@@ -5,7 +5,6 @@ import { RangeSet } from "../block/range-set.js";
 import { type Entry, expiryOf, type Row } from "../block/row.js";
 import { firstWhere } from "../block/search.js";
 import type { Compression } from "../codec/index.js";
-import { giveBack } from "../disk/buffers.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { Block } from "./block.js";
 import type { Catalog } from "./catalog.js";
@@ -13,6 +12,7 @@ import { DraftLedger } from "./draft-ledger.js";
 import { DraftSubjects } from "./draft-subjects.js";
 import type { Ledger } from "./ledger.js";
 import { recount } from "./recount.js";
+import { SpanLoan } from "./span-loan.js";
 import { Walk, type WalkHost } from "./walk.js";
 
 export interface DraftRoute {
@@ -271,16 +271,16 @@ export class Draft {
         if (!stale) onDamage?.(damage);
         return !stale;
       };
-      const loans: Buffer[] = [];
+      const loan = new SpanLoan();
       from = await new Walk(
         this.#host,
-        { from, to, reverse, filter, onDamage: meetDamage, streaming: !filter, loans },
+        { from, to, reverse, filter, onDamage: meetDamage, streaming: !filter, loan },
         ({ columns }, i) => {
           going = this.#removed.has(columns.seqAt(i)) || visitor(columns.rowAt(i));
           return going;
         },
       ).run();
-      for (const loan of loans) giveBack(loan);
+      loan.end();
       if (!going) return false;
       if (stale) await recount(this.catalog, this.#host.home);
     }

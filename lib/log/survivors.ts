@@ -1,9 +1,9 @@
 import { Chunk, type Hole } from "../block/chunk.js";
 import type { RangeSet } from "../block/range-set.js";
 import type { SealedWriter } from "../block/sealed-writer.js";
-import { borrow, giveBack } from "../disk/buffers.js";
 import type { Pacer } from "../tasks/pacer.js";
-import { type Block, MAX_FILE_BYTES } from "./block.js";
+import type { Block } from "./block.js";
+import { SpanLoan } from "./span-loan.js";
 
 /** The messages that lived at one instant. */
 export class Survivors {
@@ -21,18 +21,18 @@ export class Survivors {
 
   /** Gives a block's to a writer, and returns how many they were. `onHole` is told of those that cannot be read. */
   async copy(block: Block, writer: SealedWriter, pacer: Pacer, onHole: (hole: Hole) => void): Promise<number> {
+    const loan = new SpanLoan();
     let copied = 0;
     for (const span of await block.spans()) {
       if (!this.anyWithin(span)) continue;
-      const stored = borrow(Math.min(span.length, MAX_FILE_BYTES));
-      for (const part of await block.read(span, stored)) {
+      for (const part of await block.read(span, loan.renewFor(span))) {
         if (part instanceof Chunk) {
           const positions = this.#positionsIn(part);
           await writer.add(part, positions);
           copied += positions.length;
         } else if (this.anyWithin(part)) onHole(part);
       }
-      giveBack(stored);
+      loan.end();
       await pacer.spend(span.bytes / 2);
     }
     return copied;

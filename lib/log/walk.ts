@@ -1,15 +1,16 @@
 import type { Damage } from "../api/stream.js";
 import { Chunk, type Hole, type Part } from "../block/chunk.js";
+import { WEIGHT_PER_MESSAGE } from "../block/columns.js";
 import { firstWhere } from "../block/search.js";
 import type { Span } from "../block/span.js";
-import { borrow, giveBack } from "../disk/buffers.js";
 import { closedError } from "../message/errors.js";
 import type { SubjectFilter } from "../message/subjects.js";
-import { type Block, MAX_FILE_BYTES } from "./block.js";
+import type { Block } from "./block.js";
 import type { Catalog } from "./catalog.js";
 import { aboveFloor } from "./damage.js";
 import type { StreamHome } from "./environment.js";
 import { SealedBlock } from "./sealed-block.js";
+import type { SpanLoan } from "./span-loan.js";
 
 /** Which live messages to visit. */
 export interface Route {
@@ -22,11 +23,8 @@ export interface Route {
   streaming?: boolean;
   /** Ends after the first span that had a match. */
   oneSpan?: boolean;
-  /**
-   * Lets what will not be cached be read into borrowed memory. A chunk is then good only until the next span is read,
-   * and the memory of the last is left here to give back.
-   */
-  loans?: Buffer[];
+  /** Takes what will not be cached, so a chunk is good only until the next span is read. The caller ends it. */
+  loan?: SpanLoan;
   /** Going forwards, is given a whole run of matches in place of the visitor. Returns whether it took them. */
   onRun?: (chunk: Chunk, start: number, end: number, block: Block) => boolean;
   /** Returns whether to go on past it. Without this, damage is passed over. */
@@ -161,12 +159,9 @@ export class Walk {
     const { home } = this.#host;
     const pause = home.pacer.spend(span.bytes / 2);
     if (pause) await pause;
-    const { streaming, loans } = this.#route;
-    const isKept = home.cache.wants(span, span.bytes + 80 * span.messages, !streaming);
-    const into = loans && !isKept ? borrow(Math.min(span.length, MAX_FILE_BYTES)) : undefined;
-    for (const loan of loans?.splice(0) ?? []) giveBack(loan);
-    if (into) loans?.push(into);
-    const parts = await block.read(span, into);
+    const { streaming, loan } = this.#route;
+    const isKept = home.cache.wants(span, span.bytes + WEIGHT_PER_MESSAGE * span.messages, !streaming);
+    const parts = await block.read(span, isKept ? undefined : loan?.renewFor(span));
     let weight = 0;
     for (const part of parts) weight += part instanceof Chunk ? part.weight : Number.NaN;
     if (Number.isNaN(weight)) await this.#host.doubt(block);

@@ -1,9 +1,9 @@
 import type { Message } from "../api/message.js";
 import type { Damage } from "../api/stream.js";
 import type { Chunk } from "../block/chunk.js";
-import { giveBack } from "../disk/buffers.js";
 import type { Block } from "../log/block.js";
 import { refuseDamage } from "../log/damage.js";
+import { SpanLoan } from "../log/span-loan.js";
 import type { Route } from "../log/walk.js";
 import type { Reader } from "./reader.js";
 
@@ -50,7 +50,7 @@ export async function readBatch(
   const mayExpire = policies.expiry.dueAt(log.catalog) < Number.POSITIVE_INFINITY;
   const batch: Batch = { messages: [], next: from, expiresAt: Number.POSITIVE_INFINITY };
   const picks: Picked[] = [];
-  const loans: Buffer[] = [];
+  const loan = new SpanLoan();
   let count = 0;
   let metExpired = false;
   let damage: Damage | undefined;
@@ -68,7 +68,7 @@ export async function readBatch(
     return true;
   };
   batch.next = await log.walk(
-    { from, to, reverse, filter, streaming, oneSpan: true, loans, onRun, onDamage: meetDamage },
+    { from, to, reverse, filter, streaming, oneSpan: true, loan, onRun, onDamage: meetDamage },
     (chunk, i, block) => {
       const { columns } = chunk;
       if ((key !== undefined && columns.keyAt(i) !== key) || (since > 0 && columns.timeAt(i) < since)) return true;
@@ -103,7 +103,7 @@ export async function readBatch(
     if (batch.messages.length === 0) batch.messages = messages;
     else for (const message of messages) batch.messages.push(message);
   }
-  for (const loan of loans) giveBack(loan);
+  loan.end();
   const newest = batch.messages[reverse ? 0 : count - 1]?.seq ?? 0;
   if (!log.isDurable(newest)) await log.sync();
   return batch;
