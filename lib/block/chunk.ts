@@ -1,7 +1,7 @@
 import { COMPRESSIONS, type Compression, codecOf, pack, unpack, unpackRange } from "../codec/index.js";
 import type { Clock } from "../disk/clock.js";
-import { ByteReader, ByteWriter, malformed } from "./bytes.js";
-import { Columns } from "./columns.js";
+import { ByteReader, ByteWriter, malformed } from "../util/bytes.js";
+import { Columns } from "./columns/reader.js";
 
 // A chunk of a sealed block. Columns and bodies are packed apart, so that policies decode no payloads.
 //
@@ -61,13 +61,13 @@ export class Chunk {
 }
 
 /** Sequences whose bytes are bad. The range is empty if the bytes held no messages, or nobody can say. */
-export interface Hole {
+export interface DamagedRange {
   firstSeq: number;
   lastSeq: number;
   reason: string;
 }
 
-export type Part = Chunk | Hole;
+export type ChunkOrDamage = Chunk | DamagedRange;
 
 /** Returns the body of the chunk's envelope, in pieces, and whether its payloads shrank. */
 export async function encodeChunk(

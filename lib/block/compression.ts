@@ -1,6 +1,6 @@
 import type { StreamCompression } from "../api/config.js";
 import { COMPRESSIONS, type Compression } from "../codec/index.js";
-import { type ByteReader, type ByteWriter, malformed } from "./bytes.js";
+import { type ByteReader, type ByteWriter, malformed } from "../util/bytes.js";
 
 /** How a block is compressed when it is sealed. */
 export interface CompressionSetting {

@@ -1,6 +1,6 @@
 import { AEAD_OVERHEAD, type Aead } from "../crypto/aead.js";
 import type { Protection } from "../crypto/store-key.js";
-import { crc32 } from "./crc32.js";
+import { crc32 } from "../util/crc32.js";
 import type { FileHeader } from "./header.js";
 
 // Frames, chunks, footer sections, checkpoints and journal records all lie in envelopes, little-endian.

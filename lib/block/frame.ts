@@ -1,16 +1,16 @@
 import { COMPRESSIONS, type Compression, codecOf, pack, unpack } from "../codec/index.js";
 import type { Clock } from "../disk/clock.js";
-import { ByteReader, ByteWriter, malformed } from "./bytes.js";
+import { ByteReader, ByteWriter, malformed } from "../util/bytes.js";
 import { Chunk, MAX_PLAIN_BYTES } from "./chunk.js";
-import { Columns } from "./columns.js";
-import { ColumnsWriter } from "./columns-writer.js";
-import { type Note, readNotes, writeNotes } from "./notes.js";
-import { bodiesOf, type Row } from "./row.js";
+import { Columns } from "./columns/reader.js";
+import { bodiesOf, type Row } from "./columns/row.js";
+import { ColumnsWriter } from "./columns/writer.js";
+import { type ControlRecord, readControlRecords, writeControlRecords } from "./control-record.js";
 
-// A frame of an active block: whole batches, and the notes that commit with them.
+// A frame of an active block: whole batches, and the records that commit with them.
 // `unsynced` is how many bytes before the frame were not yet synced when it was written.
 //
-//   | unsynced * 16 + codec * 2 + has notes | notes | columns, then bodies; packed together if there is a codec |
+//   | unsynced * 16 + codec * 2 + has records | records | columns, then bodies; packed together if there is a codec |
 
 // One writer serves every frame, since making one costs more than a small frame does. It is not kept once it is large.
 const MAX_KEPT_COLUMN_BYTES = 256 * 1024;
@@ -21,14 +21,14 @@ export interface FrameContents {
   rows: Row[];
   /** The log's last sequence once the frame is in. */
   lastSeq: number;
-  notes: Note[];
+  records: ControlRecord[];
   codec: Compression;
   level?: number;
 }
 
 export interface DecodedFrame {
   unsyncedBytes: number;
-  notes: Note[];
+  records: ControlRecord[];
   chunk: Chunk;
   shrank: boolean;
 }
@@ -39,11 +39,11 @@ export async function encodeFrame(
   unsyncedBytes: number,
   clock: Clock,
 ): Promise<{ parts: Uint8Array[]; shrank: boolean }> {
-  const { rows, notes, codec } = frame;
+  const { rows, records, codec } = frame;
   const head = new ByteWriter(16).varint(
-    unsyncedBytes * 16 + COMPRESSIONS.indexOf(codec) * 2 + Number(notes.length > 0),
+    unsyncedBytes * 16 + COMPRESSIONS.indexOf(codec) * 2 + Number(records.length > 0),
   );
-  if (notes.length > 0) writeNotes(head, notes);
+  if (records.length > 0) writeControlRecords(head, records);
   const plain = [encodeColumns(rows, frame.lastSeq + 1), ...bodiesOf(rows)];
   if (codec === "none") return { parts: [head.finish(), ...plain], shrank: false };
   const packed = await pack(Buffer.concat(plain), codec, frame.level, clock);
@@ -55,7 +55,7 @@ export async function decodeFrame(body: Buffer, clock: Clock): Promise<DecodedFr
   const head = reader.varint();
   const codec = COMPRESSIONS[(head % 16) >> 1];
   if (!codec) throw malformed("a frame names no known codec");
-  const notes = head % 2 === 1 ? readNotes(reader) : [];
+  const records = head % 2 === 1 ? readControlRecords(reader) : [];
   let shrank = false;
   if (codec !== "none") {
     const packed = reader.rest();
@@ -63,7 +63,7 @@ export async function decodeFrame(body: Buffer, clock: Clock): Promise<DecodedFr
     shrank = codecOf(packed) !== "none";
   }
   const chunk = new Chunk(new Columns(reader), codec, reader.rest(), false);
-  return { unsyncedBytes: Math.floor(head / 16), notes, chunk, shrank };
+  return { unsyncedBytes: Math.floor(head / 16), records, chunk, shrank };
 }
 
 function encodeColumns(rows: readonly Row[], nextSeq: number): Buffer {

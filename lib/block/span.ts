@@ -1,5 +1,5 @@
-import type { ByteReader, ByteWriter } from "./bytes.js";
-import { expiryOf, type Row } from "./row.js";
+import type { ByteReader, ByteWriter } from "../util/bytes.js";
+import { expiryOf, type Row } from "./columns/row.js";
 
 /** What a block's index knows of a stretch that is read as one: a chunk, or neighbouring frames. */
 export interface Span {

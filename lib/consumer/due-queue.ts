@@ -1,4 +1,4 @@
-import type { Pending } from "./ledger.js";
+import type { Pending } from "./state/ack-state.js";
 
 /** A heap by `dueAt` and then sequence. Entries know their place in it, so an ack takes one out at once. */
 export class DueQueue {

@@ -2,8 +2,8 @@ import type { Message, NewMessage } from "../api/message.js";
 import type { StoreEvent } from "../api/store.js";
 import type { ReadOptions, StreamState } from "../api/stream.js";
 import type { Clock } from "../disk/clock.js";
-import type { Journals } from "../log/journal.js";
 import type { SubjectFilter } from "../message/subjects.js";
+import type { Journals } from "./state/journal.js";
 
 /** All that consumers need of their stream. Whatever it reports is durable, so they are never ahead of the log. */
 export interface ConsumerHost {

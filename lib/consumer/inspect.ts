@@ -1,12 +1,12 @@
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { Damage } from "../api/stream.js";
-import { isCorrupt } from "../block/bytes.js";
 import { quote, readOnlyError, StoreError } from "../message/errors.js";
+import { isCorrupt } from "../util/bytes.js";
 import { applyConfig, isSame } from "./config.js";
 import type { ConsumerHost } from "./host.js";
-import { Ledger } from "./ledger.js";
 import { stateOf } from "./position.js";
-import { replay } from "./records.js";
+import { AckState } from "./state/ack-state.js";
+import { replay } from "./state/records.js";
 
 // Looks at journals as they lie on disk, and changes nothing.
 
@@ -34,10 +34,10 @@ export async function findDamage(host: ConsumerHost, name: string, inMemory: boo
 
 /** A consumer of a read-only store. Its `state` follows a live writer. */
 export async function viewConsumer(host: ConsumerHost, name: string, config: ConsumerConfig): Promise<Consumer> {
-  const load = async (): Promise<Ledger> => {
+  const load = async (): Promise<AckState> => {
     const records = await host.journals.read(name);
-    const ledger = records && replay(records);
-    if (ledger instanceof Ledger) return ledger;
+    const ackState = records && replay(records);
+    if (ackState instanceof AckState) return ackState;
     throw noSuchConsumer(host, name);
   };
   const { settings } = await load();

@@ -1,12 +1,12 @@
 import type { ConsumerHost } from "./host.js";
-import type { Ledger } from "./ledger.js";
+import type { AckState } from "./state/ack-state.js";
 
 const REMOVED_AT_ONCE = 65_536;
 
 /** Which messages of an interest stream somebody still needs. */
 export class Interest {
   readonly #host: ConsumerHost;
-  readonly ledgers = new Set<Ledger>();
+  readonly ledgers = new Set<AckState>();
   /** Consumers whose needs are unknown, or changing. While there is one, everything is needed. */
   readonly unknown = new Set<string>();
 
@@ -15,12 +15,12 @@ export class Interest {
   }
 
   wants(subject: string): boolean {
-    for (const ledger of this.ledgers) if (ledger.matches(subject)) return true;
+    for (const ackState of this.ledgers) if (ackState.matches(subject)) return true;
     return this.unknown.size > 0;
   }
 
   readonly isNeeded = (seq: number, subject: string): boolean => {
-    for (const ledger of this.ledgers) if (ledger.needs(seq, subject)) return true;
+    for (const ackState of this.ledgers) if (ackState.needs(seq, subject)) return true;
     return this.unknown.size > 0;
   };
 
@@ -41,7 +41,7 @@ export class Interest {
   async #remove(mayGo: (subject: string) => boolean): Promise<void> {
     if (this.unknown.size > 0) return;
     let { firstSeq: from, lastSeq: to } = await this.#host.state();
-    for (const ledger of this.ledgers) if (!ledger.filter) to = Math.min(to, ledger.tailStart - 1);
+    for (const ackState of this.ledgers) if (!ackState.filter) to = Math.min(to, ackState.tailStart - 1);
     while (to > 0 && from <= to) {
       const seqs: number[] = [];
       await this.#host.visit({ from, to }, (seq, subject) => {

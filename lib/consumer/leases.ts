@@ -1,11 +1,11 @@
 import type { Delivery } from "../api/consumer.js";
 import { checkValue, rule, string } from "../message/options.js";
 import { ignorable, report } from "./background.js";
-import { copyToDeadLetter } from "./dead-letter.js";
+import { copyToDeadLetter } from "./delivery/dead-letter.js";
 import type { Replies } from "./delivery.js";
-import type { Pending } from "./ledger.js";
 import type { Parts } from "./parts.js";
 import type { Settler } from "./settler.js";
+import type { Pending } from "./state/ack-state.js";
 
 const DEAD_LETTER_RETRY_MS = 5000;
 const DELAY = rule("milliseconds, from 0 up", (value) => Number.isFinite(value) && (value as number) >= 0);
@@ -22,10 +22,10 @@ export class Leases implements Replies {
   }
 
   ack({ seq, subject }: Delivery): Promise<void> {
-    const { ledger, ended } = this.#parts;
+    const { ackState, ended } = this.#parts;
     if (ended) return ignorable(Promise.reject(ended));
-    if (ledger.settings.ack === "all") {
-      for (const entry of ledger.pending.values()) {
+    if (ackState.settings.ack === "all") {
+      for (const entry of ackState.pending.values()) {
         if (entry.seq >= seq) break;
         void this.#settler.settle(entry.seq, entry.subject);
       }
@@ -48,7 +48,7 @@ export class Leases implements Replies {
   term({ seq, subject }: Delivery, reason: string | undefined): Promise<void> {
     return this.#reply(() => {
       if (reason !== undefined) checkValue(reason, string, "reason of term");
-      const { settings, pending } = this.#parts.ledger;
+      const { settings, pending } = this.#parts.ackState;
       const entry = pending.get(seq);
       if (!entry || settings.deadLetter === undefined) return this.#settler.settle(seq, subject);
       return entry.leaving ?? this.#deadLetter(entry, settings.deadLetter, reason ?? "terminated");
@@ -62,7 +62,7 @@ export class Leases implements Replies {
   }
 
   start(entry: Pending, now: number): void {
-    this.#parts.timetable.lease(entry, now + this.#parts.ledger.settings.ackWaitMs);
+    this.#parts.timetable.lease(entry, now + this.#parts.ackState.settings.ackWaitMs);
   }
 
   /** Ends the leases whose time is up. */
@@ -76,9 +76,9 @@ export class Leases implements Replies {
 
   /** Retires the messages that a restart or a lower `maxDeliver` has left with no delivery to come. */
   retireSpent(): void {
-    const { ledger } = this.#parts;
-    for (const entry of ledger.pending.values()) {
-      if (entry.count < ledger.maxDeliver || entry.state === "leased" || entry.leaving) continue;
+    const { ackState } = this.#parts;
+    for (const entry of ackState.pending.values()) {
+      if (entry.count < ackState.maxDeliver || entry.state === "leased" || entry.leaving) continue;
       void this.#retire(entry, entry.state === "interrupted" ? "ended in a crash" : "was not acked");
     }
   }
@@ -98,16 +98,16 @@ export class Leases implements Replies {
 
   /** A worker whose message has since gone to another no longer speaks for it. */
   #current({ seq, deliveryCount }: Delivery): Pending | undefined {
-    const entry = this.#parts.ledger.pending.get(seq);
+    const entry = this.#parts.ackState.pending.get(seq);
     return entry?.count === deliveryCount && !entry.leaving ? entry : undefined;
   }
 
   /** Plans the next delivery, or returns the message's retirement if that was its last. */
   #fail(entry: Pending, how: string, at: number, delayMs?: number): Promise<void> | undefined {
-    const { ledger, timetable, bell } = this.#parts;
-    if (entry.count >= ledger.maxDeliver) return this.#retire(entry, how);
-    const backoff = ledger.settings.backoffMs ?? [];
-    ledger.set(entry, "waiting");
+    const { ackState, timetable, bell } = this.#parts;
+    if (entry.count >= ackState.maxDeliver) return this.#retire(entry, how);
+    const backoff = ackState.settings.backoffMs ?? [];
+    ackState.set(entry, "waiting");
     entry.waitMs = delayMs ?? backoff[Math.min(entry.count, backoff.length) - 1] ?? 0;
     timetable.retry(entry, at + entry.waitMs);
     bell.ring();
@@ -115,20 +115,20 @@ export class Leases implements Replies {
   }
 
   #retire(entry: Pending, how: string): Promise<void> {
-    const { deadLetter } = this.#parts.ledger.settings;
+    const { deadLetter } = this.#parts.ackState.settings;
     if (deadLetter === undefined) return this.#track(this.#settler.giveUp(entry.seq));
     return this.#deadLetter(entry, deadLetter, `maxDeliver reached: delivery ${entry.count} ${how}`);
   }
 
   // Invariant: the copy is durable before the message is settled. In the other order a crash would lose it.
   #deadLetter(entry: Pending, stream: string, reason: string): Promise<void> {
-    const { host, name, ledger, timetable } = this.#parts;
+    const { host, name, ackState, timetable } = this.#parts;
     const { seq, count } = entry;
     timetable.delete(entry);
     entry.leaving = copyToDeadLetter(host, stream, { consumer: name, seq, deliveries: count, reason }).then(
       () => this.#settler.settle(seq, entry.subject),
       (error) => {
-        this.#settler.stay(entry, Math.min(DEAD_LETTER_RETRY_MS, ledger.settings.ackWaitMs));
+        this.#settler.stay(entry, Math.min(DEAD_LETTER_RETRY_MS, ackState.settings.ackWaitMs));
         report(host, error);
         throw error;
       },

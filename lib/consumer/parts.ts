@@ -1,15 +1,15 @@
 import type { StoreError } from "../message/errors.js";
 import type { Bell } from "./bell.js";
 import type { ConsumerHost } from "./host.js";
-import type { Ledger } from "./ledger.js";
 import type { Recorder } from "./recorder.js";
+import type { AckState } from "./state/ack-state.js";
 import type { Timetable } from "./timetable.js";
 
 /** What the pieces of one consumer share. */
 export interface Parts {
   readonly name: string;
   readonly host: ConsumerHost;
-  readonly ledger: Ledger;
+  readonly ackState: AckState;
   readonly recorder: Recorder;
   readonly timetable: Timetable;
   readonly bell: Bell;

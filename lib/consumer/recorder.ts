@@ -1,35 +1,35 @@
 import type { CancelTimer } from "../disk/clock.js";
-import type { Journal } from "../log/journal.js";
+import { Coalescer } from "../util/coalescer.js";
 import { report } from "./background.js";
 import type { ConsumerHost } from "./host.js";
-import type { Ledger } from "./ledger.js";
-import { takeChanges, takeSnapshot } from "./records.js";
-import { SharedRun } from "./shared-run.js";
+import type { AckState } from "./state/ack-state.js";
+import type { Journal } from "./state/journal.js";
+import { takeChanges, takeSnapshot } from "./state/records.js";
 
 /** How long a change that nobody awaits may wait for a sync to share. */
 const LAG_MS = 50;
 
-/** Keeps a ledger's journal up to date and small. All changes made before a write share its sync. */
+/** Keeps a ackState's journal up to date and small. All changes made before a write share its sync. */
 export class Recorder {
   readonly #host: ConsumerHost;
-  readonly #ledger: Ledger;
+  readonly #ackState: AckState;
   readonly #journal: Journal;
-  readonly #writes: SharedRun;
+  readonly #writes: Coalescer;
   #snapshotBytes = 0;
   #mustRestart = false;
   #lag: { since: number; cancel: CancelTimer } | undefined;
 
-  constructor(host: ConsumerHost, ledger: Ledger, journal: Journal) {
+  constructor(host: ConsumerHost, ackState: AckState, journal: Journal) {
     this.#host = host;
-    this.#ledger = ledger;
+    this.#ackState = ackState;
     this.#journal = journal;
-    this.#writes = new SharedRun(
+    this.#writes = new Coalescer(
       () => this.#write(),
       () => host.clock.nextTurn(),
     );
   }
 
-  /** Resolves when the ledger as it stands is durable. */
+  /** Resolves when the ackState as it stands is durable. */
   sync(): Promise<void> {
     return this.#writes.next();
   }
@@ -40,7 +40,7 @@ export class Recorder {
     return this.sync();
   }
 
-  /** Has the ledger written before long. */
+  /** Has the ackState written before long. */
   soon(): void {
     const { clock } = this.#host;
     this.#lag ??= { since: clock.now(), cancel: clock.after(LAG_MS, () => void this.sync()) };
@@ -60,15 +60,15 @@ export class Recorder {
   async #write(): Promise<void> {
     this.#lag?.cancel();
     this.#lag = undefined;
-    if (!this.#ledger.dirty && !this.#mustRestart) return;
+    if (!this.#ackState.dirty && !this.#mustRestart) return;
     try {
       if (this.#mustRestart || this.#journal.bytes > Math.max(this.#host.journalBudget(), 2 * this.#snapshotBytes)) {
         this.#mustRestart = false;
-        const snapshot = takeSnapshot(this.#ledger);
+        const snapshot = takeSnapshot(this.#ackState);
         this.#snapshotBytes = snapshot.length;
         await this.#journal.restart(snapshot);
       } else {
-        await this.#journal.append(takeChanges(this.#ledger));
+        await this.#journal.append(takeChanges(this.#ackState));
       }
     } catch (error) {
       this.#mustRestart = true;

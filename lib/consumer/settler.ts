@@ -1,12 +1,12 @@
+import { Coalescer } from "../util/coalescer.js";
 import { report } from "./background.js";
-import type { Pending } from "./ledger.js";
 import { type Parts, unblock } from "./parts.js";
-import { SharedRun } from "./shared-run.js";
+import type { Pending } from "./state/ack-state.js";
 
 /** Ends messages' business with a consumer, durably, and removes those that the stream's retention lets go. */
 export class Settler {
   readonly #parts: Parts;
-  readonly #removals: SharedRun;
+  readonly #removals: Coalescer;
   #finishedJobs: number[] = [];
   /** Acked in an interest stream, with their subjects where known. */
   #released = new Map<number, string | undefined>();
@@ -15,7 +15,7 @@ export class Settler {
 
   constructor(parts: Parts) {
     this.#parts = parts;
-    this.#removals = new SharedRun(
+    this.#removals = new Coalescer(
       () => this.#remove(),
       () => parts.host.clock.nextTurn(),
     );
@@ -23,13 +23,13 @@ export class Settler {
 
   /** Resolves when the message will never be delivered again. Calls made together get the same promise. */
   settle(seq: number, subject: string | undefined): Promise<void> {
-    const { host, ledger, recorder, timetable } = this.#parts;
+    const { host, ackState, recorder, timetable } = this.#parts;
     const retention = host.retention();
     if (retention === "workqueue") {
       // The removal is the ack: a pending message that is gone counts as settled, so one sync is enough.
       const removal = this.#removals.next();
       this.#finishedJobs.push(seq);
-      const entry = ledger.pending.get(seq);
+      const entry = ackState.pending.get(seq);
       if (entry) {
         timetable.delete(entry);
         entry.leaving = removal;
@@ -50,21 +50,21 @@ export class Settler {
 
   /** Stops delivering a message that was never acked, and leaves it in the stream. */
   async giveUp(seq: number): Promise<void> {
-    const { host, ledger, recorder } = this.#parts;
+    const { host, ackState, recorder } = this.#parts;
     this.#forget(seq);
-    if (host.retention() === "interest") ledger.giveUp(seq);
-    if (ledger.givenUp.size > this.#givenUpLimit) {
-      this.#givenUpLimit = 2 * ledger.givenUp.size;
-      await this.#forgetRemovedAmong([...ledger.givenUp]);
+    if (host.retention() === "interest") ackState.giveUp(seq);
+    if (ackState.givenUp.size > this.#givenUpLimit) {
+      this.#givenUpLimit = 2 * ackState.givenUp.size;
+      await this.#forgetRemovedAmong([...ackState.givenUp]);
     }
     await recorder.sync();
   }
 
   /** Puts a message that failed to leave back under a lease, at whose end it is dealt with again. */
   stay(entry: Pending, forMs: number): void {
-    const { ledger, timetable } = this.#parts;
+    const { ackState, timetable } = this.#parts;
     entry.leaving = undefined;
-    if (ledger.pending.get(entry.seq) === entry) timetable.lease(entry, timetable.now() + forMs);
+    if (ackState.pending.get(entry.seq) === entry) timetable.lease(entry, timetable.now() + forMs);
   }
 
   noteRemoval(): void {
@@ -76,7 +76,7 @@ export class Settler {
     if (!this.#mayHoldRemoved) return false;
     this.#mayHoldRemoved = false;
     try {
-      await this.#forgetRemovedAmong([...this.#parts.ledger.pending.keys()]);
+      await this.#forgetRemovedAmong([...this.#parts.ackState.pending.keys()]);
     } catch (error) {
       this.#mayHoldRemoved = true;
       throw error;
@@ -96,10 +96,10 @@ export class Settler {
   }
 
   #forget(seq: number): void {
-    const { ledger, timetable } = this.#parts;
-    const entry = ledger.pending.get(seq);
+    const { ackState, timetable } = this.#parts;
+    const entry = ackState.pending.get(seq);
     if (entry) timetable.delete(entry);
-    ledger.settle(seq);
+    ackState.settle(seq);
     unblock(this.#parts);
   }
 
@@ -118,15 +118,15 @@ export class Settler {
   }
 
   async #removeJobs(): Promise<void> {
-    const { host, ledger } = this.#parts;
+    const { host, ackState } = this.#parts;
     const seqs = this.#finishedJobs;
     this.#finishedJobs = [];
     try {
       await host.remove(seqs);
     } catch (error) {
       for (const seq of seqs) {
-        const entry = ledger.pending.get(seq);
-        if (entry) this.stay(entry, ledger.settings.ackWaitMs);
+        const entry = ackState.pending.get(seq);
+        if (entry) this.stay(entry, ackState.settings.ackWaitMs);
       }
       report(host, error);
       throw error;

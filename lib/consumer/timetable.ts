@@ -1,6 +1,6 @@
 import type { CancelTimer, Clock } from "../disk/clock.js";
 import { DueQueue } from "./due-queue.js";
-import type { Pending } from "./ledger.js";
+import type { Pending } from "./state/ack-state.js";
 
 const NEVER = Number.POSITIVE_INFINITY;
 

@@ -1,5 +1,5 @@
 import { asStoreError, quote, StoreError } from "../message/errors.js";
-import { Lane } from "../tasks/lane.js";
+import { Semaphore } from "../util/semaphore.js";
 import { giveBack } from "./buffers.js";
 import type { DiskFile } from "./disk.js";
 import type { PooledFile } from "./file-pool.js";
@@ -10,15 +10,15 @@ export class AppendFile {
   readonly #files: Files;
   readonly #file: PooledFile;
   readonly #options: { temp?: string; onReplaced?: () => void };
-  readonly #writing = new Lane();
+  readonly #writing = new Semaphore();
   // Never two syncs at once: the kernel reports a failure to only one of them.
-  readonly #syncing = new Lane();
+  readonly #syncing = new Semaphore();
   #length: number;
   #syncedLength: number;
   /** What lies past `syncedLength`. After a failed sync the page cache is no witness to it. */
   #unsynced: Uint8Array[] = [];
   /** Why the file can no longer be trusted past `syncedLength`. */
-  #doubt: unknown;
+  #syncError: unknown;
 
   /** The file's `length` bytes must be durable. `onReplaced` says that the path now names another file. */
   constructor(files: Files, path: string, length: number, options: { temp?: string; onReplaced?: () => void } = {}) {
@@ -36,7 +36,7 @@ export class AppendFile {
    * Ends a file after `tail`, and makes it durable. The tail is written again, because the last process
    * may have had a sync fail and left those pages looking clean.
    */
-  static async settle(files: Files, path: string, tail: Uint8Array, tailOffset: number): Promise<void> {
+  static async truncateAndSync(files: Files, path: string, tail: Uint8Array, tailOffset: number): Promise<void> {
     const pooled = files.pooled(path, "write");
     try {
       await pooled.use(async (file) => {
@@ -55,10 +55,6 @@ export class AppendFile {
     return this.#length;
   }
 
-  get syncedLength(): number {
-    return this.#syncedLength;
-  }
-
   get unsyncedBytes(): number {
     return this.#length - this.#syncedLength;
   }
@@ -69,7 +65,7 @@ export class AppendFile {
    */
   append(bytes: Uint8Array, durable: boolean): Promise<void> {
     return this.#writing.run(async () => {
-      if (this.#doubt) await this.#rebuild();
+      if (this.#syncError) await this.#rebuild();
       this.#files.checkLock();
       try {
         await this.#file.use((file) => writeFully(file, bytes, this.#length));
@@ -96,7 +92,7 @@ export class AppendFile {
         this.#syncedLength < wanted ? this.#file.use((file) => this.#syncOpen(file)) : undefined,
       );
     } catch (error) {
-      if (!this.#doubt) throw asStoreError(error, `syncing ${quote(this.#file.path)}`);
+      if (!this.#syncError) throw asStoreError(error, `syncing ${quote(this.#file.path)}`);
       await this.#mend();
     }
   }
@@ -112,7 +108,7 @@ export class AppendFile {
   }
 
   #mend(): Promise<void> {
-    return this.#writing.run(() => (this.#doubt ? this.#rebuild() : undefined));
+    return this.#writing.run(() => (this.#syncError ? this.#rebuild() : undefined));
   }
 
   #syncAll(): Promise<void> {
@@ -120,13 +116,13 @@ export class AppendFile {
   }
 
   async #syncOpen(file: DiskFile): Promise<void> {
-    if (this.#doubt) throw this.#doubt;
+    if (this.#syncError) throw this.#syncError;
     const length = this.#length;
     const pieces = this.#unsynced.length;
     try {
       await file.sync();
     } catch (error) {
-      this.#doubt = error;
+      this.#syncError = error;
       throw error;
     }
     this.#syncedLength = length;
@@ -141,7 +137,7 @@ export class AppendFile {
       await this.#syncAll();
       return asStoreError(cause, doing);
     } catch (error) {
-      this.#doubt ??= error;
+      this.#syncError ??= error;
       return asUncertain(cause, doing);
     }
   }
@@ -159,7 +155,7 @@ export class AppendFile {
       await this.#files.replace(path, Buffer.concat([prefix, ...this.#unsynced]), { temp, onRenamed: onReplaced });
       this.#syncedLength = this.#length;
       this.#unsynced = [];
-      this.#doubt = undefined;
+      this.#syncError = undefined;
     });
   }
 }

@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { codeOf } from "../message/errors.js";
-import { Lane } from "../tasks/lane.js";
+import { Semaphore } from "../util/semaphore.js";
 import type { Files } from "./files.js";
 
 const RESERVE_BYTES = 128 * 1024;
@@ -9,7 +9,7 @@ const RESERVE_BYTES = 128 * 1024;
 export class Reserve {
   readonly #files: Files;
   readonly #path: string;
-  readonly #lane = new Lane();
+  readonly #lane = new Semaphore();
   #held = false;
 
   constructor(files: Files, path: string) {

@@ -1,18 +1,18 @@
 import type { Damage } from "../api/stream.js";
 import { newHeader } from "../block/header.js";
 import { asStoreError, StoreError } from "../message/errors.js";
-import { ActiveBlock } from "./active-block.js";
-import type { Block } from "./block.js";
-import type { Catalog } from "./catalog.js";
-import type { Draft } from "./draft.js";
-import type { StreamHome } from "./environment.js";
-import type { Ledger } from "./ledger.js";
-import { recount } from "./recount.js";
-import type { Recovered } from "./recovery.js";
-import type { LogSettings } from "./rewriter.js";
-import { SealedBlock } from "./sealed-block.js";
-import { SubjectTable } from "./subject-table.js";
-import { type Route, type Visitor, Walk } from "./walk.js";
+import { ActiveBlock } from "./blocks/active-block.js";
+import type { Block } from "./blocks/block.js";
+import { SealedBlock } from "./blocks/sealed-block.js";
+import type { StreamEnv } from "./environment.js";
+import type { Recovered } from "./recovery/recovery.js";
+import { Scanner, type ScanOptions, type Visitor } from "./scanner.js";
+import type { Catalog } from "./state/catalog.js";
+import type { ControlState } from "./state/control-state.js";
+import { recount } from "./state/recount.js";
+import { SubjectTable } from "./state/subject-table.js";
+import type { LogSettings } from "./write/rewriter.js";
+import type { Transaction } from "./write/transaction.js";
 
 export interface Change {
   appended: boolean;
@@ -21,39 +21,39 @@ export interface Change {
 
 /** The blocks of one stream, as any process reads them. */
 export abstract class Log {
-  readonly home: StreamHome;
+  readonly env: StreamEnv;
   readonly settings: () => LogSettings;
   catalog: Catalog;
-  ledger: Ledger;
+  controlState: ControlState;
   /** Damage has been found that the live totals do not show yet. */
-  needsRecount = false;
+  totalsAreStale = false;
   readonly #watchers = new Set<(change: Change) => void>();
 
-  constructor(home: StreamHome, settings: () => LogSettings, { catalog, ledger }: Recovered) {
-    this.home = home;
+  constructor(env: StreamEnv, settings: () => LogSettings, { catalog, controlState }: Recovered) {
+    this.env = env;
     this.settings = settings;
     this.catalog = catalog;
-    this.ledger = ledger;
+    this.controlState = controlState;
   }
 
   /** Writes the first block of a new stream. */
-  static async create(home: StreamHome): Promise<void> {
-    const header = newHeader("active", home.id, home.protection, { index: 1, lastIndex: 1, firstSeq: 1, floor: 1 });
-    const block = new ActiveBlock(home, header, { compression: "none" });
-    await home.files.write(block.path, block.emptyFile());
+  static async create(env: StreamEnv): Promise<void> {
+    const header = newHeader("active", env.id, env.protection, { index: 1, lastIndex: 1, firstSeq: 1, floor: 1 });
+    const block = new ActiveBlock(env, header, { compression: "none" });
+    await env.files.write(block.path, block.emptyFile());
   }
 
-  /** Stores a draft whose frames are all cut. */
-  abstract commit(draft: Draft, durable: boolean): Promise<void>;
+  /** Stores a transaction whose frames are all cut. */
+  abstract commit(transaction: Transaction, durable: boolean): Promise<void>;
   /** Whether messages up to `seq`, and every removal so far, would survive a power cut. */
   abstract isDurable(seq: number): boolean;
   abstract sync(): Promise<void>;
   /** Bad bytes may only mean that the file was replaced. Resolves with the block retired if so. */
-  abstract doubt(block: Block): Promise<void>;
+  abstract refreshIfReplaced(block: Block): Promise<void>;
 
   /** Returns the sequence to go on from. */
-  walk(route: Route, visitor: Visitor): Promise<number> {
-    return new Walk(this, route, visitor).run();
+  scan(route: ScanOptions, visitor: Visitor): Promise<number> {
+    return new Scanner(this, route, visitor).run();
   }
 
   /** Returns the way to stop. */
@@ -62,7 +62,7 @@ export abstract class Log {
     return () => this.#watchers.delete(watcher);
   }
 
-  announce(change: Change): void {
+  notify(change: Change): void {
     for (const watcher of this.#watchers) watcher(change);
   }
 
@@ -70,29 +70,29 @@ export abstract class Log {
     return this.catalog.blocks.some((block) => block.damage.length > 0 && block.hasLoss(this.catalog.floor));
   }
 
-  noteDamage(block: Block, damage: Damage): void {
+  reportDamage(block: Block, damage: Damage): void {
     const same = (known: Damage): boolean => !known.healable && known.lastSeq === damage.lastSeq;
     if (block.retired || block.damage.some(same)) return;
     this.setDamage(block, [...block.damage, damage]);
-    this.home.emit({ type: "damage", stream: this.home.name, damage });
+    this.env.emit({ type: "damage", stream: this.env.name, damage });
   }
 
   setDamage(block: Block, damage: Damage[]): void {
     block.damage = damage;
-    block.needsRecount = true;
-    this.needsRecount = true;
+    block.totalsAreStale = true;
+    this.totalsAreStale = true;
     this.catalog.subjects = undefined;
   }
 
   /** No commit may run meanwhile. */
-  async recount(): Promise<void> {
-    await recount(this.catalog, this.home);
-    this.needsRecount = this.catalog.blocks.some((block) => block.needsRecount);
+  async recomputeTotals(): Promise<void> {
+    await recount(this.catalog, this.env);
+    this.totalsAreStale = this.catalog.blocks.some((block) => block.totalsAreStale);
   }
 
   /** Starts listening to a block that has joined the catalog. */
-  adopt(block: Block): void {
-    for (const damage of block.damage) this.home.emit({ type: "damage", stream: this.home.name, damage });
+  watchBlock(block: Block): void {
+    for (const damage of block.damage) this.env.emit({ type: "damage", stream: this.env.name, damage });
     if (!(block instanceof SealedBlock)) return;
     block.onHealed = () => this.healed(block);
     if (block.healed) this.healed(block);
@@ -117,10 +117,10 @@ export abstract class Log {
             spans[summary.firstChunks[at]].firstSeq,
             spans[summary.lastChunks[at]].lastSeq,
           );
-          if (at % 4096 === 4095) await this.home.clock.nextTurn();
+          if (at % 4096 === 4095) await this.env.clock.nextTurn();
         }
       } else {
-        await this.walk({ from, to, streaming: true }, ({ columns }, i) => {
+        await this.scan({ from, to, streaming: true }, ({ columns }, i) => {
           table.add(columns.subjectAt(i), 1, columns.seqAt(i), columns.seqAt(i));
           return true;
         });
@@ -138,10 +138,10 @@ export abstract class Log {
   /** Tells the application of a failure that no caller is waiting to hear of. */
   report(error: unknown, doing: string): void {
     if (error instanceof StoreError && error.code === "CLOSED") return;
-    this.home.emit({ type: "error", stream: this.home.name, error: asStoreError(error, doing) });
+    this.env.emit({ type: "error", stream: this.env.name, error: asStoreError(error, doing) });
   }
 
   protected healed(block: SealedBlock): void {
-    this.home.emit({ type: "healed", stream: this.home.name, file: block.path });
+    this.env.emit({ type: "healed", stream: this.env.name, file: block.path });
   }
 }

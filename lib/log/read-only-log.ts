@@ -1,16 +1,16 @@
 import { join } from "node:path";
 import { ENVELOPE_BYTES } from "../block/envelope.js";
 import { quote, StoreError } from "../message/errors.js";
-import { Lane } from "../tasks/lane.js";
-import type { Block } from "./block.js";
-import { checkpointPath } from "./checkpoint.js";
-import type { Draft } from "./draft.js";
-import { BLOCKS_FOLDER, blockIndexes, blockPath, type StreamHome } from "./environment.js";
+import { Semaphore } from "../util/semaphore.js";
+import type { Block } from "./blocks/block.js";
+import type { StreamEnv } from "./environment.js";
+import { BLOCKS_FOLDER, blockIndexes, blockPath, checkpointPath } from "./filenames.js";
 import { Log } from "./log.js";
-import { recount } from "./recount.js";
-import { applyNotes, type Recovered, recover } from "./recovery.js";
-import type { LogSettings } from "./rewriter.js";
-import { readHeader } from "./survey.js";
+import { readHeader } from "./recovery/inventory.js";
+import { applyRecords, type Recovered, recover } from "./recovery/recovery.js";
+import { recount } from "./state/recount.js";
+import type { LogSettings } from "./write/rewriter.js";
+import type { Transaction } from "./write/transaction.js";
 
 // A writer would have to replace files faster than they can be listed, this many times running.
 const MAX_LOADS = 20;
@@ -19,24 +19,24 @@ const MAX_LOADS = 20;
 export class ReadOnlyLog extends Log {
   /** A writer has been seen at work. */
   hasChanged = false;
-  readonly #lane = new Lane();
+  readonly #mutex = new Semaphore();
   /** Files that were still bad after a reload. */
   readonly #doubted = new Set<string>();
   #lengthSeen: number | undefined;
   #tailMark: string | undefined;
   #closed = false;
 
-  static async open(home: StreamHome, settings: () => LogSettings): Promise<ReadOnlyLog> {
-    const log = new ReadOnlyLog(home, settings, await loadSteadily(home, settings()));
-    for (const block of log.catalog.blocks) log.adopt(block);
+  static async open(env: StreamEnv, settings: () => LogSettings): Promise<ReadOnlyLog> {
+    const log = new ReadOnlyLog(env, settings, await loadSteadily(env, settings()));
+    for (const block of log.catalog.blocks) log.watchBlock(block);
     log.#tailMark = await log.#markTail();
     return log;
   }
 
   /** Takes in what the writer has done. `fully` notices rewrites too, which change no message. */
   refresh(fully = false): Promise<void> {
-    return this.#lane.run(async () => {
-      const { files, folder } = this.home;
+    return this.#mutex.run(async () => {
+      const { files, folder } = this.env;
       const { active } = this.catalog;
       const [own, next] = await Promise.all([
         files.stat(active.path),
@@ -45,7 +45,7 @@ export class ReadOnlyLog extends Log {
       const length = own?.fileBytes ?? -1;
       const unchanged = length === active.fileBytes || length === this.#lengthSeen;
       // The block may have been sealed, and the next one dropped, since the last look.
-      const replaced = (await isReplaced(this.home, active)) && active.damage.length === 0;
+      const replaced = (await isReplaced(this.env, active)) && active.damage.length === 0;
       // A write whose sync failed is taken back, and another may be in its place.
       const rewritten = this.#tailMark !== (await this.#markTail());
       if (fully || next || replaced || rewritten) await this.#reload();
@@ -55,15 +55,15 @@ export class ReadOnlyLog extends Log {
     });
   }
 
-  /** Expiry is the only draft here. It is applied in memory: the writer will record the same. */
-  commit(draft: Draft): Promise<void> {
-    return this.#lane.run(async () => {
-      const { catalog, ledger } = this;
-      if (draft.catalog !== catalog) return;
-      for (const { notes } of draft.frames) applyNotes(catalog, ledger, notes, catalog.active);
-      if (draft.frames.length > 0) catalog.subjects = undefined;
-      await recount(catalog, this.home);
-      draft.tightenBounds();
+  /** Expiry is the only transaction here. It is applied in memory: the writer will record the same. */
+  commit(transaction: Transaction): Promise<void> {
+    return this.#mutex.run(async () => {
+      const { catalog, controlState } = this;
+      if (transaction.catalog !== catalog) return;
+      for (const { records } of transaction.frames) applyRecords(catalog, controlState, records, catalog.active);
+      if (transaction.frames.length > 0) catalog.subjects = undefined;
+      await recount(catalog, this.env);
+      transaction.tightenBounds();
     });
   }
 
@@ -73,23 +73,23 @@ export class ReadOnlyLog extends Log {
 
   async sync(): Promise<void> {}
 
-  async doubt(block: Block): Promise<void> {
+  async refreshIfReplaced(block: Block): Promise<void> {
     const identity = `${block.index} ${block.header.salt} ${block.fileBytes}`;
     if (block.damage.length > 0 || this.#doubted.has(identity)) return;
-    await this.#lane.run(async () => {
+    await this.#mutex.run(async () => {
       if (block.retired) return;
       await this.#reload();
       if (this.catalog.blocks.some(({ header }) => header.salt === block.header.salt)) this.#doubted.add(identity);
     });
   }
 
-  override recount(): Promise<void> {
-    return this.#lane.run(() => super.recount());
+  override recomputeTotals(): Promise<void> {
+    return this.#mutex.run(() => super.recomputeTotals());
   }
 
   override async close(): Promise<void> {
     this.#closed = true;
-    await this.#lane.run(() => super.close());
+    await this.#mutex.run(() => super.close());
   }
 
   /** The checksum, as it is on disk now, of the last frame taken in. */
@@ -102,19 +102,19 @@ export class ReadOnlyLog extends Log {
 
   /** Reads the frames added to the active block. False if that met anything odd. */
   async #readOn(): Promise<boolean> {
-    const { catalog, ledger } = this;
+    const { catalog, controlState } = this;
     const { active } = catalog;
     const known = active.fileBytes;
     await active.reopen();
-    const { notes, damaged } = await active.replay();
+    const { records, damaged } = await active.replay();
     // Sealed since the last look, its bytes would pass for a torn tail.
-    if (damaged || (await isReplaced(this.home, active))) return false;
+    if (damaged || (await isReplaced(this.env, active))) return false;
     if (active.fileBytes === known) return true;
-    applyNotes(catalog, ledger, notes, active);
+    applyRecords(catalog, controlState, records, active);
     catalog.subjects = undefined;
     this.hasChanged = true;
     let sound = true;
-    await recount(catalog, this.home, (block) => {
+    await recount(catalog, this.env, (block) => {
       sound &&= block.damage.length > 0;
     });
     // A removal was counted against a file that may have been rewritten since.
@@ -124,49 +124,49 @@ export class ReadOnlyLog extends Log {
   async #reload(): Promise<void> {
     if (this.#closed) return;
     const before = this.catalog;
-    const { catalog, ledger } = await loadSteadily(this.home, this.settings());
+    const { catalog, controlState } = await loadSteadily(this.env, this.settings());
     const known = new Set(before.blocks.flatMap((block) => block.damage.map((damage) => JSON.stringify(damage))));
     this.hasChanged ||= catalog.lastSeq !== before.lastSeq;
     this.catalog = catalog;
-    this.ledger = ledger;
+    this.controlState = controlState;
     for (const block of catalog.blocks)
-      if (!block.damage.some((damage) => known.has(JSON.stringify(damage)))) this.adopt(block);
+      if (!block.damage.some((damage) => known.has(JSON.stringify(damage)))) this.watchBlock(block);
     await Promise.all(before.blocks.map((block) => block.retire()));
   }
 }
 
 /** Loads a log until it is sound, or shows the same damage twice: a writer's renames look like damage for a moment. */
-async function loadSteadily(home: StreamHome, { compression }: LogSettings): Promise<Recovered> {
+async function loadSteadily(env: StreamEnv, { compression }: LogSettings): Promise<Recovered> {
   let previous: string | undefined;
   for (let attempt = 1; ; attempt++) {
-    const recovered = await recover(home, compression);
+    const recovered = await recover(env, compression);
     const { blocks, active } = recovered.catalog;
     const damage = blocks.flatMap((block) => block.damage);
     // If the active block was sealed between the survey and its replay, its frames were missed.
-    const wasSealed = damage.length === 0 && (await isReplaced(home, active));
+    const wasSealed = damage.length === 0 && (await isReplaced(env, active));
     if (damage.length === 0 && !wasSealed) return recovered;
     const seen = JSON.stringify(damage);
-    const gone = await isDeleted(home);
+    const gone = await isDeleted(env);
     if (!gone && !wasSealed && (seen === previous || attempt >= MAX_LOADS)) return recovered;
     await Promise.all(blocks.map((block) => block.retire()));
     if (gone)
       throw new StoreError(
         "NOT_FOUND",
-        `The stream ${quote(home.name)} has been deleted. Open it again if it was recreated.`,
+        `The stream ${quote(env.name)} has been deleted. Open it again if it was recreated.`,
       );
     if (attempt >= MAX_LOADS)
-      throw new StoreError("IO", `The blocks of ${quote(home.name)} change faster than they can be read. Try again.`);
+      throw new StoreError("IO", `The blocks of ${quote(env.name)} change faster than they can be read. Try again.`);
     previous = seen;
   }
 }
 
 /** Whether the block's path now names another file, or none. */
-async function isReplaced({ files }: StreamHome, { path, header }: Block): Promise<boolean> {
+async function isReplaced({ files }: StreamEnv, { path, header }: Block): Promise<boolean> {
   return (await readHeader(files, path))?.salt !== header.salt;
 }
 
 /** Gone, or made anew under the same name. */
-async function isDeleted({ files, folder, id }: StreamHome): Promise<boolean> {
+async function isDeleted({ files, folder, id }: StreamEnv): Promise<boolean> {
   if (!(await files.stat(folder))) return true;
   const indexes = blockIndexes(await files.list(join(folder, BLOCKS_FOLDER)));
   const headers = await Promise.all(

@@ -1,9 +1,9 @@
 import type { CompactionConfig } from "../api/config.js";
-import type { CompactionNote } from "../block/notes.js";
-import type { Entry } from "../block/row.js";
-import type { Catalog } from "../log/catalog.js";
-import type { Draft } from "../log/draft.js";
-import { detached } from "../log/subject-table.js";
+import type { Entry } from "../block/columns/row.js";
+import type { CompactionRecord } from "../block/control-record.js";
+import type { Catalog } from "../log/state/catalog.js";
+import { detached } from "../log/state/subject-table.js";
+import type { Transaction } from "../log/write/transaction.js";
 
 export const KEY_MAP_BYTES = 48 * 1024 * 1024;
 const BYTES_A_KEY = 80;
@@ -50,7 +50,7 @@ export class CompactionPass {
   lastSeq: number;
   isFull = false;
   readonly #policy: Compaction;
-  readonly #before: Pick<CompactionNote, "cleanSeq" | "horizons">;
+  readonly #before: Pick<CompactionRecord, "cleanSeq" | "horizons">;
   /** Tombstones above this got their horizon in the same run of passes, and are spared. */
   readonly #expirableSeq: number;
   readonly #now: number;
@@ -61,7 +61,7 @@ export class CompactionPass {
 
   constructor(
     policy: Compaction,
-    before: CompactionNote | undefined,
+    before: CompactionRecord | undefined,
     expirableSeq: number,
     now: number,
     keyMapBytes: number,
@@ -94,10 +94,10 @@ export class CompactionPass {
   }
 
   /** Takes the messages in order, so that a tombstone never goes before what it deletes. */
-  judge(entry: Entry, draft: Draft): "keep" | "superseded" | "expired" {
+  judge(entry: Entry, transaction: Transaction): "keep" | "superseded" | "expired" {
     const newest = this.#newest.get(identityOf(entry.subject, entry.key)) ?? 0;
     if (newest > entry.seq) {
-      if (draft.stillLives(newest)) return "superseded";
+      if (transaction.stillLives(newest)) return "superseded";
       // Its successor has been removed meanwhile, so this may be the newest now.
       this.#overtaken = true;
     }
@@ -108,7 +108,7 @@ export class CompactionPass {
   }
 
   /** Where compaction stands once every message has been judged. An overtaken pass has to be done again. */
-  outcome(now: number): Pick<CompactionNote, "cleanSeq" | "horizons"> & { overtaken: boolean } {
+  outcome(now: number): Pick<CompactionRecord, "cleanSeq" | "horizons"> & { overtaken: boolean } {
     const horizons = this.#before.horizons.filter((horizon) => !this.#hasPassed(horizon));
     if (this.#overtaken) return { cleanSeq: this.#before.cleanSeq, horizons, overtaken: true };
     if (this.#keptNewTombstone)
@@ -116,7 +116,7 @@ export class CompactionPass {
     return { cleanSeq: this.lastSeq, horizons: thinned(horizons), overtaken: false };
   }
 
-  #hasPassed({ lastSeq, time }: CompactionNote["horizons"][number]): boolean {
+  #hasPassed({ lastSeq, time }: CompactionRecord["horizons"][number]): boolean {
     return time <= this.#now && lastSeq <= this.#expirableSeq;
   }
 }
@@ -127,7 +127,7 @@ function identityOf(subject: string, key: string | undefined): string {
 }
 
 /** Bounds the list by joining the two closest horizons at the later time: a tombstone may stay longer, never shorter. */
-function thinned(horizons: CompactionNote["horizons"]): CompactionNote["horizons"] {
+function thinned(horizons: CompactionRecord["horizons"]): CompactionRecord["horizons"] {
   if (horizons.length <= MAX_HORIZONS) return horizons;
   const gaps = horizons.slice(1).map(({ time }, at) => Math.abs(time - horizons[at].time));
   const at = gaps.indexOf(Math.min(...gaps));

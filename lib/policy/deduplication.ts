@@ -1,15 +1,15 @@
 import type { AppendResult, BatchOptions, BatchResult, ProducerStamp } from "../api/producer.js";
-import type { IdNote, ProducerNote } from "../block/notes.js";
-import type { Row } from "../block/row.js";
-import type { Draft } from "../log/draft.js";
-import { producerExpired } from "../log/ledger.js";
+import type { Row } from "../block/columns/row.js";
+import type { IdRecord, ProducerRecord } from "../block/control-record.js";
+import { producerExpired } from "../log/state/control-state.js";
+import type { Transaction } from "../log/write/transaction.js";
 import { quote, StoreError } from "../message/errors.js";
 
 /** Just under what a Map can hold. */
 const MAX_IDS_IN_WINDOW = 16_000_000;
 
 /** What is to become of a batch. */
-export interface Verdict {
+export interface DedupResult {
   /** The rows to store. With none, the batch is a duplicate, and `original` says of what. */
   rows: Row[];
   original?: { firstSeq: number; lastSeq: number };
@@ -27,42 +27,43 @@ export class Deduplication {
     this.windowMs = windowMs;
   }
 
-  /** Changes nothing. Throws if the batch may not be stored at all. */
-  judge(draft: Draft, rows: Row[], options: BatchOptions, now: number): Verdict {
-    const retried = options.producer && this.#checkStamp(draft, options.producer, rows.length, now);
+  /** WriteQueue nothing. Throws if the batch may not be stored at all. */
+  judge(transaction: Transaction, rows: Row[], options: BatchOptions, now: number): DedupResult {
+    const retried = options.producer && this.#checkStamp(transaction, options.producer, rows.length, now);
     if (retried) return { rows: [], original: retried, skipped: retried.skipped, isRetry: true };
-    draft.ledger.forgetIds(now, this.windowMs);
-    const original = this.#find(draft, "batchId", options.id, now);
+    transaction.controlState.forgetIds(now, this.windowMs);
+    const original = this.#find(transaction, "batchId", options.id, now);
     if (original) return { rows: [], original, skipped: [] };
     if (options.id === undefined && rows.every((row) => row.id === undefined)) return { rows, skipped: [] };
-    if (draft.ledger.idCount + rows.length > MAX_IDS_IN_WINDOW) {
+    if (transaction.controlState.idCount + rows.length > MAX_IDS_IN_WINDOW) {
       const problem = `Over ${MAX_IDS_IN_WINDOW} ids are within the duplicate window`;
       throw new StoreError("BACKPRESSURE", `${problem}. Slow down, or shorten duplicateWindowMs.`);
     }
-    return this.#judgeIds(draft, rows, options, now);
+    return this.#judgeIds(transaction, rows, options, now);
   }
 
   /** Notes what must be remembered of a batch, once its rows have their sequences, and returns its result. */
   record(
-    draft: Draft,
-    verdict: Verdict,
+    transaction: Transaction,
+    verdict: DedupResult,
     count: number,
     { id, producer, skipDuplicates }: BatchOptions,
     now: number,
   ): BatchResult {
     const { rows, skipped } = verdict;
     const { firstSeq, lastSeq } = verdict.original ?? { firstSeq: rows[0].seq, lastSeq: rows[rows.length - 1].seq };
-    if (id !== undefined && rows.length > 0) draft.note({ type: "batchId", id, firstSeq, lastSeq, time: rows[0].time });
+    if (id !== undefined && rows.length > 0)
+      transaction.addRecord({ type: "batchId", id, firstSeq, lastSeq, time: rows[0].time });
     if (producer && !verdict.isRetry) {
-      const last = this.#remembered(draft, producer.id, now).at(-1);
+      const last = this.#remembered(transaction, producer.id, now).at(-1);
       const stamp = {
         id: producer.id,
         epoch: producer.epoch,
         sequence: producer.sequence,
         cursor: producer.cursor ?? last?.cursor,
       };
-      draft.note({
-        ...this.#blankNote(draft, now),
+      transaction.addRecord({
+        ...this.#blankRecord(transaction, now),
         ...stamp,
         named: last?.named ?? false,
         count,
@@ -77,20 +78,21 @@ export class Deduplication {
   }
 
   /** Gives a named producer a new epoch, which fences whoever held the last. */
-  claim(draft: Draft, id: string, now: number): { epoch: number; cursor?: string } {
-    const last = draft.ledger.producer(id).at(-1);
+  claim(transaction: Transaction, id: string, now: number): { epoch: number; cursor?: string } {
+    const last = transaction.controlState.producer(id).at(-1);
     const claim = { epoch: last ? last.epoch + 1 : 0, cursor: last?.cursor };
-    draft.note({ ...this.#blankNote(draft, now), ...claim, id });
+    transaction.addRecord({ ...this.#blankRecord(transaction, now), ...claim, id });
     return claim;
   }
 
-  #judgeIds(draft: Draft, all: Row[], { skipDuplicates }: BatchOptions, now: number): Verdict {
-    const verdict: Verdict = { rows: [], skipped: [] };
+  #judgeIds(transaction: Transaction, all: Row[], { skipDuplicates }: BatchOptions, now: number): DedupResult {
+    const verdict: DedupResult = { rows: [], skipped: [] };
     const inBatch = new Map<string | undefined, number>();
     for (const [place, row] of all.entries()) {
-      const seq = this.#find(draft, "messageId", row.id, now)?.firstSeq ?? inBatch.get(row.id);
+      const seq = this.#find(transaction, "messageId", row.id, now)?.firstSeq ?? inBatch.get(row.id);
       if (seq !== undefined) verdict.skipped.push([place, seq]);
-      else if (verdict.rows.push(row) && row.id !== undefined) inBatch.set(row.id, draft.lastSeq + verdict.rows.length);
+      else if (verdict.rows.push(row) && row.id !== undefined)
+        inBatch.set(row.id, transaction.lastSeq + verdict.rows.length);
     }
     const { rows, skipped } = verdict;
     if (rows.length === 0) verdict.original = { firstSeq: skipped[0][1], lastSeq: skipped[skipped.length - 1][1] };
@@ -104,19 +106,19 @@ export class Deduplication {
     return verdict;
   }
 
-  #find(draft: Draft, type: IdNote["type"], id: string | undefined, now: number): IdNote | undefined {
-    const note = id === undefined ? undefined : draft.ledger.id(type, id);
-    return note && now - note.time < this.windowMs ? note : undefined;
+  #find(transaction: Transaction, type: IdRecord["type"], id: string | undefined, now: number): IdRecord | undefined {
+    const record = id === undefined ? undefined : transaction.controlState.id(type, id);
+    return record && now - record.time < this.windowMs ? record : undefined;
   }
 
   /** Kafka's table. Returns the remembered batch that this one repeats, if any. */
   #checkStamp(
-    draft: Draft,
+    transaction: Transaction,
     { id, epoch, sequence }: ProducerStamp,
     count: number,
     now: number,
-  ): ProducerNote | undefined {
-    const remembered = this.#remembered(draft, id, now);
+  ): ProducerRecord | undefined {
+    const remembered = this.#remembered(transaction, id, now);
     const last = remembered.at(-1);
     if (!last) return undefined;
     if (epoch < last.epoch) {
@@ -124,7 +126,7 @@ export class Deduplication {
       throw new StoreError("PRODUCER_FENCED", `${problem}. Stop this one, or open the producer again.`);
     }
     const repeated = remembered.find(
-      (note) => note.epoch === epoch && note.sequence === sequence && note.count === count,
+      (record) => record.epoch === epoch && record.sequence === sequence && record.count === count,
     );
     const expected = epoch > last.epoch ? 0 : last.sequence + last.count;
     if (repeated || sequence === expected) return repeated;
@@ -132,13 +134,13 @@ export class Deduplication {
     throw new StoreError("OUT_OF_ORDER_SEQUENCE", `${problem}. Send the batches in order, or start a new epoch at 0.`);
   }
 
-  #remembered(draft: Draft, id: string, now: number): ProducerNote[] {
-    const notes = draft.ledger.producer(id);
-    return notes.length > 0 && producerExpired(notes[notes.length - 1], now) ? [] : notes;
+  #remembered(transaction: Transaction, id: string, now: number): ProducerRecord[] {
+    const records = transaction.controlState.producer(id);
+    return records.length > 0 && producerExpired(records[records.length - 1], now) ? [] : records;
   }
 
-  #blankNote(draft: Draft, now: number): Omit<ProducerNote, "id" | "epoch" | "cursor"> {
-    const serial = draft.ledger.nextSerial();
+  #blankRecord(transaction: Transaction, now: number): Omit<ProducerRecord, "id" | "epoch" | "cursor"> {
+    const serial = transaction.controlState.nextSerial();
     return {
       type: "producer",
       serial,

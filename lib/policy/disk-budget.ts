@@ -1,5 +1,5 @@
-import { PAGE_BYTES, sealedSizeOf } from "../block/trailer.js";
-import type { Catalog } from "../log/catalog.js";
+import { PAGE_BYTES, sealedSizeOf } from "../block/sealed/trailer.js";
+import type { Catalog } from "../log/state/catalog.js";
 
 // The stream's folder and its blocks' folder, two copies of meta.json and their temporary file, and the
 // header of the next block.

@@ -1,5 +1,5 @@
-import type { Row } from "../block/row.js";
-import type { Draft } from "../log/draft.js";
+import type { Row } from "../block/columns/row.js";
+import type { Transaction } from "../log/write/transaction.js";
 import { StoreError } from "../message/errors.js";
 import { SubjectFilter } from "../message/subjects.js";
 
@@ -23,88 +23,90 @@ export class Limits {
   }
 
   /** Whether so much more would pass the limits on the whole stream. */
-  wouldExceed(draft: Draft, messages: number, bytes: number): boolean {
-    return draft.messages + messages > this.#bounds.maxMessages || draft.bytes + bytes > this.#bounds.maxBytes;
+  wouldExceed(transaction: Transaction, messages: number, bytes: number): boolean {
+    return (
+      transaction.messages + messages > this.#bounds.maxMessages || transaction.bytes + bytes > this.#bounds.maxBytes
+    );
   }
 
   /** For `discard: "new"`. At a limit, rows pass only if they replace at least as much as they add. */
-  async checkRoom(draft: Draft, rows: readonly Row[]): Promise<void> {
+  async checkRoom(transaction: Transaction, rows: readonly Row[]): Promise<void> {
     const { maxMessages, maxBytes } = this.#bounds;
     const bytes = rows.reduce((sum, row) => sum + row.size, 0);
-    if (!this.wouldExceed(draft, rows.length, bytes)) return;
-    const replaced = this.perSubject ? await this.#sizesReplaced(draft, rows) : [];
+    if (!this.wouldExceed(transaction, rows.length, bytes)) return;
+    const replaced = this.perSubject ? await this.#sizesReplaced(transaction, rows) : [];
     const growth = rows.length - replaced.length;
-    const tooMany = growth > 0 && draft.messages + growth > maxMessages;
-    const tooLarge = draft.bytes + bytes > maxBytes && bytes > replaced.reduce((sum, size) => sum + size, 0);
+    const tooMany = growth > 0 && transaction.messages + growth > maxMessages;
+    const tooLarge = transaction.bytes + bytes > maxBytes && bytes > replaced.reduce((sum, size) => sum + size, 0);
     if (tooMany || tooLarge) throw streamFull(tooMany ? `maxMessages (${maxMessages})` : `maxBytes (${maxBytes})`);
   }
 
   /** Removes a subject's history before this row. As in JetStream, it comes after the limits have had their turn. */
-  async rollUp(draft: Draft, { subject, seq }: Row): Promise<void> {
-    const state = draft.knowsSubjects ? draft.subjects?.get(subject) : undefined;
-    await draft.visit({ from: state?.firstSeq, to: seq - 1, filter: new SubjectFilter(subject) }, (entry) => {
-      draft.remove(entry, false);
+  async rollUp(transaction: Transaction, { subject, seq }: Row): Promise<void> {
+    const state = transaction.knowsSubjects ? transaction.subjects?.get(subject) : undefined;
+    await transaction.visit({ from: state?.firstSeq, to: seq - 1, filter: new SubjectFilter(subject) }, (entry) => {
+      transaction.remove(entry, false);
       return true;
     });
     if (state) state.firstSeq = Math.max(state.firstSeq, Math.min(seq, state.lastSeq));
   }
 
   /** Applies the limit a subject to rows that have just been added. */
-  async trimSubjects(draft: Draft, rows: readonly Row[]): Promise<void> {
+  async trimSubjects(transaction: Transaction, rows: readonly Row[]): Promise<void> {
     const { maxPerSubject } = this.#bounds;
     for (const { subject } of rows) {
-      const state = draft.subjects?.get(subject);
+      const state = transaction.subjects?.get(subject);
       if (!state || state.messages <= maxPerSubject) continue;
-      await draft.visit(
+      await transaction.visit(
         { from: state.firstSeq, to: state.lastSeq - 1, filter: new SubjectFilter(subject) },
         (entry) => {
-          if (!draft.knowsSubjects) return false;
-          draft.remove(entry, false);
+          if (!transaction.knowsSubjects) return false;
+          transaction.remove(entry, false);
           state.firstSeq = entry.seq + 1;
           return state.messages > maxPerSubject;
         },
       );
       // The one left is the one just added, so the next search need not cross what lies between.
-      if (state.messages === 1 && draft.knowsSubjects) state.firstSeq = state.lastSeq;
+      if (state.messages === 1 && transaction.knowsSubjects) state.firstSeq = state.lastSeq;
     }
   }
 
   /** Brings every subject within a limit that has just been lowered, in one pass. */
-  async trimAllSubjects(draft: Draft): Promise<void> {
-    const { subjects } = draft;
+  async trimAllSubjects(transaction: Transaction): Promise<void> {
+    const { subjects } = transaction;
     const { maxPerSubject } = this.#bounds;
     if (!this.perSubject || !subjects) return;
     let excess = 0;
     for (const [, messages] of subjects.table.counts()) excess += Math.max(0, messages - maxPerSubject);
     if (excess === 0) return;
-    await draft.visit({}, (entry) => {
-      if (!draft.knowsSubjects) return false;
+    await transaction.visit({}, (entry) => {
+      if (!transaction.knowsSubjects) return false;
       if (subjects.get(entry.subject).messages <= maxPerSubject) return true;
-      draft.remove(entry, false);
+      transaction.remove(entry, false);
       return --excess > 0;
     });
   }
 
-  mustEvict(draft: Draft): boolean {
-    return this.discard === "old" && this.wouldExceed(draft, 0, 0);
+  mustEvict(transaction: Transaction): boolean {
+    return this.discard === "old" && this.wouldExceed(transaction, 0, 0);
   }
 
-  async evict(draft: Draft): Promise<void> {
-    if (this.mustEvict(draft)) await draft.removeOldest(() => this.mustEvict(draft));
+  async evict(transaction: Transaction): Promise<void> {
+    if (this.mustEvict(transaction)) await transaction.removeOldest(() => this.mustEvict(transaction));
   }
 
-  async #sizesReplaced(draft: Draft, rows: readonly Row[]): Promise<number[]> {
+  async #sizesReplaced(transaction: Transaction, rows: readonly Row[]): Promise<number[]> {
     const bySubject = new Map<string, Row[]>();
     for (const row of rows) {
       if (!bySubject.get(row.subject)?.push(row)) bySubject.set(row.subject, [row]);
     }
     const sizes: number[] = [];
     for (const [subject, added] of bySubject) {
-      const { messages = 0, firstSeq, lastSeq } = draft.subjects?.get(subject) ?? {};
+      const { messages = 0, firstSeq, lastSeq } = transaction.subjects?.get(subject) ?? {};
       const going = messages + added.length - this.#bounds.maxPerSubject;
       const wanted = sizes.length + Math.min(going, messages);
       if (wanted > sizes.length) {
-        await draft.visit(
+        await transaction.visit(
           { from: firstSeq, to: lastSeq, filter: new SubjectFilter(subject) },
           (entry) => sizes.push(entry.size) < wanted,
         );

@@ -1,6 +1,6 @@
 import type { PurgeOptions } from "../api/stream.js";
-import type { Entry } from "../block/row.js";
-import type { Draft } from "../log/draft.js";
+import type { Entry } from "../block/columns/row.js";
+import type { Transaction } from "../log/write/transaction.js";
 import { StoreError } from "../message/errors.js";
 import { boolean, checkOptions, integer, oneOf, type Rules, string, time } from "../message/options.js";
 import { SubjectFilter } from "../message/subjects.js";
@@ -43,48 +43,55 @@ export class Purge {
     this.#keep = options.keep ?? 0;
   }
 
-  /** Comes before any change to the draft, so that a refusal does not fail the calls that share it. */
-  checkAgainst(draft: Draft): void {
-    const beforeSeq = this.#beforeSeq ?? draft.lastSeq + 1;
-    if (beforeSeq > draft.lastSeq + 1) {
-      const problem = `beforeSeq is ${beforeSeq}, but the stream ends at ${draft.lastSeq}`;
-      throw new StoreError("INVALID_ARGUMENT", `${problem}. Pass at most ${draft.lastSeq + 1}, or { all: true }.`);
+  /** Comes before any change to the transaction, so that a refusal does not fail the calls that share it. */
+  checkAgainst(transaction: Transaction): void {
+    const beforeSeq = this.#beforeSeq ?? transaction.lastSeq + 1;
+    if (beforeSeq > transaction.lastSeq + 1) {
+      const problem = `beforeSeq is ${beforeSeq}, but the stream ends at ${transaction.lastSeq}`;
+      throw new StoreError(
+        "INVALID_ARGUMENT",
+        `${problem}. Pass at most ${transaction.lastSeq + 1}, or { all: true }.`,
+      );
     }
   }
 
   /** Returns the number removed. */
-  async carryOut(draft: Draft): Promise<number> {
-    const beforeSeq = this.#beforeSeq ?? draft.lastSeq + 1;
-    this.lastSeq = Math.min(beforeSeq - 1, await this.#lastOldEnough(draft), await this.#lastNotKept(draft));
+  async carryOut(transaction: Transaction): Promise<number> {
+    const beforeSeq = this.#beforeSeq ?? transaction.lastSeq + 1;
+    this.lastSeq = Math.min(
+      beforeSeq - 1,
+      await this.#lastOldEnough(transaction),
+      await this.#lastNotKept(transaction),
+    );
     const { filter, lastSeq } = this;
-    const before = draft.removedMessages;
+    const before = transaction.removedMessages;
     if (filter || this.#key !== undefined) {
-      await draft.visit({ to: lastSeq, filter }, (entry) => {
-        if (this.#hasKey(entry)) draft.remove(entry, true);
+      await transaction.visit({ to: lastSeq, filter }, (entry) => {
+        if (this.#hasKey(entry)) transaction.remove(entry, true);
         return true;
       });
     } else {
       // Building the subject table again later is cheaper than reading most of the log to keep it up.
-      if (lastSeq - draft.floor >= draft.lastSeq - lastSeq) draft.subjects = undefined;
-      await draft.removeBelow(lastSeq + 1);
+      if (lastSeq - transaction.floor >= transaction.lastSeq - lastSeq) transaction.subjects = undefined;
+      await transaction.removeBelow(lastSeq + 1);
     }
-    return draft.removedMessages - before;
+    return transaction.removedMessages - before;
   }
 
   #hasKey(entry: Entry): boolean {
     return this.#key === undefined || entry.key === this.#key;
   }
 
-  async #lastOldEnough(draft: Draft): Promise<number> {
-    const block = draft.catalog.blocks.find(({ lastTime }) => lastTime >= this.#beforeTime);
-    if (!block) return draft.lastSeq;
-    let last = draft.lastSeq;
+  async #lastOldEnough(transaction: Transaction): Promise<number> {
+    const block = transaction.catalog.blocks.find(({ lastTime }) => lastTime >= this.#beforeTime);
+    if (!block) return transaction.lastSeq;
+    let last = transaction.lastSeq;
     let damagedFrom = Number.POSITIVE_INFINITY;
     // What cannot be read may be newer than it looks, so a purge by time stops short of it.
     const onDamage = ({ firstSeq = damagedFrom }): void => {
       damagedFrom = Math.min(damagedFrom, firstSeq);
     };
-    await draft.visit({ from: block.firstSeq, onDamage }, ({ seq, time }) => {
+    await transaction.visit({ from: block.firstSeq, onDamage }, ({ seq, time }) => {
       if (time >= this.#beforeTime) last = seq - 1;
       else damagedFrom = Number.POSITIVE_INFINITY;
       return time < this.#beforeTime;
@@ -93,10 +100,10 @@ export class Purge {
   }
 
   /** `keep` spares the newest messages of the subject and key, wherever the other conditions end. */
-  async #lastNotKept(draft: Draft): Promise<number> {
-    let [last, kept] = [draft.lastSeq, 0];
+  async #lastNotKept(transaction: Transaction): Promise<number> {
+    let [last, kept] = [transaction.lastSeq, 0];
     if (this.#keep === 0) return last;
-    await draft.visit({ reverse: true, filter: this.filter }, (entry) => {
+    await transaction.visit({ reverse: true, filter: this.filter }, (entry) => {
       if (!this.#hasKey(entry)) return true;
       last = entry.seq - 1;
       return ++kept < this.#keep;

@@ -1,6 +1,6 @@
 import { sameSetting } from "../block/compression.js";
-import type { Block } from "../log/block.js";
-import type { Catalog } from "../log/catalog.js";
+import type { Block } from "../log/blocks/block.js";
+import type { Catalog } from "../log/state/catalog.js";
 
 // Merging costs next to nothing up to this size, whatever the neighbours' sizes.
 const TINY_BYTES = 64 * 1024;
@@ -41,7 +41,7 @@ export function planReclaim(catalog: Catalog, terms: ReclaimTerms): Block[][] {
   let open: { run: Block[]; bytes: number; live?: Block } | undefined;
   for (const block of catalog.closed) {
     const belowFloor = block.lastSeq < catalog.floor;
-    if (block.hasLoss(catalog.floor) || block.needsRecount || !(isWasteful(block) || 2 * weight(block) < blockSize)) {
+    if (block.hasLoss(catalog.floor) || block.totalsAreStale || !(isWasteful(block) || 2 * weight(block) < blockSize)) {
       open = undefined;
       continue;
     }

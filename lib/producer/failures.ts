@@ -11,12 +11,12 @@ export interface Failure {
   divisible: boolean;
 }
 
-type Verdict = Partial<Omit<Failure, "error">>;
+type FailureKind = Partial<Omit<Failure, "error">>;
 
-const LOST: Verdict = { inDoubt: true, retriable: true };
-const FINAL: Verdict = {};
+const LOST: FailureKind = { inDoubt: true, retriable: true };
+const FINAL: FailureKind = {};
 
-const VERDICTS: Record<ErrorCode, Verdict> = {
+const VERDICTS: Record<ErrorCode, FailureKind> = {
   IO: LOST,
   DELIVERY_TIMEOUT: LOST,
   DISK_FULL: { retriable: true },

@@ -2,14 +2,14 @@ import { basename, isAbsolute, join, relative, sep } from "node:path";
 import type { Job } from "../api/stream.js";
 import { decodeUnverified } from "../block/header.js";
 import type { Files } from "../disk/files.js";
-import { type Block, MAX_FILE_BYTES } from "../log/block.js";
-import { checkpointPath, encodeCheckpoint } from "../log/checkpoint.js";
-import { BLOCKS_FOLDER, CONSUMERS_FOLDER } from "../log/environment.js";
+import { type Block, MAX_FILE_BYTES } from "../log/blocks/block.js";
+import { BLOCKS_FOLDER, CONSUMERS_FOLDER, checkpointPath } from "../log/filenames.js";
+import { encodeCheckpoint } from "../log/recovery/checkpoint.js";
 import { codeOf, quote, StoreError } from "../message/errors.js";
-import type { Engine } from "./engine.js";
-import { type Manifest, STREAMS_FOLDER } from "./manifest.js";
-import type { OpenStream } from "./open-streams.js";
+import { STREAMS_FOLDER, type StoreMeta } from "./store-meta.js";
 import { StreamMeta } from "./stream-meta.js";
+import type { OpenStream } from "./stream-registry.js";
+import type { StreamRuntime } from "./stream-runtime.js";
 
 // Beside a writer in another process, each round copies only what was replaced during the last.
 const MAX_ROUNDS = 50;
@@ -18,7 +18,7 @@ const MAX_ROUNDS = 50;
 interface Snapshot {
   blocks: { block: Block; length: number }[];
   checkpoint: Promise<Buffer>;
-  config: Engine["policies"]["config"];
+  config: StreamRuntime["policies"]["config"];
 }
 
 /** Copies a store, byte for byte and so still encrypted, while it is written to. */
@@ -27,7 +27,7 @@ export class Backup {
   readonly #target: string;
   readonly #job: Job | undefined;
   readonly #closing: AbortSignal;
-  readonly #deleted = new Set<Engine>();
+  readonly #deleted = new Set<StreamRuntime>();
   #done = 0;
   #total = 0;
 
@@ -38,24 +38,24 @@ export class Backup {
     this.#closing = closing;
   }
 
-  async run(source: string, manifest: Manifest, streams: OpenStream[]): Promise<void> {
+  async run(source: string, storeMeta: StoreMeta, streams: OpenStream[]): Promise<void> {
     const files = this.#files;
     const existed = await this.#checkTarget(source);
     const releases: (() => void)[] = [];
     try {
       await files.makeFolder(join(this.#target, STREAMS_FOLDER));
       // Journals come before the log, so that no consumer in the copy is ahead of it.
-      for (const open of streams) await this.#unlessDeleted(open.engine, () => this.#copyJournals(open));
-      for (const { engine } of streams) await this.#unlessDeleted(engine, () => engine.changes.catchUp());
-      for (const { engine } of streams) if (!engine.log.home.readOnly) releases.push(await pin(engine));
-      const snapshots = streams.map(({ engine }) => snapshot(engine));
+      for (const open of streams) await this.#unlessDeleted(open.runtime, () => this.#copyJournals(open));
+      for (const { runtime } of streams) await this.#unlessDeleted(runtime, () => runtime.changes.catchUp());
+      for (const { runtime } of streams) if (!runtime.log.env.readOnly) releases.push(await pin(runtime));
+      const snapshots = streams.map(({ runtime }) => snapshot(runtime));
       this.#total = snapshots.reduce((sum, { blocks }) => sum + blocks.length, 0);
-      for (const [at, { engine }] of streams.entries()) {
-        await this.#unlessDeleted(engine, () => this.#copyLog(engine, snapshots[at]));
+      for (const [at, { runtime }] of streams.entries()) {
+        await this.#unlessDeleted(runtime, () => this.#copyLog(runtime, snapshots[at]));
         releases[at]?.();
       }
       // Last, so that a copy cut short does not open as a store.
-      await manifest.copyTo(this.#target);
+      await storeMeta.copyTo(this.#target);
       this.#job?.onProgress?.(this.#total, this.#total);
     } catch (error) {
       const made = existed
@@ -69,16 +69,17 @@ export class Backup {
   }
 
   /** A stream that is deleted meanwhile is left out of the copy. */
-  async #unlessDeleted(engine: Engine, step: () => Promise<void> | undefined): Promise<void> {
-    if (this.#deleted.has(engine)) return;
+  async #unlessDeleted(runtime: StreamRuntime, step: () => Promise<void> | undefined): Promise<void> {
+    if (this.#deleted.has(runtime)) return;
     try {
       await step();
     } catch (error) {
       this.#closing.throwIfAborted();
       this.#job?.signal?.throwIfAborted();
-      if (codeOf(error) !== "NOT_FOUND" && !(engine.closing.aborted && engine.log.catalog.active.retired)) throw error;
-      this.#deleted.add(engine);
-      await this.#files.remove(this.#folderOf(engine));
+      if (codeOf(error) !== "NOT_FOUND" && !(runtime.closing.aborted && runtime.log.catalog.active.retired))
+        throw error;
+      this.#deleted.add(runtime);
+      await this.#files.remove(this.#folderOf(runtime));
       await this.#files.syncFolder(join(this.#target, STREAMS_FOLDER));
     }
   }
@@ -95,12 +96,12 @@ export class Backup {
     throw new StoreError("INVALID_ARGUMENT", `${problem}. Back up to a new folder somewhere else.`);
   }
 
-  #folderOf({ log }: Engine): string {
-    return join(this.#target, STREAMS_FOLDER, log.home.name);
+  #folderOf({ log }: StreamRuntime): string {
+    return join(this.#target, STREAMS_FOLDER, log.env.name);
   }
 
-  async #copyJournals({ engine, clients: { journals } }: OpenStream): Promise<void> {
-    const folder = join(this.#folderOf(engine), CONSUMERS_FOLDER);
+  async #copyJournals({ runtime, clients: { journals } }: OpenStream): Promise<void> {
+    const folder = join(this.#folderOf(runtime), CONSUMERS_FOLDER);
     const names = await journals.names();
     if (names.length === 0) return;
     await this.#files.makeFolder(folder);
@@ -111,32 +112,32 @@ export class Backup {
     await this.#files.syncFolder(folder);
   }
 
-  async #copyLog(engine: Engine, first: Snapshot): Promise<void> {
+  async #copyLog(runtime: StreamRuntime, first: Snapshot): Promise<void> {
     const files = this.#files;
-    const { home } = engine.log;
-    const folder = this.#folderOf(engine);
+    const { env } = runtime.log;
+    const folder = this.#folderOf(runtime);
     await files.makeFolder(join(folder, BLOCKS_FOLDER));
     const copied = new Map<string, string>();
     let taken = first;
-    for (let round = 1; !(await this.#copyBlocks(engine, taken, copied)); round++) {
-      if (round === MAX_ROUNDS || !home.readOnly) {
+    for (let round = 1; !(await this.#copyBlocks(runtime, taken, copied)); round++) {
+      if (round === MAX_ROUNDS || !env.readOnly) {
         const wayOut = "Run verify; if the stream is sound and busy, back it up from the process that writes it.";
-        throw new StoreError("IO", `The blocks of ${quote(home.name)} kept changing while they were copied. ${wayOut}`);
+        throw new StoreError("IO", `The blocks of ${quote(env.name)} kept changing while they were copied. ${wayOut}`);
       }
-      await engine.settleFiles();
-      taken = snapshot(engine);
+      await runtime.refreshFiles();
+      taken = snapshot(runtime);
     }
     const wanted = new Set(taken.blocks.map(({ block }) => basename(block.path)));
     for (const name of copied.keys()) if (!wanted.has(name)) await files.unlink(join(folder, BLOCKS_FOLDER, name));
     await files.syncFolder(join(folder, BLOCKS_FOLDER));
     await files.write(checkpointPath(folder), await taken.checkpoint);
-    await new StreamMeta(home, home.name, folder, home.id).save(taken.config);
+    await new StreamMeta(env, env.name, folder, env.id).save(taken.config);
     // The source must not come to lack what its copy has.
-    await engine.log.sync();
+    await runtime.log.sync();
   }
 
   /** False if a block was replaced before it could be copied. The newest go first, as they change soonest. */
-  async #copyBlocks(engine: Engine, { blocks }: Snapshot, copied: Map<string, string>): Promise<boolean> {
+  async #copyBlocks(runtime: StreamRuntime, { blocks }: Snapshot, copied: Map<string, string>): Promise<boolean> {
     let whole = true;
     for (const { block, length } of blocks.toReversed()) {
       this.#closing.throwIfAborted();
@@ -146,13 +147,13 @@ export class Backup {
       const bytes = await block.readBytes(0, length);
       const isItself = bytes.length === length && decodeUnverified(bytes)?.salt === block.header.salt;
       // Damage is copied as it is: the copy then reports it, and can heal it, just as the store would.
-      if (!isItself && engine.log.home.readOnly) await engine.log.doubt(block);
+      if (!isItself && runtime.log.env.readOnly) await runtime.log.refreshIfReplaced(block);
       if (!isItself && !block.retired) {
-        for (const damage of await block.inspect()) if (!damage.healable) engine.log.noteDamage(block, damage);
+        for (const damage of await block.inspect()) if (!damage.healable) runtime.log.reportDamage(block, damage);
       }
       if (!isItself && block.retired) whole = false;
       else if (bytes.length > 0) {
-        await this.#files.write(join(this.#folderOf(engine), BLOCKS_FOLDER, name), bytes);
+        await this.#files.write(join(this.#folderOf(runtime), BLOCKS_FOLDER, name), bytes);
         copied.set(name, identity);
       }
       this.#job?.onProgress?.(Math.min(this.#done++, this.#total), this.#total);
@@ -165,8 +166,8 @@ function isOurs(name: string): boolean {
   return name === STREAMS_FOLDER || name.startsWith("store.json");
 }
 
-function snapshot({ log, policies }: Engine): Snapshot {
-  const checkpoint = encodeCheckpoint(log.home, log.catalog, log.ledger, false);
+function snapshot({ log, policies }: StreamRuntime): Snapshot {
+  const checkpoint = encodeCheckpoint(log.env, log.catalog, log.controlState, false);
   checkpoint.catch(() => {});
   return {
     blocks: log.catalog.blocks.map((block) => ({ block, length: block.fileBytes })),
@@ -176,9 +177,9 @@ function snapshot({ log, policies }: Engine): Snapshot {
 }
 
 /** Keeps the stream's files from being replaced until the function returned is called. */
-function pin({ writing: { log, reclaimer } }: Engine): Promise<() => void> {
+function pin({ writing: { log, reclaimer } }: StreamRuntime): Promise<() => void> {
   reclaimer.pins++;
   return new Promise((pinned) => {
-    void log.rewriter.lane.run(() => new Promise<void>((release) => pinned(release))).then(() => reclaimer.pins--);
+    void log.rewriter.mutex.run(() => new Promise<void>((release) => pinned(release))).then(() => reclaimer.pins--);
   });
 }

@@ -1,29 +1,29 @@
 import type { Message, NewMessage } from "../api/message.js";
-import { RangeSet } from "../block/range-set.js";
 import type { ConsumerHost } from "../consumer/host.js";
-import type { Journals } from "../log/journal.js";
+import type { Journals } from "../consumer/state/journal.js";
 import type { SubjectFilter } from "../message/subjects.js";
-import { readBatch } from "../stream/batch.js";
-import type { Engine } from "./engine.js";
+import { readPage } from "../stream/read/page.js";
+import { RangeSet } from "../util/range-set.js";
+import type { StreamRuntime } from "./stream-runtime.js";
 
 const SCAN_BYTES = 4 * 1024 * 1024;
 const JOURNAL_BYTES = 64 * 1024;
 
 /** Gives a stream's consumers what they need of it. */
 export function consumerHost(
-  engine: Engine,
+  runtime: StreamRuntime,
   journals: Journals,
   appendTo: (stream: string, message: NewMessage) => Promise<void>,
 ): ConsumerHost {
-  const { log, reader, changes } = engine;
-  const { name, id, readOnly, clock, emit } = log.home;
+  const { log, reader, changes } = runtime;
+  const { name, id, readOnly, clock, emit } = log.env;
 
   const visit: ConsumerHost["visit"] = async ({ from, to, filter, reverse }, visitor) => {
-    await reader.settle();
+    await reader.refreshTotals();
     const { lastSeq } = log.catalog;
     const [low, high] = reverse && from > to ? [to, from] : [from, to];
     const [start, end] = reverse ? [Math.min(high, lastSeq), low] : [low, Math.min(high, lastSeq)];
-    await log.walk({ from: start, to: end, filter, reverse, streaming: high - low > 4096 }, ({ columns }, i) =>
+    await log.scan({ from: start, to: end, filter, reverse, streaming: high - low > 4096 }, ({ columns }, i) =>
       visitor(columns.seqAt(i), columns.subjectAt(i)),
     );
     await reader.confirm(Math.min(high, lastSeq));
@@ -38,13 +38,13 @@ export function consumerHost(
     emit,
     appendTo,
     visit,
-    retention: () => engine.policies.retention,
-    journalBudget: () => journalBudget(engine),
+    retention: () => runtime.policies.retention,
+    journalBudget: () => journalBudget(runtime),
     flush: () => changes.exclusive(() => {}),
     state: () => reader.state(),
     get: (seq) => reader.get(seq),
     watch: (listener) => log.watch((change) => (change.appended || change.removed) && listener(change)),
-    remove: gatheredRemovals(engine),
+    remove: gatheredRemovals(runtime),
 
     async scan(from, filter, limit, onDamage) {
       await changes.catchUp();
@@ -52,7 +52,7 @@ export function consumerHost(
       const messages: Message[] = [];
       let [next, bytes] = [from, 0];
       while (next <= lastSeq && messages.length < limit && bytes < SCAN_BYTES) {
-        const batch = await readBatch(
+        const batch = await readPage(
           reader,
           { filter, onDamage, streaming: limit > 64 },
           next,
@@ -74,7 +74,7 @@ export function consumerHost(
     },
 
     async count(from: number, filter: SubjectFilter | undefined) {
-      await reader.settle();
+      await reader.refreshTotals();
       const { catalog } = log;
       // Without a filter, only the first block has to be looked into.
       const to = filter ? catalog.lastSeq : catalog.blockAt(from).lastSeq;
@@ -91,7 +91,7 @@ export function consumerHost(
     },
 
     async living(seqs) {
-      await reader.settle();
+      await reader.refreshTotals();
       const alive = new Set<number>();
       for (const [from, to] of runsOf(seqs)) {
         // An unreadable message is not a removed one.
@@ -99,7 +99,7 @@ export function consumerHost(
           for (let seq = Math.max(from, firstSeq); seq <= Math.min(to, lastSeq); seq++) alive.add(seq);
           return true;
         };
-        await log.walk({ from, to, onDamage }, ({ columns }, i) => alive.add(columns.seqAt(i)).size > 0);
+        await log.scan({ from, to, onDamage }, ({ columns }, i) => alive.add(columns.seqAt(i)).size > 0);
       }
       await reader.confirm(0);
       return seqs.filter((seq) => alive.has(seq));
@@ -107,14 +107,14 @@ export function consumerHost(
   };
 }
 
-export function journalBudget({ policies }: Engine): number {
+export function journalBudget({ policies }: StreamRuntime): number {
   return Math.floor(
     Math.max(4096, Math.min(JOURNAL_BYTES, (policies.diskBudget?.maxDiskBytes ?? Number.POSITIVE_INFINITY) / 128)),
   );
 }
 
 /** Acks need no order among appends, so all that come before their turn does share one change. */
-function gatheredRemovals({ changes }: Engine): (seqs: number[]) => Promise<void> {
+function gatheredRemovals({ changes }: StreamRuntime): (seqs: number[]) => Promise<void> {
   let waiting: { seqs: number[]; done: Promise<void> } | undefined;
   return (seqs) => {
     if (!waiting) {
@@ -122,11 +122,11 @@ function gatheredRemovals({ changes }: Engine): (seqs: number[]) => Promise<void
       const close = (): void => {
         if (waiting?.seqs === gathered) waiting = undefined;
       };
-      const done = changes.change(async (draft) => {
+      const done = changes.transact(async (transaction) => {
         close();
         for (const [from, to] of runsOf(gathered)) {
-          await draft.visit({ from, to }, (entry) => {
-            draft.remove(entry, false);
+          await transaction.visit({ from, to }, (entry) => {
+            transaction.remove(entry, false);
             return true;
           });
         }

@@ -10,31 +10,31 @@ import { asStoreError, closedError, readOnlyError, StoreError } from "../message
 import { checkName } from "../message/names.js";
 import { KEY_MAP_BYTES } from "../policy/compaction.js";
 import { checkConfig } from "../policy/config.js";
-import { checkJob } from "../tasks/job.js";
-import { Lane } from "../tasks/lane.js";
+import { checkJob } from "../util/job.js";
+import { Semaphore } from "../util/semaphore.js";
 import { Backup } from "./backup.js";
-import { convertStreams } from "./conversion.js";
-import { Manifest, STREAMS_FOLDER } from "./manifest.js";
-import { OpenStreams } from "./open-streams.js";
-import { noSuchStore, type Opened, openFolder, type Seams } from "./opening.js";
+import { convertStreams } from "./encrypt.js";
+import { type Dependencies, noSuchStore, type Opened, openFolder } from "./open.js";
 import { checkFolder, checkStoreOptions } from "./options.js";
+import { STREAMS_FOLDER, StoreMeta } from "./store-meta.js";
+import { StreamRegistry } from "./stream-registry.js";
 import { physicalUsage, storeUsage, streamUsage } from "./usage.js";
 
 /** A folder of streams, which one process writes and any number read. */
 export class FileStore implements MessageStore {
   readonly #dir: string;
   readonly #opened: Opened;
-  readonly #streams: OpenStreams;
+  readonly #streams: StreamRegistry;
   readonly #mayCreate: boolean;
   /** Backups and changes of key, which must not overlap. */
-  readonly #wholeStoreJobs = new Lane();
+  readonly #wholeStoreJobs = new Semaphore();
   readonly #closing = new AbortController();
   #closed: Promise<void> | undefined;
 
   private constructor(dir: string, opened: Opened, options: StoreOptions, keyMapBytes: number) {
     this.#dir = dir;
     this.#opened = opened;
-    this.#streams = new OpenStreams(opened.env, join(dir, STREAMS_FOLDER), {
+    this.#streams = new StreamRegistry(opened.env, join(dir, STREAMS_FOLDER), {
       compression: options.compression ?? "s2",
       keyMapBytes,
     });
@@ -44,12 +44,12 @@ export class FileStore implements MessageStore {
   /** Opens the store in a folder, creating it if need be, and recovers from any crash. */
   static open(dir: string, options?: StoreOptions): Promise<FileStore>;
   /** @internal */
-  static open(dir: string, options: StoreOptions | undefined, seams: Seams): Promise<FileStore>;
-  static async open(dir: string, given?: StoreOptions, seams: Seams = {}): Promise<FileStore> {
+  static open(dir: string, options: StoreOptions | undefined, dependencies: Dependencies): Promise<FileStore>;
+  static async open(dir: string, given?: StoreOptions, dependencies: Dependencies = {}): Promise<FileStore> {
     const [folder, options] = [checkFolder(dir), checkStoreOptions(given)];
-    const opened = await openFolder(folder, options, seams);
-    const store = new FileStore(folder, opened, options, seams.keyMapBytes ?? KEY_MAP_BYTES);
-    if (opened.manifest.isConverting && !options.readOnly) {
+    const opened = await openFolder(folder, options, dependencies);
+    const store = new FileStore(folder, opened, options, dependencies.keyMapBytes ?? KEY_MAP_BYTES);
+    if (opened.storeMeta.isConverting && !options.readOnly) {
       // The store is usable meanwhile, and a full disk or damage must not keep it shut.
       await store.#finishEncrypting(undefined).catch((error) => opened.env.emit({ type: "error", error }));
     }
@@ -59,7 +59,7 @@ export class FileStore implements MessageStore {
   /** The sizes of a store's files, which need no secret. Messages, logical sizes and codecs are left empty. */
   static async physicalUsage(dir: string): Promise<StoreUsage> {
     const [folder, files] = [checkFolder(dir), new Files(nodeDisk)];
-    if (!(await new Manifest(files, folder).load())) throw noSuchStore(folder);
+    if (!(await new StoreMeta(files, folder).load())) throw noSuchStore(folder);
     return physicalUsage(files, folder);
   }
 
@@ -68,10 +68,10 @@ export class FileStore implements MessageStore {
     this.#checkOpen();
     checkName(name, "stream");
     const fields = checkConfig(config);
-    const { stream, engine } = await this.#streams.open(name, this.#mayCreate ? fields : undefined);
+    const { stream, runtime } = await this.#streams.open(name, this.#mayCreate ? fields : undefined);
     if (Object.keys(fields).length === 0) return stream;
     // A read-only store may be given the config that the stream has, so that one line of code opens both.
-    const isSame = (): boolean => JSON.stringify(engine.merged(fields)) === JSON.stringify(stream.config);
+    const isSame = (): boolean => JSON.stringify(runtime.merged(fields)) === JSON.stringify(stream.config);
     if (!this.#opened.env.readOnly || !isSame()) await stream.update(fields);
     return stream;
   }
@@ -93,10 +93,10 @@ export class FileStore implements MessageStore {
   async usage(): Promise<StoreUsage> {
     this.#checkOpen();
     const streams: StreamUsage[] = [];
-    for (const { engine } of await this.#streams.openAll()) {
-      if (engine.closing.aborted) continue;
-      await engine.settleFiles();
-      streams.push(await streamUsage(engine));
+    for (const { runtime } of await this.#streams.openAll()) {
+      if (runtime.closing.aborted) continue;
+      await runtime.refreshFiles();
+      streams.push(await streamUsage(runtime));
     }
     this.#checkOpen();
     return storeUsage(this.#opened.env.files, this.#dir, streams);
@@ -106,16 +106,16 @@ export class FileStore implements MessageStore {
   async backup(toDir: string, options?: Job): Promise<void> {
     this.#checkOpen();
     checkJob(options);
-    const { env, manifest } = this.#opened;
+    const { env, storeMeta } = this.#opened;
     const backup = new Backup(env.files, checkFolder(toDir), options, this.#closing.signal);
     await this.#wholeStoreJobs.run(async () => {
-      if (manifest.isConverting) {
+      if (storeMeta.isConverting) {
         throw new StoreError(
           "INVALID_ARGUMENT",
           "The store is only partly encrypted, so a backup would hold data in clear. Call encrypt to finish first.",
         );
       }
-      await backup.run(this.#dir, manifest, await this.#streams.openAll());
+      await backup.run(this.#dir, storeMeta, await this.#streams.openAll());
     });
   }
 
@@ -123,8 +123,8 @@ export class FileStore implements MessageStore {
   async rotateKey(next: Secret): Promise<void> {
     this.#checkWritable();
     const secret = checkSecret(next);
-    const { env, manifest } = this.#opened;
-    await this.#wholeStoreJobs.run(() => env.reserve.spend(() => manifest.rewrap(secret)));
+    const { env, storeMeta } = this.#opened;
+    await this.#wholeStoreJobs.run(() => env.reserve.spend(() => storeMeta.rewrap(secret)));
   }
 
   /** Encrypts a plain store in place, while it is in use. After a crash, opening it with the secret resumes. */
@@ -132,20 +132,20 @@ export class FileStore implements MessageStore {
     this.#checkWritable();
     const secret = checkSecret(encryption);
     checkJob(options);
-    const { manifest } = this.#opened;
+    const { storeMeta } = this.#opened;
     await this.#wholeStoreJobs.run(async () => {
-      // In the streams' lane, so that none is half created in clear.
-      if (!manifest.isEncrypted) await this.#streams.lane.run(() => manifest.startEncrypting(secret, true));
+      // In the streams' mutex, so that none is half created in clear.
+      if (!storeMeta.isEncrypted) await this.#streams.mutex.run(() => storeMeta.startEncrypting(secret, true));
       else if (
-        !(await manifest.opensWith(secret)) ||
-        (secret.cipher && secret.cipher !== manifest.protection.key?.cipher)
+        !(await storeMeta.opensWith(secret)) ||
+        (secret.cipher && secret.cipher !== storeMeta.protection.key?.cipher)
       ) {
         throw new StoreError(
           "INVALID_ARGUMENT",
           "The store is already encrypted, under another secret or cipher. To change the secret, call rotateKey.",
         );
       }
-      if (manifest.isConverting) await this.#finishEncrypting(options);
+      if (storeMeta.isConverting) await this.#finishEncrypting(options);
     });
   }
 
@@ -161,14 +161,14 @@ export class FileStore implements MessageStore {
   }
 
   async #finishEncrypting(job: Job | undefined): Promise<void> {
-    const { env, manifest } = this.#opened;
+    const { env, storeMeta } = this.#opened;
     // A stream that is deleted meanwhile cuts a round short. If the deletion fails, the next round finds it again.
     while (!(await convertStreams(await this.#streams.openAll(), job))) this.#checkOpen();
-    await this.#streams.lane.run(async () => {
+    await this.#streams.mutex.run(async () => {
       // A deleted stream that could not be removed would still be there in clear.
       await env.files.sweep(join(this.#dir, STREAMS_FOLDER));
       await env.files.syncFolder(join(this.#dir, STREAMS_FOLDER));
-      await manifest.finishEncrypting();
+      await storeMeta.finishEncrypting();
     });
   }
 

@@ -4,54 +4,54 @@ import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "
 import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "../api/producer.js";
 import type { Damage, Job, MessageReader, PurgeOptions, ReadOptions, Stream, StreamState } from "../api/stream.js";
 import type { StreamUsage } from "../api/usage.js";
-import { refuseDamage } from "../log/damage.js";
+import { refuseDamage } from "../log/blocks/damage.js";
 import { closedError } from "../message/errors.js";
 import { boolean, checkOptions, checkValue, integer, string } from "../message/options.js";
 import { SubjectFilter } from "../message/subjects.js";
 import { checkConfig } from "../policy/config.js";
 import { Purge } from "../policy/purge.js";
-import { checkRestoreOptions, loneRequest, restoreRequests } from "../stream/requests.js";
-import { messageReader } from "../stream/scan.js";
-import { verifyLog } from "../stream/verify.js";
-import { checkJob } from "../tasks/job.js";
+import { verifyLog } from "../stream/maintenance/verify.js";
+import { messageReader } from "../stream/read/iterator.js";
+import { checkRestoreOptions, loneRequest, restoreRequests } from "../stream/write/request.js";
+import { checkJob } from "../util/job.js";
 import type { Clients } from "./clients.js";
-import type { Engine } from "./engine.js";
+import type { StreamRuntime } from "./stream-runtime.js";
 import { streamUsage } from "./usage.js";
 
 const SEQUENCE = integer(0);
 const RESTORE_BYTES = 256 * 1024;
 
-/** The public face of a stream: it checks arguments, and hands the work to the engine. */
+/** The public face of a stream: it checks arguments, and hands the work to the runtime. */
 export class FileStream implements Stream {
   readonly name: string;
   readonly id: string;
-  readonly #engine: Engine;
+  readonly #runtime: StreamRuntime;
   readonly #clients: Clients;
   /** Calls that a close has to wait for. */
   readonly #calls: Set<Promise<unknown>>;
   #refusing = false;
 
-  constructor(engine: Engine, clients: Clients, calls: Set<Promise<unknown>>) {
-    this.name = engine.log.home.name;
-    this.id = engine.log.home.id;
-    this.#engine = engine;
+  constructor(runtime: StreamRuntime, clients: Clients, calls: Set<Promise<unknown>>) {
+    this.name = runtime.log.env.name;
+    this.id = runtime.log.env.id;
+    this.#runtime = runtime;
     this.#clients = clients;
     this.#calls = calls;
     // A plain field, since every append reads it.
-    engine.closing.addEventListener("abort", () => {
+    runtime.closing.addEventListener("abort", () => {
       this.#refusing = true;
     });
   }
 
   get config(): Readonly<StreamConfig> {
-    return this.#engine.policies.config;
+    return this.#runtime.policies.config;
   }
 
   update(config: StreamConfig): Promise<void> {
     return this.#call(async () => {
-      const before = this.#engine.policies.retention;
-      await this.#engine.reconfigure(checkConfig(config));
-      if (this.#engine.policies.retention !== before) await this.#clients.consumers.retentionChanged();
+      const before = this.#runtime.policies.retention;
+      await this.#runtime.reconfigure(checkConfig(config));
+      if (this.#runtime.policies.retention !== before) await this.#clients.consumers.retentionChanged();
     });
   }
 
@@ -59,9 +59,9 @@ export class FileStream implements Stream {
   append(subject: string, data: Data, options?: AppendOptions): Promise<AppendResult> {
     try {
       this.#checkOpen();
-      const { writing, policies, log } = this.#engine;
-      return writing.committer.append(
-        loneRequest(subject, data, options, policies, log.home.clock.now()),
+      const { writing, policies, log } = this.#runtime;
+      return writing.commitQueue.append(
+        loneRequest(subject, data, options, policies, log.env.clock.now()),
       ) as Promise<AppendResult>;
     } catch (error) {
       return Promise.reject(error);
@@ -74,20 +74,20 @@ export class FileStream implements Stream {
 
   restore(messages: RestoredMessage[], options?: { lastSeq?: number; lastTime?: number }): Promise<void> {
     return this.#call(async () => {
-      const { writing, policies, log } = this.#engine;
+      const { writing, policies, log } = this.#runtime;
       checkRestoreOptions(options);
       const { lastSeq, lastTime = 0 } = options ?? {};
       for (const request of restoreRequests(
         messages,
         policies,
         Math.min(RESTORE_BYTES, policies.blockSize / 4),
-        log.home.clock.now(),
+        log.env.clock.now(),
       )) {
-        await writing.committer.append(request);
+        await writing.commitQueue.append(request);
       }
-      if (lastSeq !== undefined) await writing.committer.change((draft) => draft.skipTo(lastSeq));
+      if (lastSeq !== undefined) await writing.commitQueue.transact((transaction) => transaction.skipTo(lastSeq));
       // A time with no message has nowhere to stand but a block's header.
-      await writing.committer.exclusive(() =>
+      await writing.commitQueue.exclusive(() =>
         lastTime > log.catalog.active.lastTime ? writing.log.rotate(lastTime) : undefined,
       );
     });
@@ -95,41 +95,41 @@ export class FileStream implements Stream {
 
   flush(): Promise<void> {
     return this.#call(async () => {
-      await this.#engine.changes.exclusive(() => {});
-      await this.#engine.log.sync();
+      await this.#runtime.changes.exclusive(() => {});
+      await this.#runtime.log.sync();
     });
   }
 
   async get(seq: number): Promise<Message | undefined> {
     this.#checkOpen();
     checkValue(seq, SEQUENCE, "sequence");
-    return this.#engine.reader.get(seq);
+    return this.#runtime.reader.get(seq);
   }
 
   async last(subjectFilter?: string, options?: { key?: string }): Promise<Message | undefined> {
     this.#checkOpen();
     checkOptions(options, { key: string }, "the options of last");
-    return this.#engine.reader.last(filterOf(subjectFilter), options?.key);
+    return this.#runtime.reader.last(filterOf(subjectFilter), options?.key);
   }
 
   read(options?: ReadOptions): MessageReader {
-    return messageReader(this.#engine.reader, options);
+    return messageReader(this.#runtime.reader, options);
   }
 
   async subjects(filter?: string): Promise<Map<string, number>> {
     this.#checkOpen();
-    return this.#engine.reader.subjects(filterOf(filter));
+    return this.#runtime.reader.subjects(filterOf(filter));
   }
 
   async state(): Promise<StreamState> {
     this.#checkOpen();
-    return this.#engine.reader.state();
+    return this.#runtime.reader.state();
   }
 
   usage(): Promise<StreamUsage> {
     return this.#call(async () => {
-      await this.#engine.settleFiles();
-      return streamUsage(this.#engine);
+      await this.#runtime.refreshFiles();
+      return streamUsage(this.#runtime);
     });
   }
 
@@ -137,17 +137,17 @@ export class FileStream implements Stream {
     return this.#call(async () => {
       checkValue(seq, SEQUENCE, "sequence");
       checkOptions(options, { erase: boolean }, "the options of delete");
-      const { committer, admission, maintenance, log } = this.#engine.writing;
+      const { commitQueue, admission, maintenance, log } = this.#runtime.writing;
       const erase = options?.erase;
-      committer.checkBacklog();
-      const removed = await committer.change(async (draft) => {
-        await admission.enforce(draft, log.home.clock.now());
-        const before = draft.removedMessages;
-        await draft.visit({ from: seq, to: seq, onDamage: refuseDamage }, (entry) => {
-          draft.remove(entry, false);
+      commitQueue.checkBacklog();
+      const removed = await commitQueue.transact(async (transaction) => {
+        await admission.enforce(transaction, log.env.clock.now());
+        const before = transaction.removedMessages;
+        await transaction.visit({ from: seq, to: seq, onDamage: refuseDamage }, (entry) => {
+          transaction.remove(entry, false);
           return false;
         });
-        return draft.removedMessages > before;
+        return transaction.removedMessages > before;
       });
       if (erase) await maintenance.erase(seq, seq);
       return removed;
@@ -157,13 +157,13 @@ export class FileStream implements Stream {
   purge(options: PurgeOptions): Promise<number> {
     return this.#call(async () => {
       const purge = new Purge(options);
-      const { committer, admission, maintenance, log } = this.#engine.writing;
+      const { commitQueue, admission, maintenance, log } = this.#runtime.writing;
       const { erase } = options;
-      committer.checkBacklog();
-      const removed = await committer.change(async (draft) => {
-        purge.checkAgainst(draft);
-        await admission.enforce(draft, log.home.clock.now());
-        return purge.carryOut(draft);
+      commitQueue.checkBacklog();
+      const removed = await commitQueue.transact(async (transaction) => {
+        purge.checkAgainst(transaction);
+        await admission.enforce(transaction, log.env.clock.now());
+        return purge.carryOut(transaction);
       });
       if (erase) await maintenance.erase(0, purge.lastSeq, purge.filter);
       // Whoever purges a full disk wants the room now.
@@ -173,28 +173,28 @@ export class FileStream implements Stream {
   }
 
   seal(): Promise<void> {
-    return this.#call(() => this.#engine.writing.maintenance.seal());
+    return this.#call(() => this.#runtime.writing.maintenance.seal());
   }
 
   compact(options?: Job): Promise<void> {
-    return this.#job(options, () => this.#engine.writing.maintenance.compact(options));
+    return this.#job(options, () => this.#runtime.writing.maintenance.compact(options));
   }
 
   reclaim(options?: Job): Promise<void> {
-    return this.#job(options, () => this.#engine.writing.maintenance.reclaim(options));
+    return this.#job(options, () => this.#runtime.writing.maintenance.reclaim(options));
   }
 
   recompress(options?: Job): Promise<void> {
-    return this.#job(options, () => this.#engine.writing.maintenance.recompress(options));
+    return this.#job(options, () => this.#runtime.writing.maintenance.recompress(options));
   }
 
   verify(options?: Job): Promise<{ ok: boolean; damage: Damage[] }> {
     return this.#job(options, async () => {
-      const engine = this.#engine;
-      await engine.settleFiles();
+      const runtime = this.#runtime;
+      await runtime.refreshFiles();
       const damage = [
-        ...(await verifyLog(engine, options)),
-        ...(await engine.meta.verify()),
+        ...(await verifyLog(runtime, options)),
+        ...(await runtime.meta.verify()),
         ...(await this.#clients.consumers.verify()),
       ];
       return { ok: damage.length === 0, damage };
@@ -203,13 +203,13 @@ export class FileStream implements Stream {
 
   repair(options?: Job): Promise<{ lost: Damage[] }> {
     return this.#job(options, async () => {
-      const engine = this.#engine;
-      const { maintenance, committer } = engine.writing;
-      await engine.settleFiles();
-      const found = [...(await verifyLog(engine, options)), ...(await engine.meta.verify())];
+      const runtime = this.#runtime;
+      const { maintenance, commitQueue } = runtime.writing;
+      await runtime.refreshFiles();
+      const found = [...(await verifyLog(runtime, options)), ...(await runtime.meta.verify())];
       if (found.length > 0) {
         await maintenance.repair();
-        await committer.exclusive(() => engine.meta.save(engine.policies.config));
+        await commitQueue.exclusive(() => runtime.meta.save(runtime.policies.config));
       }
       return { lost: [...found.filter(({ healable }) => !healable), ...(await this.#clients.consumers.repair())] };
     });

@@ -4,14 +4,13 @@ import type { StreamConfig } from "../api/config.js";
 import type { Damage } from "../api/stream.js";
 import { decodeHeader } from "../block/header.js";
 import { SALT_BYTES } from "../crypto/store-key.js";
-import { checkpointPath } from "../log/checkpoint.js";
-import { BLOCKS_FOLDER, blockIndexes, blockPath, type Environment } from "../log/environment.js";
-import { readHeader } from "../log/survey.js";
+import type { Environment } from "../log/environment.js";
+import { BLOCKS_FOLDER, blockIndexes, blockPath, checkpointPath, META_FILE } from "../log/filenames.js";
+import { readHeader } from "../log/recovery/inventory.js";
 import { quote, StoreError } from "../message/errors.js";
 import { checkConfig } from "../policy/config.js";
-import { type Copy, Document, parseObject } from "./document.js";
+import { type Copy, MirroredJson, parseObject } from "./mirrored-json.js";
 
-export const META_FILE = "meta.json";
 const NO_BYTES = new Uint8Array();
 
 interface Contents {
@@ -32,14 +31,14 @@ export class StreamMeta {
   readonly #env: Environment;
   readonly #name: string;
   readonly #folder: string;
-  readonly #document: Document;
+  readonly #document: MirroredJson;
   #text: string | undefined;
 
   constructor(env: Environment, name: string, folder: string, id = "") {
     this.#env = env;
     this.#name = name;
     this.#folder = folder;
-    this.#document = new Document(env.files, join(folder, META_FILE));
+    this.#document = new MirroredJson(env.files, join(folder, META_FILE));
     this.id = id;
   }
 
@@ -78,7 +77,7 @@ export class StreamMeta {
     const fields = sealed
       ? { salt: salt.toString("base64"), sealedConfig: Buffer.concat(sealed).toString("base64") }
       : { config };
-    await this.#document.write(Document.format({ id: this.id, ...fields }));
+    await this.#document.write(MirroredJson.format({ id: this.id, ...fields }));
     this.config = config;
     this.isLost = false;
   }

@@ -2,14 +2,20 @@ import { join, sep } from "node:path";
 import type { BlockUsage, StoreUsage, StreamUsage } from "../api/usage.js";
 import { codecNames } from "../block/compression.js";
 import { type Files, type Footprint, TEMP_SUFFIX } from "../disk/files.js";
-import { BLOCKS_FOLDER, blockIndexes, blockPath, CHECKPOINT_FILE, CONSUMERS_FOLDER } from "../log/environment.js";
-import { readHeader } from "../log/survey.js";
+import {
+  BLOCKS_FOLDER,
+  blockIndexes,
+  blockPath,
+  CHECKPOINT_FILE,
+  CONSUMERS_FOLDER,
+  META_FILE,
+} from "../log/filenames.js";
+import { readHeader } from "../log/recovery/inventory.js";
 import { isName } from "../message/names.js";
 import { DEFAULT_BLOCK_SIZE } from "../policy/config.js";
-import { isOutdated } from "../stream/maintenance.js";
-import type { Engine } from "./engine.js";
-import { STREAMS_FOLDER } from "./manifest.js";
-import { META_FILE } from "./stream-meta.js";
+import { isOutdated } from "../stream/maintenance/operations.js";
+import { STREAMS_FOLDER } from "./store-meta.js";
+import type { StreamRuntime } from "./stream-runtime.js";
 
 type Measured = Map<string, Footprint>;
 
@@ -17,8 +23,8 @@ const NOTHING: Footprint = { fileBytes: 0, diskBytes: 0 };
 const METADATA = new Set(["", BLOCKS_FOLDER, CONSUMERS_FOLDER, CHECKPOINT_FILE, META_FILE, `${META_FILE}.copy`]);
 
 /** Measures the folder and sets it beside the catalog. It reads no block. */
-export async function streamUsage({ log, policies }: Engine): Promise<StreamUsage> {
-  const { files, folder, name } = log.home;
+export async function streamUsage({ log, policies }: StreamRuntime): Promise<StreamUsage> {
+  const { files, folder, name } = log.env;
   const measured = await files.measure(folder);
   let reclaimableBytes = 0;
   const blocks = log.catalog.blocks.map((block): BlockUsage => {

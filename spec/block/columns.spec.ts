@@ -1,13 +1,13 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { ByteReader } from "../../lib/block/bytes.js";
-import { Columns } from "../../lib/block/columns.js";
-import { ColumnsWriter } from "../../lib/block/columns-writer.js";
-import { wordsOf } from "../../lib/block/name-writer.js";
-import { Numbering } from "../../lib/block/numbering.js";
+import { Columns } from "../../lib/block/columns/reader.js";
+import { SubjectList } from "../../lib/block/columns/subject-list.js";
+import { wordsOf } from "../../lib/block/columns/subject-list-writer.js";
+import { ColumnsWriter } from "../../lib/block/columns/writer.js";
+import { Interner } from "../../lib/block/sealed/interner.js";
 import { totalsOf } from "../../lib/block/span.js";
-import { SubjectList } from "../../lib/block/subject-list.js";
 import { logicalSize } from "../../lib/message/message.js";
+import { ByteReader } from "../../lib/util/bytes.js";
 import { range } from "../support/stores.js";
 
 const check = (...property) => fc.assert(fc.property(...property), { seed: 5, numRuns: 300 });
@@ -75,7 +75,7 @@ describe("subjects", () => {
 
   it("are numbered in order of first appearance", () =>
     check(names, (list) => {
-      const [numbering, distinct] = [new Numbering(), [...new Set(list)]];
+      const [numbering, distinct] = [new Interner(), [...new Set(list)]];
       const numberOf = (each) => numbering.numberOf(wordsOf(Buffer.from(`?${each}`)), 1, 1 + Buffer.byteLength(each));
       expect([...list, ...list].map(numberOf)).toEqual([...list, ...list].map((each) => distinct.indexOf(each)));
       expect(numbering.names.text.toString()).toBe(distinct.join("\n"));
@@ -83,7 +83,7 @@ describe("subjects", () => {
 
   it("keep their own numbers when there are enough for hashes to collide", () => {
     const list = new SubjectList(Buffer.from(range(1, 300_000).join("\n")));
-    const [numbering, { words, starts }] = [new Numbering(), list];
+    const [numbering, { words, starts }] = [new Interner(), list];
     const wrong = (at) => numbering.numberOf(words, starts[at], starts[at + 1] - 1) !== at;
     expect([...range(0, 299_999), ...range(0, 299_999)].filter(wrong)).toEqual([]);
   });

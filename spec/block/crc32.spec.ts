@@ -9,7 +9,7 @@ import { tempFolder } from "../support/folders.js";
 const PROGRAM = `
   import { createRequire } from "node:module";
   import zlib from "node:zlib";
-  import { crc32 } from "./lib/block/crc32.ts";
+  import { crc32 } from "./lib/util/crc32.ts";
   const bytes = Buffer.alloc(2 ** 20, "no two pages of this are alike");
   for (let megabytes = 0; megabytes < Number(process.argv[2]); megabytes++) crc32(bytes);
   process.once("beforeExit", () => {

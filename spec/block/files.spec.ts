@@ -2,10 +2,10 @@ import { dirname } from "node:path";
 import { crc32 } from "node:zlib";
 import { beforeAll, describe, expect, it } from "vitest";
 import { Envelopes } from "../../lib/block/envelope.js";
-import { decodeSection, encodeSection } from "../../lib/block/footer.js";
 import { decodeHeader, HEADER_BYTES } from "../../lib/block/header.js";
+import { decodeSection, encodeSection } from "../../lib/block/sealed/footer.js";
 import { Files } from "../../lib/disk/files.js";
-import { Document } from "../../lib/store/document.js";
+import { MirroredJson } from "../../lib/store/mirrored-json.js";
 import { ENCRYPTED, fillBlocks, isFilled } from "../log/support.js";
 import { Random } from "../support/random.js";
 import { SimulatedClock } from "../support/simulated-clock.js";
@@ -102,7 +102,7 @@ function forgeDocument(file, random) {
   const inner = fields.encryption ?? fields.config;
   const target = inner && random.chance(0.7) ? inner : fields;
   target[random.pick([...Object.keys(target), "compaction", "encryption"])] = random.pick(ODD_VALUES);
-  return Buffer.from(Document.format(fields));
+  return Buffer.from(MirroredJson.format(fields));
 }
 
 async function fuzz(sound, usualRounds, change, check = () => {}, options = {}) {

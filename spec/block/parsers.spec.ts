@@ -1,20 +1,20 @@
 import { crc32 } from "node:zlib";
 import { describe, expect, it } from "vitest";
-import { ByteReader, ByteWriter } from "../../lib/block/bytes.js";
 import { decodeChunk, encodeChunk } from "../../lib/block/chunk.js";
-import { ColumnsWriter } from "../../lib/block/columns-writer.js";
+import { ColumnsWriter } from "../../lib/block/columns/writer.js";
+import { readControlRecords, writeControlRecords } from "../../lib/block/control-record.js";
 import { Envelopes } from "../../lib/block/envelope.js";
-import { decodeIndex, decodeSection, encodeIndex, encodeSection } from "../../lib/block/footer.js";
 import { decodeFrame, encodeFrame } from "../../lib/block/frame.js";
 import { decodeHeader, encodeHeader, HEADER_BYTES, newHeader } from "../../lib/block/header.js";
-import { readNotes, writeNotes } from "../../lib/block/notes.js";
-import { RangeSet } from "../../lib/block/range-set.js";
-import { SealedWriter } from "../../lib/block/sealed-writer.js";
-import { SubjectSummary, SubjectSummaryWriter } from "../../lib/block/subject-summary.js";
-import { decodeTrailer, footerIsSound, healPage } from "../../lib/block/trailer.js";
+import { SealedBlockBuilder } from "../../lib/block/sealed/builder.js";
+import { decodeIndex, decodeSection, encodeIndex, encodeSection } from "../../lib/block/sealed/footer.js";
+import { SubjectIndex, SubjectIndexWriter } from "../../lib/block/sealed/subject-index.js";
+import { decodeTrailer, footerIsSound, healPage } from "../../lib/block/sealed/trailer.js";
 import { COMPRESSIONS } from "../../lib/codec/index.js";
 import { SubjectFilter } from "../../lib/message/subjects.js";
-import { Pacer } from "../../lib/tasks/pacer.js";
+import { ByteReader, ByteWriter } from "../../lib/util/bytes.js";
+import { Pacer } from "../../lib/util/pacer.js";
+import { RangeSet } from "../../lib/util/range-set.js";
 import { Random } from "../support/random.js";
 import { noisy, range } from "../support/stores.js";
 import { largestAllocation, mutate, orRefused, rounds } from "./fuzzing.js";
@@ -47,7 +47,7 @@ const bodies = Buffer.concat(rows.map((row) => row.source));
 const removed = new RangeSet();
 for (const first of [4, 40, 2 ** 40]) removed.add(first, first + 2);
 const place = { firstSeq: 3, lastSeq: 6, time: 2e12 };
-const notes = [
+const records = [
   { type: "removal", floor: 2, gapSeq: 1, removed },
   { type: "batchId", id: "b", ...place },
   { type: "producer", serial: 1, id: "p", named: true, epoch: 1, sequence: 0, count: 4, ...place, skipped: [[1, 2]] },
@@ -55,7 +55,7 @@ const notes = [
 ];
 
 async function chunkOf(from) {
-  const { parts } = await encodeFrame({ rows: from, lastSeq: from.at(-1).seq, notes: [], codec: "none" }, 0, clock);
+  const { parts } = await encodeFrame({ rows: from, lastSeq: from.at(-1).seq, records: [], codec: "none" }, 0, clock);
   return (await decodeFrame(Buffer.concat(parts), clock)).chunk;
 }
 
@@ -69,9 +69,9 @@ async function summarise(summary) {
 }
 
 async function sealedFile(from) {
-  const writer = new SealedWriter(header, { compression: "s2" }, PLAIN, clock);
+  const writer = new SealedBlockBuilder(header, { compression: "s2" }, PLAIN, clock);
   await writer.add(await chunkOf(from), [...from.keys()]);
-  return writer.finish(notes, pacer);
+  return writer.finish(records, pacer);
 }
 
 /** Everything that a reader asks of a chunk. */
@@ -92,10 +92,10 @@ const sameRows = (found) => expect(found.map(facts)).toEqual(rows.map(facts));
 
 /** By name: sound bytes, the parser, and a check of what it makes of the sound ones. */
 const PARSERS = {
-  notes: [
-    () => writeNotes(new ByteWriter(), notes).finish(),
-    (bytes) => readNotes(new ByteReader(bytes)),
-    (found) => expect([found, found[0].removed.last]).toEqual([notes, removed.last]),
+  records: [
+    () => writeControlRecords(new ByteWriter(), records).finish(),
+    (bytes) => readControlRecords(new ByteReader(bytes)),
+    (found) => expect([found, found[0].removed.last]).toEqual([records, removed.last]),
   ],
   "an index": [
     async () => encodeIndex((await sealedFile(rows)).index),
@@ -109,12 +109,12 @@ const PARSERS = {
   ],
   "a subject summary": [
     async () => {
-      const writer = new SubjectSummaryWriter();
+      const writer = new SubjectIndexWriter();
       await summarise(writer);
       await summarise(writer);
       return writer.finish();
     },
-    (bytes) => new SubjectSummary(bytes, 2).chunksOf(new SubjectFilter("s.*")),
+    (bytes) => new SubjectIndex(bytes, 2).chunksOf(new SubjectFilter("s.*")),
     (found) => expect(found).toEqual([0, 1]),
   ],
   "a header whose checksum is made right": [
@@ -129,12 +129,13 @@ const PARSERS = {
 };
 for (const codec of COMPRESSIONS) {
   PARSERS[`a frame in ${codec}`] = [
-    async () => joined(await encodeFrame({ rows, lastSeq: 24, notes: codec === "s2" ? [] : notes, codec }, 300, clock)),
+    async () =>
+      joined(await encodeFrame({ rows, lastSeq: 24, records: codec === "s2" ? [] : records, codec }, 300, clock)),
     async (bytes) => useChunk((await decodeFrame(bytes, clock)).chunk),
     sameRows,
   ];
   PARSERS[`a chunk in ${codec}`] = [
-    async () => joined(await encodeChunk(await summarise(new SubjectSummaryWriter()), bodies, codec, undefined, clock)),
+    async () => joined(await encodeChunk(await summarise(new SubjectIndexWriter()), bodies, codec, undefined, clock)),
     async (bytes) => useChunk(await decodeChunk(bytes, clock)),
     sameRows,
   ];

@@ -1,7 +1,7 @@
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
-import { ByteReader, ByteWriter } from "../../lib/block/bytes.js";
-import { RangeSet } from "../../lib/block/range-set.js";
+import { ByteReader, ByteWriter } from "../../lib/util/bytes.js";
+import { RangeSet } from "../../lib/util/range-set.js";
 import { range } from "../support/stores.js";
 
 const seq = fc.integer({ min: 1, max: 600 });

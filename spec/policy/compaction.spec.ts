@@ -196,8 +196,8 @@ describe("when a pass runs", () => {
 
 describe("a pass", () => {
   // More than one commit judges, so that a test can act between two of them.
-  async function longLog(seams = {}) {
-    const rig = await Rig.open({ compaction: { minDirtyRatio: 1 }, blockSize: 256 * KiB }, seams);
+  async function longLog(dependencies = {}) {
+    const rig = await Rig.open({ compaction: { minDirtyRatio: 1 }, blockSize: 256 * KiB }, dependencies);
     await cycle(rig.stream, 30_000, 100, { batch: 1000, length: 8 });
     return rig;
   }

@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { FileStore } from "../../lib/index.js";
-import { checkpointPath } from "../../lib/log/checkpoint.js";
+import { checkpointPath } from "../../lib/log/filenames.js";
 import { SimulatedClock } from "../support/simulated-clock.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { collect } from "../support/stores.js";

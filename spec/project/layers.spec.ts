@@ -15,7 +15,7 @@ const LAYERS = [
   ["codec"],
   ["crypto", "s2-wasm"],
   ["disk"],
-  ["tasks"],
+  ["util"],
   ["message"],
   ["api"],
 ];

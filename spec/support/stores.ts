@@ -5,7 +5,7 @@ import { FileStore, StoreError } from "../../lib/index.js";
 import { tempFolder } from "./folders.js";
 
 /** A store on real files, with a clock that the test moves. It is closed when the test ends. */
-export async function testStore(options = {}, config = undefined, seams = {}) {
+export async function testStore(options = {}, config = undefined, dependencies = {}) {
   const fixture = {
     dir: join(tempFolder(), "store"),
     events: [],
@@ -19,7 +19,7 @@ export async function testStore(options = {}, config = undefined, seams = {}) {
     eventsOf: (type) => fixture.events.filter((event) => event.type === type),
     async open(more = {}, streamConfig = undefined) {
       const hooks = { now: () => fixture.now, onEvent: (event) => fixture.events.push(event) };
-      fixture.store = await FileStore.open(fixture.dir, { ...hooks, ...options, ...more }, seams);
+      fixture.store = await FileStore.open(fixture.dir, { ...hooks, ...options, ...more }, dependencies);
       fixture.stream = await fixture.store.stream("S", streamConfig);
       return fixture.stream;
     },

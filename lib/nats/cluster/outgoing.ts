@@ -1,7 +1,7 @@
 import type { NewMessage } from "../../api/message.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
-import { type Admissible, measureRow } from "../../stream/rows.js";
+import { type Admissible, measureRow } from "../../stream/write/validate.js";
 import { limitOf, privatePrefixOf, takesAnySubject } from "../config.js";
 import { escapeValue, MESSAGE_ID, TIME_TO_LIVE, wrap } from "../envelope.js";
 import type { Outgoing } from "./connection.js";

@@ -2,7 +2,7 @@ import type { Message } from "../../api/message.js";
 import type { MessageReader, ReadOptions } from "../../api/stream.js";
 import { codeOf } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
-import { checkReadOptions } from "../../stream/scan.js";
+import { checkReadOptions } from "../../stream/read/iterator.js";
 import { refuseOptions, unsupported } from "./errors.js";
 import { Feed } from "./feed.js";
 import { type Incoming, toMessage } from "./incoming.js";

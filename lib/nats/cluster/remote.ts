@@ -1,7 +1,7 @@
 import type { StreamConfig as JetStreamConfig, StreamInfo } from "@nats-io/jetstream";
 import { quote } from "../../message/errors.js";
 import { decodeHeaders } from "../../message/headers.js";
-import { Lane } from "../../tasks/lane.js";
+import { Semaphore } from "../../util/semaphore.js";
 import type { Connection } from "./connection.js";
 import { REFUSED } from "./errors.js";
 import type { Incoming } from "./incoming.js";
@@ -15,7 +15,7 @@ export class Remote {
   readonly connection: Connection;
   readonly name: string;
   config: JetStreamConfig;
-  readonly #changes = new Lane();
+  readonly #changes = new Semaphore();
 
   constructor(connection: Connection, config: JetStreamConfig) {
     this.connection = connection;

@@ -1,5 +1,5 @@
 import { systemClock } from "../../disk/clock.js";
-import { Pacer } from "../../tasks/pacer.js";
+import { Pacer } from "../../util/pacer.js";
 import { limitOf } from "../config.js";
 import { CHECKSUM_BYTES, checksumFor } from "./checksum.js";
 import { damaged } from "./faults.js";

@@ -50,7 +50,7 @@ function parseHeaders(wire) {
   return headers;
 }
 
-export function readNote(cursor) {
+export function readControlRecord(cursor) {
   const type = cursor.u8();
   if (type === 1) return { type, ...cursor.varints("floor", "gapSeq"), removed: cursor.ranges() };
   if (type === 2 || type === 3) return { type, id: cursor.text(), ...cursor.varints("firstSeq", "more", "time") };
@@ -70,7 +70,7 @@ export function readNote(cursor) {
 export function readFrame(body) {
   const cursor = new Cursor(body);
   const head = cursor.varint();
-  const notes = head % 2 === 1 ? cursor.list(() => readNote(cursor)) : [];
+  const notes = head % 2 === 1 ? cursor.list(() => readControlRecord(cursor)) : [];
   const codec = Math.floor(head / 2) % 8;
   const run = new Cursor(codec === 0 ? cursor.rest() : unpack(cursor.rest()));
   return { unsynced: Math.floor(head / 16), notes, ...readMessages(run, () => run) };
@@ -128,7 +128,7 @@ export function readState(cursor) {
   return {
     clean: cursor.u8() === 1,
     ...cursor.varints("floor", "gapSeq", "oldestTime", "serial"),
-    notes: cursor.list(() => ({ index: cursor.varint(), note: readNote(cursor) })),
+    notes: cursor.list(() => ({ index: cursor.varint(), note: readControlRecord(cursor) })),
     blocks: cursor.list(block),
   };
 }

@@ -4,9 +4,9 @@ import { join } from "node:path";
 import { BinaryFile, HEADER, readKeys, readMeta, readTrailer } from "./containers.js";
 import {
   readChunk,
+  readControlRecord,
   readFrame,
   readIndex,
-  readNote,
   readSection,
   readState,
   readSubjectPage,
@@ -85,7 +85,7 @@ function readSealed({ bytes, header }, envelopes) {
     return run;
   });
   assert.deepEqual(section(2, readSubjects), countSubjects(runs));
-  const notes = section(3, (cursor) => cursor.list(() => readNote(cursor))) ?? [];
+  const notes = section(3, (cursor) => cursor.list(() => readControlRecord(cursor))) ?? [];
   return { runs, notes, lastSeq: header.lastSeq, setting: index.setting, hasParity };
 }
 

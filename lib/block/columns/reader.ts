@@ -1,0 +1,222 @@
+import type { Message } from "../../api/message.js";
+import { decodeHeaders } from "../../message/headers.js";
+import { logicalSize, StoredMessage } from "../../message/message.js";
+import { type ByteReader, malformed } from "../../util/bytes.js";
+import { type Totals, totalsOf } from "../span.js";
+import type { Row } from "./row.js";
+import { SubjectList } from "./subject-list.js";
+
+// Everything about a run of messages but their bodies, one column a field, in varints. Like lies beside
+// like and so compresses well. A column that would say nothing is left out, and its bit is clear.
+//
+//   | present | count | firstSeq | firstTime | subjects | lengths | the columns present, in bit order
+
+export const SUBJECT_IDS = 1;
+export const TIME_DELTAS = 2;
+export const BATCH_ENDS = 4;
+export const KEYS = 8;
+export const HEADERS = 16;
+export const IDS = 32;
+export const TTLS = 64;
+export const SEQ_GAPS = 128;
+export const NANOS = 256;
+
+/** Roughly the memory that decoded columns hold for a message with no key or id. */
+export const WEIGHT_PER_MESSAGE = 80;
+
+const NO_BYTES = new Uint8Array();
+
+/** Decoded columns. */
+export class Columns {
+  readonly count: number;
+  /** With no messages, the next sequence to be used. */
+  readonly firstSeq: number;
+  /** The length of all the bodies. */
+  readonly bodyBytes: number;
+  readonly subjects: SubjectList;
+  readonly #firstTime: number;
+  readonly #lengths: number[];
+  readonly #ends: number[];
+  readonly #subjectIds: number[] | undefined;
+  /** Offsets from the first time and the first sequence, which stay small integers. */
+  readonly #times: number[] | undefined;
+  readonly #seqs: number[] | undefined;
+  readonly #batchEnds: number[] | undefined;
+  readonly #keys: (string | undefined)[] | undefined;
+  readonly #headerBytes: number[] | undefined;
+  readonly #ids: (string | undefined)[] | undefined;
+  readonly #ttls: number[] | undefined;
+  readonly #nanos: number[] | undefined;
+
+  constructor(reader: ByteReader) {
+    const present = reader.varint();
+    const count = reader.count();
+    if (present >= 2 * NANOS || (count === 0 && present !== 0)) throw malformed("a column is unknown");
+    this.count = count;
+    this.firstSeq = reader.varint();
+    this.#firstTime = count > 0 ? reader.varint() : 0;
+    this.subjects = new SubjectList(reader.take(count > 0 ? reader.varint() : 0));
+    this.#lengths = reader.varints(count);
+    this.#subjectIds = present & SUBJECT_IDS ? subjectIds(reader, count) : undefined;
+    this.#times = present & TIME_DELTAS ? runningSums(reader, count, 0) : undefined;
+    this.#batchEnds = present & BATCH_ENDS ? reader.varints(count) : undefined;
+    this.#keys = present & KEYS ? texts(reader, count) : undefined;
+    this.#headerBytes = present & HEADERS ? reader.varints(count) : undefined;
+    this.#ids = present & IDS ? texts(reader, count) : undefined;
+    this.#ttls = present & TTLS ? reader.varints(count) : undefined;
+    this.#seqs = present & SEQ_GAPS ? runningSums(reader, count, 1) : undefined;
+    this.#nanos = present & NANOS ? reader.varints(count) : undefined;
+
+    const ends = new Array<number>(count);
+    const batchEnds = this.#batchEnds;
+    const lengths = this.#lengths;
+    const headerBytes = this.#headerBytes;
+    let end = 0;
+    for (let i = 0, batchEnd = 0; i < count; i++) {
+      end += (lengths[i] === 0 ? 0 : lengths[i] - 1) + (headerBytes ? headerBytes[i] : 0);
+      ends[i] = end;
+      if (!batchEnds) continue;
+      if (batchEnds[i] > 0) batchEnd = this.seqAt(i) + batchEnds[i] - 1;
+      batchEnds[i] = batchEnd;
+    }
+    this.#ends = ends;
+    this.bodyBytes = end;
+  }
+
+  /** The last sequence used up to here. */
+  get lastSeq(): number {
+    return this.count === 0 ? this.firstSeq - 1 : this.seqAt(this.count - 1);
+  }
+
+  get hasIds(): boolean {
+    return this.#ids !== undefined;
+  }
+
+  /** A rough count of the memory held. */
+  get weight(): number {
+    const perMessage = WEIGHT_PER_MESSAGE + (this.#keys ? 64 : 0) + (this.#ids ? 64 : 0);
+    return 400 + 2 * this.subjects.bytes.length + this.count * perMessage;
+  }
+
+  /** Recovery asks this of every frame, so plain messages are not looked at one by one. */
+  totals(): Totals {
+    const { count, hasIds } = this;
+    if (count === 0 || this.#subjectIds || this.#keys || this.#headerBytes || this.#ttls)
+      return totalsOf(Array.from({ length: count }, (_, i) => this.rowAt(i, undefined, "")));
+    const subjectBytes = this.subjects.bytes.length - (count - 1);
+    const bytes = count * logicalSize(0, 0, 0, 0) + subjectBytes + this.bodyBytes;
+    return { messages: count, bytes, nextExpiry: Number.POSITIVE_INFINITY, lastTime: this.timeAt(count - 1), hasIds };
+  }
+
+  /** The position of the first message at or after a sequence; `count` if there is none. */
+  positionOf(seq: number): number {
+    if (!this.#seqs) return Math.max(0, Math.min(this.count, seq - this.firstSeq));
+    let low = 0;
+    let high = this.count;
+    while (low < high) {
+      const middle = (low + high) >>> 1;
+      if (this.seqAt(middle) >= seq) high = middle;
+      else low = middle + 1;
+    }
+    return low;
+  }
+
+  seqAt(i: number): number {
+    return this.firstSeq + (this.#seqs ? this.#seqs[i] : i);
+  }
+
+  timeAt(i: number): number {
+    return this.#firstTime + (this.#times ? this.#times[i] : 0);
+  }
+
+  /** When its own `ttlMs` runs out. */
+  expiryAt(i: number): number {
+    return this.#ttls?.[i] ? this.timeAt(i) + this.#ttls[i] : Number.POSITIVE_INFINITY;
+  }
+
+  /** Its place in `subjects`. */
+  subjectPosition(i: number): number {
+    return this.#subjectIds ? this.#subjectIds[i] : i;
+  }
+
+  subjectAt(i: number): string {
+    return this.subjects.name(this.subjectPosition(i));
+  }
+
+  keyAt(i: number): string | undefined {
+    return this.#keys?.[i];
+  }
+
+  bodyStart(i: number): number {
+    return i === 0 ? 0 : this.#ends[i - 1];
+  }
+
+  bodyEnd(i: number): number {
+    return this.#ends[i];
+  }
+
+  /** Without `bodies`, the row is good as an Entry only. A caller with no use for the subject saves its decoding. */
+  rowAt(i: number, bodies: Uint8Array = NO_BYTES, subject: string = this.subjectAt(i)): Row {
+    const seq = this.seqAt(i);
+    const key = this.#keys?.[i];
+    const headerBytes = this.#headerBytes?.[i] ?? 0;
+    const start = this.bodyStart(i);
+    const end = this.#ends[i];
+    const subjectBytes = this.subjects.byteLength(this.subjectPosition(i));
+    return {
+      seq,
+      time: this.timeAt(i),
+      subject,
+      size: logicalSize(subjectBytes, key ? Buffer.byteLength(key) : 0, headerBytes, end - start - headerBytes),
+      tombstone: this.#lengths[i] === 0,
+      key,
+      ttlMs: this.#ttls?.[i] || undefined,
+      batchLastSeq: this.#batchEnds ? this.#batchEnds[i] : seq,
+      id: this.#ids?.[i],
+      nanos: this.#nanos?.[i] || undefined,
+      headerBytes,
+      source: bodies,
+      start,
+      end,
+    };
+  }
+
+  /** Those from `start` up to `end`, when the first body of all would start at `base` in `memory`. */
+  messagesIn(start: number, end: number, memory: ArrayBufferLike, base: number): Message[] {
+    const messages = new Array<Message>(end - start);
+    for (let i = start; i < end; i++) messages[i - start] = this.messageAt(i, memory, base + this.bodyStart(i));
+    return messages;
+  }
+
+  /** The message whose body starts at `offset` in `memory`. Its payload is a view of that memory. */
+  messageAt(i: number, memory: ArrayBufferLike, offset: number): Message {
+    const seq = this.seqAt(i);
+    const length = this.#lengths[i];
+    const headerBytes = this.#headerBytes ? this.#headerBytes[i] : 0;
+    const data = new Uint8Array(memory, offset + headerBytes, length === 0 ? 0 : length - 1);
+    const batchLastSeq = this.#batchEnds ? this.#batchEnds[i] : seq;
+    const message = new StoredMessage(seq, this.subjectAt(i), this.timeAt(i), data, length === 0, batchLastSeq);
+    if (this.#keys?.[i] !== undefined) message.key = this.#keys[i];
+    if (headerBytes > 0) message.headers = decodeHeaders(Buffer.from(memory, offset, headerBytes).toString());
+    if (this.#ids?.[i] !== undefined) message.id = this.#ids[i];
+    if (this.#ttls?.[i]) message.ttlMs = this.#ttls[i];
+    if (this.#nanos?.[i]) message.nanos = this.#nanos[i];
+    return message;
+  }
+}
+
+function runningSums(reader: ByteReader, count: number, step: number): number[] {
+  const sums = reader.varints(count - 1, 1);
+  for (let i = 1; i < count; i++) sums[i] += sums[i - 1] + step;
+  return sums;
+}
+
+function subjectIds(reader: ByteReader, count: number): number[] {
+  const ids = reader.varints(count);
+  for (let i = 0, next = 0; i < count; i++) ids[i] = ids[i] === 0 ? next++ : ids[i] - 1;
+  return ids;
+}
+
+function texts(reader: ByteReader, count: number): (string | undefined)[] {
+  return Array.from({ length: count }, () => reader.optionalText());
+}

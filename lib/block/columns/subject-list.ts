@@ -1,0 +1,84 @@
+import { malformed } from "../../util/bytes.js";
+import { LINE_FEED, wordsOf } from "./subject-list-writer.js";
+
+// Up to this many lookups, finding one name is cheaper than making strings of them all.
+const LOOKUPS_BEFORE_SPLITTING = 2;
+
+/** A chunk's subjects as stored, joined by line feeds. It decodes no more of them than it is asked for. */
+export class SubjectList {
+  readonly bytes: Buffer;
+  #words: DataView | undefined;
+  #starts: number[] | undefined;
+  #text: string | undefined;
+  #names: string[] | undefined;
+  #lookups = 0;
+
+  constructor(bytes: Buffer) {
+    this.bytes = bytes;
+  }
+
+  get words(): DataView {
+    this.#words ??= wordsOf(this.bytes);
+    return this.#words;
+  }
+
+  /** Where each name starts, and where one more would. */
+  get starts(): number[] {
+    if (!this.#starts) {
+      // A character a byte, so that the engine's own search does the work.
+      const text = this.bytes.toString("latin1");
+      const starts = [0];
+      for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) starts.push(at + 1);
+      starts.push(text.length + 1);
+      this.#starts = starts;
+    }
+    return this.#starts;
+  }
+
+  byteLength(position: number): number {
+    const { starts } = this;
+    if (position + 1 >= starts.length) throw malformed("a message has no subject");
+    return starts[position + 1] - starts[position] - 1;
+  }
+
+  name(position: number): string {
+    if (!this.#names) {
+      if (++this.#lookups <= LOOKUPS_BEFORE_SPLITTING) return this.#find(position);
+      this.#names = this.#decoded().split("\n");
+    }
+    const name = this.#names[position];
+    if (name === undefined) throw malformed("a message has no subject");
+    return name;
+  }
+
+  /** False only if no name here is this one. Far cheaper than looking at each. */
+  mayHave(subject: string): boolean {
+    return this.#decoded().includes(subject);
+  }
+
+  #decoded(): string {
+    this.#text ??= this.bytes.toString();
+    return this.#text;
+  }
+
+  #find(position: number): string {
+    const { bytes, words } = this;
+    let start = 0;
+    let passed = 0;
+    // A word holds at most four line feeds, so this never passes the one sought.
+    for (; passed + 4 < position && start + 4 <= bytes.length; start += 4) passed += lineFeedsIn(words.getInt32(start));
+    for (; passed < position; start++) {
+      if (start >= bytes.length) throw malformed("a message has no subject");
+      if (bytes[start] === LINE_FEED) passed++;
+    }
+    const end = bytes.indexOf(LINE_FEED, start);
+    return bytes.toString("utf8", start, end < 0 ? bytes.length : end);
+  }
+}
+
+function lineFeedsIn(word: number): number {
+  const zeroed = word ^ (LINE_FEED * 0x01010101);
+  // The top bit of each byte that is zero, and then the sum of those bits.
+  const marks = ~(((zeroed & 0x7f7f7f7f) + 0x7f7f7f7f) | zeroed | 0x7f7f7f7f);
+  return Math.imul(marks >>> 7, 0x01010101) >>> 24;
+}

@@ -1,0 +1,116 @@
+import { ByteWriter } from "../../util/bytes.js";
+import { BATCH_ENDS, HEADERS, IDS, KEYS, NANOS, SEQ_GAPS, SUBJECT_IDS, TIME_DELTAS, TTLS } from "./reader.js";
+import type { Row } from "./row.js";
+import { SubjectListWriter } from "./subject-list-writer.js";
+
+/** A column whose entries are a zero byte unless they are written. */
+class Column {
+  readonly bit: number;
+  readonly #bytes = new ByteWriter();
+  #entries = 0;
+
+  constructor(bit: number) {
+    this.bit = bit;
+  }
+
+  get isEmpty(): boolean {
+    return this.#entries === 0;
+  }
+
+  /** Where to write entry `index`, which is past all written so far. */
+  at(index: number): ByteWriter {
+    if (index > this.#entries) this.#bytes.zeros(index - this.#entries);
+    this.#entries = index + 1;
+    return this.#bytes;
+  }
+
+  writeTo(writer: ByteWriter, entries: number): void {
+    writer.bytes(this.#bytes.finish()).zeros(entries - this.#entries);
+  }
+
+  clear(): void {
+    this.#bytes.clear();
+    this.#entries = 0;
+  }
+}
+
+/** Encodes what `Columns` decodes, a row at a time. The caller puts each subject that is new to it in `names`. */
+export class ColumnsWriter {
+  readonly names = new SubjectListWriter();
+  count = 0;
+  firstSeq = 0;
+  lastSeq = 0;
+  lastTime = 0;
+  #firstTime = 0;
+  #batchEnd = 0;
+  #hasBatches = false;
+  readonly #lengths = new ByteWriter();
+  readonly #subjectIds = new Column(SUBJECT_IDS);
+  readonly #timeDeltas = new Column(TIME_DELTAS);
+  readonly #batchEnds = new Column(BATCH_ENDS);
+  readonly #keys = new Column(KEYS);
+  readonly #headers = new Column(HEADERS);
+  readonly #ids = new Column(IDS);
+  readonly #ttls = new Column(TTLS);
+  readonly #seqGaps = new Column(SEQ_GAPS);
+  readonly #nanos = new Column(NANOS);
+  readonly #optional = [
+    this.#subjectIds,
+    this.#timeDeltas,
+    this.#batchEnds,
+    this.#keys,
+    this.#headers,
+    this.#ids,
+    this.#ttls,
+    this.#seqGaps,
+    this.#nanos,
+  ];
+
+  /** `subjectId` is 0 for the next name not yet used, or else that name's position plus one. */
+  add(row: Row, subjectId: number): void {
+    const { seq, time, batchLastSeq } = row;
+    const i = this.count++;
+    if (i === 0) {
+      this.firstSeq = seq;
+      this.#firstTime = time;
+    } else {
+      if (time !== this.lastTime) this.#timeDeltas.at(i - 1).varint(time - this.lastTime);
+      if (seq !== this.lastSeq + 1) this.#seqGaps.at(i - 1).varint(seq - this.lastSeq - 1);
+    }
+    this.lastSeq = seq;
+    this.lastTime = time;
+    this.#lengths.varint(row.tombstone ? 0 : 1 + row.end - row.start - row.headerBytes);
+    if (subjectId > 0) this.#subjectIds.at(i).varint(subjectId);
+    // 0 continues the batch before; otherwise, one more than the distance to its end.
+    if (batchLastSeq !== this.#batchEnd) this.#batchEnds.at(i).varint(1 + batchLastSeq - seq);
+    this.#batchEnd = batchLastSeq;
+    if (batchLastSeq !== seq) this.#hasBatches = true;
+    if (row.key !== undefined) this.#keys.at(i).optionalText(row.key);
+    if (row.headerBytes > 0) this.#headers.at(i).varint(row.headerBytes);
+    if (row.id !== undefined) this.#ids.at(i).optionalText(row.id);
+    if (row.ttlMs !== undefined) this.#ttls.at(i).varint(row.ttlMs);
+    if (row.nanos !== undefined) this.#nanos.at(i).varint(row.nanos);
+  }
+
+  /** Returns the columns and starts afresh. With no rows, `nextSeq` says where numbering stands. */
+  finish(nextSeq = 0): Buffer {
+    const { count, names } = this;
+    const writer = new ByteWriter(64 + names.length + 6 * count);
+    if (count === 0) return writer.varint(0).varint(0).varint(nextSeq).finish();
+
+    if (!this.#hasBatches) this.#batchEnds.clear();
+    const present = this.#optional.filter((column) => !column.isEmpty);
+    writer.varint(present.reduce((bits, { bit }) => bits | bit, 0)).varint(count);
+    writer.varint(this.firstSeq).varint(this.#firstTime);
+    writer.varint(names.length - 1).bytes(names.text);
+    writer.bytes(this.#lengths.finish());
+    for (const column of present) {
+      column.writeTo(writer, column.bit & (TIME_DELTAS | SEQ_GAPS) ? count - 1 : count);
+      column.clear();
+    }
+    this.#lengths.clear();
+    this.count = names.length = this.#batchEnd = 0;
+    this.#hasBatches = false;
+    return writer.finish();
+  }
+}

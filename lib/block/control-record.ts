@@ -1,0 +1,120 @@
+import type { ByteReader, ByteWriter } from "../util/bytes.js";
+import { RangeSet } from "../util/range-set.js";
+import { newerFormat } from "./header.js";
+
+// What a log records besides messages. Each record states an outcome, so replay runs no policy,
+// and applying one twice or out of order changes nothing.
+
+export interface RemovalRecord {
+  type: "removal";
+  /** 0 where it has not moved; likewise `gapSeq`. */
+  floor: number;
+  gapSeq: number;
+  removed: RangeSet;
+}
+
+/** A batch's id, or the id of a message that is no longer stored. */
+export interface IdRecord {
+  type: "batchId" | "messageId";
+  id: string;
+  firstSeq: number;
+  lastSeq: number;
+  time: number;
+}
+
+/** A producer's batch; with a count of 0, a named producer's claim to a new epoch. */
+export interface ProducerRecord {
+  type: "producer";
+  /** Orders this record among the producer and compaction records of its log. */
+  serial: number;
+  id: string;
+  named: boolean;
+  epoch: number;
+  sequence: number;
+  count: number;
+  firstSeq: number;
+  lastSeq: number;
+  time: number;
+  cursor: string | undefined;
+  /** Messages left out as duplicates: their place in the batch, and the original's sequence. */
+  skipped: [number, number][];
+}
+
+/** How far compaction has come. */
+export interface CompactionRecord {
+  type: "compaction";
+  serial: number;
+  /** Up to here, each key has one message. */
+  cleanSeq: number;
+  /** Tombstones above the mark before, and up to `lastSeq`, may go at `time`. */
+  horizons: { lastSeq: number; time: number }[];
+}
+
+export type ControlRecord = RemovalRecord | IdRecord | ProducerRecord | CompactionRecord;
+
+const TYPES = ["removal", "batchId", "messageId", "producer", "compaction"] as const;
+
+export function writeControlRecords(writer: ByteWriter, records: readonly ControlRecord[]): ByteWriter {
+  return writer.list(records, (record) => writeControlRecord(writer, record));
+}
+
+export function readControlRecords(reader: ByteReader): ControlRecord[] {
+  return reader.list(() => readControlRecord(reader));
+}
+
+export function writeControlRecord(writer: ByteWriter, record: ControlRecord): void {
+  writer.u8(TYPES.indexOf(record.type) + 1);
+  if (record.type === "removal") record.removed.write(writer.varint(record.floor).varint(record.gapSeq));
+  else if (record.type === "producer") {
+    writer.varint(record.serial).text(record.id).u8(Number(record.named));
+    for (const value of [record.epoch, record.sequence, record.count, record.firstSeq, record.lastSeq, record.time])
+      writer.varint(value);
+    writer.optionalText(record.cursor).list(record.skipped, ([place, seq]) => writer.varint(place).varint(seq));
+  } else if (record.type === "compaction") {
+    writer.varint(record.serial).varint(record.cleanSeq);
+    writer.list(record.horizons, ({ lastSeq, time }) => writer.varint(lastSeq).deadline(time));
+  } else
+    writer
+      .text(record.id)
+      .varint(record.firstSeq)
+      .varint(record.lastSeq - record.firstSeq)
+      .varint(record.time);
+}
+
+export function readControlRecord(reader: ByteReader): ControlRecord {
+  const code = reader.u8();
+  const type = TYPES[code - 1];
+  switch (type) {
+    case "removal":
+      return { type, floor: reader.varint(), gapSeq: reader.varint(), removed: RangeSet.read(reader) };
+    case "batchId":
+    case "messageId": {
+      const [id, firstSeq] = [reader.text(), reader.varint()];
+      return { type, id, firstSeq, lastSeq: firstSeq + reader.varint(), time: reader.varint() };
+    }
+    case "producer":
+      return {
+        type,
+        serial: reader.varint(),
+        id: reader.text(),
+        named: reader.u8() !== 0,
+        epoch: reader.varint(),
+        sequence: reader.varint(),
+        count: reader.varint(),
+        firstSeq: reader.varint(),
+        lastSeq: reader.varint(),
+        time: reader.varint(),
+        cursor: reader.optionalText(),
+        skipped: reader.list(() => [reader.varint(), reader.varint()]),
+      };
+    case "compaction":
+      return {
+        type,
+        serial: reader.varint(),
+        cleanSeq: reader.varint(),
+        horizons: reader.list(() => ({ lastSeq: reader.varint(), time: reader.deadline() })),
+      };
+    default:
+      throw newerFormat(`a block holds a record of type ${code}`);
+  }
+}

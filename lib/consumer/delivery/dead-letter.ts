@@ -1,0 +1,36 @@
+import { createHash } from "node:crypto";
+import { printable } from "../../message/errors.js";
+import type { ConsumerHost } from "../host.js";
+
+const MAX_REASON_LENGTH = 1024;
+
+/** Why and by whom a message was given up. */
+export interface Verdict {
+  consumer: string;
+  seq: number;
+  deliveries: number;
+  reason: string;
+}
+
+/** Appends a durable copy of a message, if it still lives, with headers that say where it failed and why. */
+export async function copyToDeadLetter(host: ConsumerHost, stream: string, verdict: Verdict): Promise<void> {
+  const { consumer, seq, deliveries, reason } = verdict;
+  const message = await host.get(seq);
+  if (!message) return;
+  await host.appendTo(stream, {
+    subject: message.subject,
+    data: message.tombstone ? null : message.data,
+    key: message.key,
+    // A crash between the copy and the ack repeats the copy, under the same id.
+    id: createHash("sha256").update(`${host.streamId} ${consumer} ${seq}`).digest("base64url").slice(0, 22),
+    headers: {
+      ...message.headers,
+      "Dead-Letter-Stream": host.streamName,
+      "Dead-Letter-Seq": String(seq),
+      "Dead-Letter-Consumer": consumer,
+      "Dead-Letter-Deliveries": String(deliveries),
+      // The trip through UTF-8 replaces lone surrogates, which no header may hold.
+      "Dead-Letter-Reason": printable(Buffer.from(reason.slice(0, MAX_REASON_LENGTH)).toString()),
+    },
+  });
+}

@@ -1,0 +1,271 @@
+import type { Consumer, ConsumerConfig } from "../api/consumer.js";
+import type { Damage } from "../api/stream.js";
+import { closedError, quote, readOnlyError, StoreError } from "../message/errors.js";
+import { checkName, checkNameIsDistinct } from "../message/names.js";
+import { isCorrupt } from "../util/bytes.js";
+import { Semaphore } from "../util/semaphore.js";
+import { report } from "./background.js";
+import { applyConfig, checkConsumerConfig, checkFitsWorkqueue, isSame, type Settings } from "./config.js";
+import { DurableConsumer } from "./consumer.js";
+import type { ConsumerHost } from "./host.js";
+import { findDamage, noSuchConsumer, viewConsumer } from "./inspect.js";
+import { Interest } from "./interest.js";
+import { startAckState } from "./position.js";
+import type { AckState } from "./state/ack-state.js";
+import type { Journal } from "./state/journal.js";
+import { type Marker, markerRecord, replay, takeSnapshot } from "./state/records.js";
+
+/** A stream's consumers: their creation, deletion and upkeep, one such change at a time. */
+export class ConsumerRegistry {
+  readonly #host: ConsumerHost;
+  readonly #interest: Interest;
+  readonly #loaded = new Map<string, DurableConsumer>();
+  /** Consumers with a journal but no state in memory. */
+  readonly #unloaded = new Map<string, "vacant" | "damaged" | "read-only">();
+  readonly #changes = new Semaphore();
+  #closing: Promise<void> | undefined;
+
+  private constructor(host: ConsumerHost) {
+    this.#host = host;
+    this.#interest = new Interest(host);
+  }
+
+  /** Loads every consumer, and finishes the removals that a crash interrupted. Damage does not stop it. */
+  static async open(host: ConsumerHost): Promise<ConsumerRegistry> {
+    const consumers = new ConsumerRegistry(host);
+    try {
+      await consumers.#loadAll();
+    } catch (error) {
+      await consumers.close().catch(() => {});
+      throw error;
+    }
+    return consumers;
+  }
+
+  get count(): number {
+    return this.#loaded.size + this.#unloaded.size;
+  }
+
+  /** Whether an interest stream should keep a new message on this subject. */
+  wants(subject: string): boolean {
+    return this.#interest.wants(subject);
+  }
+
+  /** Opens a consumer, creating it if need be, and applies the fields given. */
+  async consumer(name: string, config?: ConsumerConfig): Promise<Consumer> {
+    checkName(name, "consumer");
+    const given = checkConsumerConfig(config);
+    return this.#inTurn(async () => {
+      const host = this.#host;
+      if (host.readOnly) return viewConsumer(host, name, given);
+      if (this.#unloaded.get(name) === "damaged") {
+        const problem = `The state of the consumer ${quote(name)} in ${quote(host.journals.pathOf(name))} is damaged`;
+        throw new StoreError("CORRUPT", `${problem}. Run repair or delete the consumer, then create it again.`);
+      }
+      const existing = this.#loaded.get(name);
+      const settings = applyConfig(existing?.ackState.settings, given, host.streamName);
+      if (existing && isSame(settings, existing.ackState.settings)) return existing.use();
+      if (host.retention() === "workqueue") checkFitsWorkqueue(settings, this.#settingsBesides(name));
+      if (!existing) return (await this.#create(name, settings)).use();
+      await this.#update(name, existing, settings);
+      return existing.use();
+    });
+  }
+
+  names(): Promise<string[]> {
+    return this.#inTurn(async () => (this.#host.readOnly ? await this.#host.journals.names() : this.#names()).sort());
+  }
+
+  /** Whether there was such a consumer. */
+  async delete(name: string): Promise<boolean> {
+    checkName(name, "consumer");
+    if (this.#host.readOnly) throw readOnlyError();
+    return this.#inTurn(async () => {
+      // An earlier attempt may have unlinked it and then failed to sync the folder.
+      if (!this.#names().includes(name)) return this.#host.journals.delete(name).then(() => false);
+      const consumer = this.#loaded.get(name);
+      const isInterest = this.#host.retention() === "interest";
+      await consumer?.close(noSuchConsumer(this.#host, name));
+      try {
+        // The marker commits the deletion, and tells the next opening to finish releasing the messages.
+        if (isInterest) await this.#mark(name, "deleted");
+        else await this.#host.journals.delete(name);
+      } catch (error) {
+        // The disk says whether it is still there. Until it has, nothing that it may need is removed.
+        this.#hold(name, "damaged");
+        await this.#load(name).catch(() => {});
+        throw error;
+      }
+      this.#forget(name);
+      if (isInterest) await this.#finishDeleting([name]);
+      return true;
+    });
+  }
+
+  retentionChanged(): Promise<void> {
+    return this.#inTurn(() => this.#interest.sweep());
+  }
+
+  verify(): Promise<Damage[]> {
+    return this.#inTurn(async () => [...(await this.#damaged()).values()]);
+  }
+
+  /** Rewrites damaged journals, and returns those whose state is lost. Their names stay, to be created anew. */
+  repair(): Promise<Damage[]> {
+    return this.#inTurn(async () => {
+      const lost: Damage[] = [];
+      for (const [name, damage] of await this.#damaged()) {
+        await this.#rewrite(name);
+        if (damage.healable) this.#host.emit({ type: "healed", stream: this.#host.streamName, file: damage.file });
+        else lost.push(damage);
+      }
+      return lost;
+    });
+  }
+
+  /** Writes every journal anew. A damaged one is left for `repair` to give up. */
+  rewriteAll(): Promise<void> {
+    return this.#inTurn(async () => {
+      for (const name of this.#names()) if (this.#unloaded.get(name) !== "damaged") await this.#rewrite(name);
+    });
+  }
+
+  /** Finishes pending acks, ends waiting fetches and loops, and cancels every timer. */
+  close(): Promise<void> {
+    this.#closing ??= this.#inTurn(async () => {
+      const closings = [...this.#loaded.values()].map((consumer) => consumer.close(closedError()));
+      await Promise.allSettled(closings);
+      await Promise.all(closings);
+    });
+    return this.#closing;
+  }
+
+  #inTurn<T>(change: () => Promise<T>): Promise<T> {
+    return this.#closing ? Promise.reject(closedError()) : this.#changes.run(change);
+  }
+
+  #names(): string[] {
+    return [...this.#loaded.keys(), ...this.#unloaded.keys()];
+  }
+
+  *#settingsBesides(name: string): Iterable<[string, Settings]> {
+    for (const [other, { ackState }] of this.#loaded) if (other !== name) yield [other, ackState.settings];
+  }
+
+  async #loadAll(): Promise<void> {
+    const deleted: string[] = [];
+    for (const name of await this.#host.journals.names()) {
+      if (this.#host.readOnly) this.#unloaded.set(name, "read-only");
+      else if ((await this.#load(name)) === "deleted") deleted.push(name);
+    }
+    if (deleted.length > 0) await this.#finishDeleting(deleted);
+    else await this.#interest.sweepAcked().catch((error) => report(this.#host, error));
+  }
+
+  async #load(name: string): Promise<Marker | undefined> {
+    let journal: Journal | undefined;
+    try {
+      const opened = await this.#host.journals.open(name);
+      if (!opened) return void this.#forget(name);
+      journal = opened.journal;
+      const found = replay(opened.records);
+      if (typeof found !== "string") return void this.#adopt(name, found, journal);
+      await journal.close();
+      if (found === "vacant") this.#hold(name, found);
+      else this.#forget(name);
+      return found;
+    } catch (error) {
+      await journal?.close();
+      if (!isCorrupt(error)) throw error;
+      this.#hold(name, "damaged");
+      const damage = await findDamage(this.#host, name, false);
+      if (damage) this.#host.emit({ type: "damage", stream: this.#host.streamName, damage });
+      return undefined;
+    }
+  }
+
+  async #create(name: string, settings: Settings): Promise<DurableConsumer> {
+    checkNameIsDistinct(name, this.#names(), "consumer");
+    const ackState = await startAckState(this.#host, settings);
+    const wasVacant = this.#unloaded.has(name);
+    // Its interest begins before its journal does, or a message appended in between would be dropped.
+    this.#interest.ledgers.add(ackState);
+    let journal: Journal;
+    try {
+      journal = await this.#host.journals.create(name, takeSnapshot(ackState));
+    } catch (error) {
+      this.#interest.ledgers.delete(ackState);
+      throw error;
+    }
+    const consumer = this.#adopt(name, ackState, journal);
+    if (wasVacant) await this.#sweep();
+    return consumer;
+  }
+
+  async #update(name: string, consumer: DurableConsumer, settings: Settings): Promise<void> {
+    if (isSame(settings.subjects, consumer.ackState.settings.subjects)) return consumer.update(settings);
+    // Until the new filter is durable, a crash could bring back the old one.
+    this.#interest.unknown.add(name);
+    try {
+      await consumer.update(settings);
+    } finally {
+      this.#interest.unknown.delete(name);
+      await this.#sweep();
+    }
+  }
+
+  #adopt(name: string, ackState: AckState, journal: Journal): DurableConsumer {
+    const consumer = new DurableConsumer(name, this.#host, ackState, journal, this.#interest.isNeeded);
+    this.#forget(name);
+    this.#loaded.set(name, consumer);
+    this.#interest.ledgers.add(ackState);
+    return consumer;
+  }
+
+  #hold(name: string, why: "vacant" | "damaged"): void {
+    this.#forget(name);
+    this.#unloaded.set(name, why);
+    this.#interest.unknown.add(name);
+  }
+
+  #forget(name: string): void {
+    const consumer = this.#loaded.get(name);
+    if (consumer) this.#interest.ledgers.delete(consumer.ackState);
+    this.#loaded.delete(name);
+    this.#unloaded.delete(name);
+    this.#interest.unknown.delete(name);
+  }
+
+  #sweep(): Promise<void> {
+    return this.#interest.sweep().catch((error) => report(this.#host, error));
+  }
+
+  async #finishDeleting(names: string[]): Promise<void> {
+    try {
+      await this.#interest.sweep();
+      for (const name of names) await this.#host.journals.delete(name);
+    } catch (error) {
+      report(this.#host, error);
+    }
+  }
+
+  async #mark(name: string, marker: Marker): Promise<void> {
+    await (await this.#host.journals.create(name, markerRecord(marker))).close();
+  }
+
+  async #rewrite(name: string): Promise<void> {
+    const consumer = this.#loaded.get(name);
+    if (consumer) return consumer.rewrite();
+    await this.#mark(name, "vacant");
+    this.#hold(name, "vacant");
+  }
+
+  async #damaged(): Promise<Map<string, Damage>> {
+    const found = new Map<string, Damage>();
+    for (const name of this.#host.readOnly ? await this.#host.journals.names() : this.#names()) {
+      const damage = await findDamage(this.#host, name, this.#loaded.has(name));
+      if (damage) found.set(name, damage);
+    }
+    return found;
+  }
+}

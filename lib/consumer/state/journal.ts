@@ -1,0 +1,155 @@
+import { createHash } from "node:crypto";
+import { join } from "node:path";
+import { Envelopes, type Piece } from "../../block/envelope.js";
+import { decodeHeader, encodeHeader, HEADER_BYTES, newHeader } from "../../block/header.js";
+import { AppendFile } from "../../disk/append-file.js";
+import { TEMP_SUFFIX } from "../../disk/files.js";
+import { MAX_FILE_BYTES } from "../../log/blocks/block.js";
+import type { StreamEnv } from "../../log/environment.js";
+import { CONSUMERS_FOLDER } from "../../log/filenames.js";
+import { truncateTornTail } from "../../log/recovery/torn-tail.js";
+import { quote, StoreError } from "../../message/errors.js";
+import { isName } from "../../message/names.js";
+
+// A journal is a header, then one envelope a record. The first record comes with the file, and each later
+// one is synced before the next is written, so only the last can be torn.
+
+/** An append-only file of records, which can be started afresh. */
+export class Journal {
+  readonly #env: StreamEnv;
+  readonly #name: string;
+  #open: { file: AppendFile; envelopes: Envelopes } | undefined;
+
+  constructor(env: StreamEnv, name: string, found?: { length: number; envelopes: Envelopes }) {
+    this.#env = env;
+    this.#name = name;
+    if (found) this.#use(found.length, found.envelopes);
+  }
+
+  get bytes(): number {
+    return this.#open?.file.length ?? 0;
+  }
+
+  /** Durable when it resolves. One call at a time; after a failure the next must be `restart`. */
+  async append(record: Uint8Array): Promise<void> {
+    if (!this.#open) throw new StoreError("IO", `The journal of ${quote(this.#name)} was not replaced. Try again.`);
+    const { file, envelopes } = this.#open;
+    await this.#env.reserve.spend(() => file.append(envelopes.wrap([record], file.length), true));
+  }
+
+  /** Atomically replaces the file with one that holds this record alone. */
+  async restart(first: Uint8Array): Promise<void> {
+    const { files, protection, reserve, id } = this.#env;
+    await this.close();
+    const header = newHeader("journal", id, protection);
+    const envelopes = new Envelopes(header, protection, this.#name);
+    const bytes = Buffer.concat([encodeHeader(header, protection), envelopes.wrap([first], HEADER_BYTES)]);
+    await reserve.spend(() => files.replace(journalPath(this.#env, this.#name), bytes, { temp: this.#temp }));
+    this.#use(bytes.length, envelopes);
+  }
+
+  async close(): Promise<void> {
+    const file = this.#open?.file;
+    this.#open = undefined;
+    await file?.close();
+  }
+
+  /** The name may already be as long as a file name can be. */
+  get #temp(): string {
+    return journalPath(this.#env, createHash("sha256").update(this.#name).digest("hex").slice(0, 32) + TEMP_SUFFIX);
+  }
+
+  #use(length: number, envelopes: Envelopes): void {
+    const file = new AppendFile(this.#env.files, journalPath(this.#env, this.#name), length, { temp: this.#temp });
+    this.#open = { file, envelopes };
+  }
+}
+
+/** The journals of one stream's consumers. */
+export class Journals {
+  readonly #env: StreamEnv;
+  readonly #folder: string;
+
+  constructor(env: StreamEnv) {
+    this.#env = env;
+    this.#folder = join(env.folder, CONSUMERS_FOLDER);
+  }
+
+  /** Clears away what a crash left, and makes sure that what it did not leave stays so. */
+  async recover(): Promise<void> {
+    const { files } = this.#env;
+    if (!(await files.stat(this.#folder))) return;
+    await files.sweep(this.#folder);
+    await files.syncFolder(this.#folder);
+  }
+
+  pathOf(name: string): string {
+    return journalPath(this.#env, name);
+  }
+
+  async names(): Promise<string[]> {
+    return (await this.#env.files.list(this.#folder)).filter(isName);
+  }
+
+  /** WriteQueue nothing, and takes a torn tail for the end. Throws `CORRUPT` at damage. */
+  async read(name: string): Promise<Buffer[] | undefined> {
+    return (await this.#load(name))?.records;
+  }
+
+  /** Trims a torn tail. Throws `CORRUPT` at damage. */
+  async open(name: string): Promise<{ journal: Journal; records: Buffer[] } | undefined> {
+    const found = await this.#load(name);
+    if (!found) return undefined;
+    const { bytes, last, envelopes, records } = found;
+    const length = last.offset + last.length;
+    await truncateTornTail(
+      this.#env,
+      this.pathOf(name),
+      last.offset,
+      bytes.subarray(last.offset, length),
+      bytes.subarray(length),
+    );
+    return { journal: new Journal(this.#env, name, { length, envelopes }), records };
+  }
+
+  async create(name: string, first: Uint8Array): Promise<Journal> {
+    await this.#env.reserve.spend(() => this.#env.files.makeFolder(this.#folder));
+    // An earlier attempt may have made the folder and then failed to sync it.
+    await this.#env.files.syncFolder(this.#env.folder);
+    const journal = new Journal(this.#env, name);
+    await journal.restart(first);
+    return journal;
+  }
+
+  async delete(name: string): Promise<boolean> {
+    const { files } = this.#env;
+    if (!(await files.stat(this.#folder))) return false;
+    const existed = (await this.names()).includes(name);
+    if (existed) await files.unlink(this.pathOf(name));
+    await files.syncFolder(this.#folder);
+    return existed;
+  }
+
+  async #load(
+    name: string,
+  ): Promise<{ bytes: Buffer; last: Piece; envelopes: Envelopes; records: Buffer[] } | undefined> {
+    const { files, protection, id } = this.#env;
+    const bytes = await files.read(this.pathOf(name), MAX_FILE_BYTES);
+    if (!bytes) return undefined;
+    const header = decodeHeader(bytes, protection);
+    const envelopes =
+      header?.kind === "journal" && header.streamId === id ? new Envelopes(header, protection, name) : undefined;
+    const pieces = [...(envelopes?.split(bytes.subarray(HEADER_BYTES), HEADER_BYTES) ?? [])];
+    if (!pieces.at(-1)?.body && !pieces.at(-1)?.forged) pieces.pop();
+    const records = pieces.flatMap(({ body }) => body ?? []);
+    if (!envelopes || records.length === 0 || records.length < pieces.length) {
+      const wayOut = "Run repair on the stream, or delete the consumer and create it again.";
+      throw new StoreError("CORRUPT", `The consumer's journal ${quote(this.pathOf(name))} is damaged. ${wayOut}`);
+    }
+    return { bytes, last: pieces[pieces.length - 1], envelopes, records };
+  }
+}
+
+function journalPath(env: StreamEnv, name: string): string {
+  return join(env.folder, CONSUMERS_FOLDER, name);
+}

@@ -1,0 +1,119 @@
+import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
+import type { Settings } from "../config.js";
+import { AckState } from "./ack-state.js";
+
+// A journal is one snapshot followed by changes, or one marker. Numbers are varints. Each list is a
+// count and then items in ascending order, whose sequences are gaps from the one before.
+//
+//   snapshot  | 1 | settings as JSON text | picksTo | picks | progress |
+//   changes   | 2 | progress |
+//   marker    | 3: vacant |   or   | 4: deleted |
+//
+//   progress  | next | delivered | reservedTo | entries |
+//   entry     | gap | 0: settled |            | gap | 1: leased  | count |
+//             | gap | 3: given up |           | gap | 2: waiting | count | dueAt | waitMs |
+
+const [SNAPSHOT, CHANGES] = [1, 2];
+const MARKERS = { vacant: 3, deleted: 4 };
+const [SETTLED, LEASED, WAITING, GIVEN_UP] = [0, 1, 2, 3];
+
+/** `"vacant"`: repair gave the state up. `"deleted"`: all that is left is to release its messages. */
+export type Marker = keyof typeof MARKERS;
+
+export function markerRecord(marker: Marker): Uint8Array {
+  return Uint8Array.of(MARKERS[marker]);
+}
+
+/** All of a ackState, which then counts as unchanged. */
+export function takeSnapshot(ackState: AckState): Uint8Array {
+  const writer = new ByteWriter().u8(SNAPSHOT).text(JSON.stringify(ackState.settings)).varint(ackState.picksTo);
+  writeSequences(writer, ackState.picksFrom(ackState.next), () => {});
+  return writeProgress(writer, ackState, [...ackState.pending.keys(), ...ackState.givenUp]);
+}
+
+/** What has changed in a ackState, which then counts as unchanged. */
+export function takeChanges(ackState: AckState): Uint8Array {
+  return writeProgress(new ByteWriter().u8(CHANGES), ackState, [...ackState.changed]);
+}
+
+/** Throws `CORRUPT` for records that make no sense. */
+export function replay(records: Uint8Array[]): AckState | Marker {
+  const first = new ByteReader(records[0] ?? new Uint8Array());
+  const kind = first.u8();
+  if (kind === MARKERS.vacant) return "vacant";
+  if (kind === MARKERS.deleted) return "deleted";
+  if (kind !== SNAPSHOT) throw malformed("a consumer's journal does not begin with a snapshot");
+  const ackState = ledgerWith(first.text());
+  ackState.picksTo = first.varint();
+  readSequences(first, (seq) => ackState.picks.push(seq));
+  readProgress(first, ackState);
+  for (const record of records.slice(1)) {
+    const reader = new ByteReader(record);
+    if (reader.u8() !== CHANGES) throw malformed("a consumer's journal holds a record of an unknown kind");
+    readProgress(reader, ackState);
+  }
+  return ackState;
+}
+
+function ledgerWith(json: string): AckState {
+  try {
+    return new AckState(JSON.parse(json) as Settings);
+  } catch {
+    throw malformed("a consumer's settings cannot be read");
+  }
+}
+
+function writeProgress(writer: ByteWriter, ackState: AckState, seqs: number[]): Uint8Array {
+  writer.varint(ackState.next).varint(ackState.delivered).varint(ackState.reservedTo);
+  seqs.sort((a, b) => a - b);
+  writeSequences(writer, seqs, (seq) => {
+    const entry = ackState.pending.get(seq);
+    if (!entry) return void writer.u8(ackState.givenUp.has(seq) ? GIVEN_UP : SETTLED);
+    entry.recorded = true;
+    if (entry.state !== "waiting") writer.u8(LEASED).varint(entry.count);
+    else writer.u8(WAITING).varint(entry.count).varint(clamped(entry.dueAt)).varint(clamped(entry.waitMs));
+  });
+  ackState.changed.clear();
+  ackState.dirty = false;
+  return writer.finish();
+}
+
+function readProgress(reader: ByteReader, ackState: AckState): void {
+  ackState.next = reader.varint();
+  ackState.delivered = reader.varint();
+  ackState.reservedTo = reader.varint();
+  readSequences(reader, (seq) => {
+    const state = reader.u8();
+    if (state > GIVEN_UP) throw malformed("a consumer's journal gives a message an unknown state");
+    if (state === GIVEN_UP) ackState.givenUp.add(seq);
+    else ackState.givenUp.delete(seq);
+    if (state === SETTLED || state === GIVEN_UP) return void ackState.pending.delete(seq);
+    const entry = ackState.track(seq);
+    entry.recorded = true;
+    entry.state = state === LEASED ? "interrupted" : "waiting";
+    entry.count = reader.varint();
+    if (state === LEASED) return;
+    entry.dueAt = reader.varint();
+    entry.waitMs = reader.varint();
+  });
+}
+
+function clamped(ms: number): number {
+  return Math.min(Math.max(ms, 0), Number.MAX_SAFE_INTEGER);
+}
+
+function writeSequences(writer: ByteWriter, seqs: number[], writeRest: (seq: number) => void): void {
+  let previous = 0;
+  writer.list(seqs, (seq) => {
+    writer.varint(seq - previous);
+    previous = seq;
+    writeRest(seq);
+  });
+}
+
+function readSequences(reader: ByteReader, readRest: (seq: number) => void): void {
+  for (let left = reader.count(), seq = 0; left > 0; left--) {
+    seq += reader.varint();
+    readRest(seq);
+  }
+}

@@ -1,0 +1,19 @@
+import type { Span } from "../../block/span.js";
+import { borrow, giveBack } from "../../disk/buffers.js";
+import { MAX_FILE_BYTES } from "./block.js";
+
+/** Borrowed memory for one span at a time. The chunks read into it are good until it is renewed or ended. */
+export class ReadBuffer {
+  #bytes: Buffer | undefined;
+
+  renewFor(span: Span): Buffer {
+    this.end();
+    this.#bytes = borrow(Math.min(span.length, MAX_FILE_BYTES));
+    return this.#bytes;
+  }
+
+  end(): void {
+    if (this.#bytes) giveBack(this.#bytes);
+    this.#bytes = undefined;
+  }
+}

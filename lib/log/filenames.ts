@@ -1,0 +1,23 @@
+// The names of the files and folders inside one stream's folder.
+
+import { join } from "node:path";
+
+export const BLOCKS_FOLDER = "msgs";
+export const CONSUMERS_FOLDER = "consumers";
+export const TRIMMED_FOLDER = "trimmed";
+export const CHECKPOINT_FILE = "checkpoint";
+export const META_FILE = "meta.json";
+
+export function checkpointPath(streamFolder: string): string {
+  return join(streamFolder, CHECKPOINT_FILE);
+}
+
+export function blockPath(streamFolder: string, index: number): string {
+  return join(streamFolder, BLOCKS_FOLDER, `${index}.blk`);
+}
+
+/** The indexes of the blocks among these file names, in order. */
+export function blockIndexes(names: readonly string[]): number[] {
+  const blocks = names.filter((name) => /^[1-9]\d{0,14}\.blk$/.test(name));
+  return blocks.map((name) => Number.parseInt(name, 10)).sort((a, b) => a - b);
+}

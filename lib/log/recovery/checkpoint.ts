@@ -1,0 +1,171 @@
+import { readSetting, writeSetting } from "../../block/compression.js";
+import { Envelopes } from "../../block/envelope.js";
+import {
+  decodeHeader,
+  encodeHeader,
+  type FileHeader,
+  HEADER_BYTES,
+  newHeader,
+  POSITION_FIELDS,
+} from "../../block/header.js";
+import { decodeSection, encodeSection } from "../../block/sealed/footer.js";
+import { readSpans, writeSpans } from "../../block/span.js";
+import { SALT_BYTES } from "../../crypto/store-key.js";
+import { unlessUnreadable } from "../../disk/bad-sectors.js";
+import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
+import { RangeSet } from "../../util/range-set.js";
+import { ActiveBlock, FIRST_FRAME_OFFSET } from "../blocks/active-block.js";
+import { type Block, MAX_FILE_BYTES } from "../blocks/block.js";
+import { SealedBlock } from "../blocks/sealed-block.js";
+import { unlessCorrupt } from "../blocks/sealed-reader.js";
+import type { StreamEnv } from "../environment.js";
+import { checkpointPath } from "../filenames.js";
+import { Catalog } from "../state/catalog.js";
+import { ControlState } from "../state/control-state.js";
+import { SubjectTable } from "../state/subject-table.js";
+
+// The checkpoint is only a cache: the blocks can rebuild all of it.
+//
+//   | header | state | pages of the subject table | end |
+
+const [STATE, SUBJECTS, END] = [1, 2, 3];
+const [SEALED, ENCRYPTED, SUSPECT, NOTES_LOST] = [1, 2, 4, 8];
+const TOTALS = [
+  "lastSeq",
+  "lastTime",
+  "fileBytes",
+  "codecs",
+  "messages",
+  "bytes",
+  "storedMessages",
+  "storedBytes",
+  "idsBefore",
+] as const;
+
+export interface Checkpoint {
+  catalog: Catalog;
+  controlState: ControlState;
+  /** Written at a close, and no block has been replaced since. */
+  clean: boolean;
+  /** Blocks that were damaged, and must be looked at again. */
+  suspects: Set<Block>;
+  fileBytes: number;
+}
+
+/** Takes the state before it first waits. A subject table must not change until it is done. */
+export async function encodeCheckpoint(
+  env: StreamEnv,
+  catalog: Catalog,
+  controlState: ControlState,
+  clean: boolean,
+  subjects?: SubjectTable,
+): Promise<Buffer> {
+  const state = new ByteWriter()
+    .u8(Number(clean))
+    .varint(catalog.floor)
+    .varint(catalog.gapSeq)
+    .varint(catalog.oldestTime);
+  controlState.write(state);
+  state.list(catalog.blocks, (block) => writeBlock(state, block, catalog.floor));
+
+  const header = newHeader("checkpoint", env.id, env.protection);
+  const envelopes = new Envelopes(header, env.protection);
+  const pieces = [encodeHeader(header, env.protection)];
+  let length = HEADER_BYTES;
+  const put = async (type: number, plain: Uint8Array): Promise<void> => {
+    const envelope = envelopes.wrap(await encodeSection(type, plain, env.clock), length);
+    pieces.push(envelope);
+    length += envelope.length;
+    await env.pacer.spend(4 * plain.length);
+  };
+  await put(STATE, state.finish());
+  for (const page of subjects?.pages() ?? []) await put(SUBJECTS, page);
+  await put(END, new Uint8Array());
+  return Buffer.concat(pieces);
+}
+
+/** Undefined if there is none. */
+export async function readCheckpoint(env: StreamEnv): Promise<Checkpoint | "damaged" | undefined> {
+  const file = await unlessUnreadable(() => env.files.read(checkpointPath(env.folder), MAX_FILE_BYTES));
+  if (file instanceof Error) return "damaged";
+  return file && ((await unlessCorrupt(() => decodeCheckpoint(file, env))) ?? "damaged");
+}
+
+async function decodeCheckpoint(file: Buffer, env: StreamEnv): Promise<Checkpoint | undefined> {
+  const header = decodeHeader(file, env.protection);
+  if (header?.kind !== "checkpoint" || header.streamId !== env.id) return undefined;
+  let checkpoint: Checkpoint | undefined;
+  for (const { body, offset, length } of new Envelopes(header, env.protection).split(
+    file.subarray(HEADER_BYTES),
+    HEADER_BYTES,
+  )) {
+    if (!body) return undefined;
+    if (body[0] === END) return offset + length === file.length ? checkpoint : undefined;
+    const plain = await decodeSection(body, env.clock);
+    if (!checkpoint) checkpoint = readState(new ByteReader(plain), env, file.length);
+    else {
+      checkpoint.catalog.subjects ??= new SubjectTable();
+      checkpoint.catalog.subjects.readPage(new ByteReader(plain));
+    }
+    await env.pacer.spend(4 * plain.length);
+  }
+  return undefined;
+}
+
+function readState(reader: ByteReader, env: StreamEnv, fileBytes: number): Checkpoint {
+  const [clean, floor, gapSeq, oldestTime] = [reader.u8() === 1, reader.varint(), reader.varint(), reader.varint()];
+  const controlState = new ControlState();
+  controlState.read(reader);
+  const suspects = new Set<Block>();
+  const catalog = Object.assign(new Catalog(reader.list(() => readBlock(reader, env, suspects))), {
+    floor,
+    gapSeq,
+    oldestTime,
+  });
+  if (catalog.blocks.at(-1)?.sealed !== false) throw malformed("the checkpoint has no active block");
+  catalog.retotal();
+  return { catalog, controlState, clean, suspects, fileBytes };
+}
+
+function writeBlock(writer: ByteWriter, block: Block, floor: number): void {
+  const { header } = block;
+  const suspect = block.damage.length > 0 || block.totalsAreStale;
+  writer.u8(
+    (block.sealed ? SEALED : 0) |
+      (header.encrypted ? ENCRYPTED : 0) |
+      (suspect ? SUSPECT : 0) |
+      (block.recordsLost ? NOTES_LOST : 0),
+  );
+  writer.bytes(Buffer.from(header.salt, "hex"));
+  for (const field of POSITION_FIELDS) writer.varint(header[field]);
+  writeSetting(writer, block.setting);
+  if (block instanceof ActiveBlock) writeSpans(writer, block.knownSpans());
+  for (const field of TOTALS) writer.varint(Math.max(0, block[field]));
+  writer.deadline(block.nextExpiry);
+  block.dead.within(floor).write(writer);
+  block.removals.within(floor).write(writer);
+}
+
+function readBlock(reader: ByteReader, env: StreamEnv, suspects: Set<Block>): Block {
+  const flags = reader.u8();
+  const salt = reader.take(SALT_BYTES).toString("hex");
+  const header = {
+    kind: flags & SEALED ? "sealed" : "active",
+    encrypted: (flags & ENCRYPTED) !== 0,
+    streamId: env.id,
+    salt,
+  } as FileHeader;
+  for (const field of POSITION_FIELDS) header[field] = reader.varint();
+  const setting = readSetting(reader);
+  const block =
+    flags & SEALED
+      ? new SealedBlock(env, header, setting)
+      : new ActiveBlock(env, header, setting, readSpans(reader, FIRST_FRAME_OFFSET));
+  for (const field of TOTALS) block[field] = reader.varint();
+  block.nextExpiry = reader.deadline();
+  block.dead = RangeSet.read(reader);
+  block.removals = RangeSet.read(reader);
+  block.recordsLost = (flags & NOTES_LOST) !== 0;
+  if (flags & SUSPECT) suspects.add(block);
+  return block;
+}

@@ -1,0 +1,104 @@
+import { join } from "node:path";
+import { decodeHeader, decodeUnverified, type FileHeader, HEADER_BYTES } from "../../block/header.js";
+import { decodeTrailer, tailBytes } from "../../block/sealed/trailer.js";
+import { readAroundBadSectors } from "../../disk/bad-sectors.js";
+import { type Files, isMissing, readFully } from "../../disk/files.js";
+import { asStoreError, quote, StoreError } from "../../message/errors.js";
+import type { Block } from "../blocks/block.js";
+import type { StreamEnv } from "../environment.js";
+import { BLOCKS_FOLDER, blockIndexes, blockPath } from "../filenames.js";
+
+/** What stands at one index of a log. */
+export interface BlockFileInfo {
+  index: number;
+  /** The file's header, if it has a sound one that belongs here. */
+  header?: FileHeader;
+  /** The checkpoint's block, unless the file has been replaced since. */
+  known?: Block;
+  present: boolean;
+}
+
+/** Reads a block's header from whichever of its two copies `decode` accepts. */
+export async function readHeader(
+  files: Files,
+  path: string,
+  decode: (bytes: Buffer) => FileHeader | undefined = decodeUnverified,
+): Promise<FileHeader | undefined> {
+  const pooled = files.pooled(path, "read");
+  try {
+    return await pooled.use(async (file) => {
+      const read = (position: number, length: number): Promise<Buffer> =>
+        readAroundBadSectors(
+          (at, count) => readFully(file, at, count),
+          () => file.length(),
+          position,
+          length,
+        );
+      const start = await read(0, 2 * HEADER_BYTES);
+      const header = decode(start) ?? decode(start.subarray(HEADER_BYTES));
+      if (header) return header;
+      const length = await file.length();
+      const trailer = decodeTrailer(await read(length - tailBytes(length), tailBytes(length)), length);
+      return trailer && decode(trailer.header);
+    });
+  } catch (error) {
+    if (isMissing(error)) return undefined;
+    throw asStoreError(error, `reading ${quote(path)}`);
+  } finally {
+    await pooled.close();
+  }
+}
+
+/** Matches the files on disk with the checkpoint's blocks. `superseded` are files that a merge has replaced. */
+export async function listBlockFiles(
+  env: StreamEnv,
+  indexes: readonly number[],
+  checkpointed: readonly Block[],
+): Promise<{ findings: BlockFileInfo[]; superseded: number[] }> {
+  const present = new Set(indexes);
+  const blocks = new Map(checkpointed.map((block) => [block.index, block]));
+  const findings: BlockFileInfo[] = [];
+  const superseded: number[] = [];
+  let covered = 0;
+  const pending = [...new Set([...indexes, ...blocks.keys()])].sort((a, b) => a - b);
+  for (const index of pending) {
+    if (index <= covered) {
+      if (present.has(index)) superseded.push(index);
+      continue;
+    }
+    const before = blocks.get(index);
+    const header = present.has(index) ? await readOwnHeader(env, index, before?.header.generation ?? 0) : undefined;
+    // A file that is not there to be read replaces no other.
+    const reach = header ? index : (before?.header.lastIndex ?? index);
+    const overtaken = reach > index && indexes.some((other) => other > index && other <= reach);
+    if (overtaken && !present.has(index)) continue;
+    const known =
+      !overtaken && (!header || (header.salt === before?.header.salt && !before.recordsLost)) ? before : undefined;
+    findings.push({ index, header, known, present: present.has(index) });
+    covered = (header ?? known?.header)?.lastIndex ?? index;
+    await env.pacer.spend(16 * 1024);
+    if (!env.readOnly || header?.kind === "active" || covered < pending[pending.length - 1]) continue;
+    // The writer has moved on since the listing.
+    for (const later of blockIndexes(await env.files.list(join(env.folder, BLOCKS_FOLDER)))) {
+      if (later > pending[pending.length - 1]) pending.push(later);
+      present.add(later);
+    }
+  }
+  return { findings, superseded };
+}
+
+export function readOwnHeader(env: StreamEnv, index: number, generation: number): Promise<FileHeader | undefined> {
+  return readHeader(env.files, blockPath(env.folder, index), (bytes) => {
+    const header = decodeHeader(bytes, env.protection);
+    if (!header && env.readOnly && !env.protection.key && decodeUnverified(bytes)?.streamId === env.id) {
+      throw new StoreError(
+        "KEY_REQUIRED",
+        "The store has been encrypted since it was opened. Open it again with its secret.",
+      );
+    }
+    const isBlock = header?.kind === "active" || header?.kind === "sealed";
+    return isBlock && header.streamId === env.id && header.index === index && header.generation >= generation
+      ? header
+      : undefined;
+  });
+}

@@ -1,0 +1,253 @@
+import { join } from "node:path";
+import { Chunk } from "../../block/chunk.js";
+import type { CompressionSetting } from "../../block/compression.js";
+import type { ControlRecord, IdRecord } from "../../block/control-record.js";
+import { type FileHeader, newHeader } from "../../block/header.js";
+import { SALT_BYTES } from "../../crypto/store-key.js";
+import { ActiveBlock, type Replay } from "../blocks/active-block.js";
+import type { Block } from "../blocks/block.js";
+import { SealedBlock } from "../blocks/sealed-block.js";
+import type { StreamEnv } from "../environment.js";
+import { BLOCKS_FOLDER, blockIndexes } from "../filenames.js";
+import { Catalog } from "../state/catalog.js";
+import { ControlState, idRecordOf } from "../state/control-state.js";
+import { recount } from "../state/recount.js";
+import { type Checkpoint, readCheckpoint } from "./checkpoint.js";
+import { type BlockFileInfo, listBlockFiles, readOwnHeader } from "./inventory.js";
+
+// Recovery only reads. What it finds at each index, and what that means:
+//
+//   checkpoint   file                   meaning
+//   same file    sound header           trust the checkpoint; replay any frames past it
+//   other, none  sound header           made or rewritten since: load it from its footer or its frames
+//   any          within a merged span   the merge committed; the file is a leftover
+//   has it       missing or foreign     damage, unless below the floor
+//   none         missing or no header   the same, with the range that its neighbours leave
+
+/** A log as it stands on disk, and what a writer must do before it appends. */
+export interface Recovered {
+  catalog: Catalog;
+  controlState: ControlState;
+  checkpoint: Checkpoint | "damaged" | undefined;
+  /** Nothing has changed since a close. */
+  cleanShutdown: boolean;
+  /** Files that a merge has replaced. */
+  superseded: number[];
+  /** The end of the active block, if frames were looked for there. */
+  tail?: Replay;
+  /** The active block's file is not fit to append to. */
+  activeIsUnfit: boolean;
+}
+
+export async function recover(env: StreamEnv, setting: CompressionSetting): Promise<Recovered> {
+  const found = await readCheckpoint(env);
+  const checkpoint = found === "damaged" ? undefined : found;
+  const folder = join(env.folder, BLOCKS_FOLDER);
+  const indexes = blockIndexes(await (env.readOnly ? env.files.list(folder) : env.files.sweep(folder)));
+  const rebuild = new Rebuild(env, setting, checkpoint);
+  try {
+    if (checkpoint && (await isCleanShutdown(env, checkpoint, indexes))) {
+      const { catalog, controlState } = checkpoint;
+      return { catalog, controlState, checkpoint, cleanShutdown: true, superseded: [], activeIsUnfit: false };
+    }
+    return { ...(await rebuild.run(indexes)), checkpoint: found, cleanShutdown: false };
+  } catch (error) {
+    await Promise.all([...rebuild.blocks, ...(checkpoint?.catalog.blocks ?? [])].map((block) => block.retire()));
+    throw error;
+  }
+}
+
+/** Applies records read from a block, and marks the blocks whose totals they change. */
+export function applyRecords(
+  catalog: Catalog,
+  controlState: ControlState,
+  records: readonly ControlRecord[],
+  recordedIn: Block,
+): void {
+  for (const record of records) {
+    if (record.type === "producer" || record.type === "compaction") controlState.apply(record, recordedIn.index);
+    if (record.type !== "removal") continue;
+    const from = catalog.positionOf(catalog.floor);
+    for (const block of catalog.markRemoved(record, recordedIn)) block.totalsAreStale = true;
+    if (record.floor === 0) continue;
+    for (const block of catalog.blocks.slice(from, catalog.positionOf(catalog.floor) + 1)) block.totalsAreStale = true;
+  }
+}
+
+/** Loads the ids that are still within the window, removed messages' included. */
+export async function recoverIds(
+  env: StreamEnv,
+  catalog: Catalog,
+  controlState: ControlState,
+  windowMs: number,
+): Promise<void> {
+  const since = env.clock.now() - windowMs;
+  for (const block of catalog.blocks.filter(({ idsBefore }) => idsBefore > Math.max(0, since))) {
+    const records = ((await block.records()) ?? []).filter(
+      (record): record is IdRecord => record.type === "batchId" || record.type === "messageId",
+    );
+    for (const span of await block.spans()) {
+      for (const part of span.lastTime > since ? await block.read(span) : []) {
+        if (!(part instanceof Chunk) || !part.columns.hasIds) continue;
+        for (let i = 0; i < part.columns.count; i++) {
+          const record = idRecordOf(part.columns.rowAt(i));
+          if (record) records.push(record);
+        }
+      }
+      await env.pacer.spend(span.bytes);
+    }
+    for (const record of records.sort((a, b) => a.firstSeq - b.firstSeq))
+      if (record.time > since) controlState.apply(record, block.index);
+  }
+}
+
+async function isCleanShutdown(
+  env: StreamEnv,
+  { clean, suspects, catalog }: Checkpoint,
+  indexes: number[],
+): Promise<boolean> {
+  const { active, blocks } = catalog;
+  if (!clean || suspects.size > 0 || blocks.length !== indexes.length) return false;
+  if (blocks.some((block, at) => block.index !== indexes[at]) || (await active.lengthOnDisk()) !== active.fileBytes)
+    return false;
+  return (await readOwnHeader(env, active.index, 0))?.salt === active.header.salt;
+}
+
+/** Builds a catalog from the files, with the checkpoint's help where it still holds. */
+class Rebuild {
+  readonly blocks: Block[] = [];
+  readonly #env: StreamEnv;
+  readonly #setting: CompressionSetting;
+  readonly #checkpoint: Checkpoint | undefined;
+  readonly #records = new Map<Block, ControlRecord[]>();
+  /** Loaded from their files, not from the checkpoint. */
+  readonly #fresh: Block[] = [];
+  readonly #missing = new Set<Block>();
+  readonly #suspects: Set<Block>;
+  #tail: Replay | undefined;
+  #activeIsUnfit = false;
+
+  constructor(env: StreamEnv, setting: CompressionSetting, checkpoint: Checkpoint | undefined) {
+    this.#env = env;
+    this.#setting = setting;
+    this.#checkpoint = checkpoint;
+    this.#suspects = new Set(checkpoint?.suspects);
+  }
+
+  async run(indexes: number[]): Promise<Omit<Recovered, "checkpoint" | "cleanShutdown">> {
+    const before = this.#checkpoint?.catalog;
+    const { findings, superseded } = await listBlockFiles(this.#env, indexes, before?.blocks ?? []);
+    for (const [at, finding] of findings.entries()) {
+      const header = finding.header ?? finding.known?.header;
+      this.#fillGap(finding.index, header?.firstSeq);
+      await this.#load(finding, findings[at + 1]);
+    }
+    // A block is sealed only after the next is made, so a log never ends in a sealed one.
+    if (this.blocks.at(-1)?.sealed !== false) {
+      this.#fillGap(this.#nextIndex + 1, undefined);
+      this.#activeIsUnfit = true;
+    }
+
+    const catalog = new Catalog(this.blocks);
+    const controlState = this.#checkpoint?.controlState ?? new ControlState();
+    catalog.oldestTime = before?.oldestTime ?? 0;
+    for (const { floor, gapSeq } of [...(before ? [before] : []), ...this.blocks.map((block) => block.header)]) {
+      catalog.floor = Math.max(catalog.floor, floor);
+      catalog.gapSeq = Math.max(catalog.gapSeq, gapSeq);
+    }
+    this.#markRemoved(catalog, controlState);
+    // The end of the log is lost, but older blocks show that numbering had come further.
+    const reached = Math.max(catalog.floor - 1, catalog.gapSeq);
+    if (reached > catalog.lastSeq) {
+      catalog.active.markLost(reached);
+      this.#suspects.add(catalog.active);
+      this.#activeIsUnfit = true;
+    }
+
+    const dropped = catalog.closed.filter((block) => this.#missing.has(block) && block.lastSeq < catalog.floor);
+    for (const block of dropped) catalog.replace([block]);
+    const kept = new Set(this.blocks);
+    await Promise.all(
+      [...dropped, ...(before?.blocks ?? [])].filter((block) => !kept.has(block)).map((block) => block.retire()),
+    );
+    await this.#assessDamage(catalog);
+    return { catalog, controlState, superseded, tail: this.#tail, activeIsUnfit: this.#activeIsUnfit };
+  }
+
+  get #nextIndex(): number {
+    return (this.blocks.at(-1)?.header.lastIndex ?? 0) + 1;
+  }
+
+  /** Stands a lost block in for any indexes not accounted for before this one. */
+  #fillGap(index: number, firstSeq: number | undefined): void {
+    if (this.#nextIndex >= index) return;
+    const block = new ActiveBlock(this.#env, this.#assumedHeader(this.#nextIndex, index - 1), this.#setting);
+    block.markLost((firstSeq ?? 0) - 1);
+    this.blocks.push(block);
+    this.#missing.add(block);
+    this.#suspects.add(block);
+  }
+
+  #assumedHeader(index: number, lastIndex: number): FileHeader {
+    const { lastSeq = 0, lastTime = 0 } = this.blocks.at(-1) ?? {};
+    const position = { index, lastIndex, firstSeq: lastSeq + 1, lastSeq, lastTime };
+    return { ...newHeader("active", this.#env.id, this.#env.protection, position), salt: "00".repeat(SALT_BYTES) };
+  }
+
+  async #load({ index, header, known, present }: BlockFileInfo, following: BlockFileInfo | undefined): Promise<void> {
+    const Kind = header?.kind === "sealed" ? SealedBlock : ActiveBlock;
+    const block = known ?? new Kind(this.#env, header ?? this.#assumedHeader(index, index), this.#setting);
+    this.blocks.push(block);
+    if (!known) this.#fresh.push(block);
+    if (!present) this.#missing.add(block);
+    if (!header) this.#suspects.add(block);
+    if (block instanceof ActiveBlock) await this.#replay(block, header !== undefined, following);
+    else if (block instanceof SealedBlock && !known) await this.#readFooter(block);
+  }
+
+  async #replay(block: ActiveBlock, hasHeader: boolean, following: BlockFileInfo | undefined): Promise<void> {
+    const next = following?.index === block.index + 1 ? (following.header ?? following.known?.header) : undefined;
+    // A header is never torn, so without one nothing here is put down to a crash.
+    const replay = await block.replay(next ?? (following || !hasHeader ? {} : undefined));
+    if (!hasHeader && block.isEmpty && this.#fresh.includes(block)) block.markLost(0);
+    const cutShort = ((await block.lengthOnDisk()) ?? 0) < block.fileBytes;
+    if (replay.damaged || cutShort) this.#suspects.add(block);
+    block.recordsLost ||= replay.damaged;
+    this.#records.set(block, replay.records);
+    if (following) return;
+    this.#tail = replay;
+    this.#activeIsUnfit = !hasHeader || cutShort;
+  }
+
+  async #readFooter(block: SealedBlock): Promise<void> {
+    const layout = await block.layout();
+    block.describe(layout, layout.fileLength);
+    const records = await block.records();
+    this.#records.set(block, records ?? []);
+    block.recordsLost = !records;
+    if (!records || layout.salvaged) this.#suspects.add(block);
+  }
+
+  #markRemoved(catalog: Catalog, controlState: ControlState): void {
+    for (const block of this.#fresh) {
+      for (const { removals } of this.#checkpoint?.catalog.blocks ?? [])
+        block.dead.addAll(removals.within(block.firstSeq, block.lastSeq));
+      block.totalsAreStale = !block.dead.isEmpty;
+    }
+    for (const [block, records] of this.#records) applyRecords(catalog, controlState, records, block);
+    for (const block of this.blocks) if (block.firstSeq < catalog.floor) block.totalsAreStale = true;
+  }
+
+  async #assessDamage(catalog: Catalog): Promise<void> {
+    const inspect = async (block: Block): Promise<void> => {
+      const found = (await block.inspect()).filter((damage) => damage.healable || block.isLoss(damage, catalog.floor));
+      block.damage = block.assess(found, catalog.floor);
+      block.totalsAreStale = true;
+    };
+    for (const block of this.blocks) if (this.#suspects.has(block)) await inspect(block);
+    const surprises: Block[] = [];
+    await recount(catalog, this.#env, (block) => block.damage.length === 0 && surprises.push(block));
+    for (const block of surprises) await inspect(block);
+    await recount(catalog, this.#env);
+  }
+}

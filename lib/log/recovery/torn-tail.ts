@@ -1,0 +1,47 @@
+import { randomBytes } from "node:crypto";
+import { basename, join } from "node:path";
+import { AppendFile } from "../../disk/append-file.js";
+import { codeOf } from "../../message/errors.js";
+import type { StreamEnv } from "../environment.js";
+import { TRIMMED_FOLDER } from "../filenames.js";
+
+/**
+ * Makes an append-only file end, durably, with its `unvouched` bytes, which start at `offset`.
+ * What a crash left after them is first kept aside, as it lay: encrypted if the file is.
+ */
+export async function truncateTornTail(
+  env: StreamEnv,
+  path: string,
+  offset: number,
+  unvouched: Buffer,
+  torn: Buffer,
+): Promise<void> {
+  const { files, reserve } = env;
+  let keptIn: string | undefined;
+  if (torn.length > 0) {
+    const folder = join(env.folder, TRIMMED_FOLDER);
+    const aside = join(
+      folder,
+      `${basename(path).slice(0, 32)}-${offset + unvouched.length}-${randomBytes(4).toString("hex")}`,
+    );
+    try {
+      await reserve.spend(async () => {
+        await files.makeFolder(folder);
+        await files.replace(aside, torn);
+      });
+      keptIn = aside;
+    } catch (error) {
+      // Nobody was told that these bytes were durable, and a store must open on a full disk.
+      if (codeOf(error) !== "DISK_FULL") throw error;
+    }
+  }
+  await reserve.spend(() => AppendFile.truncateAndSync(files, path, unvouched, offset));
+  if (torn.length > 0) env.emit({ type: "trimmed", stream: env.name, file: path, bytes: torn.length, keptIn });
+}
+
+/** Tails cannot be searched or converted, so erasing and encrypting drop them all. */
+export async function dropTrimmedTails({ files, folder }: StreamEnv): Promise<void> {
+  if (!(await files.stat(join(folder, TRIMMED_FOLDER)))) return;
+  await files.remove(join(folder, TRIMMED_FOLDER));
+  await files.syncFolder(folder);
+}

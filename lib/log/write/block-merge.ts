@@ -1,0 +1,105 @@
+import type { Damage } from "../../api/stream.js";
+import type { CompressionSetting } from "../../block/compression.js";
+import type { ControlRecord, IdRecord } from "../../block/control-record.js";
+import { newHeader } from "../../block/header.js";
+import { SealedBlockBuilder } from "../../block/sealed/builder.js";
+import { quote, StoreError } from "../../message/errors.js";
+import { RangeSet } from "../../util/range-set.js";
+import type { Block } from "../blocks/block.js";
+import { SealedBlock } from "../blocks/sealed-block.js";
+import type { StreamEnv } from "../environment.js";
+import type { Catalog } from "../state/catalog.js";
+import type { ControlState } from "../state/control-state.js";
+import { LiveSet } from "./survivors.js";
+
+/**
+ * Neighbouring closed blocks as they stand at one instant, and the one sealed block that can take their place.
+ * A seal, a rewrite and a merge are all this. It never changes which messages live.
+ */
+export class BlockMerge {
+  readonly #env: StreamEnv;
+  readonly #group: readonly Block[];
+  readonly #live: LiveSet;
+  readonly #gapSeq: number;
+  readonly #messages: number[];
+  /** The removals from earlier blocks that still need a record. */
+  readonly #removals: RangeSet;
+  readonly #records: ControlRecord[];
+  readonly #ids: IdRecord[];
+
+  constructor(env: StreamEnv, catalog: Catalog, controlState: ControlState, group: readonly Block[], keepIds: boolean) {
+    const [first, last] = [group[0], group[group.length - 1]];
+    this.#env = env;
+    this.#group = group;
+    this.#live = new LiveSet(catalog.floor, union(group, "dead"));
+    this.#gapSeq = catalog.gapSeq;
+    this.#messages = group.map((block) => block.messages);
+    this.#removals = catalog.stillStored(union(group, "removals").within(catalog.floor, first.firstSeq - 1));
+    this.#records = controlState.recordedIn(first.index, last.header.lastIndex);
+    this.#ids = keepIds
+      ? [controlState.messageIds, controlState.batchIds].flatMap((ids) => ids.within(first.firstSeq, last.lastSeq))
+      : [];
+  }
+
+  /** The floor explains the absence of these blocks, and they record nothing that still counts. */
+  get needsNoFile(): boolean {
+    return (
+      this.#group[this.#group.length - 1].lastSeq < this.#live.floor && this.#records.length + this.#ids.length === 0
+    );
+  }
+
+  /** `onDamage` throws, unless the damage is being given up. The file is borrowed. */
+  async build(
+    setting: CompressionSetting,
+    onDamage: (block: Block, damage: Damage) => void,
+  ): Promise<{ block: SealedBlock; file: Buffer }> {
+    const { id, protection, clock, pacer } = this.#env;
+    const group = this.#group;
+    const [first, last] = [group[0], group[group.length - 1]];
+    const header = newHeader("sealed", id, protection, {
+      index: first.index,
+      lastIndex: last.header.lastIndex,
+      generation: group.reduce((highest, block) => Math.max(highest, block.header.generation), 0) + 1,
+      firstSeq: first.firstSeq,
+      lastSeq: last.lastSeq,
+      lastTime: last.lastTime,
+      floor: this.#live.floor,
+      gapSeq: this.#gapSeq,
+      previousLength: first.header.previousLength,
+    });
+    const writer = new SealedBlockBuilder(header, setting, protection, clock);
+    for (const [at, block] of group.entries()) {
+      if (this.#messages[at] === 0 && block.damage.length === 0) continue;
+      const copied = await this.#live.copy(block, writer, pacer, (hole) => onDamage(block, block.damageAt(hole)));
+      if (copied !== this.#messages[at]) {
+        block.totalsAreStale = true;
+        throw new StoreError(
+          "CORRUPT",
+          `${quote(block.path)} holds ${copied} live messages, not ${this.#messages[at]}. Run repair.`,
+        );
+      }
+    }
+    // A message that is stored carries its own id.
+    const ids = this.#ids.filter((record) => record.type === "batchId" || !writer.idSeqs.has(record.firstSeq));
+    const records = [...this.#records, ...ids];
+    if (!this.#removals.isEmpty) records.push({ type: "removal", floor: 0, gapSeq: 0, removed: this.#removals });
+    const { file, index } = await writer.finish(records, pacer);
+    const block = new SealedBlock(this.#env, header, setting);
+    block.describe(index, file.length);
+    block.removals = this.#removals;
+    return { block, file };
+  }
+
+  /** Gives the new block the removals that came while it was being built. */
+  handOver(block: Block): void {
+    block.dead = union(this.#group, "dead").without(this.#live.dead);
+    block.messages = this.#group.reduce((sum, each) => sum + each.messages, 0);
+    block.bytes = this.#group.reduce((sum, each) => sum + each.bytes, 0);
+  }
+}
+
+function union(group: readonly Block[], field: "dead" | "removals"): RangeSet {
+  const all = new RangeSet();
+  for (const block of group) all.addAll(block[field]);
+  return all;
+}

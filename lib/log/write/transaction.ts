@@ -1,0 +1,327 @@
+import type { Damage } from "../../api/stream.js";
+import { type Entry, expiryOf, type Row } from "../../block/columns/row.js";
+import type { ControlRecord } from "../../block/control-record.js";
+import type { FrameContents } from "../../block/frame.js";
+import type { Compression } from "../../codec/index.js";
+import type { SubjectFilter } from "../../message/subjects.js";
+import { RangeSet } from "../../util/range-set.js";
+import { firstWhere } from "../../util/search.js";
+import type { Block } from "../blocks/block.js";
+import { ReadBuffer } from "../blocks/read-buffer.js";
+import { Scanner, type ScanSource } from "../scanner.js";
+import type { Catalog } from "../state/catalog.js";
+import type { ControlState } from "../state/control-state.js";
+import { PendingControlState } from "../state/pending-control-state.js";
+import { PendingSubjects } from "../state/pending-subjects.js";
+import { recount } from "../state/recount.js";
+
+export interface VisitOptions {
+  from?: number;
+  to?: number;
+  reverse?: boolean;
+  filter?: SubjectFilter;
+  /** Without this, damage is passed over. */
+  onDamage?: (damage: Damage) => void;
+}
+
+interface Removed {
+  messages: number;
+  bytes: number;
+}
+
+/**
+ * The next commit, and the log as it will be after it. Policies read and change only this, so a failed
+ * write has nothing to undo: the catalog changes once the write is done. There is one transaction at a time.
+ */
+export class Transaction {
+  readonly catalog: Catalog;
+  readonly controlState: PendingControlState;
+  /** Present if the log had its subject table when the transaction began. */
+  subjects: PendingSubjects | undefined;
+  readonly rows: Row[] = [];
+  /** The frames cut so far. */
+  readonly frames: FrameContents[] = [];
+  lastSeq: number;
+  lastTime: number;
+  floor: number;
+  addedBytes = 0;
+  /** When the first `ttlMs` among its own rows runs out. */
+  nextExpiry = Number.POSITIVE_INFINITY;
+  /** Rises with every change. */
+  changes = 0;
+  /** The time up to which expired messages have been removed. */
+  sweptAt: number | undefined;
+  /** Removals that its last rows cause, and that a failed read has left unmade. They must commit together. */
+  pendingRemovals: (() => Promise<void>) | undefined;
+  readonly #host: ScanSource;
+  #gapSeq: number;
+  #removed = new RangeSet();
+  /** What the frames cut so far already say. */
+  #cut = { rows: 0, changes: 0, removedTotals: 0, floor: 0, gapSeq: 0, lastSeq: 0, removed: new RangeSet() };
+  #records: ControlRecord[] = [];
+  readonly #removedTotals: Removed = { messages: 0, bytes: 0 };
+  /** By the first sequence of the block that suffers them: a merge may replace the block before the commit. */
+  #removedByBlock = new Map<number, Removed>();
+  #removedRevision: number;
+  readonly #afterCommit: (() => void)[] = [];
+
+  constructor(host: ScanSource & { controlState: ControlState }) {
+    const { catalog } = host;
+    this.#host = host;
+    this.catalog = catalog;
+    this.controlState = new PendingControlState(host.controlState, this.rows);
+    this.subjects = catalog.subjects && new PendingSubjects(catalog.subjects, this.rows);
+    this.lastSeq = this.#cut.lastSeq = catalog.lastSeq;
+    this.lastTime = catalog.active.lastTime;
+    this.floor = this.#cut.floor = catalog.floor;
+    this.#gapSeq = this.#cut.gapSeq = catalog.gapSeq;
+    this.#removedRevision = catalog.revision;
+  }
+
+  get messages(): number {
+    return this.catalog.messages + this.rows.length - this.#removedTotals.messages;
+  }
+
+  get bytes(): number {
+    return this.catalog.bytes + this.addedBytes - this.#removedTotals.bytes;
+  }
+
+  /** False once damage has shown the table that the transaction began with to be wrong. */
+  get knowsSubjects(): boolean {
+    return this.subjects !== undefined && this.subjects.table === this.catalog.subjects;
+  }
+
+  get removedMessages(): number {
+    return this.#removedTotals.messages;
+  }
+
+  get removesAny(): boolean {
+    return this.#removedTotals.messages > 0 || this.floor > this.catalog.floor;
+  }
+
+  /** For a message that lived when the catalog began to keep `removedSince`. */
+  stillLives(seq: number): boolean {
+    return seq >= this.floor && !this.#removed.has(seq) && !this.catalog.removedSince?.has(seq);
+  }
+
+  /** Adds rows that already have their sequences and times. */
+  add(rows: readonly Row[]): void {
+    for (const row of rows) {
+      this.rows.push(row);
+      this.addedBytes += row.size;
+      this.nextExpiry = Math.min(this.nextExpiry, expiryOf(row));
+    }
+    const last = rows[rows.length - 1];
+    this.lastSeq = last.seq;
+    this.lastTime = last.time;
+    this.changes++;
+  }
+
+  /** Moves the numbering on. The frame must hold no rows. */
+  skipTo(lastSeq: number): void {
+    if (lastSeq <= this.lastSeq) return;
+    this.lastSeq = lastSeq;
+    this.changes++;
+  }
+
+  addRecord(record: ControlRecord): void {
+    this.#records.push(record);
+    this.controlState.add(record);
+    this.changes++;
+  }
+
+  /** Removes a message that `visit` has just given. A reader who misses it is told of a gap if `leavesGap`. */
+  remove(entry: Entry, leavesGap: boolean): void {
+    this.subjects?.remove(entry.subject);
+    this.#removed.add(entry.seq);
+    this.#countRemoved(this.catalog.blockAt(entry.seq), 1, entry.size);
+    if (leavesGap) this.#gapSeq = Math.max(this.#gapSeq, entry.seq);
+  }
+
+  /** Removes the oldest messages for as long as `goes` says so. */
+  async removeOldest(goes: (entry: Entry) => boolean): Promise<void> {
+    await this.visit({}, (entry) => {
+      if (!goes(entry)) return false;
+      this.remove(entry, true);
+      this.floor = entry.seq + 1;
+      return true;
+    });
+  }
+
+  /** Removes all below a sequence. Whole blocks go unread, unless the subject table has to learn what they held. */
+  async removeBelow(seq: number): Promise<void> {
+    const { blocks } = this.catalog;
+    for (let at = this.catalog.positionOf(this.floor); !this.subjects && at < blocks.length; at++) {
+      const block = blocks[at];
+      if (block.lastSeq >= seq || (block === this.catalog.active && this.rows.length > 0)) break;
+      // A block of records alone has the first sequence of the next, and so its removedByBlock.
+      if (block.lastSeq < block.firstSeq) continue;
+      const { messages, bytes } = this.#removedFrom(block);
+      this.#countRemoved(block, block.messages - messages, block.bytes - bytes);
+      this.floor = Math.max(this.floor, block.lastSeq + 1);
+    }
+    await this.removeOldest((entry) => entry.seq < seq);
+    if (seq <= this.#cut.floor) return;
+    this.floor = Math.max(this.floor, seq);
+    this.#gapSeq = Math.max(this.#gapSeq, seq - 1);
+    this.changes++;
+  }
+
+  /** Visits live messages, stored or pending, until `visitor` returns false. It may remove the one that it is given. */
+  async visit(route: VisitOptions, visitor: (entry: Entry) => boolean): Promise<void> {
+    const a = route.from;
+    const b = route.to;
+    const low = Math.max(this.floor, (route.reverse ? b : a) ?? 0);
+    const high = (route.reverse ? a : b) ?? this.lastSeq;
+    if (route.reverse && !this.#visitPending(low, high, route, visitor)) return;
+    if (
+      low <= this.catalog.lastSeq &&
+      !(await this.#visitStored(low, Math.min(high, this.catalog.lastSeq), route, visitor))
+    )
+      return;
+    if (!route.reverse) this.#visitPending(low, high, route, visitor);
+  }
+
+  /** For a bound that may be tightened only if the removals behind it are stored. */
+  afterCommit(update: () => void): void {
+    this.#afterCommit.push(update);
+  }
+
+  /** Closes a frame round all that has changed since the last. It commits whole or not at all. */
+  cutFrame(codec: Compression = "none", level?: number): void {
+    const cut = this.#cut;
+    if (this.changes === cut.changes) return;
+    if (this.#removedTotals.messages > cut.removedTotals || this.lastSeq > cut.lastSeq + this.rows.length - cut.rows)
+      this.#raiseFloorOverDeadBlocks();
+    this.#removed = this.#removed.within(this.floor);
+    const removed = this.#removed.without(cut.removed);
+    const floor = this.floor > cut.floor ? this.floor : 0;
+    const gapSeq = this.#gapSeq > cut.gapSeq ? this.#gapSeq : 0;
+    if (floor > 0 || gapSeq > 0 || !removed.isEmpty) this.#records.push({ type: "removal", floor, gapSeq, removed });
+    const rows = this.rows.slice(cut.rows);
+    this.frames.push({
+      rows,
+      lastSeq: this.lastSeq,
+      records: this.#records,
+      codec: rows.length > 0 ? codec : "none",
+      level,
+    });
+    this.#records = [];
+    cut.removed.addAll(removed);
+    this.#cut = {
+      rows: this.rows.length,
+      changes: this.changes,
+      removedTotals: this.#removedTotals.messages,
+      floor: this.floor,
+      gapSeq: this.#gapSeq,
+      lastSeq: this.lastSeq,
+      removed: cut.removed,
+    };
+  }
+
+  /** Brings the catalog's totals and subjects into line, once its blocks have the frames. */
+  apply(): void {
+    const { catalog } = this;
+    const messages = this.messages;
+    const bytes = this.bytes;
+    for (const [firstSeq, totals] of this.#removedByBlock) {
+      const block = catalog.blockAt(firstSeq);
+      block.messages -= totals.messages;
+      block.bytes -= totals.bytes;
+    }
+    catalog.messages = messages;
+    catalog.bytes = bytes;
+    catalog.nextExpiry = Math.min(catalog.nextExpiry, catalog.active.nextExpiry);
+    if (!this.subjects?.writeTo(catalog.subjects)) catalog.subjects = undefined;
+    this.tightenBounds();
+  }
+
+  tightenBounds(): void {
+    for (const update of this.#afterCommit) update();
+  }
+
+  #visitPending(
+    low: number,
+    high: number,
+    { reverse, filter }: VisitOptions,
+    visitor: (entry: Entry) => boolean,
+  ): boolean {
+    const { rows } = this;
+    const start = firstWhere(rows.length, (at) => rows[at].seq >= Math.max(low, this.floor));
+    const end = firstWhere(rows.length, (at) => rows[at].seq > high);
+    for (let at = reverse ? end - 1 : start; at >= start && at < end; at += reverse ? -1 : 1) {
+      const row = rows[at];
+      if ((!filter || filter.matches(row.subject)) && !this.#removed.has(row.seq) && !visitor(row)) return false;
+    }
+    return true;
+  }
+
+  async #visitStored(
+    low: number,
+    high: number,
+    { reverse, filter, onDamage }: VisitOptions,
+    visitor: (entry: Entry) => boolean,
+  ): Promise<boolean> {
+    let [from, to] = reverse ? [high, low] : [this.#removed.skip(low), high];
+    for (let going = true, stale = true; stale; ) {
+      stale = false;
+      const meetDamage = (damage: Damage, block: Block): boolean => {
+        // Limits must not count messages that nobody can read, or sound ones would be evicted in their stead.
+        stale = block.totalsAreStale;
+        if (!stale) onDamage?.(damage);
+        return !stale;
+      };
+      const buffer = new ReadBuffer();
+      from = await new Scanner(
+        this.#host,
+        { from, to, reverse, filter, onDamage: meetDamage, streaming: !filter, buffer },
+        ({ columns }, i) => {
+          going = this.#removed.has(columns.seqAt(i)) || visitor(columns.rowAt(i));
+          return going;
+        },
+      ).run();
+      buffer.end();
+      if (!going) return false;
+      if (stale) await recount(this.catalog, this.#host.env);
+    }
+    return true;
+  }
+
+  #raiseFloorOverDeadBlocks(): void {
+    const { blocks, active } = this.catalog;
+    for (let at = this.catalog.positionOf(this.floor); at < blocks.length; at++) {
+      const block = blocks[at];
+      const messages = block.messages + (block === active ? this.rows.length : 0);
+      if (messages > this.#removedFrom(block).messages || block.hasLoss(this.floor)) return;
+      this.floor = Math.max(this.floor, (block === active ? this.lastSeq : block.lastSeq) + 1);
+    }
+  }
+
+  #countRemoved(block: Block, messages: number, bytes: number): void {
+    const totals = this.#removedFrom(block);
+    totals.messages += messages;
+    totals.bytes += bytes;
+    this.#removedTotals.messages += messages;
+    this.#removedTotals.bytes += bytes;
+    if (messages > 0) this.changes++;
+  }
+
+  #removedFrom(block: Block): Removed {
+    if (this.#removedRevision !== this.catalog.revision) {
+      const before = this.#removedByBlock;
+      this.#removedByBlock = new Map();
+      this.#removedRevision = this.catalog.revision;
+      for (const [firstSeq, { messages, bytes }] of before) {
+        const totals = this.#removedFrom(this.catalog.blockAt(firstSeq));
+        totals.messages += messages;
+        totals.bytes += bytes;
+      }
+    }
+    let totals = this.#removedByBlock.get(block.firstSeq);
+    if (!totals) {
+      totals = { messages: 0, bytes: 0 };
+      this.#removedByBlock.set(block.firstSeq, totals);
+    }
+    return totals;
+  }
+}

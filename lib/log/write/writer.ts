@@ -1,0 +1,195 @@
+import type { CompressionSetting } from "../../block/compression.js";
+import { encodeFrame } from "../../block/frame.js";
+import { newHeader } from "../../block/header.js";
+import { totalsOf } from "../../block/span.js";
+import { AppendFile } from "../../disk/append-file.js";
+import { borrow } from "../../disk/buffers.js";
+import type { CancelTimer } from "../../disk/clock.js";
+import { asStoreError } from "../../message/errors.js";
+import { ActiveBlock } from "../blocks/active-block.js";
+import type { StreamEnv } from "../environment.js";
+import type { Catalog } from "../state/catalog.js";
+import { type ControlState, idRecordOf } from "../state/control-state.js";
+import type { Transaction } from "./transaction.js";
+
+// With interval sync, this much starts a sync early: it is all held in memory until then.
+const EARLY_SYNC_BYTES = 1024 * 1024;
+// Thousands of small commits may be held until then, and those are better packed into shared memory.
+const LEAST_BORROWED_BYTES = 4096;
+
+interface EncodedFrame {
+  parts: Uint8Array[];
+  shrank: boolean;
+  /** Of its envelope, within the write. */
+  start: number;
+  length: number;
+}
+
+/** Puts transactions at the end of the active block, and starts the next block. Commits and rotations come one at a time. */
+export class Writer {
+  /** Bytes written since the log was opened. */
+  written = 0;
+  /** Nothing more may go into the active block: its file is unfit, or a next block may already vouch for its length. */
+  mustRotate: boolean;
+  readonly #env: StreamEnv;
+  readonly #catalog: Catalog;
+  readonly #controlState: ControlState;
+  #file: AppendFile;
+  #durableSeq: number;
+  /** Commits that held records, and how many of them are known to be durable. */
+  #recordCommits = 0;
+  #durableRecordCommits = 0;
+  #cancelTimer: CancelTimer | undefined;
+  #syncingEarly = false;
+  #closed = false;
+
+  constructor(env: StreamEnv, catalog: Catalog, controlState: ControlState, activeIsUnfit: boolean) {
+    this.#env = env;
+    this.#catalog = catalog;
+    this.#controlState = controlState;
+    this.mustRotate = activeIsUnfit;
+    this.#file = this.#openActive();
+    this.#durableSeq = catalog.lastSeq;
+  }
+
+  /** Whether messages up to `seq`, and every removal so far, would survive a power cut. */
+  isDurable(seq: number): boolean {
+    return seq <= this.#durableSeq && this.#recordCommits === this.#durableRecordCommits;
+  }
+
+  /** One write, and if `durable` one sync. The catalog changes only on success. */
+  async commit(transaction: Transaction, durable: boolean): Promise<void> {
+    const { active } = this.#catalog;
+    const { bytes, frames } = await this.#encode(transaction);
+    await this.#file.append(bytes, durable);
+
+    for (const [at, frame] of transaction.frames.entries())
+      active.addFrame(frame, totalsOf(frame.rows), frames[at].length, frames[at].shrank);
+    this.#record(transaction);
+    this.written += bytes.length;
+    if (durable) this.#markDurable(this.#catalog.lastSeq, this.#recordCommits);
+    else this.#syncInTime();
+  }
+
+  /** Makes all that is committed durable. */
+  async sync(): Promise<void> {
+    const [lastSeq, recordCommits] = [this.#catalog.lastSeq, this.#recordCommits];
+    await this.#file.sync();
+    this.#markDurable(lastSeq, recordCommits);
+  }
+
+  /** Closes the active block, to be sealed with `setting`, and starts the next, whose time is at least `lastTime`. */
+  async rotate(setting: CompressionSetting, lastTime: number): Promise<void> {
+    const { files, protection, id } = this.#env;
+    const catalog = this.#catalog;
+    const { active: full, lastSeq, floor, gapSeq } = catalog;
+    // Invariant: a block is synced before the next exists, so only the newest can have a torn tail.
+    await this.#file.finish();
+    this.#markDurable(lastSeq, this.#recordCommits);
+    const index = full.header.lastIndex + 1;
+    const position = {
+      index,
+      lastIndex: index,
+      firstSeq: lastSeq + 1,
+      lastSeq,
+      lastTime: Math.max(lastTime, full.lastTime),
+      floor,
+      gapSeq,
+      previousLength: full.fileBytes,
+    };
+    const next = new ActiveBlock(this.#env, newHeader("active", id, protection, position), setting);
+    await files.replace(next.path, next.emptyFile(), {
+      onRenamed: () => {
+        this.mustRotate = true;
+      },
+    });
+    const closing = this.#file.close();
+    full.setting = setting;
+    catalog.add(next);
+    this.#file = this.#openActive();
+    this.mustRotate = false;
+    await closing;
+  }
+
+  close(): Promise<void> {
+    this.#closed = true;
+    this.#cancelTimer?.();
+    return this.#file.close();
+  }
+
+  /** The transaction's frames for the end of the file. The bytes may be borrowed. */
+  async #encode(transaction: Transaction): Promise<{ bytes: Buffer; frames: EncodedFrame[] }> {
+    const { clock, pacer } = this.#env;
+    const { envelopes } = this.#catalog.active;
+    const file = this.#file;
+    const isLong = transaction.frames.length > 8;
+    const frames: EncodedFrame[] = [];
+    let end = 0;
+    for (const frame of transaction.frames) {
+      const { parts, shrank } = await encodeFrame(frame, file.unsyncedBytes + end, clock);
+      const length = envelopes.sizeOf(parts);
+      frames.push({ parts, shrank, start: end, length });
+      end += length;
+      if (isLong) await pacer.spend(length / 2);
+    }
+    const bytes = end < LEAST_BORROWED_BYTES ? Buffer.allocUnsafe(end) : borrow(end);
+    for (const { parts, start, length } of frames) {
+      envelopes.wrap(parts, file.length + start, bytes.subarray(start, start + length));
+      if (isLong) await pacer.spend(length / 2);
+    }
+    return { bytes, frames };
+  }
+
+  #openActive(): AppendFile {
+    const { active } = this.#catalog;
+    return new AppendFile(this.#env.files, active.path, active.fileBytes, { onReplaced: () => void active.reopen() });
+  }
+
+  #record(transaction: Transaction): void {
+    const { active } = this.#catalog;
+    for (const { rows, records } of transaction.frames) {
+      for (const row of active.idsBefore > 0 ? rows : []) {
+        const record = idRecordOf(row);
+        if (record) this.#controlState.apply(record, active.index);
+      }
+      for (const record of records) {
+        if (record.type === "removal") this.#catalog.markRemoved(record, active);
+        else this.#controlState.apply(record, active.index);
+      }
+      if (records.length > 0) this.#recordCommits++;
+    }
+    transaction.apply();
+  }
+
+  #markDurable(lastSeq: number, recordCommits: number): void {
+    this.#durableSeq = Math.max(this.#durableSeq, lastSeq);
+    this.#durableRecordCommits = Math.max(this.#durableRecordCommits, recordCommits);
+  }
+
+  #syncInTime(): void {
+    if (this.#closed) return;
+    if (this.#file.unsyncedBytes >= EARLY_SYNC_BYTES && !this.#syncingEarly) {
+      this.#syncingEarly = true;
+      void this.#syncInBackground().then((synced) => {
+        this.#syncingEarly = !synced;
+      });
+    }
+    this.#cancelTimer ??= this.#env.clock.after(this.#env.syncIntervalMs ?? 0, () => {
+      this.#cancelTimer = undefined;
+      void this.#syncInBackground().then((synced) => {
+        this.#syncingEarly &&= !synced;
+      });
+    });
+  }
+
+  async #syncInBackground(): Promise<boolean> {
+    try {
+      await this.sync();
+      return true;
+    } catch (error) {
+      this.#env.emit({ type: "error", stream: this.#env.name, error: asStoreError(error, "syncing") });
+      this.#syncInTime();
+      return false;
+    }
+  }
+}

@@ -1,0 +1,93 @@
+import { crc32 } from "node:zlib";
+import { FORMAT_VERSION, newerFormat } from "../block/header.js";
+import { unlessUnreadable } from "../disk/bad-sectors.js";
+import type { Files } from "../disk/files.js";
+import { quote } from "../message/errors.js";
+
+const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
+
+export type Fields = Record<string, unknown>;
+
+/** One of a document's two files. `fields` is absent if it is missing or fails its checksum. */
+export interface Copy {
+  path: string;
+  text: string | undefined;
+  fields?: Fields;
+  /** Why the disk will not read it. */
+  failure?: Error;
+}
+
+/**
+ * A small JSON file that nothing else could rebuild, kept twice under a checksum.
+ * The copy is written first and counts only when the original is bad, so the original's rename is the commit.
+ */
+export class MirroredJson {
+  readonly path: string;
+  readonly copyPath: string;
+  readonly #files: Files;
+  readonly #gate: string | undefined;
+
+  /** With `isGate`, a higher format number in the original is always believed: it may be all that says "keep out". */
+  constructor(files: Files, path: string, isGate = false) {
+    this.#gate = isGate ? path : undefined;
+    this.#files = files;
+    this.path = path;
+    this.copyPath = `${path}.copy`;
+  }
+
+  static format(fields: Fields): string {
+    const body = { format: FORMAT_VERSION, ...fields };
+    return `${JSON.stringify({ ...body, checksum: crc32(JSON.stringify(body)) }, null, 2)}\n`;
+  }
+
+  /** The original, then the copy. */
+  async read(): Promise<[Copy, Copy]> {
+    const copies: [Copy, Copy] = [await this.readOne(this.path), await this.readOne(this.copyPath)];
+    const failure = copies[0].failure ?? copies[1].failure;
+    if (failure && !copies.some(({ fields }) => fields)) throw failure;
+    return copies;
+  }
+
+  async readOne(path: string): Promise<Copy> {
+    const bytes = await unlessUnreadable(() => this.#files.read(path, MAX_DOCUMENT_BYTES));
+    if (bytes instanceof Error) return { path, text: undefined, failure: bytes };
+    const text = bytes?.toString();
+    const { checksum, ...fields } = parseObject(text ?? "");
+    const isOurs = checksum === checksumOf({ ...fields, format: FORMAT_VERSION });
+    // A newer format may take its checksum in another way. If ours holds but for the number, that alone has changed.
+    const isNewer = typeof fields.format === "number" && fields.format > FORMAT_VERSION;
+    if (isNewer && (!isOurs || path === this.#gate)) {
+      const refreshIfReplaced = isOurs ? ` (if none has, the number is damaged: replace the file with its copy)` : "";
+      throw newerFormat(`${quote(path)} is in format ${fields.format}${refreshIfReplaced}`);
+    }
+    return { path, text, fields: isOurs && fields.format === FORMAT_VERSION ? fields : undefined };
+  }
+
+  async write(text: string): Promise<void> {
+    for (const path of [this.copyPath, this.path]) await this.#files.replace(path, Buffer.from(text));
+  }
+
+  /** Brings the other file into line with a good one. Returns the paths that were bad, not merely out of step. */
+  async mend(copies: readonly Copy[], good: Copy): Promise<string[]> {
+    const others = copies.filter(({ text }) => text !== good.text);
+    for (const { path } of others) await this.#files.replace(path, Buffer.from(good.text ?? ""));
+    return others.filter(({ fields }) => !fields).map(({ path }) => path);
+  }
+}
+
+export function parseObject(text: string): Fields {
+  try {
+    return { ...JSON.parse(text) };
+  } catch {
+    return {};
+  }
+}
+
+function checksumOf(fields: Fields): number | undefined {
+  try {
+    return crc32(JSON.stringify(fields));
+  } catch {
+    // Nested too deeply to be ours.
+    return undefined;
+  }
+}

@@ -1,0 +1,125 @@
+import { dirname, join } from "node:path";
+import type { StoreEvent, StoreOptions } from "../api/store.js";
+import { type Clock, systemClock } from "../disk/clock.js";
+import type { Disk, WriterLock } from "../disk/disk.js";
+import { Files } from "../disk/files.js";
+import { nodeDisk } from "../disk/node-disk.js";
+import { Reserve } from "../disk/reserve.js";
+import { Cache } from "../log/cache.js";
+import type { Environment } from "../log/environment.js";
+import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
+import { Pacer } from "../util/pacer.js";
+import { Semaphore } from "../util/semaphore.js";
+import { RESERVE_FILE, STREAMS_FOLDER, StoreMeta } from "./store-meta.js";
+
+const DEFAULT_CACHE_BYTES = 64 * 1024 * 1024;
+const REWRITES_AT_ONCE = 2;
+
+/** What tests put in place of the real thing. */
+export interface Dependencies {
+  disk?: Disk;
+  clock?: Clock;
+  keyMapBytes?: number;
+}
+
+export interface Opened {
+  env: Environment;
+  storeMeta: StoreMeta;
+  /** Absent in a read-only store. */
+  lock?: WriterLock;
+}
+
+/** Finds or makes the store in a folder. Nothing is written before the secret has been accepted. */
+export async function openFolder(dir: string, options: StoreOptions, dependencies: Dependencies): Promise<Opened> {
+  const { encryption, readOnly = false, create = true } = options;
+  const disk = dependencies.disk ?? nodeDisk;
+  const files = new Files(disk);
+  const storeMeta = new StoreMeta(files, dir);
+  const env = environment(files, dir, storeMeta, options, dependencies.clock ?? systemClock(options.now));
+
+  const admit = async (): Promise<boolean> => {
+    const before = storeMeta.text;
+    const exists = await storeMeta.load();
+    if (!exists && (readOnly || !create)) throw noSuchStore(dir);
+    if (storeMeta.text !== before) await storeMeta.unlock(encryption);
+    if (exists && encryption && !storeMeta.isEncrypted && (await storeMeta.hasStreams())) {
+      const wayOut = "Open it without a secret and call encrypt(), or run blkstore encrypt.";
+      throw new StoreError("INVALID_ARGUMENT", `${quote(dir)} holds data and is not encrypted. ${wayOut}`);
+    }
+    return exists;
+  };
+  await admit();
+  if (readOnly) return { env, storeMeta };
+
+  await files.makeFolder(dir);
+  const lock = await disk.lock(dir).catch((error) => Promise.reject(asStoreError(error, `locking ${quote(dir)}`)));
+  files.checkLock = () => lock.check();
+  try {
+    // Until the lock was ours, another writer could have changed it.
+    const exists = await admit();
+    if (encryption && !storeMeta.isEncrypted) await storeMeta.startEncrypting(encryption, false);
+    else if (!exists) await storeMeta.create();
+    await tidy(env, dir, storeMeta);
+    return { env, storeMeta, lock };
+  } catch (error) {
+    await lock.release().catch(() => {});
+    throw error;
+  }
+}
+
+export function noSuchStore(dir: string): StoreError {
+  return new StoreError(
+    "NOT_FOUND",
+    `There is no store in ${quote(dir)}. Check the path, or open it so that it may be created.`,
+  );
+}
+
+async function tidy({ files, reserve, emit }: Environment, dir: string, storeMeta: StoreMeta): Promise<void> {
+  const report = (error: Error): void => emit({ type: "error", error });
+  // Until this folder is there, a missing store.json is a creation cut short, not damage.
+  const wasComplete = (await files.stat(join(dir, STREAMS_FOLDER))) !== undefined;
+  if (!wasComplete) await storeMeta.mend();
+  await files.makeFolder(join(dir, STREAMS_FOLDER));
+  // A killed process may have left renames that a power cut would still undo.
+  await Promise.all([
+    files.syncFolder(dir),
+    files.syncFolder(join(dir, STREAMS_FOLDER)),
+    files
+      .syncFolder(dirname(dir))
+      .catch((error) => (codeOf(error.cause) === "EACCES" ? undefined : Promise.reject(error))),
+  ]);
+  await files.sweep(join(dir, STREAMS_FOLDER)).catch(report);
+  await storeMeta.removeTemporaries().catch(report);
+  for (const file of (wasComplete && (await storeMeta.mend().catch(report))) || []) emit({ type: "healed", file });
+  // On a full disk, the first append says so.
+  await reserve.restore().catch(() => {});
+}
+
+function environment(
+  files: Files,
+  dir: string,
+  { protection }: StoreMeta,
+  options: StoreOptions,
+  clock: Clock,
+): Environment {
+  const { sync, onEvent, readOnly = false, cacheBytes = DEFAULT_CACHE_BYTES } = options;
+  const emit = (event: StoreEvent): void => {
+    // A listener's failure is the application's own, and must not fail the work that it was told of.
+    try {
+      Promise.resolve(onEvent?.(event)).catch(() => {});
+    } catch {}
+  };
+  return {
+    files,
+    clock,
+    protection,
+    readOnly,
+    emit,
+    pacer: new Pacer(() => clock.nextTurn()),
+    cache: new Cache(cacheBytes),
+    reserve: new Reserve(files, join(dir, RESERVE_FILE)),
+    syncIntervalMs: typeof sync === "object" ? sync.intervalMs : undefined,
+    rewrites: new Semaphore(REWRITES_AT_ONCE),
+    backlog: { queuedBytes: 0, unwrittenBytes: 0 },
+  };
+}

@@ -1,0 +1,154 @@
+import type { Job } from "../../api/stream.js";
+import { refuseDamage } from "../../log/blocks/damage.js";
+import type { Transaction } from "../../log/write/transaction.js";
+import { type Compaction, CompactionPass } from "../../policy/compaction.js";
+import { RangeSet } from "../../util/range-set.js";
+import { Semaphore } from "../../util/semaphore.js";
+import type { WritableContext } from "../context.js";
+
+/** Appends wait while this many messages are judged. */
+const MESSAGES_A_COMMIT = 8192;
+/** Constant deletes could overtake every pass. What is left is then the next run's. */
+const MAX_OVERTAKEN_PASSES = 3;
+
+interface Outcome {
+  removed: number;
+  finished: boolean;
+}
+
+/**
+ * Runs compaction passes beside appends and reads. It only removes; the reclaimer frees the space.
+ * It stops at damage, which may hide a key's newest message, or the one that a tombstone is there to delete.
+ */
+export class Compactor {
+  readonly #stream: WritableContext;
+  readonly #keyMapBytes: number;
+  readonly #mutex = new Semaphore();
+  #oldestDirty: { cleanSeq: number; time: number } | undefined;
+
+  constructor(stream: WritableContext, keyMapBytes: number) {
+    this.#stream = stream;
+    this.#keyMapBytes = keyMapBytes;
+  }
+
+  /** When a pass is next due, and when `maxLagMs` makes it a deadline. */
+  async due(): Promise<{ at: number; deadline: number }> {
+    const { log, policies } = this.#stream;
+    const policy = policies.compaction;
+    if (!policy || log.isDamaged) return { at: Number.POSITIVE_INFINITY, deadline: Number.POSITIVE_INFINITY };
+    const { cleanSeq = 0, horizons = [] } = log.controlState.compaction ?? {};
+    const deadline = Number.isFinite(policy.maxLagMs)
+      ? (await this.#oldestDirtyTime(cleanSeq)) + policy.maxLagMs
+      : policy.maxLagMs;
+    return {
+      at: Math.min(deadline, policy.dirtyEnoughAt(log.catalog, cleanSeq), ...horizons.map(({ time }) => time)),
+      deadline,
+    };
+  }
+
+  /** Compacts all that is there now and old enough, in as many passes as its keys need. */
+  run(job?: Job): Promise<void> {
+    return this.#mutex.run(async () => {
+      const { log } = this.#stream;
+      const { lastSeq } = log.catalog;
+      const expirableSeq = log.controlState.compaction?.cleanSeq ?? 0;
+      let [removed, overtaken] = [0, 0];
+      for (let policy = this.#stream.policies.compaction; policy; policy = this.#stream.policies.compaction) {
+        const pass = new CompactionPass(
+          policy,
+          log.controlState.compaction,
+          expirableSeq,
+          log.env.clock.now(),
+          this.#keyMapBytes,
+        );
+        const outcome = await this.#carryOut(pass, policy, lastSeq, job);
+        if (!outcome) break;
+        removed += outcome.removed;
+        if (outcome.finished ? !pass.isFull : ++overtaken >= MAX_OVERTAKEN_PASSES) break;
+      }
+      this.#oldestDirty = undefined;
+      log.env.emit({ type: "compacted", stream: log.env.name, removed });
+    });
+  }
+
+  async #carryOut(
+    pass: CompactionPass,
+    policy: Compaction,
+    lastSeq: number,
+    job: Job | undefined,
+  ): Promise<Outcome | undefined> {
+    const { catalog } = this.#stream.log;
+    catalog.removedSince = new RangeSet();
+    try {
+      await this.#learn(pass, lastSeq, job);
+      return pass.hasWork ? await this.#judge(pass, policy, job) : undefined;
+    } finally {
+      catalog.removedSince = undefined;
+    }
+  }
+
+  async #learn(pass: CompactionPass, lastSeq: number, job: Job | undefined): Promise<void> {
+    const { log } = this.#stream;
+    let learning = true;
+    for (let from = pass.lastSeq + 1; learning && from <= lastSeq; ) {
+      this.#checkAbort(job);
+      from = await log.scan(
+        { from, to: lastSeq, streaming: true, oneSpan: true, onDamage: refuseDamage },
+        ({ columns }, i) => {
+          learning = pass.learn(columns.seqAt(i), columns.timeAt(i), columns.subjectAt(i), columns.keyAt(i));
+          return learning;
+        },
+      );
+    }
+    if (learning) pass.lastSeq = Math.max(pass.lastSeq, lastSeq);
+  }
+
+  /** Stops early if the policy changes. Removals made until then were right when they were made. */
+  async #judge(pass: CompactionPass, policy: Compaction, job: Job | undefined): Promise<Outcome> {
+    const { changes, log } = this.#stream;
+    const stands = (): boolean => this.#stream.policies.compaction === policy;
+    const start = log.catalog.floor;
+    let [from, removed, finished] = [start, 0, false];
+    const judgeSome = async (transaction: Transaction): Promise<void> => {
+      let [judged, next] = [0, pass.lastSeq + 1];
+      await transaction.visit({ from, to: pass.lastSeq, onDamage: refuseDamage }, (entry) => {
+        const verdict = pass.judge(entry, transaction);
+        if (verdict !== "keep") {
+          transaction.remove(entry, verdict === "expired");
+          removed++;
+        }
+        if (++judged === MESSAGES_A_COMMIT) next = entry.seq + 1;
+        return judged < MESSAGES_A_COMMIT;
+      });
+      from = next;
+      if (from <= pass.lastSeq) return;
+      const { cleanSeq, horizons, overtaken } = pass.outcome(log.env.clock.now());
+      transaction.addRecord({ type: "compaction", serial: transaction.controlState.nextSerial(), cleanSeq, horizons });
+      finished = !overtaken;
+    };
+    do {
+      this.#checkAbort(job);
+      await changes.transact((transaction) => (stands() ? judgeSome(transaction) : undefined));
+      job?.onProgress?.(Math.max(0, from - start), Math.max(0, pass.lastSeq + 1 - start));
+    } while (from <= pass.lastSeq && stands());
+    return { removed, finished };
+  }
+
+  async #oldestDirtyTime(cleanSeq: number): Promise<number> {
+    const { log } = this.#stream;
+    if (this.#oldestDirty?.cleanSeq !== cleanSeq) {
+      this.#oldestDirty = undefined;
+      await log.scan({ from: cleanSeq + 1, to: log.catalog.lastSeq }, ({ columns }, i) => {
+        // A timestamp may be far ahead, after the clock has been.
+        this.#oldestDirty = { cleanSeq, time: Math.min(log.env.clock.now(), columns.timeAt(i)) };
+        return false;
+      });
+    }
+    return this.#oldestDirty?.time ?? Number.POSITIVE_INFINITY;
+  }
+
+  #checkAbort(job: Job | undefined): void {
+    this.#stream.closing.throwIfAborted();
+    job?.signal?.throwIfAborted();
+  }
+}

@@ -1,0 +1,223 @@
+import type { CancelTimer } from "../../disk/clock.js";
+import type { Change } from "../../log/log.js";
+import type { WritableContext } from "../context.js";
+import type { MaintenanceOperations, Workers } from "./operations.js";
+
+/** Rounds are at least this far apart, so that a busy stream's removals are dealt with in bulk. */
+const ROUND_GAP_MS = 400;
+const MAX_RETRY_MS = 60_000;
+
+/**
+ * A stream's background work. Closed blocks are sealed, and dead ones dropped, at once. The rest is done in
+ * rounds, each called for by a change or a deadline: with neither, there is no timer and no I/O.
+ */
+export class MaintenanceScheduler {
+  readonly #stream: WritableContext;
+  readonly #workers: Workers;
+  readonly #maintenance: MaintenanceOperations;
+  readonly #unwatch: () => void;
+  #sealing: Promise<void> | undefined;
+  #sealAgain = false;
+  #seen: { active: number; floorBlock: number };
+  #round: Promise<void> | undefined;
+  #roundWanted = false;
+  #timer: { cancel: CancelTimer; soon: boolean } | undefined;
+  #retryMs = ROUND_GAP_MS;
+  #activeSince: { index: number; time: number } | undefined;
+  /** `maxLagMs` promises that old values leave the disk, not only the stream. This is when that falls due. */
+  #scrubAt: number;
+  #stopped = false;
+
+  constructor(stream: WritableContext, workers: Workers, maintenance: MaintenanceOperations) {
+    this.#maintenance = maintenance;
+    this.#stream = stream;
+    this.#workers = workers;
+    const { catalog } = stream.log;
+    // The last process may have pendingRemovals one.
+    this.#scrubAt = Number.isFinite(stream.policies.compaction?.maxLagMs) ? 0 : Number.POSITIVE_INFINITY;
+    this.#seen = { active: catalog.active.index, floorBlock: catalog.blockAt(catalog.floor).index };
+    this.#unwatch = stream.log.watch((change) => this.#onChange(change));
+  }
+
+  /** Picks up what the last process left undone. */
+  start(): void {
+    if (this.#workers.reclaimer.unsealed.length > 0) this.#sealSoon();
+    this.wake();
+  }
+
+  /** Asks for a round soon. */
+  wake(): void {
+    this.#roundWanted = true;
+    if (!this.#round && !this.#timer?.soon) this.#sleep(this.#retryMs, true, () => this.#startRound());
+  }
+
+  /** Resolves when the seals and drops that are under way are done, or have failed. */
+  async drainSeals(): Promise<void> {
+    if (this.#workers.reclaimer.pins > 0) return;
+    // Not `#sealing`, which under constant appends may never end.
+    await this.#sealAndDrop().catch(() => {});
+    await this.#stream.log.rewriter.mutex.drained();
+  }
+
+  /** Ends the round under way, and starts no more. */
+  async stopRounds(): Promise<void> {
+    this.#stopped = true;
+    this.#timer?.cancel();
+    await this.#round;
+  }
+
+  /** Finishes the seals that are due. */
+  async stop(): Promise<void> {
+    await this.stopRounds();
+    this.#unwatch();
+    await this.#sealing;
+  }
+
+  #onChange({ removed }: Change): void {
+    const { log, policies } = this.#stream;
+    const { catalog } = log;
+    const [active, floorBlock] = [
+      catalog.active.index,
+      removed ? catalog.blockAt(catalog.floor).index : this.#seen.floorBlock,
+    ];
+    const blocksChanged = active !== this.#seen.active || floorBlock !== this.#seen.floorBlock;
+    if (blocksChanged) {
+      this.#seen = { active, floorBlock };
+      this.#sealSoon();
+    }
+    const timed =
+      policies.compaction ||
+      policies.maxBlockAgeMs < Number.POSITIVE_INFINITY ||
+      policies.expiry.dueAt(catalog) < Number.POSITIVE_INFINITY;
+    if (blocksChanged || removed || timed) this.wake();
+  }
+
+  #sealSoon(): void {
+    this.#sealAgain = true;
+    this.#sealing ??= this.#sealWhileDue();
+  }
+
+  async #sealWhileDue(): Promise<void> {
+    await this.#stream.log.env.clock.nextTurn();
+    while (this.#sealAgain) {
+      this.#sealAgain = false;
+      await this.#attempt("sealing a block", () => this.#sealAndDrop());
+    }
+    this.#sealing = undefined;
+  }
+
+  async #sealAndDrop(): Promise<void> {
+    await this.#workers.reclaimer.dropBelowFloor();
+    await this.#workers.reclaimer.sealClosed();
+    await this.#stream.log.rewriter.checkpointIfDue();
+  }
+
+  #sleep(delayMs: number, soon: boolean, then: () => void): void {
+    this.#timer?.cancel();
+    this.#timer = undefined;
+    if (this.#stopped) return;
+    const cancel = this.#stream.log.env.clock.after(delayMs, () => {
+      this.#timer = undefined;
+      then();
+    });
+    this.#timer = { cancel, soon };
+  }
+
+  #sleepUntil(time: number): void {
+    if (time === Number.POSITIVE_INFINITY) return;
+    const { clock } = this.#stream.log.env;
+    const delayMs = Math.min(Math.max(ROUND_GAP_MS, time - clock.now()), clock.recheckMs ?? Number.POSITIVE_INFINITY);
+    this.#sleep(delayMs, false, () => (clock.now() >= time ? this.#startRound() : this.#sleepUntil(time)));
+  }
+
+  #startRound(): void {
+    this.#roundWanted = false;
+    this.#round = this.#runRound().then((nextAt) => {
+      this.#round = undefined;
+      if (this.#roundWanted) this.wake();
+      else this.#sleepUntil(nextAt);
+    });
+  }
+
+  /** Returns when the next is due. A step that fails does not hold up the others. */
+  async #runRound(): Promise<number> {
+    const { log, changes } = this.#stream;
+    const { admission, space, reclaimer } = this.#workers;
+    const { clock } = log.env;
+    const closeActive = (): Promise<void> => changes.exclusive(() => space.rotate());
+    const steps: Record<string, () => Promise<unknown>> = {
+      "applying the stream's limits": () =>
+        this.#maintenance.owesLimits
+          ? this.#maintenance.enforceLimits()
+          : changes.transact((transaction) => admission.enforce(transaction, clock.now())),
+      "closing a quiet block": async () => (await this.#activeExpiresAt()) <= clock.now() && closeActive(),
+      compacting: () => this.#compactIfDue(closeActive),
+      "freeing space": () => reclaimer.freeSpace(closeActive),
+      "keeping to maxDiskBytes": async () =>
+        this.#stream.policies.diskBudget && changes.exclusive(() => space.stayWithinBudget()),
+      "writing the checkpoint": () => log.rewriter.checkpointIfDue(),
+    };
+    let [sound, nextAt] = [true, Number.POSITIVE_INFINITY];
+    steps["planning scheduler"] = async () => {
+      nextAt = await this.#nextDeadline();
+    };
+    for (const [doing, step] of Object.entries(steps))
+      if (!this.#stopped && !(await this.#attempt(doing, step))) sound = false;
+    this.#retryMs = sound ? ROUND_GAP_MS : Math.min(2 * this.#retryMs, MAX_RETRY_MS);
+    return nextAt;
+  }
+
+  async #compactIfDue(closeActive: () => Promise<void>): Promise<void> {
+    const { compactor, reclaimer } = this.#workers;
+    const { at, deadline } = await compactor.due();
+    const now = this.#stream.log.env.clock.now();
+    if (at <= now) {
+      this.#scrubAt = Math.min(this.#scrubAt, deadline);
+      await compactor.run();
+    }
+    if (this.#scrubAt > now) return;
+    const { active } = this.#stream.log.catalog;
+    if (active.storedMessages > active.messages) await closeActive();
+    await reclaimer.rewriteWasteful(true);
+    this.#scrubAt = Number.POSITIVE_INFINITY;
+  }
+
+  async #nextDeadline(): Promise<number> {
+    const { log, policies } = this.#stream;
+    const { catalog } = log;
+    const now = log.env.clock.now();
+    const idsGoAt = catalog.closed.map(({ idsBefore }) => idsBefore + policies.deduplication.windowMs);
+    const compactAt = Math.min(this.#scrubAt, (await this.#workers.compactor.due()).at);
+    return Math.min(
+      policies.expiry.dueAt(catalog),
+      await this.#activeExpiresAt(),
+      compactAt,
+      idsGoAt.find((time) => time > now) ?? Number.POSITIVE_INFINITY,
+    );
+  }
+
+  async #activeExpiresAt(): Promise<number> {
+    const { log, policies } = this.#stream;
+    const { active } = log.catalog;
+    const first = active.knownSpans().find((span) => span.messages > 0);
+    if (!first || policies.maxBlockAgeMs === Number.POSITIVE_INFINITY) return Number.POSITIVE_INFINITY;
+    if (this.#activeSince?.index !== active.index) {
+      const [part] = await active.read(first);
+      // A timestamp may be far ahead, after the clock has been.
+      const time = Math.min(log.env.clock.now(), part && "columns" in part ? part.columns.timeAt(0) : first.lastTime);
+      this.#activeSince = { index: active.index, time };
+    }
+    return this.#activeSince.time + policies.maxBlockAgeMs;
+  }
+
+  async #attempt(doing: string, work: () => Promise<unknown>): Promise<boolean> {
+    try {
+      await work();
+      return true;
+    } catch (error) {
+      this.#stream.log.report(error, doing);
+      this.wake();
+      return false;
+    }
+  }
+}

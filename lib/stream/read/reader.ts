@@ -1,0 +1,163 @@
+import type { Message } from "../../api/message.js";
+import type { StreamState } from "../../api/stream.js";
+import { ReadOnlyLog } from "../../log/read-only-log.js";
+import type { SubjectTable } from "../../log/state/subject-table.js";
+import type { SubjectFilter } from "../../message/subjects.js";
+import { firstWhere } from "../../util/search.js";
+import type { StreamContext } from "../context.js";
+import { readPage, type Selection } from "./page.js";
+
+/** Answers questions about a stream. Every answer counts the appends acknowledged so far, and is durable. */
+export class Reader {
+  readonly stream: StreamContext;
+  #expiring: Promise<void> | undefined;
+  /** No live message lies below this. */
+  #firstSeq = 0;
+
+  constructor(stream: StreamContext) {
+    this.stream = stream;
+  }
+
+  async get(seq: number): Promise<Message | undefined> {
+    const behind = this.catchUp();
+    if (behind) await behind;
+    return (await readPage(this, {}, seq, seq, 1)).messages[0];
+  }
+
+  async last(filter: SubjectFilter | undefined, key: string | undefined): Promise<Message | undefined> {
+    const { log } = this.stream;
+    const behind = this.catchUp();
+    if (behind) await behind;
+    const subject = filter?.literal;
+    // Beside a writer the table would be out of date at once, and after damage it may not know the newest message.
+    const indexed = subject !== undefined && !(log instanceof ReadOnlyLog && log.hasChanged);
+    // If nothing is found, what was the newest may have been replaced during the search.
+    for (let searchedTo = 0; searchedTo < log.catalog.lastSeq; ) {
+      const built = indexed && !log.isDamaged ? (log.catalog.subjects ?? (await this.#subjectTable())) : undefined;
+      // Building it may be what finds the damage.
+      const table = log.isDamaged ? undefined : built;
+      const { lastSeq } = log.catalog;
+      const bounds =
+        table && subject !== undefined ? (table.get(subject) ?? { firstSeq: 1, lastSeq: 0 }) : { firstSeq: 1, lastSeq };
+      const message = await this.#first(
+        { reverse: true, filter, key },
+        bounds.lastSeq,
+        Math.max(bounds.firstSeq, searchedTo + 1),
+      );
+      if (message) return message;
+      if (
+        table &&
+        subject !== undefined &&
+        table === log.catalog.subjects &&
+        (table.get(subject)?.lastSeq ?? 0) <= bounds.lastSeq
+      )
+        break;
+      searchedTo = lastSeq;
+    }
+    await this.confirm(0);
+    return undefined;
+  }
+
+  async subjects(filter: SubjectFilter | undefined): Promise<Map<string, number>> {
+    await this.refreshTotals();
+    const { log } = this.stream;
+    const table = log.catalog.subjects ?? (await this.#subjectTable());
+    const counts = new Map<string, number>();
+    const literal = filter?.literal;
+    for (const [subject, messages] of literal === undefined
+      ? table.counts()
+      : [[literal, table.get(literal)?.messages ?? 0] as const]) {
+      if (messages > 0 && (!filter || filter.matches(subject))) counts.set(subject, messages);
+    }
+    await this.confirm(log.catalog.lastSeq);
+    return counts;
+  }
+
+  async state(): Promise<StreamState> {
+    await this.refreshTotals();
+    const { log } = this.stream;
+    let state: StreamState | undefined;
+    // The totals are taken in the same instant as the first message is seen.
+    const take = (firstSeq: number, firstTime?: number): false => {
+      const { messages, bytes, lastSeq, active } = log.catalog;
+      state = { messages, bytes, firstSeq, lastSeq };
+      if (firstTime !== undefined) state.firstTime = firstTime;
+      if (lastSeq > 0) state.lastTime = active.lastTime;
+      return false;
+    };
+    for (let from = log instanceof ReadOnlyLog || log.isDamaged ? 0 : this.#firstSeq; !state; ) {
+      const { lastSeq } = log.catalog;
+      if (from > lastSeq) take(lastSeq === 0 ? 0 : lastSeq + 1);
+      else from = await log.scan({ from, to: lastSeq }, ({ columns }, i) => take(columns.seqAt(i), columns.timeAt(i)));
+      if (!log.totalsAreStale) continue;
+      await this.refreshTotals();
+      [state, from] = [undefined, 0];
+    }
+    if (!log.isDamaged) this.#firstSeq = state.firstSeq;
+    await this.confirm(state.lastSeq);
+    return state;
+  }
+
+  /** The first sequence stamped at or after a time, or else one past the last. */
+  async firstSeqSince(time: number): Promise<number> {
+    const { log } = this.stream;
+    const { blocks, lastSeq } = log.catalog;
+    const block = blocks[firstWhere(blocks.length, (at) => blocks[at].lastTime >= time)];
+    if (!block) return lastSeq + 1;
+    const span = (await block.spans()).find(({ lastTime }) => lastTime >= time);
+    let found: number | undefined;
+    const from = span && !block.retired ? span.firstSeq : block.firstSeq;
+    // Damage may hide the message sought, so the read must start at it, and report it.
+    const next = await log.scan({ from, to: lastSeq, onDamage: () => false }, ({ columns }, i) => {
+      if (columns.timeAt(i) >= time) found = columns.seqAt(i);
+      return found === undefined;
+    });
+    return found ?? Math.min(next, lastSeq + 1);
+  }
+
+  /** Makes the catalog's totals exact: caught up, expired messages removed, unreadable ones not counted. */
+  async refreshTotals(): Promise<void> {
+    const { log, changes, policies } = this.stream;
+    await this.catchUp();
+    if (log.totalsAreStale) await changes.exclusive(() => log.recomputeTotals());
+    const now = log.env.clock.now();
+    // A sweep already under way may have looked at the clock before this did.
+    if (this.#expiring) await this.#expiring;
+    if (policies.expiry.dueAt(log.catalog) <= now) await this.expire();
+  }
+
+  /** Reads go on if this fails, as on a full disk: they leave expired messages out by themselves. */
+  expire(): Promise<void> {
+    const { log, changes } = this.stream;
+    this.#expiring ??= changes
+      .transact((transaction) => this.stream.policies.expiry.sweep(transaction, log.env.clock.now()))
+      .catch((error) => log.report(error, "removing expired messages"))
+      .finally(() => {
+        this.#expiring = undefined;
+      });
+    return this.#expiring;
+  }
+
+  /** Invariant: what a reader is given is durable. */
+  async confirm(seq: number): Promise<void> {
+    if (!this.stream.log.isDurable(seq)) await this.stream.log.sync();
+  }
+
+  /** An answer from memory counts as work too, or a loop that polls would never let anything change. */
+  catchUp(): Promise<void> | undefined {
+    return this.stream.changes.catchUp() ?? this.stream.log.env.pacer.spend(512);
+  }
+
+  async #first(selection: Selection, start: number, to: number): Promise<Message | undefined> {
+    for (let from = start; from >= to; ) {
+      const { messages, next } = await readPage(this, selection, from, to, 1);
+      if (messages.length > 0) return messages[0];
+      from = next;
+    }
+    return undefined;
+  }
+
+  #subjectTable(): Promise<SubjectTable> {
+    return this.stream.changes.exclusive(() => this.stream.log.indexSubjects());
+  }
+}

@@ -1,0 +1,162 @@
+import type { BatchResult } from "../../api/producer.js";
+import type { Row } from "../../block/columns/row.js";
+import type { Compression } from "../../codec/index.js";
+import { refuseDamage } from "../../log/blocks/damage.js";
+import type { Transaction } from "../../log/write/transaction.js";
+import { quote, StoreError } from "../../message/errors.js";
+import { SubjectFilter } from "../../message/subjects.js";
+import type { DedupResult } from "../../policy/deduplication.js";
+import type { StreamContext } from "../context.js";
+import type { AppendRequest, Conditions } from "./request.js";
+
+/** Decides whether an append is stored, and what it removes. All of it happens in a transaction. */
+export class Admission {
+  readonly #stream: StreamContext;
+
+  constructor(stream: StreamContext) {
+    this.#stream = stream;
+  }
+
+  /** Whether nothing has to be looked up for it, so that `addPlain` will do. */
+  isPlain(transaction: Transaction, request: AppendRequest): boolean {
+    const { limits, retention } = this.#stream.policies;
+    if (request.conditions || transaction.pendingRemovals || limits.perSubject || retention === "interest")
+      return false;
+    return limits.discard === "old" || !limits.wouldExceed(transaction, request.rows.length, request.bytes);
+  }
+
+  addPlain(transaction: Transaction, { rows, time }: AppendRequest): BatchResult {
+    place(transaction, rows, time);
+    return { firstSeq: rows[0].seq, lastSeq: transaction.lastSeq, duplicate: false };
+  }
+
+  needsSubjects({ conditions }: Pick<AppendRequest, "conditions">): boolean {
+    if (this.#stream.policies.limits.perSubject || conditions?.rollups) return true;
+    return conditions?.expectations?.some(({ subject }) => subject !== undefined) ?? false;
+  }
+
+  /** The codec of its frame. A plain batch waits for the seal; a compressed one stays so. */
+  codecFor({ conditions }: AppendRequest): Compression {
+    const { compression } = this.#stream.policies.compression;
+    if (!conditions?.compression) return "none";
+    return compression === "producer" ? conditions.compression : compression;
+  }
+
+  /** Throws if the append is refused. It adds nothing. */
+  async judge(transaction: Transaction, { rows, time, conditions = {} }: AppendRequest): Promise<DedupResult> {
+    if (transaction.pendingRemovals) await transaction.pendingRemovals();
+    const { deduplication, limits } = this.#stream.policies;
+    const verdict = conditions.restored
+      ? { rows, skipped: [] }
+      : deduplication.judge(transaction, rows, conditions, time);
+    if (verdict.rows.length === 0) return verdict;
+    if (conditions.restored && rows[0].seq <= transaction.lastSeq) {
+      const problem = `Sequence ${rows[0].seq} cannot be restored: the stream is already at ${transaction.lastSeq}`;
+      throw new StoreError("WRONG_LAST_SEQ", `${problem}. Restore only later ones.`, {
+        actualSeq: transaction.lastSeq,
+      });
+    }
+    // What follows must see the stream as the earlier appends of this transaction leave it.
+    if (this.needsSubjects({ conditions }) || limits.discard === "new") await this.enforce(transaction, time);
+    for (const expectation of conditions.expectations ?? []) await this.#expect(transaction, expectation);
+    if (limits.discard === "new") await limits.checkRoom(transaction, verdict.rows);
+    return verdict;
+  }
+
+  async add(
+    transaction: Transaction,
+    { rows: given, time, conditions = {} }: AppendRequest,
+    verdict: DedupResult,
+  ): Promise<BatchResult> {
+    const { deduplication, limits, retention } = this.#stream.policies;
+    const { rows } = verdict;
+    if (conditions.restored) placeRestored(transaction, rows);
+    else if (rows.length > 0) place(transaction, rows, time);
+    const result = deduplication.record(transaction, verdict, given.length, conditions, time);
+    const unwanted =
+      retention === "interest" && !conditions.restored ? rows.filter((row) => !this.#stream.isWanted(row.subject)) : [];
+    for (const row of unwanted) transaction.remove(row, false);
+    if (limits.perSubject || conditions.rollups) {
+      transaction.pendingRemovals = async () => {
+        if (limits.perSubject) await limits.trimSubjects(transaction, rows);
+        if (conditions.rollups) await limits.evict(transaction);
+        // A rollup that was left out as a duplicate has no sequence, and replaces nothing.
+        for (const row of conditions.rollups ?? []) if (row.seq > 0) await limits.rollUp(transaction, row);
+        transaction.pendingRemovals = undefined;
+      };
+      await transaction.pendingRemovals();
+    }
+    return result;
+  }
+
+  /** Whether `enforce` has anything to do. */
+  owesRemovals(transaction: Transaction, now: number): boolean {
+    const { expiry, limits } = this.#stream.policies;
+    return limits.mustEvict(transaction) || (transaction.sweptAt !== now && expiry.dueAt(transaction.catalog) <= now);
+  }
+
+  /** Expires and evicts. It may wait until a frame closes, since the outcome is the same. */
+  async enforce(transaction: Transaction, now: number): Promise<void> {
+    const { expiry, limits } = this.#stream.policies;
+    if (transaction.sweptAt !== now && expiry.dueAt(transaction.catalog) <= now) {
+      await expiry.sweep(transaction, now);
+      transaction.sweptAt = now;
+    }
+    if (limits.mustEvict(transaction)) await limits.evict(transaction);
+  }
+
+  async #expect(
+    transaction: Transaction,
+    { subject, seq }: NonNullable<Conditions["expectations"]>[number],
+  ): Promise<void> {
+    const actualSeq = subject === undefined ? transaction.lastSeq : await this.#lastSeqOf(transaction, subject);
+    if (actualSeq === seq) return;
+    const what = subject === undefined ? "The stream's last sequence" : `The last sequence on ${quote(subject)}`;
+    throw new StoreError("WRONG_LAST_SEQ", `${what} is ${actualSeq}, not ${seq}. Read what is new, then try again.`, {
+      actualSeq,
+    });
+  }
+
+  async #lastSeqOf(transaction: Transaction, subject: string): Promise<number> {
+    // The table counts only what can be read, and damage may hide a later message.
+    const state = this.#stream.log.isDamaged ? undefined : transaction.subjects?.get(subject);
+    if (state?.messages === 0) return 0;
+    let found = 0;
+    await transaction.visit(
+      {
+        from: state?.lastSeq,
+        to: state?.firstSeq,
+        reverse: true,
+        filter: new SubjectFilter(subject),
+        onDamage: refuseDamage,
+      },
+      ({ seq }) => {
+        found = seq;
+        return false;
+      },
+    );
+    if (state && found > 0) state.lastSeq = found;
+    return found;
+  }
+}
+
+function place(transaction: Transaction, rows: readonly Row[], now: number): void {
+  const time = Math.max(now, transaction.lastTime);
+  const batchLastSeq = transaction.lastSeq + rows.length;
+  let seq = transaction.lastSeq;
+  for (const row of rows) {
+    row.seq = ++seq;
+    row.time = time;
+    row.batchLastSeq = batchLastSeq;
+  }
+  transaction.add(rows);
+}
+
+function placeRestored(transaction: Transaction, rows: readonly Row[]): void {
+  let time = transaction.lastTime;
+  for (const row of rows) {
+    time = Math.max(time, row.time);
+    row.time = time;
+  }
+  transaction.add(rows);
+}

@@ -1,0 +1,162 @@
+import { join } from "node:path";
+import { FIRST_FRAME_OFFSET } from "../../log/blocks/active-block.js";
+import type { Block } from "../../log/blocks/block.js";
+import { TRIMMED_FOLDER } from "../../log/filenames.js";
+import { Transaction } from "../../log/write/transaction.js";
+import { StoreError } from "../../message/errors.js";
+import type { DiskBudget, Overheads } from "../../policy/disk-budget.js";
+import { streamFull } from "../../policy/limits.js";
+import type { WritableContext } from "../context.js";
+import type { Reclaimer } from "../maintenance/reclaimer.js";
+import type { CommitGroup } from "./commit-group.js";
+import type { AppendRequest } from "./request.js";
+
+// The headers, and the frame round a batch that has a block to itself.
+const BLOCK_OVERHEAD_BYTES = FIRST_FRAME_OFFSET + 256;
+
+/** Finds room for appends: in a block, under `maxDiskBytes`, and on the disk. It runs with no transaction open. */
+export class SpaceManager {
+  readonly #stream: WritableContext;
+  readonly #reclaimer: Reclaimer;
+  /** The size that the budget has set aside for the active block. */
+  #reserved: { block: Block; budget: DiskBudget; bytes: number; journalBytes: number } | undefined;
+  #trimmedBytes = 0;
+
+  constructor(stream: WritableContext, reclaimer: Reclaimer) {
+    this.#stream = stream;
+    this.#reclaimer = reclaimer;
+  }
+
+  fits(group: CommitGroup, request: AppendRequest): boolean {
+    const { log, policies } = this.#stream;
+    if (log.writer.mustRotate || !log.env.reserve.held) return false;
+    if (policies.diskBudget && this.#reservedBytes < request.fileBytes + BLOCK_OVERHEAD_BYTES) return false;
+    const isAlone = log.catalog.active.isEmpty && group.transaction.changes === 0;
+    return (
+      isAlone || this.#blockHolds(group.transaction.addedBytes + request.bytes, group.fileBytes + request.fileBytes)
+    );
+  }
+
+  /** After this, the request fits an empty group. */
+  async makeRoom(request: AppendRequest): Promise<void> {
+    const { log, policies } = this.#stream;
+    const blockBytes = Math.max(policies.blockSize, request.fileBytes + BLOCK_OVERHEAD_BYTES);
+    if (policies.diskBudget?.couldHold(this.#overheads(blockBytes)) === false) {
+      const problem = `${request.bytes} bytes, and a copy while they are sealed, do not fit a maxDiskBytes of ${policies.diskBudget.maxDiskBytes}`;
+      throw new StoreError("MESSAGE_TOO_LARGE", `${problem}. Append less at a time, or raise it.`);
+    }
+    await log.env.reserve.restore().catch(async () => {
+      // The disk is full, but removals that have not been turned into space yet may change that.
+      await this.#reclaimer.freeSpace(() => this.rotate()).catch(() => {});
+      await log.env.reserve.restore();
+    });
+    if (
+      log.writer.mustRotate ||
+      !(log.catalog.active.isEmpty || this.#blockHolds(request.bytes, request.fileBytes + 256))
+    ) {
+      await this.#reclaimer.keepUp();
+      await log.rotate();
+    }
+    if (policies.diskBudget && !(await this.stayWithinBudget(blockBytes)))
+      throw streamFull(`maxDiskBytes (${policies.diskBudget.maxDiskBytes})`);
+  }
+
+  /** Closes the active block, if anything is in it, even on a full disk. */
+  async rotate(): Promise<void> {
+    const { log } = this.#stream;
+    if (log.writer.mustRotate || !log.catalog.active.isEmpty) await log.env.reserve.spend(() => log.rotate());
+  }
+
+  /** Commits a transaction that adds no messages, even on a full disk. */
+  async commitChanges(transaction: Transaction): Promise<void> {
+    const { log, policies } = this.#stream;
+    if (
+      transaction.frames.length > 0 &&
+      (log.writer.mustRotate || log.catalog.active.fileBytes >= policies.blockSize)
+    ) {
+      await this.rotate();
+      // Notes of removals fill blocks too, faster than rounds of scheduler come.
+      if (policies.diskBudget && this.#reclaimer.pins === 0)
+        await this.#reclaimer.freeSpace(async () => {}).catch((error) => log.report(error, "freeing space"));
+    }
+    await log.env.reserve.spend(() => log.commit(transaction, true));
+    // Even one that changed nothing has told its caller what is there.
+    if (!log.isDurable(0)) await log.sync();
+  }
+
+  /** Makes the budget hold with an active block of this size, by evicting if the stream discards old messages. */
+  async stayWithinBudget(activeBytes: number = this.#stream.policies.blockSize): Promise<boolean> {
+    const { log, policies } = this.#stream;
+    const { diskBudget: budget, limits } = policies;
+    if (!budget) return true;
+    const trimmed = await log.env.files.measure(join(log.env.folder, TRIMMED_FOLDER));
+    this.#trimmedBytes = [...trimmed.values()].reduce((sum, { diskBytes }) => sum + diskBytes, 0);
+    const holds = (): boolean => budget.holds(log.catalog, this.#overheads(activeBytes));
+    // Compression and removals already made come first: evicting is the last resort.
+    if (log.catalog.active.fileBytes > Math.max(activeBytes, this.#reservedBytes)) await this.rotate();
+    if (!holds()) await this.#reclaimer.freeSpace(async () => {}).catch((error) => log.report(error, "freeing space"));
+    if (!holds()) await this.#reclaimer.dropBelowFloor({ dropIds: true });
+    while (!holds() && limits.discard === "old") {
+      const oldest = log.catalog.closed.find((block) => block.lastSeq >= log.catalog.floor);
+      if (!oldest) break;
+      if (log.totalsAreStale) await log.recomputeTotals();
+      const transaction = new Transaction(log);
+      // A block from before the cap may be most of the stream, so it goes a quarter at a time.
+      const inPart =
+        oldest.messages >= 8 && oldest.bytes > 2 * policies.blockSize && !oldest.hasLoss(log.catalog.floor);
+      const quarter = oldest.messages / 4;
+      await (inPart
+        ? transaction.removeOldest(() => transaction.removedMessages < quarter)
+        : transaction.removeBelow(oldest.lastSeq + 1));
+      transaction.cutFrame();
+      await this.commitChanges(transaction);
+      if (inPart) await log.rewriter.rewrite([oldest]);
+      await this.#reclaimer.dropBelowFloor({ dropIds: true });
+    }
+    const reserved = {
+      block: log.catalog.active,
+      budget,
+      bytes: activeBytes,
+      journalBytes: this.#stream.journalBytes(),
+    };
+    this.#reserved = holds() ? reserved : undefined;
+    return this.#reserved !== undefined;
+  }
+
+  spareDiskBytes(): number {
+    const { log, policies } = this.#stream;
+    return (
+      policies.diskBudget?.spareBytes(log.catalog, this.#overheads(this.#reservedBytes)) ?? Number.POSITIVE_INFINITY
+    );
+  }
+
+  get #reservedBytes(): number {
+    const { log, policies } = this.#stream;
+    const reserved = this.#reserved;
+    const stands =
+      reserved?.block === log.catalog.active &&
+      reserved.budget === policies.diskBudget &&
+      reserved.journalBytes >= this.#stream.journalBytes();
+    return stands ? reserved.bytes : 0;
+  }
+
+  #blockHolds(logicalBytes: number, fileBytes: number): boolean {
+    const { log, policies } = this.#stream;
+    const { active } = log.catalog;
+    return (
+      active.storedBytes + logicalBytes <= policies.blockSize && active.fileBytes + fileBytes <= policies.blockSize
+    );
+  }
+
+  #overheads(activeBytes: number): Overheads {
+    const { rewriter, catalog } = this.#stream.log;
+    const { checkpointBytes, tempBytes } = rewriter;
+    const otherBytes = this.#trimmedBytes + this.#stream.journalBytes();
+    return {
+      checkpointBytes,
+      tempBytes,
+      otherBytes,
+      activeBytes: Math.max(activeBytes, Math.min(catalog.active.fileBytes, this.#stream.policies.blockSize)),
+    };
+  }
+}
