@@ -1,6 +1,6 @@
 import type { ByteReader, ByteWriter } from "../util/bytes.js";
 import { RangeSet } from "../util/range-set.js";
-import { newerFormat } from "./header.js";
+import { newerFormat } from "./version.js";
 
 // What a log records besides messages. Each record states an outcome, so replay runs no policy,
 // and applying one twice or out of order changes nothing.

@@ -2,14 +2,13 @@ import { randomBytes } from "node:crypto";
 import { crc32 } from "node:zlib";
 import { CIPHERS } from "../crypto/aead.js";
 import { type Protection, SALT_BYTES } from "../crypto/store-key.js";
-import { StoreError } from "../message/errors.js";
+import { FORMAT_VERSION, newerFormat, READABLE_VERSIONS } from "./version.js";
 
 // The header of every binary file, little-endian. The checksum covers all before it.
 //
 //   0      4         5      6        7   8           24     40            112         128     132
 //   | BLKS | version | kind | cipher | 0 | stream id | salt | 9 x u64 ... | signature | crc32 |
 
-export const FORMAT_VERSION = 1;
 export const HEADER_BYTES = 132;
 const MAGIC = 0x534b4c42;
 const [NUMBERS_AT, SIGNATURE_AT, CHECKSUM_AT] = [40, 112, 128];
@@ -48,6 +47,8 @@ export const POSITION_FIELDS = [
 const NO_POSITION = Object.fromEntries(POSITION_FIELDS.map((name) => [name, 0])) as unknown as BlockPosition;
 
 export interface FileHeader extends BlockPosition {
+  /** The format that this file is in, which may be older than the one that is written now. */
+  version: number;
   kind: (typeof KINDS)[number];
   encrypted: boolean;
   /** 16 bytes, in hex. */
@@ -63,14 +64,15 @@ export function newHeader(
   position: Partial<BlockPosition> = {},
 ): FileHeader {
   const salt = randomBytes(SALT_BYTES).toString("hex");
-  return { ...NO_POSITION, ...position, kind, streamId, salt, encrypted: protection.key !== undefined };
+  const encrypted = protection.key !== undefined;
+  return { ...NO_POSITION, ...position, version: FORMAT_VERSION, kind, streamId, salt, encrypted };
 }
 
 export function encodeHeader(header: FileHeader, protection: Protection): Buffer {
   const key = header.encrypted ? protection.key : undefined;
   const bytes = Buffer.alloc(HEADER_BYTES);
   bytes.writeUInt32LE(MAGIC, 0);
-  bytes.set([FORMAT_VERSION, KINDS.indexOf(header.kind) + 1, key ? CIPHERS.indexOf(key.cipher) + 1 : 0], 4);
+  bytes.set([header.version, KINDS.indexOf(header.kind) + 1, key ? CIPHERS.indexOf(key.cipher) + 1 : 0], 4);
   bytes.write(header.streamId + header.salt, 8, "hex");
   for (const [at, name] of POSITION_FIELDS.entries()) bytes.writeBigUInt64LE(BigInt(header[name]), NUMBERS_AT + 8 * at);
   key?.sign(bytes.subarray(0, SIGNATURE_AT)).copy(bytes, SIGNATURE_AT);
@@ -94,6 +96,7 @@ export function decodeUnverified(bytes: Buffer): FileHeader | undefined {
   if (bytes[4] > FORMAT_VERSION) throw newerFormat(`a file is in format ${bytes[4]}`);
   const header: FileHeader = {
     ...NO_POSITION,
+    version: bytes[4],
     kind: KINDS[bytes[5] - 1],
     encrypted: bytes[6] !== 0,
     streamId: bytes.toString("hex", 8, 24),
@@ -103,15 +106,9 @@ export function decodeUnverified(bytes: Buffer): FileHeader | undefined {
     header[name] = bytes.readUInt32LE(NUMBERS_AT + 8 * at) + bytes.readUInt32LE(NUMBERS_AT + 8 * at + 4) * 2 ** 32;
   }
   const sound =
+    READABLE_VERSIONS.includes(header.version) &&
     header.kind &&
     header.lastIndex >= header.index &&
     POSITION_FIELDS.every((name) => Number.isSafeInteger(header[name]));
   return sound ? header : undefined;
-}
-
-export function newerFormat(finding: string): StoreError {
-  return new StoreError(
-    "UNSUPPORTED_FORMAT",
-    `A newer blkstore wrote this store: ${finding}, and this one reads format ${FORMAT_VERSION}. Upgrade blkstore.`,
-  );
 }

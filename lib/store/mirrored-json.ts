@@ -1,5 +1,5 @@
 import { crc32 } from "node:zlib";
-import { FORMAT_VERSION, newerFormat } from "../block/header.js";
+import { FORMAT_VERSION, newerFormat, READABLE_VERSIONS } from "../block/version.js";
 import { unlessUnreadable } from "../disk/bad-sectors.js";
 import type { Files } from "../disk/files.js";
 import { quote } from "../message/errors.js";
@@ -13,6 +13,8 @@ export interface Copy {
   path: string;
   text: string | undefined;
   fields?: Fields;
+  /** The format version that the file was in, if it was read and passed its checksum. */
+  version?: number;
   /** Why the disk will not read it. */
   failure?: Error;
 }
@@ -53,14 +55,18 @@ export class MirroredJson {
     if (bytes instanceof Error) return { path, text: undefined, failure: bytes };
     const text = bytes?.toString();
     const { checksum, ...fields } = parseObject(text ?? "");
-    const isOurs = checksum === checksumOf({ ...fields, format: FORMAT_VERSION });
-    // A newer format may take its checksum in another way. If ours holds but for the number, that alone has changed.
+    // The checksum covers the format number, so this finds the version in which the file was written.
+    const version = READABLE_VERSIONS.find((format) => checksum === checksumOf({ ...fields, format }));
+    if (version !== undefined && version === fields.format) return { path, text, fields, version };
+    // A newer format may take its checksum in another way. But if the checksum holds under a version that is read,
+    // then nothing but the number has changed, which is most likely damage.
+    const onlyNumberChanged = version !== undefined;
     const isNewer = typeof fields.format === "number" && fields.format > FORMAT_VERSION;
-    if (isNewer && (!isOurs || path === this.#gate)) {
-      const refreshIfReplaced = isOurs ? ` (if none has, the number is damaged: replace the file with its copy)` : "";
-      throw newerFormat(`${quote(path)} is in format ${fields.format}${refreshIfReplaced}`);
+    if (isNewer && (!onlyNumberChanged || path === this.#gate)) {
+      const hint = onlyNumberChanged ? " (if none has, the number is damaged: replace the file with its copy)" : "";
+      throw newerFormat(`${quote(path)} is in format ${fields.format}${hint}`);
     }
-    return { path, text, fields: isOurs && fields.format === FORMAT_VERSION ? fields : undefined };
+    return { path, text };
   }
 
   async write(text: string): Promise<void> {

@@ -1,6 +1,6 @@
 import { join } from "node:path";
 import type { Encryption, Secret } from "../api/store.js";
-import { newerFormat } from "../block/header.js";
+import { newerFormat } from "../block/version.js";
 import { CIPHERS } from "../crypto/aead.js";
 import { KDFS, unwrapKey, type WrappedKey, wrapKey } from "../crypto/secret.js";
 import { type Protection, StoreKey } from "../crypto/store-key.js";

@@ -3,8 +3,9 @@ import type { Clock } from "../../disk/clock.js";
 import { ByteReader, ByteWriter } from "../../util/bytes.js";
 import { MAX_PLAIN_BYTES } from "../chunk.js";
 import { type CompressionSetting, readSetting, writeSetting } from "../compression.js";
-import { HEADER_BYTES, newerFormat } from "../header.js";
+import { HEADER_BYTES } from "../header.js";
 import { readSpans, type Span, writeSpans } from "../span.js";
+import { newerFormat } from "../version.js";
 
 // A sealed block's footer is a list of sections, each an envelope that holds a type and packed bytes.
 // The index comes last, and says where the chunks and the other sections are.

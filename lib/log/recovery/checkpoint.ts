@@ -150,6 +150,7 @@ function readBlock(reader: ByteReader, env: StreamEnv, suspects: Set<Block>): Bl
   const flags = reader.u8();
   const salt = reader.take(SALT_BYTES).toString("hex");
   const header = {
+    version: 1,
     kind: flags & SEALED ? "sealed" : "active",
     encrypted: (flags & ENCRYPTED) !== 0,
     streamId: env.id,
