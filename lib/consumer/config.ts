@@ -1,3 +1,5 @@
+// Checks a consumer's config, and turns it into the settings that the consumer's journal stores.
+
 import type { ConsumerConfig } from "../api/consumer.js";
 import { quote, StoreError } from "../message/errors.js";
 import { checkName, checkNameIsDistinct } from "../message/names.js";
@@ -59,7 +61,7 @@ const RULES: Rules<ConsumerConfig> = {
   deadLetter: nullable(string),
 };
 
-/** Checks each field by itself, and gives a copy in the stored form. Null stands for a field's default. */
+/** Checks each field by itself, and returns a copy in the stored form. Null stands for a field's default. */
 export function checkConsumerConfig(config: ConsumerConfig = {}): ConsumerConfig {
   checkOptions(config, RULES, "the consumer's config", "INVALID_CONFIG");
   const { subjects, deliver, backoffMs, deadLetter } = config;
@@ -75,11 +77,12 @@ export function checkConsumerConfig(config: ConsumerConfig = {}): ConsumerConfig
   return copy;
 }
 
-/** The settings after a checked config is applied to a consumer's, or to the defaults for a new one. */
+/** Applies a checked config to a consumer's settings, or to the defaults for a new consumer, and returns the result. */
 export function applyConfig(current: Settings | undefined, config: ConsumerConfig, streamName: string): Settings {
   const next: Settings = { ...(current ?? DEFAULTS) };
+  const defaults: Record<string, unknown> = { ...DEFAULTS };
   for (const [field, value] of Object.entries(config)) {
-    if (value !== undefined) Object.assign(next, { [field]: value ?? DEFAULTS[field as keyof Settings] });
+    if (value !== undefined) Object.assign(next, { [field]: value ?? defaults[field] });
   }
   for (const field of ["deliver", "ack"] as const) {
     if (!current || isSame(current[field], next[field])) continue;

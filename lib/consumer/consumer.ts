@@ -1,125 +1,136 @@
+// Puts one durable consumer together from its state and its delivery classes, and starts and closes them.
+
 import type { Consumer, ConsumerState } from "../api/consumer.js";
 import type { StoreError } from "../message/errors.js";
-import { Bell } from "./bell.js";
 import { isSame, type Settings } from "./config.js";
+import { Acks } from "./delivery/acks.js";
+import { Condition } from "./delivery/condition.js";
+import { Deadlines } from "./delivery/deadlines.js";
 import { Dispatcher } from "./delivery/dispatcher.js";
-import { Pulls } from "./delivery/pull.js";
+import { Puller } from "./delivery/pull.js";
 import type { ConsumerHost } from "./host.js";
-import { Leases } from "./leases.js";
-import { type Parts, unblock } from "./parts.js";
 import { stateOf } from "./position.js";
-import { Recorder } from "./recorder.js";
-import { Settler } from "./settler.js";
 import type { AckState } from "./state/ack-state.js";
 import type { Journal } from "./state/journal.js";
-import { Timetable } from "./timetable.js";
+import { JournalWriter } from "./state/journal-writer.js";
 
-/** One consumer's pieces and their lifetime. It is at rest, with no timer or listener, until it is first used. */
+/** A consumer whose state is in memory. It has no timer and no listener until it is first used. */
 export class DurableConsumer {
   readonly ackState: AckState;
-  readonly #parts: Parts;
-  readonly #settler: Settler;
-  readonly #leases: Leases;
+  readonly #host: ConsumerHost;
+  readonly #journalWriter: JournalWriter;
+  readonly #deadlines: Deadlines;
+  readonly #condition: Condition;
+  readonly #acks: Acks;
   readonly #dispatcher: Dispatcher;
-  readonly #pulls: Pulls;
+  readonly #puller: Puller;
   readonly #handle: Consumer = {
-    fetch: (options) => this.#pulls.fetch(options),
-    consume: (options) => this.#pulls.consume(options),
+    fetch: (options) => this.#puller.fetch(options),
+    consume: (options) => this.#puller.consume(options),
     state: () => this.#state(),
   };
   #unwatch: (() => void) | undefined;
+  #endReason: StoreError | undefined;
 
-  constructor(name: string, host: ConsumerHost, ackState: AckState, journal: Journal, isNeeded: Parts["isNeeded"]) {
-    const bell = new Bell(host.clock);
-    const recorder = new Recorder(host, ackState, journal);
-    const timetable = new Timetable(host.clock, () => {
-      this.#leases.expire(timetable.now());
-      bell.ring();
-    });
+  constructor(
+    name: string,
+    host: ConsumerHost,
+    ackState: AckState,
+    journal: Journal,
+    isNeeded: (seq: number, subject: string) => boolean,
+  ) {
+    const endReason = (): StoreError | undefined => this.#endReason;
+    const condition = new Condition(host.clock);
+    const journalWriter = new JournalWriter(host, ackState, journal);
+    const deadlines = new Deadlines(host.clock, () => this.#deadlinePassed());
     this.ackState = ackState;
-    this.#parts = { name, host, ackState, recorder, timetable, bell, isNeeded, blocked: false, ended: undefined };
-    this.#settler = new Settler(this.#parts);
-    this.#leases = new Leases(this.#parts, this.#settler);
-    this.#dispatcher = new Dispatcher(this.#parts, this.#settler, this.#leases);
-    this.#pulls = new Pulls(this.#parts, this.#dispatcher);
+    this.#host = host;
+    this.#journalWriter = journalWriter;
+    this.#deadlines = deadlines;
+    this.#condition = condition;
+    this.#acks = new Acks(name, host, ackState, journalWriter, deadlines, condition, isNeeded, endReason);
+    this.#dispatcher = new Dispatcher(host, ackState, journalWriter, deadlines, condition, this.#acks, endReason);
+    this.#puller = new Puller(host.clock, journalWriter, condition, this.#dispatcher, endReason);
   }
 
-  /** Sets it going, and gives what the application holds. */
+  /** Starts the consumer if this is its first use, and returns the object that the application holds. */
   use(): Consumer {
     if (!this.#unwatch) {
-      this.#unwatch = this.#parts.host.watch((change) => this.#streamChanged(change));
+      this.#unwatch = this.#host.watch((change) => this.#streamChanged(change));
       this.#dispatcher.resume();
-      this.#leases.retireSpent();
+      this.#acks.retireSpent();
     }
     return this.#handle;
   }
 
-  /** Stores new settings. After a failure the old ones hold. */
+  /** Stores new settings. If that fails, the old settings stay in force. */
   async update(settings: Settings): Promise<void> {
     const before = this.ackState.settings;
-    this.#adopt(settings);
+    this.#applySettings(settings);
     try {
       await this.rewrite();
     } catch (error) {
-      this.#adopt(before);
+      this.#applySettings(before);
       throw error;
     }
-    if (this.#unwatch) this.#leases.retireSpent();
+    if (this.#unwatch) this.#acks.retireSpent();
   }
 
-  /** Starts its journal afresh from what is in memory. */
+  /** Starts the consumer's journal afresh from the state in memory. */
   rewrite(): Promise<void> {
-    return this.#parts.recorder.rewrite();
+    return this.#journalWriter.rewrite();
   }
 
   /** Ends waiting fetches and loops, finishes the replies already made, and fails later calls with `reason`. */
   async close(reason: StoreError): Promise<void> {
-    const { ackState, recorder, timetable, bell } = this.#parts;
-    this.#parts.ended = reason;
+    this.#endReason = reason;
     this.#unwatch?.();
-    timetable.stop();
-    bell.ring();
-    await this.#pulls.idle();
+    this.#deadlines.stop();
+    this.#condition.notifyAll();
+    await this.#puller.idle();
     await this.#idle();
-    this.#dispatcher.rest();
+    this.#dispatcher.dropPrefetched();
     // A lease left in the journal would be taken for a crash.
-    for (const entry of ackState.pending.values()) {
+    for (const entry of this.ackState.pending.values()) {
       if (entry.state !== "leased") continue;
       entry.dueAt = 0;
-      ackState.set(entry, "waiting");
+      this.ackState.set(entry, "waiting");
     }
-    await recorder.close();
+    await this.#journalWriter.close();
   }
 
-  #adopt(settings: Settings): void {
-    const { host, ackState, bell } = this.#parts;
-    const refiltered = !isSame(settings.subjects, ackState.settings.subjects);
-    ackState.settings = settings;
-    // Jobs that only the new filter matches lie behind it, and no other consumer may take them.
-    if (refiltered && host.retention() === "workqueue") ackState.next = 1;
-    this.#dispatcher.rest(ackState.next);
-    bell.ring();
+  #applySettings(settings: Settings): void {
+    const refiltered = !isSame(settings.subjects, this.ackState.settings.subjects);
+    this.ackState.settings = settings;
+    // Jobs that only the new filter matches may lie behind the position, and no other consumer may take them.
+    if (refiltered && this.#host.retention() === "workqueue") this.ackState.next = 1;
+    this.#dispatcher.dropPrefetched(this.ackState.next);
+    this.#condition.notifyAll();
+  }
+
+  #deadlinePassed(): void {
+    this.#acks.expire(this.#deadlines.now());
+    this.#condition.notifyAll();
   }
 
   #streamChanged({ appended, removed }: { appended: boolean; removed: boolean }): void {
     if (removed) {
       this.#dispatcher.noteRemoval();
-      this.#settler.noteRemoval();
-      unblock(this.#parts);
+      this.#acks.noteRemoval();
+      this.#condition.notifyIfBlocked();
     }
-    if (appended) this.#parts.bell.ring();
+    if (appended) this.#condition.notifyAll();
   }
 
   async #state(): Promise<ConsumerState> {
-    const { host, timetable, ended } = this.#parts;
-    if (ended) throw ended;
-    this.#leases.expire(timetable.now());
+    if (this.#endReason) throw this.#endReason;
+    this.#acks.expire(this.#deadlines.now());
     await this.#idle();
-    return stateOf(host, this.ackState);
+    return stateOf(this.#host, this.ackState);
   }
 
   async #idle(): Promise<void> {
-    await this.#leases.idle();
-    await this.#settler.idle();
+    await this.#acks.retirementsIdle();
+    await this.#acks.removalsIdle();
   }
 }

@@ -1,20 +1,23 @@
+// The interface through which consumers use their stream, and report failures to the application.
+
 import type { Message, NewMessage } from "../api/message.js";
 import type { StoreEvent } from "../api/store.js";
 import type { ReadOptions, StreamState } from "../api/stream.js";
 import type { Clock } from "../disk/clock.js";
+import { asStoreError } from "../message/errors.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { Journals } from "./state/journal.js";
 
-/** All that consumers need of their stream. Whatever it reports is durable, so they are never ahead of the log. */
+/** The stream as its consumers see it. All that it reports is durable, so no consumer is ever ahead of the log. */
 export interface ConsumerHost {
   readonly streamName: string;
   readonly streamId: string;
   readonly readOnly: boolean;
   readonly clock: Clock;
-  /** One checksummed, encrypted, append-only file a consumer. */
+  /** Each consumer has one journal, a checksummed append-only file that is encrypted if the store is. */
   readonly journals: Journals;
   retention(): "limits" | "interest" | "workqueue";
-  /** The size past which a journal should be started afresh from a snapshot, unless the snapshot is as large. */
+  /** Returns the size past which a journal is started afresh from a snapshot, unless the snapshot is about as large. */
   journalBudget(): number;
   emit(event: StoreEvent): void;
 
@@ -23,8 +26,9 @@ export interface ConsumerHost {
   state(): Promise<StreamState>;
   get(seq: number): Promise<Message | undefined>;
   /**
-   * Up to `limit` matches at or after `from`, fewer past a few MiB, with the sequence to go on from. No matches
-   * means none below `next`, the end of the stream. Throws `CORRUPT` at damage unless `onDamage` is given.
+   * Returns up to `limit` matching messages at or after `from`, or fewer once they pass a few MiB, and the sequence
+   * to go on from. If it returns no messages, nothing matches below `next`, which is then the end of the stream.
+   * It throws `CORRUPT` at damage unless `onDamage` is given.
    */
   scan(
     from: number,
@@ -37,16 +41,23 @@ export interface ConsumerHost {
     range: { from: number; to: number; filter?: SubjectFilter; reverse?: boolean },
     visit: (seq: number, subject: string) => boolean,
   ): Promise<void>;
-  /** The number of live matches at or after `from`. */
+  /** Counts the live matching messages at or after `from`. */
   count(from: number, filter: SubjectFilter | undefined): Promise<number>;
-  /** The first sequence stamped at or after this time, or `lastSeq + 1`. */
+  /** Returns the first sequence stamped at or after this time, or `lastSeq + 1` if there is none. */
   firstSeqSince(time: number): Promise<number>;
-  /** Those of the sequences whose messages still live. */
+  /** Returns those of the sequences whose messages are still in the stream. */
   living(seqs: number[]): Promise<number[]>;
   /** Removes messages, durably in every sync mode. Calls made together share a sync. */
   remove(seqs: number[]): Promise<void>;
   /** Appends durably to another stream of the store, which is created if need be. */
   appendTo(stream: string, message: NewMessage): Promise<void>;
-  /** Calls back after each commit that appended or removed messages. Returns the way to stop. */
+  /**
+   * Calls the listener after each commit that appended or removed messages. Returns a function that stops the calls.
+   */
   watch(listener: (change: { appended: boolean; removed: boolean }) => void): () => void;
+}
+
+/** Tells the application of a failure that it may not be awaiting. */
+export function report(host: ConsumerHost, error: unknown): void {
+  host.emit({ type: "error", stream: host.streamName, error: asStoreError(error, "keeping a consumer's state") });
 }

@@ -1,3 +1,5 @@
+// Reads consumers' journals as they lie on disk, for `verify` and for read-only stores. Nothing here writes.
+
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { Damage } from "../api/stream.js";
 import { quote, readOnlyError, StoreError } from "../message/errors.js";
@@ -8,14 +10,12 @@ import { stateOf } from "./position.js";
 import { AckState } from "./state/ack-state.js";
 import { replay } from "./state/records.js";
 
-// Looks at journals as they lie on disk, and changes nothing.
-
 export function noSuchConsumer(host: ConsumerHost, name: string): StoreError {
   const problem = `The stream ${quote(host.streamName)} has no consumer ${quote(name)}`;
   return new StoreError("NOT_FOUND", `${problem}. Create it with stream.consumer() in a store that may write.`);
 }
 
-/** What is wrong with a consumer's journal. `inMemory`: its state is loaded, so the file can be written anew. */
+/** Returns the damage to a consumer's journal, if any. It is healable if the consumer's state is `inMemory`. */
 export async function findDamage(host: ConsumerHost, name: string, inMemory: boolean): Promise<Damage | undefined> {
   const damage = (problem: string): Damage => ({
     file: host.journals.pathOf(name),
@@ -32,7 +32,7 @@ export async function findDamage(host: ConsumerHost, name: string, inMemory: boo
   }
 }
 
-/** A consumer of a read-only store. Its `state` follows a live writer. */
+/** Opens a consumer of a read-only store. Its `state` reads the journal each time, and so follows a live writer. */
 export async function viewConsumer(host: ConsumerHost, name: string, config: ConsumerConfig): Promise<Consumer> {
   const load = async (): Promise<AckState> => {
     const records = await host.journals.read(name);

@@ -1,14 +1,16 @@
+// Works out where in the stream a new consumer starts, and how far an existing consumer has come.
+
 import type { ConsumerState } from "../api/consumer.js";
 import type { Settings } from "./config.js";
 import type { ConsumerHost } from "./host.js";
 import { AckState } from "./state/ack-state.js";
 
-/** The ackState of a new consumer, placed where its `deliver` says. */
+/** Returns the ack state of a new consumer, positioned where its `deliver` setting says. */
 export async function startAckState(host: ConsumerHost, settings: Settings): Promise<AckState> {
   const ackState = new AckState(settings);
   const { deliver } = settings;
   if (deliver === "all") return ackState;
-  // Appends called before this one count as old, and the position is never ahead of what is durable.
+  // The flush makes earlier appends count as old messages, and keeps the position from passing what is durable.
   await host.flush();
   if (typeof deliver === "object") {
     ackState.next = Math.max(1, "from" in deliver ? deliver.from : await host.firstSeqSince(deliver.since));
@@ -22,24 +24,24 @@ export async function startAckState(host: ConsumerHost, settings: Settings): Pro
       return deliver === "lastPerSubject";
     });
   }
-  const picks = [...newest.values()].reverse();
-  ackState.next = picks[0] ?? lastSeq + 1;
+  const initialSeqs = [...newest.values()].reverse();
+  ackState.next = initialSeqs[0] ?? lastSeq + 1;
   if (deliver === "lastPerSubject") {
-    ackState.picks = picks;
-    ackState.picksTo = lastSeq;
+    ackState.initialSeqs = initialSeqs;
+    ackState.initialSeqsTo = lastSeq;
   }
   return ackState;
 }
 
-/** How far a consumer has come, leaving out whatever the stream has since removed. */
+/** Reports how far a consumer has come, and leaves out the messages that the stream has since removed. */
 export async function stateOf(host: ConsumerHost, ackState: AckState): Promise<ConsumerState> {
   const { delivered, next, tailStart, filter } = ackState;
-  const [unsettled, picks, tail] = await Promise.all([
+  const [unsettled, initialSeqs, tail] = await Promise.all([
     host.living([...ackState.pending.keys()]),
-    host.living(ackState.picksFrom(next)),
+    host.living(ackState.initialSeqsFrom(next)),
     host.count(tailStart, filter),
   ]);
-  // Only a workqueue's consumer whose filter has changed has pending messages ahead of it.
+  // Pending messages lie ahead of the position only in a workqueue, after the consumer's filter has changed.
   const countedTwice = unsettled.filter((seq) => {
     const subject = ackState.pending.get(seq)?.subject;
     return seq >= next && (subject === undefined || ackState.matches(subject));
@@ -48,6 +50,6 @@ export async function stateOf(host: ConsumerHost, ackState: AckState): Promise<C
     delivered,
     ackFloor: unsettled.reduce((floor, seq) => Math.min(floor, seq - 1), Math.min(delivered, next - 1)),
     ackPending: unsettled.length,
-    pending: Math.max(0, picks.length + tail - countedTwice.length),
+    pending: Math.max(0, initialSeqs.length + tail - countedTwice.length),
   };
 }

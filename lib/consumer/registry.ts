@@ -1,13 +1,14 @@
+// The entry point to consumers: the set of one stream's consumers, from the opening of the stream to its closing.
+
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { Damage } from "../api/stream.js";
 import { closedError, quote, readOnlyError, StoreError } from "../message/errors.js";
 import { checkName, checkNameIsDistinct } from "../message/names.js";
 import { isCorrupt } from "../util/bytes.js";
 import { Semaphore } from "../util/semaphore.js";
-import { report } from "./background.js";
 import { applyConfig, checkConsumerConfig, checkFitsWorkqueue, isSame, type Settings } from "./config.js";
 import { DurableConsumer } from "./consumer.js";
-import type { ConsumerHost } from "./host.js";
+import { type ConsumerHost, report } from "./host.js";
 import { findDamage, noSuchConsumer, viewConsumer } from "./inspect.js";
 import { Interest } from "./interest.js";
 import { startAckState } from "./position.js";
@@ -15,12 +16,12 @@ import type { AckState } from "./state/ack-state.js";
 import type { Journal } from "./state/journal.js";
 import { type Marker, markerRecord, replay, takeSnapshot } from "./state/records.js";
 
-/** A stream's consumers: their creation, deletion and upkeep, one such change at a time. */
+/** Creates, updates, deletes and repairs a stream's consumers, one such change at a time. */
 export class ConsumerRegistry {
   readonly #host: ConsumerHost;
   readonly #interest: Interest;
   readonly #loaded = new Map<string, DurableConsumer>();
-  /** Consumers with a journal but no state in memory. */
+  /** These consumers have a journal but no state in memory, for the reason given. */
   readonly #unloaded = new Map<string, "vacant" | "damaged" | "read-only">();
   readonly #changes = new Semaphore();
   #closing: Promise<void> | undefined;
@@ -30,7 +31,7 @@ export class ConsumerRegistry {
     this.#interest = new Interest(host);
   }
 
-  /** Loads every consumer, and finishes the removals that a crash interrupted. Damage does not stop it. */
+  /** Loads every consumer, and finishes the removals that a crash interrupted. A damaged journal does not stop it. */
   static async open(host: ConsumerHost): Promise<ConsumerRegistry> {
     const consumers = new ConsumerRegistry(host);
     try {
@@ -46,7 +47,7 @@ export class ConsumerRegistry {
     return this.#loaded.size + this.#unloaded.size;
   }
 
-  /** Whether an interest stream should keep a new message on this subject. */
+  /** Tells whether an interest stream should keep a new message on this subject. */
   wants(subject: string): boolean {
     return this.#interest.wants(subject);
   }
@@ -76,23 +77,23 @@ export class ConsumerRegistry {
     return this.#inTurn(async () => (this.#host.readOnly ? await this.#host.journals.names() : this.#names()).sort());
   }
 
-  /** Whether there was such a consumer. */
+  /** Deletes a consumer, and returns whether it existed. */
   async delete(name: string): Promise<boolean> {
     checkName(name, "consumer");
     if (this.#host.readOnly) throw readOnlyError();
     return this.#inTurn(async () => {
-      // An earlier attempt may have unlinked it and then failed to sync the folder.
+      // An earlier attempt may have unlinked the journal and then failed to sync the folder.
       if (!this.#names().includes(name)) return this.#host.journals.delete(name).then(() => false);
       const consumer = this.#loaded.get(name);
       const isInterest = this.#host.retention() === "interest";
       await consumer?.close(noSuchConsumer(this.#host, name));
       try {
         // The marker commits the deletion, and tells the next opening to finish releasing the messages.
-        if (isInterest) await this.#mark(name, "deleted");
+        if (isInterest) await this.#writeMarker(name, "deleted");
         else await this.#host.journals.delete(name);
       } catch (error) {
-        // The disk says whether it is still there. Until it has, nothing that it may need is removed.
-        this.#hold(name, "damaged");
+        // Only the disk can say whether the consumer still exists. Until it is read, no message may be removed.
+        this.#keepUnloaded(name, "damaged");
         await this.#load(name).catch(() => {});
         throw error;
       }
@@ -110,7 +111,10 @@ export class ConsumerRegistry {
     return this.#inTurn(async () => [...(await this.#damaged()).values()]);
   }
 
-  /** Rewrites damaged journals, and returns those whose state is lost. Their names stay, to be created anew. */
+  /**
+   * Rewrites damaged journals, and returns the damage that lost a consumer's state. Such a consumer keeps its name, and
+   * holds back removals until it is created again or deleted.
+   */
   repair(): Promise<Damage[]> {
     return this.#inTurn(async () => {
       const lost: Damage[] = [];
@@ -123,7 +127,7 @@ export class ConsumerRegistry {
     });
   }
 
-  /** Writes every journal anew. A damaged one is left for `repair` to give up. */
+  /** Writes every journal anew, except a damaged one, whose state only `repair` may give up. */
   rewriteAll(): Promise<void> {
     return this.#inTurn(async () => {
       for (const name of this.#names()) if (this.#unloaded.get(name) !== "damaged") await this.#rewrite(name);
@@ -169,15 +173,15 @@ export class ConsumerRegistry {
       if (!opened) return void this.#forget(name);
       journal = opened.journal;
       const found = replay(opened.records);
-      if (typeof found !== "string") return void this.#adopt(name, found, journal);
+      if (typeof found !== "string") return void this.#register(name, found, journal);
       await journal.close();
-      if (found === "vacant") this.#hold(name, found);
+      if (found === "vacant") this.#keepUnloaded(name, found);
       else this.#forget(name);
       return found;
     } catch (error) {
       await journal?.close();
       if (!isCorrupt(error)) throw error;
-      this.#hold(name, "damaged");
+      this.#keepUnloaded(name, "damaged");
       const damage = await findDamage(this.#host, name, false);
       if (damage) this.#host.emit({ type: "damage", stream: this.#host.streamName, damage });
       return undefined;
@@ -188,16 +192,16 @@ export class ConsumerRegistry {
     checkNameIsDistinct(name, this.#names(), "consumer");
     const ackState = await startAckState(this.#host, settings);
     const wasVacant = this.#unloaded.has(name);
-    // Its interest begins before its journal does, or a message appended in between would be dropped.
-    this.#interest.ledgers.add(ackState);
+    // The consumer's interest begins before its journal exists, or a message appended in between would be dropped.
+    this.#interest.ackStates.add(ackState);
     let journal: Journal;
     try {
       journal = await this.#host.journals.create(name, takeSnapshot(ackState));
     } catch (error) {
-      this.#interest.ledgers.delete(ackState);
+      this.#interest.ackStates.delete(ackState);
       throw error;
     }
-    const consumer = this.#adopt(name, ackState, journal);
+    const consumer = this.#register(name, ackState, journal);
     if (wasVacant) await this.#sweep();
     return consumer;
   }
@@ -214,15 +218,15 @@ export class ConsumerRegistry {
     }
   }
 
-  #adopt(name: string, ackState: AckState, journal: Journal): DurableConsumer {
+  #register(name: string, ackState: AckState, journal: Journal): DurableConsumer {
     const consumer = new DurableConsumer(name, this.#host, ackState, journal, this.#interest.isNeeded);
     this.#forget(name);
     this.#loaded.set(name, consumer);
-    this.#interest.ledgers.add(ackState);
+    this.#interest.ackStates.add(ackState);
     return consumer;
   }
 
-  #hold(name: string, why: "vacant" | "damaged"): void {
+  #keepUnloaded(name: string, why: "vacant" | "damaged"): void {
     this.#forget(name);
     this.#unloaded.set(name, why);
     this.#interest.unknown.add(name);
@@ -230,7 +234,7 @@ export class ConsumerRegistry {
 
   #forget(name: string): void {
     const consumer = this.#loaded.get(name);
-    if (consumer) this.#interest.ledgers.delete(consumer.ackState);
+    if (consumer) this.#interest.ackStates.delete(consumer.ackState);
     this.#loaded.delete(name);
     this.#unloaded.delete(name);
     this.#interest.unknown.delete(name);
@@ -249,15 +253,15 @@ export class ConsumerRegistry {
     }
   }
 
-  async #mark(name: string, marker: Marker): Promise<void> {
+  async #writeMarker(name: string, marker: Marker): Promise<void> {
     await (await this.#host.journals.create(name, markerRecord(marker))).close();
   }
 
   async #rewrite(name: string): Promise<void> {
     const consumer = this.#loaded.get(name);
     if (consumer) return consumer.rewrite();
-    await this.#mark(name, "vacant");
-    this.#hold(name, "vacant");
+    await this.#writeMarker(name, "vacant");
+    this.#keepUnloaded(name, "vacant");
   }
 
   async #damaged(): Promise<Map<string, Damage>> {

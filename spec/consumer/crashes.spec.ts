@@ -1,3 +1,5 @@
+// Checks what consumers promise when the disk fails or loses power at a random step.
+
 import { expect, it } from "vitest";
 import type { Delivery } from "../../lib/index.js";
 import { Random } from "../support/random.js";

@@ -1,3 +1,5 @@
+// Checks which messages a consumer delivers, and how replies, deadlines and restarts change that.
+
 import { describe, expect, it } from "vitest";
 import type { Consumer, ConsumerConfig, Delivery } from "../../lib/index.js";
 import { collect, range } from "../support/stores.js";

@@ -1,3 +1,5 @@
+// Kills real worker processes while they work off a queue, and checks what becomes of the jobs.
+
 import { randomBytes } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";

@@ -1,3 +1,5 @@
+// Checks how fetches and loops wait and end, and when a consumer holds its process open.
+
 import { getEventListeners, once } from "node:events";
 import { setTimeout } from "node:timers/promises";
 import { describe, expect, it } from "vitest";

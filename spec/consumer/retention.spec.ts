@@ -1,3 +1,5 @@
+// Checks when workqueue and interest streams remove the messages that their consumers ack.
+
 import { describe, expect, it } from "vitest";
 import { type Consumer, FileStore } from "../../lib/index.js";
 import { range } from "../support/stores.js";

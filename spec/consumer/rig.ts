@@ -1,3 +1,5 @@
+// The store, promise and child-process helpers that the tests of consumers and producers share.
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { fileURLToPath } from "node:url";
@@ -39,13 +41,13 @@ export class Rig {
     await this.#open();
   }
 
-  /** Lets time pass, and the disk finish what that set off. */
+  /** Advances the clock, and waits for the disk work that the timers started. */
   async pass(ms: number) {
     await this.clock.advance(ms);
     await this.disk.idle();
   }
 
-  /** Appends messages on the subjects in turn. Each holds its place among them, from 1. */
+  /** Appends messages on the subjects in turn. The payload of each is its position among them, from 1. */
   async fill(count: number, subjects = ["a"]) {
     await Promise.all(range(1, count).map((n) => this.stream.append(subjects[(n - 1) % subjects.length], `${n}`)));
   }
@@ -63,7 +65,7 @@ export class Rig {
 export const seqs = (messages: { seq: number }[]) => messages.map(({ seq }) => seq);
 export const code = (code: string, text = "") => ({ name: "StoreError", code, message: expect.stringContaining(text) });
 
-/** Tells at any time whether a promise has settled. */
+/** Tells at any time whether a promise has resolved or rejected. */
 export function watched<T>(promise: Promise<T>) {
   const status = { promise, settled: false };
   const settle = () => {

@@ -1,108 +1,135 @@
+// Chooses the messages that each worker gets next, and records their delivery.
+//
+// A delivery is normally synced to the journal before the worker sees it, so that it still counts after a crash.
+// That would cost a `consume` loop one sync for every message. A loop therefore syncs a reservation of the messages
+// that it has read ahead, hands them out in order, and lets the journal catch up. After a crash the reserved messages
+// do not count as delivered, since few or none were seen, but each of them is then synced before it is handed out.
+
 import type { Delivery } from "../../api/consumer.js";
 import type { Message } from "../../api/message.js";
-import { DeliveredMessage } from "../delivery.js";
-import type { Leases } from "../leases.js";
-import type { Parts } from "../parts.js";
-import type { Settler } from "../settler.js";
-import type { Pending } from "../state/ack-state.js";
-import { Feed } from "./prefetch.js";
+import type { StoreError } from "../../message/errors.js";
+import { invariant } from "../../util/invariant.js";
+import type { ConsumerHost } from "../host.js";
+import type { AckState, Pending } from "../state/ack-state.js";
+import type { JournalWriter } from "../state/journal-writer.js";
+import { type Acks, DeliveredMessage } from "./acks.js";
+import type { Condition } from "./condition.js";
+import type { Deadlines } from "./deadlines.js";
+import { Prefetcher } from "./prefetch.js";
 
-/** One fetch, or one step of a loop. */
-export interface Request {
+/** What one fetch, or one step of a loop, asks for. */
+export interface PullRequest {
   max: number;
-  /** A loop will be back for more, so reading ahead pays. */
+  /** Is true for a loop, which will be back for more messages, so that reading ahead pays. */
   looping: boolean;
   isCancelled(): boolean;
 }
 
-/** A message on its way to a worker, and its state before, in case it never gets there. */
+/** A message on its way to a worker, with the state to restore if it never gets there. */
 interface Claim {
   message: Message;
   entry: Pending;
   was: Pending["state"];
 }
 
-// A delivery is normally synced to the journal before the worker sees it, so that a crash counts it.
-// A loop would pay a sync a message for that. Instead it syncs a reservation of what it has read
-// ahead, hands those messages out in order, and lets the journal catch up. After a crash, the
-// reserved messages are not counted, since few or none were seen, but each is then synced first.
-
-/** Chooses what each worker gets next. */
+/** Hands out one consumer's redeliveries and new messages, within the limit of `maxAckPending`. */
 export class Dispatcher {
-  readonly #parts: Parts;
-  readonly #settler: Settler;
-  readonly #leases: Leases;
-  readonly #feed: Feed;
-  /** The part of the ackState's reservation that is durable and this process's own. */
+  readonly #host: ConsumerHost;
+  readonly #ackState: AckState;
+  readonly #journalWriter: JournalWriter;
+  readonly #deadlines: Deadlines;
+  readonly #condition: Condition;
+  readonly #acks: Acks;
+  /** Returns the error for further calls, once the consumer is closed or deleted. */
+  readonly #endReason: () => StoreError | undefined;
+  readonly #prefetcher: Prefetcher;
+  /** The reservation is durable up to this sequence, and was made by this process. */
   #reservedTo = 0;
-  /** The end of the reservation that a crash left. */
+  /** A crash left a reservation up to this sequence, so a worker may have seen the messages in it. */
   #suspectTo: number;
   #crashIsUnexplained: boolean;
   #recovery: Promise<void> | undefined;
-  /** Something in its process crashed, and this is its last delivery: nothing else goes out beside it. */
-  #onTrial: Pending | undefined;
+  /**
+   * This message was leased during a crash and is now on its last delivery. No other message goes out beside it, so
+   * that another message's crash cannot use that delivery up.
+   */
+  #isolated: Pending | undefined;
 
-  constructor(parts: Parts, settler: Settler, leases: Leases) {
-    const { host, ackState } = parts;
-    this.#parts = parts;
-    this.#settler = settler;
-    this.#leases = leases;
-    this.#feed = new Feed(host, ackState);
+  constructor(
+    host: ConsumerHost,
+    ackState: AckState,
+    journalWriter: JournalWriter,
+    deadlines: Deadlines,
+    condition: Condition,
+    acks: Acks,
+    endReason: () => StoreError | undefined,
+  ) {
+    this.#host = host;
+    this.#ackState = ackState;
+    this.#journalWriter = journalWriter;
+    this.#deadlines = deadlines;
+    this.#condition = condition;
+    this.#acks = acks;
+    this.#endReason = endReason;
+    this.#prefetcher = new Prefetcher(host, ackState);
     this.#suspectTo = ackState.reservedTo;
     this.#crashIsUnexplained = ackState.reservedTo >= ackState.next;
   }
 
-  /** Queues what was pending before the restart. Whoever held a lease is gone, so those are due at once. */
+  /**
+   * Queues the messages that were pending before the restart. Leased ones are due at once, as their workers are gone.
+   */
   resume(): void {
-    const { ackState, timetable } = this.#parts;
-    const now = timetable.now();
-    for (const entry of ackState.pending.values()) {
+    const now = this.#deadlines.now();
+    for (const entry of this.#ackState.pending.values()) {
       entry.dueAt = Math.min(entry.dueAt, now + entry.waitMs);
       this.#requeue(entry);
     }
   }
 
   noteRemoval(): void {
-    this.#feed.noteRemoval();
+    this.#prefetcher.noteRemoval();
   }
 
-  /** A loop's next delivery, if that takes no I/O. */
+  /** Returns a loop's next delivery, if that takes no I/O. */
   takeAtOnce(): Delivery | undefined {
-    const { ackState, recorder, timetable, ended } = this.#parts;
-    const message = this.#feed.first;
-    if (!message || ended || message.seq > this.#reservedTo) return undefined;
-    const now = timetable.now();
-    this.#leases.expire(now);
-    if (recorder.isBehind(now) || timetable.firstRetry(now) || this.#isTrialOn() || this.#isFull()) return undefined;
-    recorder.soon();
+    const message = this.#prefetcher.first;
+    if (!message || this.#endReason() || message.seq > this.#reservedTo) return undefined;
+    const now = this.#deadlines.now();
+    this.#acks.expire(now);
+    if (this.#journalWriter.isBehind(now) || this.#deadlines.firstRetry(now) || this.#isIsolating() || this.#isFull())
+      return undefined;
+    this.#journalWriter.syncSoon();
     const claim = this.#claimFirst(message);
-    if (ackState.settings.ack !== "none") this.#leases.start(claim.entry, now);
+    if (this.#ackState.settings.ack !== "none") this.#acks.startLease(claim.entry, now);
     return this.#deliver(claim);
   }
 
-  /** Whatever can be delivered now: redeliveries, then new messages. */
-  async take(request: Request): Promise<Delivery[]> {
+  /** Returns whatever can be delivered now: first redeliveries, then new messages. */
+  async take(request: PullRequest): Promise<Delivery[]> {
     if (this.#crashIsUnexplained) await this.#recover();
     const claims: Claim[] = [];
     try {
       const atOnce = await this.#gather(claims, request);
       if (atOnce) return [atOnce];
     } catch (error) {
-      // The next call meets the same fault, once these are out.
+      // The messages claimed so far are delivered first. The next call will meet the same error and throw it.
       if (claims.length === 0) throw error;
     }
     if (claims.length > 0) return this.#handOver(claims, request);
-    await this.#leases.idle();
+    await this.#acks.retirementsIdle();
     return [];
   }
 
-  /** Lets go of what was read ahead, and starts again at `from` if given. Returns whether the journal must hear. */
-  rest(from?: number): boolean {
-    const { ackState } = this.#parts;
-    this.#feed.restart(from);
+  /**
+   * Drops the prefetched messages and their reservation. Reading starts again at `from`, if that is given. Returns
+   * whether the journal needs a sync to record the change.
+   */
+  dropPrefetched(from?: number): boolean {
+    this.#prefetcher.restart(from);
     this.#reservedTo = 0;
-    if (this.#crashIsUnexplained || ackState.reservedTo === 0) return false;
-    ackState.reserve(0);
+    if (this.#crashIsUnexplained || this.#ackState.reservedTo === 0) return false;
+    this.#ackState.reserve(0);
     return true;
   }
 
@@ -113,44 +140,47 @@ export class Dispatcher {
     return this.#recovery;
   }
 
-  /** If the journal shows no message in a worker's hands, the worker had gone on to the first reserved one. */
+  /**
+   * Decides which message a crash counts against. If the journal shows no message in a worker's hands, the worker is
+   * taken to have gone on to the first reserved message.
+   */
   async #blameCrash(): Promise<void> {
-    const { ackState } = this.#parts;
-    await this.#settler.forgetRemoved();
-    const explained = [...ackState.pending.values()].some((entry) => entry.state === "interrupted");
+    await this.#acks.forgetRemoved();
+    const explained = [...this.#ackState.pending.values()].some((entry) => entry.state === "interrupted");
     // A guess must never use up a message's only delivery.
-    if (!explained && ackState.maxDeliver > 1) {
-      while (!this.#feed.first && (await this.#feed.load(1)));
-      const message = this.#feed.first;
+    if (!explained && this.#ackState.maxDeliver > 1) {
+      while (!this.#prefetcher.first && (await this.#prefetcher.load(1)));
+      const message = this.#prefetcher.first;
       if (message && message.seq <= this.#suspectTo) {
         const { entry } = this.#claimFirst(message);
-        ackState.set(entry, "interrupted");
+        this.#ackState.set(entry, "interrupted");
         this.#requeue(entry);
       }
     }
-    ackState.reserve(0);
+    this.#ackState.reserve(0);
     this.#crashIsUnexplained = false;
   }
 
-  /** Fills `claims`, or returns a delivery that needs no sync. */
-  async #gather(claims: Claim[], request: Request): Promise<Delivery | undefined> {
-    const { timetable } = this.#parts;
+  /** Adds the messages that can go out to `claims`, or returns a single delivery that needs no sync. */
+  async #gather(claims: Claim[], request: PullRequest): Promise<Delivery | undefined> {
     while (claims.length < request.max && !request.isCancelled()) {
-      const now = timetable.now();
-      this.#leases.expire(now);
-      const retry = timetable.firstRetry(now);
-      const message = this.#feed.first;
-      if (this.#isTrialOn() || (!retry && this.#isFull())) {
-        this.#parts.blocked = true;
-        if (claims.length > 0 || !(await this.#settler.forgetRemoved())) break;
+      const now = this.#deadlines.now();
+      this.#acks.expire(now);
+      const retry = this.#deadlines.firstRetry(now);
+      const message = this.#prefetcher.first;
+      if (this.#isIsolating() || (!retry && this.#isFull())) {
+        this.#condition.markBlocked();
+        if (claims.length > 0 || !(await this.#acks.forgetRemoved())) break;
       } else if (retry) {
-        if (this.#needsTrial(retry)) this.#onTrial = retry;
+        if (this.#needsIsolation(retry)) this.#isolated = retry;
         await this.#claimAgain(retry, claims);
       } else if (message) {
         const atOnce = request.looping ? this.takeAtOnce() : undefined;
         if (atOnce) return atOnce;
         claims.push(this.#claimFirst(message));
-      } else if (!(await this.#feed.load(request.looping ? Number.POSITIVE_INFINITY : request.max - claims.length))) {
+      } else if (
+        !(await this.#prefetcher.load(request.looping ? Number.POSITIVE_INFINITY : request.max - claims.length))
+      ) {
         break;
       }
     }
@@ -158,23 +188,22 @@ export class Dispatcher {
   }
 
   #claimFirst(message: Message): Claim {
-    const { ackState } = this.#parts;
-    this.#feed.shift();
-    ackState.pass(message.seq);
-    const entry = ackState.track(message.seq, message.subject);
-    ackState.set(entry, "leased", 1);
-    if (ackState.settings.ack === "none") this.#settler.settleSoon(message.seq, message.subject);
+    invariant(message === this.#prefetcher.first, "new messages are delivered in the order in which they were read");
+    this.#prefetcher.shift();
+    this.#ackState.pass(message.seq);
+    const entry = this.#ackState.track(message.seq, message.subject);
+    this.#ackState.set(entry, "leased", 1);
+    if (this.#ackState.settings.ack === "none") this.#acks.settleSoon(message.seq, message.subject);
     return { message, entry, was: "waiting" };
   }
 
   async #claimAgain(entry: Pending, claims: Claim[]): Promise<void> {
-    const { host, ackState, timetable } = this.#parts;
     const was = entry.state;
-    timetable.delete(entry);
-    ackState.set(entry, "leased", entry.count + 1);
+    this.#deadlines.delete(entry);
+    this.#ackState.set(entry, "leased", entry.count + 1);
     try {
-      const message = await host.get(entry.seq);
-      if (!message) return this.#settler.drop(entry.seq);
+      const message = await this.#host.get(entry.seq);
+      if (!message) return this.#acks.drop(entry.seq);
       entry.subject = message.subject;
       claims.push({ message, entry, was });
     } catch (error) {
@@ -183,66 +212,64 @@ export class Dispatcher {
     }
   }
 
-  async #handOver(claims: Claim[], request: Request): Promise<Delivery[]> {
-    const { ackState, recorder, timetable } = this.#parts;
-    const needsAcks = ackState.settings.ack !== "none";
-    const mayReserve = request.looping && ackState.maxDeliver > 1 && ackState.next > this.#suspectTo;
-    const reservedTo = mayReserve ? this.#feed.lastSeq : 0;
-    if (needsAcks && reservedTo > 0) ackState.reserve(reservedTo);
+  async #handOver(claims: Claim[], request: PullRequest): Promise<Delivery[]> {
+    const needsAcks = this.#ackState.settings.ack !== "none";
+    const mayReserve = request.looping && this.#ackState.maxDeliver > 1 && this.#ackState.next > this.#suspectTo;
+    const reservedTo = mayReserve ? this.#prefetcher.lastSeq : 0;
+    if (needsAcks && reservedTo > 0) this.#ackState.reserve(reservedTo);
     try {
       // Earlier acks become durable too, so that a crash in this delivery is not counted against them.
-      await Promise.all([recorder.sync(), this.#settler.idle()]);
+      await Promise.all([this.#journalWriter.sync(), this.#acks.removalsIdle()]);
     } catch (error) {
       if (!needsAcks) return claims.map((claim) => this.#deliver(claim));
       for (const claim of claims) this.#unclaim(claim);
       throw error;
     }
-    if (reservedTo > 0 && (!needsAcks || ackState.reservedTo >= reservedTo)) this.#reservedTo = reservedTo;
+    if (reservedTo > 0 && (!needsAcks || this.#ackState.reservedTo >= reservedTo)) this.#reservedTo = reservedTo;
     if (!needsAcks) return claims.map((claim) => this.#deliver(claim));
     if (request.isCancelled()) {
       for (const claim of claims) this.#unclaim(claim);
       return [];
     }
-    const now = timetable.now();
+    const now = this.#deadlines.now();
     const open = claims.filter(({ entry }) => this.#isOpen(entry));
-    for (const { entry } of open) this.#leases.start(entry, now);
+    for (const { entry } of open) this.#acks.startLease(entry, now);
     return open.map((claim) => this.#deliver(claim));
   }
 
   #deliver({ message, entry }: Claim): Delivery {
-    return new DeliveredMessage(message, entry.count, this.#leases);
+    return new DeliveredMessage(message, entry.count, this.#acks);
   }
 
   #unclaim({ entry, was }: Omit<Claim, "message">): void {
     if (!this.#isOpen(entry)) return;
-    const { ackState, recorder, bell } = this.#parts;
-    ackState.set(entry, was, entry.count - 1);
+    this.#ackState.set(entry, was, entry.count - 1);
     this.#requeue(entry);
-    recorder.soon();
-    bell.ring();
+    this.#journalWriter.syncSoon();
+    this.#condition.notifyAll();
   }
 
   #requeue(entry: Pending): void {
-    this.#parts.timetable.retry(entry, this.#needsTrial(entry) ? -1 : entry.dueAt);
+    this.#deadlines.retry(entry, this.#needsIsolation(entry) ? -1 : entry.dueAt);
   }
 
-  /** False once an earlier delivery's late reply has settled it. */
+  /** Returns false once the message is settled or being settled, as by a late reply to an earlier delivery. */
   #isOpen(entry: Pending): boolean {
-    return this.#parts.ackState.pending.get(entry.seq) === entry && !entry.leaving;
+    return this.#ackState.pending.get(entry.seq) === entry && !entry.settling;
   }
 
-  #needsTrial(entry: Pending): boolean {
-    return entry.state === "interrupted" && entry.count + 1 >= this.#parts.ackState.maxDeliver;
+  #needsIsolation(entry: Pending): boolean {
+    return entry.state === "interrupted" && entry.count + 1 >= this.#ackState.maxDeliver;
   }
 
-  #isTrialOn(): boolean {
-    const entry = this.#onTrial;
-    if (entry && !(entry.state === "leased" && this.#isOpen(entry))) this.#onTrial = undefined;
-    return this.#onTrial !== undefined;
+  #isIsolating(): boolean {
+    const entry = this.#isolated;
+    if (entry && !(entry.state === "leased" && this.#isOpen(entry))) this.#isolated = undefined;
+    return this.#isolated !== undefined;
   }
 
   #isFull(): boolean {
-    const { pending, settings } = this.#parts.ackState;
+    const { pending, settings } = this.#ackState;
     return pending.size >= settings.maxAckPending;
   }
 }

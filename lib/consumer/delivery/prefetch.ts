@@ -1,19 +1,21 @@
+// Reads messages from the stream ahead of their first delivery, and drops those that are removed meanwhile.
+
 import type { Message } from "../../api/message.js";
 import { Coalescer } from "../../util/coalescer.js";
 import type { ConsumerHost } from "../host.js";
 import type { AckState } from "../state/ack-state.js";
 
 const MAX_READ_MESSAGES = 512;
-const MAX_PICKED_BYTES = 4 * 1024 * 1024;
+const MAX_INITIAL_BYTES = 4 * 1024 * 1024;
 /** A workqueue removes something at every ack, so only a few messages are checked again at a time. */
 const CHECKED_AT_ONCE = 32;
 
-/** Messages read ahead for their first delivery. Being here costs a message no lease and no count. */
-export class Feed {
+/** Holds the messages read ahead. A message has no lease and no delivery counted while it is here. */
+export class Prefetcher {
   readonly #host: ConsumerHost;
   readonly #ackState: AckState;
   readonly #loads = new Coalescer(() => this.#load());
-  /** Both are stacks with the lowest sequence on top. A removal may have hit those in `#unchecked`. */
+  /** Both lists are stacks with the lowest sequence on top. Messages in `#unchecked` may have been removed since. */
   #ready: Message[] = [];
   #unchecked: Message[] = [];
   #from: number;
@@ -27,12 +29,12 @@ export class Feed {
     this.#from = ackState.next;
   }
 
-  /** The next message, if it is at hand and known to live. */
+  /** Returns the next message, if it has been read and is known to be still in the stream. */
   get first(): Message | undefined {
     return this.#ready.at(-1);
   }
 
-  /** The highest sequence read ahead, or 0. */
+  /** Returns the highest sequence read ahead, or 0 if there is none. */
   get lastSeq(): number {
     return (this.#unchecked[0] ?? this.#ready[0])?.seq ?? 0;
   }
@@ -41,7 +43,9 @@ export class Feed {
     this.#ready.pop();
   }
 
-  /** Works towards having a `first`. False when the stream has nothing more. */
+  /**
+   * Reads or rechecks some messages. Call it until `first` is set, or until it returns false at the end of the stream.
+   */
   load(wanted: number): Promise<boolean> {
     this.#wanted = Math.min(Math.max(this.#wanted, wanted), MAX_READ_MESSAGES);
     return this.#loads.next();
@@ -52,7 +56,7 @@ export class Feed {
     this.#unchecked.push(...this.#ready.splice(0));
   }
 
-  /** Lets go of what was read ahead, and goes on from there or from another place. */
+  /** Drops the messages read ahead. Reading starts again at `from`, which by default is the first of those messages. */
   restart(from: number = (this.first ?? this.#unchecked.at(-1))?.seq ?? this.#from): void {
     this.#restarts++;
     this.#from = from;
@@ -70,9 +74,9 @@ export class Feed {
     if (restarts !== this.#restarts) return true;
     this.#from = next;
     this.#unchecked.length -= checking.length;
-    // After its filter changes, a workqueue's consumer goes over old ground.
+    // After its filter changes, a workqueue's consumer reads from the start again, and so meets its pending messages.
     this.#ready = messages.filter(({ seq }) => !this.#ackState.pending.has(seq)).reverse();
-    // One goes out now whatever was removed meanwhile, or steady removals could starve the consumer.
+    // One message stays ready whatever was removed during the read, or steady removals could starve the consumer.
     if (removals !== this.#removals) this.#unchecked.push(...this.#ready.splice(0, this.#ready.length - 1));
     return !atEnd;
   }
@@ -85,22 +89,22 @@ export class Feed {
 
   async #read(limit: number): Promise<Loaded> {
     const ackState = this.#ackState;
-    const picks = ackState.picksFrom(this.#from, limit);
-    if (picks.length > 0) return this.#readPicks(picks);
+    const initialSeqs = ackState.initialSeqsFrom(this.#from, limit);
+    if (initialSeqs.length > 0) return this.#readInitial(initialSeqs);
     const from = Math.max(this.#from, ackState.tailStart);
     const { messages, next } = await this.#host.scan(from, ackState.filter, limit);
     return { messages, next: Math.max(from, next), atEnd: messages.length === 0 };
   }
 
-  async #readPicks(picks: number[]): Promise<Loaded> {
+  async #readInitial(initialSeqs: number[]): Promise<Loaded> {
     const loaded: Loaded = { messages: [], next: 0 };
     let bytes = 0;
-    for (const seq of picks) {
+    for (const seq of initialSeqs) {
       const message = await this.#host.get(seq);
       loaded.next = seq + 1;
       if (message) loaded.messages.push(message);
       bytes += message?.data.length ?? 0;
-      if (bytes >= MAX_PICKED_BYTES) break;
+      if (bytes >= MAX_INITIAL_BYTES) break;
     }
     return loaded;
   }

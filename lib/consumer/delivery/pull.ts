@@ -1,42 +1,59 @@
+// The two ways in which a worker asks for deliveries: `fetch` and the `consume` loop.
+
 import type { Consumer, Delivery } from "../../api/consumer.js";
+import type { Clock } from "../../disk/clock.js";
+import type { StoreError } from "../../message/errors.js";
 import { checkOptions, integer, type Rules, signal as signalRule } from "../../message/options.js";
-import type { Parts } from "../parts.js";
-import type { Dispatcher, Request } from "./dispatcher.js";
+import type { JournalWriter } from "../state/journal-writer.js";
+import type { Condition } from "./condition.js";
+import type { Dispatcher, PullRequest } from "./dispatcher.js";
 
 type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
 
 const FETCH_RULES: Rules<FetchOptions> = { max: integer(1), waitMs: integer(0), signal: signalRule };
 const DONE: IteratorResult<Delivery> = { done: true, value: undefined };
 
-/** The two ways to ask for deliveries, and the waiting that they share. */
-export class Pulls {
-  readonly #parts: Parts;
+/** Serves one consumer's fetches and loops, which wait in the same way when there is nothing to deliver. */
+export class Puller {
+  readonly #clock: Clock;
+  readonly #journalWriter: JournalWriter;
+  readonly #condition: Condition;
   readonly #dispatcher: Dispatcher;
+  /** Returns the error for further calls, once the consumer is closed or deleted. */
+  readonly #endReason: () => StoreError | undefined;
   readonly #takes = new Set<Promise<unknown>>();
   #loops = 0;
 
-  constructor(parts: Parts, dispatcher: Dispatcher) {
-    this.#parts = parts;
+  constructor(
+    clock: Clock,
+    journalWriter: JournalWriter,
+    condition: Condition,
+    dispatcher: Dispatcher,
+    endReason: () => StoreError | undefined,
+  ) {
+    this.#clock = clock;
+    this.#journalWriter = journalWriter;
+    this.#condition = condition;
     this.#dispatcher = dispatcher;
+    this.#endReason = endReason;
   }
 
   async fetch(options?: FetchOptions): Promise<Delivery[]> {
     checkOptions(options, FETCH_RULES, "the options of fetch");
     const { max = 100, waitMs = 0, signal } = options ?? {};
-    const parts = this.#parts;
-    if (parts.ended) throw parts.ended;
+    if (this.#endReason()) throw this.#endReason();
     let mayWait = waitMs > 0;
     const timeUp = (): void => {
       mayWait = false;
-      parts.bell.ring();
+      this.#condition.notifyAll();
     };
-    const cancelTimer = mayWait ? parts.host.clock.after(waitMs, timeUp) : undefined;
+    const cancelTimer = mayWait ? this.#clock.after(waitMs, timeUp) : undefined;
     try {
-      const isCancelled = (): boolean => Boolean(parts.ended || signal?.aborted);
+      const isCancelled = (): boolean => Boolean(this.#endReason() || signal?.aborted);
       const deliveries = await this.#pull({ max, looping: false, isCancelled }, signal, () => mayWait);
       if (deliveries.length > 0) return deliveries;
       // Finding nothing takes no I/O, so a caller that polls would starve the append that it waits for.
-      await parts.host.clock.nextTurn();
+      await this.#clock.nextTurn();
       signal?.throwIfAborted();
       return [];
     } finally {
@@ -49,22 +66,22 @@ export class Pulls {
     return { [Symbol.asyncIterator]: () => this.#loop(options?.signal) };
   }
 
-  /** Resolves when nothing is on its way to a worker. */
+  /** Resolves when no message is on its way to a worker. */
   async idle(): Promise<void> {
     await Promise.allSettled(this.#takes);
   }
 
-  // Not a generator, whose `return` would queue behind a `next` that may wait for ever.
+  // This is not a generator, because a generator's `return` would queue behind a `next` that may wait for ever.
   #loop(signal: AbortSignal | undefined): AsyncIterator<Delivery> {
-    const parts = this.#parts;
-    const endedBefore = parts.ended;
+    const endedBefore = this.#endReason();
     let finished = false;
-    const isCancelled = (): boolean => finished || Boolean(parts.ended || signal?.aborted);
+    const isCancelled = (): boolean => finished || Boolean(this.#endReason() || signal?.aborted);
     const finish = async (): Promise<IteratorResult<Delivery>> => {
       if (finished) return DONE;
       finished = true;
-      parts.bell.ring();
-      if (--this.#loops === 0 && !parts.ended && this.#dispatcher.rest()) await parts.recorder.sync().catch(() => {});
+      this.#condition.notifyAll();
+      if (--this.#loops === 0 && !this.#endReason() && this.#dispatcher.dropPrefetched())
+        await this.#journalWriter.sync().catch(() => {});
       return DONE;
     };
     const next = async (): Promise<IteratorResult<Delivery>> => {
@@ -83,18 +100,17 @@ export class Pulls {
     return { next, return: finish };
   }
 
-  async #pull(request: Request, signal: AbortSignal | undefined, mayWait: () => boolean): Promise<Delivery[]> {
-    const { bell } = this.#parts;
+  async #pull(request: PullRequest, signal: AbortSignal | undefined, mayWait: () => boolean): Promise<Delivery[]> {
     while (!request.isCancelled()) {
-      const { rings } = bell;
+      const { notifications } = this.#condition;
       const take = this.#dispatcher.take(request);
       this.#takes.add(take);
       const deliveries = await take.finally(() => this.#takes.delete(take));
       if (deliveries.length > 0 || !mayWait()) return deliveries;
-      if (rings === bell.rings && !request.isCancelled()) await bell.sleep(signal);
+      if (notifications === this.#condition.notifications && !request.isCancelled()) await this.#condition.wait(signal);
     }
-    // Closing is an orderly end, but a worker should hear that its consumer is gone.
-    if (this.#parts.ended?.code === "NOT_FOUND") throw this.#parts.ended;
+    // Closing the store ends a pull quietly, but a worker should hear that its consumer was deleted.
+    if (this.#endReason()?.code === "NOT_FOUND") throw this.#endReason();
     return [];
   }
 }

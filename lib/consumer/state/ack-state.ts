@@ -1,48 +1,56 @@
+// The state that a consumer must not forget, as it is held in memory. Nothing here does I/O.
+
 import { SubjectFilter } from "../../message/subjects.js";
+import { firstWhere } from "../../util/search.js";
 import type { Settings } from "../config.js";
 
 /** A message that was delivered and is not settled. */
 export interface Pending {
   readonly seq: number;
-  /** Deliveries so far. */
+  /** Counts the message's deliveries so far. */
   count: number;
-  /** `"interrupted"`: it was leased when its process died. */
+  /** A message is `"interrupted"` if it was leased when its process died. */
   state: "leased" | "waiting" | "interrupted";
-  /** When its lease or its wait ends. */
+  /** The message's lease, or its wait for a redelivery, ends at this time. */
   dueAt: number;
-  /** The length of its wait, which bounds `dueAt` if the clock is set back between two runs. */
+  /** The wait is this long. The length bounds `dueAt` if the clock is set back between two runs. */
   waitMs: number;
-  /** Whether the journal may know of it. If not, its ack needs no entry either. */
+  /** Is true if the journal may hold an entry for the message. If it holds none, the ack needs no entry either. */
   recorded: boolean;
-  /** Its index in a `DueQueue`, if it is in one. */
+  /** This is the message's index in a `DeadlineHeap`, or -1 if it is in none. */
   place: number;
-  /** Unknown after a restart, until it is delivered again. */
+  /** The subject is unknown after a restart, until the message is delivered again. */
   subject: string | undefined;
-  /** Set while it is being copied to the dead-letter stream or removed from a workqueue. */
-  leaving: Promise<void> | undefined;
+  /** Is set while the message is being copied to the dead-letter stream or removed from a workqueue. */
+  settling: Promise<void> | undefined;
 }
 
-/** What a consumer knows and must not forget, and which of it the journal has yet to hear. No I/O. */
+/** Holds a consumer's position and unacked messages, and tracks which changes the journal has yet to record. */
 export class AckState {
-  /** No message from here on has been delivered. */
+  /** No message at or after this sequence has been delivered. */
   next = 1;
   delivered = 0;
-  /** Messages from `next` to here may have been handed out ahead of the journal. */
+  /** Messages from `next` to this sequence may have been handed out before the journal recorded them. */
   reservedTo = 0;
-  /** For `lastPerSubject`: of the sequences up to `picksTo`, only these are wanted. Ascending. */
-  picks: number[] = [];
-  picksTo = 0;
-  /** In order of first delivery. */
+  /**
+   * With `lastPerSubject`, only these of the sequences up to `initialSeqsTo` are delivered. They are in ascending
+   * order.
+   */
+  initialSeqs: number[] = [];
+  initialSeqsTo = 0;
+  /** The pending messages are kept in the order of their first delivery. */
   readonly pending = new Map<number, Pending>();
-  /** Messages out of deliveries and never acked, which an interest stream must keep. */
+  /** These messages ran out of deliveries and were never acked, so an interest stream must keep them. */
   readonly givenUp = new Set<number>();
+  /** The journal has yet to record what happened to these messages. */
   readonly changed = new Set<number>();
   dirty = false;
   filter: SubjectFilter | undefined;
-  #settings!: Settings;
+  #settings: Settings;
 
   constructor(settings: Settings) {
-    this.settings = settings;
+    this.#settings = settings;
+    this.filter = filterOf(settings);
   }
 
   get settings(): Settings {
@@ -51,44 +59,39 @@ export class AckState {
 
   set settings(settings: Settings) {
     this.#settings = settings;
-    this.filter = settings.subjects && new SubjectFilter(settings.subjects);
+    this.filter = filterOf(settings);
   }
 
   get maxDeliver(): number {
     return this.#settings.maxDeliver ?? Number.POSITIVE_INFINITY;
   }
 
-  /** Every match from here on is still to be delivered. */
+  /** Every matching message at or after this sequence is still to be delivered. */
   get tailStart(): number {
-    return Math.max(this.next, this.picksTo + 1);
+    return Math.max(this.next, this.initialSeqsTo + 1);
   }
 
   matches(subject: string): boolean {
     return this.filter?.matches(subject) ?? true;
   }
 
-  /** Whether this message has yet to be acked. */
+  /** Tells whether the consumer has yet to ack this message. */
   needs(seq: number, subject: string): boolean {
     if (this.pending.has(seq) || this.givenUp.has(seq)) return true;
     if (seq >= this.tailStart) return this.matches(subject);
-    return seq >= this.next && this.picksFrom(seq, 1)[0] === seq;
+    return seq >= this.next && this.initialSeqsFrom(seq, 1)[0] === seq;
   }
 
-  picksFrom(seq: number, limit: number = this.picks.length): number[] {
-    let low = 0;
-    for (let high = this.picks.length; low < high; ) {
-      const middle = (low + high) >>> 1;
-      if (this.picks[middle] < seq) low = middle + 1;
-      else high = middle;
-    }
-    return this.picks.slice(low, low + limit);
+  initialSeqsFrom(seq: number, limit: number = this.initialSeqs.length): number[] {
+    const start = firstWhere(this.initialSeqs.length, (index) => this.initialSeqs[index] >= seq);
+    return this.initialSeqs.slice(start, start + limit);
   }
 
-  /** Moves past a message at its first delivery. */
+  /** Moves the position past a message at its first delivery. */
   pass(seq: number): void {
     this.next = seq + 1;
     this.delivered = Math.max(this.delivered, seq);
-    if (seq >= this.picksTo && this.picks.length > 0) this.picks = [];
+    if (seq >= this.initialSeqsTo && this.initialSeqs.length > 0) this.initialSeqs = [];
     this.dirty = true;
   }
 
@@ -108,7 +111,7 @@ export class AckState {
       recorded: false,
       place: -1,
       subject,
-      leaving: undefined,
+      settling: undefined,
     };
     this.pending.set(seq, entry);
     return entry;
@@ -117,24 +120,28 @@ export class AckState {
   set(entry: Pending, state: Pending["state"], count: number = entry.count): void {
     entry.state = state;
     entry.count = count;
-    this.#note(entry.seq);
+    this.#markChanged(entry.seq);
   }
 
   settle(seq: number): void {
     const entry = this.pending.get(seq);
     this.pending.delete(seq);
-    if (this.givenUp.delete(seq) || entry?.recorded) this.#note(seq);
+    if (this.givenUp.delete(seq) || entry?.recorded) this.#markChanged(seq);
     else if (entry) this.changed.delete(seq);
   }
 
   giveUp(seq: number): void {
     this.pending.delete(seq);
     this.givenUp.add(seq);
-    this.#note(seq);
+    this.#markChanged(seq);
   }
 
-  #note(seq: number): void {
+  #markChanged(seq: number): void {
     this.changed.add(seq);
     this.dirty = true;
   }
+}
+
+function filterOf({ subjects }: Settings): SubjectFilter | undefined {
+  return subjects && new SubjectFilter(subjects);
 }

@@ -1,3 +1,7 @@
+// The files that hold consumers' state. A journal is a header followed by one envelope for each record. The first
+// record is written with the file, and each later record is synced before the next is written, so only the last record
+// can be torn.
+
 import { createHash } from "node:crypto";
 import { join } from "node:path";
 import { Envelopes, type Piece } from "../../block/envelope.js";
@@ -10,15 +14,15 @@ import { CONSUMERS_FOLDER } from "../../log/filenames.js";
 import { truncateTornTail } from "../../log/recovery/torn-tail.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { isName } from "../../message/names.js";
-
-// A journal is a header, then one envelope a record. The first record comes with the file, and each later
-// one is synced before the next is written, so only the last can be torn.
+import { invariant } from "../../util/invariant.js";
 
 /** An append-only file of records, which can be started afresh. */
 export class Journal {
   readonly #env: StreamEnv;
   readonly #name: string;
   #open: { file: AppendFile; envelopes: Envelopes } | undefined;
+  /** Is true while an append runs, and stays true if it fails, because the file may then end in a torn record. */
+  #tailMayBeTorn = false;
 
   constructor(env: StreamEnv, name: string, found?: { length: number; envelopes: Envelopes }) {
     this.#env = env;
@@ -30,11 +34,14 @@ export class Journal {
     return this.#open?.file.length ?? 0;
   }
 
-  /** Durable when it resolves. One call at a time; after a failure the next must be `restart`. */
+  /** Appends a record and syncs it. Calls must not overlap, and after a failure the next call must be `restart`. */
   async append(record: Uint8Array): Promise<void> {
     if (!this.#open) throw new StoreError("IO", `The journal of ${quote(this.#name)} was not replaced. Try again.`);
     const { file, envelopes } = this.#open;
+    invariant(!this.#tailMayBeTorn, "a journal takes a record only after the one before it is durable");
+    this.#tailMayBeTorn = true;
     await this.#env.reserve.spend(() => file.append(envelopes.wrap([record], file.length), true));
+    this.#tailMayBeTorn = false;
   }
 
   /** Atomically replaces the file with one that holds this record alone. */
@@ -54,7 +61,9 @@ export class Journal {
     await file?.close();
   }
 
-  /** The name may already be as long as a file name can be. */
+  /**
+   * The temporary file is named by a hash, because the consumer's name may already be as long as a file name can be.
+   */
   get #temp(): string {
     return journalPath(this.#env, createHash("sha256").update(this.#name).digest("hex").slice(0, 32) + TEMP_SUFFIX);
   }
@@ -62,6 +71,7 @@ export class Journal {
   #use(length: number, envelopes: Envelopes): void {
     const file = new AppendFile(this.#env.files, journalPath(this.#env, this.#name), length, { temp: this.#temp });
     this.#open = { file, envelopes };
+    this.#tailMayBeTorn = false;
   }
 }
 
@@ -75,7 +85,7 @@ export class Journals {
     this.#folder = join(env.folder, CONSUMERS_FOLDER);
   }
 
-  /** Clears away what a crash left, and makes sure that what it did not leave stays so. */
+  /** Deletes the temporary files that a crash left, and syncs the folder so that a deleted journal cannot come back. */
   async recover(): Promise<void> {
     const { files } = this.#env;
     if (!(await files.stat(this.#folder))) return;
@@ -91,12 +101,12 @@ export class Journals {
     return (await this.#env.files.list(this.#folder)).filter(isName);
   }
 
-  /** WriteQueue nothing, and takes a torn tail for the end. Throws `CORRUPT` at damage. */
+  /** Reads a journal's records up to any torn tail, and changes nothing. Throws `CORRUPT` at damage. */
   async read(name: string): Promise<Buffer[] | undefined> {
     return (await this.#load(name))?.records;
   }
 
-  /** Trims a torn tail. Throws `CORRUPT` at damage. */
+  /** Opens a journal for appending, and truncates any torn tail. Throws `CORRUPT` at damage. */
   async open(name: string): Promise<{ journal: Journal; records: Buffer[] } | undefined> {
     const found = await this.#load(name);
     if (!found) return undefined;

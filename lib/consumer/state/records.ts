@@ -1,11 +1,9 @@
-import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
-import type { Settings } from "../config.js";
-import { AckState } from "./ack-state.js";
-
+// Encodes a consumer's ack state as journal records, and replays those records.
+//
 // A journal is one snapshot followed by changes, or one marker. Numbers are varints. Each list is a
 // count and then items in ascending order, whose sequences are gaps from the one before.
 //
-//   snapshot  | 1 | settings as JSON text | picksTo | picks | progress |
+//   snapshot  | 1 | settings as JSON text | initialSeqsTo | initialSeqs | progress |
 //   changes   | 2 | progress |
 //   marker    | 3: vacant |   or   | 4: deleted |
 //
@@ -13,39 +11,45 @@ import { AckState } from "./ack-state.js";
 //   entry     | gap | 0: settled |            | gap | 1: leased  | count |
 //             | gap | 3: given up |           | gap | 2: waiting | count | dueAt | waitMs |
 
+import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
+import { AckState } from "./ack-state.js";
+
 const [SNAPSHOT, CHANGES] = [1, 2];
 const MARKERS = { vacant: 3, deleted: 4 };
 const [SETTLED, LEASED, WAITING, GIVEN_UP] = [0, 1, 2, 3];
 
-/** `"vacant"`: repair gave the state up. `"deleted"`: all that is left is to release its messages. */
+/**
+ * A marker stands in for a consumer's state. `"vacant"` means that repair gave the state up. `"deleted"` means that the
+ * consumer was deleted, and that the messages which only it needed may still have to be removed.
+ */
 export type Marker = keyof typeof MARKERS;
 
 export function markerRecord(marker: Marker): Uint8Array {
   return Uint8Array.of(MARKERS[marker]);
 }
 
-/** All of a ackState, which then counts as unchanged. */
+/** Encodes the whole ack state, which then counts as unchanged. */
 export function takeSnapshot(ackState: AckState): Uint8Array {
-  const writer = new ByteWriter().u8(SNAPSHOT).text(JSON.stringify(ackState.settings)).varint(ackState.picksTo);
-  writeSequences(writer, ackState.picksFrom(ackState.next), () => {});
+  const writer = new ByteWriter().u8(SNAPSHOT).text(JSON.stringify(ackState.settings)).varint(ackState.initialSeqsTo);
+  writeSequences(writer, ackState.initialSeqsFrom(ackState.next), () => {});
   return writeProgress(writer, ackState, [...ackState.pending.keys(), ...ackState.givenUp]);
 }
 
-/** What has changed in a ackState, which then counts as unchanged. */
+/** Encodes the changes to the ack state since the last record. The state then counts as unchanged. */
 export function takeChanges(ackState: AckState): Uint8Array {
   return writeProgress(new ByteWriter().u8(CHANGES), ackState, [...ackState.changed]);
 }
 
-/** Throws `CORRUPT` for records that make no sense. */
+/** Rebuilds the ack state, or returns the journal's marker. Throws `CORRUPT` for records that make no sense. */
 export function replay(records: Uint8Array[]): AckState | Marker {
   const first = new ByteReader(records[0] ?? new Uint8Array());
   const kind = first.u8();
   if (kind === MARKERS.vacant) return "vacant";
   if (kind === MARKERS.deleted) return "deleted";
   if (kind !== SNAPSHOT) throw malformed("a consumer's journal does not begin with a snapshot");
-  const ackState = ledgerWith(first.text());
-  ackState.picksTo = first.varint();
-  readSequences(first, (seq) => ackState.picks.push(seq));
+  const ackState = ackStateWith(first.text());
+  ackState.initialSeqsTo = first.varint();
+  readSequences(first, (seq) => ackState.initialSeqs.push(seq));
   readProgress(first, ackState);
   for (const record of records.slice(1)) {
     const reader = new ByteReader(record);
@@ -55,9 +59,9 @@ export function replay(records: Uint8Array[]): AckState | Marker {
   return ackState;
 }
 
-function ledgerWith(json: string): AckState {
+function ackStateWith(json: string): AckState {
   try {
-    return new AckState(JSON.parse(json) as Settings);
+    return new AckState(JSON.parse(json));
   } catch {
     throw malformed("a consumer's settings cannot be read");
   }

@@ -1,16 +1,17 @@
-import type { CancelTimer } from "../disk/clock.js";
-import { Coalescer } from "../util/coalescer.js";
-import { report } from "./background.js";
-import type { ConsumerHost } from "./host.js";
-import type { AckState } from "./state/ack-state.js";
-import type { Journal } from "./state/journal.js";
-import { takeChanges, takeSnapshot } from "./state/records.js";
+// Decides when a consumer's journal is written, and when it is started afresh to keep it small.
 
-/** How long a change that nobody awaits may wait for a sync to share. */
+import type { CancelTimer } from "../../disk/clock.js";
+import { Coalescer } from "../../util/coalescer.js";
+import { type ConsumerHost, report } from "../host.js";
+import type { AckState } from "./ack-state.js";
+import type { Journal } from "./journal.js";
+import { takeChanges, takeSnapshot } from "./records.js";
+
+/** A change that nobody awaits may wait this long for a sync to share. */
 const LAG_MS = 50;
 
-/** Keeps a ackState's journal up to date and small. All changes made before a write share its sync. */
-export class Recorder {
+/** Writes one consumer's ack state to its journal. All changes made before a write share that write's sync. */
+export class JournalWriter {
   readonly #host: ConsumerHost;
   readonly #ackState: AckState;
   readonly #journal: Journal;
@@ -29,29 +30,29 @@ export class Recorder {
     );
   }
 
-  /** Resolves when the ackState as it stands is durable. */
+  /** Resolves when the ack state, as it now stands, is durable. */
   sync(): Promise<void> {
     return this.#writes.next();
   }
 
-  /** As `sync`, in a new file. Only this stores the settings. */
+  /** Syncs the ack state as a snapshot in a new file. Only a snapshot stores the settings. */
   rewrite(): Promise<void> {
     this.#mustRestart = true;
     return this.sync();
   }
 
-  /** Has the ackState written before long. */
-  soon(): void {
+  /** Makes sure that a sync starts within `LAG_MS`. */
+  syncSoon(): void {
     const { clock } = this.#host;
     this.#lag ??= { since: clock.now(), cancel: clock.after(LAG_MS, () => void this.sync()) };
   }
 
-  /** True when a busy loop has kept the timer of `soon` from firing. */
+  /** Returns true when a busy loop has kept the timer of `syncSoon` from firing. */
   isBehind(now: number): boolean {
     return this.#lag !== undefined && Math.abs(now - this.#lag.since) > LAG_MS;
   }
 
-  /** A last write that fails has been reported, and costs no more than a crash would. */
+  /** Syncs and closes the journal. A failed sync is reported but not thrown, as it costs no more than a crash would. */
   async close(): Promise<void> {
     await this.sync().catch(() => {});
     await this.#journal.close();
