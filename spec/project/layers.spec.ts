@@ -1,3 +1,5 @@
+// Checks which files may import which: the layers of the library, and what the commands take from it.
+
 import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join, relative, sep } from "node:path";
 import { describe, expect, it } from "vitest";
@@ -20,26 +22,32 @@ const LAYERS = [
   ["api"],
 ];
 
-const sources = readdirSync("lib", { recursive: true }).filter(
-  (path) => path.endsWith(".ts") && !path.includes("assembly"),
-);
+const sourcesIn = (folder) =>
+  readdirSync(folder, { recursive: true }).filter((path) => path.endsWith(".ts") && !path.includes("assembly"));
 const folderOf = (path) => path.split(sep)[0];
 const depthOf = (path) => LAYERS.findIndex((layer) => layer.includes(folderOf(path)));
+const describeImport = ({ file, target }) => `${file} imports ${target}`;
 
-const imports = sources.flatMap((file) =>
-  [
-    ...readFileSync(join("lib", file), "utf8").matchAll(
-      /(?:^(?:import|export)( type)?\b[^;"]*?from |import\()"([^"]+)"/gm,
-    ),
-  ].map(([, typeOnly, name]) => ({
-    file,
-    name,
-    typeOnly,
-    target: name.startsWith(".")
-      ? relative("lib", join("lib", dirname(file), name.replace(/\.js$/, ".ts")))
-      : undefined,
-  })),
-);
+/** Lists the imports of every file in a folder. `file` is relative to that folder, and `target` to `lib`. */
+const importsIn = (folder) =>
+  sourcesIn(folder).flatMap((file) =>
+    [
+      ...readFileSync(join(folder, file), "utf8").matchAll(
+        /(?:^(?:import|export)( type)?\b[^;"]*?from |^import |(import\())"([^"]+)"/gm,
+      ),
+    ].map(([, typeOnly, onDemand, name]) => ({
+      file,
+      name,
+      typeOnly,
+      onDemand,
+      target: name.startsWith(".")
+        ? relative("lib", join(folder, dirname(file), name.replace(/\.js$/, ".ts")))
+        : undefined,
+    })),
+  );
+
+const sources = sourcesIn("lib");
+const imports = importsIn("lib");
 
 describe("the library's imports", () => {
   it("point down the layers", () => {
@@ -48,7 +56,7 @@ describe("the library's imports", () => {
     const upward = imports.filter(
       ({ file, target }) => target && folderOf(target) !== folderOf(file) && depthOf(target) <= depthOf(file),
     );
-    expect(upward.map(({ file, target }) => `${file} imports ${target}`)).toEqual([]);
+    expect(upward.map(describeImport)).toEqual([]);
   });
 
   it("form no cycle at run time", () => {
@@ -65,5 +73,30 @@ describe("the library's imports", () => {
 
   it("reach the file system only from lib/disk", () => {
     expect(imports.filter(({ file, name }) => /^(node:)?fs(\/|$)/.test(name) && folderOf(file) !== "disk")).toEqual([]);
+  });
+});
+
+describe("the commands' imports", () => {
+  const entryPoints = ["index.ts", join("nats", "index.ts"), join("s2-wasm", "index.ts")];
+  const all = importsIn(join("tools", "cli"));
+  const fromLibrary = all.filter(({ target }) => target && folderOf(target) !== "..");
+
+  it("reach the library's internals only through internal.ts", () => {
+    expect(fromLibrary.length).toBeGreaterThan(0);
+    const stray = fromLibrary.filter(({ file, target }) => file !== "internal.ts" && !entryPoints.includes(target));
+    expect(stray.map(describeImport)).toEqual([]);
+  });
+
+  it("load only a few small modules of the library at start-up", () => {
+    // A Set's loop also visits what is added during it, so this follows every chain of static imports.
+    const loaded = new Set([join("..", "tools", "cli", "main.ts")]);
+    const edges = [...imports, ...all.map((each) => ({ ...each, file: join("..", "tools", "cli", each.file) }))];
+    for (const path of loaded)
+      for (const { file, target, typeOnly, onDemand } of edges)
+        if (file === path && target && !typeOnly && !onDemand) loaded.add(target);
+    expect([...loaded].filter((path) => folderOf(path) !== "..").sort()).toEqual([
+      join("codec", "compressor.ts"),
+      ...["errors.ts", "names.ts", "options.ts", "subjects.ts"].map((name) => join("message", name)),
+    ]);
   });
 });

@@ -3,8 +3,8 @@ import { existsSync, statSync } from "node:fs";
 import { rename, rm, writeFile } from "node:fs/promises";
 import { resolve } from "node:path";
 import { getSystemErrorMap } from "node:util";
-import { quote } from "../../lib/message/errors.js";
 import { Failure, messageOf, UsageError } from "./failure.js";
+import { quote } from "./internal.js";
 
 /** Puts what the system threw into words. `action` follows "Cannot". */
 export function cannotUse(action: string, error: unknown): Failure {

@@ -1,7 +1,6 @@
 // The two programs. A command loads the store and its other heavy modules only once it runs.
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
-import { printable } from "../../lib/message/errors.js";
 import { defineCat } from "./commands/cat.js";
 import { defineConfig } from "./commands/config.js";
 import { describe } from "./commands/define.js";
@@ -14,6 +13,7 @@ import { definePut } from "./commands/put.js";
 import { defineRemoval } from "./commands/remove.js";
 import { defineTransfer } from "./commands/transfer.js";
 import { defineUpkeep } from "./commands/upkeep.js";
+import { printable } from "./internal.js";
 import { run } from "./run.js";
 
 /** Runs `blkstore` on the process's arguments. */

@@ -1,9 +1,6 @@
-import type { Secret, StoreEvent } from "../../lib/api/store.js";
-import type { Damage, Stream } from "../../lib/api/stream.js";
-import type { FileStore } from "../../lib/index.js";
-import { codeOf, quote, StoreError } from "../../lib/message/errors.js";
-import { checkName } from "../../lib/message/names.js";
+import type { Damage, FileStore, Secret, StoreEvent, Stream } from "../../lib/index.js";
 import { Failure, messageOf } from "./failure.js";
+import { checkName, codeOf, quote, StoreError } from "./internal.js";
 import { readSecret } from "./secrets.js";
 import { notify } from "./terminal/output.js";
 import { formatSize } from "./units.js";

@@ -1,6 +1,6 @@
 import { type Command, CommanderError } from "commander";
-import { StoreError } from "../../lib/message/errors.js";
 import { Failure, UsageError } from "./failure.js";
+import { StoreError } from "./internal.js";
 import { Interrupted } from "./terminal/interrupt.js";
 import { notify, OutputClosed } from "./terminal/output.js";
 

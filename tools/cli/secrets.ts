@@ -1,10 +1,10 @@
 // Secrets come from files and the environment. An argument would show in `ps` and the shell's history.
 import { createReadStream } from "node:fs";
 import { buffer } from "node:stream/consumers";
-import type { Secret } from "../../lib/api/store.js";
-import { codeOf, quote, StoreError } from "../../lib/message/errors.js";
+import type { Secret } from "../../lib/index.js";
 import { Failure } from "./failure.js";
 import { cannotUse } from "./files.js";
+import { codeOf, quote, StoreError } from "./internal.js";
 
 export const KEY_BYTES = 32;
 const MAX_FILE_BYTES = 65_536;

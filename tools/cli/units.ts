@@ -88,7 +88,7 @@ export function formatDuration(ms: number): string {
 }
 
 export function formatCount(count: number): string {
-  return String(count).replace(/\B(?=(\d{3})+$)/g, ",");
+  return count.toLocaleString("en-US");
 }
 
 /** `1 block`, `1,200 blocks`. */

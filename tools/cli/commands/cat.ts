@@ -1,11 +1,10 @@
 import { type Command, Option } from "commander";
-import type { Message } from "../../../lib/api/message.js";
-import type { ReadOptions, Stream } from "../../../lib/api/stream.js";
-import { printable } from "../../../lib/message/errors.js";
+import type { Message, ReadOptions, Stream } from "../../../lib/index.js";
 import { UsageError } from "../failure.js";
+import { printable } from "../internal.js";
 import { describeDamage, type OpenOptions, withStream } from "../open.js";
-import { paint } from "../terminal/colour.js";
 import { interruption, untilInterrupted } from "../terminal/interrupt.js";
+import { paint } from "../terminal/layout.js";
 import { notify, print, write } from "../terminal/output.js";
 import { payloadLine } from "../terminal/payload.js";
 import { messageLine } from "../transfer/format.js";

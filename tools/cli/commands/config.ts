@@ -1,6 +1,5 @@
 import type { Command } from "commander";
-import type { StreamConfig } from "../../../lib/api/config.js";
-import type { Stream } from "../../../lib/api/stream.js";
+import type { Stream, StreamConfig } from "../../../lib/index.js";
 import { type OpenOptions, withStream } from "../open.js";
 import { confirm } from "../terminal/confirm.js";
 import { columns } from "../terminal/layout.js";

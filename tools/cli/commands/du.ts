@@ -1,6 +1,6 @@
 import { type Command, Option } from "commander";
-import { quote } from "../../../lib/message/errors.js";
 import { checkOutside, writeReport } from "../files.js";
+import { quote } from "../internal.js";
 import type { MeasureOptions } from "../report/measure.js";
 import { notify, print, printResult } from "../terminal/output.js";
 import { describe, NATS_KEY_OPTION, onStore } from "./define.js";

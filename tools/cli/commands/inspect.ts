@@ -1,6 +1,6 @@
 import type { Command } from "commander";
-import type { Stream } from "../../../lib/api/stream.js";
-import { printable } from "../../../lib/message/errors.js";
+import type { Stream } from "../../../lib/index.js";
+import { printable } from "../internal.js";
 import { type OpenOptions, withStore, withStream } from "../open.js";
 import { columns, section, table } from "../terminal/layout.js";
 import { printResult } from "../terminal/output.js";

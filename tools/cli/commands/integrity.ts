@@ -1,8 +1,7 @@
 import type { Command } from "commander";
-import type { Damage } from "../../../lib/api/stream.js";
-import type { FileStore } from "../../../lib/index.js";
-import { codeOf, printable, quote } from "../../../lib/message/errors.js";
+import type { Damage, FileStore } from "../../../lib/index.js";
 import { messageOf } from "../failure.js";
+import { codeOf, printable, quote } from "../internal.js";
 import { describeDamage, existingStreams, type OpenOptions, withStore } from "../open.js";
 import { confirm } from "../terminal/confirm.js";
 import { notify, printResult } from "../terminal/output.js";

@@ -2,10 +2,10 @@ import { randomBytes } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import type { Command } from "commander";
-import type { Cipher } from "../../../lib/api/store.js";
-import { codeOf, quote } from "../../../lib/message/errors.js";
+import type { Cipher } from "../../../lib/index.js";
 import { Failure, UsageError } from "../failure.js";
 import { cannotUse } from "../files.js";
+import { codeOf, quote, syncFolder } from "../internal.js";
 import { type OpenOptions, openStore, using, withStore } from "../open.js";
 import { KEY_BYTES, readSecret } from "../secrets.js";
 import { confirm } from "../terminal/confirm.js";
@@ -52,7 +52,7 @@ async function keygen(file: string | undefined, options: OpenOptions): Promise<v
   try {
     await writeFile(file, `${key}\n`, { flag: "wx", mode: 0o600, flush: true });
     // A store may be encrypted with this key a moment from now, so its name must survive a power cut too.
-    await (await import("../../../lib/disk/node-disk.js")).nodeDisk.syncFolder(dirname(file));
+    await syncFolder(dirname(file));
   } catch (error) {
     if (codeOf(error) === "EEXIST")
       throw new Failure(`${quote(file)} exists, and a key is never replaced. Choose another name.`);

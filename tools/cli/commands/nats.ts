@@ -1,9 +1,9 @@
 import { existsSync, readdirSync, rmSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";
-import { quote } from "../../../lib/message/errors.js";
 import { UsageError } from "../failure.js";
 import { checkOutside } from "../files.js";
+import { quote } from "../internal.js";
 import { type OpenOptions, using, withStore, withStream } from "../open.js";
 import { readNatsLogin, withNatsKey } from "../secrets.js";
 import { untilInterrupted } from "../terminal/interrupt.js";

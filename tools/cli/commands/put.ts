@@ -1,9 +1,8 @@
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { checkName } from "../../../lib/message/names.js";
-import { checkSubject } from "../../../lib/message/subjects.js";
 import { UsageError } from "../failure.js";
 import { peek } from "../input/peek.js";
 import { FORMATS, type InputOptions, type InputRecord } from "../input/record.js";
+import { checkName, checkSubject } from "../internal.js";
 import { type OpenOptions, withStream } from "../open.js";
 import { notify, printResult } from "../terminal/output.js";
 import { withProgress } from "../terminal/progress.js";

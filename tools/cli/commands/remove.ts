@@ -1,7 +1,7 @@
 import { type Command, Option } from "commander";
-import type { PurgeOptions } from "../../../lib/api/stream.js";
-import { quote } from "../../../lib/message/errors.js";
+import type { PurgeOptions } from "../../../lib/index.js";
 import { UsageError } from "../failure.js";
+import { quote } from "../internal.js";
 import { existingStreams, type OpenOptions, withStore, withStream } from "../open.js";
 import { confirm } from "../terminal/confirm.js";
 import { printResult } from "../terminal/output.js";

@@ -1,9 +1,9 @@
 // A stream's settings as options of `config`, and as text.
 import { Option } from "commander";
-import type { CompactionConfig, StreamConfig } from "../../../lib/api/config.js";
-import { printable } from "../../../lib/message/errors.js";
+import type { CompactionConfig, StreamConfig } from "../../../lib/index.js";
 import { UsageError } from "../failure.js";
-import { paint } from "../terminal/colour.js";
+import { printable } from "../internal.js";
+import { paint } from "../terminal/layout.js";
 import * as units from "../units.js";
 
 /** How one kind of value is typed and shown. */

@@ -1,9 +1,9 @@
 import { existsSync, statSync } from "node:fs";
 import type { Command } from "commander";
-import { quote } from "../../../lib/message/errors.js";
 import { Failure } from "../failure.js";
 import { checkOutside } from "../files.js";
 import { peek } from "../input/peek.js";
+import { quote } from "../internal.js";
 import { type OpenOptions, withStream } from "../open.js";
 import { confirm } from "../terminal/confirm.js";
 import { interruption } from "../terminal/interrupt.js";

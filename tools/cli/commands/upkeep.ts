@@ -1,5 +1,5 @@
 import type { Command } from "commander";
-import type { Stream } from "../../../lib/api/stream.js";
+import type { Stream } from "../../../lib/index.js";
 import { Failure } from "../failure.js";
 import { existingStreams, type OpenOptions, withStore } from "../open.js";
 import { confirm } from "../terminal/confirm.js";

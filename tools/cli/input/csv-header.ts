@@ -1,5 +1,5 @@
-import { quote } from "../../../lib/message/errors.js";
 import { BadLine } from "../failure.js";
+import { quote } from "../internal.js";
 import { counted } from "../units.js";
 import type { Row } from "./csv-rows.js";
 import { foldName, type InputOptions, type InputRecord, matchNames } from "./record.js";

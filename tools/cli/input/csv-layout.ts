@@ -1,7 +1,7 @@
 // Works out, from the first lines of a CSV file, what separates its cells and where its table starts.
 import { parse } from "csv-parse/sync";
-import { quote } from "../../../lib/message/errors.js";
 import { BadLine, Failure } from "../failure.js";
+import { quote } from "../internal.js";
 import { parserOptions, type Row } from "./csv-rows.js";
 import { foldName, type InputOptions } from "./record.js";
 

@@ -1,6 +1,6 @@
 import { type Options, Parser } from "csv-parse";
-import { codeOf } from "../../../lib/message/errors.js";
 import { BadLine } from "../failure.js";
+import { codeOf } from "../internal.js";
 import { formatSize } from "../units.js";
 import type { Lines } from "./lines.js";
 import { MAX_RECORD_BYTES } from "./record.js";

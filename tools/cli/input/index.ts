@@ -1,5 +1,5 @@
 // Input goes through stages, each in constant memory: bytes, text, lines, records.
-import type { Job } from "../../../lib/api/stream.js";
+import type { Job } from "../../../lib/index.js";
 import { readJsonLines } from "./json-lines.js";
 import { type Lines, readLines } from "./lines.js";
 import { peek } from "./peek.js";

@@ -1,5 +1,5 @@
-import { quote } from "../../../lib/message/errors.js";
 import { BadLine, messageOf } from "../failure.js";
+import { quote } from "../internal.js";
 import type { Lines } from "./lines.js";
 import { collect } from "./peek.js";
 import { type InputOptions, type InputRecord, matchNames } from "./record.js";

@@ -1,10 +1,10 @@
 import { open } from "node:fs/promises";
 import { addAbortSignal, pipeline, Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
-import type { Job } from "../../../lib/api/stream.js";
-import { codeOf, quote } from "../../../lib/message/errors.js";
+import type { Job } from "../../../lib/index.js";
 import { Failure, messageOf } from "../failure.js";
 import { cannotUse } from "../files.js";
+import { codeOf, quote } from "../internal.js";
 import { peek } from "./peek.js";
 
 /** The bytes of the input go wrong at the point reached. Whoever counts lines says where that is. */

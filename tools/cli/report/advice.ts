@@ -1,4 +1,4 @@
-import type { StreamUsage } from "../../../lib/api/usage.js";
+import type { StreamUsage } from "../../../lib/index.js";
 import { counted, formatPercent, formatSize } from "../units.js";
 import { type Report, sum } from "./model.js";
 

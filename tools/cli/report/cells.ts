@@ -1,5 +1,5 @@
 // The wording of figures, shared by the terminal and the page.
-import type { StreamUsage } from "../../../lib/api/usage.js";
+import type { StreamUsage } from "../../../lib/index.js";
 import { formatCount, formatPercent, formatSize } from "../units.js";
 import { type Figures, figuresOf, isKnown, PART_NAMES, type Report, type Summary, stateOf } from "./model.js";
 

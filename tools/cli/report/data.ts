@@ -1,5 +1,5 @@
 // The report for programs and spreadsheets.
-import { printable } from "../../../lib/message/errors.js";
+import { printable } from "../internal.js";
 import { type Figures, figuresOf, isKnown, PART_NAMES, type Report, stateOf, summarise } from "./model.js";
 
 type Cell = string | number | boolean | undefined;

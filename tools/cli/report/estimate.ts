@@ -1,6 +1,5 @@
-import type { Stream } from "../../../lib/api/stream.js";
-import { CODECS, pack } from "../../../lib/codec/index.js";
-import { systemClock } from "../../../lib/disk/clock.js";
+import type { Stream } from "../../../lib/index.js";
+import { loadClock, loadCodecs } from "../internal.js";
 import { type Estimate, sum } from "./model.js";
 
 // As a sealed block compresses them.
@@ -12,7 +11,8 @@ export async function estimate(stream: Stream): Promise<Estimate[]> {
   const chunks = await sample(stream);
   if (chunks.length === 0) return [];
   const sampledBytes = sum(chunks, (chunk) => chunk.length);
-  const clock = systemClock();
+  const { CODECS, pack } = await loadCodecs();
+  const clock = await loadClock();
   const estimates: Estimate[] = [];
   for (const codec of CODECS) {
     let compressedBytes = 0;

@@ -1,5 +1,5 @@
 // Charts made of plain boxes, so that they need no script and fit any width.
-import type { BlockUsage, StreamUsage } from "../../../lib/api/usage.js";
+import type { BlockUsage, StreamUsage } from "../../../lib/index.js";
 import { formatPercent, formatSize } from "../units.js";
 import { UNKNOWN } from "./cells.js";
 import { type Markup, markup } from "./markup.js";

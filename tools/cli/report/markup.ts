@@ -1,4 +1,4 @@
-import { printable } from "../../../lib/message/errors.js";
+import { printable } from "../internal.js";
 
 /** HTML or SVG that is safe to use as it is. Only `markup` makes it, so users' text cannot pass for it. */
 class Markup {

@@ -1,8 +1,8 @@
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { FileStore } from "../../../lib/index.js";
-import { codeOf } from "../../../lib/message/errors.js";
 import { UsageError } from "../failure.js";
+import { codeOf } from "../internal.js";
 import { type OpenOptions, withStore } from "../open.js";
 import { withNatsKey } from "../secrets.js";
 import type { Estimate, Report } from "./model.js";

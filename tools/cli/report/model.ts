@@ -1,5 +1,4 @@
-import type { Codec } from "../../../lib/api/config.js";
-import type { BlockUsage, Sizes, StoreUsage, StreamUsage } from "../../../lib/api/usage.js";
+import type { BlockUsage, Codec, Sizes, StoreUsage, StreamUsage } from "../../../lib/index.js";
 
 /** What a codec made of a sample of one stream's payloads. */
 export interface Estimate {

@@ -1,6 +1,5 @@
-import { printable } from "../../../lib/message/errors.js";
-import { paint, type Style } from "../terminal/colour.js";
-import { bar, columns, indent, section, table } from "../terminal/layout.js";
+import { printable } from "../internal.js";
+import { bar, columns, indent, paint, type Style, section, table } from "../terminal/layout.js";
 import { counted, formatPercent, formatSize } from "../units.js";
 import { adviceFor } from "./advice.js";
 import { blockTable, type Cells, estimateTable, partTable, sizeTable, UNKNOWN } from "./cells.js";

@@ -1,5 +1,5 @@
-import { printable } from "../../../lib/message/errors.js";
 import { Failure, UsageError } from "../failure.js";
+import { printable } from "../internal.js";
 
 /** Returns only if the user agrees to the `consequence`, at a prompt or by `--yes`. */
 export async function confirm(options: { yes?: boolean }, consequence: string): Promise<void> {

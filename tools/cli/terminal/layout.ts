@@ -1,8 +1,18 @@
-import { stripVTControlCharacters } from "node:util";
-import { paint } from "./colour.js";
+// Lays out and styles text for a terminal: colours, columns, sections and bars.
+import { createRequire } from "node:module";
+import { styleText } from "node:util";
 
-const TWO_CELLS = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Hangul}\p{Emoji_Presentation}\uff01-\uff60]/gu;
+export type Style = Parameters<typeof styleText>[0];
+
+const require = createRequire(import.meta.url);
 const EIGHTHS = ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"];
+
+/** Styles text for standard output, if that is a terminal and the user has not asked for no colour. */
+export function paint(style: Style, text: string): string {
+  // Node's own test of the stream obeys FORCE_COLOR, which would put escape codes into piped messages.
+  const wanted = process.stdout.isTTY && !process.env.NO_COLOR && process.env.TERM !== "dumb";
+  return wanted && text !== "" ? styleText(style, text, { validateStream: false }) : text;
+}
 
 /** Lines up rows in columns. `align` has an `l` or an `r` for each. The cells must already be printable. */
 export function columns(align: string, rows: readonly (readonly string[])[]): string[] {
@@ -34,7 +44,9 @@ export function bar(value: number, largest: number, cells: number): string {
   return "█".repeat(eighths >> 3) + EIGHTHS[eighths & 7];
 }
 
+/** The cells that a terminal gives to the text. Loading `string-width` is slow, so plain ASCII does without it. */
 function widthOf(cell: string): number {
   if (/^[ -~]*$/.test(cell)) return cell.length;
-  return [...stripVTControlCharacters(cell).replace(/\p{M}/gu, "").replace(TWO_CELLS, "  ")].length;
+  const { default: stringWidth }: typeof import("string-width") = require("string-width");
+  return stringWidth(cell);
 }

@@ -1,5 +1,5 @@
-import { codeOf, printable } from "../../../lib/message/errors.js";
 import { cannotUse } from "../files.js";
+import { codeOf, printable } from "../internal.js";
 
 /** Whoever was reading standard output has gone, as `head` does. That is no failure. */
 export class OutputClosed extends Error {}

@@ -1,6 +1,5 @@
 import { isUtf8 } from "node:buffer";
-import { asBuffer } from "../../../lib/codec/compressor.js";
-import { printable } from "../../../lib/message/errors.js";
+import { asBuffer, printable } from "../internal.js";
 
 /** A payload as one line that a terminal will only display. Tabs stay; binary data shows as `\xNN`. */
 export function payloadLine(data: Uint8Array): string {

@@ -1,5 +1,5 @@
-import type { Job } from "../../../lib/api/stream.js";
-import { printable } from "../../../lib/message/errors.js";
+import type { Job } from "../../../lib/index.js";
+import { printable } from "../internal.js";
 import { formatSize } from "../units.js";
 import { interruption } from "./interrupt.js";
 

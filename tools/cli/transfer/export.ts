@@ -2,7 +2,7 @@ import { createWriteStream } from "node:fs";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";
 import { createGzip } from "node:zlib";
-import type { Job, ReadOptions, Stream } from "../../../lib/api/stream.js";
+import type { Job, ReadOptions, Stream } from "../../../lib/index.js";
 import { writeWhole } from "../files.js";
 import { write } from "../terminal/output.js";
 import { endLine, messageLine, startLine } from "./format.js";

@@ -6,13 +6,9 @@
 //
 // The last line tells a whole export from one cut short, and keeps the numbering past removed messages.
 import { isUtf8 } from "node:buffer";
-import type { StreamConfig } from "../../../lib/api/config.js";
-import type { Message, RestoredMessage } from "../../../lib/api/message.js";
-import type { StreamState } from "../../../lib/api/stream.js";
-import { asBuffer } from "../../../lib/codec/compressor.js";
-import { printable } from "../../../lib/message/errors.js";
-import * as is from "../../../lib/message/options.js";
+import type { Message, RestoredMessage, StreamConfig, StreamState } from "../../../lib/index.js";
 import { Failure } from "../failure.js";
+import { asBuffer, is, printable } from "../internal.js";
 
 const VERSION = 1;
 

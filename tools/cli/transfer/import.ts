@@ -1,7 +1,4 @@
-import type { StreamConfig } from "../../../lib/api/config.js";
-import type { Message, RestoredMessage } from "../../../lib/api/message.js";
-import type { Job, Stream } from "../../../lib/api/stream.js";
-import { StoreError } from "../../../lib/message/errors.js";
+import type { Job, Message, RestoredMessage, Stream, StreamConfig } from "../../../lib/index.js";
 import { BadLine, Failure, messageOf } from "../failure.js";
 import { parseJsonLine } from "../input/json-lines.js";
 import { readLines } from "../input/lines.js";
@@ -9,6 +6,7 @@ import { collect } from "../input/peek.js";
 import { MAX_RECORD_BYTES } from "../input/record.js";
 import { readBytes } from "../input/source.js";
 import { readText } from "../input/text.js";
+import { StoreError } from "../internal.js";
 import { notify } from "../terminal/output.js";
 import { counted, formatCount } from "../units.js";
 import { type ExportLine, readExportLine } from "./format.js";

@@ -5,11 +5,10 @@
 // record rather than the file, since a corrected file may have another name, and a pipe has none.
 import { createHash } from "node:crypto";
 import { crc32 } from "node:zlib";
-import type { Producer } from "../../../lib/api/producer.js";
-import type { Stream } from "../../../lib/api/stream.js";
-import { codeOf } from "../../../lib/message/errors.js";
+import type { Producer, Stream } from "../../../lib/index.js";
 import { BadLine, Failure, messageOf } from "../failure.js";
 import { peek } from "../input/peek.js";
+import { codeOf } from "../internal.js";
 import { counted, formatCount } from "../units.js";
 import { keepHeapSmall } from "./heap.js";
 

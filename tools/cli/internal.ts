@@ -1,0 +1,27 @@
+// Everything that the commands take from the library other than through its public entry points.
+// Every command loads this file at start-up, so it imports only small modules and loads the others on demand.
+
+export { asBuffer } from "../../lib/codec/compressor.js";
+// StoreError is public, but importing it from lib/index.ts would load the whole store, even for `--help`.
+export { codeOf, printable, quote, StoreError } from "../../lib/message/errors.js";
+export { checkName } from "../../lib/message/names.js";
+export * as is from "../../lib/message/options.js";
+export { checkSubject } from "../../lib/message/subjects.js";
+
+/** Loads the list of codecs, and the function that compresses bytes as a block does. */
+export async function loadCodecs() {
+  const { CODECS, pack } = await import("../../lib/codec/index.js");
+  return { CODECS, pack };
+}
+
+/** Loads the real clock, which `pack` needs. */
+export async function loadClock() {
+  const { systemClock } = await import("../../lib/disk/clock.js");
+  return systemClock();
+}
+
+/** Makes the names in a folder survive a power cut. */
+export async function syncFolder(path: string): Promise<void> {
+  const { nodeDisk } = await import("../../lib/disk/node-disk.js");
+  await nodeDisk.syncFolder(path);
+}
