@@ -1,6 +1,6 @@
 import { appendFileSync, readFileSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
-import { filesIn, fill, flip, range, seqs, texts } from "../support/stores.js";
+import { filesIn, fill, flip, range, seqs, texts } from "../../support/stores.js";
 import {
   covered,
   ENCRYPTED,
@@ -11,7 +11,7 @@ import {
   reopenUnclean,
   salvage,
   zero,
-} from "./support.js";
+} from "../support.js";
 
 /** An active block of one message a frame. `ends[n]` is where frame n ends. */
 async function frames(count, options = {}) {

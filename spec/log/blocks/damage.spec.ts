@@ -1,6 +1,6 @@
 import { copyFileSync, readFileSync, renameSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
-import { fill, flip, noisy, range, refusal, seqs } from "../support/stores.js";
+import { fill, flip, noisy, range, refusal, seqs } from "../../support/stores.js";
 import {
   covered,
   diskWithBadSectors,
@@ -12,7 +12,7 @@ import {
   reopenUnclean,
   salvage,
   zero,
-} from "./support.js";
+} from "../support.js";
 
 // Three sealed blocks of four chunks, then an active block of 50 messages.
 const [COUNT, LENGTH, CHUNK] = [250, 1000, 65];

@@ -1,9 +1,9 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
-import { Random } from "../support/random.js";
-import { SimulatedDisk } from "../support/simulated-disk.js";
-import { openOn } from "../support/simulated-store.js";
-import { collect, fill, flip, range, seqs } from "../support/stores.js";
+import { Random } from "../../support/random.js";
+import { SimulatedDisk } from "../../support/simulated-disk.js";
+import { openOn } from "../../support/simulated-store.js";
+import { collect, fill, flip, range, seqs } from "../../support/stores.js";
 import {
   diskWithBadSectors,
   ENCRYPTED,
@@ -13,7 +13,7 @@ import {
   quietStore,
   reopenUnclean,
   zero,
-} from "./support.js";
+} from "../support.js";
 
 const [COUNT, LENGTH] = [300, 250];
 
