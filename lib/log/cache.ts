@@ -1,3 +1,5 @@
+// The store's one cache, of decoded chunks and block indexes.
+
 // How many recent misses are remembered, to tell a second use from a first.
 const RECENT_MISSES = 256;
 

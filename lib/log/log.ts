@@ -1,39 +1,50 @@
+// The blocks of one stream, as any process reads them. This and its two subclasses are the only way into `log/`.
+
 import type { Damage } from "../api/stream.js";
 import { newHeader } from "../block/header.js";
-import { asStoreError, StoreError } from "../message/errors.js";
+import { asStoreError, codeOf, StoreError } from "../message/errors.js";
+import { bugError, invariant } from "../util/invariant.js";
 import { ActiveBlock } from "./blocks/active-block.js";
 import type { Block } from "./blocks/block.js";
 import { SealedBlock } from "./blocks/sealed-block.js";
 import type { StreamEnv } from "./environment.js";
+import { encodeCheckpoint } from "./recovery/checkpoint.js";
 import type { Recovered } from "./recovery/recovery.js";
-import { Scanner, type ScanOptions, type Visitor } from "./scanner.js";
+import { Scanner, type ScanOptions, type ScanSource, type Visitor } from "./scanner.js";
+import type { LogSettings } from "./settings.js";
 import type { Catalog } from "./state/catalog.js";
 import type { ControlState } from "./state/control-state.js";
-import { recount } from "./state/recount.js";
 import { SubjectTable } from "./state/subject-table.js";
-import type { LogSettings } from "./write/rewriter.js";
-import type { Transaction } from "./write/transaction.js";
+import type { BlockView, SubjectTableView } from "./views.js";
+import { Transaction } from "./write/transaction.js";
 
 export interface Change {
   appended: boolean;
   removed: boolean;
 }
 
-/** The blocks of one stream, as any process reads them. */
+// An errno name such as ENOSPC. Node's own codes, such as ERR_OUT_OF_RANGE, have underscores, and mean a bug.
+const SYSTEM_ERROR_CODE = /^(E[A-Z0-9]+|UNKNOWN)$/;
+
 export abstract class Log {
   readonly env: StreamEnv;
-  readonly settings: () => LogSettings;
-  catalog: Catalog;
-  controlState: ControlState;
-  /** Damage has been found that the live totals do not show yet. */
-  totalsAreStale = false;
+  protected readonly settings: () => LogSettings;
+  /** What scanners read. A read-only log puts a new catalog and control state here when it reloads. */
+  protected readonly state: ScanSource & { catalog: Catalog; controlState: ControlState };
   readonly #watchers = new Set<(change: Change) => void>();
+  #transaction: Transaction | undefined;
+  #bug: Error | undefined;
 
   constructor(env: StreamEnv, settings: () => LogSettings, { catalog, controlState }: Recovered) {
     this.env = env;
     this.settings = settings;
-    this.catalog = catalog;
-    this.controlState = controlState;
+    this.state = {
+      env,
+      catalog,
+      controlState,
+      refreshIfReplaced: (block) => this.refreshIfReplaced(block),
+      reportDamage: (block, damage) => this.reportDamage(block, damage),
+    };
   }
 
   /** Writes the first block of a new stream. */
@@ -43,20 +54,51 @@ export abstract class Log {
     await env.files.write(block.path, block.emptyFile());
   }
 
-  /** Stores a transaction whose frames are all cut. */
+  /** Stores a transaction whose frames are all cut, and ends it. If this fails, the transaction stays open. */
   abstract commit(transaction: Transaction, durable: boolean): Promise<void>;
   /** Whether messages up to `seq`, and every removal so far, would survive a power cut. */
   abstract isDurable(seq: number): boolean;
   abstract sync(): Promise<void>;
-  /** Bad bytes may only mean that the file was replaced. Resolves with the block retired if so. */
-  abstract refreshIfReplaced(block: Block): Promise<void>;
+  /** Bad bytes may only mean that the file was replaced. If it was, the block is retired by the time this resolves. */
+  abstract refreshIfReplaced(block: BlockView): Promise<void>;
 
-  /** Returns the sequence to go on from. */
-  scan(route: ScanOptions, visitor: Visitor): Promise<number> {
-    return new Scanner(this, route, visitor).run();
+  get catalog(): Catalog {
+    return this.state.catalog;
   }
 
-  /** Returns the way to stop. */
+  get controlState(): ControlState {
+    return this.state.controlState;
+  }
+
+  /** Damage has been found that the live totals do not show yet. */
+  get totalsAreStale(): boolean {
+    return this.state.catalog.totalsAreStale;
+  }
+
+  get isDamaged(): boolean {
+    const { blocks, floor } = this.state.catalog;
+    return blocks.some((block) => block.damage.length > 0 && block.hasLoss(floor));
+  }
+
+  /** A bug has been met, so the log takes no more writes. */
+  get isHalted(): boolean {
+    return this.#bug !== undefined;
+  }
+
+  /** Starts the next commit. It must be committed or aborted before another is begun. */
+  begin(): Transaction {
+    this.checkNotHalted();
+    invariant(!this.openTransaction, "a log has one transaction at a time");
+    this.#transaction = new Transaction(this.state, this.state.controlState);
+    return this.#transaction;
+  }
+
+  /** Visits live messages, and returns the sequence to go on from. */
+  scan(options: ScanOptions, visitor: Visitor): Promise<number> {
+    return new Scanner(this.state, options, visitor).run();
+  }
+
+  /** Calls the watcher after every change, until the function returned is called. */
   watch(watcher: (change: Change) => void): () => void {
     this.#watchers.add(watcher);
     return () => this.#watchers.delete(watcher);
@@ -66,60 +108,59 @@ export abstract class Log {
     for (const watcher of this.#watchers) watcher(change);
   }
 
-  get isDamaged(): boolean {
-    return this.catalog.blocks.some((block) => block.damage.length > 0 && block.hasLoss(this.catalog.floor));
+  /** Lets `Transaction.stillLives` answer for every removal from now until the function returned is called. */
+  trackRemovals(): () => void {
+    return this.state.catalog.trackRemovals();
   }
 
-  reportDamage(block: Block, damage: Damage): void {
+  /** Records damage that a read has met, and tells the application once. */
+  reportDamage(view: BlockView, damage: Damage): void {
+    const block = this.state.catalog.resolve(view);
     const same = (known: Damage): boolean => !known.healable && known.lastSeq === damage.lastSeq;
-    if (block.retired || block.damage.some(same)) return;
-    this.setDamage(block, [...block.damage, damage]);
+    if (!block || block.retired || block.damage.some(same)) return;
+    this.state.catalog.markDamaged(block, [...block.damage, damage]);
     this.env.emit({ type: "damage", stream: this.env.name, damage });
   }
 
+  /** Checks every byte of a block, and records what is found. It is undefined if the block was replaced meanwhile. */
+  async verify(view: BlockView): Promise<Damage[] | undefined> {
+    const seen = await view.inspect();
+    if (seen.length > 0) await this.refreshIfReplaced(view);
+    const { catalog } = this.state;
+    const block = catalog.resolve(view);
+    if (!block || block.retired) return undefined;
+    const damage = block.assess(seen, catalog.floor);
+    if (JSON.stringify(damage) !== JSON.stringify(block.damage)) catalog.markDamaged(block, damage);
+    return damage;
+  }
+
   setDamage(block: Block, damage: Damage[]): void {
-    block.damage = damage;
-    block.totalsAreStale = true;
-    this.totalsAreStale = true;
-    this.catalog.subjects = undefined;
+    this.state.catalog.markDamaged(block, damage);
   }
 
-  /** No commit may run meanwhile. */
+  /** Makes the live totals leave out what has been found unreadable. */
   async recomputeTotals(): Promise<void> {
-    await recount(this.catalog, this.env);
-    this.totalsAreStale = this.catalog.blocks.some((block) => block.totalsAreStale);
+    invariant(!this.openTransaction, "totals are recomputed between transactions");
+    await this.state.catalog.recomputeTotals(this.env.pacer);
   }
 
-  /** Starts listening to a block that has joined the catalog. */
-  watchBlock(block: Block): void {
-    for (const damage of block.damage) this.env.emit({ type: "damage", stream: this.env.name, damage });
-    if (!(block instanceof SealedBlock)) return;
-    block.onHealed = () => this.healed(block);
-    if (block.healed) this.healed(block);
-  }
-
-  /** Builds the subject table if the log has none. No commit may run meanwhile. */
-  async indexSubjects(): Promise<SubjectTable> {
-    const { catalog } = this;
+  /** Builds the subject table if the log has none. */
+  async indexSubjects(): Promise<SubjectTableView> {
+    const { catalog } = this.state;
     if (catalog.subjects) return catalog.subjects;
+    invariant(!this.openTransaction, "the subject table is built between transactions");
     const table = new SubjectTable();
     for (let from = catalog.floor; from <= catalog.lastSeq; ) {
       const block = catalog.blockAt(from);
       const to = block.lastSeq;
       const untouched = block.firstSeq >= from && block.messages === block.storedMessages && block.damage.length === 0;
-      const subjects = untouched && block instanceof SealedBlock ? await block.subjects() : undefined;
-      if (subjects) {
-        const { summary, spans } = subjects;
-        for (let at = 0; at < summary.names.length; at++) {
-          table.add(
-            summary.names[at],
-            summary.messages[at],
-            spans[summary.firstChunks[at]].firstSeq,
-            spans[summary.lastChunks[at]].lastSeq,
-          );
-          if (at % 4096 === 4095) await this.env.clock.nextTurn();
-        }
-      } else {
+      const counts = untouched ? await block.subjectCounts() : undefined;
+      for (const [subject, { messages, firstSeq, lastSeq }] of counts ?? []) {
+        table.add(subject, messages, firstSeq, lastSeq);
+        const pause = this.env.pacer.spend(128);
+        if (pause) await pause;
+      }
+      if (!counts) {
         await this.scan({ from, to, streaming: true }, ({ columns }, i) => {
           table.add(columns.subjectAt(i), 1, columns.seqAt(i), columns.seqAt(i));
           return true;
@@ -131,14 +172,47 @@ export abstract class Log {
     return table;
   }
 
+  /** A checkpoint of the log as it is at the call, for a copy of it. */
+  encodeCheckpoint(): Promise<Buffer> {
+    return encodeCheckpoint(this.env, this.state.catalog, this.state.controlState, false);
+  }
+
   async close(): Promise<void> {
-    await Promise.all(this.catalog.blocks.map((block) => block.retire()));
+    await Promise.all(this.state.catalog.blocks.map((block) => block.retire()));
+  }
+
+  /**
+   * The error to give for something thrown while `doing` work on the log. Anything but a `StoreError` or an error of
+   * the system's is a bug, after which the state in memory cannot be trusted, so the log takes no more writes.
+   */
+  failure(error: unknown, doing: string): Error {
+    if (error instanceof StoreError || SYSTEM_ERROR_CODE.test(String(codeOf(error)))) return asStoreError(error, doing);
+    this.#bug ??= bugError(error, doing);
+    return this.#bug;
   }
 
   /** Tells the application of a failure that no caller is waiting to hear of. */
   report(error: unknown, doing: string): void {
     if (error instanceof StoreError && error.code === "CLOSED") return;
-    this.env.emit({ type: "error", stream: this.env.name, error: asStoreError(error, doing) });
+    this.env.emit({ type: "error", stream: this.env.name, error: this.failure(error, doing) });
+  }
+
+  protected get openTransaction(): Transaction | undefined {
+    // A finished transaction is let go at once, or it would keep all its rows alive.
+    if (!this.#transaction?.isOpen) this.#transaction = undefined;
+    return this.#transaction;
+  }
+
+  protected checkNotHalted(): void {
+    if (this.#bug) throw this.#bug;
+  }
+
+  /** Reports what is wrong with a block that has joined the catalog, and listens for its healing. */
+  protected watchBlock(block: Block): void {
+    for (const damage of block.damage) this.env.emit({ type: "damage", stream: this.env.name, damage });
+    if (!(block instanceof SealedBlock)) return;
+    block.onHealed = () => this.healed(block);
+    if (block.healed) this.healed(block);
   }
 
   protected healed(block: SealedBlock): void {

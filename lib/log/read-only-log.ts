@@ -1,3 +1,5 @@
+// The log as another process sees it, while a writer may be replacing its files. It never writes.
+
 import { join } from "node:path";
 import { ENVELOPE_BYTES } from "../block/envelope.js";
 import { quote, StoreError } from "../message/errors.js";
@@ -8,36 +10,35 @@ import { BLOCKS_FOLDER, blockIndexes, blockPath, checkpointPath } from "./filena
 import { Log } from "./log.js";
 import { readHeader } from "./recovery/inventory.js";
 import { applyRecords, type Recovered, recover } from "./recovery/recovery.js";
-import { recount } from "./state/recount.js";
-import type { LogSettings } from "./write/rewriter.js";
+import type { LogSettings } from "./settings.js";
+import type { BlockView } from "./views.js";
 import type { Transaction } from "./write/transaction.js";
 
 // A writer would have to replace files faster than they can be listed, this many times running.
 const MAX_LOADS = 20;
 
-/** The log as another process sees it, while a writer may be replacing its files. It never writes. */
 export class ReadOnlyLog extends Log {
   /** A writer has been seen at work. */
   hasChanged = false;
   readonly #mutex = new Semaphore();
   /** Files that were still bad after a reload. */
-  readonly #doubted = new Set<string>();
+  readonly #stillBad = new Set<string>();
   #lengthSeen: number | undefined;
   #tailMark: string | undefined;
   #closed = false;
 
   static async open(env: StreamEnv, settings: () => LogSettings): Promise<ReadOnlyLog> {
     const log = new ReadOnlyLog(env, settings, await loadSteadily(env, settings()));
-    for (const block of log.catalog.blocks) log.watchBlock(block);
+    for (const block of log.state.catalog.blocks) log.watchBlock(block);
     log.#tailMark = await log.#markTail();
     return log;
   }
 
-  /** Takes in what the writer has done. `fully` notices rewrites too, which change no message. */
+  /** Catches up with what the writer has done. With `fully` it also notices rewrites, which change no message. */
   refresh(fully = false): Promise<void> {
     return this.#mutex.run(async () => {
       const { files, folder } = this.env;
-      const { active } = this.catalog;
+      const { active } = this.state.catalog;
       const [own, next] = await Promise.all([
         files.stat(active.path),
         files.stat(blockPath(folder, active.header.lastIndex + 1)),
@@ -50,20 +51,20 @@ export class ReadOnlyLog extends Log {
       const rewritten = this.#tailMark !== (await this.#markTail());
       if (fully || next || replaced || rewritten) await this.#reload();
       else if (!unchanged && (length < active.fileBytes || !(await this.#readOn()))) await this.#reload();
-      if (!unchanged || this.catalog.active !== active) this.#tailMark = await this.#markTail();
-      this.#lengthSeen = this.catalog.active.damage.length > 0 ? length : undefined;
+      if (!unchanged || this.state.catalog.active !== active) this.#tailMark = await this.#markTail();
+      this.#lengthSeen = this.state.catalog.active.damage.length > 0 ? length : undefined;
     });
   }
 
   /** Expiry is the only transaction here. It is applied in memory: the writer will record the same. */
   commit(transaction: Transaction): Promise<void> {
     return this.#mutex.run(async () => {
-      const { catalog, controlState } = this;
-      if (transaction.catalog !== catalog) return;
+      const { catalog, controlState } = this.state;
+      if (transaction.catalog !== catalog) return transaction.abort();
       for (const { records } of transaction.frames) applyRecords(catalog, controlState, records, catalog.active);
       if (transaction.frames.length > 0) catalog.subjects = undefined;
-      await recount(catalog, this.env);
-      transaction.tightenBounds();
+      await catalog.recomputeTotals(this.env.pacer);
+      transaction.finish();
     });
   }
 
@@ -73,13 +74,14 @@ export class ReadOnlyLog extends Log {
 
   async sync(): Promise<void> {}
 
-  async refreshIfReplaced(block: Block): Promise<void> {
+  async refreshIfReplaced(block: BlockView): Promise<void> {
     const identity = `${block.index} ${block.header.salt} ${block.fileBytes}`;
-    if (block.damage.length > 0 || this.#doubted.has(identity)) return;
+    if (block.damage.length > 0 || this.#stillBad.has(identity)) return;
     await this.#mutex.run(async () => {
       if (block.retired) return;
       await this.#reload();
-      if (this.catalog.blocks.some(({ header }) => header.salt === block.header.salt)) this.#doubted.add(identity);
+      if (this.state.catalog.blocks.some(({ header }) => header.salt === block.header.salt))
+        this.#stillBad.add(identity);
     });
   }
 
@@ -94,18 +96,18 @@ export class ReadOnlyLog extends Log {
 
   /** The checksum, as it is on disk now, of the last frame taken in. */
   async #markTail(): Promise<string | undefined> {
-    const { active } = this.catalog;
+    const { active } = this.state.catalog;
     const last = active.knownSpans().at(-1);
-    await active.reopen();
+    await active.file.reopen();
     return last && (await active.readBytes(last.offset, ENVELOPE_BYTES)).toString("hex");
   }
 
   /** Reads the frames added to the active block. False if that met anything odd. */
   async #readOn(): Promise<boolean> {
-    const { catalog, controlState } = this;
+    const { catalog, controlState } = this.state;
     const { active } = catalog;
     const known = active.fileBytes;
-    await active.reopen();
+    await active.file.reopen();
     const { records, damaged } = await active.replay();
     // Sealed since the last look, its bytes would pass for a torn tail.
     if (damaged || (await isReplaced(this.env, active))) return false;
@@ -114,7 +116,7 @@ export class ReadOnlyLog extends Log {
     catalog.subjects = undefined;
     this.hasChanged = true;
     let sound = true;
-    await recount(catalog, this.env, (block) => {
+    await catalog.recomputeTotals(this.env.pacer, (block) => {
       sound &&= block.damage.length > 0;
     });
     // A removal was counted against a file that may have been rewritten since.
@@ -123,12 +125,12 @@ export class ReadOnlyLog extends Log {
 
   async #reload(): Promise<void> {
     if (this.#closed) return;
-    const before = this.catalog;
+    const before = this.state.catalog;
     const { catalog, controlState } = await loadSteadily(this.env, this.settings());
     const known = new Set(before.blocks.flatMap((block) => block.damage.map((damage) => JSON.stringify(damage))));
     this.hasChanged ||= catalog.lastSeq !== before.lastSeq;
-    this.catalog = catalog;
-    this.controlState = controlState;
+    this.state.catalog = catalog;
+    this.state.controlState = controlState;
     for (const block of catalog.blocks)
       if (!block.damage.some((damage) => known.has(JSON.stringify(damage)))) this.watchBlock(block);
     await Promise.all(before.blocks.map((block) => block.retire()));
@@ -142,7 +144,7 @@ async function loadSteadily(env: StreamEnv, { compression }: LogSettings): Promi
     const recovered = await recover(env, compression);
     const { blocks, active } = recovered.catalog;
     const damage = blocks.flatMap((block) => block.damage);
-    // If the active block was sealed between the survey and its replay, its frames were missed.
+    // If the active block was sealed between the listing and its replay, its frames were missed.
     const wasSealed = damage.length === 0 && (await isReplaced(env, active));
     if (damage.length === 0 && !wasSealed) return recovered;
     const seen = JSON.stringify(damage);

@@ -1,3 +1,5 @@
+// One pass over the live messages of a log, in either direction. Every read and every policy goes through it.
+
 import type { Damage } from "../api/stream.js";
 import { Chunk, type ChunkOrDamage, type DamagedRange } from "../block/chunk.js";
 import { WEIGHT_PER_MESSAGE } from "../block/columns/reader.js";
@@ -8,9 +10,9 @@ import { firstWhere } from "../util/search.js";
 import type { Block } from "./blocks/block.js";
 import { aboveFloor } from "./blocks/damage.js";
 import type { ReadBuffer } from "./blocks/read-buffer.js";
-import { SealedBlock } from "./blocks/sealed-block.js";
 import type { StreamEnv } from "./environment.js";
 import type { Catalog } from "./state/catalog.js";
+import type { BlockView } from "./views.js";
 
 /** Which live messages to visit. */
 export interface ScanOptions {
@@ -23,16 +25,16 @@ export interface ScanOptions {
   streaming?: boolean;
   /** Ends after the first span that had a match. */
   oneSpan?: boolean;
-  /** Takes what will not be cached, so a chunk is good only until the next span is read. The caller ends it. */
+  /** Spans that will not be cached are read into this, so a chunk is good only until the next. The caller ends it. */
   buffer?: ReadBuffer;
-  /** Going forwards, is given a whole run of matches in place of the visitor. Returns whether it took them. */
-  onRun?: (chunk: Chunk, start: number, end: number, block: Block) => boolean;
+  /** In a forward scan, this is offered each whole run of matches before the visitor. It returns whether it took them. */
+  onRun?: (chunk: Chunk, start: number, end: number, block: BlockView) => boolean;
   /** Returns whether to go on past it. Without this, damage is passed over. */
-  onDamage?: (damage: Damage, block: Block) => boolean;
+  onDamage?: (damage: Damage, block: BlockView) => boolean;
 }
 
 /** Called with a message's place in its chunk. Returns whether to go on. */
-export type Visitor = (chunk: Chunk, i: number, block: Block) => boolean;
+export type Visitor = (chunk: Chunk, i: number, block: BlockView) => boolean;
 
 export interface ScanSource {
   readonly env: StreamEnv;
@@ -43,12 +45,12 @@ export interface ScanSource {
 }
 
 /**
- * One journey along a log. It holds a sequence, not a place in a file, so blocks may be replaced under it:
+ * A scanner holds a sequence, not a place in a file, so blocks may be replaced under it:
  * after every wait it checks its block, and it decides what lives only between waits.
  */
 export class Scanner {
-  readonly #host: ScanSource;
-  readonly #route: ScanOptions;
+  readonly #source: ScanSource;
+  readonly #options: ScanOptions;
   readonly #visitor: Visitor;
   readonly #step: 1 | -1;
   #position: number;
@@ -57,22 +59,22 @@ export class Scanner {
   /** A footer's list of subjects costs more than a chunk, so it is consulted only after a chunk had no match. */
   #consultFooters = false;
 
-  constructor(host: ScanSource, route: ScanOptions, visitor: Visitor) {
-    this.#host = host;
-    this.#route = route;
+  constructor(source: ScanSource, options: ScanOptions, visitor: Visitor) {
+    this.#source = source;
+    this.#options = options;
     this.#visitor = visitor;
-    this.#step = route.reverse ? -1 : 1;
-    this.#position = route.from;
+    this.#step = options.reverse ? -1 : 1;
+    this.#position = options.from;
   }
 
   /** Returns the sequence to go on from, which is past `to` if there is no more. */
   async run(): Promise<number> {
-    const { env } = this.#host;
-    const { filter, streaming, oneSpan } = this.#route;
+    const { env } = this.#source;
+    const { filter, streaming, oneSpan } = this.#options;
     for (let block = this.#nextBlock(); block; block = this.#nextBlock()) {
       const spans = block.knownSpans() ?? (await block.spans());
-      if (filter && this.#consultFooters && block instanceof SealedBlock) {
-        const [first, last] = await block.rangeOf(filter);
+      if (filter && this.#consultFooters) {
+        const [first, last] = await block.seqsMatching(filter);
         if (block.retired) continue;
         if (!this.#enter(first, last)) {
           this.#leave(block);
@@ -87,10 +89,10 @@ export class Scanner {
       }
       if (!this.#enter(span.firstSeq, span.lastSeq)) continue;
 
-      // The totals leave out what is bad on disk, so a walk must not find it in the cache.
+      // The totals leave out what is bad on disk, so a scan must not find it in the cache.
       const cached = block.damage.length === 0 ? env.cache.get<ChunkOrDamage[]>(span) : undefined;
       const parts = cached ?? (await this.#load(block, span));
-      if (streaming && block instanceof SealedBlock && span === spans.at(-1)) await block.scrubFooter();
+      if (streaming && block.sealed && span === spans.at(-1)) await block.scrub();
       if (block.retired) continue;
       if (filter && !this.#consultFooters && !(parts[0] instanceof Chunk) && block.sealed) {
         this.#consultFooters = true;
@@ -101,7 +103,7 @@ export class Scanner {
       for (let at = this.#step > 0 ? 0 : parts.length - 1; parts[at] && !this.#stopped; at += this.#step) {
         const part = parts[at];
         if (part instanceof Chunk) this.#visitChunk(part, block);
-        else this.#meetHole(part, block);
+        else this.#meetDamage(part, block);
       }
       if (!this.#stopped) this.#leave(span);
       this.#consultFooters = !this.#matched;
@@ -114,7 +116,7 @@ export class Scanner {
 
   /** Moves on to the next sequence that may live, and returns its block. */
   #nextBlock(): Block | undefined {
-    const { catalog } = this.#host;
+    const { catalog } = this.#source;
     const step = this.#step;
     while (!this.#stopped && this.#enter(catalog.floor, catalog.lastSeq)) {
       const block = catalog.blockAt(this.#position);
@@ -129,7 +131,7 @@ export class Scanner {
       if (mayHold && this.#enter(Math.max(block.firstSeq, catalog.floor), block.lastSeq)) return block;
       this.#leave(block);
     }
-    if (!this.#stopped) this.#position = this.#route.to + step;
+    if (!this.#stopped) this.#position = this.#options.to + step;
     return undefined;
   }
 
@@ -137,14 +139,14 @@ export class Scanner {
   #enter(first: number, last: number): boolean {
     if (this.#step > 0) {
       this.#position = Math.max(this.#position, first);
-      return this.#position <= Math.min(last, this.#route.to);
+      return this.#position <= Math.min(last, this.#options.to);
     }
     this.#position = Math.min(this.#position, last);
-    return this.#position >= Math.max(first, this.#route.to);
+    return this.#position >= Math.max(first, this.#options.to);
   }
 
   #leave({ firstSeq, lastSeq }: { firstSeq: number; lastSeq: number }): void {
-    const { to } = this.#route;
+    const { to } = this.#options;
     if (this.#step > 0) this.#position = Math.max(this.#position, Math.min(lastSeq, to) + 1);
     else this.#position = Math.min(this.#position, Math.max(firstSeq, to) - 1);
   }
@@ -156,25 +158,25 @@ export class Scanner {
   }
 
   async #load(block: Block, span: Span): Promise<ChunkOrDamage[]> {
-    const { env } = this.#host;
+    const { env } = this.#source;
     const pause = env.pacer.spend(span.bytes / 2);
     if (pause) await pause;
-    const { streaming, buffer } = this.#route;
+    const { streaming, buffer } = this.#options;
     const isKept = env.cache.wants(span, span.bytes + WEIGHT_PER_MESSAGE * span.messages, !streaming);
     const parts = await block.read(span, isKept ? undefined : buffer?.renewFor(span));
     let weight = 0;
     for (const part of parts) weight += part instanceof Chunk ? part.weight : Number.NaN;
-    if (Number.isNaN(weight)) await this.#host.refreshIfReplaced(block);
+    if (Number.isNaN(weight)) await this.#source.refreshIfReplaced(block);
     else if (isKept && !block.retired) env.cache.set(span, parts, weight);
     return parts;
   }
 
   #visitChunk(chunk: Chunk, block: Block): void {
     const { columns } = chunk;
-    const { filter, to, onRun } = this.#route;
+    const { filter, to, onRun } = this.#options;
     const step = this.#step;
     if (filter?.literal !== undefined && !columns.subjects.mayHave(filter.literal)) return;
-    const low = Math.max(this.#host.catalog.floor, step > 0 ? this.#position : to);
+    const low = Math.max(this.#source.catalog.floor, step > 0 ? this.#position : to);
     const start = columns.positionOf(low);
     const end = columns.positionOf((step > 0 ? to : this.#position) + 1);
     const dead = block.dead.overlaps(columns.firstSeq, columns.lastSeq) ? block.dead : undefined;
@@ -192,13 +194,13 @@ export class Scanner {
     }
   }
 
-  #meetHole(hole: DamagedRange, block: Block): void {
-    const { floor } = this.#host.catalog;
-    const damage = aboveFloor(block.damageAt(hole), floor);
-    if (block.isLoss(damage, floor)) this.#host.reportDamage(block, damage);
-    const [low, high] = this.#step > 0 ? [this.#position, this.#route.to] : [this.#route.to, this.#position];
-    if (block.dead.skip(Math.max(hole.firstSeq, floor, low)) > Math.min(hole.lastSeq, high)) return;
-    this.#enter(hole.firstSeq, hole.lastSeq);
-    this.#stopped = this.#route.onDamage?.(damage, block) === false;
+  #meetDamage(range: DamagedRange, block: Block): void {
+    const { floor } = this.#source.catalog;
+    const damage = aboveFloor(block.damageAt(range), floor);
+    if (block.isLoss(damage, floor)) this.#source.reportDamage(block, damage);
+    const [low, high] = this.#step > 0 ? [this.#position, this.#options.to] : [this.#options.to, this.#position];
+    if (block.dead.skip(Math.max(range.firstSeq, floor, low)) > Math.min(range.lastSeq, high)) return;
+    this.#enter(range.firstSeq, range.lastSeq);
+    this.#stopped = this.#options.onDamage?.(damage, block) === false;
   }
 }

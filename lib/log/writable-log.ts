@@ -1,27 +1,39 @@
+// The log as the process that holds the lock has it: it commits, rotates, rewrites and writes checkpoints.
+
 import { dirname, join } from "node:path";
-import type { SealedBlock } from "./blocks/sealed-block.js";
+import { invariant } from "../util/invariant.js";
+import { SealedBlock } from "./blocks/sealed-block.js";
 import type { StreamEnv } from "./environment.js";
 import { BLOCKS_FOLDER, checkpointPath } from "./filenames.js";
 import { Log } from "./log.js";
+import { Checkpointer } from "./recovery/checkpointer.js";
 import { type Recovered, recover, recoverIds } from "./recovery/recovery.js";
 import { truncateTornTail } from "./recovery/torn-tail.js";
-import { type LogSettings, Rewriter } from "./write/rewriter.js";
+import type { LogSettings } from "./settings.js";
+import type { BlockView } from "./views.js";
+import { type RewriteOptions, Rewriter } from "./write/rewriter.js";
 import type { Transaction } from "./write/transaction.js";
 import { Writer } from "./write/writer.js";
 
-/** The log as the process that holds the lock has it. */
 export class WritableLog extends Log {
-  readonly writer: Writer;
-  readonly rewriter: Rewriter;
-  /** Nothing had changed since a close when it was opened. */
+  /** Nothing had changed since a close when the log was opened. */
   readonly hadCleanShutdown: boolean;
+  readonly #writer: Writer;
+  readonly #rewriter: Rewriter;
+  readonly #checkpointer: Checkpointer;
+  #pins = 0;
 
   private constructor(env: StreamEnv, settings: () => LogSettings, recovered: Recovered) {
     super(env, settings, recovered);
+    const { catalog, controlState } = recovered;
     this.hadCleanShutdown = recovered.cleanShutdown;
-    this.writer = new Writer(env, this.catalog, this.controlState, recovered.activeIsUnfit);
-    this.rewriter = new Rewriter(this, this.writer, recovered);
-    for (const block of this.catalog.blocks) this.watchBlock(block);
+    this.#writer = new Writer(env, catalog, controlState, recovered.activeIsUnfit);
+    this.#checkpointer = new Checkpointer(env, recovered, this.#writer, settings);
+    this.#rewriter = new Rewriter(env, recovered, this.#writer, this.#checkpointer, settings, {
+      reportDamage: (block, damage) => this.reportDamage(block, damage),
+      watchBlock: (block) => this.watchBlock(block),
+    });
+    for (const block of catalog.blocks) this.watchBlock(block);
   }
 
   static async open(env: StreamEnv, settings: () => LogSettings): Promise<WritableLog> {
@@ -54,45 +66,147 @@ export class WritableLog extends Log {
     return log;
   }
 
+  // BEGIN OLD
+  get writer(): Writer {
+    return this.#writer;
+  }
+
+  get rewriter() {
+    return {
+      mutex: this.#rewriter.mutex,
+      rewrite: this.rewrite.bind(this),
+      isDisposable: this.isDisposable.bind(this),
+      finishCleanup: this.finishCleanup.bind(this),
+      checkpoint: this.checkpoint.bind(this),
+      checkpointIfDue: this.checkpointIfDue.bind(this),
+      renewCheckpoint: this.renewCheckpoint.bind(this),
+      invalidateCleanCheckpoint: this.invalidateCleanCheckpoint.bind(this),
+      saveHealed: this.#rewriter.saveHealed.bind(this.#rewriter),
+      ...this.overheadBytes,
+    };
+  }
+  // END OLD
+
+  /** Nothing more may go into the active block until `rotate` has been called. */
+  get mustRotate(): boolean {
+    return this.#writer.mustRotate;
+  }
+
+  /** Whether a backup is keeping every file from being replaced, so that nobody should wait for a rewrite. */
+  get isPinned(): boolean {
+    return this.#pins > 0;
+  }
+
+  /** What the checkpoint, and the temporary file of a rewrite under way, take on disk. */
+  get overheadBytes(): { checkpointBytes: number; tempBytes: number } {
+    return { checkpointBytes: this.#checkpointer.fileBytes, tempBytes: this.#rewriter.tempBytes };
+  }
+
   async commit(transaction: Transaction, durable: boolean): Promise<void> {
+    this.checkNotHalted();
+    invariant(transaction === this.openTransaction, "only the open transaction is committed");
     if (transaction.frames.length === 0) return transaction.apply();
     const change = { appended: transaction.lastSeq > this.catalog.lastSeq, removed: transaction.removesAny };
-    await this.writer.commit(transaction, durable);
+    await this.#writer.commit(transaction, durable);
     this.notify(change);
   }
 
   isDurable(seq: number): boolean {
-    return this.writer.isDurable(seq);
+    return this.#writer.isDurable(seq);
   }
 
   sync(): Promise<void> {
-    return this.writer.sync();
+    return this.#writer.sync();
   }
 
   async refreshIfReplaced(): Promise<void> {
-    await this.rewriter.swapping;
+    await this.#rewriter.swapping;
   }
 
-  /** Closes the active block. No commit may run meanwhile. */
+  /** Closes the active block, and starts the next with a time of at least `lastTime`. */
   async rotate(lastTime = 0): Promise<void> {
-    await this.writer.rotate(this.settings().compression, lastTime);
+    this.checkNotHalted();
+    invariant(!this.openTransaction?.rows.length, "rows are committed to the block that they were admitted to");
+    await this.#writer.rotate(this.settings().compression, lastTime);
     this.notify({ appended: false, removed: false });
   }
 
+  /**
+   * Replaces neighbouring closed blocks with one sealed block of their live messages, or with nothing.
+   * Returns false, having done nothing, if another job got to one of them first.
+   */
+  async rewrite(blocks: readonly BlockView[], options?: RewriteOptions): Promise<boolean> {
+    this.checkNotHalted();
+    return this.#rewriter.rewrite(blocks, options);
+  }
+
+  /** Whether a rewrite would simply unlink this block. */
+  isDisposable(block: BlockView): boolean {
+    return this.#rewriter.isDisposable(block);
+  }
+
+  /** Mends a block from its parity and puts it back on disk. Returns false if parity cannot mend it. */
+  async heal(view: BlockView): Promise<boolean> {
+    const block = this.state.catalog.resolve(view);
+    if (!(block instanceof SealedBlock && (await block.heal()))) return false;
+    await this.#rewriter.saveHealed(block);
+    this.state.catalog.markHealed(block);
+    return true;
+  }
+
+  /** Finishes the renames and unlinks that an earlier failure or crash left undone. */
+  finishCleanup(): Promise<void> {
+    return this.#rewriter.exclusively(() => {});
+  }
+
+  /** Resolves when the rewrites that have been asked for so far have ended. */
+  rewritesDone(): Promise<void> {
+    return this.#rewriter.mutex.drained();
+  }
+
+  /** Keeps every file from being replaced until the function that it resolves with is called. */
+  pinFiles(): Promise<() => void> {
+    this.#pins++;
+    return new Promise((pinned) => {
+      void this.#rewriter.mutex.run(() => new Promise<void>((release) => pinned(release))).then(() => this.#pins--);
+    });
+  }
+
+  /** A checkpoint written while `closing` lets the next opening skip its checks. Nothing may commit after it. */
+  async checkpoint(closing: boolean): Promise<void> {
+    // After a bug the state in memory may be wrong, and the next opening must not take it from a checkpoint.
+    if (!this.isHalted) await this.#rewriter.exclusively(() => this.#checkpointer.save(closing));
+  }
+
+  async checkpointIfDue(): Promise<void> {
+    if (this.#checkpointer.isDue) await this.checkpoint(false);
+  }
+
+  /** Leaves no checkpoint that says that nothing has changed since a close. */
+  async invalidateCleanCheckpoint(): Promise<void> {
+    if (this.#checkpointer.mayBeClean) await this.renewCheckpoint();
+  }
+
+  /** Leaves no checkpoint from before this call, even on a full disk. */
+  async renewCheckpoint(): Promise<void> {
+    this.checkNotHalted();
+    await this.#rewriter.exclusively(() => this.#checkpointer.renew());
+  }
+
   override async close(): Promise<void> {
-    await this.rewriter.mutex.drained();
-    await this.writer.close();
+    await this.rewritesDone();
+    await this.#writer.close();
     await super.close();
   }
 
   protected override healed(block: SealedBlock): void {
     super.healed(block);
-    this.rewriter.saveHealed(block).catch((error) => this.report(error, "saving a healed block"));
+    this.#rewriter.saveHealed(block).catch((error) => this.report(error, "saving a healed block"));
   }
 
   async #replaceDamagedCheckpoint(): Promise<void> {
     try {
-      await this.rewriter.renewCheckpoint();
+      await this.renewCheckpoint();
       this.env.emit({ type: "healed", stream: this.env.name, file: checkpointPath(this.env.folder) });
     } catch (error) {
       this.report(error, "replacing a damaged checkpoint");

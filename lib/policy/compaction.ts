@@ -1,8 +1,10 @@
+// Kafka's compaction: when a pass is due, and which messages it removes.
+
 import type { CompactionConfig } from "../api/config.js";
 import type { Entry } from "../block/columns/row.js";
 import type { CompactionRecord } from "../block/control-record.js";
-import type { Catalog } from "../log/state/catalog.js";
 import { detached } from "../log/state/subject-table.js";
+import type { CatalogView } from "../log/views.js";
 import type { Transaction } from "../log/write/transaction.js";
 
 export const KEY_MAP_BYTES = 48 * 1024 * 1024;
@@ -29,7 +31,7 @@ export class Compaction {
   }
 
   /** When enough of the closed blocks will be both dirty and old enough, if nothing else changes. */
-  dirtyEnoughAt(catalog: Catalog, cleanSeq: number): number {
+  dirtyEnoughAt(catalog: CatalogView, cleanSeq: number): number {
     let [clean, dirty] = [0, 0];
     for (const { firstSeq, lastSeq, lastTime, bytes } of catalog.closed) {
       const dirtyShare = Math.max(0, Math.min(1, (lastSeq - cleanSeq) / Math.max(1, lastSeq - firstSeq + 1)));

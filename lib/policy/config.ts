@@ -1,3 +1,5 @@
+// Checks and merges a stream's config, and derives the settings that depend on several of its fields.
+
 import type { Codec, CompactionConfig, StreamCompression, StreamConfig } from "../api/config.js";
 import type { CompressionSetting } from "../block/compression.js";
 import { CODECS, levelRule } from "../codec/index.js";

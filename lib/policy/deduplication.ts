@@ -1,3 +1,5 @@
+// Stores each message once: by JetStream's ids within a window, and by Kafka's producer sequences.
+
 import type { AppendResult, BatchOptions, BatchResult, ProducerStamp } from "../api/producer.js";
 import type { Row } from "../block/columns/row.js";
 import type { IdRecord, ProducerRecord } from "../block/control-record.js";
@@ -19,7 +21,6 @@ export interface DedupResult {
   isRetry?: boolean;
 }
 
-/** Stores each thing once: by JetStream's ids within a window, and by Kafka's producer sequences. */
 export class Deduplication {
   readonly windowMs: number;
 
@@ -42,19 +43,19 @@ export class Deduplication {
     return this.#judgeIds(transaction, rows, options, now);
   }
 
-  /** Notes what must be remembered of a batch, once its rows have their sequences, and returns its result. */
+  /** Adds the control records that let a retry of the batch be recognised, and returns the batch's result. */
   record(
     transaction: Transaction,
-    verdict: DedupResult,
+    outcome: DedupResult,
     count: number,
     { id, producer, skipDuplicates }: BatchOptions,
     now: number,
   ): BatchResult {
-    const { rows, skipped } = verdict;
-    const { firstSeq, lastSeq } = verdict.original ?? { firstSeq: rows[0].seq, lastSeq: rows[rows.length - 1].seq };
+    const { rows, skipped } = outcome;
+    const { firstSeq, lastSeq } = outcome.original ?? { firstSeq: rows[0].seq, lastSeq: rows[rows.length - 1].seq };
     if (id !== undefined && rows.length > 0)
       transaction.addRecord({ type: "batchId", id, firstSeq, lastSeq, time: rows[0].time });
-    if (producer && !verdict.isRetry) {
+    if (producer && !outcome.isRetry) {
       const last = this.#remembered(transaction, producer.id, now).at(-1);
       const stamp = {
         id: producer.id,
@@ -86,16 +87,16 @@ export class Deduplication {
   }
 
   #judgeIds(transaction: Transaction, all: Row[], { skipDuplicates }: BatchOptions, now: number): DedupResult {
-    const verdict: DedupResult = { rows: [], skipped: [] };
+    const outcome: DedupResult = { rows: [], skipped: [] };
     const inBatch = new Map<string | undefined, number>();
     for (const [place, row] of all.entries()) {
       const seq = this.#find(transaction, "messageId", row.id, now)?.firstSeq ?? inBatch.get(row.id);
-      if (seq !== undefined) verdict.skipped.push([place, seq]);
-      else if (verdict.rows.push(row) && row.id !== undefined)
-        inBatch.set(row.id, transaction.lastSeq + verdict.rows.length);
+      if (seq !== undefined) outcome.skipped.push([place, seq]);
+      else if (outcome.rows.push(row) && row.id !== undefined)
+        inBatch.set(row.id, transaction.lastSeq + outcome.rows.length);
     }
-    const { rows, skipped } = verdict;
-    if (rows.length === 0) verdict.original = { firstSeq: skipped[0][1], lastSeq: skipped[skipped.length - 1][1] };
+    const { rows, skipped } = outcome;
+    if (rows.length === 0) outcome.original = { firstSeq: skipped[0][1], lastSeq: skipped[skipped.length - 1][1] };
     else if (skipped.length > 0 && !skipDuplicates) {
       const problem = `The id ${quote(all[skipped[0][0]].id)} is a duplicate, but others in its batch are not`;
       throw new StoreError(
@@ -103,7 +104,7 @@ export class Deduplication {
         `${problem}, so nothing was stored. Leave it out, or pass skipDuplicates.`,
       );
     }
-    return verdict;
+    return outcome;
   }
 
   #find(transaction: Transaction, type: IdRecord["type"], id: string | undefined, now: number): IdRecord | undefined {
@@ -111,7 +112,7 @@ export class Deduplication {
     return record && now - record.time < this.windowMs ? record : undefined;
   }
 
-  /** Kafka's table. Returns the remembered batch that this one repeats, if any. */
+  /** Applies Kafka's rules for epochs and sequences, and returns the remembered batch that this one repeats, if any. */
   #checkStamp(
     transaction: Transaction,
     { id, epoch, sequence }: ProducerStamp,

@@ -1,5 +1,7 @@
+// The arithmetic of a stream's `maxDiskBytes`.
+
 import { PAGE_BYTES, sealedSizeOf } from "../block/sealed/trailer.js";
-import type { Catalog } from "../log/state/catalog.js";
+import type { CatalogView } from "../log/views.js";
 
 // The stream's folder and its blocks' folder, two copies of meta.json and their temporary file, and the
 // header of the next block.
@@ -28,13 +30,13 @@ export class DiskBudget {
   }
 
   /** What a new temporary file could take. */
-  spareBytes(catalog: Catalog, overheads: Overheads): number {
+  spareBytes(catalog: CatalogView, overheads: Overheads): number {
     const blocks = catalog.closed.reduce((sum, block) => sum + allocated(block.fileBytes) + FOLDER_BYTES_A_BLOCK, 0);
     return this.maxDiskBytes - blocks - this.#fixedBytes(overheads) - allocated(overheads.tempBytes);
   }
 
   /** Whether it is within the cap, with room besides to rewrite its largest block. */
-  holds(catalog: Catalog, overheads: Overheads): boolean {
+  holds(catalog: CatalogView, overheads: Overheads): boolean {
     const largest = catalog.closed.reduce((most, block) => Math.max(most, block.fileBytes), overheads.activeBytes);
     return (
       this.spareBytes(catalog, { ...overheads, tempBytes: Math.max(overheads.tempBytes, this.#sealedSize(largest)) }) >=

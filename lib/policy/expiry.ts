@@ -1,9 +1,10 @@
+// Removal by time: the stream's `maxAgeMs` or a message's `ttlMs`, whichever runs out first.
+
 import { expiryOf } from "../block/columns/row.js";
-import type { Block } from "../log/blocks/block.js";
-import type { Catalog } from "../log/state/catalog.js";
+import type { Span } from "../block/span.js";
+import type { CatalogView } from "../log/views.js";
 import type { Transaction } from "../log/write/transaction.js";
 
-/** Removal by time: the stream's `maxAgeMs` and each message's `ttlMs`, whichever comes first. */
 export class Expiry {
   readonly maxAgeMs: number;
 
@@ -12,7 +13,7 @@ export class Expiry {
   }
 
   /** Nothing expires before this. */
-  dueAt(catalog: Catalog): number {
+  dueAt(catalog: CatalogView): number {
     return catalog.messages === 0
       ? Number.POSITIVE_INFINITY
       : Math.min(catalog.oldestTime + this.maxAgeMs, catalog.nextExpiry);
@@ -22,9 +23,12 @@ export class Expiry {
     const { catalog } = transaction;
     if (catalog.oldestTime + this.maxAgeMs <= now) await this.#sweepByAge(transaction, now - this.maxAgeMs);
     if (catalog.nextExpiry > now) return;
-    for (const block of catalog.blocks.filter(({ nextExpiry }) => nextExpiry <= now))
-      await this.#sweepByTtl(transaction, block, now);
-    transaction.afterCommit(() => catalog.retotal());
+    const swept = [];
+    for (const block of catalog.blocks.filter(({ nextExpiry }) => nextExpiry <= now)) {
+      const spans = block.lastSeq < transaction.floor ? [] : await block.spans();
+      swept.push({ block, spans, soonest: await this.#sweepByTtl(transaction, spans, now) });
+    }
+    transaction.tightenExpiry(swept);
   }
 
   async #sweepByAge(transaction: Transaction, cutoff: number): Promise<void> {
@@ -37,13 +41,12 @@ export class Expiry {
       oldestTime = time;
       return time <= cutoff;
     });
-    transaction.afterCommit(() => {
-      transaction.catalog.oldestTime = oldestTime;
-    });
+    transaction.tightenOldestTime(oldestTime);
   }
 
-  async #sweepByTtl(transaction: Transaction, block: Block, now: number): Promise<void> {
-    const spans = block.lastSeq < transaction.floor ? [] : await block.spans();
+  /** Returns, for each span that it has read, when the next of its messages expires. */
+  async #sweepByTtl(transaction: Transaction, spans: readonly Span[], now: number): Promise<Map<Span, number>> {
+    const swept = new Map<Span, number>();
     for (const span of spans.filter(({ nextExpiry }) => nextExpiry <= now)) {
       let soonest = Number.POSITIVE_INFINITY;
       await transaction.visit({ from: span.firstSeq, to: span.lastSeq }, (entry) => {
@@ -51,16 +54,8 @@ export class Expiry {
         else soonest = Math.min(soonest, expiryOf(entry));
         return true;
       });
-      transaction.afterCommit(() => {
-        span.nextExpiry = soonest;
-      });
+      swept.set(span, soonest);
     }
-    // The active block may gain spans in this very commit.
-    transaction.afterCommit(() => {
-      const live = (block.sealed ? spans : (block.knownSpans() ?? [])).filter(
-        ({ lastSeq }) => lastSeq >= transaction.floor,
-      );
-      block.nextExpiry = live.reduce((soonest, span) => Math.min(soonest, span.nextExpiry), Number.POSITIVE_INFINITY);
-    });
+    return swept;
   }
 }

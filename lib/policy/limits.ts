@@ -1,3 +1,5 @@
+// Limits by count and size, as JetStream has them: exact to the message.
+
 import type { Row } from "../block/columns/row.js";
 import type { Transaction } from "../log/write/transaction.js";
 import { StoreError } from "../message/errors.js";
@@ -10,7 +12,6 @@ interface Bounds {
   discard: "old" | "new";
 }
 
-/** Limits by count and size, as JetStream has them: exact to the message. */
 export class Limits {
   readonly discard: "old" | "new";
   readonly perSubject: boolean;
@@ -22,7 +23,7 @@ export class Limits {
     this.perSubject = Number.isFinite(bounds.maxPerSubject);
   }
 
-  /** Whether so much more would pass the limits on the whole stream. */
+  /** Whether adding so many messages and bytes would take the stream past `maxMessages` or `maxBytes`. */
   wouldExceed(transaction: Transaction, messages: number, bytes: number): boolean {
     return (
       transaction.messages + messages > this.#bounds.maxMessages || transaction.bytes + bytes > this.#bounds.maxBytes
@@ -51,7 +52,7 @@ export class Limits {
     if (state) state.firstSeq = Math.max(state.firstSeq, Math.min(seq, state.lastSeq));
   }
 
-  /** Applies the limit a subject to rows that have just been added. */
+  /** Removes the oldest messages of each subject that these new rows have taken past `maxMessagesPerSubject`. */
   async trimSubjects(transaction: Transaction, rows: readonly Row[]): Promise<void> {
     const { maxPerSubject } = this.#bounds;
     for (const { subject } of rows) {

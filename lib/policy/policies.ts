@@ -1,3 +1,5 @@
+// A stream's config with its defaults filled in, as the policies that it calls for.
+
 import type { StreamCompression, StreamConfig } from "../api/config.js";
 import type { CompressionSetting } from "../block/compression.js";
 import { SubjectFilter } from "../message/subjects.js";
@@ -8,7 +10,7 @@ import { DiskBudget } from "./disk-budget.js";
 import { Expiry } from "./expiry.js";
 import { Limits } from "./limits.js";
 
-/** A stream's config with its defaults filled in, as the policies that it calls for. An update makes new ones. */
+/** They never change: an update of the config makes new ones. */
 export class Policies {
   readonly config: Readonly<StreamConfig>;
   readonly subjects: SubjectFilter | undefined;
@@ -23,7 +25,10 @@ export class Policies {
   readonly compaction: Compaction | undefined;
   readonly diskBudget: DiskBudget | undefined;
 
-  constructor(config: Readonly<StreamConfig>, storeCompression: StreamCompression) {
+  readonly #storeCompression: StreamCompression;
+
+  constructor(config: Readonly<StreamConfig>, storeCompression: StreamCompression, compaction?: Compaction) {
+    this.#storeCompression = storeCompression;
     const unlimited = Number.POSITIVE_INFINITY;
     this.config = config;
     this.subjects = config.subjects?.length ? new SubjectFilter(config.subjects) : undefined;
@@ -40,7 +45,13 @@ export class Policies {
     });
     this.expiry = new Expiry(config.maxAgeMs || unlimited);
     this.deduplication = new Deduplication(config.duplicateWindowMs || DEFAULT_DUPLICATE_WINDOW_MS);
-    this.compaction = config.compaction ? new Compaction(config.compaction) : undefined;
+    this.compaction = config.compaction ? (compaction ?? new Compaction(config.compaction)) : undefined;
     this.diskBudget = config.maxDiskBytes ? new DiskBudget(config.maxDiskBytes, this.blockSize) : undefined;
+  }
+
+  /** The policies for a new config. A compaction pass under way goes on for as long as its policy is the same object. */
+  updated(config: Readonly<StreamConfig>): Policies {
+    const isSame = JSON.stringify(config.compaction) === JSON.stringify(this.config.compaction);
+    return new Policies(config, this.#storeCompression, isSame ? this.compaction : undefined);
   }
 }

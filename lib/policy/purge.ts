@@ -1,3 +1,5 @@
+// Decides which messages a purge removes.
+
 import type { PurgeOptions } from "../api/stream.js";
 import type { Entry } from "../block/columns/row.js";
 import type { Transaction } from "../log/write/transaction.js";
@@ -72,7 +74,7 @@ export class Purge {
       });
     } else {
       // Building the subject table again later is cheaper than reading most of the log to keep it up.
-      if (lastSeq - transaction.floor >= transaction.lastSeq - lastSeq) transaction.subjects = undefined;
+      if (lastSeq - transaction.floor >= transaction.lastSeq - lastSeq) transaction.dropSubjectTable();
       await transaction.removeBelow(lastSeq + 1);
     }
     return transaction.removedMessages - before;

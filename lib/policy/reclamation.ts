@@ -1,6 +1,7 @@
+// Decides which closed blocks are worth rewriting or merging to get disk space back.
+
 import { sameSetting } from "../block/compression.js";
-import type { Block } from "../log/blocks/block.js";
-import type { Catalog } from "../log/state/catalog.js";
+import type { BlockView, CatalogView } from "../log/views.js";
 
 // Merging costs next to nothing up to this size, whatever the neighbours' sizes.
 const TINY_BYTES = 64 * 1024;
@@ -19,16 +20,16 @@ export interface ReclaimTerms {
  * Unless eager, a block is rewritten when half of it is removed, and merged only with neighbours that add half
  * its size. Each byte is then copied a bounded number of times.
  */
-export function planReclaim(catalog: Catalog, terms: ReclaimTerms): Block[][] {
+export function planReclaim(catalog: CatalogView, terms: ReclaimTerms): BlockView[][] {
   const { blockSize, eager, merge, idsSince } = terms;
-  const weight = (block: Block): number =>
+  const weight = (block: BlockView): number =>
     block.idsBefore > idsSince ? Math.max(block.storedBytes, block.fileBytes) : block.bytes;
-  const total = (blocks: Block[]): number => blocks.reduce((sum, block) => sum + weight(block), 0);
-  const isWasteful = (block: Block): boolean =>
+  const total = (blocks: BlockView[]): number => blocks.reduce((sum, block) => sum + weight(block), 0);
+  const isWasteful = (block: BlockView): boolean =>
     (block.storedMessages > block.messages && (eager || 2 * block.bytes <= block.storedBytes)) ||
     (block.idsBefore > 0 && block.idsBefore <= idsSince && block.fileBytes > mostWithoutStaleIds(block));
 
-  const worthRewriting = (run: Block[]): Block[][] => {
+  const worthRewriting = (run: BlockView[]): BlockView[][] => {
     if (run.length < 2) return run.filter(isWasteful).map((block) => [block]);
     const largest = run.reduce((a, b) => (weight(b) > weight(a) ? b : a));
     if (eager || isWasteful(largest) || weight(largest) <= Math.max(TINY_BYTES, 2 * (total(run) - weight(largest))))
@@ -37,8 +38,8 @@ export function planReclaim(catalog: Catalog, terms: ReclaimTerms): Block[][] {
     return [...worthRewriting(run.slice(0, at)), ...worthRewriting(run.slice(at + 1))];
   };
 
-  const runs: Block[][] = [];
-  let open: { run: Block[]; bytes: number; live?: Block } | undefined;
+  const runs: BlockView[][] = [];
+  let open: { run: BlockView[]; bytes: number; live?: BlockView } | undefined;
   for (const block of catalog.closed) {
     const belowFloor = block.lastSeq < catalog.floor;
     if (block.hasLoss(catalog.floor) || block.totalsAreStale || !(isWasteful(block) || 2 * weight(block) < blockSize)) {
@@ -60,6 +61,6 @@ export function planReclaim(catalog: Catalog, terms: ReclaimTerms): Block[][] {
 }
 
 /** A file larger than this is mostly the ids of removed messages. An id is at most 1 KiB. */
-function mostWithoutStaleIds({ storedBytes, storedMessages }: Block): number {
+function mostWithoutStaleIds({ storedBytes, storedMessages }: BlockView): number {
   return 2 * (storedBytes + 1024 * storedMessages) + 1024;
 }

@@ -1,3 +1,5 @@
+// A block of frames: the one that takes appends, or one that is closed and waits to be sealed.
+
 import type { Damage } from "../../api/stream.js";
 import type { ChunkOrDamage } from "../../block/chunk.js";
 import { type CompressionSetting, withCodec } from "../../block/compression.js";
@@ -10,7 +12,7 @@ import { isCorrupt } from "../../util/bytes.js";
 import type { StreamEnv } from "../environment.js";
 import { Block } from "./block.js";
 
-/** The header is there twice: it has no parity behind it, and with a cipher nothing opens without it. */
+/** The header is stored twice, since no parity protects it and an encrypted block cannot be read without it. */
 export const FIRST_FRAME_OFFSET = 2 * HEADER_BYTES;
 // Small frames are indexed together up to this size, which keeps the index small and reads few.
 const SPAN_BYTES = 32 * 1024;
@@ -22,17 +24,16 @@ type FramePiece = Piece & { frame?: DecodedFrame };
 export interface Replay {
   records: ControlRecord[];
   damaged: boolean;
-  /** No frame vouches for the bytes from here on. */
+  /** The offset up to which later frames prove that the file was synced. */
   knownSyncedTo: number;
   /** What a crash left of a write, past the last frame kept. */
   torn: Buffer;
 }
 
-/** A block of frames: the one that takes appends, or one that is closed and waits to be sealed. */
 export class ActiveBlock extends Block {
   readonly sealed = false;
   readonly #spans: Span[];
-  /** Spans from here on are single frames, not yet joined. */
+  /** The spans from this position on are single frames, which have not yet been joined into a larger span. */
   #looseFrom: number;
 
   constructor(env: StreamEnv, header: FileHeader, setting: CompressionSetting, spans: Span[] = []) {
@@ -115,10 +116,10 @@ export class ActiveBlock extends Block {
   }
 
   async inspect(): Promise<Damage[]> {
-    await this.reopen();
-    const holes = await this.holes();
+    await this.file.reopen();
+    const damage = await this.findDamage();
     const headers = await this.readBytes(0, FIRST_FRAME_OFFSET);
-    if (holes.length > 0 || headers.equals(this.emptyFile())) return holes;
+    if (damage.length > 0 || headers.equals(this.emptyFile())) return damage;
     return [{ file: this.path, reason: "the header is damaged or missing", healable: true }];
   }
 
@@ -128,7 +129,7 @@ export class ActiveBlock extends Block {
    */
   async replay(next?: { previousLength?: number; firstSeq?: number }): Promise<Replay> {
     const start = this.fileBytes;
-    const end = Math.min((await this.lengthOnDisk()) ?? 0, next?.previousLength || Number.POSITIVE_INFINITY);
+    const end = Math.min((await this.file.length()) ?? 0, next?.previousLength || Number.POSITIVE_INFINITY);
     const bytes = await this.readBytes(start, end - start);
     const pieces = await this.#decode(bytes, start);
     let knownSyncedTo = next ? Number.POSITIVE_INFINITY : start;
@@ -143,7 +144,7 @@ export class ActiveBlock extends Block {
       keptTo = offset + length;
       if (!frame) continue;
       const { columns, codec } = frame.chunk;
-      if (offset > this.fileBytes) this.#addHole(offset, columns.firstSeq - 1, replay);
+      if (offset > this.fileBytes) this.#addDamagedSpan(offset, columns.firstSeq - 1, replay);
       this.addFrame(
         { lastSeq: columns.lastSeq, records: frame.records, codec },
         columns.totals(),
@@ -159,18 +160,18 @@ export class ActiveBlock extends Block {
     const endsForged = pieces.some(({ forged, offset }) => forged && offset >= this.fileBytes);
     const lastSeq = next?.firstSeq ? next.firstSeq - 1 : this.lastSeq + Number(endsForged);
     const length = Math.max(keptTo, next?.previousLength ?? 0);
-    if (length > this.fileBytes || lastSeq > this.lastSeq) this.#addHole(length, lastSeq, replay);
+    if (length > this.fileBytes || lastSeq > this.lastSeq) this.#addDamagedSpan(length, lastSeq, replay);
     return replay;
   }
 
-  /** Stands for a file that should be there and is not: reads of it then find a hole. */
+  /** Makes the block stand for a file that is missing, so that reads up to `lastSeq` report damage. */
   markLost(lastSeq: number): void {
-    this.#addHole(0, lastSeq);
+    this.#addDamagedSpan(0, lastSeq);
   }
 
-  #addHole(end: number, lastSeq: number, replay?: Replay): void {
-    const hole = { lastSeq: Math.max(lastSeq, this.lastSeq), records: [], codec: "none" as const };
-    this.addFrame(hole, totalsOf([]), Math.max(1, end - this.fileBytes), false);
+  #addDamagedSpan(end: number, lastSeq: number, replay?: Replay): void {
+    const range = { lastSeq: Math.max(lastSeq, this.lastSeq), records: [], codec: "none" as const };
+    this.addFrame(range, totalsOf([]), Math.max(1, end - this.fileBytes), false);
     if (replay) replay.damaged = true;
   }
 

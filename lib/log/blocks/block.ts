@@ -1,3 +1,5 @@
+// What the log knows of one block file, whichever its layout. `views.ts` describes the public fields.
+
 import type { Damage } from "../../api/stream.js";
 import { Chunk, type ChunkOrDamage, type DamagedRange } from "../../block/chunk.js";
 import type { CompressionSetting } from "../../block/compression.js";
@@ -5,54 +7,44 @@ import type { ControlRecord } from "../../block/control-record.js";
 import { Envelopes } from "../../block/envelope.js";
 import type { FileHeader } from "../../block/header.js";
 import type { Span } from "../../block/span.js";
-import type { PooledFile } from "../../disk/file-pool.js";
-import { isMissing, readFully } from "../../disk/files.js";
-import { asStoreError, quote } from "../../message/errors.js";
+import type { SubjectFilter } from "../../message/subjects.js";
 import { RangeSet } from "../../util/range-set.js";
 import type { StreamEnv } from "../environment.js";
 import { blockPath } from "../filenames.js";
+import type { SubjectState } from "../state/subject-table.js";
+import type { BlockView } from "../views.js";
+import { BlockFile } from "./block-file.js";
 import { aboveFloor } from "./damage.js";
 
-/** No block file is larger, so a longer one is never read into memory. */
-export const MAX_FILE_BYTES = 512 * 1024 * 1024;
+// The limit is still exported from here for the files that have not moved to `block-file.ts`.
+export { MAX_FILE_BYTES } from "./block-file.js";
 
-/** One block file and what the log knows of it. A file that replaces it gets a new Block. */
-export abstract class Block {
+export abstract class Block implements BlockView {
   abstract readonly sealed: boolean;
   readonly header: FileHeader;
   readonly path: string;
-  /** How it was sealed, or will be. */
+  readonly file: BlockFile;
   setting: CompressionSetting;
   lastSeq: number;
   lastTime: number;
   fileBytes = 0;
-  /** See `withCodec`. */
   codecs = 0;
-  /** Live messages that can be read, and their logical bytes. */
   messages = 0;
   bytes = 0;
-  /** The same for all that the file holds, removed or not. */
   storedMessages = 0;
   storedBytes = 0;
-  /** No `ttlMs` of a live message here runs out before this. */
   nextExpiry = Number.POSITIVE_INFINITY;
-  /** Every message or batch id here is older than this; 0 if there is none. */
   idsBefore = 0;
-  /** Its messages that are removed, other than by the floor. */
   dead = new RangeSet();
+  damage: Damage[] = [];
+  totalsAreStale = false;
+  retired = false;
   /** The removals from earlier blocks that this one records. */
   removals = new RangeSet();
-  /** What reads have found wrong with it. */
-  damage: Damage[] = [];
-  /** Recovery could not read all its records, and had no checkpoint that knew them. */
+  /** Recovery could not read all of the block's control records, and had no checkpoint that knew them. */
   recordsLost = false;
-  /** Its live totals are out of date. */
-  totalsAreStale = false;
-  /** Replaced or unlinked: whoever was reading it must look again. */
-  retired = false;
 
   protected readonly env: StreamEnv;
-  readonly #file: PooledFile;
   #envelopes: Envelopes | undefined;
 
   constructor(env: StreamEnv, header: FileHeader, setting: CompressionSetting) {
@@ -62,7 +54,7 @@ export abstract class Block {
     this.lastSeq = header.lastSeq;
     this.lastTime = header.lastTime;
     this.path = blockPath(env.folder, header.index);
-    this.#file = env.files.pooled(this.path, "read");
+    this.file = new BlockFile(env.files, this.path);
   }
 
   get index(): number {
@@ -73,26 +65,37 @@ export abstract class Block {
     return this.header.firstSeq;
   }
 
-  /** Seeded with this file's identity, so the bytes of one that has taken its path fail their checksums. */
+  /** The envelopes are seeded with this file's identity, so the bytes of one that has taken its path fail their checksums. */
   get envelopes(): Envelopes {
     this.#envelopes ??= new Envelopes(this.header, this.env.protection);
     return this.#envelopes;
   }
 
-  /** The index, if that needs no read. */
   abstract knownSpans(): readonly Span[] | undefined;
   abstract spans(): Promise<readonly Span[]>;
-  /**
-   * Reads past the cache. Bad bytes come back as holes; only a failing disk throws.
-   * Given `into`, of the span's length, the parts are good only until that is used again.
-   */
   abstract read(span: Span, into?: Buffer): Promise<ChunkOrDamage[]>;
-  /** Undefined if they are damaged. */
+  /** The block's control records, or undefined if they are damaged. */
   abstract records(): Promise<ControlRecord[] | undefined>;
-  /** Checks every byte on disk, and changes nothing. */
   abstract inspect(): Promise<Damage[]>;
 
-  /** Whether it has lost something that is not removed anyway. Only `repair` may then rewrite it. */
+  /** The sequences between which all the filter's matches lie. If there are none, the first is past the last. */
+  async seqsMatching(_filter: SubjectFilter): Promise<[number, number]> {
+    return [this.firstSeq, this.lastSeq];
+  }
+
+  async mayMatch(filter: SubjectFilter): Promise<boolean> {
+    const [first, last] = await this.seqsMatching(filter);
+    return first <= last;
+  }
+
+  /** Every stored subject with its number of messages, or undefined if only reading the messages would tell. */
+  async subjectCounts(): Promise<Iterable<[subject: string, state: SubjectState]> | undefined> {
+    return undefined;
+  }
+
+  /** Checks the bytes that no read of a message touches. A block of frames has none worth checking. */
+  async scrub(): Promise<void> {}
+
   hasLoss(floor: number): boolean {
     return this.damage.some((damage) => this.isLoss(damage, floor));
   }
@@ -103,7 +106,7 @@ export abstract class Block {
     return this.dead.skip(Math.max(firstSeq, floor)) <= lastSeq;
   }
 
-  /** What an inspection's findings mean: which are losses, of what, and whether records went with them. */
+  /** Works out which of an inspection's findings are losses, and adds one if control records were lost. */
   assess(found: readonly Damage[], floor: number): Damage[] {
     // Bad bytes that held only removed messages cost nothing to rewrite away.
     const damage = found.map((each) =>
@@ -119,8 +122,8 @@ export abstract class Block {
     return { file: this.path, ...range, reason, healable: false };
   }
 
-  /** The damage that reading every span meets. */
-  async holes(): Promise<Damage[]> {
+  /** Reads every span, and returns the damage that it meets. */
+  async findDamage(): Promise<Damage[]> {
     const found: Damage[] = [];
     for (const span of await this.spans()) {
       for (const part of await this.read(span)) if (!(part instanceof Chunk)) found.push(this.damageAt(part));
@@ -129,35 +132,13 @@ export abstract class Block {
     return found;
   }
 
-  /** Fewer bytes than asked at the end of the file, and none if it is missing. */
-  async readBytes(offset: number, length: number, into?: Buffer): Promise<Buffer> {
-    try {
-      return await this.#file.use((file) =>
-        readFully(file, offset, Math.max(0, Math.min(length, MAX_FILE_BYTES)), into),
-      );
-    } catch (error) {
-      return this.#ifMissing(error, Buffer.alloc(0));
-    }
-  }
-
-  /** Undefined if it is missing. */
-  lengthOnDisk(): Promise<number | undefined> {
-    return this.#file.use((file) => file.length()).catch((error) => this.#ifMissing(error, undefined));
-  }
-
-  /** Makes the next read open the path anew. */
-  reopen(): Promise<void> {
-    return this.#file.closeDescriptor();
+  readBytes(offset: number, length: number, into?: Buffer): Promise<Buffer> {
+    return this.file.read(offset, length, into);
   }
 
   retire(): Promise<void> {
     this.retired = true;
     for (const span of this.knownSpans() ?? []) this.env.cache.delete(span);
-    return this.#file.close();
-  }
-
-  #ifMissing<T>(error: unknown, fallback: T): T {
-    if (isMissing(error)) return fallback;
-    throw asStoreError(error, `reading ${quote(this.path)}`);
+    return this.file.close();
   }
 }

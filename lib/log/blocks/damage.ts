@@ -1,3 +1,5 @@
+// Turns what is known of damage into what a caller is told.
+
 import type { Damage } from "../../api/stream.js";
 import { quote, StoreError } from "../../message/errors.js";
 

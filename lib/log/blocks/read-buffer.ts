@@ -1,8 +1,10 @@
+// A pooled buffer for one span at a time, so that reads which are not cached allocate nothing.
+
 import type { Span } from "../../block/span.js";
 import { borrow, giveBack } from "../../disk/buffers.js";
-import { MAX_FILE_BYTES } from "./block.js";
+import { MAX_FILE_BYTES } from "./block-file.js";
 
-/** Borrowed memory for one span at a time. The chunks read into it are good until it is renewed or ended. */
+/** The chunks that were read into the buffer are good until it is renewed or ended. */
 export class ReadBuffer {
   #bytes: Buffer | undefined;
 

@@ -1,3 +1,5 @@
+// A compressed, immutable block. Any read that meets a bad page tries the parity before it gives up.
+
 import type { Damage } from "../../api/stream.js";
 import { type ChunkOrDamage, decodeChunk } from "../../block/chunk.js";
 import { type ControlRecord, readControlRecords } from "../../block/control-record.js";
@@ -9,15 +11,15 @@ import type { Span } from "../../block/span.js";
 import { readAroundBadSectors } from "../../disk/bad-sectors.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { ByteReader } from "../../util/bytes.js";
+import type { SubjectState } from "../state/subject-table.js";
 import { Block, MAX_FILE_BYTES } from "./block.js";
 import { checkFooter, type Layout, readLayout, salvageLayout, unlessCorrupt } from "./sealed-reader.js";
 
-/** A compressed, immutable block. Any read that meets a bad page tries the parity before it gives up. */
 export class SealedBlock extends Block {
   readonly sealed = true;
   /** The mended file, which serves reads until it is back on disk. */
   healed: Buffer | undefined;
-  /** Set by the log. */
+  /** The log sets this, to hear when parity has mended a page. */
   onHealed: (() => void) | undefined;
   #healing: Promise<boolean> | undefined;
   #loading: Promise<Layout> | undefined;
@@ -64,7 +66,7 @@ export class SealedBlock extends Block {
     });
     const { firstSeq, lastSeq } = span;
     if (chunk?.columns.firstSeq === firstSeq && chunk.columns.lastSeq === lastSeq) return [chunk];
-    const length = await this.lengthOnDisk();
+    const length = await this.file.length();
     const reason =
       length === undefined
         ? "the file is missing"
@@ -81,7 +83,7 @@ export class SealedBlock extends Block {
   }
 
   /** Undefined if it is damaged, or no longer matches the chunks. */
-  async subjects(): Promise<{ summary: SubjectIndex; spans: readonly Span[] } | undefined> {
+  async #subjects(): Promise<{ summary: SubjectIndex; spans: readonly Span[] } | undefined> {
     const layout = await this.layout();
     let summary = this.env.cache.get<SubjectIndex>(this.#summaryKey);
     if (!summary && !layout.salvaged) {
@@ -93,11 +95,28 @@ export class SealedBlock extends Block {
     return summary && { summary, spans: layout.spans };
   }
 
-  /** The sequences between which all its matches lie. With none, the first is past the last. */
-  async rangeOf(filter: SubjectFilter): Promise<[number, number]> {
+  override async subjectCounts(): Promise<Iterable<[string, SubjectState]> | undefined> {
+    const subjects = await this.#subjects();
+    if (!subjects) return undefined;
+    const { summary, spans } = subjects;
+    return summary.names.map((name, at) => [
+      name,
+      {
+        messages: summary.messages[at],
+        firstSeq: spans[summary.firstChunks[at]].firstSeq,
+        lastSeq: spans[summary.lastChunks[at]].lastSeq,
+      },
+    ]);
+  }
+
+  rangeOf(filter: SubjectFilter): Promise<[number, number]> {
+    return this.seqsMatching(filter);
+  }
+
+  override async seqsMatching(filter: SubjectFilter): Promise<[number, number]> {
     let range = this.#ranges?.get(filter);
     if (range) return range;
-    const subjects = await this.subjects();
+    const subjects = await this.#subjects();
     const chunks = subjects?.summary.chunksOf(filter);
     if (!subjects) range = [this.firstSeq, this.lastSeq];
     else if (!chunks) range = [this.lastSeq + 1, this.firstSeq - 1];
@@ -108,7 +127,7 @@ export class SealedBlock extends Block {
   }
 
   /** Checks, once, the bytes that no read of a message touches, so that a scan leaves no bad page behind. */
-  async scrubFooter(): Promise<void> {
+  override async scrub(): Promise<void> {
     if (this.#footerChecked) return;
     this.#footerChecked = true;
     const { fileLength } = await this.layout();
@@ -120,10 +139,10 @@ export class SealedBlock extends Block {
     const view = new SealedBlock(this.env, this.header, this.setting);
     view.fileBytes = this.fileBytes;
     try {
-      const holes = await view.holes();
+      const damage = await view.findDamage();
       const layout = await readLayout(view, this.env);
-      await view.scrubFooter();
-      if (holes.length > 0) return holes;
+      await view.scrub();
+      if (damage.length > 0) return damage;
       if (view.healed)
         return [{ file: this.path, reason: "one page is damaged, which parity can mend", healable: true }];
       if (layout && (await checkFooter(view, layout.fileLength))) return [];
@@ -144,14 +163,14 @@ export class SealedBlock extends Block {
     this.healed = undefined;
     this.#healing = undefined;
     this.env.cache.delete(this);
-    return this.reopen();
+    return this.file.reopen();
   }
 
   override readBytes(offset: number, length: number, into?: Buffer): Promise<Buffer> {
     if (this.healed) return Promise.resolve(this.healed.subarray(offset, offset + length));
     return readAroundBadSectors(
       (at, count) => super.readBytes(at, count, count === length ? into : undefined),
-      async () => (await this.lengthOnDisk()) ?? 0,
+      async () => (await this.file.length()) ?? 0,
       offset,
       length,
     );
@@ -196,7 +215,7 @@ export class SealedBlock extends Block {
   }
 
   async #mendFromParity(): Promise<boolean> {
-    const length = (await this.lengthOnDisk()) ?? 0;
+    const length = (await this.file.length()) ?? 0;
     if (this.retired || length > MAX_FILE_BYTES) return false;
     const file = await this.readBytes(0, length);
     if (!(await healPage(file, this.env.pacer))) return false;

@@ -1,3 +1,5 @@
+// Finds where things are in a sealed file: from its footer or, if that is damaged, by searching the file.
+
 import { CHUNK_TYPE, decodeChunk } from "../../block/chunk.js";
 import { withCodec } from "../../block/compression.js";
 import { ENVELOPE_BYTES } from "../../block/envelope.js";
@@ -28,7 +30,7 @@ export async function unlessCorrupt<T>(decode: () => Promise<T | undefined>): Pr
 
 /** Reads the header, the trailer and the index. Undefined if any of them is bad. */
 export async function readLayout(block: Block, env: StreamEnv): Promise<Layout | undefined> {
-  const fileLength = (await block.lengthOnDisk()) ?? 0;
+  const fileLength = (await block.file.length()) ?? 0;
   const trailer = decodeTrailer(await readTail(block, fileLength), fileLength);
   const header = encodeHeader(block.header, env.protection);
   if (!trailer?.header.equals(header) || !header.equals(await block.readBytes(0, HEADER_BYTES))) return undefined;
@@ -52,7 +54,7 @@ export async function checkFooter(block: Block, fileLength: number): Promise<boo
 
 /** Finds what it can in a file whose layout cannot be read. Each chunk stands alone, so only those hit are lost. */
 export async function salvageLayout(block: Block, env: StreamEnv): Promise<Layout> {
-  const fileLength = (await block.lengthOnDisk()) ?? 0;
+  const fileLength = (await block.file.length()) ?? 0;
   const layout: Layout = {
     setting: block.setting,
     codecs: 0,
@@ -64,7 +66,7 @@ export async function salvageLayout(block: Block, env: StreamEnv): Promise<Layou
   };
   let end = HEADER_BYTES;
   let lastSeq = block.firstSeq - 1;
-  const addHole = (toSeq: number, lastTime: number): void => {
+  const addDamagedSpan = (toSeq: number, lastTime: number): void => {
     // Too short to be an envelope, so that reading it fails.
     layout.spans.push(
       spanOf(totalsOf([]), { offset: end, length: ENVELOPE_BYTES, firstSeq: lastSeq + 1, lastSeq: toSeq, lastTime }),
@@ -89,14 +91,14 @@ export async function salvageLayout(block: Block, env: StreamEnv): Promise<Layou
     });
     const [first, last] = [found?.rows[0], found?.rows.at(-1)];
     if (!found || !first || !last || first.seq <= lastSeq || last.seq > block.lastSeq) continue;
-    if (offset > end) addHole(first.seq - 1, first.time);
+    if (offset > end) addDamagedSpan(first.seq - 1, first.time);
     layout.spans.push(
       spanOf(totalsOf(found.rows), { offset, length, firstSeq: first.seq, lastSeq: last.seq, lastTime: 0 }),
     );
     layout.codecs = withCodec(layout.codecs, found.codec, true);
     [end, lastSeq] = [offset + length, last.seq];
   }
-  if (lastSeq < block.lastSeq && layout.sections[0]?.offset !== end) addHole(block.lastSeq, block.lastTime);
+  if (lastSeq < block.lastSeq && layout.sections[0]?.offset !== end) addDamagedSpan(block.lastSeq, block.lastTime);
   return layout;
 }
 

@@ -1,3 +1,5 @@
+// The bytes of the checkpoint: the catalog and the control state, saved so that an opening need not read blocks.
+
 import { readSetting, writeSetting } from "../../block/compression.js";
 import { Envelopes } from "../../block/envelope.js";
 import {
@@ -29,7 +31,9 @@ import { SubjectTable } from "../state/subject-table.js";
 //   | header | state | pages of the subject table | end |
 
 const [STATE, SUBJECTS, END] = [1, 2, 3];
-const [SEALED, ENCRYPTED, SUSPECT, NOTES_LOST] = [1, 2, 4, 8];
+const [SEALED, ENCRYPTED, SUSPECT, RECORDS_LOST] = [1, 2, 4, 8];
+// The rest of a block's flags byte holds its format version, less one.
+const VERSION_SHIFT = 4;
 const TOTALS = [
   "lastSeq",
   "lastTime",
@@ -52,7 +56,7 @@ export interface Checkpoint {
   fileBytes: number;
 }
 
-/** Takes the state before it first waits. A subject table must not change until it is done. */
+/** Copies the state before it first waits, except for the subject table, which must not change until it is done. */
 export async function encodeCheckpoint(
   env: StreamEnv,
   catalog: Catalog,
@@ -123,7 +127,7 @@ function readState(reader: ByteReader, env: StreamEnv, fileBytes: number): Check
     oldestTime,
   });
   if (catalog.blocks.at(-1)?.sealed !== false) throw malformed("the checkpoint has no active block");
-  catalog.retotal();
+  catalog.sumBlocks();
   return { catalog, controlState, clean, suspects, fileBytes };
 }
 
@@ -134,7 +138,8 @@ function writeBlock(writer: ByteWriter, block: Block, floor: number): void {
     (block.sealed ? SEALED : 0) |
       (header.encrypted ? ENCRYPTED : 0) |
       (suspect ? SUSPECT : 0) |
-      (block.recordsLost ? NOTES_LOST : 0),
+      (block.recordsLost ? RECORDS_LOST : 0) |
+      ((header.version - 1) << VERSION_SHIFT),
   );
   writer.bytes(Buffer.from(header.salt, "hex"));
   for (const field of POSITION_FIELDS) writer.varint(header[field]);
@@ -150,7 +155,7 @@ function readBlock(reader: ByteReader, env: StreamEnv, suspects: Set<Block>): Bl
   const flags = reader.u8();
   const salt = reader.take(SALT_BYTES).toString("hex");
   const header = {
-    version: 1,
+    version: 1 + (flags >> VERSION_SHIFT),
     kind: flags & SEALED ? "sealed" : "active",
     encrypted: (flags & ENCRYPTED) !== 0,
     streamId: env.id,
@@ -166,7 +171,7 @@ function readBlock(reader: ByteReader, env: StreamEnv, suspects: Set<Block>): Bl
   block.nextExpiry = reader.deadline();
   block.dead = RangeSet.read(reader);
   block.removals = RangeSet.read(reader);
-  block.recordsLost = (flags & NOTES_LOST) !== 0;
+  block.recordsLost = (flags & RECORDS_LOST) !== 0;
   if (flags & SUSPECT) suspects.add(block);
   return block;
 }

@@ -1,3 +1,5 @@
+// Lists the block files on disk, and matches each with what the checkpoint says of it.
+
 import { join } from "node:path";
 import { decodeHeader, decodeUnverified, type FileHeader, HEADER_BYTES } from "../../block/header.js";
 import { decodeTrailer, tailBytes } from "../../block/sealed/trailer.js";
@@ -54,10 +56,10 @@ export async function listBlockFiles(
   env: StreamEnv,
   indexes: readonly number[],
   checkpointed: readonly Block[],
-): Promise<{ findings: BlockFileInfo[]; superseded: number[] }> {
+): Promise<{ infos: BlockFileInfo[]; superseded: number[] }> {
   const present = new Set(indexes);
   const blocks = new Map(checkpointed.map((block) => [block.index, block]));
-  const findings: BlockFileInfo[] = [];
+  const infos: BlockFileInfo[] = [];
   const superseded: number[] = [];
   let covered = 0;
   const pending = [...new Set([...indexes, ...blocks.keys()])].sort((a, b) => a - b);
@@ -74,7 +76,7 @@ export async function listBlockFiles(
     if (overtaken && !present.has(index)) continue;
     const known =
       !overtaken && (!header || (header.salt === before?.header.salt && !before.recordsLost)) ? before : undefined;
-    findings.push({ index, header, known, present: present.has(index) });
+    infos.push({ index, header, known, present: present.has(index) });
     covered = (header ?? known?.header)?.lastIndex ?? index;
     await env.pacer.spend(16 * 1024);
     if (!env.readOnly || header?.kind === "active" || covered < pending[pending.length - 1]) continue;
@@ -84,7 +86,7 @@ export async function listBlockFiles(
       present.add(later);
     }
   }
-  return { findings, superseded };
+  return { infos, superseded };
 }
 
 export function readOwnHeader(env: StreamEnv, index: number, generation: number): Promise<FileHeader | undefined> {

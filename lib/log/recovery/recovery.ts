@@ -1,3 +1,5 @@
+// Builds a log's catalog and control state from its files.
+
 import { join } from "node:path";
 import { Chunk } from "../../block/chunk.js";
 import type { CompressionSetting } from "../../block/compression.js";
@@ -11,7 +13,6 @@ import type { StreamEnv } from "../environment.js";
 import { BLOCKS_FOLDER, blockIndexes } from "../filenames.js";
 import { Catalog } from "../state/catalog.js";
 import { ControlState, idRecordOf } from "../state/control-state.js";
-import { recount } from "../state/recount.js";
 import { type Checkpoint, readCheckpoint } from "./checkpoint.js";
 import { type BlockFileInfo, listBlockFiles, readOwnHeader } from "./inventory.js";
 
@@ -66,11 +67,7 @@ export function applyRecords(
 ): void {
   for (const record of records) {
     if (record.type === "producer" || record.type === "compaction") controlState.apply(record, recordedIn.index);
-    if (record.type !== "removal") continue;
-    const from = catalog.positionOf(catalog.floor);
-    for (const block of catalog.markRemoved(record, recordedIn)) block.totalsAreStale = true;
-    if (record.floor === 0) continue;
-    for (const block of catalog.blocks.slice(from, catalog.positionOf(catalog.floor) + 1)) block.totalsAreStale = true;
+    else if (record.type === "removal") catalog.applyStoredRemoval(record, recordedIn);
   }
 }
 
@@ -108,7 +105,7 @@ async function isCleanShutdown(
 ): Promise<boolean> {
   const { active, blocks } = catalog;
   if (!clean || suspects.size > 0 || blocks.length !== indexes.length) return false;
-  if (blocks.some((block, at) => block.index !== indexes[at]) || (await active.lengthOnDisk()) !== active.fileBytes)
+  if (blocks.some((block, at) => block.index !== indexes[at]) || (await active.file.length()) !== active.fileBytes)
     return false;
   return (await readOwnHeader(env, active.index, 0))?.salt === active.header.salt;
 }
@@ -136,11 +133,11 @@ class Rebuild {
 
   async run(indexes: number[]): Promise<Omit<Recovered, "checkpoint" | "cleanShutdown">> {
     const before = this.#checkpoint?.catalog;
-    const { findings, superseded } = await listBlockFiles(this.#env, indexes, before?.blocks ?? []);
-    for (const [at, finding] of findings.entries()) {
-      const header = finding.header ?? finding.known?.header;
-      this.#fillGap(finding.index, header?.firstSeq);
-      await this.#load(finding, findings[at + 1]);
+    const { infos, superseded } = await listBlockFiles(this.#env, indexes, before?.blocks ?? []);
+    for (const [at, info] of infos.entries()) {
+      const header = info.header ?? info.known?.header;
+      this.#fillGap(info.index, header?.firstSeq);
+      await this.#load(info, infos[at + 1]);
     }
     // A block is sealed only after the next is made, so a log never ends in a sealed one.
     if (this.blocks.at(-1)?.sealed !== false) {
@@ -178,7 +175,7 @@ class Rebuild {
     return (this.blocks.at(-1)?.header.lastIndex ?? 0) + 1;
   }
 
-  /** Stands a lost block in for any indexes not accounted for before this one. */
+  /** Adds a lost block to stand for any indexes below this one that no file accounts for. */
   #fillGap(index: number, firstSeq: number | undefined): void {
     if (this.#nextIndex >= index) return;
     const block = new ActiveBlock(this.#env, this.#assumedHeader(this.#nextIndex, index - 1), this.#setting);
@@ -210,7 +207,7 @@ class Rebuild {
     // A header is never torn, so without one nothing here is put down to a crash.
     const replay = await block.replay(next ?? (following || !hasHeader ? {} : undefined));
     if (!hasHeader && block.isEmpty && this.#fresh.includes(block)) block.markLost(0);
-    const cutShort = ((await block.lengthOnDisk()) ?? 0) < block.fileBytes;
+    const cutShort = ((await block.file.length()) ?? 0) < block.fileBytes;
     if (replay.damaged || cutShort) this.#suspects.add(block);
     block.recordsLost ||= replay.damaged;
     this.#records.set(block, replay.records);
@@ -246,8 +243,8 @@ class Rebuild {
     };
     for (const block of this.blocks) if (this.#suspects.has(block)) await inspect(block);
     const surprises: Block[] = [];
-    await recount(catalog, this.#env, (block) => block.damage.length === 0 && surprises.push(block));
+    await catalog.recomputeTotals(this.#env.pacer, (block) => block.damage.length === 0 && surprises.push(block));
     for (const block of surprises) await inspect(block);
-    await recount(catalog, this.#env);
+    await catalog.recomputeTotals(this.#env.pacer);
   }
 }

@@ -1,3 +1,5 @@
+// Cuts off what a crash left of an unfinished write, and keeps a copy of it in the `trimmed` folder.
+
 import { randomBytes } from "node:crypto";
 import { basename, join } from "node:path";
 import { AppendFile } from "../../disk/append-file.js";

@@ -1,3 +1,5 @@
+// What a log remembers apart from its messages: duplicate ids, producers' batches and compaction's progress.
+
 import type { Row } from "../../block/columns/row.js";
 import {
   type CompactionRecord,
@@ -62,7 +64,7 @@ export function idRecordOf({ id, seq, time }: Row): IdRecord | undefined {
   return id === undefined ? undefined : { type: "messageId", id, firstSeq: seq, lastSeq: seq, time };
 }
 
-/** A producer's records once one more is in: the last few of its newest epoch, oldest first. */
+/** Adds a record to a producer's, and keeps only the last few of its newest epoch, oldest first. */
 export function remember<T>(known: readonly T[], added: T, recordOf: (item: T) => ProducerRecord): T[] {
   const all = [...known.filter((item) => recordOf(item).serial !== recordOf(added).serial), added];
   all.sort((a, b) => recordOf(a).serial - recordOf(b).serial);
@@ -78,11 +80,11 @@ export function producerExpired(last: ProducerRecord, now: number): boolean {
   return !last.named && now - last.time >= DAY_MS;
 }
 
-/** What a log remembers apart from its messages. A block is not given up before what it records here has moved on. */
+/** A block is not unlinked while it holds a control record that still counts here. */
 export class ControlState {
   readonly messageIds = new IdWindow();
   readonly batchIds = new IdWindow();
-  /** The highest that any record has had. */
+  /** The highest serial number that any record has had. */
   serial = 0;
   readonly #producers = new Map<string, Recorded<ProducerRecord>[]>();
   #compaction: Recorded<CompactionRecord> | undefined;

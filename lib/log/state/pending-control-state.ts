@@ -1,8 +1,9 @@
+// The control state as it will be after a transaction, so that a retry meets an original that is still in flight.
+
 import type { Row } from "../../block/columns/row.js";
 import type { CompactionRecord, ControlRecord, IdRecord, ProducerRecord } from "../../block/control-record.js";
 import { type ControlState, idRecordOf, remember } from "./control-state.js";
 
-/** The controlState as it will be after a transaction: retries meet originals that are still in flight. */
 export class PendingControlState {
   compaction: CompactionRecord | undefined;
   readonly #controlState: ControlState;
@@ -42,7 +43,7 @@ export class PendingControlState {
     );
   }
 
-  /** Its remembered records, oldest first. */
+  /** The records that are remembered of a producer, oldest first. */
   producer(id: string): ProducerRecord[] {
     return this.#producers?.get(id) ?? this.#controlState.producer(id);
   }

@@ -1,7 +1,8 @@
+// The subject table as it will be after a transaction.
+
 import type { Row } from "../../block/columns/row.js";
 import { MAX_SUBJECTS, type SubjectState, type SubjectTable } from "./subject-table.js";
 
-/** The subject table as it will be after a transaction. */
 export class PendingSubjects {
   readonly table: SubjectTable;
   readonly #rows: readonly Row[];

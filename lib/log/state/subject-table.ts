@@ -1,3 +1,5 @@
+// How many live messages each subject has, and where they lie.
+
 import { StoreError } from "../../message/errors.js";
 import { type ByteReader, ByteWriter } from "../../util/bytes.js";
 

@@ -1,3 +1,5 @@
+// One seal, rewrite or merge: neighbouring closed blocks become one sealed block of their live messages.
+
 import type { Damage } from "../../api/stream.js";
 import type { CompressionSetting } from "../../block/compression.js";
 import type { ControlRecord, IdRecord } from "../../block/control-record.js";
@@ -10,12 +12,9 @@ import { SealedBlock } from "../blocks/sealed-block.js";
 import type { StreamEnv } from "../environment.js";
 import type { Catalog } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
-import { LiveSet } from "./survivors.js";
+import { LiveSet } from "./live-set.js";
 
-/**
- * Neighbouring closed blocks as they stand at one instant, and the one sealed block that can take their place.
- * A seal, a rewrite and a merge are all this. It never changes which messages live.
- */
+/** It takes the blocks as they stand when it is made, and never changes which messages live. */
 export class BlockMerge {
   readonly #env: StreamEnv;
   readonly #group: readonly Block[];
@@ -41,14 +40,14 @@ export class BlockMerge {
       : [];
   }
 
-  /** The floor explains the absence of these blocks, and they record nothing that still counts. */
+  /** Whether the blocks can simply be unlinked: the floor has passed them, and they record nothing that still counts. */
   get needsNoFile(): boolean {
     return (
       this.#group[this.#group.length - 1].lastSeq < this.#live.floor && this.#records.length + this.#ids.length === 0
     );
   }
 
-  /** `onDamage` throws, unless the damage is being given up. The file is borrowed. */
+  /** Lays the new file out in a borrowed buffer. `onDamage` must throw, unless the damage is being given up. */
   async build(
     setting: CompressionSetting,
     onDamage: (block: Block, damage: Damage) => void,
@@ -70,7 +69,7 @@ export class BlockMerge {
     const writer = new SealedBlockBuilder(header, setting, protection, clock);
     for (const [at, block] of group.entries()) {
       if (this.#messages[at] === 0 && block.damage.length === 0) continue;
-      const copied = await this.#live.copy(block, writer, pacer, (hole) => onDamage(block, block.damageAt(hole)));
+      const copied = await this.#live.copy(block, writer, pacer, (range) => onDamage(block, block.damageAt(range)));
       if (copied !== this.#messages[at]) {
         block.totalsAreStale = true;
         throw new StoreError(

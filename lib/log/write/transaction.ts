@@ -1,7 +1,10 @@
+// The next commit, and a view of the log as it will be after that commit.
+
 import type { Damage } from "../../api/stream.js";
 import { type Entry, expiryOf, type Row } from "../../block/columns/row.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import type { FrameContents } from "../../block/frame.js";
+import type { Span } from "../../block/span.js";
 import type { Compression } from "../../codec/index.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { RangeSet } from "../../util/range-set.js";
@@ -9,11 +12,11 @@ import { firstWhere } from "../../util/search.js";
 import type { Block } from "../blocks/block.js";
 import { ReadBuffer } from "../blocks/read-buffer.js";
 import { Scanner, type ScanSource } from "../scanner.js";
-import type { Catalog } from "../state/catalog.js";
+import type { Catalog, Removed } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
 import { PendingControlState } from "../state/pending-control-state.js";
 import { PendingSubjects } from "../state/pending-subjects.js";
-import { recount } from "../state/recount.js";
+import type { BlockView, CatalogView } from "../views.js";
 
 export interface VisitOptions {
   from?: number;
@@ -24,17 +27,11 @@ export interface VisitOptions {
   onDamage?: (damage: Damage) => void;
 }
 
-interface Removed {
-  messages: number;
-  bytes: number;
-}
-
 /**
- * The next commit, and the log as it will be after it. Policies read and change only this, so a failed
- * write has nothing to undo: the catalog changes once the write is done. There is one transaction at a time.
+ * Policies read and change only a transaction, so a failed write has nothing to undo: the catalog changes once the
+ * write is done. `Log.begin` makes it, and sees to it that only one is open at a time.
  */
 export class Transaction {
-  readonly catalog: Catalog;
   readonly controlState: PendingControlState;
   /** Present if the log had its subject table when the transaction began. */
   subjects: PendingSubjects | undefined;
@@ -51,25 +48,27 @@ export class Transaction {
   changes = 0;
   /** The time up to which expired messages have been removed. */
   sweptAt: number | undefined;
-  /** Removals that its last rows cause, and that a failed read has left unmade. They must commit together. */
+  /** Makes the removals that the last rows cause, if a failed read has left them unmade. Both must commit together. */
   pendingRemovals: (() => Promise<void>) | undefined;
-  readonly #host: ScanSource;
+  readonly #source: ScanSource;
+  readonly #catalog: Catalog;
+  #isOpen = true;
   #gapSeq: number;
   #removed = new RangeSet();
   /** What the frames cut so far already say. */
   #cut = { rows: 0, changes: 0, removedTotals: 0, floor: 0, gapSeq: 0, lastSeq: 0, removed: new RangeSet() };
   #records: ControlRecord[] = [];
   readonly #removedTotals: Removed = { messages: 0, bytes: 0 };
-  /** By the first sequence of the block that suffers them: a merge may replace the block before the commit. */
+  /** The key is the block's first sequence, because a merge may replace the block itself before the commit. */
   #removedByBlock = new Map<number, Removed>();
   #removedRevision: number;
   readonly #afterCommit: (() => void)[] = [];
 
-  constructor(host: ScanSource & { controlState: ControlState }) {
-    const { catalog } = host;
-    this.#host = host;
-    this.catalog = catalog;
-    this.controlState = new PendingControlState(host.controlState, this.rows);
+  constructor(source: ScanSource, controlState: ControlState) {
+    const { catalog } = source;
+    this.#source = source;
+    this.#catalog = catalog;
+    this.controlState = new PendingControlState(controlState, this.rows);
     this.subjects = catalog.subjects && new PendingSubjects(catalog.subjects, this.rows);
     this.lastSeq = this.#cut.lastSeq = catalog.lastSeq;
     this.lastTime = catalog.active.lastTime;
@@ -78,17 +77,26 @@ export class Transaction {
     this.#removedRevision = catalog.revision;
   }
 
+  /** The log as it is before this transaction. */
+  get catalog(): CatalogView {
+    return this.#catalog;
+  }
+
+  get isOpen(): boolean {
+    return this.#isOpen;
+  }
+
   get messages(): number {
-    return this.catalog.messages + this.rows.length - this.#removedTotals.messages;
+    return this.#catalog.messages + this.rows.length - this.#removedTotals.messages;
   }
 
   get bytes(): number {
-    return this.catalog.bytes + this.addedBytes - this.#removedTotals.bytes;
+    return this.#catalog.bytes + this.addedBytes - this.#removedTotals.bytes;
   }
 
   /** False once damage has shown the table that the transaction began with to be wrong. */
   get knowsSubjects(): boolean {
-    return this.subjects !== undefined && this.subjects.table === this.catalog.subjects;
+    return this.subjects !== undefined && this.subjects.table === this.#catalog.subjects;
   }
 
   get removedMessages(): number {
@@ -96,12 +104,12 @@ export class Transaction {
   }
 
   get removesAny(): boolean {
-    return this.#removedTotals.messages > 0 || this.floor > this.catalog.floor;
+    return this.#removedTotals.messages > 0 || this.floor > this.#catalog.floor;
   }
 
-  /** For a message that lived when the catalog began to keep `removedSince`. */
+  /** Whether a message that lived when `Log.trackRemovals` was called lives still. */
   stillLives(seq: number): boolean {
-    return seq >= this.floor && !this.#removed.has(seq) && !this.catalog.removedSince?.has(seq);
+    return seq >= this.floor && !this.#removed.has(seq) && !this.#catalog.wasRemovedSinceTracking(seq);
   }
 
   /** Adds rows that already have their sequences and times. */
@@ -117,7 +125,7 @@ export class Transaction {
     this.changes++;
   }
 
-  /** Moves the numbering on. The frame must hold no rows. */
+  /** Moves the last sequence forward, with no messages. The open frame must hold no rows. */
   skipTo(lastSeq: number): void {
     if (lastSeq <= this.lastSeq) return;
     this.lastSeq = lastSeq;
@@ -134,7 +142,7 @@ export class Transaction {
   remove(entry: Entry, leavesGap: boolean): void {
     this.subjects?.remove(entry.subject);
     this.#removed.add(entry.seq);
-    this.#countRemoved(this.catalog.blockAt(entry.seq), 1, entry.size);
+    this.#countRemoved(this.#catalog.blockAt(entry.seq), 1, entry.size);
     if (leavesGap) this.#gapSeq = Math.max(this.#gapSeq, entry.seq);
   }
 
@@ -150,11 +158,11 @@ export class Transaction {
 
   /** Removes all below a sequence. Whole blocks go unread, unless the subject table has to learn what they held. */
   async removeBelow(seq: number): Promise<void> {
-    const { blocks } = this.catalog;
-    for (let at = this.catalog.positionOf(this.floor); !this.subjects && at < blocks.length; at++) {
+    const { blocks } = this.#catalog;
+    for (let at = this.#catalog.positionOf(this.floor); !this.subjects && at < blocks.length; at++) {
       const block = blocks[at];
-      if (block.lastSeq >= seq || (block === this.catalog.active && this.rows.length > 0)) break;
-      // A block of records alone has the first sequence of the next, and so its removedByBlock.
+      if (block.lastSeq >= seq || (block === this.#catalog.active && this.rows.length > 0)) break;
+      // A block with no messages shares its first sequence with the next block, and must not take that block's totals.
       if (block.lastSeq < block.firstSeq) continue;
       const { messages, bytes } = this.#removedFrom(block);
       this.#countRemoved(block, block.messages - messages, block.bytes - bytes);
@@ -175,16 +183,36 @@ export class Transaction {
     const high = (route.reverse ? a : b) ?? this.lastSeq;
     if (route.reverse && !this.#visitPending(low, high, route, visitor)) return;
     if (
-      low <= this.catalog.lastSeq &&
-      !(await this.#visitStored(low, Math.min(high, this.catalog.lastSeq), route, visitor))
+      low <= this.#catalog.lastSeq &&
+      !(await this.#visitStored(low, Math.min(high, this.#catalog.lastSeq), route, visitor))
     )
       return;
     if (!route.reverse) this.#visitPending(low, high, route, visitor);
   }
 
-  /** For a bound that may be tightened only if the removals behind it are stored. */
-  afterCommit(update: () => void): void {
-    this.#afterCommit.push(update);
+  /** Gives up the subject table, so that a large removal need not read what it removes. It is rebuilt when needed. */
+  dropSubjectTable(): void {
+    this.subjects = undefined;
+  }
+
+  /** Records the time of the oldest live message. It takes effect only once the removals behind it are stored. */
+  tightenOldestTime(time: number): void {
+    this.#afterCommit.push(() => {
+      this.#catalog.oldestTime = time;
+    });
+  }
+
+  /** Records when each swept span of each block next has a message expire. It too takes effect after the commit. */
+  tightenExpiry(swept: { block: BlockView; spans: readonly Span[]; soonest: Map<Span, number> }[]): void {
+    this.#afterCommit.push(() => {
+      for (const { block, spans, soonest } of swept) this.#catalog.tightenExpiry(block, spans, soonest);
+      this.#catalog.sumBlocks();
+    });
+  }
+
+  /** Ends the transaction without storing it. */
+  abort(): void {
+    this.#isOpen = false;
   }
 
   /** Closes a frame round all that has changed since the last. It commits whole or not at all. */
@@ -221,22 +249,15 @@ export class Transaction {
 
   /** Brings the catalog's totals and subjects into line, once its blocks have the frames. */
   apply(): void {
-    const { catalog } = this;
-    const messages = this.messages;
-    const bytes = this.bytes;
-    for (const [firstSeq, totals] of this.#removedByBlock) {
-      const block = catalog.blockAt(firstSeq);
-      block.messages -= totals.messages;
-      block.bytes -= totals.bytes;
-    }
-    catalog.messages = messages;
-    catalog.bytes = bytes;
-    catalog.nextExpiry = Math.min(catalog.nextExpiry, catalog.active.nextExpiry);
+    const catalog = this.#catalog;
+    catalog.applyCommit(this.messages, this.bytes, this.#removedByBlock);
     if (!this.subjects?.writeTo(catalog.subjects)) catalog.subjects = undefined;
-    this.tightenBounds();
+    this.finish();
   }
 
-  tightenBounds(): void {
+  /** Ends the transaction once its removals have been applied. */
+  finish(): void {
+    this.#isOpen = false;
     for (const update of this.#afterCommit) update();
   }
 
@@ -265,7 +286,7 @@ export class Transaction {
     let [from, to] = reverse ? [high, low] : [this.#removed.skip(low), high];
     for (let going = true, stale = true; stale; ) {
       stale = false;
-      const meetDamage = (damage: Damage, block: Block): boolean => {
+      const meetDamage = (damage: Damage, block: BlockView): boolean => {
         // Limits must not count messages that nobody can read, or sound ones would be evicted in their stead.
         stale = block.totalsAreStale;
         if (!stale) onDamage?.(damage);
@@ -273,7 +294,7 @@ export class Transaction {
       };
       const buffer = new ReadBuffer();
       from = await new Scanner(
-        this.#host,
+        this.#source,
         { from, to, reverse, filter, onDamage: meetDamage, streaming: !filter, buffer },
         ({ columns }, i) => {
           going = this.#removed.has(columns.seqAt(i)) || visitor(columns.rowAt(i));
@@ -282,14 +303,14 @@ export class Transaction {
       ).run();
       buffer.end();
       if (!going) return false;
-      if (stale) await recount(this.catalog, this.#host.env);
+      if (stale) await this.#catalog.recomputeTotals(this.#source.env.pacer);
     }
     return true;
   }
 
   #raiseFloorOverDeadBlocks(): void {
-    const { blocks, active } = this.catalog;
-    for (let at = this.catalog.positionOf(this.floor); at < blocks.length; at++) {
+    const { blocks, active } = this.#catalog;
+    for (let at = this.#catalog.positionOf(this.floor); at < blocks.length; at++) {
       const block = blocks[at];
       const messages = block.messages + (block === active ? this.rows.length : 0);
       if (messages > this.#removedFrom(block).messages || block.hasLoss(this.floor)) return;
@@ -307,12 +328,12 @@ export class Transaction {
   }
 
   #removedFrom(block: Block): Removed {
-    if (this.#removedRevision !== this.catalog.revision) {
+    if (this.#removedRevision !== this.#catalog.revision) {
       const before = this.#removedByBlock;
       this.#removedByBlock = new Map();
-      this.#removedRevision = this.catalog.revision;
+      this.#removedRevision = this.#catalog.revision;
       for (const [firstSeq, { messages, bytes }] of before) {
-        const totals = this.#removedFrom(this.catalog.blockAt(firstSeq));
+        const totals = this.#removedFrom(this.#catalog.blockAt(firstSeq));
         totals.messages += messages;
         totals.bytes += bytes;
       }

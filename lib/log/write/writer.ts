@@ -1,3 +1,5 @@
+// Writes transactions at the end of the active block, syncs them, and starts the next block.
+
 import type { CompressionSetting } from "../../block/compression.js";
 import { encodeFrame } from "../../block/frame.js";
 import { newHeader } from "../../block/header.js";
@@ -25,7 +27,7 @@ interface EncodedFrame {
   length: number;
 }
 
-/** Puts transactions at the end of the active block, and starts the next block. Commits and rotations come one at a time. */
+/** Commits and rotations come one at a time. */
 export class Writer {
   /** Bytes written since the log was opened. */
   written = 0;
@@ -57,7 +59,7 @@ export class Writer {
     return seq <= this.#durableSeq && this.#recordCommits === this.#durableRecordCommits;
   }
 
-  /** One write, and if `durable` one sync. The catalog changes only on success. */
+  /** Makes one write and, if `durable`, one sync. The catalog changes only if they succeed. */
   async commit(transaction: Transaction, durable: boolean): Promise<void> {
     const { active } = this.#catalog;
     const { bytes, frames } = await this.#encode(transaction);
@@ -142,7 +144,9 @@ export class Writer {
 
   #openActive(): AppendFile {
     const { active } = this.#catalog;
-    return new AppendFile(this.#env.files, active.path, active.fileBytes, { onReplaced: () => void active.reopen() });
+    return new AppendFile(this.#env.files, active.path, active.fileBytes, {
+      onReplaced: () => void active.file.reopen(),
+    });
   }
 
   #record(transaction: Transaction): void {

@@ -2,7 +2,6 @@ import type { Job } from "../../api/stream.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
 import type { Transaction } from "../../log/write/transaction.js";
 import { type Compaction, CompactionPass } from "../../policy/compaction.js";
-import { RangeSet } from "../../util/range-set.js";
 import { Semaphore } from "../../util/semaphore.js";
 import type { WritableContext } from "../context.js";
 
@@ -77,13 +76,12 @@ export class Compactor {
     lastSeq: number,
     job: Job | undefined,
   ): Promise<Outcome | undefined> {
-    const { catalog } = this.#stream.log;
-    catalog.removedSince = new RangeSet();
+    const stopTracking = this.#stream.log.trackRemovals();
     try {
       await this.#learn(pass, lastSeq, job);
       return pass.hasWork ? await this.#judge(pass, policy, job) : undefined;
     } finally {
-      catalog.removedSince = undefined;
+      stopTracking();
     }
   }
 

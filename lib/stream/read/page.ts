@@ -1,10 +1,10 @@
 import type { Message } from "../../api/message.js";
 import type { Damage } from "../../api/stream.js";
 import type { Chunk } from "../../block/chunk.js";
-import type { Block } from "../../log/blocks/block.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
 import { ReadBuffer } from "../../log/blocks/read-buffer.js";
 import type { ScanOptions } from "../../log/scanner.js";
+import type { BlockView } from "../../log/views.js";
 import type { Reader } from "./reader.js";
 
 /** Which messages a read is after, besides their range. */
@@ -19,7 +19,7 @@ export interface ReadPage {
   messages: Message[];
   /** The sequence to go on from. */
   next: number;
-  block?: Block;
+  block?: BlockView;
   /** None of them expires before this. */
   expiresAt: number;
 }

@@ -1,5 +1,5 @@
 import type { ReadOnlyLog } from "../../log/read-only-log.js";
-import { Transaction } from "../../log/write/transaction.js";
+import type { Transaction } from "../../log/write/transaction.js";
 import { Semaphore } from "../../util/semaphore.js";
 import type { WriteQueue } from "../context.js";
 
@@ -17,11 +17,15 @@ export class ReadOnlyQueue implements WriteQueue {
 
   transact<T>(work: (transaction: Transaction) => Promise<T> | T): Promise<T> {
     return this.#mutex.run(async () => {
-      const transaction = new Transaction(this.#log);
-      const result = await work(transaction);
-      transaction.cutFrame();
-      await this.#log.commit(transaction);
-      return result;
+      const transaction = this.#log.begin();
+      try {
+        const result = await work(transaction);
+        transaction.cutFrame();
+        await this.#log.commit(transaction);
+        return result;
+      } finally {
+        transaction.abort();
+      }
     });
   }
 

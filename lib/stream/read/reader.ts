@@ -1,7 +1,7 @@
 import type { Message } from "../../api/message.js";
 import type { StreamState } from "../../api/stream.js";
 import { ReadOnlyLog } from "../../log/read-only-log.js";
-import type { SubjectTable } from "../../log/state/subject-table.js";
+import type { SubjectTableView } from "../../log/views.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { firstWhere } from "../../util/search.js";
 import type { StreamContext } from "../context.js";
@@ -157,7 +157,7 @@ export class Reader {
     return undefined;
   }
 
-  #subjectTable(): Promise<SubjectTable> {
+  #subjectTable(): Promise<SubjectTableView> {
     return this.stream.changes.exclusive(() => this.stream.log.indexSubjects());
   }
 }

@@ -1,7 +1,7 @@
 import type { AppendResult, BatchResult } from "../../api/producer.js";
 import type { CancelTimer } from "../../disk/clock.js";
 import { asUncertain } from "../../disk/files.js";
-import { Transaction } from "../../log/write/transaction.js";
+import type { Transaction } from "../../log/write/transaction.js";
 import { asStoreError, closedError, StoreError } from "../../message/errors.js";
 import type { WritableContext, WriteQueue } from "../context.js";
 import type { Admission } from "./admission.js";
@@ -251,7 +251,7 @@ export class CommitQueue implements WriteQueue {
   }
 
   #ensureGroup(kind: CommitGroup["kind"]): CommitGroup {
-    this.#group ??= new CommitGroup(kind, new Transaction(this.#stream.log), this.#stream, this.#admission);
+    this.#group ??= new CommitGroup(kind, this.#stream.log.begin(), this.#stream, this.#admission);
     return this.#group;
   }
 
@@ -297,6 +297,7 @@ export class CommitQueue implements WriteQueue {
   }
 
   #forgetGroup(): void {
+    this.#group?.transaction.abort();
     this.#group = undefined;
     this.#stream.log.env.backlog.unwrittenBytes -= this.#unwrittenBytes;
     this.#unwrittenBytes = 0;

@@ -2,7 +2,7 @@ import { join } from "node:path";
 import { FIRST_FRAME_OFFSET } from "../../log/blocks/active-block.js";
 import type { Block } from "../../log/blocks/block.js";
 import { TRIMMED_FOLDER } from "../../log/filenames.js";
-import { Transaction } from "../../log/write/transaction.js";
+import type { Transaction } from "../../log/write/transaction.js";
 import { StoreError } from "../../message/errors.js";
 import type { DiskBudget, Overheads } from "../../policy/disk-budget.js";
 import { streamFull } from "../../policy/limits.js";
@@ -100,16 +100,20 @@ export class SpaceManager {
       const oldest = log.catalog.closed.find((block) => block.lastSeq >= log.catalog.floor);
       if (!oldest) break;
       if (log.totalsAreStale) await log.recomputeTotals();
-      const transaction = new Transaction(log);
+      const transaction = log.begin();
       // A block from before the cap may be most of the stream, so it goes a quarter at a time.
       const inPart =
         oldest.messages >= 8 && oldest.bytes > 2 * policies.blockSize && !oldest.hasLoss(log.catalog.floor);
       const quarter = oldest.messages / 4;
-      await (inPart
-        ? transaction.removeOldest(() => transaction.removedMessages < quarter)
-        : transaction.removeBelow(oldest.lastSeq + 1));
-      transaction.cutFrame();
-      await this.commitChanges(transaction);
+      try {
+        await (inPart
+          ? transaction.removeOldest(() => transaction.removedMessages < quarter)
+          : transaction.removeBelow(oldest.lastSeq + 1));
+        transaction.cutFrame();
+        await this.commitChanges(transaction);
+      } finally {
+        transaction.abort();
+      }
       if (inPart) await log.rewriter.rewrite([oldest]);
       await this.#reclaimer.dropBelowFloor({ dropIds: true });
     }

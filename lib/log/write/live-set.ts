@@ -1,3 +1,5 @@
+// The messages that lived when a merge began, which are the ones that it copies.
+
 import { Chunk, type DamagedRange } from "../../block/chunk.js";
 import type { SealedBlockBuilder } from "../../block/sealed/builder.js";
 import type { Pacer } from "../../util/pacer.js";
@@ -5,7 +7,6 @@ import type { RangeSet } from "../../util/range-set.js";
 import type { Block } from "../blocks/block.js";
 import { ReadBuffer } from "../blocks/read-buffer.js";
 
-/** The messages that lived at one instant. */
 export class LiveSet {
   readonly floor: number;
   readonly dead: RangeSet;
@@ -19,12 +20,12 @@ export class LiveSet {
     return this.dead.skip(Math.max(firstSeq, this.floor)) <= lastSeq;
   }
 
-  /** Gives a block's to a writer, and returns how many they were. `onHole` is told of those that cannot be read. */
+  /** Copies a block's live messages to the builder, and returns their number. `onDamaged` hears of unreadable ones. */
   async copy(
     block: Block,
-    writer: SealedBlockBuilder,
+    builder: SealedBlockBuilder,
     pacer: Pacer,
-    onHole: (hole: DamagedRange) => void,
+    onDamaged: (range: DamagedRange) => void,
   ): Promise<number> {
     const buffer = new ReadBuffer();
     let copied = 0;
@@ -33,9 +34,9 @@ export class LiveSet {
       for (const part of await block.read(span, buffer.renewFor(span))) {
         if (part instanceof Chunk) {
           const positions = this.#positionsIn(part);
-          await writer.add(part, positions);
+          await builder.add(part, positions);
           copied += positions.length;
-        } else if (this.anyWithin(part)) onHole(part);
+        } else if (this.anyWithin(part)) onDamaged(part);
       }
       buffer.end();
       await pacer.spend(span.bytes / 2);

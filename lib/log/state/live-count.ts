@@ -1,0 +1,46 @@
+// Counts a block's live messages: those stored, less those removed, less those that cannot be read.
+
+import { Chunk } from "../../block/chunk.js";
+import type { Pacer } from "../../util/pacer.js";
+import type { BlockView } from "../views.js";
+
+export interface LiveCount {
+  messages: number;
+  bytes: number;
+  /** The file still holds a removed message at or above the floor. */
+  storesRemoved: boolean;
+  /** Every span that had to be read could be. */
+  whole: boolean;
+}
+
+/** Reads only the spans that are partly removed or may be damaged. */
+export async function countLive(block: BlockView, floor: number, pacer: Pacer): Promise<LiveCount> {
+  const count: LiveCount = { messages: 0, bytes: 0, storesRemoved: false, whole: true };
+  for (const span of block.lastSeq < floor ? [] : await block.spans()) {
+    const { firstSeq, lastSeq } = span;
+    if (lastSeq < floor || lastSeq < firstSeq) continue;
+    const partlyDead = block.dead.overlaps(firstSeq, lastSeq);
+    if (partlyDead && block.dead.skip(Math.max(firstSeq, floor)) > lastSeq) count.storesRemoved = true;
+    else if (!partlyDead && firstSeq >= floor && block.damage.length === 0) {
+      count.messages += span.messages;
+      count.bytes += span.bytes;
+    } else {
+      for (const chunk of await block.read(span)) {
+        if (chunk instanceof Chunk) countChunk(chunk, block, floor, count);
+        else count.whole = false;
+      }
+      await pacer.spend(span.bytes);
+    }
+  }
+  return count;
+}
+
+function countChunk({ columns }: Chunk, block: BlockView, floor: number, count: LiveCount): void {
+  for (let i = columns.positionOf(floor); i < columns.count; i++) {
+    if (block.dead.has(columns.seqAt(i))) count.storesRemoved = true;
+    else {
+      count.messages++;
+      count.bytes += columns.rowAt(i, undefined, "").size;
+    }
+  }
+}
