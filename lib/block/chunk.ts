@@ -1,23 +1,25 @@
+// Encodes and decodes a chunk, which is the run of messages that a sealed block compresses as one unit.
+//
+// The columns and the bodies are packed separately, so that a policy can read the columns without decoding payloads.
+//
+//   | 0 | codec asked for | length of the next | packed columns | packed bodies |
+
 import { COMPRESSIONS, type Compression, codecOf, pack, unpack, unpackRange } from "../codec/index.js";
 import type { Clock } from "../disk/clock.js";
 import { ByteReader, ByteWriter, malformed } from "../util/bytes.js";
 import { Columns } from "./columns/reader.js";
 
-// A chunk of a sealed block. Columns and bodies are packed apart, so that policies decode no payloads.
-//
-//   | 0 | codec asked for | length of the next | packed columns | packed bodies |
-
-/** No chunk, frame or section unpacks to more. The largest batch is half of it. */
+/** No chunk, frame or section unpacks to more bytes than this. The largest batch is half this size. */
 export const MAX_PLAIN_BYTES = 256 * 1024 * 1024;
 export const CHUNK_TYPE = 0;
 
-// Reads of one message after which decoding the whole chunk once is the cheaper way.
+// After this many reads of single messages, it is cheaper to decode the whole chunk once and keep the result.
 const READS_BEFORE_KEEPING = 4;
 
-/** A run of messages: a sealed block's chunk, or an active block's frame. */
+/** A run of messages in memory, decoded from a chunk of a sealed block or from a frame of an active block. */
 export class Chunk {
   readonly columns: Columns;
-  /** The codec asked for, even if the bytes did not shrink. */
+  /** The codec that the writer asked for, even if the bytes did not shrink and were stored plain. */
   readonly codec: Compression;
   #bodies: Buffer;
   #packed: boolean;
@@ -31,17 +33,17 @@ export class Chunk {
     this.#packed = packed;
   }
 
-  /** The memory it may come to hold. */
+  /** The bytes of memory that the chunk may come to hold, once its bodies are unpacked. */
   get weight(): number {
     return this.columns.weight + this.columns.bodyBytes;
   }
 
-  /** All the bodies, to be read and not changed. */
+  /** Returns the bodies of all the messages. The buffer may be shared, so the caller must not change it. */
   async bodies(clock: Clock): Promise<Buffer> {
     return this.#packed ? this.ownBodies(0, this.columns.bodyBytes, clock) : this.#bodies;
   }
 
-  /** The caller's own copy of part of the bodies. */
+  /** Returns a copy of the bodies' bytes from `start` up to `end`, which the caller may keep or change. */
   async ownBodies(start: number, end: number, clock: Clock): Promise<Buffer> {
     const { bodyBytes } = this.columns;
     if (this.#packed) {
@@ -60,7 +62,10 @@ export class Chunk {
   }
 }
 
-/** Sequences whose bytes are bad. The range is empty if the bytes held no messages, or nobody can say. */
+/**
+ * A range of sequences whose bytes are damaged. The range is empty if those bytes held no messages, or if it is not
+ * known which messages they held.
+ */
 export interface DamagedRange {
   firstSeq: number;
   lastSeq: number;

@@ -1,19 +1,19 @@
+// Control records are what a log stores besides messages: removals, ids, producer state and compaction progress. Each
+// record states an outcome, so replay runs no policy, and applying a record twice or out of order changes nothing.
+
 import type { ByteReader, ByteWriter } from "../util/bytes.js";
 import { RangeSet } from "../util/range-set.js";
 import { newerFormat } from "./version.js";
 
-// What a log records besides messages. Each record states an outcome, so replay runs no policy,
-// and applying one twice or out of order changes nothing.
-
 export interface RemovalRecord {
   type: "removal";
-  /** 0 where it has not moved; likewise `gapSeq`. */
+  /** The new floor, or 0 if the floor has not moved. A `gapSeq` of 0 likewise means no change. */
   floor: number;
   gapSeq: number;
   removed: RangeSet;
 }
 
-/** A batch's id, or the id of a message that is no longer stored. */
+/** Remembers the id of a batch, or of a message that is no longer stored, so that duplicates are still found. */
 export interface IdRecord {
   type: "batchId" | "messageId";
   id: string;
@@ -22,7 +22,7 @@ export interface IdRecord {
   time: number;
 }
 
-/** A producer's batch; with a count of 0, a named producer's claim to a new epoch. */
+/** Remembers a producer's batch. With a count of 0, it records that a named producer claimed a new epoch. */
 export interface ProducerRecord {
   type: "producer";
   /** Orders this record among the producer and compaction records of its log. */
@@ -36,7 +36,7 @@ export interface ProducerRecord {
   lastSeq: number;
   time: number;
   cursor: string | undefined;
-  /** Messages left out as duplicates: their place in the batch, and the original's sequence. */
+  /** For each message left out as a duplicate, its position in the batch and the sequence of the original. */
   skipped: [number, number][];
 }
 
@@ -44,9 +44,9 @@ export interface ProducerRecord {
 export interface CompactionRecord {
   type: "compaction";
   serial: number;
-  /** Up to here, each key has one message. */
+  /** Up to this sequence, compaction has left one message for each key. */
   cleanSeq: number;
-  /** Tombstones above the mark before, and up to `lastSeq`, may go at `time`. */
+  /** Each entry says that the tombstones after the previous entry, up to `lastSeq`, may be removed at `time`. */
   horizons: { lastSeq: number; time: number }[];
 }
 

@@ -1,24 +1,27 @@
+// An envelope gives a run of bytes a length and a checksum, and encrypts the bytes if the file is encrypted.
+//
+// Frames, chunks, footer sections, checkpoints and journal records are all stored in envelopes. The numbers are
+// little-endian. The checksum covers everything after itself. `check` covers only the length, so that a search for the
+// next envelope after damage need not compute a checksum at every byte. Both depend on the file and the offset, so an
+// envelope is valid only where it was written.
+//
+//   0       4        8       10
+//   | crc32 | length | check | body, encrypted if the file is ...
+
 import { AEAD_OVERHEAD, type Aead } from "../crypto/aead.js";
 import type { Protection } from "../crypto/store-key.js";
 import { crc32 } from "../util/crc32.js";
 import type { FileHeader } from "./header.js";
 
-// Frames, chunks, footer sections, checkpoints and journal records all lie in envelopes, little-endian.
-// The checksum covers everything after itself; `check` covers the length, so that a search for the next
-// envelope after damage need not checksum at every byte. Both depend on the file and the offset.
-//
-//   0       4        8       10
-//   | crc32 | length | check | body, encrypted if the file is ...
-
 export const ENVELOPE_BYTES = 10;
 
-/** A stretch of a file: one envelope, or what lies between two. */
+/** A stretch of a file, which is either one envelope or the damaged bytes between two envelopes. */
 export interface Piece {
   offset: number;
   length: number;
-  /** Absent if the stretch is bad. */
+  /** The envelope's contents. They are absent if the stretch is damaged. */
   body?: Buffer;
-  /** Bad, though its checksum holds: no crash does that. */
+  /** True if the checksum holds but decryption fails. No crash causes that, so the bytes were altered. */
   forged?: boolean;
 }
 
@@ -27,7 +30,7 @@ export class Envelopes {
   readonly #seed: number;
   readonly #aead: Aead | undefined;
 
-  /** `label` tells apart files that have no index. */
+  /** `label` tells apart the files that have no block index, such as the journals of two consumers. */
   constructor(header: FileHeader, protection: Protection, label: string = String(header.index)) {
     const context = `${header.kind}/${header.streamId}/${label}`;
     // An active block's seed leaves the salt out, so that its frames can be found with the header gone.
@@ -35,12 +38,12 @@ export class Envelopes {
     this.#aead = header.encrypted ? protection.key?.forFile(Buffer.from(header.salt, "hex"), context) : undefined;
   }
 
-  /** The length of the envelope whose body is these parts. */
+  /** Returns the length of an envelope that has these parts as its body. */
   sizeOf(parts: readonly Uint8Array[]): number {
     return parts.reduce((sum, part) => sum + part.length, ENVELOPE_BYTES + (this.#aead ? AEAD_OVERHEAD : 0));
   }
 
-  /** The envelope for `offset`, whose body is the parts joined. It fills `bytes`, which must be of its size. */
+  /** Joins the parts into an envelope to be written at `offset`. If `bytes` is given, it must be `sizeOf` long. */
   wrap(parts: readonly Uint8Array[], offset: number, bytes: Buffer = Buffer.allocUnsafe(this.sizeOf(parts))): Buffer {
     const pieces = this.#aead ? this.#aead.seal(parts, position(offset)) : parts;
     const length = bytes.length - ENVELOPE_BYTES;
@@ -55,12 +58,15 @@ export class Envelopes {
     return bytes;
   }
 
-  /** The body of the envelope that starts these bytes, read from `offset`; undefined if it is bad. */
+  /**
+   * Returns the body of the envelope at the start of `bytes`, which were read from `offset` in the file, or undefined
+   * if the envelope is damaged.
+   */
   unwrap(bytes: Buffer, offset: number): Buffer | undefined {
     return this.#pieceAt(bytes, 0, offset)?.body;
   }
 
-  /** Cuts bytes read from `offset` into envelopes and the bad stretches between them. */
+  /** Cuts bytes that were read from `offset` into envelopes and the damaged stretches between them. */
   *split(bytes: Buffer, offset: number): Generator<Piece> {
     let badFrom = 0;
     for (let at = 0; at < bytes.length; ) {

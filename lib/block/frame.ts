@@ -1,3 +1,10 @@
+// Encodes and decodes a frame, which is what one commit appends to an active block.
+//
+// A frame holds whole batches, and the control records that commit with them. `unsynced` is the number of bytes before
+// the frame that were not yet synced when the frame was written.
+//
+//   | unsynced * 16 + codec * 2 + has records | records | columns, then bodies; packed together if there is a codec |
+
 import { COMPRESSIONS, type Compression, codecOf, pack, unpack } from "../codec/index.js";
 import type { Clock } from "../disk/clock.js";
 import { ByteReader, ByteWriter, malformed } from "../util/bytes.js";
@@ -7,19 +14,15 @@ import { bodiesOf, type Row } from "./columns/row.js";
 import { ColumnsWriter } from "./columns/writer.js";
 import { type ControlRecord, readControlRecords, writeControlRecords } from "./control-record.js";
 
-// A frame of an active block: whole batches, and the records that commit with them.
-// `unsynced` is how many bytes before the frame were not yet synced when it was written.
-//
-//   | unsynced * 16 + codec * 2 + has records | records | columns, then bodies; packed together if there is a codec |
-
-// One writer serves every frame, since making one costs more than a small frame does. It is not kept once it is large.
+// All frames share one ColumnsWriter, because making a writer costs more than encoding a small frame. A writer that has
+// grown past this size is dropped, to free its memory.
 const MAX_KEPT_COLUMN_BYTES = 256 * 1024;
 let spareWriter: ColumnsWriter | undefined;
 
 /** What a frame holds. */
 export interface FrameContents {
   rows: Row[];
-  /** The log's last sequence once the frame is in. */
+  /** The log's last sequence after this frame has been appended. */
   lastSeq: number;
   records: ControlRecord[];
   codec: Compression;

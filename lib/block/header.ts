@@ -1,35 +1,38 @@
+// The header that opens every binary file. It says what kind of file this is, which stream owns it and, for a block,
+// where the block stands in its log.
+//
+// The numbers are little-endian, and the checksum covers every byte before it.
+//
+//   0      4         5      6        7   8           24     40            112         128     132
+//   | BLKS | version | kind | cipher | 0 | stream id | salt | 9 x u64 ... | signature | crc32 |
+
 import { randomBytes } from "node:crypto";
 import { crc32 } from "node:zlib";
 import { CIPHERS } from "../crypto/aead.js";
 import { type Protection, SALT_BYTES } from "../crypto/store-key.js";
 import { FORMAT_VERSION, newerFormat, READABLE_VERSIONS } from "./version.js";
 
-// The header of every binary file, little-endian. The checksum covers all before it.
-//
-//   0      4         5      6        7   8           24     40            112         128     132
-//   | BLKS | version | kind | cipher | 0 | stream id | salt | 9 x u64 ... | signature | crc32 |
-
 export const HEADER_BYTES = 132;
 const MAGIC = 0x534b4c42;
 const [NUMBERS_AT, SIGNATURE_AT, CHECKSUM_AT] = [40, 112, 128];
 const KINDS = ["active", "sealed", "checkpoint", "journal"] as const;
 
-/** Where a block stands in its log. All zero in other files. */
+/** Where a block stands in its log. In a file that is not a block, every field is zero. */
 export interface BlockPosition {
   index: number;
   /** A merged block replaces every block from `index` to this one. */
   lastIndex: number;
-  /** Rises with each rewrite, so that an old copy is not taken for the block. */
+  /** The generation rises with each rewrite, so that an old copy of the file is not taken for the block. */
   generation: number;
   firstSeq: number;
-  /** In an active block, this and `lastTime` are the log's when the block was made. */
+  /** In an active block, `lastSeq` and `lastTime` are those that the log had when the block was made. */
   lastSeq: number;
   lastTime: number;
   /** Every sequence below this is removed. */
   floor: number;
-  /** The highest sequence that limits, a purge or tombstone expiry took. */
+  /** The highest sequence that was removed by a limit, a purge or the expiry of a tombstone. */
   gapSeq: number;
-  /** The length of the block before, if that was not yet sealed. */
+  /** The length of the previous block's file, if that block was not yet sealed when this one was made. */
   previousLength: number;
 }
 
@@ -44,16 +47,26 @@ export const POSITION_FIELDS = [
   "gapSeq",
   "previousLength",
 ] as const;
-const NO_POSITION = Object.fromEntries(POSITION_FIELDS.map((name) => [name, 0])) as unknown as BlockPosition;
+const NO_POSITION: BlockPosition = {
+  index: 0,
+  lastIndex: 0,
+  generation: 0,
+  firstSeq: 0,
+  lastSeq: 0,
+  lastTime: 0,
+  floor: 0,
+  gapSeq: 0,
+  previousLength: 0,
+};
 
 export interface FileHeader extends BlockPosition {
   /** The format that this file is in, which may be older than the one that is written now. */
   version: number;
   kind: (typeof KINDS)[number];
   encrypted: boolean;
-  /** 16 bytes, in hex. */
+  /** The stream's id, which is 16 bytes written in hex. */
   streamId: string;
-  /** 16 bytes, in hex, fresh for every file written: its identity. */
+  /** 16 random bytes written in hex. Every file that is written gets a new salt, so the salt identifies the file. */
   salt: string;
 }
 
@@ -80,7 +93,7 @@ export function encodeHeader(header: FileHeader, protection: Protection): Buffer
   return bytes;
 }
 
-/** Undefined unless the bytes start with a sound header that this store could have written. */
+/** Returns undefined unless the bytes start with a sound header that this store could have written. */
 export function decodeHeader(bytes: Buffer, protection: Protection): FileHeader | undefined {
   const header = decodeUnverified(bytes);
   if (!header?.encrypted) return protection.acceptsPlain ? header : undefined;
@@ -89,7 +102,7 @@ export function decodeHeader(bytes: Buffer, protection: Protection): FileHeader 
     : undefined;
 }
 
-/** Checks the checksum but not the signature, and so needs no key. */
+/** Decodes a header without a key, by checking its checksum but not its signature. */
 export function decodeUnverified(bytes: Buffer): FileHeader | undefined {
   if (bytes.length < HEADER_BYTES || bytes.readUInt32LE(0) !== MAGIC) return undefined;
   if (bytes.readUInt32LE(CHECKSUM_AT) !== crc32(bytes.subarray(0, CHECKSUM_AT))) return undefined;

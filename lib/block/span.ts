@@ -1,24 +1,27 @@
+// A span is a stretch of a block that is read as one unit: a chunk, or several neighbouring frames. This file adds up
+// what spans hold, and encodes the list of spans that serves as a block's index.
+
 import type { ByteReader, ByteWriter } from "../util/bytes.js";
 import { expiryOf, type Row } from "./columns/row.js";
 
-/** What a block's index knows of a stretch that is read as one: a chunk, or neighbouring frames. */
+/** What a block's index records about one span. */
 export interface Span {
   offset: number;
   length: number;
-  /** With no messages, `firstSeq` is `lastSeq + 1`. */
+  /** If the span has no messages, `firstSeq` is `lastSeq + 1`. */
   firstSeq: number;
   lastSeq: number;
   lastTime: number;
-  /** Messages stored and their logical bytes, removed or not. */
+  /** `messages` and `bytes` count every stored message and its logical size, even if it has since been removed. */
   messages: number;
   bytes: number;
-  /** No `ttlMs` of a live message here runs out before this. */
+  /** No live message in the span reaches the end of its `ttlMs` before this time. */
   nextExpiry: number;
 }
 
-/** What a run of messages comes to. */
+/** The totals of a run of messages. */
 export interface Totals extends Pick<Span, "messages" | "bytes" | "nextExpiry"> {
-  /** Undefined if there are none. */
+  /** The time of the last message, or undefined if there are no messages. */
   lastTime: number | undefined;
   hasIds: boolean;
 }
@@ -57,7 +60,10 @@ export function joinSpans(spans: readonly Span[]): Span {
   return joined;
 }
 
-/** Spans lie end to end, so offsets are not stored; sequences and times are differences from the span before. */
+/**
+ * Spans lie end to end, so their offsets are not stored. Sequences and times are stored as differences from the
+ * previous span.
+ */
 export function writeSpans(writer: ByteWriter, spans: readonly Span[]): void {
   let previous = { lastSeq: 0, lastTime: 0 };
   writer.list(spans, (span) => {

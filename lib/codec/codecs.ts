@@ -1,3 +1,5 @@
+// The codecs that a stream may use and the levels that they take. Every codec but S2 is loaded on first use.
+
 import { promisify } from "node:util";
 import type { Codec } from "../api/config.js";
 import { printable, StoreError } from "../message/errors.js";
@@ -10,7 +12,7 @@ export const CODECS: readonly Codec[] = ["s2", "snappy", "lz4", "zstd", "gzip"];
 
 const LEVELS: Partial<Record<Codec, Rule>> = { s2: integer(1, 2), zstd: integer(1, 22), gzip: integer(1, 9) };
 
-/** The levels that a codec takes; undefined if it has none. */
+/** Returns the rule for a codec's levels, or undefined if the codec has no levels. */
 export function levelRule(codec: Codec): Rule | undefined {
   return LEVELS[codec];
 }
@@ -20,7 +22,7 @@ const s2: Compressor = {
   decompress: decodeElements,
 };
 
-// snappy and lz4 allocate whatever a piece's own prefix claims, so that is checked first.
+// snappy and lz4 allocate as many bytes as a piece's own prefix claims, so the prefix is checked first.
 const LOADERS: Record<Exclude<Codec, "s2">, () => Promise<Compressor>> = {
   async snappy() {
     const { compressSync, uncompressSync } = await import("snappy");
@@ -51,13 +53,14 @@ const LOADERS: Record<Exclude<Codec, "s2">, () => Promise<Compressor>> = {
   zstd: async () => (await import("./zstd.js")).loadZstd(),
 };
 
-const compressors = new Map<Codec, Compressor | Promise<Compressor>>([["s2", s2]]);
+const compressors = new Map<Codec, Compressor | Promise<Compressor>>();
 
-/** A promise only until the codec has loaded. A failed load is tried again by the next call. */
+/** Returns the codec's compressor, or a promise of it while it loads. The next call retries a failed load. */
 export function compressorFor(codec: Codec): Compressor | Promise<Compressor> {
+  if (codec === "s2") return s2;
   let compressor = compressors.get(codec);
   if (!compressor) {
-    compressor = load(codec as keyof typeof LOADERS);
+    compressor = load(codec);
     compressors.set(codec, compressor);
   }
   return compressor;
@@ -70,7 +73,7 @@ async function load(codec: keyof typeof LOADERS): Promise<Compressor> {
     return compressor;
   } catch (cause) {
     compressors.delete(codec);
-    const reason = printable(String((cause as Error)?.message ?? cause).split("\n")[0]);
+    const reason = printable(String(cause instanceof Error ? cause.message : cause).split("\n")[0]);
     const wayOut = "Reinstall blkstore's dependencies on this machine, and keep them out of any bundle.";
     throw new StoreError("UNSUPPORTED", `The ${codec} codec could not load (${reason}). ${wayOut}`, { cause });
   }

@@ -1,4 +1,4 @@
-// Packed bytes describe themselves:
+// Packs bytes with a codec, and unpacks all or part of them. Packed bytes name their own codec and length:
 //
 //   | codec | plain length (varint) | size (varint) | piece | size (varint) | piece | ... | last piece |
 //
@@ -16,7 +16,7 @@ import type { Compressor } from "./compressor.js";
 
 export type Compression = Codec | "none";
 
-/** By codec byte. Stored data depends on this order and on PIECE_BYTES. */
+/** A codec's position in this list is its stored code. Stored data depends on this order and on PIECE_BYTES. */
 export const COMPRESSIONS: readonly Compression[] = ["none", "s2", "snappy", "lz4", "zstd", "gzip"];
 const PIECE_BYTES = 256 * 1024;
 /** How much is copied between turns of the event loop. */
@@ -29,7 +29,7 @@ interface Layout {
   pieces: Uint8Array[];
 }
 
-/** Compresses into bytes of the caller's own, with the codec "none" if they would not shrink. */
+/** Compresses into a new buffer that the caller owns. Bytes that would not shrink are packed with the codec "none". */
 export async function pack(
   plain: Uint8Array,
   codec: Compression,
@@ -43,7 +43,7 @@ export async function pack(
   for (let at = 0; at < plain.length; at += PIECE_BYTES) {
     if (at > 0) await clock.nextTurn();
     const source = plain.subarray(at, at + PIECE_BYTES);
-    // A result that is not a promise may be the codec's own memory: no await until it is copied.
+    // A result that is not a promise may be the codec's own memory, so nothing may be awaited until it is copied.
     const result = compressor.compress(source, level);
     const compressed = result instanceof Promise ? await result : result;
     const shrank = compressed.length < source.length;
@@ -57,13 +57,13 @@ export async function pack(
     : join("none", plain.length, [plain], clock);
 }
 
-/** The plain bytes, as the caller's own. Claiming more than `maxBytes` is corruption like any other. */
+/** Returns the plain bytes in a new buffer. Packed bytes that claim more than `maxBytes` count as corrupt. */
 export async function unpack(packed: Uint8Array, maxBytes: number, clock: Clock): Promise<Buffer> {
   const layout = readLayout(packed, maxBytes);
   return extract(layout, 0, layout.length, clock);
 }
 
-/** Plain bytes `start` up to `end`, as the caller's own. Damage that lies outside them may go unseen. */
+/** Returns plain bytes `start` up to `end` in a new buffer. Damage outside that range may go unnoticed. */
 export async function unpackRange(
   packed: Uint8Array,
   start: number,
@@ -94,7 +94,7 @@ function sizeOf(parts: Uint8Array[]): number {
   return parts.reduce((sum, part) => sum + part.length, 0);
 }
 
-/** The first COPY_BYTES are copied before it returns. */
+/** Joins parts into packed bytes. It copies the first COPY_BYTES before any await, which `pack` relies on. */
 async function join(codec: Compression, length: number, parts: Uint8Array[], clock: Clock): Promise<Uint8Array> {
   const packed = Buffer.allocUnsafeSlow(1 + varintSize(length) + sizeOf(parts));
   packed[0] = COMPRESSIONS.indexOf(codec);
@@ -114,7 +114,7 @@ async function join(codec: Compression, length: number, parts: Uint8Array[], clo
   return packed;
 }
 
-/** Finds every piece before anything is allocated for them. */
+/** Locates and checks every piece, before any memory is allocated for the plain bytes. */
 function readLayout(packed: Uint8Array, maxBytes: number): Layout {
   const codec = codecOf(packed);
   const head = readVarint(packed, 1);

@@ -1,17 +1,19 @@
+// zstd through WebAssembly, for the versions of Node whose zlib lacks it.
+//
 // @bokuweb/zstd-wasm is synchronous, and its high levels take a quarter of a second over one piece.
 // Only its quick levels run on this thread; the rest go to a worker.
 
 import { createRequire } from "node:module";
 import { Worker } from "node:worker_threads";
 import { StoreError } from "../message/errors.js";
-import type { Zstd } from "./zstd.js";
+import type { Zstd } from "./compressor.js";
 
 // The package reads its .wasm file from beside its own source, so it must stay out of a bundle.
 // Bundlers leave an import alone when its name is not a literal.
 const PACKAGE = ["@bokuweb", "zstd-wasm"].join("/");
 const HIGHEST_QUICK_LEVEL = 3;
 
-// Dynamic imports only: NODE_OPTIONS can decide whether this runs as a script or as a module.
+// The worker uses only dynamic imports, because NODE_OPTIONS can decide whether it runs as a script or as a module.
 const WORKER_SOURCE = `(async () => {
   const { parentPort, workerData: file } = await import("node:worker_threads");
   const zstd = (await import("node:module")).createRequire(file)(file);
@@ -31,13 +33,13 @@ export async function loadWasmZstd(): Promise<Zstd> {
   };
 }
 
-/** Where the package was loaded from. A worker's own imports would start from the working folder. */
+/** Returns the file from which the package was loaded. A worker's own imports would start from the working folder. */
 function packageFile(): string | undefined {
   const files = Object.keys(createRequire(process.execPath).cache);
   return files.find((file) => /@bokuweb.zstd-wasm.dist.common.index\.node\.js$/.test(file));
 }
 
-/** One thread, started on first use, that holds the process open only while it has work. */
+/** A worker thread that starts on first use, and holds the process open only while it has work. */
 class ZstdWorker {
   private thread?: Worker;
   private readonly waiting: { resolve(frame: Uint8Array): void; reject(error: Error): void }[] = [];

@@ -3,15 +3,10 @@
 
 import { promisify } from "node:util";
 import zlib from "node:zlib";
-import { asBuffer, type Compressor, wholePiece } from "./compressor.js";
+import { asBuffer, type Compressor, wholePiece, type Zstd } from "./compressor.js";
 
 const DEFAULT_LEVEL = 3;
 const MAGIC = 0xfd2fb528;
-
-export interface Zstd {
-  compress(plain: Uint8Array, level: number): Uint8Array | Promise<Uint8Array>;
-  decompress(frame: Uint8Array, length: number): Uint8Array;
-}
 
 /** What node:zlib gained after the oldest Node that this package runs on. */
 interface ZlibZstd {
@@ -21,16 +16,17 @@ interface ZlibZstd {
 }
 
 export async function loadZstd(): Promise<Compressor> {
-  const zstd =
-    "zstdCompress" in zlib
-      ? nativeZstd(zlib as unknown as ZlibZstd)
-      : await (await import("./zstd-wasm.js")).loadWasmZstd();
+  const zstd = hasZstd(zlib) ? nativeZstd(zlib) : await (await import("./zstd-wasm.js")).loadWasmZstd();
   return {
     compress: (plain, level) => zstd.compress(plain, level ?? DEFAULT_LEVEL),
     decompress: wholePiece((frame, length) =>
       statedLength(asBuffer(frame)) === length ? zstd.decompress(frame, length) : undefined,
     ),
   };
+}
+
+function hasZstd(library: object): library is ZlibZstd {
+  return "zstdCompress" in library;
 }
 
 function nativeZstd({ zstdCompress, zstdDecompressSync, constants }: ZlibZstd): Zstd {
@@ -46,7 +42,7 @@ function nativeZstd({ zstdCompress, zstdDecompressSync, constants }: ZlibZstd): 
   };
 }
 
-/** Frame_Content_Size of RFC 8878, for a frame under 4 GiB that has no dictionary. */
+/** Reads the Frame_Content_Size field of RFC 8878, for a frame under 4 GiB that has no dictionary. */
 function statedLength(frame: Buffer): number | undefined {
   const descriptor = frame[4];
   if (frame.readUInt32LE(0) !== MAGIC || (descriptor & 0x03) !== 0) return undefined;

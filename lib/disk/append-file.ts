@@ -1,3 +1,5 @@
+// Appends to a file, such as an active block or a journal, and keeps track of how much of the file is durable.
+
 import { asStoreError, quote, StoreError } from "../message/errors.js";
 import { Semaphore } from "../util/semaphore.js";
 import { giveBack } from "./buffers.js";
@@ -15,26 +17,29 @@ export class AppendFile {
   readonly #syncing = new Semaphore();
   #length: number;
   #syncedLength: number;
-  /** What lies past `syncedLength`. After a failed sync the page cache is no witness to it. */
+  /** The bytes past `#syncedLength`. They are kept because, after a failed sync, the page cache may have lost them. */
   #unsynced: Uint8Array[] = [];
-  /** Why the file can no longer be trusted past `syncedLength`. */
+  /** The failure after which the file can no longer be trusted past `#syncedLength`. */
   #syncError: unknown;
 
-  /** The file's `length` bytes must be durable. `onReplaced` says that the path now names another file. */
+  /**
+   * The file's first `length` bytes must already be durable. `onReplaced` is called when the file has been rebuilt
+   * after a failed sync, so that the path names a new file.
+   */
   constructor(files: Files, path: string, length: number, options: { temp?: string; onReplaced?: () => void } = {}) {
     this.#files = files;
     this.#options = options;
     this.#length = length;
     this.#syncedLength = length;
-    // A failure could go unreported to a descriptor opened later, so sync before this one goes.
+    // A descriptor opened later might not be told of a write failure, so the file is synced before the pool closes it.
     this.#file = files.pooled(path, "write", async (file) => {
       if (this.unsyncedBytes > 0) await this.#syncOpen(file).catch(() => {});
     });
   }
 
   /**
-   * Ends a file after `tail`, and makes it durable. The tail is written again, because the last process
-   * may have had a sync fail and left those pages looking clean.
+   * Cuts a file off after `tail`, and makes it durable. The tail is written again, because a sync may have failed in
+   * the previous process and left those pages marked as clean.
    */
   static async truncateAndSync(files: Files, path: string, tail: Uint8Array, tailOffset: number): Promise<void> {
     const pooled = files.pooled(path, "write");
@@ -60,8 +65,8 @@ export class AppendFile {
   }
 
   /**
-   * On failure the length is as it was, and unless the code is `IO` no crash can bring the bytes back.
-   * If they are borrowed, it gives them back once they are durable.
+   * Appends bytes. After a failure the file's length is unchanged and, unless the error's code is `IO`, no crash can
+   * bring the bytes back. If the bytes came from `borrow`, they are given back once they are durable.
    */
   append(bytes: Uint8Array, durable: boolean): Promise<void> {
     return this.#writing.run(async () => {
@@ -129,7 +134,7 @@ export class AppendFile {
     for (const piece of this.#unsynced.splice(0, pieces)) giveBack(piece);
   }
 
-  /** Cuts a failed write off again, and returns the error that says how sure that is. */
+  /** Cuts a failed write off the file. If that fails too, the error returned says that the write may be stored. */
   async #takeBack(cause: unknown): Promise<StoreError> {
     const doing = `writing to ${quote(this.#file.path)}`;
     try {
@@ -142,7 +147,10 @@ export class AppendFile {
     }
   }
 
-  /** Puts what was acknowledged into a new file: a second sync of the old one would succeed without writing. */
+  /**
+   * Copies every successful append into a new file, which replaces the old one. Syncing the old file again would
+   * succeed without writing the pages that the failed sync lost.
+   */
   #rebuild(): Promise<void> {
     return this.#syncing.run(async () => {
       const { path } = this.#file;

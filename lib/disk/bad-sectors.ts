@@ -1,7 +1,9 @@
+// Reads from a disk that has bad sectors, so that one unreadable sector does not cost a whole file.
+
 import { codeOf } from "../message/errors.js";
 
 const SECTOR_BYTES = 4096;
-// Enough that a passing failure is not taken for damage.
+// A read is tried this many times, so that a passing failure is not taken for damage.
 const TRIES = 6;
 
 type Read = (position: number, length: number) => Promise<Buffer>;

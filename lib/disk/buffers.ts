@@ -1,16 +1,19 @@
-// Buffers for bytes on their way to or from a file. Fresh ones count as external memory, and at a few hundred
-// megabytes a second that makes the engine mark the application's whole heap several times a second.
+// A pool of buffers for bytes on their way to or from a file. New buffers count as external memory, and allocating a
+// few hundred megabytes a second makes the engine mark the application's whole heap several times a second.
 
 const SMALLEST_BYTES = 512;
 const LARGEST_BYTES = 4 * 1024 * 1024;
 const MAX_SPARE_BYTES = 12 * 1024 * 1024;
 
-/** By size, which is a power of two. */
+/** The spare buffers, keyed by their size, which is a power of two. */
 const spares = new Map<number, ArrayBufferLike[]>();
 const lent = new WeakSet<ArrayBufferLike>();
 let spareBytes = 0;
 
-/** Holds whatever was last in it, so it must never reach the application. Giving it back is optional. */
+/**
+ * Lends a buffer. It still holds its earlier contents, so it must never reach the application. Giving it back is
+ * optional.
+ */
 export function borrow(length: number): Buffer {
   if (length > LARGEST_BYTES) return Buffer.allocUnsafeSlow(length);
   const size = 1 << (32 - Math.clz32(Math.max(length, SMALLEST_BYTES) - 1));
@@ -21,11 +24,11 @@ export function borrow(length: number): Buffer {
   return Buffer.from(memory, 0, length);
 }
 
-/** No view of it may be used again. Bytes that were not borrowed are left alone. */
+/** Returns a buffer to the pool, after which no view of it may be used. A buffer that was not borrowed is ignored. */
 export function giveBack({ buffer: memory }: Uint8Array): void {
   if (!lent.delete(memory)) return;
   const size = memory.byteLength;
-  // Starting afresh lets go of the sizes that are no longer asked for.
+  // Emptying the pool frees the buffers of sizes that are no longer asked for.
   if (spareBytes + size > MAX_SPARE_BYTES) {
     spares.clear();
     spareBytes = 0;

@@ -1,11 +1,13 @@
+// The interface through which all file access goes, so that tests can put a simulated disk in place of the real one.
+
 /**
- * All file access. Each call is one system call's worth of work and rejects with the system's error
- * (`code` is "ENOENT", "ENOSPC" and so on), so that a simulation can fail or lose any of them.
+ * A file system. Each call does one system call's worth of work and rejects with the system's error (`code` is
+ * "ENOENT", "ENOSPC" and so on), so that a simulation can fail or lose any of them.
  */
 export interface Disk {
   /** "write" opens an existing file for reading and writing; "create" makes it, or empties it. */
   open(path: string, mode: "read" | "write" | "create"): Promise<DiskFile>;
-  /** Renames a file over any file at `to`, or a folder to a free name. Durable once its folder is synced. */
+  /** Renames a file over any file at `to`, or a folder to a free name. Syncing the parent folder makes it durable. */
   rename(from: string, to: string): Promise<void>;
   unlink(path: string): Promise<void>;
   /** Makes one folder, whose parent must exist. */
@@ -16,18 +18,18 @@ export interface Disk {
   syncFolder(path: string): Promise<void>;
   /** The names in a folder, in no order. */
   list(path: string): Promise<string[]>;
-  /** With `followLink` false, a symbolic link is measured itself. */
+  /** If `followLink` is false, a symbolic link is measured rather than its target. */
   stat(path: string, followLink?: boolean): Promise<FileStat>;
   /** Takes the store's one writer lock, in `folder`/LOCK, or throws a `LOCKED` StoreError that names the holder. */
   lock(folder: string): Promise<WriterLock>;
 }
 
 export interface DiskFile {
-  /** Returns the bytes read: 0 at the end of the file, and possibly fewer than asked before it. */
+  /** Returns the number of bytes read, which may be fewer than asked for, and is 0 at the end of the file. */
   read(into: Uint8Array, position: number): Promise<number>;
-  /** Returns the bytes written, which may be fewer than given. */
+  /** Returns the number of bytes written, which may be fewer than were given. */
   write(bytes: Uint8Array, position: number): Promise<number>;
-  /** fdatasync: makes the contents and the length durable, but not the folder entry. */
+  /** Makes the contents and the length durable, but not the folder entry, as fdatasync does. */
   sync(): Promise<void>;
   truncate(length: number): Promise<void>;
   length(): Promise<number>;
@@ -37,12 +39,12 @@ export interface DiskFile {
 export interface FileStat {
   isFolder: boolean;
   fileBytes: number;
-  /** Allocated space. */
+  /** The space that the file system has allocated. */
   diskBytes: number;
 }
 
 export interface WriterLock {
-  /** Throws a `LOCKED` StoreError if the lock has been lost. Called before every commit, so it is cheap. */
+  /** Throws a `LOCKED` StoreError if the lock has been lost. It runs before every commit, so it must be cheap. */
   check(): void;
   release(): Promise<void>;
 }

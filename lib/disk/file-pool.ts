@@ -1,12 +1,14 @@
+// Limits how many file descriptors a store holds, however many streams and blocks it has.
+
 import { codeOf } from "../message/errors.js";
 import type { Disk, DiskFile } from "./disk.js";
 
 const MAX_OPEN_FILES = 96;
 
-/** Keeps a store's open descriptors under a ceiling by closing those idle longest. */
+/** Keeps the number of open descriptors under a limit, by closing those that have been idle longest. */
 export class FilePool {
   readonly disk: Disk;
-  /** Open and not in use, the longest idle first. */
+  /** The files that are open but not in use, with the one that has been idle longest first. */
   readonly idle = new Set<PooledFile>();
   #taken = 0;
   readonly #waiting: (() => void)[] = [];
@@ -15,7 +17,7 @@ export class FilePool {
     this.disk = disk;
   }
 
-  /** Runs `open` in a slot, which the caller gives back with `release` unless this throws. */
+  /** Waits for a free slot and runs `open` in it. Unless this throws, the caller must `release` the slot later. */
   async occupy<T>(open: () => Promise<T>): Promise<T> {
     while (this.#taken >= MAX_OPEN_FILES) {
       if (!(await this.#closeOldest())) await new Promise<void>((resolve) => this.#waiting.push(resolve));
@@ -25,7 +27,7 @@ export class FilePool {
       try {
         return await open();
       } catch (error) {
-        // The process's own limit may be nearer than ours.
+        // The process may reach its own limit on open files before the pool is full.
         if (codeOf(error) === "EMFILE" && (await this.#closeOldest())) continue;
         this.release();
         throw error;
@@ -56,7 +58,7 @@ export class PooledFile {
   readonly #mode: "read" | "write" | "create";
   readonly #beforeClose: ((file: DiskFile) => Promise<void>) | undefined;
   #opening: Promise<DiskFile> | undefined;
-  /** What `opening` has given, so that most uses need not wait for it. */
+  /** The file that `#opening` resolved to, kept so that most uses need no await. */
   #file: DiskFile | undefined;
   #closing: Promise<void> = Promise.resolve();
   #users = 0;
@@ -92,7 +94,7 @@ export class PooledFile {
     }
   }
 
-  /** Closes it for good. A late use still works, and leaves nothing open. */
+  /** Closes the file for good. A later `use` still works, but closes its descriptor when it is done. */
   close(): Promise<void> {
     this.#finished = true;
     return this.closeDescriptor();

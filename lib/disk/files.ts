@@ -1,3 +1,6 @@
+// The file operations that the rest of the library uses. They are built on a `Disk`, and add durable replacement, a
+// limit on open files, and errors that say what was being done.
+
 import { dirname, join } from "node:path";
 import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
 import type { Disk, DiskFile, FileStat } from "./disk.js";
@@ -10,7 +13,7 @@ export interface Footprint {
   diskBytes: number;
 }
 
-/** Reads up to `length` bytes; fewer only at the end of the file. `into` must be of that length. */
+/** Reads `length` bytes, or fewer if the file ends first. If `into` is given, it must be `length` bytes long. */
 export async function readFully(file: DiskFile, position: number, length: number, into?: Buffer): Promise<Buffer> {
   const bytes = into ?? Buffer.allocUnsafeSlow(length);
   let filled = 0;
@@ -32,18 +35,18 @@ export function isMissing(error: unknown): boolean {
   return codeOf(error instanceof StoreError ? error.cause : error) === "ENOENT";
 }
 
-/** For a failure that may have left a write in place: only `IO` says so. */
+/** Makes the error for a failure that may have left a write in place. Its code is `IO`, which alone means that. */
 export function asUncertain(error: unknown, doing: string): StoreError {
   const failure = asStoreError(error, doing);
   if (failure.code === "IO") return failure;
   return new StoreError("IO", `${failure.message} The write may have been stored.`, { cause: failure.cause });
 }
 
-/** Whole-file and folder operations on a Disk, under one ceiling of open files. All fail with a StoreError. */
+/** Operations on whole files and folders, which share one limit on open files. They all fail with a StoreError. */
 export class Files {
   readonly #disk: Disk;
   readonly #pool: FilePool;
-  /** Asked before anything is committed. The store points it at its lock. */
+  /** This is called before anything is committed. The store sets it to a function that throws if the lock is lost. */
   checkLock: () => void = () => {};
 
   constructor(disk: Disk) {
@@ -55,14 +58,14 @@ export class Files {
     return new PooledFile(this.#pool, path, mode, beforeClose);
   }
 
-  /** The file's first `maxBytes`, or undefined if it does not exist. */
+  /** Returns the file's first `maxBytes` bytes, or undefined if the file does not exist. */
   read(path: string, maxBytes: number): Promise<Buffer | undefined> {
     return orIfMissing(undefined, `reading ${quote(path)}`, () =>
       this.#once(path, "read", async (file) => readFully(file, 0, Math.min(maxBytes, await file.length()))),
     );
   }
 
-  /** Writes and syncs a file in place. Its folder entry is the caller's to sync. */
+  /** Writes and syncs a file in place. The caller must sync the folder to make a new file's name durable. */
   write(path: string, bytes: Uint8Array): Promise<void> {
     return attempt(`writing ${quote(path)}`, () =>
       this.#once(path, "create", async (file) => {
@@ -107,7 +110,7 @@ export class Files {
     }
   }
 
-  /** Makes a folder and any missing above it, durably. */
+  /** Makes a folder, and any of its parents that are missing, durably. */
   async makeFolder(path: string): Promise<void> {
     if (await this.stat(path)) return;
     await this.makeFolder(dirname(path));
@@ -117,7 +120,7 @@ export class Files {
     await this.syncFolder(dirname(path));
   }
 
-  /** The names in a folder, sorted; none if it does not exist. */
+  /** Returns the sorted names in a folder, or none if the folder does not exist. */
   list(path: string): Promise<string[]> {
     return orIfMissing([], `listing ${quote(path)}`, async () => (await this.#disk.list(path)).sort());
   }
@@ -146,7 +149,7 @@ export class Files {
     return names.filter((name) => !name.endsWith(TEMP_SUFFIX));
   }
 
-  /** The size of everything at and below a path, as `du` counts it, entry by entry. */
+  /** Returns the size of each file and folder at or below `root`, as `du` counts it. */
   async measure(root: string, wanted: (path: string) => boolean = () => true): Promise<Map<string, Footprint>> {
     const sizes = new Map<string, Footprint>();
     const visit = async (path: string): Promise<void> => {

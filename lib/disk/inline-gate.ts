@@ -1,10 +1,13 @@
+// Chooses between running a file system call on this thread ("inline") and sending it to the threadpool.
+
 const SLOW_CALL_MS = 2;
-// A slow call adds this much suspicion and a fast one takes 1 away, so it takes three close together to shut the gate.
+// A slow call adds this much suspicion and a fast call subtracts 1, so three slow calls close together shut the gate.
 const SUSPICION_PER_SLOW_CALL = 16;
 const MAX_SUSPICION = 2 * SUSPICION_PER_SLOW_CALL;
 const MIN_SHUT_MS = 1000;
 const MAX_SHUT_MS = 60_000;
-// A loop of inline calls never lets the event loop turn. One call goes to the threadpool once a run passes both limits.
+// A loop of inline calls never lets the event loop turn. So once an unbroken run of them passes both of these limits,
+// one call is sent to the threadpool.
 const RUN_CALLS = 32;
 const RUN_MS = 10;
 
@@ -45,7 +48,7 @@ export class InlineGate {
     }
   }
 
-  /** Notes that a call came back from the threadpool, and so that the event loop has had a turn. */
+  /** Records that a call came back from the threadpool, which means that the event loop has had a turn. */
   loopTurned(): void {
     this.#runCalls = 0;
   }
@@ -53,7 +56,8 @@ export class InlineGate {
   #judge(tookMs: number): void {
     this.#suspicion = Math.max(0, this.#suspicion + (tookMs > SLOW_CALL_MS ? SUSPICION_PER_SLOW_CALL : -1));
     if (this.#suspicion <= MAX_SUSPICION) return;
-    // Suspicion stays at the brink: a disk that is still slow gets one try, and so about 1% of the loop's time.
+    // Suspicion stays at its maximum, so one more slow call shuts the gate again. A disk that stays slow therefore
+    // blocks the event loop for about 1% of the time.
     this.#suspicion = MAX_SUSPICION;
     this.#shutUntil = this.#lastEnd + Math.min(Math.max(MIN_SHUT_MS, 100 * tookMs), MAX_SHUT_MS);
   }

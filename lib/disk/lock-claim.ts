@@ -1,3 +1,5 @@
+// Claims, which tell other processes who has a store open for writing.
+//
 // A writer announces itself with a claim: an empty file beside LOCK, whose name says who it is.
 //
 //   LOCK.kind.folder.pid.thread.started.boot.namespace.nonce.host
@@ -51,7 +53,8 @@ export async function claimsIn(folder: string, ownPath?: string): Promise<Claim[
     const match = CLAIM_NAME.exec(name);
     if (!match || path === ownPath) return [];
     const [, kind, folderId, pid, thread, started, boot, pidNamespace, host] = match;
-    return { path, kind: kind as LockKind, folderId, pid: Number(pid), thread, started, boot, pidNamespace, host };
+    const holder = { pid: Number(pid), thread, started, boot, pidNamespace, host };
+    return { ...holder, path, kind: kind === "kernel" ? "kernel" : "fallback", folderId };
   });
 }
 

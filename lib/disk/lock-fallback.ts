@@ -1,3 +1,5 @@
+// The writer lock for platforms and file systems on which a kernel lock is not available. It rests on claims alone.
+
 import fs from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { WriterLock } from "./disk.js";
@@ -26,15 +28,15 @@ const filesForFolders = {
 };
 
 /**
- * The lock where the kernel's is not to be had. proper-lockfile makes the claim, keeps it fresh and removes it
- * at exit. It is not asked whether another's has lapsed, since it would take the lock from a paused writer.
+ * Takes the lock. proper-lockfile makes the claim, keeps it fresh and removes it at exit. It is not asked whether
+ * another writer's claim has lapsed, because it would take the lock from a writer that is only paused.
  */
 export async function takeFallbackLock(folder: string): Promise<WriterLock> {
   for (let attempt = 1; ; attempt++) {
     const holder = await firstStanding(folder, await claimsIn(folder));
     if (holder) {
       if (attempt === 1 || attempt === ATTEMPTS) throw refusal(folder, holder);
-      // After a clash, this may be the rival's claim, which it has yet to take back.
+      // After a clash, the holder may be the rival writer, which has not yet withdrawn its claim.
       await backOff();
       continue;
     }
@@ -53,7 +55,7 @@ export async function takeFallbackLock(folder: string): Promise<WriterLock> {
       await lock.release();
       throw error;
     }
-    // Two that claim at the same moment both step back, and chance decides which returns first.
+    // Two writers that claim at the same moment both withdraw, and a random delay decides which tries again first.
     await lock.release();
     if (attempt === ATTEMPTS) throw refusal(folder, rival);
     await backOff();
@@ -71,7 +73,7 @@ function refusal(folder: string, holder: Claim): Error {
 }
 
 async function keepClaim(folder: string, path: string): Promise<WriterLock> {
-  // Importing it adds signal listeners and patches `process`, so only those who need it get it.
+  // Importing proper-lockfile adds signal listeners and patches `process`, so it is imported only when needed.
   const { default: lockfile } = await import("proper-lockfile");
   let held = true;
   const unlock = await lockfile.lock(path, {
@@ -79,7 +81,7 @@ async function keepClaim(folder: string, path: string): Promise<WriterLock> {
     realpath: false,
     stale: LAPSE_MS,
     update: LAPSE_MS / 4,
-    // A copy, because proper-lockfile keeps notes on this object.
+    // This is a copy, because proper-lockfile caches its own state on the object.
     fs: { ...filesForFolders },
     onCompromised: () => {
       held = false;

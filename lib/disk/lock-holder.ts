@@ -1,18 +1,20 @@
+// Identifies the thread that holds a writer lock, and finds out whether that thread is still running.
+
 import { createHash } from "node:crypto";
 import { existsSync, readFileSync, readlinkSync } from "node:fs";
 import { hostname } from "node:os";
 import { codeOf } from "../message/errors.js";
 
-/** Enough about a writer to tell later whether it still runs. What only Linux reports is "0" elsewhere. */
+/** Enough about a writer to tell later whether it still runs. Fields that only Linux reports are "0" elsewhere. */
 export interface Holder {
   pid: number;
   host: string;
-  /** Changes at every start of the machine. */
+  /** An id that changes every time the machine starts. */
   boot: string;
   /** A pid means nothing outside its namespace, which is to say in another container. */
   pidNamespace: string;
   thread: string;
-  /** When the thread started: tells it from a later one that was given the same number. */
+  /** The thread's start time, which tells it from a later thread that was given the same number. */
   started: string;
 }
 
@@ -28,14 +30,14 @@ function fromProc(read: () => string | undefined): string {
   }
 }
 
-/** Undefined for a thread that has ended and only waits for its parent to notice. */
+/** Returns a thread's start time, or undefined if the thread has ended and only waits for its parent to notice. */
 function startOf(threadFolder: string): string | undefined {
   const stat = readFileSync(`${threadFolder}/stat`, "latin1");
   const fields = stat.slice(stat.lastIndexOf(")") + 2).split(" ");
   return fields[0] === "Z" || fields[0] === "X" ? undefined : fields[19];
 }
 
-/** The calling thread. */
+/** Describes the calling thread. */
 export function thisHolder(): Holder {
   const bootId = () => readFileSync("/proc/sys/kernel/random/boot_id");
   // A /proc that belongs to another namespace numbers its processes differently.
@@ -52,7 +54,10 @@ export function thisHolder(): Holder {
   };
 }
 
-/** Whether a holder still runs, paused or not. That is unknown for one on another host or in another container. */
+/**
+ * Says whether a holder still runs, paused or not. For a holder on another host or in another container, the answer is
+ * "unknown".
+ */
 export function livenessOf(holder: Holder): Liveness {
   const self = thisHolder();
   if (holder.host !== self.host) return "unknown";

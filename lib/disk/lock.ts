@@ -1,3 +1,6 @@
+// The lock that lets only one writer open a store. The kernel's file lock is preferred, because the kernel releases it
+// when its holder dies.
+
 import fs from "node:fs";
 import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
@@ -20,7 +23,7 @@ const HELD_ELSEWHERE = new Set(["EBUSY", "EACCES"]);
 const NO_LOCKS_HERE = new Set(["ENOLCK", "ENOTSUP", "ENOSYS", "EINVAL"]);
 const NO_ROOM = new Set(["ENOSPC", "EDQUOT"]);
 
-/** Takes a store's writer lock: the kernel's on LOCK, which stays empty, or failing that the fallback. */
+/** Takes the kernel's lock on the empty file LOCK or, where kernel locks are not available, the fallback lock. */
 export async function lockStore(folder: string): Promise<WriterLock> {
   const fd = await promisify(fs.open)(join(folder, LOCK_FILE), fs.constants.O_RDWR | fs.constants.O_CREAT);
   let lock: WriterLock | undefined;
@@ -51,12 +54,12 @@ async function claimAsKernelHolder(folder: string): Promise<string> {
   try {
     await writeFile(path, "", { flag: "wx" });
   } catch (error) {
-    // With no room even for a name the store must still open, or nothing could be removed to make room.
+    // The store must open even if there is no room for the claim, or nothing could be removed to make room.
     if (!NO_ROOM.has(codeOf(error) ?? "")) throw error;
   }
   try {
     const others = await claimsIn(folder, path);
-    // Holding the kernel lock proves that no other writer does, whatever claims they left.
+    // Holding the kernel lock proves that no other writer holds it, so only fallback claims can still stand.
     const rival = await firstStanding(folder, others.filter(isFallback));
     if (rival) throw lockedError(folder, rival);
     for (const lapsed of others) await removeClaim(lapsed.path);

@@ -1,3 +1,6 @@
+// The `Disk` of the real file system. Small calls run on this thread while they prove fast, and the rest run on the
+// threadpool.
+
 import fs from "node:fs";
 import { codeOf } from "../message/errors.js";
 import type { Disk, DiskFile } from "./disk.js";
@@ -6,7 +9,7 @@ import { lockStore } from "./lock.js";
 
 const MAX_INLINE_BYTES = 512 * 1024;
 const OPEN_FLAGS = { read: "r", write: "r+", create: "w+" } as const;
-// What a file system answers when it has no way to sync a folder. A sync that was tried and failed is EIO or ENOSPC.
+// A file system answers with these codes if it cannot sync folders at all. A sync that fails gives EIO or ENOSPC.
 const NO_FOLDER_SYNC = new Set(["EINVAL", "ENOTSUP", "ENOSYS", "EISDIR", "EBADF"]);
 
 type Callback<T> = (error: Error | null, result?: T) => void;

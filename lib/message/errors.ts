@@ -1,3 +1,5 @@
+// The library's error class and its codes, with helpers that put system errors and users' values into messages safely.
+
 /** Why a call failed. After `IO` or `DELIVERY_TIMEOUT` a write may have been stored; after any other code it was not. */
 export type ErrorCode =
   | "INVALID_ARGUMENT"

@@ -1,10 +1,12 @@
+// Converts a message's headers between an object and NATS's wire form, in which they are stored.
+
 import type { Headers } from "../api/message.js";
 import { quote, StoreError } from "./errors.js";
 
 const NAME = /^[!-9;-~]+$/;
 const FORBIDDEN_IN_VALUE = /[\r\n\p{Cs}]/u;
 
-/** Checks headers and gives NATS's wire form, in which they are stored. Undefined if there are no values. */
+/** Checks headers and returns their wire form, or undefined if they hold no values. */
 export function encodeHeaders(headers: Headers): Buffer | undefined {
   if (Object.prototype.toString.call(headers) !== "[object Object]") {
     throw invalid(`headers must be a plain object of strings, not ${quote(headers)}`);
@@ -23,7 +25,7 @@ export function encodeHeaders(headers: Headers): Buffer | undefined {
   return lines === "" ? undefined : Buffer.from(`NATS/1.0\r\n${lines}\r\n`);
 }
 
-/** Reads NATS's wire form. A name with one value gives a string. */
+/** Decodes the wire form. A name that has one value gives a string, and a name that has several gives an array. */
 export function decodeHeaders(wire: string): Headers {
   const found = new Map<string, string | string[]>();
   for (const line of wire.split("\r\n").slice(1)) {

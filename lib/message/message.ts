@@ -1,3 +1,5 @@
+// The message object that reads return, and the size that a message counts for in limits and totals.
+
 import type { Headers, Message } from "../api/message.js";
 
 /** A message's size as JetStream counts it, from the byte lengths of its parts. */
@@ -6,7 +8,8 @@ export function logicalSize(subjectBytes: number, keyBytes: number, headerBytes:
 }
 
 export class StoredMessage implements Message {
-  // Declared, not initialised: a scan builds millions of these, and absent fields stay absent.
+  // The fields are declared but not initialised, because a scan builds millions of messages, and because an optional
+  // field that a message lacks must not appear as a property.
   declare seq: number;
   declare subject: string;
   declare timestamp: number;

@@ -1,7 +1,9 @@
+// The rules for the names of streams and consumers, which are also used as the names of their folders and files.
+
 import { quote, StoreError } from "./errors.js";
 
 const MAX_NAME_BYTES = 255;
-// JetStream's exclusions, and whatever a file system would refuse or read as something else.
+// These are the characters that JetStream forbids, and those that a file system would refuse or treat specially.
 const FORBIDDEN = /[\s\p{Cc}\p{Cf}\p{Cs}.*>/\\<:"|?]/u;
 const WINDOWS_DEVICE = /^(con|prn|aux|nul|conin\$|conout\$|com[0-9¹²³]|lpt[0-9¹²³])$/i;
 

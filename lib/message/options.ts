@@ -1,6 +1,8 @@
+// Checks the options that an application passes against tables of rules, and words the error for a bad option.
+
 import { type ErrorCode, quote, StoreError } from "./errors.js";
 
-/** What one option accepts, and how an error says so. */
+/** A test of one option's value, with the words in which an error describes a valid value. */
 export interface Rule {
   accepts(value: unknown): boolean;
   expected: string;
@@ -14,7 +16,7 @@ export const rule = (expected: string, accepts: (value: unknown) => boolean): Ru
 export const integer = (min: number, max: number = Number.MAX_SAFE_INTEGER): Rule =>
   rule(
     max === Number.MAX_SAFE_INTEGER ? `a whole number of at least ${min}` : `a whole number from ${min} to ${max}`,
-    (value) => Number.isSafeInteger(value) && (value as number) >= min && (value as number) <= max,
+    (value) => typeof value === "number" && Number.isSafeInteger(value) && value >= min && value <= max,
   );
 
 export const oneOf = (...choices: readonly unknown[]): Rule =>
@@ -29,7 +31,7 @@ export const nullable = ({ expected, accepts }: Rule): Rule =>
 export const listOf = (item: Rule): Rule =>
   rule(`an array of which each is ${item.expected}`, (value) => Array.isArray(value) && [...value].every(item.accepts));
 
-/** Text that survives UTF-8 unchanged. */
+/** Accepts a string that survives encoding as UTF-8 unchanged, which means that it has no lone surrogate. */
 export const text = (minBytes: number, maxBytes: number): Rule =>
   rule(`a well-formed string of ${minBytes} to ${maxBytes} bytes`, (value) => {
     if (typeof value !== "string" || value.length < minBytes) return false;

@@ -1,12 +1,14 @@
+// The rules for subjects and subject filters, and the matching of one against the other, as in NATS.
+
 import { quote, StoreError } from "./errors.js";
 
 export const MAX_SUBJECT_BYTES = 4096;
 
-// Nearly every subject is printable ASCII with no wildcard character, and this settles those at once.
+// Nearly every subject is printable ASCII with no wildcard character, and this pattern accepts those in one step.
 const PLAIN_SUBJECT = /^[!-)+-\-/-=?-~]+(?:\.[!-)+-\-/-=?-~]+)*$/;
 const FORBIDDEN = /[\s\p{Cc}\p{Cs}]/u;
 
-/** True for a valid subject whose characters are one byte each. Others may be valid too: ask `checkSubject`. */
+/** Returns true for a valid ASCII subject. Other subjects may be valid too, which `checkSubject` decides. */
 export function isPlainSubject(subject: unknown): subject is string {
   return typeof subject === "string" && subject.length <= MAX_SUBJECT_BYTES && PLAIN_SUBJECT.test(subject);
 }
@@ -29,7 +31,7 @@ export function checkFilter(filter: unknown): asserts filter is string {
 
 /** A test of subjects against one or more filters. */
 export class SubjectFilter {
-  /** Set when the filter matches just this one subject. */
+  /** The subject that the filter names, if it names exactly one and has no wildcard. */
   readonly literal: string | undefined;
   readonly #literals = new Set<string>();
   readonly #patterns: string[][] = [];
@@ -42,7 +44,7 @@ export class SubjectFilter {
       if (tokens.some(isWildcard)) this.#patterns.push(tokens);
       else this.#literals.add(filter);
     }
-    this.literal = all.length === 1 && this.#patterns.length === 0 ? (all[0] as string) : undefined;
+    this.literal = all.length === 1 && this.#patterns.length === 0 ? [...this.#literals][0] : undefined;
   }
 
   matches(subject: string): boolean {

@@ -1,9 +1,11 @@
+// A producer's batch: the sends that travel to the stream in one request, and the state of their delivery.
+
 import type { NewMessage } from "../api/message.js";
 import type { AppendResult, BatchResult } from "../api/producer.js";
 import type { CancelTimer } from "../disk/clock.js";
 import { StoreError } from "../message/errors.js";
 
-/** A promise, and the means to settle it. */
+/** A promise, with the functions that resolve and reject it. */
 export class Deferred<T> {
   resolve!: (value: T) => void;
   reject!: (error: unknown) => void;
@@ -27,23 +29,29 @@ export interface Deadline {
   cancel: CancelTimer;
 }
 
-/** Sends that travel together, and how far they have come. */
+/** Sends that are stored together or not at all. */
 export class Batch {
   sends: Send[] = [];
   bytes = 0;
   readonly deadline: Deadline;
-  /** `"held"`: it failed behind an unanswered batch, and goes again when that one does or is answered. */
+  /**
+   * A batch is "held" if it failed behind an earlier batch that has no answer yet. It is sent again when that earlier
+   * batch is sent again or is answered.
+   */
   phase: "queued" | "flying" | "held" | "backing off" = "queued";
-  /** The number of its first message in the epoch, from its first request on. */
+  /** The producer's sequence number for the batch's first message. It is assigned at the first request of an epoch. */
   sequence: number | undefined;
-  /** The front of a split batch. Nothing is sent behind it, which keeps the rest within the stream's memory. */
+  /**
+   * True for the first half of a split batch. No later batch is sent until this one has finished, so that the batches
+   * in flight stay among the few that the stream remembers.
+   */
   isFront = false;
-  /** Some request went unanswered, so it may be stored whatever later ones say. */
+  /** True if a request went unanswered, so that the batch may be stored whatever later answers say. */
   inDoubt = false;
   retries = 0;
   lastError: StoreError | undefined;
   outcome: BatchResult | StoreError | undefined;
-  /** Ends the wait for an answer, or the backoff. */
+  /** Cancels the timer that is running for the batch, which is the request's timeout or the backoff. */
   cancelTimer: CancelTimer | undefined;
 
   constructor(deadline: Deadline) {
@@ -76,8 +84,11 @@ export class Batch {
     return front;
   }
 
-  /** Tells each sender the outcome. `reported`: a failure reaches the application by another way too. */
-  settle(outcome: BatchResult | StoreError, reported: boolean): void {
+  /**
+   * Resolves or rejects the promise of each send. If `reported` is true, a failure also reaches the application in
+   * another way, so a promise that nobody awaits does not cause an unhandled rejection.
+   */
+  complete(outcome: BatchResult | StoreError, reported: boolean): void {
     if (outcome instanceof StoreError) {
       for (const { result } of this.sends) {
         if (reported) result.promise.catch(() => {});
@@ -85,7 +96,7 @@ export class Batch {
       }
       return;
     }
-    // The stream calls our own retry a duplicate, but to the sender that message is new.
+    // The stream reports the producer's own retry as a duplicate, but to the application the message is new.
     const duplicate = outcome.duplicate && !this.inDoubt;
     this.sends.forEach(({ result }, index) => {
       result.resolve(outcome.results?.[index] ?? { seq: outcome.firstSeq + index, duplicate });

@@ -1,3 +1,5 @@
+// Decides what a failed request means for a producer's batch, and words the errors that a producer reports.
+
 import { codeOf, type ErrorCode, printable, quote, StoreError } from "../message/errors.js";
 
 /** What a failed request says about its batch. */
@@ -16,7 +18,7 @@ type FailureKind = Partial<Omit<Failure, "error">>;
 const LOST: FailureKind = { inDoubt: true, retriable: true };
 const FINAL: FailureKind = {};
 
-const VERDICTS: Record<ErrorCode, FailureKind> = {
+const FAILURE_KINDS: Record<ErrorCode, FailureKind> = {
   IO: LOST,
   DELIVERY_TIMEOUT: LOST,
   DISK_FULL: { retriable: true },
@@ -42,16 +44,23 @@ const VERDICTS: Record<ErrorCode, FailureKind> = {
   UNSUPPORTED: FINAL,
 };
 
-/** Judges by `code`, which survives a network where a class does not. Anything unknown is a lost answer. */
+/**
+ * Classifies an error by its `code`, which survives a network where its class does not. An error with no known code is
+ * treated as a lost answer.
+ */
 export function classify(thrown: unknown): Failure {
   const error = thrown instanceof StoreError ? thrown : fromLink(thrown);
-  return { error, inDoubt: false, retriable: false, divisible: false, ...VERDICTS[error.code] };
+  return { error, inDoubt: false, retriable: false, divisible: false, ...FAILURE_KINDS[error.code] };
+}
+
+function isErrorCode(code: string): code is ErrorCode {
+  return Object.hasOwn(FAILURE_KINDS, code);
 }
 
 function fromLink(cause: unknown): StoreError {
   const code = codeOf(cause) ?? "";
   const detail = cause instanceof Error ? printable(cause.message) : quote(cause);
-  if (Object.hasOwn(VERDICTS, code)) return new StoreError(code as ErrorCode, detail, { cause });
+  if (isErrorCode(code)) return new StoreError(code, detail, { cause });
   return new StoreError("IO", `The producer's link failed: ${detail}. Check the link, then send again.`, { cause });
 }
 
@@ -62,7 +71,7 @@ export function undelivered(why: string, cause?: StoreError): StoreError {
   return new StoreError("DELIVERY_TIMEOUT", `A message was not confirmed ${why}. ${wayOut}${last}`, { cause });
 }
 
-/** The error for whatever a named producer is given after a send that failed. */
+/** The error for every send that a named producer is given after one of its sends has failed. */
 export function stoppedBy(cause: StoreError): StoreError {
   const problem = "The producer has stopped, so that it stores nothing past a send that failed";
   const wayOut = "Open it again and resume from its cursor";

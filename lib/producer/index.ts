@@ -1,3 +1,5 @@
+// Opens a producer, which batches an application's sends and retries them without storing duplicates.
+
 import { randomBytes } from "node:crypto";
 import type { ProducerLink, ProducerOptions } from "../api/producer.js";
 import { checkValue, rule } from "../message/options.js";
@@ -6,9 +8,9 @@ import { settingsFrom } from "./settings.js";
 
 export type { BufferedProducer, ProducerHost };
 
-const LINK = rule("an object with appendBatch", (link) => typeof (link as ProducerLink)?.appendBatch === "function");
+const LINK = rule("an object with appendBatch", (link) => typeof Object(link).appendBatch === "function");
 
-/** Opens a producer on a stream. A named one first fences its earlier holder. */
+/** Opens a producer on a stream. A named producer first fences the earlier holder of its name. */
 export async function openProducer(host: ProducerHost, options?: ProducerOptions): Promise<BufferedProducer> {
   const settings = settingsFrom(options);
   const direct: ProducerLink = { appendBatch: (messages, batchOptions) => host.appendBatch(messages, batchOptions) };

@@ -1,3 +1,5 @@
+// Turns the arguments of a producer's `send` into a message that can safely wait in the producer's buffer.
+
 import type { Data, MessageOptions, NewMessage } from "../api/message.js";
 import { StoreError } from "../message/errors.js";
 import { checkOptions, type Rules, rule, text } from "../message/options.js";

@@ -1,3 +1,5 @@
+// The producer that an application holds. It buffers sends, and provides backpressure, `flush` and `close`.
+
 import type { Data, MessageOptions, NewMessage } from "../api/message.js";
 import type { AppendResult, BatchResult, Producer, ProducerLink } from "../api/producer.js";
 import type { CancelTimer, Clock } from "../disk/clock.js";
@@ -8,7 +10,7 @@ import { prepareSend } from "./prepare.js";
 import { type Identity, Sender } from "./sender.js";
 import type { Settings } from "./settings.js";
 
-/** A loop of `send` and `ready` never yields by itself, so `ready` does after this much. */
+/** A loop of `send` and `ready` would never yield to the event loop, so `ready` yields after this many bytes. */
 const BYTES_A_TURN = 256 * 1024;
 
 /** All that a producer needs of its stream. */
@@ -44,7 +46,10 @@ export class BufferedProducer implements Producer {
   #bufferedBytes = 0;
   #bytesThisTurn = 0;
   #room: Deferred<void> | undefined;
-  /** Sends that `ready` has promised room to. Several loops may be told of the same last byte. */
+  /**
+   * The number of sends to which `ready` has promised room. They are accepted even if the buffer has since filled,
+   * because `ready` may have promised the same free space to several callers.
+   */
   #promised = 0;
 
   #accepted = 0;
@@ -114,11 +119,14 @@ export class BufferedProducer implements Producer {
     return this.#closing;
   }
 
-  /** Closes without waiting for any retry: what is buffered goes once more, and from the first failure on gets `error`. */
+  /**
+   * Closes without waiting for any retry. The buffered batches are sent once more, and after the first failure the
+   * remaining sends fail with `error`.
+   */
   async abandon(error: StoreError): Promise<void> {
     const closing = this.close();
     this.#sender.abandon(error);
-    // Each send that failed has said so itself.
+    // Each send that failed has already rejected its own promise.
     await closing.catch(() => {});
   }
 
@@ -175,7 +183,7 @@ export class BufferedProducer implements Producer {
     return batch;
   }
 
-  /** The batch may go now, and goes on filling for as long as the sender has no place for it. */
+  /** Lets the sender take the batch that is filling. The batch goes on filling until the sender has room for it. */
   #stopLingering(): void {
     this.#lingered = true;
     this.#sender.advance();
@@ -201,7 +209,7 @@ export class BufferedProducer implements Producer {
     } else {
       this.#cursor = batch.cursor ?? this.#cursor;
     }
-    batch.settle(outcome, reported);
+    batch.complete(outcome, reported);
     this.#finished += batch.sends.length;
     this.#bufferedBytes -= batch.bytes;
     while (this.#flushes[0]?.upTo <= this.#finished) this.#flushes.shift()?.done.resolve();

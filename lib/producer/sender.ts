@@ -1,3 +1,5 @@
+// The half of a producer that talks to the stream. It keeps a window of batches in flight, as Kafka's producer does.
+
 import type { BatchOptions, BatchResult, ProducerLink } from "../api/producer.js";
 import type { Clock } from "../disk/clock.js";
 import { StoreError } from "../message/errors.js";
@@ -6,7 +8,7 @@ import { classify, type Failure, stoppedBy, undelivered } from "./failures.js";
 import type { Settings } from "./settings.js";
 
 const MAX_BACKOFF_MS = 1000;
-/** Well within the day for which a stream remembers a producer without a name. */
+/** A stream remembers a producer without a name for a day, so after this much time it surely still does. */
 const SURELY_REMEMBERED_MS = 3_600_000;
 
 /** Who a producer is to its stream. */
@@ -18,11 +20,11 @@ export interface Identity {
 
 /** The sender's view of the buffer that feeds it. */
 export interface BatchSource {
-  /** The oldest batch that is ready to go. */
+  /** Removes and returns the oldest batch that is ready to be sent. */
   take(): Batch | undefined;
-  /** Called once for each batch taken, in the order taken. */
+  /** The sender calls this once for each batch that it took, in the order in which it took them. */
   finished(batch: Batch, outcome: BatchResult | StoreError): void;
-  /** Nothing more will be taken. */
+  /** The sender calls this when it has stopped, and will take no more batches. */
   stopped(error: StoreError): void;
 }
 
@@ -33,8 +35,8 @@ export class Sender {
   readonly #settings: Settings;
   readonly #identity: Identity;
   readonly #source: BatchSource;
-  // Invariant: a batch stays here until all before it are answered. Counting only the unanswered ones
-  // would let later batches push one that needs a retry out of the stream's memory.
+  // Invariant: a batch stays in the window until all the batches before it are answered. If only unanswered batches
+  // counted, later batches could make the stream forget one that still needs a retry.
   #window: Batch[] = [];
   #nextSequence = 0;
   #lastStoredAt = Number.NEGATIVE_INFINITY;
@@ -48,13 +50,13 @@ export class Sender {
     this.#source = source;
   }
 
-  /** Does whatever can be done now. */
+  /** Finishes the batches that have been answered, and sends those for which the window has room. */
   advance(): void {
     do this.#finishAnswered();
     while (this.#sendWhatMayGo());
   }
 
-  /** From now on nothing waits for a retry, and the first failure ends everything with this error. */
+  /** Stops waiting for retries. After the next failure, all the remaining batches fail with `error`. */
   abandon(error: StoreError): void {
     this.#abandoned = error;
     for (const batch of this.#window) if (batch.phase === "backing off") requeue(batch);
@@ -84,7 +86,7 @@ export class Sender {
   #goOnWithout(failed: Batch, error: StoreError): void {
     const stop = this.#abandoned ?? (this.#identity.named ? stoppedBy(error) : undefined);
     if (!stop && !this.#settings.idempotent) return;
-    // The stream takes no batch across a gap: those behind can have been stored only if this one can.
+    // The stream accepts no batch after a gap, so later batches can be stored only if the failed one may be.
     const gapIsCertain = this.#settings.idempotent && !failed.mayBeStored;
     const unsure = (batch: Batch): boolean => !gapIsCertain && (batch.mayBeStored || batch.outcome !== undefined);
     const ending = stop ? this.#window.length : this.#window.findLastIndex(unsure) + 1;
@@ -96,7 +98,7 @@ export class Sender {
     else this.#startEpoch();
   }
 
-  /** Closes the gap that a failed batch left, and fences any request that is still on its way. */
+  /** Starts a new epoch, which closes the gap that a failed batch left and fences any request still on its way. */
   #startEpoch(): void {
     this.#identity.epoch++;
     this.#nextSequence = 0;
@@ -108,7 +110,7 @@ export class Sender {
     }
   }
 
-  /** Returns true if it stopped at a first batch whose time has already run out. */
+  /** Sends the batches that may go now. Returns true if it stopped because the first batch's deadline has passed. */
   #sendWhatMayGo(): boolean {
     let resending = false;
     for (let place = 0; place < this.#width(); place++) {
@@ -129,7 +131,10 @@ export class Sender {
     return false;
   }
 
-  /** A stream takes a producer that it does not know at any sequence, so a second batch could overtake the first. */
+  /**
+   * Returns how many batches may be in flight. A stream accepts any sequence from a producer that it does not know, so
+   * until it knows this one, only one batch is sent, or a second could overtake the first.
+   */
   #width(): number {
     const { idempotent, maxInFlight } = this.#settings;
     if (!idempotent || this.#identity.named) return maxInFlight;
@@ -152,7 +157,7 @@ export class Sender {
     batch.cancelTimer = this.#clock.after(requestTimeoutMs, giveUp, true);
     try {
       const result = await this.#append(batch);
-      // An answer that comes after its timeout is as good as any.
+      // An answer that comes after the request's timeout is still used, unless the batch has finished or been fenced.
       if (isMoot()) return;
       if (!Number.isSafeInteger(result?.firstSeq)) throw new TypeError("appendBatch must return the stream's answer");
       batch.outcome = result;
@@ -164,7 +169,8 @@ export class Sender {
     this.advance();
   }
 
-  // Async, so that a link that throws at once is heard of only after the window has been walked.
+  // This method is async so that, if the link throws at once, the failure is handled only after the loop over the
+  // window has ended.
   async #append(batch: Batch): Promise<BatchResult> {
     const { compression, idempotent } = this.#settings;
     const messages = batch.sends.map((send) => send.message);
@@ -188,7 +194,7 @@ export class Sender {
     requeue(batch);
     batch.inDoubt ||= failure.inDoubt;
     if (this.#settings.idempotent && !wasFirst) {
-      // Most likely the fault of a batch before it. If not, it will fail again once it is first.
+      // An earlier batch most likely caused this failure. If not, this batch will fail again once it is first.
       batch.phase = "held";
       return;
     }

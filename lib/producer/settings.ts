@@ -1,3 +1,5 @@
+// Checks a producer's options and fills in their defaults.
+
 import type { Codec } from "../api/config.js";
 import type { ProducerOptions } from "../api/producer.js";
 import { CODECS } from "../codec/codecs.js";
@@ -36,7 +38,7 @@ const RULES: Rules<ProducerOptions> = {
   link: callback,
 };
 
-/** Checks the options. A default gives way to what was asked for; two wishes that conflict are refused. */
+/** Checks the options. A default adapts to the options that were given, but two options that conflict are refused. */
 export function settingsFrom(options: ProducerOptions = {}): Settings {
   checkOptions(options, RULES, "the producer's options", "INVALID_CONFIG");
   const contradiction = contradictionIn(options);

@@ -1,3 +1,6 @@
+// Reads and writes the small JSON files that nothing else could rebuild, store.json and meta.json. Each is kept twice,
+// under a checksum, so that one damaged file loses nothing.
+
 import { crc32 } from "node:zlib";
 import { FORMAT_VERSION, newerFormat, READABLE_VERSIONS } from "../block/version.js";
 import { unlessUnreadable } from "../disk/bad-sectors.js";
@@ -8,20 +11,20 @@ const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
 
 export type Fields = Record<string, unknown>;
 
-/** One of a document's two files. `fields` is absent if it is missing or fails its checksum. */
+/** What was read from one of the two files. `fields` is absent if the file is missing or fails its checksum. */
 export interface Copy {
   path: string;
   text: string | undefined;
   fields?: Fields;
   /** The format version that the file was in, if it was read and passed its checksum. */
   version?: number;
-  /** Why the disk will not read it. */
+  /** The disk's error, if the file could not be read. */
   failure?: Error;
 }
 
 /**
- * A small JSON file that nothing else could rebuild, kept twice under a checksum.
- * The copy is written first and counts only when the original is bad, so the original's rename is the commit.
+ * A JSON file and its copy. The copy is written first and counts only when the original is bad, so renaming the
+ * original into place is what commits a change.
  */
 export class MirroredJson {
   readonly path: string;
@@ -29,7 +32,10 @@ export class MirroredJson {
   readonly #files: Files;
   readonly #gate: string | undefined;
 
-  /** With `isGate`, a higher format number in the original is always believed: it may be all that says "keep out". */
+  /**
+   * If `isGate` is true, a newer format number in the original is believed even when it looks like damage, because that
+   * number may be all that keeps this release out of a newer store.
+   */
   constructor(files: Files, path: string, isGate = false) {
     this.#gate = isGate ? path : undefined;
     this.#files = files;
@@ -42,7 +48,7 @@ export class MirroredJson {
     return `${JSON.stringify({ ...body, checksum: crc32(JSON.stringify(body)) }, null, 2)}\n`;
   }
 
-  /** The original, then the copy. */
+  /** Reads both files, and returns the original first. */
   async read(): Promise<[Copy, Copy]> {
     const copies: [Copy, Copy] = [await this.readOne(this.path), await this.readOne(this.copyPath)];
     const failure = copies[0].failure ?? copies[1].failure;
@@ -73,7 +79,10 @@ export class MirroredJson {
     for (const path of [this.copyPath, this.path]) await this.#files.replace(path, Buffer.from(text));
   }
 
-  /** Brings the other file into line with a good one. Returns the paths that were bad, not merely out of step. */
+  /**
+   * Overwrites any file that differs from the good one. Returns the paths of those that were damaged or missing, rather
+   * than merely out of date.
+   */
   async mend(copies: readonly Copy[], good: Copy): Promise<string[]> {
     const others = copies.filter(({ text }) => text !== good.text);
     for (const { path } of others) await this.#files.replace(path, Buffer.from(good.text ?? ""));
@@ -93,7 +102,7 @@ function checksumOf(fields: Fields): number | undefined {
   try {
     return crc32(JSON.stringify(fields));
   } catch {
-    // Nested too deeply to be ours.
+    // The value is nested too deeply to stringify, so blkstore did not write it.
     return undefined;
   }
 }

@@ -1,6 +1,8 @@
+// Writes and reads the integers, text and lists from which the binary formats are built.
+
 import { StoreError } from "../message/errors.js";
 
-/** For bytes that passed their checksum, or have none, and still make no sense. */
+/** The error for stored bytes that cannot be decoded, although they passed their checksum or have none. */
 export function malformed(problem: string): StoreError {
   return new StoreError("CORRUPT", `Stored data is malformed: ${problem}. Run verify to locate it.`);
 }
@@ -40,7 +42,7 @@ export class ByteWriter {
     return this;
   }
 
-  /** A number that may be Infinity, which is written as 0. */
+  /** Writes a time that may be Infinity. Infinity is stored as 0, and any other time as one more than itself. */
   deadline(value: number): this {
     return this.varint(value >= Number.MAX_SAFE_INTEGER ? 0 : value + 1);
   }
@@ -50,14 +52,14 @@ export class ByteWriter {
     return this.varint(length).#utf8(value, length);
   }
 
-  /** Text that may be absent: its length plus one, or 0. */
+  /** Writes text that may be absent. The prefix is the text's byte length plus one, or 0 if there is no text. */
   optionalText(value: string | undefined): this {
     if (value === undefined) return this.u8(0);
     const length = Buffer.byteLength(value);
     return this.varint(length + 1).#utf8(value, length);
   }
 
-  /** The bytes alone, with no length. */
+  /** Writes the bytes with no length before them. */
   bytes(value: Uint8Array): this {
     this.#makeRoom(value.length);
     this.#buffer.set(value, this.#length);
@@ -71,7 +73,7 @@ export class ByteWriter {
     return this;
   }
 
-  /** A count, then each item. */
+  /** Writes the number of items, and then each item. */
   list<T>(items: readonly T[], write: (item: T) => void): this {
     this.varint(items.length);
     for (const item of items) write(item);
@@ -82,7 +84,7 @@ export class ByteWriter {
     return this.#buffer.subarray(0, this.#length);
   }
 
-  /** Starts again in the same memory. */
+  /** Empties the writer and reuses its memory, so later writes overwrite what `finish` returned. */
   clear(): void {
     this.#length = 0;
   }
@@ -104,7 +106,7 @@ export class ByteWriter {
   }
 }
 
-/** Reads what a ByteWriter wrote. Every read is checked against the end, and throws `CORRUPT`. */
+/** Reads what a ByteWriter wrote. A read that would pass the end of the bytes throws `CORRUPT`. */
 export class ByteReader {
   readonly #buffer: Buffer;
   #at = 0;
@@ -137,7 +139,10 @@ export class ByteReader {
     throw malformed("a number is too large");
   }
 
-  /** A column of them, after so many zeros. Nearly all are of one or two bytes, and those are read without a call. */
+  /**
+   * Reads `count` varints into an array that starts with `zeros` zeros. Nearly all varints take one or two bytes, and
+   * the loop decodes those without a call.
+   */
   varints(count: number, zeros = 0): number[] {
     const buffer = this.#buffer;
     const safeEnd = buffer.length - 1;
@@ -167,7 +172,7 @@ export class ByteReader {
     return value === 0 ? Number.POSITIVE_INFINITY : value - 1;
   }
 
-  /** A number of items, each of which takes at least a byte. */
+  /** Reads a number of items. Each item takes at least a byte, so a number above the bytes left is refused. */
   count(): number {
     const count = this.varint();
     if (count > this.#buffer.length - this.#at) throw malformed("a count exceeds its bytes");
@@ -183,7 +188,7 @@ export class ByteReader {
     return marker === 0 ? undefined : this.#utf8(marker - 1);
   }
 
-  /** A view of the next bytes. */
+  /** Returns a view of the next `length` bytes, without copying them. */
   take(length: number): Buffer {
     return this.#buffer.subarray(this.#at, this.#skip(length));
   }

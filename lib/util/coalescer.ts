@@ -1,17 +1,19 @@
-/** Work that runs once at a time. Everyone who asks before a run begins shares that run. */
+// Lets many callers share one run of a task, such as a sync, that serves them all equally well.
+
+/** Runs a task, never twice at once. All the callers that ask before a run begins share that run. */
 export class Coalescer<T = void> {
   readonly #work: () => Promise<T>;
   readonly #gather: (() => Promise<void>) | undefined;
   #coming: Promise<T> | undefined;
   #idle: Promise<unknown> = Promise.resolve();
 
-  /** `gather` holds each run back a moment, for more callers to join. */
+  /** If `gather` is given, each run waits for it first, so that more callers can join. */
   constructor(work: () => Promise<T>, gather?: () => Promise<void>) {
     this.#work = work;
     this.#gather = gather;
   }
 
-  /** The outcome of a run that begins after this call. Nobody has to await it. */
+  /** Returns the outcome of a run that begins after this call. Ignoring it causes no unhandled rejection. */
   next(): Promise<T> {
     if (!this.#coming) {
       this.#coming = this.#idle.then(this.#gather).then(() => {
@@ -23,7 +25,7 @@ export class Coalescer<T = void> {
     return this.#coming;
   }
 
-  /** Resolves when every run asked for so far has ended, well or badly. */
+  /** Resolves when every run that has been asked for so far has succeeded or failed. */
   idle(): Promise<unknown> {
     return this.#idle;
   }

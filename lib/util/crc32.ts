@@ -1,14 +1,16 @@
+// The CRC-32 checksum. It starts with zlib's, and changes to a faster optional package once that is worth loading.
+
 import zlib from "node:zlib";
 
 // Bundlers leave an import alone when its name is not a literal.
 const PACKAGE = ["@node-rs", "crc32"].join("/");
-// Loading takes as long as zlib does over this much, so a short-lived process never pays for it.
+// Loading the package takes as long as zlib needs for this many bytes, so a short-lived process never loads it.
 const LOAD_AFTER_BYTES = 32 * 1024 * 1024;
 
 let checksum: (bytes: Buffer, start: number) => number = zlib.crc32;
 let bytesUntilLoad = LOAD_AFTER_BYTES;
 
-/** zlib's CRC-32. The optional package gives the same about three times as fast. */
+/** Returns the same value as zlib's CRC-32. The optional package computes it about three times as fast. */
 export function crc32(bytes: Buffer, start = 0): number {
   if (bytesUntilLoad > 0) {
     bytesUntilLoad -= bytes.length;

@@ -1,3 +1,5 @@
+// Support for the `Job` options of long operations, which let the application follow progress and abort.
+
 import type { Job } from "../api/stream.js";
 import { callback, checkOptions, type Rules, signal } from "../message/options.js";
 

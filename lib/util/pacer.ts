@@ -1,10 +1,10 @@
-// About a millisecond of decoding.
+// Makes long work give the event loop a turn now and then. Work on cached data resolves through microtasks alone, and
+// would otherwise starve timers and sockets.
+//
+// Decoding this many bytes takes about a millisecond.
 const BYTES_A_TURN = 512 * 1024;
 
-/**
- * Cached work resolves through microtasks alone, which would starve timers and sockets. This counts it
- * and says when the event loop is pendingRemovals a turn. It counts bytes, not time, so a simulation repeats exactly.
- */
+/** Counts work in bytes rather than in time, so that a simulation repeats exactly. */
 export class Pacer {
   readonly #nextTurn: () => Promise<void>;
   #spent = 0;
@@ -13,7 +13,7 @@ export class Pacer {
     this.#nextTurn = nextTurn;
   }
 
-  /** Returns a promise when it is time to pause. */
+  /** Counts `bytes` of work. When the event loop is due a turn, it returns a promise for the caller to await. */
   spend(bytes: number): Promise<void> | undefined {
     this.#spent += bytes;
     if (this.#spent < BYTES_A_TURN) return undefined;

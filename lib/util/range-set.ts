@@ -1,8 +1,10 @@
+// A compact set of sequence numbers, used above all to record which messages have been removed.
+
 import type { ByteReader, ByteWriter } from "./bytes.js";
 
 /** A set of sequences, kept as sorted runs that neither touch nor overlap. All bounds are inclusive. */
 export class RangeSet {
-  /** first, last, first, last, ... */
+  /** The first and last sequence of each run, one run after another. */
   #bounds: number[] = [];
 
   static read(reader: ByteReader): RangeSet {
@@ -32,7 +34,7 @@ export class RangeSet {
     return this.#bounds.length === 0;
   }
 
-  /** How many sequences it holds. */
+  /** The number of sequences in the set. */
   get size(): number {
     let size = 0;
     this.eachRun((first, last) => {
@@ -41,12 +43,12 @@ export class RangeSet {
     return size;
   }
 
-  /** The lowest member, or Infinity. */
+  /** The lowest member, or Infinity if the set is empty. */
   get first(): number {
     return this.#bounds[0] ?? Number.POSITIVE_INFINITY;
   }
 
-  /** The highest member, or 0. */
+  /** The highest member, or 0 if the set is empty. */
   get last(): number {
     return this.#bounds.at(-1) ?? 0;
   }
@@ -95,7 +97,7 @@ export class RangeSet {
     }
   }
 
-  /** A new set of the members from `first` to `last`. */
+  /** Returns a new set of the members from `first` to `last`. */
   within(first: number, last: number = Number.POSITIVE_INFINITY): RangeSet {
     const part = new RangeSet();
     const bounds = this.#bounds;
@@ -105,15 +107,15 @@ export class RangeSet {
     return part;
   }
 
-  /** A new set of the members that the other lacks. */
+  /** Returns a new set of the members that are not in `other`. */
   without(other: RangeSet): RangeSet {
     const rest = new RangeSet();
-    const holes = other.#bounds;
+    const excluded = other.#bounds;
     this.eachRun((first, last) => {
       let from = first;
-      for (let at = other.#runReaching(first); at < holes.length && holes[at] <= last; at += 2) {
-        if (holes[at] > from) rest.#bounds.push(from, holes[at] - 1);
-        from = holes[at + 1] + 1;
+      for (let at = other.#runReaching(first); at < excluded.length && excluded[at] <= last; at += 2) {
+        if (excluded[at] > from) rest.#bounds.push(from, excluded[at] - 1);
+        from = excluded[at + 1] + 1;
       }
       if (from <= last) rest.#bounds.push(from, last);
     });
@@ -124,7 +126,7 @@ export class RangeSet {
     for (let at = 0; at < this.#bounds.length; at += 2) visit(this.#bounds[at], this.#bounds[at + 1]);
   }
 
-  /** The position of the first run that ends at or after `seq`. */
+  /** Returns the position in `#bounds` of the first run that ends at or after `seq`. */
   #runReaching(seq: number): number {
     let low = 0;
     let high = this.#bounds.length >>> 1;

@@ -1,4 +1,9 @@
-/** The first index below `length` at which `isPast` holds, or `length`. Once it holds, it must hold to the end. */
+// Binary search over anything that can be addressed by index.
+
+/**
+ * Returns the first index below `length` at which `isPast` is true, or `length` if there is none. Once `isPast` is true
+ * for an index, it must be true for every later one.
+ */
 export function firstWhere(length: number, isPast: (index: number) => boolean): number {
   let low = 0;
   let high = length;

@@ -1,4 +1,6 @@
-/** Runs at most `width` pieces of work at a time, in the order given. */
+// Limits how many asynchronous tasks run at once. With the default width of one, a semaphore is a mutex.
+
+/** Runs at most `width` tasks at a time, and starts them in the order in which they were given. */
 export class Semaphore {
   #free: number;
   readonly #waiting: (() => void)[] = [];
@@ -19,7 +21,7 @@ export class Semaphore {
     }
   }
 
-  /** In a mutex of width one, resolves when the work given so far is done. */
+  /** If the width is one, this resolves when all the tasks given so far have ended. */
   drained(): Promise<void> {
     return this.run(() => {});
   }

@@ -1,3 +1,5 @@
+// Tests of the columns in which frames and chunks store messages.
+
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { Columns } from "../../lib/block/columns/reader.js";

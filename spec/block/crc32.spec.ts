@@ -1,3 +1,5 @@
+// Tests of the CRC-32 checksum and of the optional package that speeds it up.
+
 import { execFileSync } from "node:child_process";
 import { mkdirSync, symlinkSync, writeFileSync } from "node:fs";
 import { join, resolve } from "node:path";

@@ -1,3 +1,5 @@
+// Fuzzes a store's files, and checks that the store refuses or reports whatever it cannot read.
+
 import { dirname } from "node:path";
 import { crc32 } from "node:zlib";
 import { beforeAll, describe, expect, it } from "vitest";

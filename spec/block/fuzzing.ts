@@ -1,3 +1,5 @@
+// Helpers for the tests that feed damaged bytes to parsers and stores.
+
 import { expect } from "vitest";
 import { StoreError } from "../../lib/index.js";
 

@@ -1,3 +1,5 @@
+// Fuzzes each parser of the binary format, and checks what the checksums catch.
+
 import { crc32 } from "node:zlib";
 import { describe, expect, it } from "vitest";
 import { decodeChunk, encodeChunk } from "../../lib/block/chunk.js";

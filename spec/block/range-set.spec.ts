@@ -1,3 +1,5 @@
+// Tests of RangeSet, the compact set of sequence numbers.
+
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { ByteReader, ByteWriter } from "../../lib/util/bytes.js";

@@ -1,3 +1,10 @@
+// Decodes the columns of a frame or chunk, which hold everything about a run of messages except their bodies.
+//
+// Each field has its own column of varints, because similar values side by side compress well. A column that would hold
+// only defaults is left out, and its bit in `present` is clear.
+//
+//   | present | count | firstSeq | firstTime | subjects | lengths | the columns present, in bit order
+
 import type { Message } from "../../api/message.js";
 import { decodeHeaders } from "../../message/headers.js";
 import { logicalSize, StoredMessage } from "../../message/message.js";
@@ -5,11 +12,6 @@ import { type ByteReader, malformed } from "../../util/bytes.js";
 import { type Totals, totalsOf } from "../span.js";
 import type { Row } from "./row.js";
 import { SubjectList } from "./subject-list.js";
-
-// Everything about a run of messages but their bodies, one column a field, in varints. Like lies beside
-// like and so compresses well. A column that would say nothing is left out, and its bit is clear.
-//
-//   | present | count | firstSeq | firstTime | subjects | lengths | the columns present, in bit order
 
 export const SUBJECT_IDS = 1;
 export const TIME_DELTAS = 2;
@@ -26,10 +28,10 @@ export const WEIGHT_PER_MESSAGE = 80;
 
 const NO_BYTES = new Uint8Array();
 
-/** Decoded columns. */
+/** The decoded columns of one run of messages, which are addressed by their position in the run. */
 export class Columns {
   readonly count: number;
-  /** With no messages, the next sequence to be used. */
+  /** The sequence of the first message or, if there are no messages, the next sequence to be used. */
   readonly firstSeq: number;
   /** The length of all the bodies. */
   readonly bodyBytes: number;
@@ -38,7 +40,7 @@ export class Columns {
   readonly #lengths: number[];
   readonly #ends: number[];
   readonly #subjectIds: number[] | undefined;
-  /** Offsets from the first time and the first sequence, which stay small integers. */
+  /** Times and sequences are kept as offsets from the first message's, so that they stay small integers. */
   readonly #times: number[] | undefined;
   readonly #seqs: number[] | undefined;
   readonly #batchEnds: number[] | undefined;
@@ -83,7 +85,7 @@ export class Columns {
     this.bodyBytes = end;
   }
 
-  /** The last sequence used up to here. */
+  /** The last sequence that the log had used by the end of this run. */
   get lastSeq(): number {
     return this.count === 0 ? this.firstSeq - 1 : this.seqAt(this.count - 1);
   }
@@ -92,13 +94,13 @@ export class Columns {
     return this.#ids !== undefined;
   }
 
-  /** A rough count of the memory held. */
+  /** Roughly how many bytes of memory the columns hold. */
   get weight(): number {
     const perMessage = WEIGHT_PER_MESSAGE + (this.#keys ? 64 : 0) + (this.#ids ? 64 : 0);
     return 400 + 2 * this.subjects.bytes.length + this.count * perMessage;
   }
 
-  /** Recovery asks this of every frame, so plain messages are not looked at one by one. */
+  /** Recovery needs the totals of every frame, so plain messages are added up without visiting each one. */
   totals(): Totals {
     const { count, hasIds } = this;
     if (count === 0 || this.#subjectIds || this.#keys || this.#headerBytes || this.#ttls)
@@ -129,12 +131,12 @@ export class Columns {
     return this.#firstTime + (this.#times ? this.#times[i] : 0);
   }
 
-  /** When its own `ttlMs` runs out. */
+  /** Returns the time at which the `ttlMs` of message `i` runs out. */
   expiryAt(i: number): number {
     return this.#ttls?.[i] ? this.timeAt(i) + this.#ttls[i] : Number.POSITIVE_INFINITY;
   }
 
-  /** Its place in `subjects`. */
+  /** Returns the position in `subjects` of the subject of message `i`. */
   subjectPosition(i: number): number {
     return this.#subjectIds ? this.#subjectIds[i] : i;
   }
@@ -155,7 +157,10 @@ export class Columns {
     return this.#ends[i];
   }
 
-  /** Without `bodies`, the row is good as an Entry only. A caller with no use for the subject saves its decoding. */
+  /**
+   * Without `bodies`, only the row's `Entry` fields can be used. A caller that has no use for the subject can pass any
+   * string as `subject`, which saves decoding the real one.
+   */
   rowAt(i: number, bodies: Uint8Array = NO_BYTES, subject: string = this.subjectAt(i)): Row {
     const seq = this.seqAt(i);
     const key = this.#keys?.[i];
@@ -181,7 +186,10 @@ export class Columns {
     };
   }
 
-  /** Those from `start` up to `end`, when the first body of all would start at `base` in `memory`. */
+  /**
+   * Returns the messages from position `start` up to `end`. `base` is the offset in `memory` at which the body of the
+   * run's first message would start.
+   */
   messagesIn(start: number, end: number, memory: ArrayBufferLike, base: number): Message[] {
     const messages = new Array<Message>(end - start);
     for (let i = start; i < end; i++) messages[i - start] = this.messageAt(i, memory, base + this.bodyStart(i));

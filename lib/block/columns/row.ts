@@ -1,9 +1,11 @@
-/** A message without its bytes: all that policies look at. */
+// The forms that a message takes inside the store: an entry, which policies look at, and a row, which blocks store.
+
+/** A message without its headers and payload, which is all that a policy looks at. */
 export interface Entry {
   seq: number;
   time: number;
   subject: string;
-  /** Logical size. */
+  /** The message's size as `logicalSize` counts it. */
   size: number;
   tombstone: boolean;
   key: string | undefined;
@@ -25,7 +27,7 @@ export function expiryOf(entry: Entry): number {
   return entry.ttlMs === undefined ? Number.POSITIVE_INFINITY : entry.time + entry.ttlMs;
 }
 
-/** The rows' bodies in order, as few views as possible. */
+/** Returns the rows' bodies in order. Bodies that are neighbours in memory are joined into one view. */
 export function bodiesOf(rows: readonly Row[]): Uint8Array[] {
   const runs: Uint8Array[] = [];
   for (let at = 0; at < rows.length; ) {

@@ -1,20 +1,22 @@
+// Builds the stored form of a list of subjects, in which the subjects are joined by line feeds.
+
 export const LINE_FEED = 10;
 
-/** Builds subjects joined by line feeds. */
+/** A growing buffer of subjects, each followed by a line feed. */
 export class SubjectListWriter {
   bytes: Buffer = Buffer.allocUnsafe(1024);
-  /** The same memory, to be read four bytes at a time. */
+  /** A view of `bytes`, for reading them four at a time. */
   words: DataView = wordsOf(this.bytes);
-  /** Counts a line feed after the last name too. */
+  /** The number of bytes written, including the line feed after the last name. */
   length = 0;
 
-  /** Takes one name, or several that are joined already. */
+  /** Adds one name, or several names that are already joined by line feeds. */
   add(text: string): void {
     this.#makeRoom(Buffer.byteLength(text) + 1);
     this.#endAt(this.length + this.bytes.write(text, this.length));
   }
 
-  /** At the length of a name, a loop beats a view and a native copy. */
+  /** Adds a name by copying its bytes. Names are so short that a loop is faster than a view and a native copy. */
   copy(source: DataView, start: number, end: number): void {
     this.#makeRoom(end - start + 1);
     const { words } = this;
@@ -25,7 +27,7 @@ export class SubjectListWriter {
     this.#endAt(end + shift);
   }
 
-  /** A view, good until more is written. */
+  /** A view of the joined names, which is valid until more are written. */
   get text(): Buffer {
     return this.bytes.subarray(0, Math.max(0, this.length - 1));
   }

@@ -1,10 +1,12 @@
+// Reads the stored form of a list of subjects, in which the subjects are joined by line feeds.
+
 import { malformed } from "../../util/bytes.js";
 import { LINE_FEED, wordsOf } from "./subject-list-writer.js";
 
 // Up to this many lookups, finding one name is cheaper than making strings of them all.
 const LOOKUPS_BEFORE_SPLITTING = 2;
 
-/** A chunk's subjects as stored, joined by line feeds. It decodes no more of them than it is asked for. */
+/** The subjects of one chunk. Only the subjects that are asked for are decoded. */
 export class SubjectList {
   readonly bytes: Buffer;
   #words: DataView | undefined;
@@ -22,10 +24,10 @@ export class SubjectList {
     return this.#words;
   }
 
-  /** Where each name starts, and where one more would. */
+  /** The offset at which each name starts, followed by the offset at which one more name would start. */
   get starts(): number[] {
     if (!this.#starts) {
-      // A character a byte, so that the engine's own search does the work.
+      // Latin-1 gives one character for each byte, so the engine's own string search can find the offsets.
       const text = this.bytes.toString("latin1");
       const starts = [0];
       for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) starts.push(at + 1);
@@ -51,7 +53,7 @@ export class SubjectList {
     return name;
   }
 
-  /** False only if no name here is this one. Far cheaper than looking at each. */
+  /** Returns false only if the subject is certainly not in the list. This is far cheaper than comparing each name. */
   mayHave(subject: string): boolean {
     return this.#decoded().includes(subject);
   }
@@ -78,7 +80,7 @@ export class SubjectList {
 
 function lineFeedsIn(word: number): number {
   const zeroed = word ^ (LINE_FEED * 0x01010101);
-  // The top bit of each byte that is zero, and then the sum of those bits.
+  // This sets the top bit of each byte that is zero, and the next line adds up those bits.
   const marks = ~(((zeroed & 0x7f7f7f7f) + 0x7f7f7f7f) | zeroed | 0x7f7f7f7f);
   return Math.imul(marks >>> 7, 0x01010101) >>> 24;
 }

@@ -1,3 +1,5 @@
+// Encodes the columns of a frame or chunk. Their layout is drawn in reader.ts.
+
 import { ByteWriter } from "../../util/bytes.js";
 import { BATCH_ENDS, HEADERS, IDS, KEYS, NANOS, SEQ_GAPS, SUBJECT_IDS, TIME_DELTAS, TTLS } from "./reader.js";
 import type { Row } from "./row.js";
@@ -17,7 +19,7 @@ class Column {
     return this.#entries === 0;
   }
 
-  /** Where to write entry `index`, which is past all written so far. */
+  /** Returns the writer, positioned for entry `index`, which must come after every entry written so far. */
   at(index: number): ByteWriter {
     if (index > this.#entries) this.#bytes.zeros(index - this.#entries);
     this.#entries = index + 1;
@@ -81,7 +83,8 @@ export class ColumnsWriter {
     this.lastTime = time;
     this.#lengths.varint(row.tombstone ? 0 : 1 + row.end - row.start - row.headerBytes);
     if (subjectId > 0) this.#subjectIds.at(i).varint(subjectId);
-    // 0 continues the batch before; otherwise, one more than the distance to its end.
+    // A 0 means that the message continues the previous batch. Otherwise the entry is one more than the distance to the
+    // end of the message's batch.
     if (batchLastSeq !== this.#batchEnd) this.#batchEnds.at(i).varint(1 + batchLastSeq - seq);
     this.#batchEnd = batchLastSeq;
     if (batchLastSeq !== seq) this.#hasBatches = true;
@@ -92,7 +95,7 @@ export class ColumnsWriter {
     if (row.nanos !== undefined) this.#nanos.at(i).varint(row.nanos);
   }
 
-  /** Returns the columns and starts afresh. With no rows, `nextSeq` says where numbering stands. */
+  /** Returns the columns and resets the writer. If there are no rows, `nextSeq` is stored as the first sequence. */
   finish(nextSeq = 0): Buffer {
     const { count, names } = this;
     const writer = new ByteWriter(64 + names.length + 6 * count);

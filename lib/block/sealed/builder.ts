@@ -1,3 +1,5 @@
+// Builds the bytes of a sealed block from the messages and control records that it is to keep.
+
 import type { Compression } from "../../codec/index.js";
 import type { Protection } from "../../crypto/store-key.js";
 import { borrow, giveBack } from "../../disk/buffers.js";
@@ -18,12 +20,12 @@ import { finishFile } from "./trailer.js";
 
 // Larger chunks compress better; smaller ones make a read of one message cheaper.
 const CHUNK_BODY_BYTES = 64 * 1024;
-// Bounds the columns too, where payloads are tiny or subjects long.
+// This second limit keeps a chunk's columns small when payloads are tiny or subjects are long.
 const CHUNK_LOGICAL_BYTES = 160 * 1024;
 
 /** Lays a sealed block out in memory: | header | chunks | footer | trailer | parity |. */
 export class SealedBlockBuilder {
-  /** The messages taken that have an id. */
+  /** The sequences of the added messages that have an id. */
   readonly idSeqs = new RangeSet();
   readonly #index: BlockIndex;
   readonly #envelopes: Envelopes;
@@ -31,7 +33,8 @@ export class SealedBlockBuilder {
   readonly #pieces: Buffer[];
   readonly #subjects = new SubjectIndexWriter();
   #length = HEADER_BYTES;
-  // The open chunk. Its bodies are what has been gathered, then the runs, which are views of the caller's memory.
+  // These fields hold the chunk that is being filled. Its bodies are the bytes gathered so far, followed by the runs,
+  // which are views of the caller's memory.
   readonly #columns = new ColumnsWriter();
   readonly #gathered = borrow(CHUNK_BODY_BYTES);
   #gatheredBytes = 0;
@@ -66,7 +69,7 @@ export class SealedBlockBuilder {
     this.#gather();
   }
 
-  /** The file is borrowed. */
+  /** Completes the block. The returned file is a buffer from `borrow`, which the caller may give back. */
   async finish(records: readonly ControlRecord[], pacer: Pacer): Promise<{ file: Buffer; index: BlockIndex }> {
     const index = this.#index;
     await this.#closeChunk();
@@ -141,7 +144,7 @@ export class SealedBlockBuilder {
     this.#bodyBytes = 0;
     this.#logicalBytes = 0;
     this.#nextExpiry = Number.POSITIVE_INFINITY;
-    // A turn after every chunk, so that a finished sync is never kept waiting behind a seal.
+    // The event loop gets a turn after every chunk, so that a finished sync never waits behind a seal.
     await this.#clock.nextTurn();
   }
 

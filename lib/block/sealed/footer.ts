@@ -1,3 +1,6 @@
+// Encodes and decodes the footer of a sealed block. The footer is a list of sections, each an envelope that holds a
+// type and packed bytes. The index is the last section, and says where the chunks and the other sections are.
+
 import { pack, unpack } from "../../codec/index.js";
 import type { Clock } from "../../disk/clock.js";
 import { ByteReader, ByteWriter } from "../../util/bytes.js";
@@ -6,9 +9,6 @@ import { type CompressionSetting, readSetting, writeSetting } from "../compressi
 import { HEADER_BYTES } from "../header.js";
 import { readSpans, type Span, writeSpans } from "../span.js";
 import { newerFormat } from "../version.js";
-
-// A sealed block's footer is a list of sections, each an envelope that holds a type and packed bytes.
-// The index comes last, and says where the chunks and the other sections are.
 
 export const SECTIONS = { index: 1, subjects: 2, records: 3 } as const;
 /** A reader skips a section of this type or above that it does not know. */
@@ -22,15 +22,15 @@ export interface SectionPlace {
 
 export interface BlockIndex {
   setting: CompressionSetting;
-  /** See `withCodec`. */
+  /** The codecs that the block's chunks use, as a bit mask made by `withCodec`. */
   codecs: number;
-  /** Every message or batch id here is older than this; 0 if there is none. */
+  /** Every message id and batch id in the block is older than this time. It is 0 if the block has no ids. */
   idsBefore: number;
   spans: Span[];
   sections: SectionPlace[];
 }
 
-/** Always in S2, so that opening a store loads no other codec. */
+/** Sections are always packed with S2, so that opening a store loads no other codec. */
 export async function encodeSection(type: number, plain: Uint8Array, clock: Clock): Promise<Uint8Array[]> {
   return [Uint8Array.of(type), await pack(plain, "s2", 2, clock)];
 }

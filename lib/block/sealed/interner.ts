@@ -1,10 +1,12 @@
+// A hash table that numbers the distinct subjects of a block while the block is being sealed.
+
 import { randomInt } from "node:crypto";
 import { LINE_FEED, SubjectListWriter } from "../columns/subject-list-writer.js";
 
 /** A slot is a name's hash, its number plus one, and where it starts in the text. */
 const SLOT = 4;
 
-// Random, so that no choice of subjects makes them all collide.
+// The hash is seeded at random, so that no choice of subjects makes them all collide.
 const [SEED, FIRST_FACTOR, SECOND_FACTOR] = [0, 1, 2].map(() => randomInt(2 ** 29, 2 ** 30) | 1);
 
 /**
@@ -13,7 +15,7 @@ const [SEED, FIRST_FACTOR, SECOND_FACTOR] = [0, 1, 2].map(() => randomInt(2 ** 2
  */
 export class Interner {
   count = 0;
-  /** In the order of their numbers. */
+  /** The distinct names, in the order of their numbers. */
   readonly names = new SubjectListWriter();
   #slots = new Int32Array(SLOT * 64);
 

@@ -1,24 +1,26 @@
+// The subject index of a sealed block says how many messages each subject has, and which chunks can hold them.
+//
+// The subjects are stored in columns, in order of first appearance. Chunks are counted from 0.
+//
+//   | names, joined by line feeds | messages | first chunk, less the one before | last chunk, less the first |
+
 import type { SubjectFilter } from "../../message/subjects.js";
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
 import type { SubjectList } from "../columns/subject-list.js";
 import type { SubjectListWriter } from "../columns/subject-list-writer.js";
 import { Interner } from "./interner.js";
 
-// A sealed block's subjects, in order of first appearance, in columns. Chunks are counted from 0.
-//
-//   | names, joined by line feeds | messages | first chunk, less the one before | last chunk, less the first |
-
-// What is kept of each subject: its messages, its first and last chunk, and its id in the last.
+// For each subject, the writer keeps its message count, its first and last chunk, and its id in that last chunk.
 const [MESSAGES, FIRST_CHUNK, LAST_CHUNK, ID, FIELDS] = [0, 1, 2, 3, 4];
 
-/** Gathers a block's subjects message by message. Each chunk's own dictionary comes of the same lookups. */
+/** Gathers a block's subjects message by message. The same lookups build each chunk's own list of subjects. */
 export class SubjectIndexWriter {
   readonly #numbering = new Interner();
   #subjects = new Int32Array(FIELDS * 64);
   #chunk = 0;
   #namesInChunk = 0;
 
-  /** Returns the subject's id in the chunk: 0 if it is new there, and has been put in `chunkNames`. */
+  /** Returns the subject's id in the chunk. A subject that is new to the chunk is added to `chunkNames`, and gets 0. */
   add(list: SubjectList, position: number, chunkNames: SubjectListWriter): number {
     const { words, starts } = list;
     const start = starts[position];
@@ -81,7 +83,7 @@ export class SubjectIndex {
     this.weight = text.length + this.names.length * 72;
   }
 
-  /** The first and last chunk with a match, if any has one. */
+  /** Returns the first and last chunk that hold a subject matching the filter, or undefined if none does. */
   chunksOf(filter: SubjectFilter): [number, number] | undefined {
     if (filter.literal !== undefined) {
       const at = this.names.indexOf(filter.literal);

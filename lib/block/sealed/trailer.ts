@@ -1,8 +1,6 @@
-import { borrow } from "../../disk/buffers.js";
-import { crc32 } from "../../util/crc32.js";
-import type { Pacer } from "../../util/pacer.js";
-import { HEADER_BYTES } from "../header.js";
-
+// The trailer of a sealed block locates its footer and repeats its header. The parity page after the trailer lets
+// damage within any one page be repaired.
+//
 // The end of a sealed block, little-endian. A file of 64 KiB or more is padded so that the trailer ends a
 // page, and then has a parity page that makes all its pages XOR to zero.
 //
@@ -11,6 +9,11 @@ import { HEADER_BYTES } from "../header.js";
 //
 // The last checksum covers the 4,092 bytes before it, so that page vouches for itself. The digest covers the
 // pages before, weighted by position: the parity says what a bad page should be, and the digest which it is.
+
+import { borrow } from "../../disk/buffers.js";
+import { crc32 } from "../../util/crc32.js";
+import type { Pacer } from "../../util/pacer.js";
+import { HEADER_BYTES } from "../header.js";
 
 export const PAGE_BYTES = 4096;
 const TRAILER_BYTES = 20 + HEADER_BYTES + 4;
@@ -24,7 +27,7 @@ export interface Trailer {
   header: Buffer;
 }
 
-/** What does not compress grows a little when it is sealed: by a footer and, if it is large enough, parity. */
+/** Estimates the sealed size of data that does not compress, which grows by a footer and, if large, by parity. */
 export function sealedSizeOf(fileBytes: number): number {
   const bytes = fileBytes * 1.02 + 1024;
   return bytes < 12 * PAGE_BYTES ? bytes : bytes + 2 * PAGE_BYTES;
@@ -35,7 +38,7 @@ export function tailBytes(fileLength: number): number {
   return Math.min(fileLength, PAGE_BYTES + parityBytes(fileLength));
 }
 
-/** Joins a block's pieces, the header first, and ends them with trailer and parity. The file is borrowed. */
+/** Joins a block's pieces, the header first, and adds the trailer and parity. The result comes from `borrow`. */
 export async function finishFile(
   pieces: readonly Buffer[],
   footerOffset: number,
@@ -67,7 +70,7 @@ export async function finishFile(
   return file;
 }
 
-/** `tail` is the end of the file, `tailBytes` of it at least. Undefined if the trailer is bad. */
+/** `tail` must hold at least the last `tailBytes` of the file. Returns undefined if the trailer is damaged. */
 export function decodeTrailer(tail: Buffer, fileLength: number): Trailer | undefined {
   const trailer = soundTrailer(tail, fileLength);
   if (!trailer) return undefined;
@@ -85,7 +88,7 @@ export function footerIsSound(footer: Buffer, fileLength: number, tail: Buffer):
   return crc32(xorPages(tail.subarray(-parity), lastPage(tail, tail.length - parity))) === trailer.readUInt32LE(16);
 }
 
-/** Puts right, in place, damage that lies within one page. Returns whether it found and mended any. */
+/** Repairs, in place, damage that lies within one page. Returns whether it found and repaired any. */
 export async function healPage(file: Buffer, pacer: Pacer): Promise<boolean> {
   if (parityBytes(file.length) === 0 || file.length % PAGE_BYTES !== 0) return false;
   const last = file.length / PAGE_BYTES - 2;
