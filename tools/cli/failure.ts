@@ -1,3 +1,5 @@
+// Defines the commands' own errors, which decide the exit status.
+
 /** The command line asks for something that makes no sense. Exit status 2. */
 export class UsageError extends Error {}
 

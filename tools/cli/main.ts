@@ -8,11 +8,11 @@ import { defineDu } from "./commands/du.js";
 import { defineInspection } from "./commands/inspect.js";
 import { defineIntegrity } from "./commands/integrity.js";
 import { defineKeys } from "./commands/keys.js";
+import { defineMaintenance } from "./commands/maintenance.js";
 import { defineNats } from "./commands/nats.js";
 import { definePut } from "./commands/put.js";
 import { defineRemoval } from "./commands/remove.js";
 import { defineTransfer } from "./commands/transfer.js";
-import { defineUpkeep } from "./commands/upkeep.js";
 import { printable } from "./internal.js";
 import { run } from "./run.js";
 
@@ -40,7 +40,7 @@ export function blkstore(): Promise<void> {
   program.commandsGroup("Manage:");
   defineConfig(program);
   defineRemoval(program);
-  defineUpkeep(program);
+  defineMaintenance(program);
   program.commandsGroup("Protect:");
   defineIntegrity(program);
   defineKeys(program);

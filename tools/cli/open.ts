@@ -1,3 +1,5 @@
+// Opens a store or a stream for a command, and closes it afterwards.
+
 import type { Damage, FileStore, Secret, StoreEvent, Stream } from "../../lib/index.js";
 import { Failure, messageOf } from "./failure.js";
 import { checkName, codeOf, quote, StoreError } from "./internal.js";

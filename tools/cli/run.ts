@@ -1,3 +1,5 @@
+// Runs a program, and reports how it ended.
+
 import { type Command, CommanderError } from "commander";
 import { Failure, UsageError } from "./failure.js";
 import { StoreError } from "./internal.js";

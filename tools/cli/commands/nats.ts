@@ -1,3 +1,5 @@
+// Defines the command `import-nats`.
+
 import { existsSync, readdirSync, rmSync } from "node:fs";
 import { join, resolve } from "node:path";
 import { type Command, InvalidArgumentError } from "commander";

@@ -1,3 +1,5 @@
+// Reads the column names of a CSV file, and applies them to its rows.
+
 import { BadLine } from "../failure.js";
 import { quote } from "../internal.js";
 import { counted } from "../units.js";

@@ -1,3 +1,5 @@
+// Parses the lines of a CSV file into rows.
+
 import { type Options, Parser } from "csv-parse";
 import { BadLine } from "../failure.js";
 import { codeOf } from "../internal.js";

@@ -1,3 +1,5 @@
+// Reads a CSV file as records.
+
 import { BadLine } from "../failure.js";
 import { Header } from "./csv-header.js";
 import { filledCells, findLayout, SAMPLE_LINES } from "./csv-layout.js";

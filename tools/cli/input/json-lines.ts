@@ -1,3 +1,5 @@
+// Reads a JSON Lines file as records.
+
 import { BadLine, messageOf } from "../failure.js";
 import { quote } from "../internal.js";
 import type { Lines } from "./lines.js";

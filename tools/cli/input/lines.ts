@@ -1,3 +1,5 @@
+// Splits the text of an input file into numbered lines.
+
 import { BadLine } from "../failure.js";
 import { formatSize } from "../units.js";
 import { peek } from "./peek.js";

@@ -1,3 +1,5 @@
+// Looks ahead in an input without consuming it, and gathers records into groups.
+
 /**
  * Reads ahead until `enough`, and gives what it saw and the whole sequence again.
  * A failure after the first item is held back for its turn, so that what came before it is still used.

@@ -1,3 +1,5 @@
+// Defines the records and options that all input formats share.
+
 /** The largest message that any stream takes. */
 export const MAX_RECORD_BYTES = 64 * 1024 * 1024;
 

@@ -1,3 +1,5 @@
+// Reads the bytes of an input file or of standard input.
+
 import { open } from "node:fs/promises";
 import { addAbortSignal, pipeline, Readable } from "node:stream";
 import { createGunzip } from "node:zlib";

@@ -1,3 +1,5 @@
+// Decodes the bytes of an input file into text.
+
 import { isUtf8 } from "node:buffer";
 import { BadBytes, peekBytes } from "./source.js";
 

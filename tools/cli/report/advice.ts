@@ -1,3 +1,5 @@
+// Works out the advice that the disk report gives on each stream.
+
 import type { StreamUsage } from "../../../lib/index.js";
 import { counted, formatPercent, formatSize } from "../units.js";
 import { type Report, sum } from "./model.js";

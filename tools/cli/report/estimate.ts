@@ -1,3 +1,5 @@
+// Estimates what each codec would save, from a sample of a stream's payloads.
+
 import type { Stream } from "../../../lib/index.js";
 import { loadClock, loadCodecs } from "../internal.js";
 import { type Estimate, sum } from "./model.js";

@@ -1,3 +1,5 @@
+// Holds the style sheet of the disk report's web page.
+
 import { markup } from "./markup.js";
 
 export const STYLE = markup`

@@ -1,3 +1,5 @@
+// Draws the disk report as a web page.
+
 import { counted, formatTime } from "../units.js";
 import { adviceFor } from "./advice.js";
 import { blockTable, type Cells, estimateTable, figureCells, partTable, sizeTable } from "./cells.js";

@@ -1,3 +1,5 @@
+// Builds HTML and SVG in which text from users is always escaped.
+
 import { printable } from "../internal.js";
 
 /** HTML or SVG that is safe to use as it is. Only `markup` makes it, so users' text cannot pass for it. */

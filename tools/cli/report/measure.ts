@@ -1,3 +1,5 @@
+// Gathers the data of the disk report from a store.
+
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { FileStore } from "../../../lib/index.js";

@@ -1,3 +1,5 @@
+// Defines the data that every form of the disk report is drawn from.
+
 import type { BlockUsage, Codec, Sizes, StoreUsage, StreamUsage } from "../../../lib/index.js";
 
 /** What a codec made of a sample of one stream's payloads. */

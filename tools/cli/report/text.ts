@@ -1,3 +1,5 @@
+// Draws the disk report for a terminal.
+
 import { printable } from "../internal.js";
 import { bar, columns, indent, paint, type Style, section, table } from "../terminal/layout.js";
 import { counted, formatPercent, formatSize } from "../units.js";

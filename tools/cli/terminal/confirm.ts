@@ -1,3 +1,5 @@
+// Asks the user before a command does something that cannot be undone.
+
 import { Failure, UsageError } from "../failure.js";
 import { printable } from "../internal.js";
 

@@ -1,3 +1,5 @@
+// Turns Ctrl-C and SIGTERM into a signal that lets work end cleanly.
+
 import { constants } from "node:os";
 
 /** The user or the system asked us to stop. */

@@ -1,3 +1,5 @@
+// Writes results to standard output, and remarks to standard error.
+
 import { cannotUse } from "../files.js";
 import { codeOf, printable } from "../internal.js";
 

@@ -1,3 +1,5 @@
+// Shows a payload safely in a terminal.
+
 import { isUtf8 } from "node:buffer";
 import { asBuffer, printable } from "../internal.js";
 

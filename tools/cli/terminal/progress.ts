@@ -1,3 +1,5 @@
+// Shows the progress of long work.
+
 import type { Job } from "../../../lib/index.js";
 import { printable } from "../internal.js";
 import { formatSize } from "../units.js";

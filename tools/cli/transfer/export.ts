@@ -1,3 +1,5 @@
+// Writes a stream to a file that `import` can restore.
+
 import { createWriteStream } from "node:fs";
 import { Readable } from "node:stream";
 import { pipeline } from "node:stream/promises";

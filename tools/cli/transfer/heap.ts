@@ -1,3 +1,5 @@
+// Keeps the process's heap small during a long transfer.
+
 import { setFlagsFromString } from "node:v8";
 
 /**

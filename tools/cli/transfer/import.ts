@@ -1,3 +1,5 @@
+// Restores a stream from a file that `export` wrote.
+
 import type { Job, Message, RestoredMessage, Stream, StreamConfig } from "../../../lib/index.js";
 import { BadLine, Failure, messageOf } from "../failure.js";
 import { parseJsonLine } from "../input/json-lines.js";

@@ -12,7 +12,7 @@ const DOING = { reclaim: "Reclaiming", compact: "Compacting", recompress: "Recom
 
 type UpkeepOptions = OpenOptions & { yes?: boolean };
 
-export function defineUpkeep(program: Command): void {
+export function defineMaintenance(program: Command): void {
   streamsCommand(program, "reclaim", {
     summary: "give back the space of removed messages",
     examples: ["blkstore reclaim ./data", "blkstore reclaim ./data ORDERS"],
