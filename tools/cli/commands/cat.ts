@@ -1,3 +1,5 @@
+// Defines the command `cat`.
+
 import { type Command, Option } from "commander";
 import type { Message, ReadOptions, Stream } from "../../../lib/index.js";
 import { UsageError } from "../failure.js";

@@ -1,3 +1,5 @@
+// Defines the command `config`.
+
 import type { Command } from "commander";
 import type { Stream, StreamConfig } from "../../../lib/index.js";
 import { type OpenOptions, withStream } from "../open.js";

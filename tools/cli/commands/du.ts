@@ -1,3 +1,5 @@
+// Defines the disk report, which is both `blkstore du` and `du-report`.
+
 import { type Command, Option } from "commander";
 import { checkOutside, writeReport } from "../files.js";
 import { quote } from "../internal.js";

@@ -1,3 +1,5 @@
+// Defines the commands `ls` and `info`.
+
 import type { Command } from "commander";
 import type { Stream } from "../../../lib/index.js";
 import { printable } from "../internal.js";

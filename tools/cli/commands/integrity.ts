@@ -1,3 +1,5 @@
+// Defines the commands `verify`, `repair` and `backup`.
+
 import type { Command } from "commander";
 import type { Damage, FileStore } from "../../../lib/index.js";
 import { messageOf } from "../failure.js";

@@ -1,3 +1,5 @@
+// Defines the commands `keygen`, `encrypt` and `rotate-key`.
+
 import { randomBytes } from "node:crypto";
 import { writeFile } from "node:fs/promises";
 import { dirname } from "node:path";

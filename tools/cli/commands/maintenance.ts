@@ -1,3 +1,5 @@
+// Defines the commands `reclaim`, `compact` and `recompress`.
+
 import type { Command } from "commander";
 import type { Stream } from "../../../lib/index.js";
 import { Failure } from "../failure.js";

@@ -1,4 +1,4 @@
-// Defines the command `import-nats`.
+// Defines the commands `import-nats` and `mirror`.
 
 import { existsSync, readdirSync, rmSync } from "node:fs";
 import { join, resolve } from "node:path";

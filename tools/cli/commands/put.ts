@@ -1,3 +1,5 @@
+// Defines the command `put`.
+
 import { type Command, InvalidArgumentError, Option } from "commander";
 import { UsageError } from "../failure.js";
 import { peek } from "../input/peek.js";

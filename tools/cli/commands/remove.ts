@@ -1,3 +1,5 @@
+// Defines the commands `purge` and `delete`.
+
 import { type Command, Option } from "commander";
 import type { PurgeOptions } from "../../../lib/index.js";
 import { UsageError } from "../failure.js";

@@ -1,3 +1,5 @@
+// Defines the commands `export` and `import`.
+
 import { existsSync, statSync } from "node:fs";
 import type { Command } from "commander";
 import { Failure } from "../failure.js";
