@@ -1,24 +1,26 @@
+// Makes a consistent copy of a store while the store is in use.
+
 import { basename, isAbsolute, join, relative, sep } from "node:path";
+import type { StreamConfig } from "../api/config.js";
 import type { Job } from "../api/stream.js";
 import { decodeUnverified } from "../block/header.js";
 import type { Files } from "../disk/files.js";
-import { type Block, MAX_FILE_BYTES } from "../log/blocks/block.js";
+import { MAX_FILE_BYTES } from "../log/blocks/block.js";
 import { BLOCKS_FOLDER, CONSUMERS_FOLDER, checkpointPath } from "../log/filenames.js";
-import { encodeCheckpoint } from "../log/recovery/checkpoint.js";
+import type { BlockView } from "../log/views.js";
 import { codeOf, quote, StoreError } from "../message/errors.js";
 import { STREAMS_FOLDER, type StoreMeta } from "./store-meta.js";
 import { StreamMeta } from "./stream-meta.js";
-import type { OpenStream } from "./stream-registry.js";
 import type { StreamRuntime } from "./stream-runtime.js";
 
 // Beside a writer in another process, each round copies only what was replaced during the last.
 const MAX_ROUNDS = 50;
 
-/** A stream at one instant. Its files only grow, so a prefix of each is the whole of it. */
+/** A stream at one instant. Block files only grow, so the length of each is enough to fix its contents. */
 interface Snapshot {
-  blocks: { block: Block; length: number }[];
+  blocks: { block: BlockView; length: number }[];
   checkpoint: Promise<Buffer>;
-  config: StreamRuntime["policies"]["config"];
+  config: Readonly<StreamConfig>;
 }
 
 /** Copies a store, byte for byte and so still encrypted, while it is written to. */
@@ -38,23 +40,23 @@ export class Backup {
     this.#closing = closing;
   }
 
-  async run(source: string, storeMeta: StoreMeta, streams: OpenStream[]): Promise<void> {
+  async run(source: string, storeMeta: StoreMeta, streams: StreamRuntime[]): Promise<void> {
     const files = this.#files;
     const existed = await this.#checkTarget(source);
     const releases: (() => void)[] = [];
     try {
       await files.makeFolder(join(this.#target, STREAMS_FOLDER));
       // Journals come before the log, so that no consumer in the copy is ahead of it.
-      for (const open of streams) await this.#unlessDeleted(open.runtime, () => this.#copyJournals(open));
-      for (const { runtime } of streams) await this.#unlessDeleted(runtime, () => runtime.changes.catchUp());
-      for (const { runtime } of streams) if (!runtime.log.env.readOnly) releases.push(await pin(runtime));
-      const snapshots = streams.map(({ runtime }) => snapshot(runtime));
+      for (const runtime of streams) await this.#unlessDeleted(runtime, () => this.#copyJournals(runtime));
+      for (const runtime of streams) await this.#unlessDeleted(runtime, () => runtime.queue.catchUp());
+      for (const runtime of streams) if (!runtime.log.env.readOnly) releases.push(await runtime.writer.pinFiles());
+      const snapshots = streams.map(snapshot);
       this.#total = snapshots.reduce((sum, { blocks }) => sum + blocks.length, 0);
-      for (const [at, { runtime }] of streams.entries()) {
+      for (const [at, runtime] of streams.entries()) {
         await this.#unlessDeleted(runtime, () => this.#copyLog(runtime, snapshots[at]));
         releases[at]?.();
       }
-      // Last, so that a copy cut short does not open as a store.
+      // `store.json` is written last, so that a copy cut short does not open as a store.
       await storeMeta.copyTo(this.#target);
       this.#job?.onProgress?.(this.#total, this.#total);
     } catch (error) {
@@ -84,7 +86,7 @@ export class Backup {
     }
   }
 
-  /** Returns whether it exists. */
+  /** Refuses a target that is not empty or is inside the store, and returns whether the target exists. */
   async #checkTarget(source: string): Promise<boolean> {
     const route = relative(source, this.#target);
     const inside = route.split(sep)[0] !== ".." && !isAbsolute(route);
@@ -100,7 +102,8 @@ export class Backup {
     return join(this.#target, STREAMS_FOLDER, log.env.name);
   }
 
-  async #copyJournals({ runtime, clients: { journals } }: OpenStream): Promise<void> {
+  async #copyJournals(runtime: StreamRuntime): Promise<void> {
+    const { journals } = runtime;
     const folder = join(this.#folderOf(runtime), CONSUMERS_FOLDER);
     const names = await journals.names();
     if (names.length === 0) return;
@@ -132,11 +135,11 @@ export class Backup {
     await files.syncFolder(join(folder, BLOCKS_FOLDER));
     await files.write(checkpointPath(folder), await taken.checkpoint);
     await new StreamMeta(env, env.name, folder, env.id).save(taken.config);
-    // The source must not come to lack what its copy has.
+    // A power cut must not take from the source a message that the copy has.
     await runtime.log.sync();
   }
 
-  /** False if a block was replaced before it could be copied. The newest go first, as they change soonest. */
+  /** Returns false if a block was replaced before it was copied. The newest blocks go first, as they change soonest. */
   async #copyBlocks(runtime: StreamRuntime, { blocks }: Snapshot, copied: Map<string, string>): Promise<boolean> {
     let whole = true;
     for (const { block, length } of blocks.toReversed()) {
@@ -167,19 +170,11 @@ function isOurs(name: string): boolean {
 }
 
 function snapshot({ log, policies }: StreamRuntime): Snapshot {
-  const checkpoint = encodeCheckpoint(log.env, log.catalog, log.controlState, false);
+  const checkpoint = log.encodeCheckpoint();
   checkpoint.catch(() => {});
   return {
     blocks: log.catalog.blocks.map((block) => ({ block, length: block.fileBytes })),
     checkpoint,
     config: policies.config,
   };
-}
-
-/** Keeps the stream's files from being replaced until the function returned is called. */
-function pin({ writing: { log, reclaimer } }: StreamRuntime): Promise<() => void> {
-  reclaimer.pins++;
-  return new Promise((pinned) => {
-    void log.rewriter.mutex.run(() => new Promise<void>((release) => pinned(release))).then(() => reclaimer.pins--);
-  });
 }

@@ -1,21 +1,24 @@
+// Adapts a stream to the `ConsumerHost` interface, which is all that its consumers see of it.
+
 import type { Message, NewMessage } from "../api/message.js";
 import type { ConsumerHost } from "../consumer/host.js";
 import type { Journals } from "../consumer/state/journal.js";
 import type { SubjectFilter } from "../message/subjects.js";
+import type { Policies } from "../policy/policies.js";
+import type { WriteQueue } from "../stream/context.js";
 import { readPage } from "../stream/read/page.js";
+import type { Reader } from "../stream/read/reader.js";
 import { RangeSet } from "../util/range-set.js";
-import type { StreamRuntime } from "./stream-runtime.js";
 
 const SCAN_BYTES = 4 * 1024 * 1024;
 const JOURNAL_BYTES = 64 * 1024;
 
-/** Gives a stream's consumers what they need of it. */
-export function consumerHost(
-  runtime: StreamRuntime,
-  journals: Journals,
-  appendTo: (stream: string, message: NewMessage) => Promise<void>,
-): ConsumerHost {
-  const { log, reader, changes } = runtime;
+/** Appends durably to another stream of the same store. */
+export type AppendTo = (stream: string, message: NewMessage) => Promise<void>;
+
+export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journals, appendTo: AppendTo): ConsumerHost {
+  const { stream } = reader;
+  const { log } = stream;
   const { name, id, readOnly, clock, emit } = log.env;
 
   const visit: ConsumerHost["visit"] = async ({ from, to, filter, reverse }, visitor) => {
@@ -38,36 +41,36 @@ export function consumerHost(
     emit,
     appendTo,
     visit,
-    retention: () => runtime.policies.retention,
-    journalBudget: () => journalBudget(runtime),
-    flush: () => changes.exclusive(() => {}),
+    retention: () => stream.policies.retention,
+    journalBudget: () => journalBudget(stream.policies),
+    flush: () => queue.exclusive(() => {}),
     state: () => reader.state(),
     get: (seq) => reader.get(seq),
     watch: (listener) => log.watch((change) => (change.appended || change.removed) && listener(change)),
-    remove: gatheredRemovals(runtime),
+    remove: gatheredRemovals(queue),
 
     async scan(from, filter, limit, onDamage) {
-      await changes.catchUp();
+      await queue.catchUp();
       const { lastSeq } = log.catalog;
       const messages: Message[] = [];
       let [next, bytes] = [from, 0];
       while (next <= lastSeq && messages.length < limit && bytes < SCAN_BYTES) {
-        const batch = await readPage(
+        const page = await readPage(
           reader,
           { filter, onDamage, streaming: limit > 64 },
           next,
           lastSeq,
           limit - messages.length,
         ).catch((error) => {
-          // What came before the trouble is delivered first.
+          // The messages read before the failure are delivered first, and the next scan meets the failure again.
           if (messages.length === 0) throw error;
         });
-        if (!batch) break;
-        for (const message of batch.messages) {
+        if (!page) break;
+        for (const message of page.messages) {
           messages.push(message);
           bytes += message.data.length;
         }
-        next = batch.next;
+        next = page.next;
       }
       await reader.confirm(Math.min(next - 1, lastSeq));
       return { messages, next };
@@ -84,7 +87,7 @@ export function consumerHost(
     },
 
     async firstSeqSince(time) {
-      await changes.catchUp();
+      await queue.catchUp();
       const seq = await reader.firstSeqSince(time);
       await reader.confirm(seq - 1);
       return seq;
@@ -107,14 +110,23 @@ export function consumerHost(
   };
 }
 
-export function journalBudget({ policies }: StreamRuntime): number {
+/** The most that the journals of so many consumers may take on disk. */
+export function journalAllowance(policies: Policies, consumers: number): number {
+  // Each consumer needs room for its journal, a replacement and some slack. Their folder takes one disk block.
+  return consumers === 0 ? 0 : 4096 + consumers * 3 * journalBudget(policies);
+}
+
+function journalBudget(policies: Policies): number {
   return Math.floor(
     Math.max(4096, Math.min(JOURNAL_BYTES, (policies.diskBudget?.maxDiskBytes ?? Number.POSITIVE_INFINITY) / 128)),
   );
 }
 
-/** Acks need no order among appends, so all that come before their turn does share one change. */
-function gatheredRemovals({ changes }: StreamRuntime): (seqs: number[]) => Promise<void> {
+/**
+ * Removals by acks need no order among appends, so all that arrive before the first one has its turn in the queue
+ * share its transaction. A `Coalescer` would close the set earlier, and take its place in the queue later.
+ */
+function gatheredRemovals(queue: WriteQueue): (seqs: number[]) => Promise<void> {
   let waiting: { seqs: number[]; done: Promise<void> } | undefined;
   return (seqs) => {
     if (!waiting) {
@@ -122,7 +134,7 @@ function gatheredRemovals({ changes }: StreamRuntime): (seqs: number[]) => Promi
       const close = (): void => {
         if (waiting?.seqs === gathered) waiting = undefined;
       };
-      const done = changes.transact(async (transaction) => {
+      const done = queue.transact(async (transaction) => {
         close();
         for (const [from, to] of runsOf(gathered)) {
           await transaction.visit({ from, to }, (entry) => {

@@ -1,28 +1,47 @@
+// Encrypts a plain store in place, by rewriting every file that is still in clear.
+
+import { join } from "node:path";
 import type { Job } from "../api/stream.js";
+import type { Files } from "../disk/files.js";
 import { refuseDamage } from "../log/blocks/damage.js";
-import type { OpenStream } from "./stream-registry.js";
+import { STREAMS_FOLDER, type StoreMeta } from "./store-meta.js";
+import type { StreamRegistry } from "./stream-registry.js";
+import type { StreamRuntime } from "./stream-runtime.js";
+
+/** Converts every stream of a store that has its key, and then records that plain files are no longer accepted. */
+export async function finishEncrypting(
+  files: Files,
+  dir: string,
+  storeMeta: StoreMeta,
+  streams: StreamRegistry,
+  closing: AbortSignal,
+  job: Job | undefined,
+): Promise<void> {
+  // A stream that is deleted meanwhile cuts a round short. If the deletion fails, the next round finds it again.
+  while (!(await convertStreams(await streams.openAll(), job))) closing.throwIfAborted();
+  await streams.mutex.run(async () => {
+    // A deleted stream that could not be removed would still be there in clear.
+    await files.sweep(join(dir, STREAMS_FOLDER));
+    await files.syncFolder(join(dir, STREAMS_FOLDER));
+    await storeMeta.finishEncrypting();
+  });
+}
 
 /**
- * Rewrites all that these streams still have in clear, once the store has its key. It can be run again,
- * and must be if it returns false: a stream was closed under it.
+ * Rewrites all that these streams still have in clear, once the store has its key. It returns false if a
+ * stream was closed meanwhile, and must then be run again.
  */
-export async function convertStreams(streams: OpenStream[], job: Job | undefined): Promise<boolean> {
-  const plainBlocks = streams.map(
-    ({ runtime }) => runtime.log.catalog.blocks.filter(({ header }) => !header.encrypted).length,
-  );
+async function convertStreams(streams: StreamRuntime[], job: Job | undefined): Promise<boolean> {
+  const plainBlocks = streams.map(({ log }) => log.catalog.blocks.filter(({ header }) => !header.encrypted).length);
   const total = plainBlocks.reduce((sum, count) => sum + count, 0);
   let done = 0;
-  for (const [at, open] of streams.entries()) {
+  for (const [at, runtime] of streams.entries()) {
     const onProgress = (blocks: number): void => job?.onProgress?.(done + Math.min(blocks, plainBlocks[at]), total);
-    const conversion = convert(open, { signal: job?.signal, onProgress });
-    open.calls.add(conversion);
     try {
-      await conversion;
+      await runtime.track(convert(runtime, { signal: job?.signal, onProgress }));
     } catch (error) {
-      if (open.runtime.closing.aborted) return false;
+      if (runtime.closing.aborted) return false;
       throw error;
-    } finally {
-      open.calls.delete(conversion);
     }
     done += plainBlocks[at];
   }
@@ -30,13 +49,13 @@ export async function convertStreams(streams: OpenStream[], job: Job | undefined
   return true;
 }
 
-async function convert({ runtime, clients }: OpenStream, job: Job): Promise<void> {
+async function convert(runtime: StreamRuntime, job: Job): Promise<void> {
   runtime.closing.throwIfAborted();
-  const { commitQueue, maintenance } = runtime.writing;
+  const { writer, config, consumers } = runtime;
   // A damaged file cannot be rewritten, and must not be left behind in clear.
-  for (const damage of [...(await runtime.meta.verify()), ...(await clients.consumers.verify())])
+  for (const damage of [...(await config.meta.verify()), ...(await consumers.verify())])
     if (!damage.healable) refuseDamage(damage);
-  await commitQueue.exclusive(() => runtime.meta.save(runtime.policies.config));
-  await clients.consumers.rewriteAll();
-  await maintenance.encrypt(job);
+  await writer.rewriteConfig();
+  await consumers.rewriteAll();
+  await writer.maintenance.encrypt(job);
 }

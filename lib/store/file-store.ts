@@ -1,3 +1,5 @@
+// The public entry point: a store in a folder, and the calls that concern all of its streams.
+
 import { join } from "node:path";
 import type { StreamConfig } from "../api/config.js";
 import type { Encryption, MessageStore, Secret, StoreOptions } from "../api/store.js";
@@ -10,14 +12,16 @@ import { asStoreError, closedError, readOnlyError, StoreError } from "../message
 import { checkName } from "../message/names.js";
 import { KEY_MAP_BYTES } from "../policy/compaction.js";
 import { checkConfig } from "../policy/config.js";
+import { Arena } from "../stream/write/arena.js";
 import { checkJob } from "../util/job.js";
 import { Semaphore } from "../util/semaphore.js";
 import { Backup } from "./backup.js";
-import { convertStreams } from "./encrypt.js";
-import { type Dependencies, noSuchStore, type Opened, openFolder } from "./open.js";
-import { checkFolder, checkStoreOptions } from "./options.js";
+import { finishEncrypting } from "./encrypt.js";
+import { FileStream } from "./file-stream.js";
+import { checkFolder, checkStoreOptions, type Dependencies, noSuchStore, type Opened, openFolder } from "./open.js";
 import { STREAMS_FOLDER, StoreMeta } from "./store-meta.js";
 import { StreamRegistry } from "./stream-registry.js";
+import type { StreamRuntime } from "./stream-runtime.js";
 import { physicalUsage, storeUsage, streamUsage } from "./usage.js";
 
 /** A folder of streams, which one process writes and any number read. */
@@ -25,8 +29,10 @@ export class FileStore implements MessageStore {
   readonly #dir: string;
   readonly #opened: Opened;
   readonly #streams: StreamRegistry;
+  /** Each open stream has one public object, however often it is asked for. */
+  readonly #handles = new WeakMap<StreamRuntime, FileStream>();
   readonly #mayCreate: boolean;
-  /** Backups and changes of key, which must not overlap. */
+  /** Keeps backups and changes of key from overlapping. */
   readonly #wholeStoreJobs = new Semaphore();
   readonly #closing = new AbortController();
   #closed: Promise<void> | undefined;
@@ -34,10 +40,8 @@ export class FileStore implements MessageStore {
   private constructor(dir: string, opened: Opened, options: StoreOptions, keyMapBytes: number) {
     this.#dir = dir;
     this.#opened = opened;
-    this.#streams = new StreamRegistry(opened.env, join(dir, STREAMS_FOLDER), {
-      compression: options.compression ?? "s2",
-      keyMapBytes,
-    });
+    const defaults = { compression: options.compression ?? "s2", keyMapBytes };
+    this.#streams = new StreamRegistry(opened.env, join(dir, STREAMS_FOLDER), defaults, new Arena());
     this.#mayCreate = !options.readOnly && options.create !== false;
   }
 
@@ -51,7 +55,10 @@ export class FileStore implements MessageStore {
     const store = new FileStore(folder, opened, options, dependencies.keyMapBytes ?? KEY_MAP_BYTES);
     if (opened.storeMeta.isConverting && !options.readOnly) {
       // The store is usable meanwhile, and a full disk or damage must not keep it shut.
-      await store.#finishEncrypting(undefined).catch((error) => opened.env.emit({ type: "error", error }));
+      const { env, storeMeta } = opened;
+      await finishEncrypting(env.files, folder, storeMeta, store.#streams, store.#closing.signal, undefined).catch(
+        (error) => env.emit({ type: "error", error }),
+      );
     }
     return store;
   }
@@ -68,15 +75,16 @@ export class FileStore implements MessageStore {
     this.#checkOpen();
     checkName(name, "stream");
     const fields = checkConfig(config);
-    const { stream, runtime } = await this.#streams.open(name, this.#mayCreate ? fields : undefined);
+    const runtime = await this.#streams.open(name, this.#mayCreate ? fields : undefined);
+    const stream = this.#handles.get(runtime) ?? new FileStream(runtime);
+    this.#handles.set(runtime, stream);
     if (Object.keys(fields).length === 0) return stream;
     // A read-only store may be given the config that the stream has, so that one line of code opens both.
-    const isSame = (): boolean => JSON.stringify(runtime.merged(fields)) === JSON.stringify(stream.config);
-    if (!this.#opened.env.readOnly || !isSame()) await stream.update(fields);
+    if (!this.#opened.env.readOnly || runtime.config.isChangedBy(fields)) await stream.update(fields);
     return stream;
   }
 
-  /** In order. */
+  /** The names of the streams, in sorted order. */
   async streamNames(): Promise<string[]> {
     this.#checkOpen();
     return this.#streams.names();
@@ -93,7 +101,7 @@ export class FileStore implements MessageStore {
   async usage(): Promise<StoreUsage> {
     this.#checkOpen();
     const streams: StreamUsage[] = [];
-    for (const { runtime } of await this.#streams.openAll()) {
+    for (const runtime of await this.#streams.openAll()) {
       if (runtime.closing.aborted) continue;
       await runtime.refreshFiles();
       streams.push(await streamUsage(runtime));
@@ -132,9 +140,9 @@ export class FileStore implements MessageStore {
     this.#checkWritable();
     const secret = checkSecret(encryption);
     checkJob(options);
-    const { storeMeta } = this.#opened;
+    const { env, storeMeta } = this.#opened;
     await this.#wholeStoreJobs.run(async () => {
-      // In the streams' mutex, so that none is half created in clear.
+      // The registry's mutex is held, so that no stream is half created in clear.
       if (!storeMeta.isEncrypted) await this.#streams.mutex.run(() => storeMeta.startEncrypting(secret, true));
       else if (
         !(await storeMeta.opensWith(secret)) ||
@@ -145,7 +153,8 @@ export class FileStore implements MessageStore {
           "The store is already encrypted, under another secret or cipher. To change the secret, call rotateKey.",
         );
       }
-      if (storeMeta.isConverting) await this.#finishEncrypting(options);
+      if (storeMeta.isConverting)
+        await finishEncrypting(env.files, this.#dir, storeMeta, this.#streams, this.#closing.signal, options);
     });
   }
 
@@ -158,18 +167,6 @@ export class FileStore implements MessageStore {
   /** The same as `close`. */
   [Symbol.asyncDispose](): Promise<void> {
     return this.close();
-  }
-
-  async #finishEncrypting(job: Job | undefined): Promise<void> {
-    const { env, storeMeta } = this.#opened;
-    // A stream that is deleted meanwhile cuts a round short. If the deletion fails, the next round finds it again.
-    while (!(await convertStreams(await this.#streams.openAll(), job))) this.#checkOpen();
-    await this.#streams.mutex.run(async () => {
-      // A deleted stream that could not be removed would still be there in clear.
-      await env.files.sweep(join(this.#dir, STREAMS_FOLDER));
-      await env.files.syncFolder(join(this.#dir, STREAMS_FOLDER));
-      await storeMeta.finishEncrypting();
-    });
   }
 
   async #close(): Promise<void> {

@@ -1,43 +1,36 @@
+// The public `Stream` of a file store. It checks arguments, and hands the work to the stream's runtime.
+
 import type { StreamConfig } from "../api/config.js";
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "../api/producer.js";
 import type { Damage, Job, MessageReader, PurgeOptions, ReadOptions, Stream, StreamState } from "../api/stream.js";
 import type { StreamUsage } from "../api/usage.js";
-import { refuseDamage } from "../log/blocks/damage.js";
 import { closedError } from "../message/errors.js";
 import { boolean, checkOptions, checkValue, integer, string } from "../message/options.js";
 import { SubjectFilter } from "../message/subjects.js";
 import { checkConfig } from "../policy/config.js";
 import { Purge } from "../policy/purge.js";
-import { verifyLog } from "../stream/maintenance/verify.js";
 import { messageReader } from "../stream/read/iterator.js";
-import { checkRestoreOptions, loneRequest, restoreRequests } from "../stream/write/request.js";
+import { checkRestoreOptions, type RestoreOptions } from "../stream/write/validate.js";
 import { checkJob } from "../util/job.js";
-import type { Clients } from "./clients.js";
 import type { StreamRuntime } from "./stream-runtime.js";
 import { streamUsage } from "./usage.js";
 
 const SEQUENCE = integer(0);
-const RESTORE_BYTES = 256 * 1024;
 
-/** The public face of a stream: it checks arguments, and hands the work to the runtime. */
 export class FileStream implements Stream {
   readonly name: string;
   readonly id: string;
   readonly #runtime: StreamRuntime;
-  readonly #clients: Clients;
-  /** Calls that a close has to wait for. */
-  readonly #calls: Set<Promise<unknown>>;
-  #refusing = false;
+  #refusing: boolean;
 
-  constructor(runtime: StreamRuntime, clients: Clients, calls: Set<Promise<unknown>>) {
+  constructor(runtime: StreamRuntime) {
     this.name = runtime.log.env.name;
     this.id = runtime.log.env.id;
     this.#runtime = runtime;
-    this.#clients = clients;
-    this.#calls = calls;
-    // A plain field, since every append reads it.
+    // Every append checks for a close, and a plain field is faster to read than the signal.
+    this.#refusing = runtime.closing.aborted;
     runtime.closing.addEventListener("abort", () => {
       this.#refusing = true;
     });
@@ -48,56 +41,33 @@ export class FileStream implements Stream {
   }
 
   update(config: StreamConfig): Promise<void> {
-    return this.#call(async () => {
-      const before = this.#runtime.policies.retention;
-      await this.#runtime.reconfigure(checkConfig(config));
-      if (this.#runtime.policies.retention !== before) await this.#clients.consumers.retentionChanged();
-    });
+    return this.#call(async () => this.#runtime.update(checkConfig(config)));
   }
 
-  // Not async, here and in appendBatch: a second promise an append is a cost that shows.
+  // This and appendBatch are not async, because a second promise for each append is a measurable cost.
   append(subject: string, data: Data, options?: AppendOptions): Promise<AppendResult> {
     try {
       this.#checkOpen();
-      const { writing, policies, log } = this.#runtime;
-      return writing.commitQueue.append(
-        loneRequest(subject, data, options, policies, log.env.clock.now()),
-      ) as Promise<AppendResult>;
+      return this.#runtime.writer.append(subject, data, options);
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
   appendBatch(messages: NewMessage[], options?: BatchOptions): Promise<BatchResult> {
-    return this.#refusing ? Promise.reject(closedError()) : this.#clients.appendBatch(messages, options);
+    return this.#refusing ? Promise.reject(closedError()) : this.#runtime.appendBatch(messages, options);
   }
 
-  restore(messages: RestoredMessage[], options?: { lastSeq?: number; lastTime?: number }): Promise<void> {
-    return this.#call(async () => {
-      const { writing, policies, log } = this.#runtime;
+  restore(messages: RestoredMessage[], options?: RestoreOptions): Promise<void> {
+    return this.#call(() => {
+      const { writer } = this.#runtime;
       checkRestoreOptions(options);
-      const { lastSeq, lastTime = 0 } = options ?? {};
-      for (const request of restoreRequests(
-        messages,
-        policies,
-        Math.min(RESTORE_BYTES, policies.blockSize / 4),
-        log.env.clock.now(),
-      )) {
-        await writing.commitQueue.append(request);
-      }
-      if (lastSeq !== undefined) await writing.commitQueue.transact((transaction) => transaction.skipTo(lastSeq));
-      // A time with no message has nowhere to stand but a block's header.
-      await writing.commitQueue.exclusive(() =>
-        lastTime > log.catalog.active.lastTime ? writing.log.rotate(lastTime) : undefined,
-      );
+      return writer.restore(messages, options ?? {});
     });
   }
 
   flush(): Promise<void> {
-    return this.#call(async () => {
-      await this.#runtime.changes.exclusive(() => {});
-      await this.#runtime.log.sync();
-    });
+    return this.#call(() => this.#runtime.flush());
   }
 
   async get(seq: number): Promise<Message | undefined> {
@@ -137,98 +107,58 @@ export class FileStream implements Stream {
     return this.#call(async () => {
       checkValue(seq, SEQUENCE, "sequence");
       checkOptions(options, { erase: boolean }, "the options of delete");
-      const { commitQueue, admission, maintenance, log } = this.#runtime.writing;
-      const erase = options?.erase;
-      commitQueue.checkBacklog();
-      const removed = await commitQueue.transact(async (transaction) => {
-        await admission.enforce(transaction, log.env.clock.now());
-        const before = transaction.removedMessages;
-        await transaction.visit({ from: seq, to: seq, onDamage: refuseDamage }, (entry) => {
-          transaction.remove(entry, false);
-          return false;
-        });
-        return transaction.removedMessages > before;
-      });
-      if (erase) await maintenance.erase(seq, seq);
-      return removed;
+      return this.#runtime.writer.removals.delete(seq, options?.erase);
     });
   }
 
   purge(options: PurgeOptions): Promise<number> {
-    return this.#call(async () => {
+    return this.#call(() => {
       const purge = new Purge(options);
-      const { commitQueue, admission, maintenance, log } = this.#runtime.writing;
-      const { erase } = options;
-      commitQueue.checkBacklog();
-      const removed = await commitQueue.transact(async (transaction) => {
-        purge.checkAgainst(transaction);
-        await admission.enforce(transaction, log.env.clock.now());
-        return purge.carryOut(transaction);
-      });
-      if (erase) await maintenance.erase(0, purge.lastSeq, purge.filter);
-      // Whoever purges a full disk wants the room now.
-      else await maintenance.dropRemoved().catch((error) => log.report(error, "freeing space"));
-      return removed;
+      return this.#runtime.writer.removals.purge(purge, options.erase);
     });
   }
 
   seal(): Promise<void> {
-    return this.#call(() => this.#runtime.writing.maintenance.seal());
+    return this.#call(() => this.#runtime.writer.maintenance.seal());
   }
 
   compact(options?: Job): Promise<void> {
-    return this.#job(options, () => this.#runtime.writing.maintenance.compact(options));
+    return this.#job(options, () => this.#runtime.writer.maintenance.compact(options));
   }
 
   reclaim(options?: Job): Promise<void> {
-    return this.#job(options, () => this.#runtime.writing.maintenance.reclaim(options));
+    return this.#job(options, () => this.#runtime.writer.maintenance.reclaim(options));
   }
 
   recompress(options?: Job): Promise<void> {
-    return this.#job(options, () => this.#runtime.writing.maintenance.recompress(options));
+    return this.#job(options, () => this.#runtime.writer.maintenance.recompress(options));
   }
 
   verify(options?: Job): Promise<{ ok: boolean; damage: Damage[] }> {
     return this.#job(options, async () => {
-      const runtime = this.#runtime;
-      await runtime.refreshFiles();
-      const damage = [
-        ...(await verifyLog(runtime, options)),
-        ...(await runtime.meta.verify()),
-        ...(await this.#clients.consumers.verify()),
-      ];
+      const damage = await this.#runtime.verify(options);
       return { ok: damage.length === 0, damage };
     });
   }
 
   repair(options?: Job): Promise<{ lost: Damage[] }> {
-    return this.#job(options, async () => {
-      const runtime = this.#runtime;
-      const { maintenance, commitQueue } = runtime.writing;
-      await runtime.refreshFiles();
-      const found = [...(await verifyLog(runtime, options)), ...(await runtime.meta.verify())];
-      if (found.length > 0) {
-        await maintenance.repair();
-        await commitQueue.exclusive(() => runtime.meta.save(runtime.policies.config));
-      }
-      return { lost: [...found.filter(({ healable }) => !healable), ...(await this.#clients.consumers.repair())] };
-    });
+    return this.#job(options, async () => ({ lost: await this.#runtime.repair(options) }));
   }
 
   producer(options?: ProducerOptions): Promise<Producer> {
-    return this.#call(() => this.#clients.producer(options));
+    return this.#call(() => this.#runtime.producer(options));
   }
 
   consumer(name: string, config?: ConsumerConfig): Promise<Consumer> {
-    return this.#call(() => this.#clients.consumers.consumer(name, config));
+    return this.#call(() => this.#runtime.consumers.consumer(name, config));
   }
 
   consumerNames(): Promise<string[]> {
-    return this.#call(() => this.#clients.consumers.names());
+    return this.#call(() => this.#runtime.consumers.names());
   }
 
   deleteConsumer(name: string): Promise<boolean> {
-    return this.#call(() => this.#clients.consumers.delete(name));
+    return this.#call(() => this.#runtime.consumers.delete(name));
   }
 
   #checkOpen(): void {
@@ -242,15 +172,10 @@ export class FileStream implements Stream {
     });
   }
 
+  /** Runs a call that a close has to wait for. */
   async #call<T>(work: () => Promise<T>): Promise<T> {
     this.#checkOpen();
-    const call = work();
-    this.#calls.add(call);
-    try {
-      return await call;
-    } finally {
-      this.#calls.delete(call);
-    }
+    return this.#runtime.track(work());
   }
 }
 

@@ -1,5 +1,8 @@
-import { dirname, join } from "node:path";
+// Checks the options of `FileStore.open`, and finds or creates the store in its folder.
+
+import { dirname, join, resolve } from "node:path";
 import type { StoreEvent, StoreOptions } from "../api/store.js";
+import { checkSecret } from "../crypto/secret.js";
 import { type Clock, systemClock } from "../disk/clock.js";
 import type { Disk, WriterLock } from "../disk/disk.js";
 import { Files } from "../disk/files.js";
@@ -8,12 +11,43 @@ import { Reserve } from "../disk/reserve.js";
 import { Cache } from "../log/cache.js";
 import type { Environment } from "../log/environment.js";
 import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
+import {
+  boolean,
+  callback,
+  checkOptions,
+  checkValue,
+  either,
+  integer,
+  object,
+  oneOf,
+  type Rules,
+  rule,
+} from "../message/options.js";
+import { COMPRESSION } from "../policy/config.js";
 import { Pacer } from "../util/pacer.js";
 import { Semaphore } from "../util/semaphore.js";
 import { RESERVE_FILE, STREAMS_FOLDER, StoreMeta } from "./store-meta.js";
 
 const DEFAULT_CACHE_BYTES = 64 * 1024 * 1024;
 const REWRITES_AT_ONCE = 2;
+
+const INTERVAL = integer(1);
+const PATH = rule(
+  "the path of a folder",
+  (value) => typeof value === "string" && value !== "" && !value.includes("\0"),
+);
+
+const STORE_RULES: Rules<StoreOptions> = {
+  sync: either(oneOf("always"), rule("{ intervalMs }", object.accepts)),
+  compression: COMPRESSION,
+  // The secret is checked separately, so that no error message shows it.
+  encryption: rule("anything", () => true),
+  readOnly: boolean,
+  create: boolean,
+  cacheBytes: integer(0),
+  now: callback,
+  onEvent: callback,
+};
 
 /** What tests put in place of the real thing. */
 export interface Dependencies {
@@ -25,8 +59,26 @@ export interface Dependencies {
 export interface Opened {
   env: Environment;
   storeMeta: StoreMeta;
-  /** Absent in a read-only store. */
+  /** A read-only store takes no lock. */
   lock?: WriterLock;
+}
+
+/** Checks the options, and returns a copy that the caller cannot change. */
+export function checkStoreOptions(options: StoreOptions | undefined): StoreOptions {
+  checkOptions(options, STORE_RULES, "the store's options");
+  const { sync, encryption, now } = options ?? {};
+  if (typeof sync === "object") {
+    checkOptions(sync, { intervalMs: INTERVAL }, "sync");
+    checkValue(sync.intervalMs, INTERVAL, "intervalMs in sync");
+  }
+  if (now) checkValue(now(), rule("milliseconds since 1970", Number.isFinite), "result of now");
+  return { ...options, encryption: encryption === undefined ? undefined : checkSecret(encryption) };
+}
+
+/** Returns the absolute path, so that a later change of the working directory does not move the store. */
+export function checkFolder(dir: string): string {
+  checkValue(dir, PATH, "folder");
+  return resolve(dir);
 }
 
 /** Finds or makes the store in a folder. Nothing is written before the secret has been accepted. */
@@ -55,7 +107,7 @@ export async function openFolder(dir: string, options: StoreOptions, dependencie
   const lock = await disk.lock(dir).catch((error) => Promise.reject(asStoreError(error, `locking ${quote(dir)}`)));
   files.checkLock = () => lock.check();
   try {
-    // Until the lock was ours, another writer could have changed it.
+    // Until the lock was ours, another writer could have changed the store.
     const exists = await admit();
     if (encryption && !storeMeta.isEncrypted) await storeMeta.startEncrypting(encryption, false);
     else if (!exists) await storeMeta.create();
@@ -91,7 +143,7 @@ async function tidy({ files, reserve, emit }: Environment, dir: string, storeMet
   await files.sweep(join(dir, STREAMS_FOLDER)).catch(report);
   await storeMeta.removeTemporaries().catch(report);
   for (const file of (wasComplete && (await storeMeta.mend().catch(report))) || []) emit({ type: "healed", file });
-  // On a full disk, the first append says so.
+  // If the disk is too full for the reserve, the first append reports that.
   await reserve.restore().catch(() => {});
 }
 

@@ -1,3 +1,5 @@
+// Reads and writes a stream's `meta.json`, whose config is encrypted if the store is.
+
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import type { StreamConfig } from "../api/config.js";
@@ -31,14 +33,14 @@ export class StreamMeta {
   readonly #env: Environment;
   readonly #name: string;
   readonly #folder: string;
-  readonly #document: MirroredJson;
+  readonly #json: MirroredJson;
   #text: string | undefined;
 
   constructor(env: Environment, name: string, folder: string, id = "") {
     this.#env = env;
     this.#name = name;
     this.#folder = folder;
-    this.#document = new MirroredJson(env.files, join(folder, META_FILE));
+    this.#json = new MirroredJson(env.files, join(folder, META_FILE));
     this.id = id;
   }
 
@@ -55,15 +57,15 @@ export class StreamMeta {
     this.#take(good);
     if (readOnly) return;
     try {
-      for (const file of await this.#document.mend(copies, good.copy)) emit({ type: "healed", stream, file });
+      for (const file of await this.#json.mend(copies, good.copy)) emit({ type: "healed", stream, file });
     } catch (error) {
       emit({ type: "error", stream, error: error as Error });
     }
   }
 
-  /** For a read-only store. Returns whether the writer has changed the config. */
+  /** Reads the file again in a read-only store, and returns whether the writer has changed the config. */
   async reload(): Promise<boolean> {
-    const copy = await this.#document.readOne(this.#document.path);
+    const copy = await this.#json.readOne(this.#json.path);
     const contents = copy.text === this.#text ? undefined : this.#open(copy);
     if (contents?.id !== this.id) return false;
     this.#take({ copy, ...contents });
@@ -77,14 +79,14 @@ export class StreamMeta {
     const fields = sealed
       ? { salt: salt.toString("base64"), sealedConfig: Buffer.concat(sealed).toString("base64") }
       : { config };
-    await this.#document.write(MirroredJson.format({ id: this.id, ...fields }));
+    await this.#json.write(MirroredJson.format({ id: this.id, ...fields }));
     this.config = config;
     this.isLost = false;
   }
 
   async verify(): Promise<Damage[]> {
     if (this.isLost) return [this.#loss()];
-    const bad = (await this.#document.read()).filter((copy) => this.#open(copy)?.id !== this.id);
+    const bad = (await this.#json.read()).filter((copy) => this.#open(copy)?.id !== this.id);
     return bad.map(({ path }) => ({ file: path, reason: "it is missing or fails its checks", healable: true }));
   }
 
@@ -96,17 +98,17 @@ export class StreamMeta {
 
   #loss(): Damage {
     return {
-      file: this.#document.path,
+      file: this.#json.path,
       reason: "the stream's config is lost, so no limits apply; set it again",
       healable: false,
     };
   }
 
   async #read(): Promise<{ copies: Copy[]; good?: Contents & { copy: Copy } }> {
-    const copies = await this.#document.read();
+    const copies = await this.#json.read();
     const opened = copies.map((copy) => this.#open(copy));
     if (opened[0] && opened[1] && opened[0].id !== opened[1].id) {
-      // One of them is another stream's, and the blocks say which.
+      // One of the two copies belongs to another stream, and the blocks say which.
       opened[opened[0].id === (await this.#idFromBlocks()) ? 1 : 0] = undefined;
     }
     const at = opened.findIndex((contents) => contents !== undefined);
@@ -148,7 +150,7 @@ export class StreamMeta {
     }
   }
 
-  /** The name is in it, so that two streams' folders cannot be swapped. */
+  /** The context of the file's key includes the stream's name, so that two streams' folders cannot be swapped. */
   #context(id: string): string {
     return `meta/${id}/${this.#name}`;
   }

@@ -1,3 +1,5 @@
+// Creates, opens, deletes and closes the streams of a store.
+
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import type { StreamConfig } from "../api/config.js";
@@ -8,35 +10,30 @@ import { Log } from "../log/log.js";
 import { closedError } from "../message/errors.js";
 import { checkNameIsDistinct, isName } from "../message/names.js";
 import { mergeConfig } from "../policy/config.js";
+import type { Arena } from "../stream/write/arena.js";
 import { Semaphore } from "../util/semaphore.js";
-import { type AppendTo, Clients } from "./clients.js";
-import { FileStream } from "./file-stream.js";
+import type { AppendTo } from "./consumer-host.js";
+import { openStreamToRead, openStreamToWrite, type StreamDefaults } from "./open-stream.js";
 import { newStreamId, noSuchStream, StreamMeta } from "./stream-meta.js";
-import { type StreamDefaults, StreamRuntime } from "./stream-runtime.js";
-
-/** One open stream. */
-export interface OpenStream {
-  stream: FileStream;
-  runtime: StreamRuntime;
-  clients: Clients;
-  calls: Set<Promise<unknown>>;
-}
+import type { StreamRuntime } from "./stream-runtime.js";
 
 /** The streams of a store: their folders, and the life of those that are open. */
 export class StreamRegistry {
-  /** Whoever holds this sees no stream opened, created or deleted. */
+  /** While this mutex is held, no stream is opened, created or deleted. */
   readonly mutex = new Semaphore();
   readonly #env: Environment;
   readonly #folder: string;
   readonly #defaults: StreamDefaults;
-  readonly #open = new Map<string, OpenStream>();
+  readonly #arena: Arena;
+  readonly #open = new Map<string, StreamRuntime>();
   readonly #deleting = new Map<string, Promise<unknown>>();
   #closed = false;
 
-  constructor(env: Environment, folder: string, defaults: StreamDefaults) {
+  constructor(env: Environment, folder: string, defaults: StreamDefaults, arena: Arena) {
     this.#env = env;
     this.#folder = folder;
     this.#defaults = defaults;
+    this.#arena = arena;
   }
 
   async names(): Promise<string[]> {
@@ -46,16 +43,16 @@ export class StreamRegistry {
     return names.filter((_, at) => stats[at]?.isFolder);
   }
 
-  /** With a config, a stream that is missing is created with it. */
-  async open(name: string, configIfNew?: StreamConfig): Promise<OpenStream> {
+  /** Opens a stream. If it is missing and a config is given, it is created with that config. */
+  async open(name: string, configIfNew?: StreamConfig): Promise<StreamRuntime> {
     while (this.#deleting.has(name)) await this.#deleting.get(name);
     const open = this.#env.readOnly ? undefined : this.#open.get(name);
     return open ?? this.mutex.run(() => this.#load(name, configIfNew));
   }
 
-  /** Every stream that there is, except any that is deleted before its turn. */
-  async openAll(): Promise<OpenStream[]> {
-    const all: OpenStream[] = [];
+  /** Opens every stream, except any that is deleted before its turn. */
+  async openAll(): Promise<StreamRuntime[]> {
+    const all: StreamRuntime[] = [];
     for (const name of await this.names()) {
       await this.open(name).then(
         (open) => all.push(open),
@@ -77,33 +74,34 @@ export class StreamRegistry {
 
   /** Closes every stream, even if one fails to. */
   async close(): Promise<void> {
-    for (const { runtime } of this.#open.values()) runtime.startClosing();
+    for (const runtime of this.#open.values()) runtime.startClosing();
     await Promise.all(this.#deleting.values());
     await this.mutex.drained();
-    // Consumers first, in all streams: a last dead letter may go to another, or open it.
-    for (const open of this.#open.values()) await finishCalls(open);
+    // The consumers of all streams close first, because a last dead letter may go to another stream, or open one.
+    for (const runtime of this.#open.values()) await runtime.finishCalls();
     await this.mutex.run(() => {
       this.#closed = true;
     });
-    const closings = [...this.#open.values()].map((open) => shut(open, false));
+    const closings = [...this.#open.values()].map((runtime) => runtime.close());
     await Promise.allSettled(closings);
     await Promise.all(closings);
   }
 
   readonly #appendTo: AppendTo = async (name, message) => {
-    // Not `open`, which would wait for a deletion that may be waiting for this.
+    // `open` would wait for the deletion, which may itself be waiting for this dead letter.
     if (this.#deleting.has(name)) throw closedError();
-    const { clients, runtime } = await this.open(name, {});
-    await clients.appendBatch([message]);
-    await runtime.changes.exclusive(() => runtime.log.sync());
+    const runtime = await this.open(name, {});
+    await runtime.appendBatch([message]);
+    // The sync runs inside the queue, so that a close of the stream waits for it.
+    await runtime.writer.queue.drain(() => runtime.log.sync());
   };
 
-  async #load(name: string, configIfNew: StreamConfig | undefined): Promise<OpenStream> {
+  async #load(name: string, configIfNew: StreamConfig | undefined): Promise<StreamRuntime> {
     if (this.#closed) throw closedError();
     const env = this.#env;
     const known = this.#open.get(name);
     if (known && !env.readOnly) return known;
-    // By listing, not by asking for the name: a file system may ignore case.
+    // The folder is listed, and not asked for the name, because a file system may ignore case.
     const names = await env.files.list(this.#folder);
     const folder = join(this.#folder, name);
     if (!names.includes(name)) {
@@ -114,19 +112,16 @@ export class StreamRegistry {
     if (!env.readOnly) await env.files.sweep(folder);
     const meta = new StreamMeta(env, name, folder);
     await meta.load();
-    if (known?.stream.id === meta.id) return known;
-    // Another process has deleted it and made it anew.
-    if (known) await shut(known, true);
+    if (known?.log.env.id === meta.id) return known;
+    // Only a read-only store gets here with a known stream: the writing process has deleted it and made it anew.
+    await known?.close();
 
-    const runtime = await StreamRuntime.open({ ...env, name, id: meta.id, folder }, meta, this.#defaults);
-    const clients = await Clients.open(runtime, this.#appendTo).catch(async (error) => {
-      await runtime.close(true);
-      throw error;
-    });
-    const calls = new Set<Promise<unknown>>();
-    const open = { stream: new FileStream(runtime, clients, calls), runtime, clients, calls };
-    this.#open.set(name, open);
-    return open;
+    const streamEnv = { ...env, name, id: meta.id, folder };
+    const runtime = await (env.readOnly
+      ? openStreamToRead(streamEnv, meta, this.#defaults, this.#appendTo)
+      : openStreamToWrite(streamEnv, meta, this.#defaults, this.#appendTo, this.#arena));
+    this.#open.set(name, runtime);
+    return runtime;
   }
 
   /** A stream's folder is made under another name and renamed in, so it is there whole or not at all. */
@@ -149,18 +144,18 @@ export class StreamRegistry {
   async #delete(name: string): Promise<boolean> {
     const { files, reserve, emit } = this.#env;
     await this.mutex.drained();
-    // Outside the mutex, which a last dead letter may need.
+    // Calls finish outside the mutex, because a last dead letter may need it.
     const before = this.#open.get(name);
-    if (before) await finishCalls(before);
+    if (before) await before.finishCalls();
     return this.mutex.run(async () => {
       const open = this.#open.get(name);
       this.#open.delete(name);
-      if (open) await shut(open, false).catch(() => {});
+      if (open) await open.close().catch(() => {});
       const exists = (await files.list(this.#folder)).includes(name);
       const trash = this.#tempFolder();
       if (exists) await reserve.spend(() => files.rename(join(this.#folder, name), trash));
       await files.syncFolder(this.#folder);
-      // It is deleted. What cannot be removed now goes when the store is next opened.
+      // The stream is deleted by now. What cannot be removed now goes when the store is next opened.
       await files.remove(trash).catch((error) => emit({ type: "error", stream: name, error }));
       return exists;
     });
@@ -169,14 +164,4 @@ export class StreamRegistry {
   #tempFolder(): string {
     return join(this.#folder, randomBytes(8).toString("hex") + TEMP_SUFFIX);
   }
-}
-
-async function finishCalls({ runtime, clients, calls }: OpenStream): Promise<void> {
-  runtime.startClosing();
-  await Promise.all([clients.close(), Promise.allSettled(calls)]);
-}
-
-async function shut(open: OpenStream, discard: boolean): Promise<void> {
-  await finishCalls(open);
-  await open.runtime.close(discard);
 }

@@ -1,181 +1,179 @@
-import { setMaxListeners } from "node:events";
-import type { StreamCompression, StreamConfig } from "../api/config.js";
-import { asUncertain } from "../disk/files.js";
-import type { StreamEnv } from "../log/environment.js";
+// One open stream. It does the work that spans the log, the config and the consumers, and closes them in order.
+
+import type { StreamConfig } from "../api/config.js";
+import type { NewMessage } from "../api/message.js";
+import type { BatchOptions, BatchResult, Producer, ProducerOptions } from "../api/producer.js";
+import type { Damage, Job } from "../api/stream.js";
+import type { ConsumerRegistry } from "../consumer/registry.js";
+import type { Journals } from "../consumer/state/journal.js";
 import type { Log } from "../log/log.js";
-import { ReadOnlyLog } from "../log/read-only-log.js";
-import { WritableLog } from "../log/writable-log.js";
-import type { LogSettings } from "../log/write/rewriter.js";
 import { closedError, readOnlyError } from "../message/errors.js";
-import { mergeConfig } from "../policy/config.js";
-import { Policies } from "../policy/policies.js";
-import type { StreamContext, WritableContext, WriteQueue } from "../stream/context.js";
-import { Compactor } from "../stream/maintenance/compactor.js";
-import { MaintenanceOperations, type Workers } from "../stream/maintenance/operations.js";
-import { Reclaimer } from "../stream/maintenance/reclaimer.js";
-import { MaintenanceScheduler } from "../stream/maintenance/scheduler.js";
-import { ReadOnlyQueue } from "../stream/read/read-only-queue.js";
-import { Reader } from "../stream/read/reader.js";
-import { Admission } from "../stream/write/admission.js";
-import { CommitQueue } from "../stream/write/commit-queue.js";
-import { SpaceManager } from "../stream/write/space.js";
-import type { StreamMeta } from "./stream-meta.js";
+import type { Policies } from "../policy/policies.js";
+import { type BufferedProducer, openProducer, type ProducerHost } from "../producer/index.js";
+import type { StreamContext, WriteQueue } from "../stream/context.js";
+import { verifyLog } from "../stream/maintenance/verify.js";
+import type { ReadOnlyQueue } from "../stream/read/read-only-queue.js";
+import type { Reader } from "../stream/read/reader.js";
+import { checkMessage, measureRow } from "../stream/write/validate.js";
+import type { CurrentConfig } from "./current-config.js";
+import { StreamWriter } from "./stream-writer.js";
 
-/** The store's settings that reach its streams. */
-export interface StreamDefaults {
-  compression: StreamCompression;
-  keyMapBytes: number;
-}
-
-/** What only the writing process has. */
-export interface Writing extends Workers {
-  log: WritableLog;
-  commitQueue: CommitQueue;
-  maintenance: MaintenanceOperations;
-  scheduler: MaintenanceScheduler;
-}
-
-/** Wires one stream's log, policies and workers together, and takes them apart again. */
-export class StreamRuntime implements StreamContext {
-  readonly meta: StreamMeta;
+export class StreamRuntime {
+  readonly config: CurrentConfig;
   readonly reader: Reader;
-  policies: Policies;
-  log!: Log;
-  changes!: WriteQueue;
-  /** Until the consumers are loaded, nothing may be dropped for want of one. */
-  isWanted: (subject: string) => boolean = () => true;
-  journalBytes: () => number = () => 0;
-  readonly #defaults: StreamDefaults;
-  readonly #closing = new AbortController();
-  #writing: Writing | undefined;
+  readonly journals: Journals;
+  readonly consumers: ConsumerRegistry;
+  readonly #stream: StreamContext;
+  readonly #closer: AbortController;
+  /** The writer in the process that holds the lock, and a queue that only catches up in any other. */
+  readonly #access: StreamWriter | ReadOnlyQueue;
+  readonly #producers = new Set<BufferedProducer>();
+  /** The calls that a close has to wait for. */
+  readonly #calls = new Set<Promise<unknown>>();
+  #clientsClosed: Promise<void> | undefined;
 
-  private constructor(meta: StreamMeta, defaults: StreamDefaults) {
-    this.meta = meta;
-    this.#defaults = defaults;
-    this.policies = this.#policiesFor(meta.config);
-    this.reader = new Reader(this);
-    // One listener a follower, however many there are.
-    setMaxListeners(0, this.#closing.signal);
+  /** `closer` controls the closing signal of `stream`. */
+  constructor(
+    stream: StreamContext,
+    closer: AbortController,
+    config: CurrentConfig,
+    reader: Reader,
+    access: StreamWriter | ReadOnlyQueue,
+    journals: Journals,
+    consumers: ConsumerRegistry,
+  ) {
+    this.#stream = stream;
+    this.#closer = closer;
+    this.config = config;
+    this.reader = reader;
+    this.#access = access;
+    this.journals = journals;
+    this.consumers = consumers;
   }
 
-  static async open(env: StreamEnv, meta: StreamMeta, defaults: StreamDefaults): Promise<StreamRuntime> {
-    const runtime = new StreamRuntime(meta, defaults);
-    await (env.readOnly ? runtime.#openToRead(env) : runtime.#openToWrite(env));
-    return runtime;
+  get log(): Log {
+    return this.#stream.log;
+  }
+
+  get policies(): Policies {
+    return this.#stream.policies;
   }
 
   get closing(): AbortSignal {
-    return this.#closing.signal;
+    return this.#stream.closing;
   }
 
-  get writing(): Writing {
-    if (!this.#writing) throw readOnlyError();
-    return this.#writing;
+  get queue(): WriteQueue {
+    return this.#access instanceof StreamWriter ? this.#access.queue : this.#access;
   }
 
-  /** The config as these checked fields would leave it. */
-  merged(fields: StreamConfig): Readonly<StreamConfig> {
-    return mergeConfig(this.meta.isLost ? undefined : this.policies.config, fields, this.#defaults.compression);
+  /** Throws `READ_ONLY` in a read-only store. */
+  get writer(): StreamWriter {
+    if (this.#access instanceof StreamWriter) return this.#access;
+    throw readOnlyError();
   }
 
-  /** Stores a change of config, in its turn among the appends, and brings the stream within its new limits. */
-  async reconfigure(fields: StreamConfig): Promise<void> {
-    const { log, commitQueue, scheduler, maintenance } = this.writing;
-    await commitQueue.exclusive(async () => {
-      const next = this.merged(fields);
-      if (!this.meta.isLost && JSON.stringify(next) === JSON.stringify(this.policies.config)) return;
-      // If a crash comes before the removals, the next opening must not take the log for up to date.
-      await log.rewriter.invalidateCleanCheckpoint();
-      await log.env.reserve.spend(() => this.meta.save(next));
-      const { compaction, config } = this.policies;
-      this.policies = this.#policiesFor(next);
-      // A pass under way goes on unless its own settings have changed.
-      if (JSON.stringify(config.compaction) === JSON.stringify(next.compaction))
-        Object.assign(this.policies, { compaction });
-      maintenance.owesLimits = true;
-      scheduler.wake();
-    });
-    if (!maintenance.owesLimits) return;
-    // The config is stored by now, and any code but IO would say that it is not.
-    await maintenance.enforceLimits().catch((error) => Promise.reject(asUncertain(error, "applying the new limits")));
+  /** Makes a close wait for this call, and passes on its outcome. */
+  async track<T>(call: Promise<T>): Promise<T> {
+    this.#calls.add(call);
+    try {
+      return await call;
+    } finally {
+      this.#calls.delete(call);
+    }
+  }
+
+  /** It works while the stream closes too, so that producers and consumers can finish. */
+  appendBatch(messages: NewMessage[], options?: BatchOptions): Promise<BatchResult> {
+    try {
+      return this.writer.appendBatch(messages, options);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /** Makes every append so far durable. */
+  async flush(): Promise<void> {
+    await (this.#access instanceof StreamWriter ? this.#access.queue.drain() : this.#access.exclusive(() => {}));
+    await this.log.sync();
+  }
+
+  /** Applies checked fields to the config. */
+  async update(fields: StreamConfig): Promise<void> {
+    const before = this.policies.retention;
+    await this.writer.reconfigure(fields);
+    if (this.policies.retention !== before) await this.consumers.retentionChanged();
+  }
+
+  async producer(options: ProducerOptions | undefined): Promise<Producer> {
+    const { queue } = this.writer;
+    const { clock } = this.log.env;
+    const host: ProducerHost = {
+      clock,
+      appendBatch: (messages, batchOptions) => this.appendBatch(messages, batchOptions),
+      claim: (id) => queue.transact((transaction) => this.policies.deduplication.claim(transaction, id, clock.now())),
+      checkMessage: (message) => measureRow(checkMessage(message).subject, message.data, message, this.policies).size,
+      closed: (producer) => this.#producers.delete(producer),
+    };
+    const producer = await openProducer(host, options);
+    this.#producers.add(producer);
+    if (this.#clientsClosed) await producer.abandon(closedError());
+    return producer;
+  }
+
+  /** Checks every file of the stream, and returns the damage found. */
+  async verify(job: Job | undefined): Promise<Damage[]> {
+    return [...(await this.#verifyLogAndConfig(job)), ...(await this.consumers.verify())];
+  }
+
+  /** Mends what can be mended, and returns the damage that had to be given up. */
+  async repair(job: Job | undefined): Promise<Damage[]> {
+    const { writer } = this;
+    const found = await this.#verifyLogAndConfig(job);
+    if (found.length > 0) {
+      await writer.maintenance.repair();
+      await writer.rewriteConfig();
+    }
+    return [...found.filter(({ healable }) => !healable), ...(await this.consumers.repair())];
   }
 
   /** Makes the catalog show the files as they are, for a report of them. */
   async refreshFiles(): Promise<void> {
-    if (this.changes instanceof ReadOnlyQueue) await this.changes.catchUp(true);
+    const access = this.#access;
+    if (!(access instanceof StreamWriter)) await access.catchUp(true);
     await this.reader.refreshTotals();
-    await this.#writing?.scheduler.drainSeals();
+    if (access instanceof StreamWriter) await access.drainSeals();
   }
 
   /** Ends reads and long jobs. Appends already made still go through. */
   startClosing(): void {
-    this.#closing.abort(closedError());
+    this.#closer.abort(closedError());
   }
 
-  /** With `discard`, as when an opening fails half way, it makes no last sync and writes no checkpoint. */
-  async close(discard: boolean): Promise<void> {
+  /** Closes the producers and consumers, which may write while they finish, and waits for the calls under way. */
+  async finishCalls(): Promise<void> {
     this.startClosing();
-    if (!this.#writing) return this.log.close();
-    const { log, commitQueue, scheduler, maintenance } = this.#writing;
+    this.#clientsClosed ??= this.#closeClients();
+    await Promise.all([this.#clientsClosed, Promise.allSettled(this.#calls)]);
+  }
+
+  async close(): Promise<void> {
+    await this.finishCalls();
     try {
-      await scheduler.stopRounds();
-      await commitQueue.stop().finally(() => scheduler.stop());
-      if (discard) return;
-      await log.sync();
-      await log.rewriter
-        .checkpoint(!maintenance.owesLimits)
-        .catch((error) => log.report(error, "writing the checkpoint"));
-    } catch (error) {
-      if (!discard) throw error;
+      if (this.#access instanceof StreamWriter) await this.#access.stop(false);
     } finally {
-      await log.close();
+      await this.log.close();
     }
   }
 
-  async #openToRead(env: StreamEnv): Promise<void> {
-    const log = await ReadOnlyLog.open(env, () => this.#logSettings());
-    this.log = log;
-    this.changes = new ReadOnlyQueue(log, async () => {
-      const changed = await this.meta.reload();
-      if (changed) this.policies = this.#policiesFor(this.meta.config);
-      return changed;
-    });
+  async #verifyLogAndConfig(job: Job | undefined): Promise<Damage[]> {
+    await this.refreshFiles();
+    return [...(await verifyLog(this.#stream, job)), ...(await this.config.meta.verify())];
   }
 
-  async #openToWrite(env: StreamEnv): Promise<void> {
-    const log = await WritableLog.open(env, () => this.#logSettings());
-    this.log = log;
-    const stream = this as StreamContext as WritableContext;
-    const admission = new Admission(stream);
-    const reclaimer = new Reclaimer(stream);
-    const space = new SpaceManager(stream, reclaimer);
-    const workers = { admission, reclaimer, space, compactor: new Compactor(stream, this.#defaults.keyMapBytes) };
-    const commitQueue = new CommitQueue(stream, admission, space);
-    this.changes = commitQueue;
-    const maintenance = new MaintenanceOperations(stream, workers);
-    this.#writing = {
-      ...workers,
-      log,
-      commitQueue,
-      maintenance,
-      scheduler: new MaintenanceScheduler(stream, workers, maintenance),
-    };
-    if (!log.hadCleanShutdown) {
-      // A crash may have come between a merge and its unlinks, or a change of config and its removals.
-      await log.rewriter.finishCleanup().catch((error) => log.report(error, "removing leftovers"));
-      await maintenance.enforceLimits().catch((error) => log.report(error, "applying the stream's limits"));
-    }
-    this.#writing.scheduler.start();
-  }
-
-  #policiesFor(config: StreamConfig): Policies {
-    const { compression } = this.#defaults;
-    return new Policies(mergeConfig(config, {}, compression), compression);
-  }
-
-  #logSettings(): LogSettings {
-    const { compression, blockSize, deduplication } = this.policies;
-    const spareDiskBytes = (): number => this.#writing?.space.spareDiskBytes() ?? Number.POSITIVE_INFINITY;
-    return { compression, blockSize, duplicateWindowMs: deduplication.windowMs, spareDiskBytes };
+  async #closeClients(): Promise<void> {
+    await Promise.all([...this.#producers].map((producer) => producer.abandon(closedError())));
+    // An ack that failed has already told its own caller, so a failure here is only reported.
+    await this.consumers.close().catch((error) => this.log.report(error, "closing consumers"));
   }
 }

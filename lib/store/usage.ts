@@ -1,3 +1,5 @@
+// Reports how much disk a store takes, and where those bytes are.
+
 import { join, sep } from "node:path";
 import type { BlockUsage, StoreUsage, StreamUsage } from "../api/usage.js";
 import { codecNames } from "../block/compression.js";
@@ -22,7 +24,7 @@ type Measured = Map<string, Footprint>;
 const NOTHING: Footprint = { fileBytes: 0, diskBytes: 0 };
 const METADATA = new Set(["", BLOCKS_FOLDER, CONSUMERS_FOLDER, CHECKPOINT_FILE, META_FILE, `${META_FILE}.copy`]);
 
-/** Measures the folder and sets it beside the catalog. It reads no block. */
+/** Measures a stream's folder and matches its files with the catalog. It reads no block. */
 export async function streamUsage({ log, policies }: StreamRuntime): Promise<StreamUsage> {
   const { files, folder, name } = log.env;
   const measured = await files.measure(folder);
@@ -69,7 +71,7 @@ export async function storeUsage(files: Files, dir: string, streams: StreamUsage
   };
 }
 
-/** What can be told without the secret: sizes of files, and what their headers say in clear. */
+/** Reports what can be told without the secret: the sizes of files, and what their headers say in clear. */
 export async function physicalUsage(files: Files, dir: string): Promise<StoreUsage> {
   const streams: StreamUsage[] = [];
   for (const name of (await files.list(join(dir, STREAMS_FOLDER))).filter(isName)) {

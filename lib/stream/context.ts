@@ -1,31 +1,34 @@
+// The little that every part of an open stream shares, and the interface of the queue through which its log changes.
+
 import type { Log } from "../log/log.js";
-import type { WritableLog } from "../log/writable-log.js";
 import type { Transaction } from "../log/write/transaction.js";
 import type { Policies } from "../policy/policies.js";
 
 /** The one queue through which a log changes. */
 export interface WriteQueue {
-  /** Runs `work` in a transaction, and resolves once that is durable. Neighbouring changes share a sync. */
+  /** Runs `work` in a transaction, and resolves once that is durable. Neighbouring transactions share a sync. */
   transact<T>(work: (transaction: Transaction) => Promise<T> | T, options?: { needsSubjects?: boolean }): Promise<T>;
-  /** Runs `work` after all before it is committed, with no transaction open. */
+  /** Runs `work` with no transaction open, after everything that was queued before it has been committed. */
   exclusive<T>(work: () => Promise<T> | T): Promise<T>;
-  /** Returns a promise if the catalog is behind what a caller has been told, which resolves once it has caught up. */
+  /** If the catalog is behind what a caller has been told, returns a promise that resolves once it has caught up. */
   catchUp(): Promise<void> | undefined;
 }
 
-/** What the pieces of one open stream know of each other. */
-export interface StreamContext {
-  readonly log: Log;
-  readonly policies: Policies;
-  readonly changes: WriteQueue;
+/** A stream's log, its current policies and its closing signal. */
+export class StreamContext<L extends Log = Log> {
+  readonly log: L;
   /** Aborts, with `CLOSED`, when the stream starts to close. */
   readonly closing: AbortSignal;
-  /** Whether any consumer would be given a message on this subject. */
-  isWanted(subject: string): boolean;
-  /** The most that consumers' journals may take on disk. */
-  journalBytes(): number;
-}
+  readonly #config: { readonly policies: Policies };
 
-export interface WritableContext extends StreamContext {
-  readonly log: WritableLog;
+  constructor(log: L, config: { readonly policies: Policies }, closing: AbortSignal) {
+    this.log = log;
+    this.#config = config;
+    this.closing = closing;
+  }
+
+  /** An update of the config replaces the policies, so they may differ after any `await`. */
+  get policies(): Policies {
+    return this.#config.policies;
+  }
 }

@@ -4,7 +4,7 @@ import { codeOf, StoreError } from "../../message/errors.js";
 import { logicalSize } from "../../message/message.js";
 import { type BufferedProducer, openProducer, type ProducerHost } from "../../producer/index.js";
 import { settingsFrom } from "../../producer/settings.js";
-import { checkMessage } from "../../stream/write/request.js";
+import { checkMessage } from "../../stream/write/validate.js";
 import { NANOS_PER_MS } from "../config.js";
 import { unsupported } from "./errors.js";
 import { checkSize, toOutgoing } from "./outgoing.js";

@@ -10,7 +10,7 @@ import { boolean, checkOptions, checkValue, integer, string } from "../../messag
 import { checkFilter } from "../../message/subjects.js";
 import { checkConfig } from "../../policy/config.js";
 import { checkPurge } from "../../policy/purge.js";
-import { APPEND_RULES, checkBatch, checkMessage } from "../../stream/write/request.js";
+import { APPEND_RULES, checkBatch, checkMessage } from "../../stream/write/validate.js";
 import { NatsConsumer } from "./consumer.js";
 import { REFUSED, refuseOptions, unsupported } from "./errors.js";
 import { isFeed } from "./feed.js";

@@ -5,7 +5,7 @@ import { codeOf, quote } from "../../message/errors.js";
 import { decodeHeaders } from "../../message/headers.js";
 import { checkFilter, checkSubject } from "../../message/subjects.js";
 import { MAX_MESSAGE_SIZE } from "../../policy/config.js";
-import { APPEND_RULES } from "../../stream/write/request.js";
+import { APPEND_RULES } from "../../stream/write/validate.js";
 import { fromNatsConfig, limitOf, NANOS_PER_MS, takesAnySubject } from "../config.js";
 import { firstValue, MESSAGE_ID, OURS, ttlOf, unwrap } from "../envelope.js";
 import type { NatsMessage } from "./records.js";

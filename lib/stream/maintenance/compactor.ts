@@ -1,13 +1,15 @@
+// Carries out compaction by key. The policy decides which messages go, and this file scans the log and removes them.
+
 import type { Job } from "../../api/stream.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
 import type { Transaction } from "../../log/write/transaction.js";
 import { type Compaction, CompactionPass } from "../../policy/compaction.js";
 import { Semaphore } from "../../util/semaphore.js";
-import type { WritableContext } from "../context.js";
+import type { StreamContext, WriteQueue } from "../context.js";
 
 /** Appends wait while this many messages are judged. */
 const MESSAGES_A_COMMIT = 8192;
-/** Constant deletes could overtake every pass. What is left is then the next run's. */
+/** Constant deletes could overtake every pass, so after this many passes the rest is left to the next run. */
 const MAX_OVERTAKEN_PASSES = 3;
 
 interface Outcome {
@@ -20,13 +22,15 @@ interface Outcome {
  * It stops at damage, which may hide a key's newest message, or the one that a tombstone is there to delete.
  */
 export class Compactor {
-  readonly #stream: WritableContext;
+  readonly #stream: StreamContext;
+  readonly #queue: WriteQueue;
   readonly #keyMapBytes: number;
   readonly #mutex = new Semaphore();
   #oldestDirty: { cleanSeq: number; time: number } | undefined;
 
-  constructor(stream: WritableContext, keyMapBytes: number) {
+  constructor(stream: StreamContext, queue: WriteQueue, keyMapBytes: number) {
     this.#stream = stream;
+    this.#queue = queue;
     this.#keyMapBytes = keyMapBytes;
   }
 
@@ -45,7 +49,7 @@ export class Compactor {
     };
   }
 
-  /** Compacts all that is there now and old enough, in as many passes as its keys need. */
+  /** Compacts every message that is stored now and is old enough, in as many passes as the number of keys needs. */
   run(job?: Job): Promise<void> {
     return this.#mutex.run(async () => {
       const { log } = this.#stream;
@@ -101,9 +105,9 @@ export class Compactor {
     if (learning) pass.lastSeq = Math.max(pass.lastSeq, lastSeq);
   }
 
-  /** Stops early if the policy changes. Removals made until then were right when they were made. */
+  /** Removes what the pass rejects. It stops early if the policy changes, and the removals made until then stand. */
   async #judge(pass: CompactionPass, policy: Compaction, job: Job | undefined): Promise<Outcome> {
-    const { changes, log } = this.#stream;
+    const { log } = this.#stream;
     const stands = (): boolean => this.#stream.policies.compaction === policy;
     const start = log.catalog.floor;
     let [from, removed, finished] = [start, 0, false];
@@ -126,7 +130,7 @@ export class Compactor {
     };
     do {
       this.#checkAbort(job);
-      await changes.transact((transaction) => (stands() ? judgeSome(transaction) : undefined));
+      await this.#queue.transact((transaction) => (stands() ? judgeSome(transaction) : undefined));
       job?.onProgress?.(Math.max(0, from - start), Math.max(0, pass.lastSeq + 1 - start));
     } while (from <= pass.lastSeq && stands());
     return { removed, finished };
@@ -137,7 +141,7 @@ export class Compactor {
     if (this.#oldestDirty?.cleanSeq !== cleanSeq) {
       this.#oldestDirty = undefined;
       await log.scan({ from: cleanSeq + 1, to: log.catalog.lastSeq }, ({ columns }, i) => {
-        // A timestamp may be far ahead, after the clock has been.
+        // A timestamp may lie in the future, if the clock was once set ahead.
         this.#oldestDirty = { cleanSeq, time: Math.min(log.env.clock.now(), columns.timeAt(i)) };
         return false;
       });

@@ -1,27 +1,28 @@
+// Gives back the disk space of removed messages, and compresses closed blocks by sealing them.
+
 import type { Job } from "../../api/stream.js";
-import type { Block } from "../../log/blocks/block.js";
+import type { BlockView } from "../../log/views.js";
+import type { WritableLog } from "../../log/writable-log.js";
 import type { RewriteOptions } from "../../log/write/rewriter.js";
 import { planReclaim } from "../../policy/reclamation.js";
 import { eachStep } from "../../util/job.js";
-import type { WritableContext } from "../context.js";
+import type { StreamContext } from "../context.js";
 
 /** Appends wait when this many closed blocks are still to be sealed. */
 const MAX_UNSEALED_BLOCKS = 3;
-// Below this, closing the active block to be rid of its removed messages costs more than it frees.
+// Below this size, closing the active block to be rid of its removed messages costs more than it frees.
 const WORTH_CLOSING_BYTES = 16 * 1024;
 
 /** Turns closed blocks into as little disk as they need: seals, drops, rewrites and merges them. */
 export class Reclaimer {
-  /** Backups under way. They keep every file from being replaced, so nobody should wait for a seal. */
-  pins = 0;
-  readonly #stream: WritableContext;
+  readonly #stream: StreamContext<WritableLog>;
 
-  constructor(stream: WritableContext) {
+  constructor(stream: StreamContext<WritableLog>) {
     this.#stream = stream;
   }
 
-  /** Damaged ones are left out: they wait for `repair`. */
-  get unsealed(): Block[] {
+  /** The closed blocks that are still to be sealed. Damaged blocks are left out, because they wait for `repair`. */
+  get unsealed(): BlockView[] {
     const { catalog } = this.#stream.log;
     return catalog.closed.filter((block) => !block.sealed && !block.hasLoss(catalog.floor));
   }
@@ -38,30 +39,34 @@ export class Reclaimer {
     );
   }
 
-  /** Seals the blocks that are closed now. One that fails does not keep the others waiting. */
+  /** Seals the blocks that are closed now. A block that fails does not keep the others waiting. */
   async sealClosed(): Promise<void> {
+    const { log } = this.#stream;
     const failures: unknown[] = [];
     for (const block of this.unsealed)
-      await this.#stream.log.rewriter.rewrite([block]).catch((error) => failures.push(error));
+      await log.rewrite([block]).catch((error) => failures.push(log.failure(error, "sealing a block")));
     if (failures.length > 0) throw failures[0];
   }
 
   /** Waits for a seal if too many are due. If that fails, appends go on without it. */
   async keepUp(): Promise<void> {
     const { unsealed } = this;
-    if (unsealed.length >= MAX_UNSEALED_BLOCKS && this.pins === 0)
-      await this.#stream.log.rewriter.rewrite([unsealed[0]]).catch(() => {});
+    const { log } = this.#stream;
+    // While a backup has pinned the files, no seal can finish.
+    if (unsealed.length >= MAX_UNSEALED_BLOCKS && !log.isPinned)
+      await log.rewrite([unsealed[0]]).catch((error) => void log.failure(error, "sealing a block"));
   }
 
-  /** Unlinks the blocks that the floor has passed, unread. One that records what still counts shrinks to just that. */
+  /** Unlinks the blocks below the floor without reading them. A block whose control records still count keeps only those. */
   async dropBelowFloor(options: RewriteOptions = {}): Promise<void> {
-    const { catalog, rewriter } = this.#stream.log;
+    const { log } = this.#stream;
+    const { catalog } = log;
     for (let again = true; again; ) {
       again = false;
       for (const block of catalog.blocks.slice(0, catalog.positionOf(catalog.floor))) {
         const shrinks = block.storedMessages > 0 || !block.sealed || (options.dropIds && block.idsBefore > 0);
-        if (block.hasLoss(catalog.floor) || !(shrinks || rewriter.isDisposable(block))) continue;
-        if (!(await rewriter.rewrite([block], options))) again = true;
+        if (block.hasLoss(catalog.floor) || !(shrinks || log.isDisposable(block))) continue;
+        if (!(await log.rewrite([block], options))) again = true;
       }
     }
   }
@@ -85,7 +90,9 @@ export class Reclaimer {
         job,
         async (group) => {
           closing.throwIfAborted();
-          const rewritten = await log.rewriter.rewrite(group).catch((error) => void failures.push(error));
+          const rewritten = await log
+            .rewrite(group)
+            .catch((error) => void failures.push(log.failure(error, "rewriting blocks")));
           if (rewritten) done++;
           overtaken ||= rewritten === false;
         },
@@ -96,7 +103,7 @@ export class Reclaimer {
     }
   }
 
-  /** All that can be done without removing a message, the cheapest first. */
+  /** Frees all the space that can be freed without removing a message, and takes the cheapest steps first. */
   async freeSpace(closeActive: () => Promise<void>): Promise<void> {
     await this.dropBelowFloor();
     if (this.activeIsWasteful) await closeActive();

@@ -1,7 +1,13 @@
+// Decides when maintenance runs without being asked for: sealing, expiry, compaction and freeing space.
+
 import type { CancelTimer } from "../../disk/clock.js";
 import type { Change } from "../../log/log.js";
-import type { WritableContext } from "../context.js";
-import type { MaintenanceOperations, Workers } from "./operations.js";
+import type { WritableLog } from "../../log/writable-log.js";
+import type { StreamContext, WriteQueue } from "../context.js";
+import type { SpaceManager } from "../write/space.js";
+import type { Compactor } from "./compactor.js";
+import type { MaintenanceOperations } from "./operations.js";
+import type { Reclaimer } from "./reclaimer.js";
 
 /** Rounds are at least this far apart, so that a busy stream's removals are dealt with in bulk. */
 const ROUND_GAP_MS = 400;
@@ -12,8 +18,11 @@ const MAX_RETRY_MS = 60_000;
  * rounds, each called for by a change or a deadline: with neither, there is no timer and no I/O.
  */
 export class MaintenanceScheduler {
-  readonly #stream: WritableContext;
-  readonly #workers: Workers;
+  readonly #stream: StreamContext<WritableLog>;
+  readonly #queue: WriteQueue;
+  readonly #space: SpaceManager;
+  readonly #compactor: Compactor;
+  readonly #reclaimer: Reclaimer;
   readonly #maintenance: MaintenanceOperations;
   readonly #unwatch: () => void;
   #sealing: Promise<void> | undefined;
@@ -28,12 +37,22 @@ export class MaintenanceScheduler {
   #scrubAt: number;
   #stopped = false;
 
-  constructor(stream: WritableContext, workers: Workers, maintenance: MaintenanceOperations) {
-    this.#maintenance = maintenance;
+  constructor(
+    stream: StreamContext<WritableLog>,
+    queue: WriteQueue,
+    space: SpaceManager,
+    compactor: Compactor,
+    reclaimer: Reclaimer,
+    maintenance: MaintenanceOperations,
+  ) {
     this.#stream = stream;
-    this.#workers = workers;
+    this.#queue = queue;
+    this.#space = space;
+    this.#compactor = compactor;
+    this.#reclaimer = reclaimer;
+    this.#maintenance = maintenance;
     const { catalog } = stream.log;
-    // The last process may have pendingRemovals one.
+    // The last process may have ended before it removed compacted values from the disk, so that is due at once.
     this.#scrubAt = Number.isFinite(stream.policies.compaction?.maxLagMs) ? 0 : Number.POSITIVE_INFINITY;
     this.#seen = { active: catalog.active.index, floorBlock: catalog.blockAt(catalog.floor).index };
     this.#unwatch = stream.log.watch((change) => this.#onChange(change));
@@ -41,7 +60,7 @@ export class MaintenanceScheduler {
 
   /** Picks up what the last process left undone. */
   start(): void {
-    if (this.#workers.reclaimer.unsealed.length > 0) this.#sealSoon();
+    if (this.#reclaimer.unsealed.length > 0) this.#sealSoon();
     this.wake();
   }
 
@@ -53,10 +72,11 @@ export class MaintenanceScheduler {
 
   /** Resolves when the seals and drops that are under way are done, or have failed. */
   async drainSeals(): Promise<void> {
-    if (this.#workers.reclaimer.pins > 0) return;
-    // Not `#sealing`, which under constant appends may never end.
-    await this.#sealAndDrop().catch(() => {});
-    await this.#stream.log.rewriter.mutex.drained();
+    const { log } = this.#stream;
+    if (log.isPinned) return;
+    // This does not wait for `#sealing`, which may never end under constant appends.
+    if (!log.isHalted) await this.#sealAndDrop().catch((error) => void log.failure(error, "sealing a block"));
+    await log.rewritesDone();
   }
 
   /** Ends the round under way, and starts no more. */
@@ -66,7 +86,7 @@ export class MaintenanceScheduler {
     await this.#round;
   }
 
-  /** Finishes the seals that are due. */
+  /** Stops all background work, after finishing the seals that are due. */
   async stop(): Promise<void> {
     await this.stopRounds();
     this.#unwatch();
@@ -107,15 +127,15 @@ export class MaintenanceScheduler {
   }
 
   async #sealAndDrop(): Promise<void> {
-    await this.#workers.reclaimer.dropBelowFloor();
-    await this.#workers.reclaimer.sealClosed();
-    await this.#stream.log.rewriter.checkpointIfDue();
+    await this.#reclaimer.dropBelowFloor();
+    await this.#reclaimer.sealClosed();
+    await this.#stream.log.checkpointIfDue();
   }
 
   #sleep(delayMs: number, soon: boolean, then: () => void): void {
     this.#timer?.cancel();
     this.#timer = undefined;
-    if (this.#stopped) return;
+    if (this.#stopped || this.#stream.log.isHalted) return;
     const cancel = this.#stream.log.env.clock.after(delayMs, () => {
       this.#timer = undefined;
       then();
@@ -139,26 +159,23 @@ export class MaintenanceScheduler {
     });
   }
 
-  /** Returns when the next is due. A step that fails does not hold up the others. */
+  /** Returns the time at which the next round is due. A step that fails does not hold up the others. */
   async #runRound(): Promise<number> {
-    const { log, changes } = this.#stream;
-    const { admission, space, reclaimer } = this.#workers;
+    const { log } = this.#stream;
     const { clock } = log.env;
-    const closeActive = (): Promise<void> => changes.exclusive(() => space.rotate());
+    const closeActive = (): Promise<void> => this.#queue.exclusive(() => this.#space.rotate());
     const steps: Record<string, () => Promise<unknown>> = {
       "applying the stream's limits": () =>
-        this.#maintenance.owesLimits
-          ? this.#maintenance.enforceLimits()
-          : changes.transact((transaction) => admission.enforce(transaction, clock.now())),
+        this.#maintenance.owesLimits ? this.#maintenance.enforceLimits() : this.#maintenance.expireAndEvict(),
       "closing a quiet block": async () => (await this.#activeExpiresAt()) <= clock.now() && closeActive(),
       compacting: () => this.#compactIfDue(closeActive),
-      "freeing space": () => reclaimer.freeSpace(closeActive),
+      "freeing space": () => this.#reclaimer.freeSpace(closeActive),
       "keeping to maxDiskBytes": async () =>
-        this.#stream.policies.diskBudget && changes.exclusive(() => space.stayWithinBudget()),
-      "writing the checkpoint": () => log.rewriter.checkpointIfDue(),
+        this.#stream.policies.diskBudget && this.#queue.exclusive(() => this.#space.stayWithinBudget()),
+      "writing the checkpoint": () => log.checkpointIfDue(),
     };
     let [sound, nextAt] = [true, Number.POSITIVE_INFINITY];
-    steps["planning scheduler"] = async () => {
+    steps["planning upkeep"] = async () => {
       nextAt = await this.#nextDeadline();
     };
     for (const [doing, step] of Object.entries(steps))
@@ -168,17 +185,16 @@ export class MaintenanceScheduler {
   }
 
   async #compactIfDue(closeActive: () => Promise<void>): Promise<void> {
-    const { compactor, reclaimer } = this.#workers;
-    const { at, deadline } = await compactor.due();
+    const { at, deadline } = await this.#compactor.due();
     const now = this.#stream.log.env.clock.now();
     if (at <= now) {
       this.#scrubAt = Math.min(this.#scrubAt, deadline);
-      await compactor.run();
+      await this.#compactor.run();
     }
     if (this.#scrubAt > now) return;
     const { active } = this.#stream.log.catalog;
     if (active.storedMessages > active.messages) await closeActive();
-    await reclaimer.rewriteWasteful(true);
+    await this.#reclaimer.rewriteWasteful(true);
     this.#scrubAt = Number.POSITIVE_INFINITY;
   }
 
@@ -187,7 +203,7 @@ export class MaintenanceScheduler {
     const { catalog } = log;
     const now = log.env.clock.now();
     const idsGoAt = catalog.closed.map(({ idsBefore }) => idsBefore + policies.deduplication.windowMs);
-    const compactAt = Math.min(this.#scrubAt, (await this.#workers.compactor.due()).at);
+    const compactAt = Math.min(this.#scrubAt, (await this.#compactor.due()).at);
     return Math.min(
       policies.expiry.dueAt(catalog),
       await this.#activeExpiresAt(),
@@ -203,14 +219,16 @@ export class MaintenanceScheduler {
     if (!first || policies.maxBlockAgeMs === Number.POSITIVE_INFINITY) return Number.POSITIVE_INFINITY;
     if (this.#activeSince?.index !== active.index) {
       const [part] = await active.read(first);
-      // A timestamp may be far ahead, after the clock has been.
+      // A timestamp may lie in the future, if the clock was once set ahead.
       const time = Math.min(log.env.clock.now(), part && "columns" in part ? part.columns.timeAt(0) : first.lastTime);
       this.#activeSince = { index: active.index, time };
     }
     return this.#activeSince.time + policies.maxBlockAgeMs;
   }
 
+  /** Returns whether the work succeeded. A failure is reported and tried again later, unless it was a bug. */
   async #attempt(doing: string, work: () => Promise<unknown>): Promise<boolean> {
+    if (this.#stream.log.isHalted) return false;
     try {
       await work();
       return true;

@@ -1,9 +1,11 @@
+// Looks for damage in the blocks and the checkpoint of a log. It works in a read-only store too.
+
 import type { Damage, Job } from "../../api/stream.js";
 import { checkpointPath } from "../../log/filenames.js";
 import { readCheckpoint } from "../../log/recovery/checkpoint.js";
 import type { StreamContext } from "../context.js";
 
-/** Checks every byte of a log's files, and makes the log take record of what is found. */
+/** Checks every byte of a log's files, and has the log record the damage that is found. */
 export async function verifyLog({ log, closing }: StreamContext, job: Job | undefined): Promise<Damage[]> {
   const found: Damage[] = [];
   const lastIndex = log.catalog.active.index;
@@ -15,12 +17,9 @@ export async function verifyLog({ log, closing }: StreamContext, job: Job | unde
     const finished = !block || block.index > lastIndex;
     job?.onProgress?.(finished ? total : Math.min(done, total), total);
     if (finished) break;
-    const seen = await block.inspect();
-    if (seen.length > 0) await log.refreshIfReplaced(block);
-    if (block.retired) continue;
-
-    const damage = block.assess(seen, log.catalog.floor);
-    if (JSON.stringify(damage) !== JSON.stringify(block.damage)) log.setDamage(block, damage);
+    const damage = await log.verify(block);
+    // The block was replaced meanwhile, so its replacement is checked next.
+    if (!damage) continue;
     found.push(...damage);
     index = block.header.lastIndex + 1;
     done++;

@@ -1,5 +1,8 @@
+// Implements `read`: a cursor that moves through the log page by page, and the iterators on top of it.
+
 import type { Message } from "../../api/message.js";
 import type { MessageReader, ReadOptions } from "../../api/stream.js";
+import { nowForCaller } from "../../disk/clock.js";
 import { StoreError } from "../../message/errors.js";
 import {
   boolean,
@@ -49,14 +52,14 @@ export function messageReader(reader: Reader, options: ReadOptions | undefined):
     [Symbol.asyncIterator]: () => new MessageIterator(new ReadCursor(reader, options)),
     batches: () => ({
       async *[Symbol.asyncIterator]() {
-        const scan = new ReadCursor(reader, options);
-        for (let batch = await scan.next(); batch; batch = await scan.next()) yield batch.messages;
+        const cursor = new ReadCursor(reader, options);
+        for (let page = await cursor.next(); page; page = await cursor.next()) yield page.messages;
       },
     }),
   };
 }
 
-/** One pass of `read`. Between batches it holds nothing but its position, so it needs no closing. */
+/** One pass of `read`. Between pages it holds nothing but its position, so it needs no closing. */
 class ReadCursor {
   readonly #reader: Reader;
   readonly #given: ReadOptions | undefined;
@@ -65,7 +68,7 @@ class ReadCursor {
   #position = 0;
   #end = 0;
   #remaining = Number.POSITIVE_INFINITY;
-  /** Removals up to here are no gap: they were before a read that asked for no particular start. */
+  /** Removals up to this sequence are not a gap, because they came before a read that asked for no particular start. */
   #knownGapSeq = 0;
   #floorAtStart = 0;
   #stopped = false;
@@ -76,9 +79,9 @@ class ReadCursor {
     this.#given = options;
   }
 
-  /** A batch that is not empty, or undefined at the end. */
+  /** Returns the next page that has messages, or undefined at the end. */
   async next(): Promise<ReadPage | undefined> {
-    const { log, closing, changes } = this.#reader.stream;
+    const { log, closing } = this.#reader.stream;
     this.#selection ??= await this.#start();
     const { reverse, follow, signal } = this.#options;
     while (
@@ -92,12 +95,12 @@ class ReadCursor {
       closing.throwIfAborted();
       if (!reverse && this.#position > log.catalog.lastSeq) {
         if (!follow) break;
-        await changes.catchUp();
+        await this.#reader.catchUpUnpaced();
         if (this.#position > log.catalog.lastSeq) await this.#waitForMore();
         continue;
       }
       const from = this.#position;
-      const batch = await readPage(
+      const page = await readPage(
         this.#reader,
         this.#selection,
         from,
@@ -106,25 +109,25 @@ class ReadCursor {
       ).catch((error) => {
         if (!(closing.aborted && follow)) throw error;
       });
-      if (!batch) break;
-      this.#checkGap(from, batch);
-      this.#position = batch.next;
-      this.#remaining -= batch.messages.length;
-      if (batch.messages.length > 0) return batch;
+      if (!page) break;
+      this.#checkGap(from, page);
+      this.#position = page.next;
+      this.#remaining -= page.messages.length;
+      if (page.messages.length > 0) return page;
     }
     return undefined;
   }
 
-  /** Whether a message of the last batch may still be handed over. */
+  /** Whether a message of the last page may still be handed over. */
   isCurrent({ block, expiresAt }: ReadPage, seq: number): boolean {
     const { log } = this.#reader.stream;
     if (!block || block.retired || seq < log.catalog.floor || (!block.dead.isEmpty && block.dead.has(seq)))
       return false;
-    if (expiresAt < Number.POSITIVE_INFINITY && expiresAt <= log.env.clock.now()) return false;
+    if (expiresAt < Number.POSITIVE_INFINITY && expiresAt <= nowForCaller(log.env.clock)) return false;
     return !this.#options.signal?.aborted && !(this.#options.follow && this.#reader.stream.closing.aborted);
   }
 
-  /** Takes back the last `count` messages given, of which this is the first. */
+  /** Goes back to `seq`, so that the last `count` messages of the page are read again. */
   rewind(seq: number, count: number): void {
     this.#position = seq;
     this.#remaining += count;
@@ -193,15 +196,15 @@ class ReadCursor {
   }
 }
 
-/** Written by hand: an async generator costs several times as much a message. */
+/** This is written by hand, because an async generator costs several times as much for each message. */
 class MessageIterator implements AsyncIterableIterator<Message> {
-  readonly #scan: ReadCursor;
-  #batch: ReadPage = { messages: [], next: 0, expiresAt: 0 };
+  readonly #cursor: ReadCursor;
+  #page: ReadPage = { messages: [], next: 0, expiresAt: 0 };
   #at = 0;
   #loading: Promise<IteratorResult<Message>> | undefined;
 
-  constructor(scan: ReadCursor) {
-    this.#scan = scan;
+  constructor(cursor: ReadCursor) {
+    this.#cursor = cursor;
   }
 
   [Symbol.asyncIterator](): this {
@@ -210,14 +213,14 @@ class MessageIterator implements AsyncIterableIterator<Message> {
 
   next(): Promise<IteratorResult<Message>> {
     if (this.#loading) return this.#loading.then(() => this.next());
-    const { messages } = this.#batch;
+    const { messages } = this.#page;
     if (this.#at < messages.length) {
       const value = messages[this.#at];
-      if (this.#scan.isCurrent(this.#batch, value.seq)) {
+      if (this.#cursor.isCurrent(this.#page, value.seq)) {
         this.#at++;
         return Promise.resolve({ value, done: false });
       }
-      this.#scan.rewind(value.seq, messages.length - this.#at);
+      this.#cursor.rewind(value.seq, messages.length - this.#at);
       this.#at = messages.length;
     }
     this.#loading = this.#load();
@@ -225,18 +228,18 @@ class MessageIterator implements AsyncIterableIterator<Message> {
   }
 
   async return(): Promise<IteratorResult<Message>> {
-    this.#scan.stop();
-    this.#at = this.#batch.messages.length;
+    this.#cursor.stop();
+    this.#at = this.#page.messages.length;
     return { value: undefined, done: true };
   }
 
   async #load(): Promise<IteratorResult<Message>> {
     try {
-      const batch = await this.#scan.next();
-      if (!batch) return await this.return();
-      this.#batch = batch;
+      const page = await this.#cursor.next();
+      if (!page) return await this.return();
+      this.#page = page;
       this.#at = 1;
-      return { value: batch.messages[0], done: false };
+      return { value: page.messages[0], done: false };
     } finally {
       this.#loading = undefined;
     }

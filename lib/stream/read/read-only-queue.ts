@@ -1,3 +1,5 @@
+// Stands in for the commit queue in a process that only reads, and keeps up with the process that writes.
+
 import type { ReadOnlyLog } from "../../log/read-only-log.js";
 import type { Transaction } from "../../log/write/transaction.js";
 import { Semaphore } from "../../util/semaphore.js";
@@ -9,7 +11,7 @@ export class ReadOnlyQueue implements WriteQueue {
   readonly #reloadConfig: () => Promise<boolean>;
   readonly #mutex = new Semaphore();
 
-  /** `reloadConfig` returns whether the writer has changed it. */
+  /** `reloadConfig` returns whether the writing process has changed the config. */
   constructor(log: ReadOnlyLog, reloadConfig: () => Promise<boolean>) {
     this.#log = log;
     this.#reloadConfig = reloadConfig;
@@ -23,8 +25,9 @@ export class ReadOnlyQueue implements WriteQueue {
         transaction.cutFrame();
         await this.#log.commit(transaction);
         return result;
-      } finally {
+      } catch (error) {
         transaction.abort();
+        throw error;
       }
     });
   }
@@ -33,8 +36,9 @@ export class ReadOnlyQueue implements WriteQueue {
     return this.#mutex.run(work);
   }
 
+  /** With `fully`, it also notices rewrites of blocks, which change no message. */
   catchUp(fully = false): Promise<void> {
-    // What was expired in memory under the old config may live under the new.
+    // A message that was expired in memory under the old config may be live under the new one, so all is reloaded.
     return this.#mutex.run(async () => this.#log.refresh((await this.#reloadConfig()) || fully));
   }
 }

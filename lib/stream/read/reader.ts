@@ -1,21 +1,26 @@
+// The read path of a stream, apart from iteration: single messages, totals and counts by subject.
+
 import type { Message } from "../../api/message.js";
 import type { StreamState } from "../../api/stream.js";
+import { nowForCaller } from "../../disk/clock.js";
 import { ReadOnlyLog } from "../../log/read-only-log.js";
 import type { SubjectTableView } from "../../log/views.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { firstWhere } from "../../util/search.js";
-import type { StreamContext } from "../context.js";
-import { readPage, type Selection } from "./page.js";
+import type { StreamContext, WriteQueue } from "../context.js";
+import { type PageSource, readPage, type Selection } from "./page.js";
 
 /** Answers questions about a stream. Every answer counts the appends acknowledged so far, and is durable. */
-export class Reader {
+export class Reader implements PageSource {
   readonly stream: StreamContext;
+  readonly #queue: WriteQueue;
   #expiring: Promise<void> | undefined;
-  /** No live message lies below this. */
+  /** No live message lies below this sequence. */
   #firstSeq = 0;
 
-  constructor(stream: StreamContext) {
+  constructor(stream: StreamContext, queue: WriteQueue) {
     this.stream = stream;
+    this.#queue = queue;
   }
 
   async get(seq: number): Promise<Message | undefined> {
@@ -29,12 +34,12 @@ export class Reader {
     const behind = this.catchUp();
     if (behind) await behind;
     const subject = filter?.literal;
-    // Beside a writer the table would be out of date at once, and after damage it may not know the newest message.
+    // Beside a writing process the subject table would be out of date at once, and after damage it may not know the newest message.
     const indexed = subject !== undefined && !(log instanceof ReadOnlyLog && log.hasChanged);
     // If nothing is found, what was the newest may have been replaced during the search.
     for (let searchedTo = 0; searchedTo < log.catalog.lastSeq; ) {
       const built = indexed && !log.isDamaged ? (log.catalog.subjects ?? (await this.#subjectTable())) : undefined;
-      // Building it may be what finds the damage.
+      // Building the table may be what finds the damage.
       const table = log.isDamaged ? undefined : built;
       const { lastSeq } = log.catalog;
       const bounds =
@@ -117,19 +122,20 @@ export class Reader {
 
   /** Makes the catalog's totals exact: caught up, expired messages removed, unreadable ones not counted. */
   async refreshTotals(): Promise<void> {
-    const { log, changes, policies } = this.stream;
+    const { log, policies } = this.stream;
     await this.catchUp();
-    if (log.totalsAreStale) await changes.exclusive(() => log.recomputeTotals());
-    const now = log.env.clock.now();
+    if (log.totalsAreStale) await this.#queue.exclusive(() => log.recomputeTotals());
+    const now = nowForCaller(log.env.clock);
     // A sweep already under way may have looked at the clock before this did.
     if (this.#expiring) await this.#expiring;
     if (policies.expiry.dueAt(log.catalog) <= now) await this.expire();
   }
 
-  /** Reads go on if this fails, as on a full disk: they leave expired messages out by themselves. */
+  /** Removes expired messages. Reads go on if this fails, as on a full disk, since they skip such messages anyway. */
   expire(): Promise<void> {
-    const { log, changes } = this.stream;
-    this.#expiring ??= changes
+    const { log } = this.stream;
+    if (log.isHalted) return Promise.resolve();
+    this.#expiring ??= this.#queue
       .transact((transaction) => this.stream.policies.expiry.sweep(transaction, log.env.clock.now()))
       .catch((error) => log.report(error, "removing expired messages"))
       .finally(() => {
@@ -138,14 +144,22 @@ export class Reader {
     return this.#expiring;
   }
 
-  /** Invariant: what a reader is given is durable. */
+  /** Makes the log durable up to `seq`, because a reader must never be given what a power cut could take back. */
   async confirm(seq: number): Promise<void> {
     if (!this.stream.log.isDurable(seq)) await this.stream.log.sync();
   }
 
-  /** An answer from memory counts as work too, or a loop that polls would never let anything change. */
+  /**
+   * Returns a promise if the read has to wait. An answer from memory counts as work for the pacer too, or a loop
+   * that polls would never give the event loop a turn.
+   */
   catchUp(): Promise<void> | undefined {
-    return this.stream.changes.catchUp() ?? this.stream.log.env.pacer.spend(512);
+    return this.#queue.catchUp() ?? this.stream.log.env.pacer.spend(512);
+  }
+
+  /** Takes in the appends acknowledged so far, for a follower that is about to wait and so needs no pacing. */
+  catchUpUnpaced(): Promise<void> | undefined {
+    return this.#queue.catchUp();
   }
 
   async #first(selection: Selection, start: number, to: number): Promise<Message | undefined> {
@@ -158,6 +172,6 @@ export class Reader {
   }
 
   #subjectTable(): Promise<SubjectTableView> {
-    return this.stream.changes.exclusive(() => this.stream.log.indexSubjects());
+    return this.#queue.exclusive(() => this.stream.log.indexSubjects());
   }
 }

@@ -1,3 +1,5 @@
+// Applies a stream's policies to each append: deduplication, expectations, limits and expiry.
+
 import type { BatchResult } from "../../api/producer.js";
 import type { Row } from "../../block/columns/row.js";
 import type { Compression } from "../../codec/index.js";
@@ -12,12 +14,15 @@ import type { AppendRequest, Conditions } from "./request.js";
 /** Decides whether an append is stored, and what it removes. All of it happens in a transaction. */
 export class Admission {
   readonly #stream: StreamContext;
+  readonly #isWanted: (subject: string) => boolean;
 
-  constructor(stream: StreamContext) {
+  /** `isWanted` tells whether any consumer would be given a message on a subject. */
+  constructor(stream: StreamContext, isWanted: (subject: string) => boolean) {
     this.#stream = stream;
+    this.#isWanted = isWanted;
   }
 
-  /** Whether nothing has to be looked up for it, so that `addPlain` will do. */
+  /** Whether the request can be admitted without looking anything up, so that `addPlain` is enough. */
   isPlain(transaction: Transaction, request: AppendRequest): boolean {
     const { limits, retention } = this.#stream.policies;
     if (request.conditions || transaction.pendingRemovals || limits.perSubject || retention === "interest")
@@ -35,14 +40,14 @@ export class Admission {
     return conditions?.expectations?.some(({ subject }) => subject !== undefined) ?? false;
   }
 
-  /** The codec of its frame. A plain batch waits for the seal; a compressed one stays so. */
+  /** The codec of the request's frame. Unless the batch asks for compression, it is compressed only when sealed. */
   codecFor({ conditions }: AppendRequest): Compression {
     const { compression } = this.#stream.policies.compression;
     if (!conditions?.compression) return "none";
     return compression === "producer" ? conditions.compression : compression;
   }
 
-  /** Throws if the append is refused. It adds nothing. */
+  /** Decides which rows are to be stored, and throws if the append is refused. It adds no rows to the transaction. */
   async judge(transaction: Transaction, { rows, time, conditions = {} }: AppendRequest): Promise<DedupResult> {
     if (transaction.pendingRemovals) await transaction.pendingRemovals();
     const { deduplication, limits } = this.#stream.policies;
@@ -63,6 +68,7 @@ export class Admission {
     return verdict;
   }
 
+  /** Adds the rows that `judge` has accepted, and makes the removals that they cause. */
   async add(
     transaction: Transaction,
     { rows: given, time, conditions = {} }: AppendRequest,
@@ -74,7 +80,7 @@ export class Admission {
     else if (rows.length > 0) place(transaction, rows, time);
     const result = deduplication.record(transaction, verdict, given.length, conditions, time);
     const unwanted =
-      retention === "interest" && !conditions.restored ? rows.filter((row) => !this.#stream.isWanted(row.subject)) : [];
+      retention === "interest" && !conditions.restored ? rows.filter((row) => !this.#isWanted(row.subject)) : [];
     for (const row of unwanted) transaction.remove(row, false);
     if (limits.perSubject || conditions.rollups) {
       transaction.pendingRemovals = async () => {
@@ -95,7 +101,7 @@ export class Admission {
     return limits.mustEvict(transaction) || (transaction.sweptAt !== now && expiry.dueAt(transaction.catalog) <= now);
   }
 
-  /** Expires and evicts. It may wait until a frame closes, since the outcome is the same. */
+  /** Removes expired messages and those over the limits. Doing so once a frame has the same outcome as once an append. */
   async enforce(transaction: Transaction, now: number): Promise<void> {
     const { expiry, limits } = this.#stream.policies;
     if (transaction.sweptAt !== now && expiry.dueAt(transaction.catalog) <= now) {

@@ -1,12 +1,14 @@
+// One transaction of the commit queue, with the calls that wait for it and the frame that it is filling.
+
 import type { Compression } from "../../codec/index.js";
 import type { Transaction } from "../../log/write/transaction.js";
 import type { StreamContext } from "../context.js";
 import type { Admission } from "./admission.js";
 import type { AppendRequest } from "./request.js";
 
-// A frame is what damage costs, and what a read of one message from the active block decodes.
+// Frames are kept small because damage costs a whole frame, and a read from the active block decodes a whole frame.
 const FRAME_BYTES = 64 * 1024;
-// A frame's envelope, header and removal record, with room to spare.
+// This covers a frame's envelope, header and removal record, with room to spare.
 const FRAME_OVERHEAD_BYTES = 128;
 
 export interface Waiter {
@@ -15,17 +17,17 @@ export interface Waiter {
 }
 
 /**
- * The calls that share one write. They are all of a kind, because they fail together:
- * - "awaited" are answered after the write, and refused if it fails;
+ * The calls that share one write. They are all of one kind, because they fail together:
+ * - "awaited" appends are answered after the write, and refused if it fails;
  * - "writeBehind" appends (interval sync only) were answered at once, so the write is tried until it succeeds;
- * - "control" are always synced, and may use the reserve on a full disk.
+ * - "control" transactions add no messages. They are always synced, and may use the reserve on a full disk.
  */
 export class CommitGroup {
   readonly kind: "awaited" | "writeBehind" | "control";
   readonly transaction: Transaction;
   /** An upper bound on what its appends add to the file. */
   fileBytes = FRAME_OVERHEAD_BYTES;
-  /** Its frames are final. */
+  /** The group's frames are final, so it takes no more calls. */
   closed = false;
   readonly #stream: StreamContext;
   readonly #admission: Admission;
@@ -57,7 +59,7 @@ export class CommitGroup {
     this.fileBytes += request.fileBytes;
   }
 
-  /** The removals that a frame's appends cause go into that frame. */
+  /** Ends the current frame. The removals that its appends cause go into the same frame, so they are atomic with them. */
   async cutFrame(): Promise<void> {
     if (this.transaction.pendingRemovals) await this.transaction.pendingRemovals();
     const { log, policies } = this.#stream;
@@ -74,6 +76,7 @@ export class CommitGroup {
     this.fileBytes += FRAME_OVERHEAD_BYTES;
   }
 
+  /** Answers a write-behind append at once, and any other call when the group has been committed. */
   answer(waiter: Waiter, result: unknown): void {
     if (this.kind === "writeBehind") waiter.resolve(result);
     else {

@@ -1,34 +1,42 @@
+// The write path of a stream. Every append and every other change to the log passes through this queue.
+
 import type { AppendResult, BatchResult } from "../../api/producer.js";
 import type { CancelTimer } from "../../disk/clock.js";
 import { asUncertain } from "../../disk/files.js";
+import type { WritableLog } from "../../log/writable-log.js";
 import type { Transaction } from "../../log/write/transaction.js";
-import { asStoreError, closedError, StoreError } from "../../message/errors.js";
-import type { WritableContext, WriteQueue } from "../context.js";
+import { closedError, StoreError } from "../../message/errors.js";
+import { invariant } from "../../util/invariant.js";
+import type { StreamContext, WriteQueue } from "../context.js";
 import type { Admission } from "./admission.js";
-import { releaseBodies } from "./arena.js";
+import type { Arena } from "./arena.js";
 import { CommitGroup, type Waiter } from "./commit-group.js";
 import type { AppendRequest } from "./request.js";
 import type { SpaceManager } from "./space.js";
 
-/** What may wait its turn in one store. */
+/** The most bytes that may wait in the queues of one store. */
 const MAX_QUEUED_BYTES = 128 * 1024 * 1024;
 const TASK_OVERHEAD_BYTES = 256;
-/** What one store may have acknowledged and not yet written. The reserve has room for it on a full disk. */
+/** The most bytes that a store may have acknowledged and not yet written. On a full disk they fit in the reserve. */
 const MAX_UNWRITTEN_BYTES = 64 * 1024;
 const LARGE_APPEND_BYTES = 256 * 1024;
 const RETRY_MS = 1000;
 
+/** Turns the outcome of an append into the result that its caller expects. */
+type ToResult<R> = (outcome: BatchResult) => R;
+
 type Task = Waiter & { weight: number } & (
-    | { type: "append"; request: AppendRequest }
-    | { type: "change"; work: (transaction: Transaction) => unknown; needsSubjects: boolean }
+    | { type: "append"; request: AppendRequest; toResult: ToResult<unknown> }
+    | { type: "transact"; work: (transaction: Transaction) => unknown; needsSubjects: boolean }
     | { type: "exclusive"; work: () => unknown }
   );
 
-/** Takes a stream's appends and changes in call order, and commits neighbours together. */
+/** Takes a stream's appends and transactions in call order, and commits neighbours together. */
 export class CommitQueue implements WriteQueue {
-  readonly #stream: WritableContext;
+  readonly #stream: StreamContext<WritableLog>;
   readonly #admission: Admission;
   readonly #space: SpaceManager;
+  readonly #arena: Arena;
   #queue: Task[] = [];
   #next = 0;
   #running = false;
@@ -38,26 +46,31 @@ export class CommitQueue implements WriteQueue {
   #cancelRetry: CancelTimer | undefined;
   #lastWasShared = true;
   #stopped = false;
+  /** The bug that kept acknowledged appends from being written, if there was one. */
+  #lostTo: Error | undefined;
 
-  constructor(stream: WritableContext, admission: Admission, space: SpaceManager) {
+  constructor(stream: StreamContext<WritableLog>, admission: Admission, space: SpaceManager, arena: Arena) {
     this.#stream = stream;
     this.#admission = admission;
     this.#space = space;
+    this.#arena = arena;
   }
 
-  append(request: AppendRequest): Promise<AppendResult | BatchResult> {
-    // With interval sync, most appends need no more than this.
-    const group = this.#group;
-    if (group && !this.#running && this.#goesStraightIn(group, request))
-      return Promise.resolve(this.#addPlain(group, request));
-    const weight = request.fileBytes + TASK_OVERHEAD_BYTES * request.rows.length;
-    this.checkBacklog(weight);
-    return new Promise((resolve, reject) => this.#enqueue({ type: "append", request, weight, resolve, reject }));
+  /** Appends a request of one message. It throws, and does not reject, if the request cannot be queued. */
+  append(request: AppendRequest): Promise<AppendResult> {
+    const outcome = this.#addAtOnce(request);
+    return outcome ? Promise.resolve(toAppendResult(outcome)) : this.#enqueueAppend(request, toAppendResult);
+  }
+
+  /** Appends a request atomically. It throws, and does not reject, if the request cannot be queued. */
+  appendBatch(request: AppendRequest): Promise<BatchResult> {
+    const outcome = this.#addAtOnce(request);
+    return outcome ? Promise.resolve(outcome) : this.#enqueueAppend(request, toBatchResult);
   }
 
   transact<T>(work: (transaction: Transaction) => Promise<T> | T, { needsSubjects = false } = {}): Promise<T> {
     return new Promise((resolve, reject) =>
-      this.#enqueue({ type: "change", work, needsSubjects, weight: 4 * TASK_OVERHEAD_BYTES, resolve, reject }),
+      this.#enqueue({ type: "transact", work, needsSubjects, weight: 4 * TASK_OVERHEAD_BYTES, resolve, reject }),
     );
   }
 
@@ -67,11 +80,20 @@ export class CommitQueue implements WriteQueue {
     );
   }
 
+  /** Commits everything queued so far, and then runs `next`. Rejects if acknowledged appends were not written. */
+  drain(next?: () => Promise<void>): Promise<void> {
+    return this.exclusive(() => {
+      if (this.#lostTo) throw this.#lostTo;
+      return next?.();
+    });
+  }
+
   catchUp(): Promise<void> | undefined {
-    // If they cannot be written, reading what is there is still better than not reading.
+    // If the acknowledged appends cannot be written, reading what is there is still better than not reading.
     return this.#unwrittenBytes > 0 ? this.exclusive(() => {}).catch(() => {}) : undefined;
   }
 
+  /** Throws `BACKPRESSURE` if the store's queues have no room for a task of this weight. */
   checkBacklog(weight = 0): void {
     const { queuedBytes } = this.#stream.log.env.backlog;
     if (queuedBytes === 0 || queuedBytes + weight <= MAX_QUEUED_BYTES) return;
@@ -81,14 +103,34 @@ export class CommitQueue implements WriteQueue {
 
   /** Commits what is queued and refuses anything later. Rejects if acknowledged appends could not be written. */
   async stop(): Promise<void> {
-    const drained = this.exclusive(() => {});
+    const drained = this.drain();
     this.#stopped = true;
     try {
       await drained;
     } finally {
       this.#cancelRetry?.();
+      this.#group?.transaction.abort();
       this.#forgetGroup();
     }
+  }
+
+  /** With interval sync, most appends join the open write-behind group here, and never wait in the queue. */
+  #addAtOnce(request: AppendRequest): BatchResult | undefined {
+    const group = this.#group;
+    if (!group || this.#running) return undefined;
+    try {
+      return this.#goesStraightIn(group, request) ? this.#addPlain(group, request) : undefined;
+    } catch (error) {
+      throw this.#stream.log.failure(error, "appending");
+    }
+  }
+
+  #enqueueAppend<R>(request: AppendRequest, toResult: ToResult<R>): Promise<R> {
+    const weight = request.fileBytes + TASK_OVERHEAD_BYTES * request.rows.length;
+    this.checkBacklog(weight);
+    return new Promise((resolve, reject) =>
+      this.#enqueue({ type: "append", request, toResult, weight, resolve, reject }),
+    );
   }
 
   #enqueue(task: Task): void {
@@ -100,7 +142,8 @@ export class CommitQueue implements WriteQueue {
 
   #take(): Task | undefined {
     const task = this.#queue[this.#next++];
-    // Soon, and in place: a task that an old array points to outlives the young generation, with all its rows.
+    // Finished tasks are dropped early and in place. A task that an old array still points to would survive the
+    // young generation of the garbage collector, with all its rows.
     if (2 * this.#next >= this.#queue.length) {
       this.#queue.splice(0, this.#next);
       this.#next = 0;
@@ -110,21 +153,20 @@ export class CommitQueue implements WriteQueue {
   }
 
   async #run(): Promise<void> {
-    const { clock, pacer, syncIntervalMs } = this.#stream.log.env;
+    const { log } = this.#stream;
+    const { clock, pacer, syncIntervalMs } = log.env;
     this.#running = true;
     while (this.#queue.length > 0) {
       // Whatever else arrives in this turn of the event loop shares the sync.
-      if (syncIntervalMs === undefined || this.#queue[this.#next].type === "change")
+      if (syncIntervalMs === undefined || this.#queue[this.#next].type === "transact")
         await (this.#isBulkWriter() ? undefined : clock.nextTurn());
       let pause: Promise<void> | undefined;
       for (let task = this.#take(); task; task = this.#take()) {
-        const group = this.#group ?? (task.type === "append" ? this.#openAtOnce(task.request) : undefined);
-        if (group && task.type === "append" && this.#goesStraightIn(group, task.request))
-          group.answer(task, this.#addPlain(group, task.request));
-        else
-          await this.#perform(task).catch((error) =>
-            task.reject(task.type === "exclusive" ? error : asStoreError(error, "committing")),
-          );
+        try {
+          if (task.type !== "append" || !this.#performPlain(task)) await this.#perform(task);
+        } catch (error) {
+          task.reject(log.failure(error, "committing"));
+        }
         pause = pacer.spend(task.weight / 4);
         if (pause && this.#queue.length > 0) await pause;
       }
@@ -134,12 +176,23 @@ export class CommitQueue implements WriteQueue {
     this.#running = false;
   }
 
-  /** One caller's large appends wait only for their tick, so that sealing runs during their sync and not ahead of it. */
+  /**
+   * Whether a single caller is making large appends. They do not wait for a turn of the event loop, so that
+   * sealing runs during their sync and not ahead of it.
+   */
   #isBulkWriter(): boolean {
     return !this.#lastWasShared && this.#queue[this.#next].weight >= LARGE_APPEND_BYTES;
   }
 
-  /** Spares the first plain append of a commit the long way round. */
+  /** Adds an append that needs no look-up and no waiting. Returns false if this append needs either. */
+  #performPlain(task: Task & { type: "append" }): boolean {
+    const group = this.#group ?? this.#openAtOnce(task.request);
+    if (!group || !this.#goesStraightIn(group, task.request)) return false;
+    group.answer(task, task.toResult(this.#addPlain(group, task.request)));
+    return true;
+  }
+
+  /** Opens a group for the first append of a commit, unless the log has to be prepared for it first. */
   #openAtOnce(request: AppendRequest): CommitGroup | undefined {
     if (this.#stream.log.totalsAreStale || request.conditions || this.#admission.needsSubjects(request))
       return undefined;
@@ -157,6 +210,7 @@ export class CommitQueue implements WriteQueue {
   }
 
   #takes(group: CommitGroup, request: AppendRequest): boolean {
+    if (this.#stream.log.isHalted) return false;
     // A sweep sees only what is stored, so a row that has expired in the transaction must be written first.
     if (request.time >= group.transaction.nextExpiry) return false;
     return group.kind === "awaited" || (group.kind === "writeBehind" && this.#mayAcknowledge(request));
@@ -167,10 +221,10 @@ export class CommitQueue implements WriteQueue {
     return syncIntervalMs !== undefined && backlog.unwrittenBytes + request.fileBytes <= MAX_UNWRITTEN_BYTES;
   }
 
-  #addPlain(group: CommitGroup, request: AppendRequest): AppendResult | BatchResult {
+  #addPlain(group: CommitGroup, request: AppendRequest): BatchResult {
     const result = this.#admission.addPlain(group.transaction, request);
     this.#count(group, request);
-    return shaped(request, result);
+    return result;
   }
 
   #count(group: CommitGroup, request: AppendRequest): void {
@@ -188,13 +242,17 @@ export class CommitQueue implements WriteQueue {
   async #perform(task: Task): Promise<void> {
     if (task.type === "append") return this.#performAppend(task);
     if (task.type === "exclusive" || this.#group?.kind !== "control") await this.#commitForOthers();
-    if (task.type === "exclusive") return task.resolve(await task.work());
+    if (task.type === "exclusive") {
+      invariant(!this.#group, "exclusive work runs with no transaction open");
+      return task.resolve(await task.work());
+    }
     const group = await this.#open("control", task.needsSubjects);
     const before = group.transaction.changes;
     try {
       group.answer(task, await task.work(group.transaction));
-    } catch (error) {
-      // Half a change cannot be taken out of a transaction.
+    } catch (cause) {
+      const error = this.#stream.log.failure(cause, "committing");
+      // Work that is half done cannot be taken out of a transaction, so the whole group fails.
       if (group.transaction.changes !== before) this.#abandon(group, error);
       throw error;
     }
@@ -202,7 +260,8 @@ export class CommitQueue implements WriteQueue {
 
   async #performAppend(task: Task & { type: "append" }): Promise<void> {
     const { request } = task;
-    const { clock } = this.#stream.log.env;
+    const { log } = this.#stream;
+    const { clock } = log.env;
     const codec = this.#admission.codecFor(request);
     for (;;) {
       const current = this.#group;
@@ -213,7 +272,7 @@ export class CommitQueue implements WriteQueue {
       const group = await this.#open(this.#kindFor(request), this.#admission.needsSubjects(request));
       const verdict = await this.#admission.judge(group.transaction, request).catch((error) => {
         // The refusal waits for the commit, so that a caller who then reads sees what it was refused over.
-        group.answer({ resolve: task.reject, reject: task.reject }, asStoreError(error, "appending"));
+        group.answer({ resolve: task.reject, reject: task.reject }, log.failure(error, "appending"));
       });
       if (!verdict) return;
       if (
@@ -230,16 +289,17 @@ export class CommitQueue implements WriteQueue {
       try {
         if (!group.frameHasRoomFor(request, codec)) await group.cutFrame();
         this.#count(group, request);
-        return group.answer(task, shaped(request, await this.#admission.add(group.transaction, request, verdict)));
-      } catch (error) {
-        if (group.kind === "writeBehind") throw asUncertain(error, "appending");
+        return group.answer(task, task.toResult(await this.#admission.add(group.transaction, request, verdict)));
+      } catch (cause) {
+        const error = log.failure(cause, "appending");
+        if (group.kind === "writeBehind") throw log.isHalted ? error : asUncertain(error, "appending");
         this.#abandon(group, error);
         throw error;
       }
     }
   }
 
-  /** The open group, or else a new one of this kind. */
+  /** Returns the open group, or else opens one of this kind. */
   async #open(kind: CommitGroup["kind"], needsSubjects: boolean): Promise<CommitGroup> {
     const { log } = this.#stream;
     if (needsSubjects && !this.#group?.transaction.knowsSubjects) {
@@ -255,7 +315,7 @@ export class CommitQueue implements WriteQueue {
     return this.#group;
   }
 
-  /** Commits ahead of a task that does not share the group's fate, unless the group cannot be got out of the way. */
+  /** Commits the group ahead of an unrelated task. A failure reaches that task only if the group stays open. */
   async #commitForOthers(): Promise<void> {
     await this.#commit().catch((error) => {
       if (this.#group) throw error;
@@ -270,40 +330,44 @@ export class CommitQueue implements WriteQueue {
     try {
       if (!group.closed) await group.cutFrame();
       group.closed = true;
-      if (group.kind === "control") await this.#space.commitChanges(group.transaction);
+      if (group.kind === "control") await this.#space.commitControl(group.transaction);
       else if (group.kind === "writeBehind") await reserve.spend(() => log.commit(group.transaction, false));
       else await log.commit(group.transaction, syncIntervalMs === undefined);
     } catch (cause) {
-      const error = asStoreError(cause, "committing");
+      const error = log.failure(cause, "committing");
       if (group.kind !== "writeBehind") this.#abandon(group, error);
       else {
         this.#refuseQueuedAppends(error);
         log.report(error, "writing acknowledged appends");
         this.#cancelRetry?.();
-        this.#cancelRetry = clock.after(RETRY_MS, () => void this.catchUp());
+        if (log.isHalted) {
+          // A bug is never retried, and the open transaction must not keep reads waiting.
+          this.#lostTo = error;
+          this.#abandon(group, error);
+        } else this.#cancelRetry = clock.after(RETRY_MS, () => void this.catchUp());
       }
       throw error;
     }
     this.#forgetGroup();
     if (group.kind === "awaited") this.#lastWasShared = group.isShared;
-    releaseBodies(group.transaction.rows);
+    this.#arena.release(group.transaction.rows);
     group.succeed();
   }
 
   #abandon(group: CommitGroup, error: unknown): void {
+    group.transaction.abort();
     this.#forgetGroup();
     group.fail(error);
     if (group.kind === "awaited") this.#refuseQueuedAppends(error);
   }
 
   #forgetGroup(): void {
-    this.#group?.transaction.abort();
     this.#group = undefined;
     this.#stream.log.env.backlog.unwrittenBytes -= this.#unwrittenBytes;
     this.#unwrittenBytes = 0;
   }
 
-  /** An append must not be stored after one made before it was lost. */
+  /** Once an append has failed, the appends queued behind it must fail too, or they would be stored out of order. */
   #refuseQueuedAppends(error: unknown): void {
     const waiting = this.#queue.slice(this.#next);
     this.#queue = waiting.filter((task) => task.type !== "append");
@@ -315,6 +379,10 @@ export class CommitQueue implements WriteQueue {
   }
 }
 
-function shaped(request: AppendRequest, result: BatchResult): AppendResult | BatchResult {
-  return request.lone ? { seq: result.firstSeq, duplicate: result.duplicate } : result;
+function toAppendResult({ firstSeq, duplicate }: BatchResult): AppendResult {
+  return { seq: firstSeq, duplicate };
+}
+
+function toBatchResult(outcome: BatchResult): BatchResult {
+  return outcome;
 }

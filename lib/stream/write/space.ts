@@ -1,35 +1,42 @@
+// Keeps a stream's writes within the block size, its disk budget and the free space of the disk.
+
 import { join } from "node:path";
 import { FIRST_FRAME_OFFSET } from "../../log/blocks/active-block.js";
-import type { Block } from "../../log/blocks/block.js";
 import { TRIMMED_FOLDER } from "../../log/filenames.js";
+import type { BlockView } from "../../log/views.js";
+import type { WritableLog } from "../../log/writable-log.js";
 import type { Transaction } from "../../log/write/transaction.js";
 import { StoreError } from "../../message/errors.js";
 import type { DiskBudget, Overheads } from "../../policy/disk-budget.js";
 import { streamFull } from "../../policy/limits.js";
-import type { WritableContext } from "../context.js";
+import { invariant } from "../../util/invariant.js";
+import type { StreamContext } from "../context.js";
 import type { Reclaimer } from "../maintenance/reclaimer.js";
 import type { CommitGroup } from "./commit-group.js";
 import type { AppendRequest } from "./request.js";
 
-// The headers, and the frame round a batch that has a block to itself.
+// This covers the headers of a block, and the frame around a batch that has a block to itself.
 const BLOCK_OVERHEAD_BYTES = FIRST_FRAME_OFFSET + 256;
 
-/** Finds room for appends: in a block, under `maxDiskBytes`, and on the disk. It runs with no transaction open. */
+/** Finds room for appends. Its methods that change the log must be called from inside the commit queue. */
 export class SpaceManager {
-  readonly #stream: WritableContext;
+  readonly #stream: StreamContext<WritableLog>;
   readonly #reclaimer: Reclaimer;
+  readonly #journalBytes: () => number;
   /** The size that the budget has set aside for the active block. */
-  #reserved: { block: Block; budget: DiskBudget; bytes: number; journalBytes: number } | undefined;
+  #reserved: { block: BlockView; budget: DiskBudget; bytes: number; journalBytes: number } | undefined;
   #trimmedBytes = 0;
 
-  constructor(stream: WritableContext, reclaimer: Reclaimer) {
+  /** `journalBytes` gives the most that the consumers' journals may take on disk. */
+  constructor(stream: StreamContext<WritableLog>, reclaimer: Reclaimer, journalBytes: () => number) {
+    this.#journalBytes = journalBytes;
     this.#stream = stream;
     this.#reclaimer = reclaimer;
   }
 
   fits(group: CommitGroup, request: AppendRequest): boolean {
     const { log, policies } = this.#stream;
-    if (log.writer.mustRotate || !log.env.reserve.held) return false;
+    if (log.mustRotate || !log.env.reserve.held) return false;
     if (policies.diskBudget && this.#reservedBytes < request.fileBytes + BLOCK_OVERHEAD_BYTES) return false;
     const isAlone = log.catalog.active.isEmpty && group.transaction.changes === 0;
     return (
@@ -37,7 +44,7 @@ export class SpaceManager {
     );
   }
 
-  /** After this, the request fits an empty group. */
+  /** Rotates, reclaims or evicts until the request fits an empty group. No transaction may be open. */
   async makeRoom(request: AppendRequest): Promise<void> {
     const { log, policies } = this.#stream;
     const blockBytes = Math.max(policies.blockSize, request.fileBytes + BLOCK_OVERHEAD_BYTES);
@@ -50,10 +57,7 @@ export class SpaceManager {
       await this.#reclaimer.freeSpace(() => this.rotate()).catch(() => {});
       await log.env.reserve.restore();
     });
-    if (
-      log.writer.mustRotate ||
-      !(log.catalog.active.isEmpty || this.#blockHolds(request.bytes, request.fileBytes + 256))
-    ) {
+    if (log.mustRotate || !(log.catalog.active.isEmpty || this.#blockHolds(request.bytes, request.fileBytes + 256))) {
       await this.#reclaimer.keepUp();
       await log.rotate();
     }
@@ -64,23 +68,21 @@ export class SpaceManager {
   /** Closes the active block, if anything is in it, even on a full disk. */
   async rotate(): Promise<void> {
     const { log } = this.#stream;
-    if (log.writer.mustRotate || !log.catalog.active.isEmpty) await log.env.reserve.spend(() => log.rotate());
+    if (log.mustRotate || !log.catalog.active.isEmpty) await log.env.reserve.spend(() => log.rotate());
   }
 
   /** Commits a transaction that adds no messages, even on a full disk. */
-  async commitChanges(transaction: Transaction): Promise<void> {
+  async commitControl(transaction: Transaction): Promise<void> {
+    invariant(transaction.rows.length === 0, "only a transaction without messages may use the reserve");
     const { log, policies } = this.#stream;
-    if (
-      transaction.frames.length > 0 &&
-      (log.writer.mustRotate || log.catalog.active.fileBytes >= policies.blockSize)
-    ) {
+    if (transaction.frames.length > 0 && (log.mustRotate || log.catalog.active.fileBytes >= policies.blockSize)) {
       await this.rotate();
-      // Notes of removals fill blocks too, faster than rounds of scheduler come.
-      if (policies.diskBudget && this.#reclaimer.pins === 0)
+      // Records of removals fill blocks too, and can do so faster than background maintenance frees them.
+      if (policies.diskBudget && !log.isPinned)
         await this.#reclaimer.freeSpace(async () => {}).catch((error) => log.report(error, "freeing space"));
     }
     await log.env.reserve.spend(() => log.commit(transaction, true));
-    // Even one that changed nothing has told its caller what is there.
+    // Even a transaction that changed nothing tells its caller what the log holds, so that must be durable.
     if (!log.isDurable(0)) await log.sync();
   }
 
@@ -100,28 +102,18 @@ export class SpaceManager {
       const oldest = log.catalog.closed.find((block) => block.lastSeq >= log.catalog.floor);
       if (!oldest) break;
       if (log.totalsAreStale) await log.recomputeTotals();
-      const transaction = log.begin();
-      // A block from before the cap may be most of the stream, so it goes a quarter at a time.
+      // A block from before the cap was set may hold most of the stream, so it is evicted a quarter at a time.
       const inPart =
         oldest.messages >= 8 && oldest.bytes > 2 * policies.blockSize && !oldest.hasLoss(log.catalog.floor);
-      const quarter = oldest.messages / 4;
-      try {
-        await (inPart
-          ? transaction.removeOldest(() => transaction.removedMessages < quarter)
-          : transaction.removeBelow(oldest.lastSeq + 1));
-        transaction.cutFrame();
-        await this.commitChanges(transaction);
-      } finally {
-        transaction.abort();
-      }
-      if (inPart) await log.rewriter.rewrite([oldest]);
+      await this.#evict(oldest, inPart);
+      if (inPart) await log.rewrite([oldest]);
       await this.#reclaimer.dropBelowFloor({ dropIds: true });
     }
     const reserved = {
       block: log.catalog.active,
       budget,
       bytes: activeBytes,
-      journalBytes: this.#stream.journalBytes(),
+      journalBytes: this.#journalBytes(),
     };
     this.#reserved = holds() ? reserved : undefined;
     return this.#reserved !== undefined;
@@ -134,13 +126,29 @@ export class SpaceManager {
     );
   }
 
+  /** Removes the messages of the oldest block: all of them or, with `inPart`, the first quarter. */
+  async #evict(oldest: BlockView, inPart: boolean): Promise<void> {
+    const quarter = oldest.messages / 4;
+    const transaction = this.#stream.log.begin();
+    try {
+      await (inPart
+        ? transaction.removeOldest(() => transaction.removedMessages < quarter)
+        : transaction.removeBelow(oldest.lastSeq + 1));
+      transaction.cutFrame();
+      await this.commitControl(transaction);
+    } catch (error) {
+      transaction.abort();
+      throw error;
+    }
+  }
+
   get #reservedBytes(): number {
     const { log, policies } = this.#stream;
     const reserved = this.#reserved;
     const stands =
       reserved?.block === log.catalog.active &&
       reserved.budget === policies.diskBudget &&
-      reserved.journalBytes >= this.#stream.journalBytes();
+      reserved.journalBytes >= this.#journalBytes();
     return stands ? reserved.bytes : 0;
   }
 
@@ -153,9 +161,9 @@ export class SpaceManager {
   }
 
   #overheads(activeBytes: number): Overheads {
-    const { rewriter, catalog } = this.#stream.log;
-    const { checkpointBytes, tempBytes } = rewriter;
-    const otherBytes = this.#trimmedBytes + this.#stream.journalBytes();
+    const { overheadBytes, catalog } = this.#stream.log;
+    const { checkpointBytes, tempBytes } = overheadBytes;
+    const otherBytes = this.#trimmedBytes + this.#journalBytes();
     return {
       checkpointBytes,
       tempBytes,

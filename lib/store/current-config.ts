@@ -1,0 +1,55 @@
+// The config of an open stream, and the policies that follow from it. Only this file replaces them.
+
+import type { StreamCompression, StreamConfig } from "../api/config.js";
+import { mergeConfig } from "../policy/config.js";
+import { Policies } from "../policy/policies.js";
+import { sameJson } from "../util/same-json.js";
+import type { StreamMeta } from "./stream-meta.js";
+
+export class CurrentConfig {
+  readonly meta: StreamMeta;
+  readonly #storeCompression: StreamCompression;
+  #policies: Policies;
+
+  constructor(meta: StreamMeta, storeCompression: StreamCompression) {
+    this.meta = meta;
+    this.#storeCompression = storeCompression;
+    this.#policies = new Policies(this.#stored(), storeCompression);
+  }
+
+  get policies(): Policies {
+    return this.#policies;
+  }
+
+  /** Returns the config as these checked fields would leave it. */
+  merged(fields: StreamConfig): Readonly<StreamConfig> {
+    return mergeConfig(this.meta.isLost ? undefined : this.#policies.config, fields, this.#storeCompression);
+  }
+
+  /** Whether these checked fields would change the config. */
+  isChangedBy(fields: StreamConfig): boolean {
+    return !sameJson(this.merged(fields), this.#policies.config);
+  }
+
+  /** Stores a new config and puts it in force. */
+  async save(config: Readonly<StreamConfig>): Promise<void> {
+    await this.meta.save(config);
+    this.#policies = this.#policies.updated(this.#stored());
+  }
+
+  /** Writes the config in force again, which mends its files and encrypts them if the store has a key. */
+  rewrite(): Promise<void> {
+    return this.meta.save(this.#policies.config);
+  }
+
+  /** Takes in a change that the writing process has made, and returns whether there was one. */
+  async reload(): Promise<boolean> {
+    const changed = await this.meta.reload();
+    if (changed) this.#policies = this.#policies.updated(this.#stored());
+    return changed;
+  }
+
+  #stored(): Readonly<StreamConfig> {
+    return mergeConfig(this.meta.config, {}, this.#storeCompression);
+  }
+}

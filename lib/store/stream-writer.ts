@@ -1,0 +1,153 @@
+// The side of an open stream that only the writing process has: its commit queue and its maintenance.
+
+import type { StreamConfig } from "../api/config.js";
+import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../api/message.js";
+import type { AppendResult, BatchOptions, BatchResult } from "../api/producer.js";
+import { nowForCaller } from "../disk/clock.js";
+import { asUncertain } from "../disk/files.js";
+import type { WritableLog } from "../log/writable-log.js";
+import type { StreamContext } from "../stream/context.js";
+import { Compactor } from "../stream/maintenance/compactor.js";
+import { MaintenanceOperations } from "../stream/maintenance/operations.js";
+import { Reclaimer } from "../stream/maintenance/reclaimer.js";
+import { Removals } from "../stream/maintenance/removals.js";
+import { MaintenanceScheduler } from "../stream/maintenance/scheduler.js";
+import { Admission } from "../stream/write/admission.js";
+import type { Arena } from "../stream/write/arena.js";
+import { CommitQueue } from "../stream/write/commit-queue.js";
+import { batchRequest, restoreRequests, singleRequest } from "../stream/write/request.js";
+import { SpaceManager } from "../stream/write/space.js";
+import type { RestoreOptions } from "../stream/write/validate.js";
+import type { CurrentConfig } from "./current-config.js";
+
+/** A restore is committed in requests of at most this size. */
+const RESTORE_BYTES = 256 * 1024;
+
+/** What the write path needs to know of the stream's consumers. */
+export interface ConsumerNeeds {
+  /** Whether any consumer would be given a message on this subject. */
+  isWanted: (subject: string) => boolean;
+  /** The most that the consumers' journals may take on disk. */
+  journalBytes: () => number;
+}
+
+/** Builds the write path on an open log, and stops it again. Its methods do not check that the stream is open. */
+export class StreamWriter {
+  readonly queue: CommitQueue;
+  readonly maintenance: MaintenanceOperations;
+  readonly removals: Removals;
+  readonly #stream: StreamContext<WritableLog>;
+  readonly #config: CurrentConfig;
+  readonly #arena: Arena;
+  readonly #space: SpaceManager;
+  readonly #scheduler: MaintenanceScheduler;
+
+  constructor(
+    stream: StreamContext<WritableLog>,
+    config: CurrentConfig,
+    consumers: ConsumerNeeds,
+    arena: Arena,
+    keyMapBytes: number,
+  ) {
+    const admission = new Admission(stream, consumers.isWanted);
+    const reclaimer = new Reclaimer(stream);
+    const space = new SpaceManager(stream, reclaimer, consumers.journalBytes);
+    const queue = new CommitQueue(stream, admission, space, arena);
+    const compactor = new Compactor(stream, queue, keyMapBytes);
+    this.queue = queue;
+    this.maintenance = new MaintenanceOperations(stream, queue, admission, space, compactor, reclaimer);
+    this.removals = new Removals(stream.log, queue, admission, this.maintenance);
+    this.#stream = stream;
+    this.#config = config;
+    this.#arena = arena;
+    this.#space = space;
+    this.#scheduler = new MaintenanceScheduler(stream, queue, space, compactor, reclaimer, this.maintenance);
+  }
+
+  /** Finishes what the last process left undone, and starts background maintenance. */
+  async start(): Promise<void> {
+    const { log } = this.#stream;
+    if (!log.hadCleanShutdown) {
+      // A crash may have come between a merge and its unlinks, or between a change of config and its removals.
+      await log.finishCleanup().catch((error) => log.report(error, "removing leftovers"));
+      await this.maintenance.enforceLimits().catch((error) => log.report(error, "applying the stream's limits"));
+    }
+    this.#scheduler.start();
+  }
+
+  /** Bad input makes this throw, not reject. */
+  append(subject: string, data: Data, options: AppendOptions | undefined): Promise<AppendResult> {
+    const { log, policies } = this.#stream;
+    return this.queue.append(singleRequest(subject, data, options, policies, nowForCaller(log.env.clock), this.#arena));
+  }
+
+  /** Bad input makes this throw, not reject. */
+  appendBatch(messages: NewMessage[], options: BatchOptions | undefined): Promise<BatchResult> {
+    const { log, policies } = this.#stream;
+    return this.queue.appendBatch(batchRequest(messages, options, policies, nowForCaller(log.env.clock), this.#arena));
+  }
+
+  /** Appends messages that bring their own sequences and times. All are checked before the first is stored. */
+  async restore(messages: RestoredMessage[], { lastSeq, lastTime = 0 }: RestoreOptions): Promise<void> {
+    const { log, policies } = this.#stream;
+    const maxBytes = Math.min(RESTORE_BYTES, policies.blockSize / 4);
+    for (const request of restoreRequests(messages, policies, maxBytes, nowForCaller(log.env.clock), this.#arena))
+      await this.queue.appendBatch(request);
+    if (lastSeq !== undefined) await this.queue.transact((transaction) => transaction.skipTo(lastSeq));
+    // A last time that belongs to no message can be stored only in the header of a new block.
+    await this.queue.exclusive(() => (lastTime > log.catalog.active.lastTime ? log.rotate(lastTime) : undefined));
+  }
+
+  /** Stores a change of config, in its turn among the appends, and brings the stream within its new limits. */
+  async reconfigure(fields: StreamConfig): Promise<void> {
+    const { log } = this.#stream;
+    const config = this.#config;
+    await this.queue.exclusive(async () => {
+      if (!config.meta.isLost && !config.isChangedBy(fields)) return;
+      // If a crash comes before the removals, the next opening must not take the log for up to date.
+      await log.invalidateCleanCheckpoint();
+      await log.env.reserve.spend(() => config.save(config.merged(fields)));
+      this.maintenance.limitsChanged();
+      this.#scheduler.wake();
+    });
+    if (!this.maintenance.owesLimits) return;
+    await this.maintenance.enforceLimits().catch((error) => {
+      // The config is stored by now, and any code but IO would say that it is not.
+      throw log.isHalted ? error : asUncertain(error, "applying the new limits");
+    });
+  }
+
+  /** Writes the config in force again, in its turn among the updates. */
+  rewriteConfig(): Promise<void> {
+    return this.queue.exclusive(() => this.#config.rewrite());
+  }
+
+  /** Keeps the stream's files from being replaced until the function that it resolves to is called. */
+  pinFiles(): Promise<() => void> {
+    return this.#stream.log.pinFiles();
+  }
+
+  /** Resolves when the seals that are due are done, or have failed. */
+  drainSeals(): Promise<void> {
+    return this.#scheduler.drainSeals();
+  }
+
+  /** How many more bytes the stream may put on disk under `maxDiskBytes`. */
+  spareDiskBytes(): number {
+    return this.#space.spareDiskBytes();
+  }
+
+  /** Commits what is queued and stops maintenance. With `discard`, it makes no last sync and writes no checkpoint. */
+  async stop(discard: boolean): Promise<void> {
+    const { log } = this.#stream;
+    try {
+      await this.#scheduler.stopRounds();
+      await this.queue.stop().finally(() => this.#scheduler.stop());
+    } catch (error) {
+      if (!discard) throw error;
+    }
+    if (discard) return;
+    await log.sync();
+    await log.checkpoint(!this.maintenance.owesLimits).catch((error) => log.report(error, "writing the checkpoint"));
+  }
+}
