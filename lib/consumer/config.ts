@@ -17,6 +17,7 @@ import {
   time,
 } from "../message/options.js";
 import { checkFilter, filtersOverlap } from "../message/subjects.js";
+import { sameJson } from "../util/same-json.js";
 
 const MAX_LIST_LENGTH = 1024;
 
@@ -85,7 +86,7 @@ export function applyConfig(current: Settings | undefined, config: ConsumerConfi
     if (value !== undefined) Object.assign(next, { [field]: value ?? defaults[field] });
   }
   for (const field of ["deliver", "ack"] as const) {
-    if (!current || isSame(current[field], next[field])) continue;
+    if (!current || sameJson(current[field], next[field])) continue;
     const problem = `${field} is fixed at creation, and is ${JSON.stringify(current[field])}`;
     throw invalid(`${problem}. Leave it out, or delete the consumer and create it again`);
   }
@@ -114,10 +115,6 @@ export function checkFitsWorkqueue(settings: Settings, others: Iterable<[name: s
       throw invalid(`${problem}. Let the workers share that consumer, or give each its own subjects`);
     }
   }
-}
-
-export function isSame(first: unknown, second: unknown): boolean {
-  return JSON.stringify(first) === JSON.stringify(second);
 }
 
 function invalid(problem: string): StoreError {

@@ -2,7 +2,8 @@
 
 import type { Consumer, ConsumerState } from "../api/consumer.js";
 import type { StoreError } from "../message/errors.js";
-import { isSame, type Settings } from "./config.js";
+import { sameJson } from "../util/same-json.js";
+import type { Settings } from "./config.js";
 import { Acks } from "./delivery/acks.js";
 import { Condition } from "./delivery/condition.js";
 import { Deadlines } from "./delivery/deadlines.js";
@@ -100,7 +101,7 @@ export class DurableConsumer {
   }
 
   #applySettings(settings: Settings): void {
-    const refiltered = !isSame(settings.subjects, this.ackState.settings.subjects);
+    const refiltered = !sameJson(settings.subjects, this.ackState.settings.subjects);
     this.ackState.settings = settings;
     // Jobs that only the new filter matches may lie behind the position, and no other consumer may take them.
     if (refiltered && this.#host.retention() === "workqueue") this.ackState.next = 1;

@@ -4,7 +4,8 @@ import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { Damage } from "../api/stream.js";
 import { quote, readOnlyError, StoreError } from "../message/errors.js";
 import { isCorrupt } from "../util/bytes.js";
-import { applyConfig, isSame } from "./config.js";
+import { sameJson } from "../util/same-json.js";
+import { applyConfig } from "./config.js";
 import type { ConsumerHost } from "./host.js";
 import { stateOf } from "./position.js";
 import { AckState } from "./state/ack-state.js";
@@ -41,7 +42,7 @@ export async function viewConsumer(host: ConsumerHost, name: string, config: Con
     throw noSuchConsumer(host, name);
   };
   const { settings } = await load();
-  if (!isSame(settings, applyConfig(settings, config, host.streamName))) throw readOnlyError();
+  if (!sameJson(settings, applyConfig(settings, config, host.streamName))) throw readOnlyError();
   return {
     state: async () => stateOf(host, await load()),
     fetch: () => Promise.reject(readOnlyError()),

@@ -5,8 +5,9 @@ import type { Damage } from "../api/stream.js";
 import { closedError, quote, readOnlyError, StoreError } from "../message/errors.js";
 import { checkName, checkNameIsDistinct } from "../message/names.js";
 import { isCorrupt } from "../util/bytes.js";
+import { sameJson } from "../util/same-json.js";
 import { Semaphore } from "../util/semaphore.js";
-import { applyConfig, checkConsumerConfig, checkFitsWorkqueue, isSame, type Settings } from "./config.js";
+import { applyConfig, checkConsumerConfig, checkFitsWorkqueue, type Settings } from "./config.js";
 import { DurableConsumer } from "./consumer.js";
 import { type ConsumerHost, report } from "./host.js";
 import { findDamage, noSuchConsumer, viewConsumer } from "./inspect.js";
@@ -65,7 +66,7 @@ export class ConsumerRegistry {
       }
       const existing = this.#loaded.get(name);
       const settings = applyConfig(existing?.ackState.settings, given, host.streamName);
-      if (existing && isSame(settings, existing.ackState.settings)) return existing.use();
+      if (existing && sameJson(settings, existing.ackState.settings)) return existing.use();
       if (host.retention() === "workqueue") checkFitsWorkqueue(settings, this.#settingsBesides(name));
       if (!existing) return (await this.#create(name, settings)).use();
       await this.#update(name, existing, settings);
@@ -207,7 +208,7 @@ export class ConsumerRegistry {
   }
 
   async #update(name: string, consumer: DurableConsumer, settings: Settings): Promise<void> {
-    if (isSame(settings.subjects, consumer.ackState.settings.subjects)) return consumer.update(settings);
+    if (sameJson(settings.subjects, consumer.ackState.settings.subjects)) return consumer.update(settings);
     // Until the new filter is durable, a crash could bring back the old one.
     this.#interest.unknown.add(name);
     try {

@@ -1,9 +1,11 @@
 // The blocks of one stream, as any process reads them. This and its two subclasses are the only way into `log/`.
 
 import type { Damage } from "../api/stream.js";
+import type { CompactionRecord } from "../block/control-record.js";
 import { newHeader } from "../block/header.js";
 import { asStoreError, codeOf, StoreError } from "../message/errors.js";
 import { bugError, invariant } from "../util/invariant.js";
+import { sameJson } from "../util/same-json.js";
 import { ActiveBlock } from "./blocks/active-block.js";
 import type { Block } from "./blocks/block.js";
 import { SealedBlock } from "./blocks/sealed-block.js";
@@ -15,7 +17,7 @@ import type { LogSettings } from "./settings.js";
 import type { Catalog } from "./state/catalog.js";
 import type { ControlState } from "./state/control-state.js";
 import { SubjectTable } from "./state/subject-table.js";
-import type { BlockView, SubjectTableView } from "./views.js";
+import type { BlockView, CatalogView, SubjectTableView } from "./views.js";
 import { Transaction } from "./write/transaction.js";
 
 export interface Change {
@@ -62,12 +64,13 @@ export abstract class Log {
   /** Bad bytes may only mean that the file was replaced. If it was, the block is retired by the time this resolves. */
   abstract refreshIfReplaced(block: BlockView): Promise<void>;
 
-  get catalog(): Catalog {
+  get catalog(): CatalogView {
     return this.state.catalog;
   }
 
-  get controlState(): ControlState {
-    return this.state.controlState;
+  /** How far compaction has come. */
+  get compactionProgress(): Readonly<CompactionRecord> | undefined {
+    return this.state.controlState.compaction;
   }
 
   /** Damage has been found that the live totals do not show yet. */
@@ -130,12 +133,8 @@ export abstract class Log {
     const block = catalog.resolve(view);
     if (!block || block.retired) return undefined;
     const damage = block.assess(seen, catalog.floor);
-    if (JSON.stringify(damage) !== JSON.stringify(block.damage)) catalog.markDamaged(block, damage);
+    if (!sameJson(damage, block.damage)) catalog.markDamaged(block, damage);
     return damage;
-  }
-
-  setDamage(block: Block, damage: Damage[]): void {
-    this.state.catalog.markDamaged(block, damage);
   }
 
   /** Makes the live totals leave out what has been found unreadable. */

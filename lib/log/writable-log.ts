@@ -66,27 +66,6 @@ export class WritableLog extends Log {
     return log;
   }
 
-  // BEGIN OLD
-  get writer(): Writer {
-    return this.#writer;
-  }
-
-  get rewriter() {
-    return {
-      mutex: this.#rewriter.mutex,
-      rewrite: this.rewrite.bind(this),
-      isDisposable: this.isDisposable.bind(this),
-      finishCleanup: this.finishCleanup.bind(this),
-      checkpoint: this.checkpoint.bind(this),
-      checkpointIfDue: this.checkpointIfDue.bind(this),
-      renewCheckpoint: this.renewCheckpoint.bind(this),
-      invalidateCleanCheckpoint: this.invalidateCleanCheckpoint.bind(this),
-      saveHealed: this.#rewriter.saveHealed.bind(this.#rewriter),
-      ...this.overheadBytes,
-    };
-  }
-  // END OLD
-
   /** Nothing more may go into the active block until `rotate` has been called. */
   get mustRotate(): boolean {
     return this.#writer.mustRotate;

@@ -3,6 +3,7 @@
 import type { StreamCompression, StreamConfig } from "../api/config.js";
 import type { CompressionSetting } from "../block/compression.js";
 import { SubjectFilter } from "../message/subjects.js";
+import { sameJson } from "../util/same-json.js";
 import { Compaction } from "./compaction.js";
 import { blockSizeOf, compressionOf, DEFAULT_DUPLICATE_WINDOW_MS } from "./config.js";
 import { Deduplication } from "./deduplication.js";
@@ -51,7 +52,7 @@ export class Policies {
 
   /** The policies for a new config. A compaction pass under way goes on for as long as its policy is the same object. */
   updated(config: Readonly<StreamConfig>): Policies {
-    const isSame = JSON.stringify(config.compaction) === JSON.stringify(this.config.compaction);
+    const isSame = sameJson(config.compaction, this.config.compaction);
     return new Policies(config, this.#storeCompression, isSame ? this.compaction : undefined);
   }
 }

@@ -5,7 +5,7 @@ import type { StreamConfig } from "../api/config.js";
 import type { Job } from "../api/stream.js";
 import { decodeUnverified } from "../block/header.js";
 import type { Files } from "../disk/files.js";
-import { MAX_FILE_BYTES } from "../log/blocks/block.js";
+import { MAX_FILE_BYTES } from "../log/blocks/block-file.js";
 import { BLOCKS_FOLDER, CONSUMERS_FOLDER, checkpointPath } from "../log/filenames.js";
 import type { BlockView } from "../log/views.js";
 import { codeOf, quote, StoreError } from "../message/errors.js";

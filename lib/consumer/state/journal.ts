@@ -8,7 +8,7 @@ import { Envelopes, type Piece } from "../../block/envelope.js";
 import { decodeHeader, encodeHeader, HEADER_BYTES, newHeader } from "../../block/header.js";
 import { AppendFile } from "../../disk/append-file.js";
 import { TEMP_SUFFIX } from "../../disk/files.js";
-import { MAX_FILE_BYTES } from "../../log/blocks/block.js";
+import { MAX_FILE_BYTES } from "../../log/blocks/block-file.js";
 import type { StreamEnv } from "../../log/environment.js";
 import { CONSUMERS_FOLDER } from "../../log/filenames.js";
 import { truncateTornTail } from "../../log/recovery/torn-tail.js";

@@ -16,9 +16,6 @@ import type { BlockView } from "../views.js";
 import { BlockFile } from "./block-file.js";
 import { aboveFloor } from "./damage.js";
 
-// The limit is still exported from here for the files that have not moved to `block-file.ts`.
-export { MAX_FILE_BYTES } from "./block-file.js";
-
 export abstract class Block implements BlockView {
   abstract readonly sealed: boolean;
   readonly header: FileHeader;

@@ -12,7 +12,8 @@ import { readAroundBadSectors } from "../../disk/bad-sectors.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { ByteReader } from "../../util/bytes.js";
 import type { SubjectState } from "../state/subject-table.js";
-import { Block, MAX_FILE_BYTES } from "./block.js";
+import { Block } from "./block.js";
+import { MAX_FILE_BYTES } from "./block-file.js";
 import { checkFooter, type Layout, readLayout, salvageLayout, unlessCorrupt } from "./sealed-reader.js";
 
 export class SealedBlock extends Block {
@@ -107,10 +108,6 @@ export class SealedBlock extends Block {
         lastSeq: spans[summary.lastChunks[at]].lastSeq,
       },
     ]);
-  }
-
-  rangeOf(filter: SubjectFilter): Promise<[number, number]> {
-    return this.seqsMatching(filter);
   }
 
   override async seqsMatching(filter: SubjectFilter): Promise<[number, number]> {

@@ -8,7 +8,8 @@ import { giveBack } from "../../disk/buffers.js";
 import { TEMP_SUFFIX } from "../../disk/files.js";
 import { StoreError } from "../../message/errors.js";
 import { Semaphore } from "../../util/semaphore.js";
-import { type Block, MAX_FILE_BYTES } from "../blocks/block.js";
+import type { Block } from "../blocks/block.js";
+import { MAX_FILE_BYTES } from "../blocks/block-file.js";
 import { refuseDamage } from "../blocks/damage.js";
 import type { SealedBlock } from "../blocks/sealed-block.js";
 import type { StreamEnv } from "../environment.js";
@@ -21,8 +22,6 @@ import type { ControlState } from "../state/control-state.js";
 import type { BlockView } from "../views.js";
 import { BlockMerge } from "./block-merge.js";
 import type { Writer } from "./writer.js";
-
-export type { LogSettings };
 
 /** The log, as far as the rewriter has to tell it things. */
 export interface RewriteListener {

@@ -39,7 +39,7 @@ export class Compactor {
     const { log, policies } = this.#stream;
     const policy = policies.compaction;
     if (!policy || log.isDamaged) return { at: Number.POSITIVE_INFINITY, deadline: Number.POSITIVE_INFINITY };
-    const { cleanSeq = 0, horizons = [] } = log.controlState.compaction ?? {};
+    const { cleanSeq = 0, horizons = [] } = log.compactionProgress ?? {};
     const deadline = Number.isFinite(policy.maxLagMs)
       ? (await this.#oldestDirtyTime(cleanSeq)) + policy.maxLagMs
       : policy.maxLagMs;
@@ -54,12 +54,12 @@ export class Compactor {
     return this.#mutex.run(async () => {
       const { log } = this.#stream;
       const { lastSeq } = log.catalog;
-      const expirableSeq = log.controlState.compaction?.cleanSeq ?? 0;
+      const expirableSeq = log.compactionProgress?.cleanSeq ?? 0;
       let [removed, overtaken] = [0, 0];
       for (let policy = this.#stream.policies.compaction; policy; policy = this.#stream.policies.compaction) {
         const pass = new CompactionPass(
           policy,
-          log.controlState.compaction,
+          log.compactionProgress,
           expirableSeq,
           log.env.clock.now(),
           this.#keyMapBytes,
