@@ -59,20 +59,31 @@ describe("the library's imports", () => {
     expect(upward.map(describeImport)).toEqual([]);
   });
 
-  it("form no cycle at run time", () => {
+  it("form no circle, even of types alone or within a folder", () => {
+    const circles = [];
     const done = new Set();
     const visit = (file, trail) => {
-      expect(trail, file).not.toContain(file);
-      if (done.has(file)) return;
-      for (const each of imports)
-        if (each.file === file && each.target && !each.typeOnly) visit(each.target, [...trail, file]);
+      if (trail.includes(file)) circles.push([...trail.slice(trail.indexOf(file)), file].join(" -> "));
+      if (trail.includes(file) || done.has(file)) return;
+      for (const each of imports) if (each.file === file && each.target) visit(each.target, [...trail, file]);
       done.add(file);
     };
     for (const file of sources) visit(file, []);
+    expect(circles).toEqual([]);
   });
 
   it("reach the file system only from lib/disk", () => {
     expect(imports.filter(({ file, name }) => /^(node:)?fs(\/|$)/.test(name) && folderOf(file) !== "disk")).toEqual([]);
+  });
+});
+
+describe("code outside lib/log", () => {
+  const isOutside = (file) => folderOf(file) !== "log";
+
+  it("uses neither the log's writer nor its rewriter", () => {
+    const use = /log[?!]?\.(re)?writer\b|\{[^{}]*\b(re)?writer\b[^{}]*\} = [\w.#]*log;/i;
+    const users = sources.filter((file) => isOutside(file) && use.test(readFileSync(join("lib", file), "utf8")));
+    expect(users).toEqual([]);
   });
 });
 
