@@ -80,6 +80,18 @@ describe("the library's imports", () => {
 describe("code outside lib/log", () => {
   const isOutside = (file) => folderOf(file) !== "log";
 
+  it("imports none of the modules that write or lay out blocks", () => {
+    const closedFolders = ["write", "blocks"].map((name) => join("log", name) + sep);
+    // These describe a block, report its damage and lend a buffer to a read. None of them changes a file.
+    const open = ["block.ts", "damage.ts", "read-buffer.ts"].map((name) => join("log", "blocks", name));
+    // Others may be handed a transaction, but only the log may make one.
+    const openAsType = join("log", "write", "transaction.ts");
+    const stray = imports
+      .filter(({ file, target }) => isOutside(file) && closedFolders.some((folder) => target?.startsWith(folder)))
+      .filter(({ target, typeOnly }) => !open.includes(target) && !(typeOnly && target === openAsType));
+    expect(stray.map(describeImport)).toEqual([]);
+  });
+
   it("uses neither the log's writer nor its rewriter", () => {
     const use = /log[?!]?\.(re)?writer\b|\{[^{}]*\b(re)?writer\b[^{}]*\} = [\w.#]*log;/i;
     const users = sources.filter((file) => isOutside(file) && use.test(readFileSync(join("lib", file), "utf8")));
