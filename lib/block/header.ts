@@ -13,6 +13,10 @@ import { type Protection, SALT_BYTES } from "../crypto/store-key.js";
 import { FORMAT_VERSION, newerFormat, READABLE_VERSIONS } from "./version.js";
 
 export const HEADER_BYTES = 132;
+/** An active block has its header twice, since no parity protects it and an encrypted block cannot be read without it. */
+export const FIRST_FRAME_OFFSET = 2 * HEADER_BYTES;
+/** No file of a store is larger, so a longer one is never read into memory. */
+export const MAX_FILE_BYTES = 512 * 1024 * 1024;
 const MAGIC = 0x534b4c42;
 const [NUMBERS_AT, SIGNATURE_AT, CHECKSUM_AT] = [40, 112, 128];
 const KINDS = ["active", "sealed", "checkpoint", "journal"] as const;

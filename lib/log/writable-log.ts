@@ -9,9 +9,9 @@ import { Log } from "./log.js";
 import { Checkpointer } from "./recovery/checkpointer.js";
 import { type Recovered, recover, recoverIds } from "./recovery/recovery.js";
 import { truncateTornTail } from "./recovery/torn-tail.js";
-import type { LogSettings } from "./settings.js";
+import type { LogSettings, RewriteOptions } from "./settings.js";
 import type { BlockView } from "./views.js";
-import { type RewriteOptions, Rewriter } from "./write/rewriter.js";
+import { Rewriter } from "./write/rewriter.js";
 import type { Transaction } from "./write/transaction.js";
 import { Writer } from "./write/writer.js";
 
@@ -116,7 +116,9 @@ export class WritableLog extends Log {
    */
   async rewrite(blocks: readonly BlockView[], options?: RewriteOptions): Promise<boolean> {
     this.checkNotHalted();
-    return this.#rewriter.rewrite(blocks, options);
+    return this.#rewriter
+      .rewrite(blocks, options)
+      .catch((error) => Promise.reject(this.failure(error, "rewriting blocks")));
   }
 
   /** Whether a rewrite would simply unlink this block. */

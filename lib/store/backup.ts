@@ -3,9 +3,8 @@
 import { basename, isAbsolute, join, relative, sep } from "node:path";
 import type { StreamConfig } from "../api/config.js";
 import type { Job } from "../api/stream.js";
-import { decodeUnverified } from "../block/header.js";
+import { decodeUnverified, MAX_FILE_BYTES } from "../block/header.js";
 import type { Files } from "../disk/files.js";
-import { MAX_FILE_BYTES } from "../log/blocks/block-file.js";
 import { BLOCKS_FOLDER, CONSUMERS_FOLDER, checkpointPath } from "../log/filenames.js";
 import type { BlockView } from "../log/views.js";
 import { codeOf, quote, StoreError } from "../message/errors.js";

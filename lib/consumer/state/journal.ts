@@ -5,10 +5,9 @@
 import { createHash } from "node:crypto";
 import { join } from "node:path";
 import { Envelopes, type Piece } from "../../block/envelope.js";
-import { decodeHeader, encodeHeader, HEADER_BYTES, newHeader } from "../../block/header.js";
+import { decodeHeader, encodeHeader, HEADER_BYTES, MAX_FILE_BYTES, newHeader } from "../../block/header.js";
 import { AppendFile } from "../../disk/append-file.js";
 import { TEMP_SUFFIX } from "../../disk/files.js";
-import { MAX_FILE_BYTES } from "../../log/blocks/block-file.js";
 import type { StreamEnv } from "../../log/environment.js";
 import { CONSUMERS_FOLDER } from "../../log/filenames.js";
 import { truncateTornTail } from "../../log/recovery/torn-tail.js";

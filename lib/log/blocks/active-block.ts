@@ -6,14 +6,12 @@ import { type CompressionSetting, withCodec } from "../../block/compression.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import type { Piece } from "../../block/envelope.js";
 import { type DecodedFrame, decodeFrame, type FrameContents } from "../../block/frame.js";
-import { encodeHeader, type FileHeader, HEADER_BYTES } from "../../block/header.js";
+import { encodeHeader, FIRST_FRAME_OFFSET, type FileHeader } from "../../block/header.js";
 import { joinSpans, type Span, spanOf, type Totals, totalsOf } from "../../block/span.js";
 import { isCorrupt } from "../../util/bytes.js";
 import type { StreamEnv } from "../environment.js";
 import { Block } from "./block.js";
 
-/** The header is stored twice, since no parity protects it and an encrypted block cannot be read without it. */
-export const FIRST_FRAME_OFFSET = 2 * HEADER_BYTES;
 // Small frames are indexed together up to this size, which keeps the index small and reads few.
 const SPAN_BYTES = 32 * 1024;
 const SPAN_FRAMES = 64;

@@ -1,11 +1,9 @@
 // Reads the bytes of one block's file through the store's pool of descriptors.
 
+import { MAX_FILE_BYTES } from "../../block/header.js";
 import type { PooledFile } from "../../disk/file-pool.js";
 import { type Files, isMissing, readFully } from "../../disk/files.js";
 import { asStoreError, quote } from "../../message/errors.js";
-
-/** No block file is larger, so a longer one is never read into memory. */
-export const MAX_FILE_BYTES = 512 * 1024 * 1024;
 
 /** A missing file reads as an empty one, so that its messages are reported as damage like any other loss. */
 export class BlockFile {

@@ -1,8 +1,8 @@
 // A pooled buffer for one span at a time, so that reads which are not cached allocate nothing.
 
+import { MAX_FILE_BYTES } from "../../block/header.js";
 import type { Span } from "../../block/span.js";
 import { borrow, giveBack } from "../../disk/buffers.js";
-import { MAX_FILE_BYTES } from "./block-file.js";
 
 /** The chunks that were read into the buffer are good until it is renewed or ended. */
 export class ReadBuffer {

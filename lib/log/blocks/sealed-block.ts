@@ -3,7 +3,7 @@
 import type { Damage } from "../../api/stream.js";
 import { type ChunkOrDamage, decodeChunk } from "../../block/chunk.js";
 import { type ControlRecord, readControlRecords } from "../../block/control-record.js";
-import { encodeHeader, HEADER_BYTES } from "../../block/header.js";
+import { encodeHeader, HEADER_BYTES, MAX_FILE_BYTES } from "../../block/header.js";
 import { type BlockIndex, decodeSection, SECTIONS } from "../../block/sealed/footer.js";
 import { SubjectIndex } from "../../block/sealed/subject-index.js";
 import { healPage } from "../../block/sealed/trailer.js";
@@ -13,7 +13,6 @@ import type { SubjectFilter } from "../../message/subjects.js";
 import { ByteReader } from "../../util/bytes.js";
 import type { SubjectState } from "../state/subject-table.js";
 import { Block } from "./block.js";
-import { MAX_FILE_BYTES } from "./block-file.js";
 import { checkFooter, type Layout, readLayout, salvageLayout, unlessCorrupt } from "./sealed-reader.js";
 
 export class SealedBlock extends Block {

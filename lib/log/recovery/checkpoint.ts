@@ -5,8 +5,10 @@ import { Envelopes } from "../../block/envelope.js";
 import {
   decodeHeader,
   encodeHeader,
+  FIRST_FRAME_OFFSET,
   type FileHeader,
   HEADER_BYTES,
+  MAX_FILE_BYTES,
   newHeader,
   POSITION_FIELDS,
 } from "../../block/header.js";
@@ -16,9 +18,8 @@ import { SALT_BYTES } from "../../crypto/store-key.js";
 import { unlessUnreadable } from "../../disk/bad-sectors.js";
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
 import { RangeSet } from "../../util/range-set.js";
-import { ActiveBlock, FIRST_FRAME_OFFSET } from "../blocks/active-block.js";
+import { ActiveBlock } from "../blocks/active-block.js";
 import type { Block } from "../blocks/block.js";
-import { MAX_FILE_BYTES } from "../blocks/block-file.js";
 import { SealedBlock } from "../blocks/sealed-block.js";
 import { unlessCorrupt } from "../blocks/sealed-reader.js";
 import type { StreamEnv } from "../environment.js";

@@ -2,21 +2,20 @@
 
 import { join } from "node:path";
 import type { Damage } from "../../api/stream.js";
-import type { CompressionSetting } from "../../block/compression.js";
+import { MAX_FILE_BYTES } from "../../block/header.js";
 import { sealedSizeOf } from "../../block/sealed/trailer.js";
 import { giveBack } from "../../disk/buffers.js";
 import { TEMP_SUFFIX } from "../../disk/files.js";
 import { StoreError } from "../../message/errors.js";
 import { Semaphore } from "../../util/semaphore.js";
 import type { Block } from "../blocks/block.js";
-import { MAX_FILE_BYTES } from "../blocks/block-file.js";
 import { refuseDamage } from "../blocks/damage.js";
 import type { SealedBlock } from "../blocks/sealed-block.js";
 import type { StreamEnv } from "../environment.js";
 import { BLOCKS_FOLDER, blockPath } from "../filenames.js";
 import type { Checkpointer } from "../recovery/checkpointer.js";
 import type { Recovered } from "../recovery/recovery.js";
-import type { LogSettings } from "../settings.js";
+import type { LogSettings, RewriteOptions } from "../settings.js";
 import type { Catalog } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
 import type { BlockView } from "../views.js";
@@ -27,15 +26,6 @@ import type { Writer } from "./writer.js";
 export interface RewriteListener {
   reportDamage(block: Block, damage: Damage): void;
   watchBlock(block: Block): void;
-}
-
-export interface RewriteOptions {
-  /** By default, the new block gets the compression of the blocks that it replaces. */
-  setting?: CompressionSetting;
-  /** Gives up what cannot be read. */
-  giveUp?: boolean;
-  /** Lets the ids of removed messages go from the disk before their window has passed. */
-  dropIds?: boolean;
 }
 
 export class Rewriter {

@@ -1,9 +1,9 @@
 // Gives back the disk space of removed messages, and compresses closed blocks by sealing them.
 
 import type { Job } from "../../api/stream.js";
+import type { RewriteOptions } from "../../log/settings.js";
 import type { BlockView } from "../../log/views.js";
 import type { WritableLog } from "../../log/writable-log.js";
-import type { RewriteOptions } from "../../log/write/rewriter.js";
 import { planReclaim } from "../../policy/reclamation.js";
 import { eachStep } from "../../util/job.js";
 import type { StreamContext } from "../context.js";

@@ -1,7 +1,7 @@
 // Keeps a stream's writes within the block size, its disk budget and the free space of the disk.
 
 import { join } from "node:path";
-import { FIRST_FRAME_OFFSET } from "../../log/blocks/active-block.js";
+import { FIRST_FRAME_OFFSET } from "../../block/header.js";
 import { TRIMMED_FOLDER } from "../../log/filenames.js";
 import type { BlockView } from "../../log/views.js";
 import type { WritableLog } from "../../log/writable-log.js";
