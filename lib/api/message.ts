@@ -42,6 +42,8 @@ export interface Message {
   headers?: Headers;
   id?: string;
   ttlMs?: number;
+  /** No consumer is given the message before this time, in milliseconds since 1970. */
+  deliverAt?: number;
   /** Nanoseconds past `timestamp`, below a million. Only restored messages have them. */
   nanos?: number;
   /** Where its `appendBatch` ends; `seq` for a lone message. */

@@ -2,7 +2,7 @@
 // what spans hold, and encodes the list of spans that serves as a block's index.
 
 import type { ByteReader, ByteWriter } from "../util/bytes.js";
-import { expiryOf, type Row } from "./columns/row.js";
+import { arrivalOf, expiryOf, type Row } from "./columns/row.js";
 
 /** What a block's index records about one span. */
 export interface Span {
@@ -17,10 +17,12 @@ export interface Span {
   bytes: number;
   /** No live message in the span reaches the end of its `ttlMs` before this time. */
   nextExpiry: number;
+  /** The earliest arrival of a message whose timestamp was ahead of the clock, or Infinity if there is none. */
+  oldestSkewed: number;
 }
 
 /** The totals of a run of messages. */
-export interface Totals extends Pick<Span, "messages" | "bytes" | "nextExpiry"> {
+export interface Totals extends Pick<Span, "messages" | "bytes" | "nextExpiry" | "oldestSkewed"> {
   /** The time of the last message, or undefined if there are no messages. */
   lastTime: number | undefined;
   hasIds: boolean;
@@ -29,13 +31,15 @@ export interface Totals extends Pick<Span, "messages" | "bytes" | "nextExpiry"> 
 export function totalsOf(rows: readonly Row[]): Totals {
   let bytes = 0;
   let nextExpiry = Number.POSITIVE_INFINITY;
+  let oldestSkewed = Number.POSITIVE_INFINITY;
   let hasIds = false;
   for (const row of rows) {
     bytes += row.size;
     hasIds ||= row.id !== undefined;
     if (row.ttlMs !== undefined) nextExpiry = Math.min(nextExpiry, expiryOf(row));
+    if (row.skewMs > 0) oldestSkewed = Math.min(oldestSkewed, arrivalOf(row));
   }
-  return { messages: rows.length, bytes, nextExpiry, lastTime: rows.at(-1)?.time, hasIds };
+  return { messages: rows.length, bytes, nextExpiry, oldestSkewed, lastTime: rows.at(-1)?.time, hasIds };
 }
 
 export function spanOf(
@@ -43,8 +47,8 @@ export function spanOf(
   place: Pick<Span, "offset" | "length" | "firstSeq" | "lastSeq" | "lastTime">,
 ): Span {
   const { offset, length, firstSeq, lastSeq } = place;
-  const { messages, bytes, nextExpiry, lastTime = place.lastTime } = totals;
-  return { offset, length, firstSeq, lastSeq, lastTime, messages, bytes, nextExpiry };
+  const { messages, bytes, nextExpiry, oldestSkewed, lastTime = place.lastTime } = totals;
+  return { offset, length, firstSeq, lastSeq, lastTime, messages, bytes, nextExpiry, oldestSkewed };
 }
 
 export function joinSpans(spans: readonly Span[]): Span {
@@ -56,6 +60,7 @@ export function joinSpans(spans: readonly Span[]): Span {
     joined.messages += span.messages;
     joined.bytes += span.bytes;
     joined.nextExpiry = Math.min(joined.nextExpiry, span.nextExpiry);
+    joined.oldestSkewed = Math.min(joined.oldestSkewed, span.oldestSkewed);
   }
   return joined;
 }
@@ -75,12 +80,13 @@ export function writeSpans(writer: ByteWriter, spans: readonly Span[]): void {
       .varint(span.lastTime - previous.lastTime)
       .varint(span.messages)
       .varint(span.bytes)
-      .deadline(span.nextExpiry);
+      .deadline(span.nextExpiry)
+      .deadline(span.oldestSkewed);
     previous = span;
   });
 }
 
-export function readSpans(reader: ByteReader, firstOffset: number): Span[] {
+export function readSpans(reader: ByteReader, firstOffset: number, version: number): Span[] {
   let offset = firstOffset;
   let lastSeq = 0;
   let lastTime = 0;
@@ -92,7 +98,8 @@ export function readSpans(reader: ByteReader, firstOffset: number): Span[] {
     const messages = reader.varint();
     const bytes = reader.varint();
     const nextExpiry = reader.deadline();
+    const oldestSkewed = version >= 2 ? reader.deadline() : Number.POSITIVE_INFINITY;
     offset += length;
-    return { offset: offset - length, length, firstSeq, lastSeq, lastTime, messages, bytes, nextExpiry };
+    return { offset: offset - length, length, firstSeq, lastSeq, lastTime, messages, bytes, nextExpiry, oldestSkewed };
   });
 }

@@ -27,6 +27,11 @@ export interface Disk {
 export interface DiskFile {
   /** Returns the number of bytes read, which may be fewer than asked for, and is 0 at the end of the file. */
   read(into: Uint8Array, position: number): Promise<number>;
+  /**
+   * Reads up to `length` bytes at once, on the calling thread, where that has proved quick. It returns undefined if it
+   * has not, or if the read fails; the caller then uses `read`, which reports the failure.
+   */
+  readNow?(into: Uint8Array, length: number, position: number): number | undefined;
   /** Returns the number of bytes written, which may be fewer than were given. */
   write(bytes: Uint8Array, position: number): Promise<number>;
   /** Makes the contents and the length durable, but not the folder entry, as fdatasync does. */

@@ -117,6 +117,14 @@ export class PooledFile {
     return this.#closing;
   }
 
+  /** Reads at once if the file is open and the disk allows it. See `DiskFile.readNow`. */
+  readNow(into: Uint8Array, length: number, position: number): number | undefined {
+    if (!this.#file || this.#closeWhenIdle) return undefined;
+    // The file goes to the back of the queue for closing.
+    if (this.#pool.idle.delete(this)) this.#pool.idle.add(this);
+    return this.#file.readNow?.(into, length, position);
+  }
+
   async #open(): Promise<DiskFile> {
     await this.#closing;
     try {

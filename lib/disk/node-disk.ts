@@ -49,6 +49,14 @@ class NodeFile implements DiskFile {
       : this.#pooled((done) => fs.read(this.#fd, into, 0, into.length, position, done));
   }
 
+  readNow(into: Uint8Array, length: number, position: number): number | undefined {
+    try {
+      return this.#mayInline(length) ? gate.run(() => fs.readSync(this.#fd, into, 0, length, position)) : undefined;
+    } catch {
+      return undefined;
+    }
+  }
+
   write(bytes: Uint8Array, position: number): Promise<number> {
     return this.#mayInline(bytes.length)
       ? inline(() => fs.writeSync(this.#fd, bytes, 0, bytes.length, position))

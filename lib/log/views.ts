@@ -31,6 +31,8 @@ export interface BlockView {
   readonly storedBytes: number;
   /** No `ttlMs` of a live message here runs out before this time. */
   readonly nextExpiry: number;
+  /** No live message here whose timestamp was ahead of the clock arrived before this time. */
+  readonly oldestSkewed: number;
   /** Every message id and batch id here is older than this time. It is 0 if there are none. */
   readonly idsBefore: number;
   /** The block's removed messages, apart from those that are simply below the floor. */

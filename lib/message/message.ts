@@ -21,6 +21,7 @@ export class StoredMessage implements Message {
   declare id?: string;
   declare ttlMs?: number;
   declare nanos?: number;
+  declare deliverAt?: number;
 
   constructor(
     seq: number,

@@ -143,6 +143,10 @@ async function tidy({ files, reserve, emit }: Environment, dir: string, storeMet
   await files.sweep(join(dir, STREAMS_FOLDER)).catch(report);
   await storeMeta.removeTemporaries().catch(report);
   for (const file of (wasComplete && (await storeMeta.mend().catch(report))) || []) emit({ type: "healed", file });
+  // A store must open on a full disk, so that something can be removed. The next opening then tries again.
+  await reserve
+    .spend(() => storeMeta.upgrade())
+    .catch((error) => (codeOf(error) === "DISK_FULL" ? report(error) : Promise.reject(error)));
   // If the disk is too full for the reserve, the first append reports that.
   await reserve.restore().catch(() => {});
 }

@@ -2,7 +2,7 @@
 
 import { join } from "node:path";
 import type { Encryption, Secret } from "../api/store.js";
-import { newerFormat } from "../block/version.js";
+import { FORMAT_VERSION, newerFormat } from "../block/version.js";
 import { CIPHERS } from "../crypto/aead.js";
 import { KDFS, unwrapKey, type WrappedKey, wrapKey } from "../crypto/secret.js";
 import { type Protection, StoreKey } from "../crypto/store-key.js";
@@ -133,6 +133,11 @@ export class StoreMeta {
     return this.#save(undefined);
   }
 
+  /** Raises the store's format to the one that is written, after which older releases refuse to open it. */
+  async upgrade(): Promise<void> {
+    if (this.#good?.version !== FORMAT_VERSION) await this.#save(this.#encryption);
+  }
+
   /** From here on, new files are encrypted. With `converting`, plain ones are still read. */
   async startEncrypting(encryption: Encryption, converting: boolean): Promise<void> {
     const key = new StoreKey(encryption.cipher ?? "aes-256-gcm");
@@ -185,7 +190,12 @@ export class StoreMeta {
     const text = MirroredJson.format(fields);
     await this.#json.write(text);
     this.#encryption = record;
-    this.#copies = [this.#json.path, this.#json.copyPath].map((path) => ({ path, text, fields }));
+    this.#copies = [this.#json.path, this.#json.copyPath].map((path) => ({
+      path,
+      text,
+      fields,
+      version: FORMAT_VERSION,
+    }));
   }
 }
 

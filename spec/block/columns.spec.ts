@@ -28,6 +28,8 @@ const draft = fc.record({
   key: rarely(fc.string()),
   id: rarely(name),
   ttlMs: rarely(wide),
+  deliverAt: rarely(fc.oneof(fc.nat(5000), fc.constant(8.64e15))),
+  skewMs: fc.constantFrom(0, 0, 0, 0, 3),
   nanos: rarely(fc.integer({ min: 1, max: 999_999 })),
 });
 

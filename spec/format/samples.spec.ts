@@ -78,7 +78,7 @@ describe("a later format", () => {
   const expected = expectedOf("aes");
 
   it.each([
-    ["format number", (fields) => Object.assign(fields, { format: 2 })],
+    ["format number", (fields) => Object.assign(fields, { format: 3 })],
     ["cipher", (fields) => Object.assign(fields.encryption, { cipher: "aes-256-gcm-siv" })],
     ["key derivation", (fields) => Object.assign(fields.encryption, { kdf: "argon2id" })],
   ])("is UNSUPPORTED_FORMAT by its %s", async (_, change) => {

@@ -22,6 +22,8 @@ export const IDS = 32;
 export const TTLS = 64;
 export const SEQ_GAPS = 128;
 export const NANOS = 256;
+export const DELAYS = 512;
+export const SKEWS = 1024;
 
 /** Roughly the memory that decoded columns hold for a message with no key or id. */
 export const WEIGHT_PER_MESSAGE = 80;
@@ -49,11 +51,13 @@ export class Columns {
   readonly #ids: (string | undefined)[] | undefined;
   readonly #ttls: number[] | undefined;
   readonly #nanos: number[] | undefined;
+  readonly #delays: number[] | undefined;
+  readonly #skews: number[] | undefined;
 
   constructor(reader: ByteReader) {
     const present = reader.varint();
     const count = reader.count();
-    if (present >= 2 * NANOS || (count === 0 && present !== 0)) throw malformed("a column is unknown");
+    if (present >= 2 * SKEWS || (count === 0 && present !== 0)) throw malformed("a column is unknown");
     this.count = count;
     this.firstSeq = reader.varint();
     this.#firstTime = count > 0 ? reader.varint() : 0;
@@ -68,6 +72,8 @@ export class Columns {
     this.#ttls = present & TTLS ? reader.varints(count) : undefined;
     this.#seqs = present & SEQ_GAPS ? runningSums(reader, count, 1) : undefined;
     this.#nanos = present & NANOS ? reader.varints(count) : undefined;
+    this.#delays = present & DELAYS ? reader.varints(count) : undefined;
+    this.#skews = present & SKEWS ? reader.varints(count) : undefined;
 
     const ends = new Array<number>(count);
     const batchEnds = this.#batchEnds;
@@ -103,11 +109,12 @@ export class Columns {
   /** Recovery needs the totals of every frame, so plain messages are added up without visiting each one. */
   totals(): Totals {
     const { count, hasIds } = this;
-    if (count === 0 || this.#subjectIds || this.#keys || this.#headerBytes || this.#ttls)
+    if (count === 0 || this.#subjectIds || this.#keys || this.#headerBytes || this.#ttls || this.#skews)
       return totalsOf(Array.from({ length: count }, (_, i) => this.rowAt(i, undefined, "")));
     const subjectBytes = this.subjects.bytes.length - (count - 1);
     const bytes = count * logicalSize(0, 0, 0, 0) + subjectBytes + this.bodyBytes;
-    return { messages: count, bytes, nextExpiry: Number.POSITIVE_INFINITY, lastTime: this.timeAt(count - 1), hasIds };
+    const never = Number.POSITIVE_INFINITY;
+    return { messages: count, bytes, nextExpiry: never, oldestSkewed: never, lastTime: this.timeAt(count - 1), hasIds };
   }
 
   /** The position of the first message at or after a sequence; `count` if there is none. */
@@ -131,9 +138,19 @@ export class Columns {
     return this.#firstTime + (this.#times ? this.#times[i] : 0);
   }
 
+  /** Returns what the clock said when message `i` was appended. */
+  arrivalAt(i: number): number {
+    return this.timeAt(i) - (this.#skews ? this.#skews[i] : 0);
+  }
+
+  /** Returns the time before which no consumer is given message `i`, if it has one. */
+  deliverAtOf(i: number): number | undefined {
+    return this.#delays?.[i] ? decodeDelay(this.#delays[i], this.timeAt(i)) : undefined;
+  }
+
   /** Returns the time at which the `ttlMs` of message `i` runs out. */
   expiryAt(i: number): number {
-    return this.#ttls?.[i] ? this.timeAt(i) + this.#ttls[i] : Number.POSITIVE_INFINITY;
+    return this.#ttls?.[i] ? this.arrivalAt(i) + this.#ttls[i] : Number.POSITIVE_INFINITY;
   }
 
   /** Returns the position in `subjects` of the subject of message `i`. */
@@ -176,6 +193,8 @@ export class Columns {
       tombstone: this.#lengths[i] === 0,
       key,
       ttlMs: this.#ttls?.[i] || undefined,
+      deliverAt: this.deliverAtOf(i),
+      skewMs: this.#skews ? this.#skews[i] : 0,
       batchLastSeq: this.#batchEnds ? this.#batchEnds[i] : seq,
       id: this.#ids?.[i],
       nanos: this.#nanos?.[i] || undefined,
@@ -209,8 +228,21 @@ export class Columns {
     if (this.#ids?.[i] !== undefined) message.id = this.#ids[i];
     if (this.#ttls?.[i]) message.ttlMs = this.#ttls[i];
     if (this.#nanos?.[i]) message.nanos = this.#nanos[i];
+    if (this.#delays?.[i]) message.deliverAt = this.deliverAtOf(i);
     return message;
   }
+}
+
+/**
+ * Codes a `deliverAt` as a number above 0. One at or after the timestamp, as nearly all are, becomes one more than the
+ * delay. An earlier one becomes a number that no delay reaches, which keeps both within a safe integer.
+ */
+export function encodeDelay(deliverAt: number, time: number): number {
+  return deliverAt >= time ? 1 + deliverAt - time : Number.MAX_SAFE_INTEGER - deliverAt;
+}
+
+function decodeDelay(coded: number, time: number): number {
+  return coded > Number.MAX_SAFE_INTEGER - time ? Number.MAX_SAFE_INTEGER - coded : time + coded - 1;
 }
 
 function runningSums(reader: ByteReader, count: number, step: number): number[] {

@@ -10,6 +10,10 @@ export interface Entry {
   tombstone: boolean;
   key: string | undefined;
   ttlMs: number | undefined;
+  /** No consumer is given the message before this time. */
+  deliverAt: number | undefined;
+  /** How far `time` was ahead of the clock at the append. It is 0 unless the clock had gone back. */
+  skewMs: number;
 }
 
 /** A message as blocks store it. Its body, the headers then the payload, is `source[start, end)`. */
@@ -23,8 +27,13 @@ export interface Row extends Entry {
   end: number;
 }
 
+/** What the clock said when the message was appended. Ages count from here, and not from the timestamp. */
+export function arrivalOf(entry: Entry): number {
+  return entry.time - entry.skewMs;
+}
+
 export function expiryOf(entry: Entry): number {
-  return entry.ttlMs === undefined ? Number.POSITIVE_INFINITY : entry.time + entry.ttlMs;
+  return entry.ttlMs === undefined ? Number.POSITIVE_INFINITY : arrivalOf(entry) + entry.ttlMs;
 }
 
 /** Returns the rows' bodies in order. Bodies that are neighbours in memory are joined into one view. */

@@ -1,7 +1,20 @@
 // Encodes the columns of a frame or chunk. Their layout is drawn in reader.ts.
 
 import { ByteWriter } from "../../util/bytes.js";
-import { BATCH_ENDS, HEADERS, IDS, KEYS, NANOS, SEQ_GAPS, SUBJECT_IDS, TIME_DELTAS, TTLS } from "./reader.js";
+import {
+  BATCH_ENDS,
+  DELAYS,
+  encodeDelay,
+  HEADERS,
+  IDS,
+  KEYS,
+  NANOS,
+  SEQ_GAPS,
+  SKEWS,
+  SUBJECT_IDS,
+  TIME_DELTAS,
+  TTLS,
+} from "./reader.js";
 import type { Row } from "./row.js";
 import { SubjectListWriter } from "./subject-list-writer.js";
 
@@ -56,6 +69,8 @@ export class ColumnsWriter {
   readonly #ttls = new Column(TTLS);
   readonly #seqGaps = new Column(SEQ_GAPS);
   readonly #nanos = new Column(NANOS);
+  readonly #delays = new Column(DELAYS);
+  readonly #skews = new Column(SKEWS);
   readonly #optional = [
     this.#subjectIds,
     this.#timeDeltas,
@@ -66,6 +81,8 @@ export class ColumnsWriter {
     this.#ttls,
     this.#seqGaps,
     this.#nanos,
+    this.#delays,
+    this.#skews,
   ];
 
   /** `subjectId` is 0 for the next name not yet used, or else that name's position plus one. */
@@ -93,6 +110,8 @@ export class ColumnsWriter {
     if (row.id !== undefined) this.#ids.at(i).optionalText(row.id);
     if (row.ttlMs !== undefined) this.#ttls.at(i).varint(row.ttlMs);
     if (row.nanos !== undefined) this.#nanos.at(i).varint(row.nanos);
+    if (row.deliverAt !== undefined) this.#delays.at(i).varint(encodeDelay(row.deliverAt, time));
+    if (row.skewMs > 0) this.#skews.at(i).varint(row.skewMs);
   }
 
   /** Returns the columns and resets the writer. If there are no rows, `nextSeq` is stored as the first sequence. */

@@ -8,7 +8,7 @@ import { ByteWriter } from "../../util/bytes.js";
 import type { Pacer } from "../../util/pacer.js";
 import { RangeSet } from "../../util/range-set.js";
 import { type Chunk, encodeChunk } from "../chunk.js";
-import { expiryOf } from "../columns/row.js";
+import { arrivalOf, expiryOf } from "../columns/row.js";
 import { ColumnsWriter } from "../columns/writer.js";
 import { type CompressionSetting, withCodec } from "../compression.js";
 import { type ControlRecord, writeControlRecords } from "../control-record.js";
@@ -43,6 +43,7 @@ export class SealedBlockBuilder {
   #bodyBytes = 0;
   #logicalBytes = 0;
   #nextExpiry = Number.POSITIVE_INFINITY;
+  #oldestSkewed = Number.POSITIVE_INFINITY;
 
   constructor(header: FileHeader, setting: CompressionSetting, protection: Protection, clock: Clock) {
     this.#index = { setting, codecs: 0, idsBefore: 0, spans: [], sections: [] };
@@ -107,6 +108,7 @@ export class SealedBlockBuilder {
       this.#bodyBytes = bodyBytes;
       this.#logicalBytes = logicalBytes;
       if (row.ttlMs !== undefined) this.#nextExpiry = Math.min(this.#nextExpiry, expiryOf(row));
+      if (row.skewMs > 0) this.#oldestSkewed = Math.min(this.#oldestSkewed, arrivalOf(row));
       if (row.id === undefined) continue;
       this.idSeqs.add(row.seq);
       this.#index.idsBefore = row.time + 1;
@@ -138,7 +140,18 @@ export class SealedBlockBuilder {
     const { parts, shrank } = await encodeChunk(columns, bodies, this.#codec, index.setting.level, this.#clock);
     const { offset, length } = this.#put(parts);
     const [bytes, nextExpiry] = [this.#logicalBytes, this.#nextExpiry];
-    index.spans.push({ offset, length, firstSeq, lastSeq, lastTime, messages, bytes, nextExpiry });
+    index.spans.push({
+      offset,
+      length,
+      firstSeq,
+      lastSeq,
+      lastTime,
+      messages,
+      bytes,
+      nextExpiry,
+      oldestSkewed: this.#oldestSkewed,
+    });
+    this.#oldestSkewed = Number.POSITIVE_INFINITY;
     index.codecs = withCodec(index.codecs, this.#codec, shrank);
     this.#subjects.closeChunk();
     this.#bodyBytes = 0;

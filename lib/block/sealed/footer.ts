@@ -48,13 +48,13 @@ export function encodeIndex(index: BlockIndex): Buffer {
     .finish();
 }
 
-export function decodeIndex(bytes: Buffer): BlockIndex {
+export function decodeIndex(bytes: Buffer, version: number): BlockIndex {
   const reader = new ByteReader(bytes);
   const index = {
     setting: readSetting(reader),
     codecs: reader.varint(),
     idsBefore: reader.varint(),
-    spans: readSpans(reader, HEADER_BYTES),
+    spans: readSpans(reader, HEADER_BYTES, version),
     sections: reader.list(() => ({ type: reader.u8(), offset: reader.varint(), length: reader.varint() })),
   };
   const needed = index.sections.find(({ type }) => type > SECTIONS.records && type < FIRST_OPTIONAL_SECTION);

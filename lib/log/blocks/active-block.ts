@@ -82,6 +82,7 @@ export class ActiveBlock extends Block {
     this.bytes += span.bytes;
     this.storedBytes += span.bytes;
     this.nextExpiry = Math.min(this.nextExpiry, span.nextExpiry);
+    this.oldestSkewed = Math.min(this.oldestSkewed, span.oldestSkewed);
     if (span.messages > 0) this.codecs = withCodec(this.codecs, codec, shrank);
     if (totals.hasIds || records.some((record) => record.type === "batchId")) this.idsBefore = span.lastTime + 1;
   }

@@ -31,6 +31,7 @@ export abstract class Block implements BlockView {
   storedMessages = 0;
   storedBytes = 0;
   nextExpiry = Number.POSITIVE_INFINITY;
+  oldestSkewed = Number.POSITIVE_INFINITY;
   idsBefore = 0;
   dead = new RangeSet();
   damage: Damage[] = [];

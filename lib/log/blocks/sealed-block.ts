@@ -37,6 +37,7 @@ export class SealedBlock extends Block {
       this.storedMessages += span.messages;
       this.storedBytes += span.bytes;
       this.nextExpiry = Math.min(this.nextExpiry, span.nextExpiry);
+      this.oldestSkewed = Math.min(this.oldestSkewed, span.oldestSkewed);
     }
     this.messages = this.storedMessages;
     this.bytes = this.storedBytes;

@@ -38,7 +38,7 @@ export async function readLayout(block: Block, env: StreamEnv): Promise<Layout |
     await block.readBytes(trailer.indexOffset, fileLength - trailer.indexOffset),
     trailer.indexOffset,
   );
-  const index = body && (await readIndex(body, fileLength, env));
+  const index = body && (await readIndex(body, fileLength, block.header.version, env));
   return index && { ...index, fileLength };
 }
 
@@ -79,7 +79,7 @@ export async function salvageLayout(block: Block, env: StreamEnv): Promise<Layou
   )) {
     await env.pacer.spend(length);
     if (!body) continue;
-    const index = await readIndex(body, fileLength, env);
+    const index = await readIndex(body, fileLength, block.header.version, env);
     if (index) return { ...index, fileLength };
     if (body[0] !== CHUNK_TYPE) {
       layout.sections.push({ type: body[0], offset, length });
@@ -106,10 +106,15 @@ function readTail(block: Block, fileLength: number): Promise<Buffer> {
   return block.readBytes(fileLength - tailBytes(fileLength), tailBytes(fileLength));
 }
 
-async function readIndex(body: Buffer, fileLength: number, env: StreamEnv): Promise<BlockIndex | undefined> {
+async function readIndex(
+  body: Buffer,
+  fileLength: number,
+  version: number,
+  env: StreamEnv,
+): Promise<BlockIndex | undefined> {
   // The trailer that points here is under no tag.
   if (body[0] !== SECTIONS.index) return undefined;
-  const index = await unlessCorrupt(async () => decodeIndex(await decodeSection(body, env.clock)));
+  const index = await unlessCorrupt(async () => decodeIndex(await decodeSection(body, env.clock), version));
   const places = index ? [...index.spans, ...index.sections] : [];
   return places.every(({ offset, length }) => offset + length <= fileLength) ? index : undefined;
 }

@@ -108,7 +108,7 @@ async function decodeCheckpoint(file: Buffer, env: StreamEnv): Promise<Checkpoin
     if (!body) return undefined;
     if (body[0] === END) return offset + length === file.length ? checkpoint : undefined;
     const plain = await decodeSection(body, env.clock);
-    if (!checkpoint) checkpoint = readState(new ByteReader(plain), env, file.length);
+    if (!checkpoint) checkpoint = readState(new ByteReader(plain), env, header.version, file.length);
     else {
       checkpoint.catalog.subjects ??= new SubjectTable();
       checkpoint.catalog.subjects.readPage(new ByteReader(plain));
@@ -118,12 +118,12 @@ async function decodeCheckpoint(file: Buffer, env: StreamEnv): Promise<Checkpoin
   return undefined;
 }
 
-function readState(reader: ByteReader, env: StreamEnv, fileBytes: number): Checkpoint {
+function readState(reader: ByteReader, env: StreamEnv, version: number, fileBytes: number): Checkpoint {
   const [clean, floor, gapSeq, oldestTime] = [reader.u8() === 1, reader.varint(), reader.varint(), reader.varint()];
   const controlState = new ControlState();
   controlState.read(reader);
   const suspects = new Set<Block>();
-  const catalog = Object.assign(new Catalog(reader.list(() => readBlock(reader, env, suspects))), {
+  const catalog = Object.assign(new Catalog(reader.list(() => readBlock(reader, env, version, suspects))), {
     floor,
     gapSeq,
     oldestTime,
@@ -148,12 +148,13 @@ function writeBlock(writer: ByteWriter, block: Block, floor: number): void {
   writeSetting(writer, block.setting);
   if (block instanceof ActiveBlock) writeSpans(writer, block.knownSpans());
   for (const field of TOTALS) writer.varint(Math.max(0, block[field]));
-  writer.deadline(block.nextExpiry);
+  writer.deadline(block.nextExpiry).deadline(block.oldestSkewed);
   block.dead.within(floor).write(writer);
   block.removals.within(floor).write(writer);
 }
 
-function readBlock(reader: ByteReader, env: StreamEnv, suspects: Set<Block>): Block {
+/** `version` is the checkpoint's own, which may be later than the block's. */
+function readBlock(reader: ByteReader, env: StreamEnv, version: number, suspects: Set<Block>): Block {
   const flags = reader.u8();
   const salt = reader.take(SALT_BYTES).toString("hex");
   const header = {
@@ -168,9 +169,10 @@ function readBlock(reader: ByteReader, env: StreamEnv, suspects: Set<Block>): Bl
   const block =
     flags & SEALED
       ? new SealedBlock(env, header, setting)
-      : new ActiveBlock(env, header, setting, readSpans(reader, FIRST_FRAME_OFFSET));
+      : new ActiveBlock(env, header, setting, readSpans(reader, FIRST_FRAME_OFFSET, version));
   for (const field of TOTALS) block[field] = reader.varint();
   block.nextExpiry = reader.deadline();
+  if (version >= 2) block.oldestSkewed = reader.deadline();
   block.dead = RangeSet.read(reader);
   block.removals = RangeSet.read(reader);
   block.recordsLost = (flags & RECORDS_LOST) !== 0;

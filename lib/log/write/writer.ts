@@ -4,6 +4,7 @@ import type { CompressionSetting } from "../../block/compression.js";
 import { encodeFrame } from "../../block/frame.js";
 import { newHeader } from "../../block/header.js";
 import { totalsOf } from "../../block/span.js";
+import { FORMAT_VERSION } from "../../block/version.js";
 import { AppendFile } from "../../disk/append-file.js";
 import { borrow } from "../../disk/buffers.js";
 import type { CancelTimer } from "../../disk/clock.js";
@@ -31,7 +32,7 @@ interface EncodedFrame {
 export class Writer {
   /** Bytes written since the log was opened. */
   written = 0;
-  /** Nothing more may go into the active block: its file is unfit, or a next block may already vouch for its length. */
+  /** Nothing more may go into the active block: its file is unfit or of an older format, or a next block may already vouch for its length. */
   mustRotate: boolean;
   readonly #env: StreamEnv;
   readonly #catalog: Catalog;
@@ -49,7 +50,8 @@ export class Writer {
     this.#env = env;
     this.#catalog = catalog;
     this.#controlState = controlState;
-    this.mustRotate = activeIsUnfit;
+    // A file holds only what its own format version describes.
+    this.mustRotate = activeIsUnfit || catalog.active.header.version < FORMAT_VERSION;
     this.#file = this.#openActive();
     this.#durableSeq = catalog.lastSeq;
   }

@@ -167,6 +167,8 @@ export function measureRow(subject: string, data: Data, options: RowOptions | un
     tombstone: data === null,
     key,
     ttlMs: options?.ttlMs,
+    deliverAt: undefined,
+    skewMs: 0,
     batchLastSeq: 0,
     id: options?.id,
     nanos: undefined,

@@ -29,7 +29,7 @@ function readDocument(path) {
   const compact = text.replace(/("(?:[^"\\]|\\.)*")|\s/g, "$1").replace(/,"checksum":\d+}$/, "}");
   const document = JSON.parse(text);
   assert.equal(document.checksum, crc32(compact));
-  assert.equal(document.format, 1);
+  assert.ok([1, 2].includes(document.format));
   return document;
 }
 
@@ -63,8 +63,10 @@ export function readMeta(folder, name, keys) {
 export function readHeader(file) {
   assert.equal(file.toString("latin1", 0, 4), "BLKS");
   assert.equal(file.readUInt32LE(128), crc32(file.subarray(0, 128)));
-  assert.deepEqual([file[4], file[7]], [1, 0]);
+  assert.ok([1, 2].includes(file[4]));
+  assert.equal(file[7], 0);
   return {
+    version: file[4],
     kind: KINDS[file[5]],
     cipher: CIPHERS[file[6]],
     streamId: file.toString("hex", 8, 24),
