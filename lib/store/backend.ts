@@ -1,0 +1,15 @@
+// What stands behind a `FileStore`: the store's files themselves, or the process that holds them.
+
+import type { StreamConfig } from "../api/config.js";
+import type { Encryption, MessageStore, Secret } from "../api/store.js";
+import type { Job, Stream } from "../api/stream.js";
+import type { StoreUsage } from "../api/usage.js";
+
+/** The calls are described on `FileStore`. Each back end checks the arguments. */
+export interface StoreBackend extends MessageStore {
+  stream(name: string, config?: StreamConfig): Promise<Stream>;
+  usage(): Promise<StoreUsage>;
+  backup(toDir: string, options?: Job): Promise<void>;
+  rotateKey(next: Secret): Promise<void>;
+  encrypt(encryption: Encryption, options?: Job): Promise<void>;
+}

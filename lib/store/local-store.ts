@@ -1,0 +1,163 @@
+// A store whose files this process reads and writes itself, and the calls that concern all of its streams.
+
+import { join } from "node:path";
+import type { StreamConfig } from "../api/config.js";
+import type { Encryption, Secret, StoreOptions } from "../api/store.js";
+import type { Job, Stream } from "../api/stream.js";
+import type { StoreUsage, StreamUsage } from "../api/usage.js";
+import { checkSecret } from "../crypto/secret.js";
+import { asStoreError, closedError, readOnlyError, StoreError } from "../message/errors.js";
+import { checkName } from "../message/names.js";
+import { KEY_MAP_BYTES } from "../policy/compaction.js";
+import { checkConfig } from "../policy/config.js";
+import { Arena } from "../stream/write/arena.js";
+import { checkJob } from "../util/job.js";
+import { Semaphore } from "../util/semaphore.js";
+import type { StoreBackend } from "./backend.js";
+import { Backup } from "./backup.js";
+import { finishEncrypting } from "./encrypt.js";
+import { FileStream } from "./file-stream.js";
+import { checkFolder, type Dependencies, type Opened, openFolder } from "./open.js";
+import { STREAMS_FOLDER } from "./store-meta.js";
+import { StreamRegistry } from "./stream-registry.js";
+import type { StreamRuntime } from "./stream-runtime.js";
+import { storeUsage, streamUsage } from "./usage.js";
+
+/** The calls are described on `FileStore`, which passes them on. */
+export class LocalStore implements StoreBackend {
+  readonly #dir: string;
+  readonly #opened: Opened;
+  readonly #streams: StreamRegistry;
+  /** Each open stream has one public object, however often it is asked for. */
+  readonly #handles = new WeakMap<StreamRuntime, FileStream>();
+  readonly #mayCreate: boolean;
+  /** Keeps backups and changes of key from overlapping. */
+  readonly #wholeStoreJobs = new Semaphore();
+  readonly #closing = new AbortController();
+  #closed: Promise<void> | undefined;
+
+  private constructor(dir: string, opened: Opened, options: StoreOptions, keyMapBytes: number) {
+    this.#dir = dir;
+    this.#opened = opened;
+    const defaults = { compression: options.compression ?? "s2", keyMapBytes };
+    this.#streams = new StreamRegistry(opened.env, join(dir, STREAMS_FOLDER), defaults, new Arena());
+    this.#mayCreate = !options.readOnly && options.create !== false;
+  }
+
+  /** Takes a folder and options that have been checked. */
+  static async open(folder: string, options: StoreOptions, dependencies: Dependencies): Promise<LocalStore> {
+    const opened = await openFolder(folder, options, dependencies);
+    const store = new LocalStore(folder, opened, options, dependencies.keyMapBytes ?? KEY_MAP_BYTES);
+    if (opened.storeMeta.isConverting && !options.readOnly) {
+      // The store is usable meanwhile, and a full disk or damage must not keep it shut.
+      const { env, storeMeta } = opened;
+      await finishEncrypting(env.files, folder, storeMeta, store.#streams, store.#closing.signal, undefined).catch(
+        (error) => env.emit({ type: "error", error }),
+      );
+    }
+    return store;
+  }
+
+  async stream(name: string, config?: StreamConfig): Promise<Stream> {
+    this.#checkOpen();
+    checkName(name, "stream");
+    const fields = checkConfig(config);
+    const runtime = await this.#streams.open(name, this.#mayCreate ? fields : undefined);
+    const stream = this.#handles.get(runtime) ?? new FileStream(runtime);
+    this.#handles.set(runtime, stream);
+    if (Object.keys(fields).length === 0) return stream;
+    // A read-only store may be given the config that the stream has, so that one line of code opens both.
+    if (!this.#opened.env.readOnly || runtime.config.isChangedBy(fields)) await stream.update(fields);
+    return stream;
+  }
+
+  async streamNames(): Promise<string[]> {
+    this.#checkOpen();
+    return this.#streams.names();
+  }
+
+  async deleteStream(name: string): Promise<boolean> {
+    this.#checkWritable();
+    checkName(name, "stream");
+    return this.#streams.delete(name);
+  }
+
+  async usage(): Promise<StoreUsage> {
+    this.#checkOpen();
+    const streams: StreamUsage[] = [];
+    for (const runtime of await this.#streams.openAll()) {
+      if (runtime.closing.aborted) continue;
+      await runtime.refreshFiles();
+      streams.push(await streamUsage(runtime));
+    }
+    this.#checkOpen();
+    return storeUsage(this.#opened.env.files, this.#dir, streams);
+  }
+
+  async backup(toDir: string, options?: Job): Promise<void> {
+    this.#checkOpen();
+    checkJob(options);
+    const { env, storeMeta } = this.#opened;
+    const backup = new Backup(env.files, checkFolder(toDir), options, this.#closing.signal);
+    await this.#wholeStoreJobs.run(async () => {
+      if (storeMeta.isConverting) {
+        throw new StoreError(
+          "INVALID_ARGUMENT",
+          "The store is only partly encrypted, so a backup would hold data in clear. Call encrypt to finish first.",
+        );
+      }
+      await backup.run(this.#dir, storeMeta, await this.#streams.openAll());
+    });
+  }
+
+  async rotateKey(next: Secret): Promise<void> {
+    this.#checkWritable();
+    const secret = checkSecret(next);
+    const { env, storeMeta } = this.#opened;
+    await this.#wholeStoreJobs.run(() => env.reserve.spend(() => storeMeta.rewrap(secret)));
+  }
+
+  async encrypt(encryption: Encryption, options?: Job): Promise<void> {
+    this.#checkWritable();
+    const secret = checkSecret(encryption);
+    checkJob(options);
+    const { env, storeMeta } = this.#opened;
+    await this.#wholeStoreJobs.run(async () => {
+      // The registry's mutex is held, so that no stream is half created in clear.
+      if (!storeMeta.isEncrypted) await this.#streams.mutex.run(() => storeMeta.startEncrypting(secret, true));
+      else if (
+        !(await storeMeta.opensWith(secret)) ||
+        (secret.cipher && secret.cipher !== storeMeta.protection.key?.cipher)
+      ) {
+        throw new StoreError(
+          "INVALID_ARGUMENT",
+          "The store is already encrypted, under another secret or cipher. To change the secret, call rotateKey.",
+        );
+      }
+      if (storeMeta.isConverting)
+        await finishEncrypting(env.files, this.#dir, storeMeta, this.#streams, this.#closing.signal, options);
+    });
+  }
+
+  close(): Promise<void> {
+    this.#closed ??= this.#close();
+    return this.#closed;
+  }
+
+  async #close(): Promise<void> {
+    this.#closing.abort(closedError());
+    const closing = this.#streams.close();
+    await Promise.allSettled([closing, this.#wholeStoreJobs.drained()]);
+    await this.#opened.lock?.release().catch((error) => Promise.reject(asStoreError(error, "releasing the lock")));
+    await closing;
+  }
+
+  #checkOpen(): void {
+    if (this.#closing.signal.aborted) throw closedError();
+  }
+
+  #checkWritable(): void {
+    this.#checkOpen();
+    if (this.#opened.env.readOnly) throw readOnlyError();
+  }
+}
