@@ -6,6 +6,7 @@ import { printable, StoreError } from "../message/errors.js";
 import { integer, type Rule } from "../message/options.js";
 import { decodeElements, encodeElements } from "../s2-wasm/engine.js";
 import { readVarint } from "../s2-wasm/varint.js";
+import { loadPackage } from "../util/packages.js";
 import { asBuffer, type Compressor, wholePiece } from "./compressor.js";
 
 export const CODECS: readonly Codec[] = ["s2", "snappy", "lz4", "zstd", "gzip"];
@@ -22,10 +23,13 @@ const s2: Compressor = {
   decompress: decodeElements,
 };
 
+/** The package behind each codec. Node has gzip built in, and zstd too from version 22.15. */
+const PACKAGES = { snappy: "snappy", lz4: "lz4-napi", zstd: "@bokuweb/zstd-wasm", gzip: "node:zlib" };
+
 // snappy and lz4 allocate as many bytes as a piece's own prefix claims, so the prefix is checked first.
 const LOADERS: Record<Exclude<Codec, "s2">, () => Promise<Compressor>> = {
   async snappy() {
-    const { compressSync, uncompressSync } = await import("snappy");
+    const { compressSync, uncompressSync } = loadPackage<typeof import("snappy")>(PACKAGES.snappy);
     return {
       compress: (plain) => compressSync(plain),
       decompress: wholePiece((piece, length) =>
@@ -34,7 +38,7 @@ const LOADERS: Record<Exclude<Codec, "s2">, () => Promise<Compressor>> = {
     };
   },
   async lz4() {
-    const { compressSync, uncompressSync } = await import("lz4-napi");
+    const { compressSync, uncompressSync } = loadPackage<typeof import("lz4-napi")>(PACKAGES.lz4);
     return {
       compress: (plain) => compressSync(asBuffer(plain)),
       decompress: wholePiece((piece, length) =>
@@ -74,7 +78,7 @@ async function load(codec: keyof typeof LOADERS): Promise<Compressor> {
   } catch (cause) {
     compressors.delete(codec);
     const reason = printable(String(cause instanceof Error ? cause.message : cause).split("\n")[0]);
-    const wayOut = "Reinstall blkstore's dependencies on this machine, and keep them out of any bundle.";
+    const wayOut = `Run "npm install ${PACKAGES[codec]}" on this machine, beside the program or its bundle.`;
     throw new StoreError("UNSUPPORTED", `The ${codec} codec could not load (${reason}). ${wayOut}`, { cause });
   }
 }

@@ -3,14 +3,12 @@
 // @bokuweb/zstd-wasm is synchronous, and its high levels take a quarter of a second over one piece.
 // Only its quick levels run on this thread; the rest go to a worker.
 
-import { createRequire } from "node:module";
-import { Worker } from "node:worker_threads";
+import type { Worker } from "node:worker_threads";
 import { StoreError } from "../message/errors.js";
+import { findPackage, loadPackage } from "../util/packages.js";
 import type { Zstd } from "./compressor.js";
 
-// The package reads its .wasm file from beside its own source, so it must stay out of a bundle.
-// Bundlers leave an import alone when its name is not a literal.
-const PACKAGE = ["@bokuweb", "zstd-wasm"].join("/");
+const PACKAGE = "@bokuweb/zstd-wasm";
 const HIGHEST_QUICK_LEVEL = 3;
 
 // The worker uses only dynamic imports, because NODE_OPTIONS can decide whether it runs as a script or as a module.
@@ -22,8 +20,7 @@ const WORKER_SOURCE = `(async () => {
 })()`;
 
 export async function loadWasmZstd(): Promise<Zstd> {
-  const loaded = await import(PACKAGE);
-  const zstd: typeof import("@bokuweb/zstd-wasm") = loaded.default ?? loaded;
+  const zstd = loadPackage<typeof import("@bokuweb/zstd-wasm")>(PACKAGE);
   await zstd.init();
   const worker = new ZstdWorker();
   return {
@@ -31,12 +28,6 @@ export async function loadWasmZstd(): Promise<Zstd> {
       level <= HIGHEST_QUICK_LEVEL ? zstd.compress(plain, level) : worker.compress(plain, level),
     decompress: (frame) => zstd.decompress(frame),
   };
-}
-
-/** Returns the file from which the package was loaded. A worker's own imports would start from the working folder. */
-function packageFile(): string | undefined {
-  const files = Object.keys(createRequire(process.execPath).cache);
-  return files.find((file) => /@bokuweb.zstd-wasm.dist.common.index\.node\.js$/.test(file));
 }
 
 /** A worker thread that starts on first use, and holds the process open only while it has work. */
@@ -56,7 +47,9 @@ class ZstdWorker {
   }
 
   private start(): Worker {
-    const thread = new Worker(WORKER_SOURCE, { eval: true, workerData: packageFile(), execArgv: [] });
+    // Bundlers take the argument of a `Worker` that is imported in the usual way for a file to bundle.
+    const threads = process.getBuiltinModule("node:worker_threads");
+    const thread = new threads.Worker(WORKER_SOURCE, { eval: true, workerData: findPackage(PACKAGE), execArgv: [] });
     thread.on("message", (frame: Uint8Array) => {
       this.waiting.shift()?.resolve(frame);
       if (this.waiting.length === 0) thread.unref();

@@ -1,6 +1,7 @@
 // The library's one source of time and timers, so that a simulation can replace it.
 
 import { asStoreError, StoreError } from "../message/errors.js";
+import { nextTurn } from "./real-timers.js";
 
 export interface Clock {
   /** Whole milliseconds since 1970. It may jump either way. */
@@ -36,13 +37,16 @@ export function systemClock(now?: () => number): Clock {
   return {
     now: now ? () => askTime(now) : () => Date.now(),
     recheckMs: now ? 500 : 60_000,
-    nextTurn: () => new Promise((resolve) => setImmediate(resolve)),
+    nextTurn,
     after(delayMs, callback, keepAlive = false) {
+      // A test may install or remove fake timers meanwhile, and a timer can be cleared only by its own kind.
+      const { setTimeout, clearTimeout } = globalThis;
       let timer: NodeJS.Timeout;
       const wait = (remainingMs: number): void => {
         const next = remainingMs > LONGEST_TIMEOUT_MS ? () => wait(remainingMs - LONGEST_TIMEOUT_MS) : callback;
         timer = setTimeout(next, Math.max(0, Math.min(remainingMs, LONGEST_TIMEOUT_MS)));
-        if (!keepAlive) timer.unref();
+        // In a test that imitates a browser, a timer is only a number.
+        if (!keepAlive) timer.unref?.();
       };
       wait(delayMs);
       return () => clearTimeout(timer);

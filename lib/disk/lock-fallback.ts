@@ -1,7 +1,7 @@
 // The writer lock for platforms and file systems on which a kernel lock is not available. It rests on claims alone.
 
 import fs from "node:fs";
-import { setTimeout as sleep } from "node:timers/promises";
+import { utimes, writeFile } from "node:fs/promises";
 import type { WriterLock } from "./disk.js";
 import {
   type Claim,
@@ -14,23 +14,15 @@ import {
   removeClaim,
 } from "./lock-claim.js";
 import { livenessOf } from "./lock-holder.js";
+import { repeat, sleep } from "./real-timers.js";
 
 const ATTEMPTS = 8;
 const MAX_BACKOFF_MS = 40;
 
-// proper-lockfile locks with a folder, which a full disk has no block for. An empty file serves as well.
-const filesForFolders = {
-  mkdir: (path: string, done: fs.NoParamCallback) => fs.writeFile(path, "", { flag: "wx" }, done),
-  rmdir: fs.unlink,
-  rmdirSync: fs.unlinkSync,
-  stat: fs.stat,
-  utimes: fs.utimes,
-};
+/** The claims that this thread holds, which are removed if it exits without having closed their stores. */
+const heldClaims = new Set<string>();
 
-/**
- * Takes the lock. proper-lockfile makes the claim, keeps it fresh and removes it at exit. It is not asked whether
- * another writer's claim has lapsed, because it would take the lock from a writer that is only paused.
- */
+/** Takes the lock. A writer on this host keeps it for as long as it lives, even if it is paused. */
 export async function takeFallbackLock(folder: string): Promise<WriterLock> {
   for (let attempt = 1; ; attempt++) {
     const holder = await firstStanding(folder, await claimsIn(folder));
@@ -63,7 +55,7 @@ export async function takeFallbackLock(folder: string): Promise<WriterLock> {
 }
 
 function backOff(): Promise<void> {
-  return sleep(Math.random() * MAX_BACKOFF_MS);
+  return sleep(Math.ceil(Math.random() * MAX_BACKOFF_MS));
 }
 
 function refusal(folder: string, holder: Claim): Error {
@@ -72,29 +64,36 @@ function refusal(folder: string, holder: Claim): Error {
   return lockedError(folder, holder, ` If that process has ended, ${remedy}.`);
 }
 
+/** Makes a claim, and touches it regularly so that writers on other hosts can tell that its holder lives. */
 async function keepClaim(folder: string, path: string): Promise<WriterLock> {
-  // Importing proper-lockfile adds signal listeners and patches `process`, so it is imported only when needed.
-  const { default: lockfile } = await import("proper-lockfile");
-  let held = true;
-  const unlock = await lockfile.lock(path, {
-    lockfilePath: path,
-    realpath: false,
-    stale: LAPSE_MS,
-    update: LAPSE_MS / 4,
-    // This is a copy, because proper-lockfile caches its own state on the object.
-    fs: { ...filesForFolders },
-    onCompromised: () => {
-      held = false;
-    },
+  await writeFile(path, "", { flag: "wx" });
+  const stopHeartbeat = repeat(LAPSE_MS / 4, () => {
+    const now = new Date();
+    // If the claim lapses and another writer removes it, `check` finds that out before the next commit.
+    utimes(path, now, now).catch(() => {});
   });
+  if (heldClaims.size === 0) process.on("exit", removeHeldClaims);
+  heldClaims.add(path);
   return {
     check() {
-      if (!held || !fs.existsSync(path)) throw lostLockError(folder);
+      if (!heldClaims.has(path) || !fs.existsSync(path)) throw lostLockError(folder);
     },
-    async release() {
-      const wasHeld = held;
-      held = false;
-      await (wasHeld ? unlock() : removeClaim(path));
+    release() {
+      stopHeartbeat();
+      heldClaims.delete(path);
+      if (heldClaims.size === 0) process.off("exit", removeHeldClaims);
+      return removeClaim(path);
     },
   };
+}
+
+/** Spares a writer in another container the wait for these claims to lapse. */
+function removeHeldClaims(): void {
+  for (const path of heldClaims) {
+    try {
+      fs.unlinkSync(path);
+    } catch {
+      // A claim that stays behind lapses by itself.
+    }
+  }
 }

@@ -6,6 +6,7 @@ import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { codeOf } from "../message/errors.js";
+import { loadPackage } from "../util/packages.js";
 import type { WriterLock } from "./disk.js";
 import {
   type Claim,
@@ -28,7 +29,7 @@ export async function lockStore(folder: string): Promise<WriterLock> {
   const fd = await promisify(fs.open)(join(folder, LOCK_FILE), fs.constants.O_RDWR | fs.constants.O_CREAT);
   let lock: WriterLock | undefined;
   try {
-    const outcome = await tryKernelLock(fd);
+    const outcome = tryKernelLock(fd);
     if (outcome === "refused") throw lockedError(folder, await firstStanding(folder, await claimsIn(folder)));
     if (outcome === "taken") lock = heldKernelLock(folder, fd, await claimAsKernelHolder(folder));
   } finally {
@@ -37,9 +38,25 @@ export async function lockStore(folder: string): Promise<WriterLock> {
   return lock ?? takeFallbackLock(folder);
 }
 
-async function tryKernelLock(fd: number): Promise<"taken" | "refused" | "unavailable"> {
-  const native = await import("fs-native-extensions").catch(() => undefined);
-  if (typeof native?.tryLock !== "function") return "unavailable";
+/** The one function that is used from fs-native-extensions. */
+interface LockAddon {
+  /** Takes an exclusive kernel lock until the descriptor closes. Returns false if another descriptor holds it. */
+  tryLock(fd: number): boolean;
+}
+
+function loadAddon(): LockAddon | undefined {
+  // Deno lacks a symbol that the addon needs, and the first call would end the process.
+  if (process.versions.deno) return undefined;
+  try {
+    return loadPackage("fs-native-extensions");
+  } catch {
+    return undefined;
+  }
+}
+
+function tryKernelLock(fd: number): "taken" | "refused" | "unavailable" {
+  const native = loadAddon();
+  if (!native) return "unavailable";
   try {
     return native.tryLock(fd) ? "taken" : "refused";
   } catch (error) {

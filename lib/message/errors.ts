@@ -61,9 +61,23 @@ export function asStoreError(error: unknown, doing: string): StoreError {
     const wayOut = "Free some space, or purge or delete a stream, then try again.";
     return new StoreError("DISK_FULL", `No room on the disk while ${doing}. ${wayOut}`, { cause: error });
   }
-  const detail = error instanceof Error ? error.message : String(error);
+  // Under Jest, the system's errors come from another realm, and so are not instances of this one's Error.
+  const detail = (error as Error | undefined)?.message ?? String(error);
+  const denial = explainDenial(error);
+  if (denial) return new StoreError("UNSUPPORTED", `Not permitted while ${doing}. ${denial}`, { cause: error });
   const wayOut = "Check the disk, the permissions and the limit on open files, then try again.";
-  return new StoreError("IO", `Failed while ${doing}: ${printable(detail)}. ${wayOut}`, { cause: error });
+  return new StoreError("IO", `Failed while ${doing}: ${printable(String(detail))}. ${wayOut}`, { cause: error });
+}
+
+/** Says what to do if the runtime's own permissions refused a call, which no change to the disk would cure. */
+function explainDenial(error: unknown): string | undefined {
+  const { code, name, message, permission, resource } = (error ?? {}) as Record<string, string | undefined>;
+  if (name === "NotCapable") return `Deno refused it: ${printable(message ?? "")}.`;
+  if (code !== "ERR_ACCESS_DENIED") return undefined;
+  if (permission === "FileSystemRead")
+    return `Node's permission model does not allow reading ${quote(resource)}. Grant that with --allow-fs-read.`;
+  const refused = permission ? `writing to ${quote(resource)}` : "syncing a file, so no write could be made durable";
+  return `Node's permission model does not allow ${refused}. Run the writer without it, or open with readOnly: true.`;
 }
 
 /** Escapes whatever a terminal would act on, line breaks and direction overrides included. */

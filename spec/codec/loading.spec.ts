@@ -28,14 +28,14 @@ function runBundled(format, { withPackages }) {
   const folder = tempFolder();
   const outfile = join(folder, format === "esm" ? "app.mjs" : "app.cjs");
   const stdin = { contents: PROGRAM, resolveDir: root };
-  buildSync({ stdin, outfile, format, bundle: true, platform: "node", external: ["snappy", "lz4-napi"] });
+  buildSync({ stdin, outfile, format, bundle: true, platform: "node" });
   if (withPackages) symlinkSync(join(root, "node_modules"), join(folder, "node_modules"), "junction");
   const options = { cwd: tempFolder(), env: { ...process.env, NODE_PATH: "" }, timeout: 60_000 };
   return execFileSync(process.execPath, [outfile], options).toString().trim().split(",");
 }
 
 describe("loading codecs", () => {
-  it.each(["esm", "cjs"])("works in an %s bundle that leaves out only the native packages", (format) => {
+  it.each(["esm", "cjs"])("works in an %s bundle beside the packages", (format) => {
     expect(runBundled(format, { withPackages: true })).toEqual(Array(6).fill("true"));
   });
 

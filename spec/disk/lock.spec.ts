@@ -148,8 +148,18 @@ it("tells a fallback writer what to delete when it cannot know that a kernel hol
   await (await nodeDisk.lock(folder)).release();
 });
 
-it("leaves proper-lockfile and its signal listeners unloaded while the kernel lock works", async () => {
-  const holder = inProcess("kernel");
+it.each(KINDS)("the %s lock adds no signal listeners", async (kind) => {
+  const holder = inProcess(kind);
   await heldBy(holder);
   expect(await holder.ask("signalListeners")).toBe(0);
+});
+
+it("keeps a fallback claim fresh, and removes it when its holder exits without releasing it", async () => {
+  const holder = inProcess("fallback");
+  const folder = await heldBy(holder);
+  age(claimIn(folder));
+  await expect.poll(() => Date.now() - statSync(claimIn(folder)).mtimeMs, { timeout: 60_000 }).toBeLessThan(600_000);
+  holder.child.disconnect();
+  await once(holder.child, "exit");
+  expect(contents(folder)).toEqual([["LOCK", 0]]);
 });

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { loadPackage } from "../../util/packages.js";
 
 export const CHECKSUM_BYTES = 8;
 
@@ -7,7 +8,7 @@ export type Checksum = (...parts: Uint8Array[]) => Uint8Array;
 
 /** The server keys each checksum with the SHA-256 of the name of what it covers. */
 export async function checksumFor(name: string): Promise<Checksum> {
-  const { WasmHighwayHash } = await import("highwayhasher");
+  const { WasmHighwayHash } = loadPackage<typeof import("highwayhasher")>("highwayhasher");
   const highway = await WasmHighwayHash.loadModule();
   const key = createHash("sha256").update(name).digest();
   return (...parts) => {
