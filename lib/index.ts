@@ -1,3 +1,4 @@
+export type * from "./api/bucket.js";
 export type * from "./api/config.js";
 export type * from "./api/consumer.js";
 export type * from "./api/message.js";
@@ -6,4 +7,5 @@ export type * from "./api/store.js";
 export type * from "./api/stream.js";
 export type * from "./api/usage.js";
 export { type ErrorCode, StoreError } from "./message/errors.js";
+export { parseSubjectToken, subjectToken } from "./message/subject-token.js";
 export { FileStore } from "./store/file-store.js";

@@ -2,15 +2,19 @@
 // projection keeps every balance.
 //
 //   node docs/examples/bank.mjs DIR
-import { FileStore } from "blkstore";
+import { FileStore, parseSubjectToken, subjectToken } from "blkstore";
 
 const store = await FileStore.open(process.argv[2] ?? "./bank-data");
 const events = await store.stream("ACCOUNTS", { subjects: ["account.*"] });
 
+// A name comes from a user. As a token, "*" is only a name, and an email address is one token.
+const subjectOf = (name) => `account.${subjectToken(name)}`;
+const nameOf = (subject) => parseSubjectToken(subject.split(".")[1]);
+
 /** Replays one account. Its version is the sequence of its last event, or 0. */
 async function load(name) {
   const account = { balance: 0, version: 0 };
-  for await (const event of events.read({ subjects: `account.${name}` })) {
+  for await (const event of events.read({ subjects: subjectOf(name) })) {
     account.balance += event.json().amount;
     account.version = event.seq;
   }
@@ -22,7 +26,7 @@ async function execute(names, decide) {
   for (;;) {
     const accounts = await Promise.all(names.map(load));
     const messages = decide(...accounts).map((event, i) => ({
-      subject: `account.${names[i]}`,
+      subject: subjectOf(names[i]),
       data: JSON.stringify(event),
       expectLastSubjectSeq: accounts[i].version,
     }));
@@ -63,11 +67,11 @@ console.log(`The projection resumes after event ${view.seq}`);
 await deposit("ada", 90);
 
 // Five transfers race for money that covers three.
-const outcomes = await Promise.allSettled(Array.from({ length: 5 }, () => transfer("ada", "bob", 30)));
+const outcomes = await Promise.allSettled(Array.from({ length: 5 }, () => transfer("ada", "bob@example.com", 30)));
 const failures = outcomes.filter(({ status }) => status === "rejected");
 for (const { reason } of failures) if (!(reason instanceof InsufficientFunds)) throw reason;
 console.log(`${outcomes.length - failures.length} transfers made, ${failures.length} refused`);
 
 await catchUp();
-for (const [subject, balance] of Object.entries(view.balances)) console.log(`${subject}: ${balance}`);
+for (const [subject, balance] of Object.entries(view.balances)) console.log(`${nameOf(subject)}: ${balance}`);
 await store.close();

@@ -36,6 +36,11 @@ export interface StreamConfig {
   /** The stream's folder at its peak, temporary files included. */
   maxDiskBytes?: number | null;
   maxAgeMs?: number | null;
+  /**
+   * When a subject's newest message expires, its older ones go too, and a tombstone that lives this long is appended,
+   * so that followers hear of it. A tombstone that expires leaves none.
+   */
+  expiryMarkerTtlMs?: number | null;
   /** Takes no notice of keys. */
   maxMessagesPerSubject?: number | null;
   /** Data, key and headers together. Default 8 MiB; at most 64 MiB. */

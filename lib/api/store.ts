@@ -1,3 +1,4 @@
+import type { Bucket, BucketConfig } from "./bucket.js";
 import type { StreamCompression, StreamConfig } from "./config.js";
 import type { Damage, MessageStream } from "./stream.js";
 
@@ -10,12 +11,46 @@ export type Cipher = "aes-256-gcm" | "chacha20-poly1305";
 /** A secret, and for a new store its cipher. Default `"aes-256-gcm"`. */
 export type Encryption = Secret & { cipher?: Cipher };
 
+/** The limit that removed messages: `maxMessages`, `maxBytes`, a `maxDiskBytes`, or `maxAgeMs` and `ttlMs`. */
+export type EvictionReason = "messages" | "bytes" | "disk" | "age";
+
+/** What one consumer has done since the writer opened the store. */
+export interface ConsumerStats {
+  /** Every delivery, redeliveries included. */
+  delivered: number;
+  redelivered: number;
+  acked: number;
+  deadLettered: number;
+}
+
+/** What one stream has done since the writer opened the store. */
+export interface StreamStats {
+  appended: number;
+  /** In logical bytes. */
+  appendedBytes: number;
+  /** Messages that were not stored, because they had been already. */
+  duplicates: number;
+  /** Messages that limits or expiry removed: the sum of the `evicted` events. */
+  evicted: number;
+  /** How often its blocks were synced to make commits durable. */
+  syncs: number;
+  consumers: Record<string, ConsumerStats>;
+}
+
+/** Counts since the writer opened the store, for metrics. A stream appears once it has been opened. */
+export interface StoreStats {
+  streams: Record<string, StreamStats>;
+  cache: { bytes: number; hits: number; misses: number };
+}
+
 /** Something that happened in the background. */
 export type StoreEvent =
   /** A full block was compressed and swapped in. */
   | { type: "sealed"; stream: string; index: number; logicalBytes: number; fileBytes: number }
   /** A compaction pass ended. */
   | { type: "compacted"; stream: string; removed: number }
+  /** Limits or expiry removed messages, the newest at `lastSeq`. At most one a second for each stream and reason. */
+  | { type: "evicted"; stream: string; reason: EvictionReason; messages: number; lastSeq: number }
   /** A write that a crash cut short was taken off the end of a file, and kept in `keptIn` if there was room. */
   | { type: "trimmed"; stream: string; file: string; bytes: number; keptIn?: string }
   /** Damage was mended with nothing lost. */
@@ -47,6 +82,8 @@ export interface StoreOptions {
 export interface MessageStore {
   /** Opens the stream, creating it if need be, and applies the config fields given. */
   stream(name: string, config?: StreamConfig): Promise<MessageStream>;
+  /** Opens the bucket, creating it if need be, and applies the config fields given. It is the stream `KV_<name>`. */
+  bucket(name: string, config?: BucketConfig): Promise<Bucket>;
   streamNames(): Promise<string[]>;
   /** Whether there was such a stream. */
   deleteStream(name: string): Promise<boolean>;

@@ -42,6 +42,10 @@ export interface ReadOptions {
   /** Where to stop, inclusive. */
   to?: number;
   since?: number | Date;
+  /** Nothing stamped after this time. A follower ends once it has passed. */
+  until?: number | Date;
+  /** Each subject's newest message as of the start, in order of sequence; with `follow`, then all that comes. */
+  lastPerSubject?: boolean;
   subjects?: string | string[];
   key?: string;
   limit?: number;

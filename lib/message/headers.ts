@@ -3,6 +3,9 @@
 import type { Headers } from "../api/message.js";
 import { quote, StoreError } from "./errors.js";
 
+/** The header of the tombstone that expiry leaves, as NATS names it. */
+export const MARKER_REASON = "Nats-Marker-Reason";
+
 const NAME = /^[!-9;-~]+$/;
 const FORBIDDEN_IN_VALUE = /[\r\n\p{Cs}]/u;
 

@@ -42,6 +42,7 @@ const CONFIG_RULES: Rules<StreamConfig> = {
     rule(`a whole number of at least ${64 * KiB}`, (value) => value === 0 || integer(64 * KiB).accepts(value)),
   ),
   maxAgeMs: LIMIT,
+  expiryMarkerTtlMs: LIMIT,
   maxMessagesPerSubject: LIMIT,
   maxMessageSize: nullable(integer(0, MAX_MESSAGE_SIZE)),
   discard: nullable(oneOf("old", "new")),

@@ -6,7 +6,7 @@ import type { Job, Stream } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 
 /** The calls are described on `FileStore`. Each back end checks the arguments. */
-export interface StoreBackend extends MessageStore {
+export interface StoreBackend extends Omit<MessageStore, "bucket"> {
   stream(name: string, config?: StreamConfig): Promise<Stream>;
   usage(): Promise<StoreUsage>;
   backup(toDir: string, options?: Job): Promise<void>;

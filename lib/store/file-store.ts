@@ -1,11 +1,13 @@
 // The public entry point. It chooses a back end when it opens, and passes every call on to it.
 
+import type { Bucket, BucketConfig } from "../api/bucket.js";
 import type { StreamConfig } from "../api/config.js";
 import type { Encryption, MessageStore, Secret, StoreOptions } from "../api/store.js";
 import type { Job, Stream } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 import { Files } from "../disk/files.js";
 import { nodeDisk } from "../disk/node-disk.js";
+import { Buckets, FULL_SUPPORT } from "../kv/buckets.js";
 import type { StoreBackend } from "./backend.js";
 import { LocalStore } from "./local-store.js";
 import { checkFolder, checkStoreOptions, type Dependencies, noSuchStore } from "./open.js";
@@ -14,6 +16,7 @@ import { physicalUsage } from "./usage.js";
 
 /** A folder of streams, which one process writes and any number read. */
 export class FileStore implements MessageStore {
+  readonly #buckets = new Buckets(this, FULL_SUPPORT);
   readonly #backend: StoreBackend;
 
   private constructor(backend: StoreBackend) {
@@ -39,6 +42,11 @@ export class FileStore implements MessageStore {
   /** Opens the stream, creating it if need be, and applies the config fields given. */
   stream(name: string, config?: StreamConfig): Promise<Stream> {
     return this.#backend.stream(name, config);
+  }
+
+  /** Opens the bucket, creating it if need be, and applies the config fields given. It is the stream `KV_<name>`. */
+  bucket(name: string, config?: BucketConfig): Promise<Bucket> {
+    return this.#buckets.open(name, config);
   }
 
   /** The names of the streams, in sorted order. */

@@ -17,8 +17,8 @@ it("the bank never overdraws, and its projection resumes", async () => {
     expect(await run("bank", folder)).toEqual([
       `The projection resumes after event ${position}`,
       "3 transfers made, 2 refused",
-      "account.ada: 0",
-      `account.bob: ${bob}`,
+      "ada: 0",
+      `bob@example.com: ${bob}`,
     ]);
   }
 });

@@ -9,7 +9,7 @@ const LAYERS = [
   ["nats"],
   ["index.ts"],
   ["store"],
-  ["producer", "consumer"],
+  ["producer", "consumer", "kv"],
   ["stream"],
   ["policy"],
   ["log"],

@@ -16,6 +16,7 @@ const LOCAL_ONLY = {
   blockSize: OWN_BLOCKS,
   maxBlockAgeMs: OWN_BLOCKS,
   maxDiskBytes: "Use maxBytes, which counts logical bytes",
+  expiryMarkerTtlMs: "Leave it out",
   compaction: "Put the key in the subject, and set maxMessagesPerSubject to 1",
 };
 

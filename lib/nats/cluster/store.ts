@@ -1,7 +1,9 @@
 import type { StreamInfo } from "@nats-io/jetstream";
+import type { Bucket, BucketConfig } from "../../api/bucket.js";
 import type { StreamConfig } from "../../api/config.js";
 import type { MessageStore } from "../../api/store.js";
 import type { MessageStream } from "../../api/stream.js";
+import { Buckets } from "../../kv/buckets.js";
 import { quote } from "../../message/errors.js";
 import { checkName } from "../../message/names.js";
 import { checkValue, integer, object, rule } from "../../message/options.js";
@@ -47,6 +49,7 @@ export class NatsStore implements MessageStore {
   readonly #connection: Connection;
   readonly #replicas: number;
   readonly #streams = new Map<string, NatsStream>();
+  readonly #buckets = new Buckets(this, { expiryMarkers: false, expiryTakesHistory: false, erase: false, gaps: false });
   #closing: Promise<void> | undefined;
 
   private constructor(connection: Connection, replicas: number) {
@@ -97,6 +100,10 @@ export class NatsStore implements MessageStore {
     if (!found) stream.publisher.startAfresh();
     if (found && Object.keys(changes).length > 0) await stream.update(changes);
     return stream;
+  }
+
+  bucket(name: string, config?: BucketConfig): Promise<Bucket> {
+    return this.#buckets.open(name, config);
   }
 
   streamNames(): Promise<string[]> {

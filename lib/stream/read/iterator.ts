@@ -29,6 +29,8 @@ const READ_RULES: Rules<ReadOptions> = {
   from: integer(0),
   to: integer(0),
   since: time,
+  until: time,
+  lastPerSubject: boolean,
   subjects: either(string, listOf(string)),
   key: string,
   limit: integer(0),

@@ -1,0 +1,181 @@
+// A bucket as a thin layer on any `MessageStream`: a key is a subject, and a revision is a sequence.
+
+import { isUint8Array } from "node:util/types";
+import type { Bucket, BucketChange, BucketEntry, WatchOptions } from "../api/bucket.js";
+import type { NewMessage } from "../api/message.js";
+import type { MessageStream } from "../api/stream.js";
+import { codeOf, quote, StoreError } from "../message/errors.js";
+import { boolean, checkOptions, checkValue, integer, nullable, object, rule, string } from "../message/options.js";
+import { DELETED, isDeletion, PURGED, StoredEntry } from "./entry.js";
+import type { KeySpace } from "./keys.js";
+import { Watch } from "./watch.js";
+
+const VALUE = rule("a string or a Uint8Array", (value) => typeof value === "string" || isUint8Array(value));
+const CHANGES = rule("an array of one or more changes", (value) => Array.isArray(value) && value.length > 0);
+const PUT_RULES = { ifRevision: integer(0), ttlMs: integer(1) };
+const DELETE_RULES = { ifRevision: integer(0), erase: boolean };
+const CHANGE_RULES = { key: string, value: nullable(VALUE), ...PUT_RULES };
+
+/** What the streams of a store can do for its buckets. */
+export interface BucketSupport {
+  /** Streams accept `expiryMarkerTtlMs`. */
+  expiryMarkers: boolean;
+  /** With `expiryMarkerTtlMs`, a message that expires as its subject's newest takes the older ones with it. */
+  expiryTakesHistory: boolean;
+  /** `purge` accepts `erase`. */
+  erase: boolean;
+  /** `read` accepts `onGap: "throw"`. */
+  gaps: boolean;
+}
+
+export class StreamBucket implements Bucket {
+  readonly name: string;
+  readonly #stream: MessageStream;
+  readonly #keys: KeySpace;
+  readonly #support: BucketSupport;
+
+  constructor(name: string, stream: MessageStream, keys: KeySpace, support: BucketSupport) {
+    this.name = name;
+    this.#stream = stream;
+    this.#keys = keys;
+    this.#support = support;
+  }
+
+  async get(key: string): Promise<BucketEntry | undefined> {
+    const message = await this.#stream.last(this.#keys.subjectOf(key));
+    return message && !isDeletion(message) ? new StoredEntry(key, message) : undefined;
+  }
+
+  async put(
+    key: string,
+    value: string | Uint8Array,
+    options?: { ifRevision?: number; ttlMs?: number },
+  ): Promise<number> {
+    checkValue(value, VALUE, "value");
+    checkOptions(options, PUT_RULES, "the options of put");
+    return this.#write([this.#messageOf({ key, value, ...options })]);
+  }
+
+  async delete(key: string, options?: { ifRevision?: number; erase?: boolean }): Promise<void> {
+    checkOptions(options, DELETE_RULES, "the options of delete");
+    const marker = this.#messageOf({ key, value: null, ifRevision: options?.ifRevision });
+    if (!options?.erase) return void (await this.#write([marker]));
+    if (!this.#support.erase) {
+      const problem = "This store cannot promise that no file holds a value";
+      throw new StoreError("UNSUPPORTED", `${problem}. Delete the key without erase.`);
+    }
+    // The rollup removes the values, so the purge leaves no gap for watchers. It only rewrites the files.
+    const ttlMs = this.#stream.config.expiryMarkerTtlMs || undefined;
+    const revision = await this.#write([{ ...marker, headers: PURGED, rollup: true, ttlMs }]);
+    await this.#stream.purge({ subject: marker.subject, beforeSeq: revision, erase: true });
+  }
+
+  async batch(changes: BucketChange[]): Promise<number> {
+    checkValue(changes, CHANGES, "batch");
+    const messages = Array.from(changes, (change) => {
+      checkValue(change, object, "change in a batch");
+      checkOptions(change, CHANGE_RULES, "a batch's change");
+      checkValue(change.value, CHANGE_RULES.value, "value in a batch's change");
+      if (change.value === null && change.ttlMs !== undefined)
+        throw new StoreError("INVALID_ARGUMENT", `The deletion of ${quote(change.key)} has a ttlMs. Leave that out.`);
+      return this.#messageOf(change);
+    });
+    return this.#write(messages);
+  }
+
+  keys(filter?: string): AsyncIterable<string> {
+    return { [Symbol.asyncIterator]: () => this.#present(filter, ({ key }) => key) };
+  }
+
+  entries(filter?: string): AsyncIterable<BucketEntry> {
+    return { [Symbol.asyncIterator]: () => this.#present(filter, (entry) => entry) };
+  }
+
+  async history(key: string): Promise<BucketEntry[]> {
+    const subject = this.#keys.subjectOf(key);
+    // The newest revision is read first, so that a key that is being overwritten never seems to have no history.
+    const newest = await this.#stream.last(subject);
+    if (!newest) return [];
+    const entries: BucketEntry[] = [];
+    if (this.#keepsHistory) {
+      for await (const message of this.#stream.read({ subjects: subject, to: newest.seq - 1 }))
+        entries.push(new StoredEntry(key, message));
+    }
+    return [...entries, new StoredEntry(key, newest)];
+  }
+
+  watch(options?: WatchOptions): AsyncIterable<BucketEntry> {
+    const onGap = this.#support.gaps ? "throw" : "skip";
+    return { [Symbol.asyncIterator]: () => new Watch(this.#stream, this.#keys, onGap, options) };
+  }
+
+  get #keepsHistory(): boolean {
+    return this.#stream.config.maxMessagesPerSubject !== 1;
+  }
+
+  async *#present<T>(filter: string | undefined, pick: (entry: BucketEntry) => T): AsyncGenerator<T> {
+    for await (const message of this.#stream.read({ subjects: this.#keys.filterOf(filter), lastPerSubject: true })) {
+      if (!isDeletion(message)) yield pick(new StoredEntry(this.#keys.keyOf(message.subject), message));
+    }
+  }
+
+  #messageOf({ key, value, ifRevision, ttlMs }: BucketChange): NewMessage {
+    const subject = this.#keys.subjectOf(key);
+    const message: NewMessage = { subject, data: value };
+    if (ifRevision !== undefined) message.expectLastSubjectSeq = ifRevision;
+    if (value !== null && ttlMs === undefined) return message;
+    // Where expiry would bring an older value back, a value with a ttlMs replaces the history, and a marker stays.
+    const markerTtlMs = this.#stream.config.expiryMarkerTtlMs || undefined;
+    const mayExpire = (this.#support.expiryTakesHistory && markerTtlMs !== undefined) || !this.#keepsHistory;
+    if (value === null) return { ...message, headers: DELETED, ttlMs: mayExpire ? markerTtlMs : undefined };
+    return mayExpire ? { ...message, ttlMs } : { ...message, ttlMs, rollup: true };
+  }
+
+  /** Appends the messages atomically, and returns the last sequence. The first attempt keeps the order of calls. */
+  async #write(messages: NewMessage[]): Promise<number> {
+    const creations = messages.filter(({ expectLastSubjectSeq }) => expectLastSubjectSeq === 0);
+    // The append may have to be repeated, by which time the caller could have changed the bytes.
+    if (creations.length > 0)
+      for (const message of messages) if (isUint8Array(message.data)) message.data = new Uint8Array(message.data);
+    for (let unexplained = 0; ; ) {
+      try {
+        if (messages.length > 1) return (await this.#stream.appendBatch(messages)).lastSeq;
+        const { subject, data, ...options } = messages[0];
+        return (await this.#stream.append(subject, data, options)).seq;
+      } catch (cause) {
+        if (codeOf(cause) === "STREAM_FULL") {
+          const wayOut = "Delete keys (with erase, if the bucket keeps history), or raise the limit.";
+          throw new StoreError("STREAM_FULL", `The bucket ${quote(this.name)} is full. ${wayOut}`, { cause });
+        }
+        if (codeOf(cause) !== "WRONG_LAST_SEQ") throw cause;
+        // A refusal with no visible cause may have been over a marker that has just expired, which cannot recur.
+        if (!(await this.#reviseExpectations(messages, new Set(creations), cause)) && ++unexplained > 1) throw cause;
+      }
+    }
+  }
+
+  /**
+   * Throws for the first condition that does not hold. A deleted key counts as absent, but the stream expects the
+   * sequence of its marker, so that is put in place of 0 for the next attempt. Returns whether any was.
+   */
+  async #reviseExpectations(messages: NewMessage[], creations: Set<NewMessage>, cause: unknown): Promise<boolean> {
+    let revised = false;
+    for (const message of messages.filter(({ expectLastSubjectSeq }) => expectLastSubjectSeq !== undefined)) {
+      const newest = await this.#stream.last(message.subject);
+      const actualSeq = newest?.seq ?? 0;
+      const isAbsent = !newest || isDeletion(newest);
+      if (creations.has(message) && isAbsent) {
+        revised ||= message.expectLastSubjectSeq !== actualSeq;
+        message.expectLastSubjectSeq = actualSeq;
+      } else if (creations.has(message) || actualSeq !== message.expectLastSubjectSeq) {
+        const wanted = creations.has(message) ? "absent" : `at revision ${message.expectLastSubjectSeq}`;
+        const found = isAbsent ? "has no value" : `is at revision ${actualSeq}`;
+        const problem = `The key ${quote(this.#keys.keyOf(message.subject))} was to be ${wanted}, but it ${found}`;
+        throw new StoreError("WRONG_LAST_SEQ", `${problem}. Get it again, then retry.`, { cause, actualSeq });
+      }
+    }
+    // Only a creation can be mended. Any other refusal stands, even if the key has since reached the revision named.
+    if (creations.size === 0) throw cause;
+    return revised;
+  }
+}
