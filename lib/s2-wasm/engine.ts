@@ -13,6 +13,19 @@ interface Exports {
   encode(length: number, target: number, level: Level): number;
   decode(source: number, size: number, target: number, length: number, wanted: number): number;
   validate(source: number, size: number, length: number): number;
+  indexForFast(dictionarySize: number): void;
+  indexForBetter(dictionarySize: number): void;
+  encodeChunk(dictionarySize: number, length: number, target: number, level: Level): number;
+  decodeWithDictionary(
+    source: number,
+    size: number,
+    target: number,
+    length: number,
+    content: number,
+    contentSize: number,
+    repeat: number,
+  ): number;
+  validateWithDictionary(source: number, size: number, length: number, contentSize: number, repeat: number): number;
   crc32c(source: number, length: number): number;
 }
 
@@ -24,7 +37,7 @@ declare const WebAssembly: {
 
 const PAGE_BYTES = 65_536;
 /** Vector loads and stores run up to this far past a buffer. */
-const SPARE_BYTES = 128;
+export const SPARE_BYTES = 128;
 /** Memory never shrinks, so work that needs more gets an instance of its own, left to the garbage collector. */
 const MOST_KEPT_BYTES = 3 * 2 ** 20;
 /** Few blocks expand more than this. One that claims to must prove it before it is given the room. */
@@ -34,7 +47,7 @@ let compiled: object | undefined;
 let kept: Engine | undefined;
 
 /** An instance whose memory holds one input, then its output. */
-class Engine {
+export class Engine {
   readonly wasm: Exports;
   readonly source: number;
   memory: Uint8Array;
@@ -54,10 +67,15 @@ class Engine {
   /** Copies the input to `source`, and returns an address with room for the output. */
   load(input: Uint8Array, outputBytes: number): number {
     const target = this.source + Math.ceil((input.length + SPARE_BYTES) / 64) * 64;
-    const missing = target + outputBytes + SPARE_BYTES - this.memory.length;
-    if (missing > 0) this.grow(missing);
+    this.reserve(target + outputBytes);
     this.memory.set(input, this.source);
     return target;
+  }
+
+  /** Makes sure that memory reaches the address `end`, and the spare bytes after it. */
+  reserve(end: number): void {
+    const missing = end + SPARE_BYTES - this.memory.length;
+    if (missing > 0) this.grow(missing);
   }
 
   private grow(bytes: number): void {
@@ -70,10 +88,15 @@ class Engine {
   }
 }
 
-function engineFor(bytes: number): Engine {
+export function engineFor(bytes: number): Engine {
   if (bytes > MOST_KEPT_BYTES) return new Engine();
   kept ??= new Engine();
   return kept;
+}
+
+/** Whether `size` bytes of elements must be validated before they are given room for `length` bytes of output. */
+export function isImplausible(size: number, length: number): boolean {
+  return length > MOST_KEPT_BYTES && length > size * PLAUSIBLE_EXPANSION;
 }
 
 /** Never more than five bytes longer than `plain`. */
@@ -87,7 +110,7 @@ export function encodeElements(plain: Uint8Array, level: Level): Uint8Array {
 /** Bytes `start` to `end` of the `length` that the elements hold; undefined if they are corrupt up to there. */
 export function decodeElements(elements: Uint8Array, length: number, start = 0, end = length): Uint8Array | undefined {
   const engine = engineFor(elements.length + length);
-  if (length > MOST_KEPT_BYTES && length > elements.length * PLAUSIBLE_EXPANSION) {
+  if (isImplausible(elements.length, length)) {
     engine.load(elements, 0);
     if (!engine.wasm.validate(engine.source, elements.length, length)) return undefined;
   }

@@ -2,7 +2,7 @@
 // mispredicting it would cost more than the copying does. It leaves anything unusual or wrong to the careful one.
 
 import {
-  COPY_1, COPY_2, COPY_4, LITERAL, LONGEST_COPY, LONGEST_SHORT_LITERAL, LONGEST_SHORT_REPEAT,
+  COPY_1, COPY_2, COPY_4, DICTIONARY_REACH, LITERAL, LONGEST_COPY, LONGEST_SHORT_LITERAL, LONGEST_SHORT_REPEAT,
   REPEAT_BASE_1, REPEAT_BASE_2, REPEAT_BASE_3,
 } from "./elements";
 
@@ -32,6 +32,9 @@ for (let tag: u32 = 0; tag < 256; tag++) {
 let at: u32;
 let out: u32;
 let lastOffset: u32;
+// The dictionary counts as lying just before the output, wherever it is in memory.
+let dictionaryEnd: u32;
+let dictionarySize: u32;
 
 /** Two steps of 16, so it also suits a source that lies only 16 bytes before its target. */
 @inline function copy32(target: u32, source: u32): void {
@@ -40,7 +43,9 @@ let lastOffset: u32;
 }
 
 /** Requires COPY_4 tags after the input. It may run one element past the input or the output: the caller checks. */
-function decodeCommonElements(start: u32, stop: u32): void {
+@inline function quickLoop(start: u32, stop: u32, hasDictionary: bool): void {
+  const size = dictionarySize;
+  const gap = dictionaryEnd - start;
   let input = at;
   let output = out;
   let previous = lastOffset;
@@ -51,10 +56,17 @@ function decodeCommonElements(start: u32, stop: u32): void {
     const offset = select<u32>(stated, previous & load<u32>(entry, LAST_OFFSET_MASK), stated);
     if (offset < load<u32>(entry, LEAST_OFFSET)) break;
     const count = <u32>load<u16>(entry, LENGTH);
-    if (offset > output - start) break;
+    let match = output - offset;
+    if (hasDictionary) {
+      // The source starts this far before the dictionary's end, and must neither start before it nor run out of it.
+      const depth = <i32>(start - match);
+      if (depth > <i32>size) break;
+      if (<u32>(depth - 1) < count - 1) break;
+      match += gap & <u32>(-depth >> 31);
+    } else if (offset > output - start) break;
     const kind = tag & 3;
     input++;
-    const from = select<u32>(output - offset, input, kind);
+    const from = select<u32>(match, input, kind);
     input += select<u32>(kind, (tag >> 2) + 1, kind);
     copy32(output, from);
     if (count > 32) copy32(output + 32, from + 32);
@@ -64,6 +76,14 @@ function decodeCommonElements(start: u32, stop: u32): void {
   at = input;
   out = output;
   lastOffset = previous;
+}
+
+function decodeCommonElements(start: u32, stop: u32): void {
+  quickLoop(start, stop, false);
+}
+
+function decodeCommonElementsWithDictionary(start: u32, stop: u32): void {
+  quickLoop(start, stop, true);
 }
 
 @inline function lowBytes(address: u32, count: u32): u32 {
@@ -79,17 +99,23 @@ function decodeCommonElements(start: u32, stop: u32): void {
   for (const distance = target - from; target < end; target += 32) copy32(target, target - distance);
 }
 
-@inline function run(source: u32, size: u32, start: u32, length: u32, wanted: u32, writes: bool): bool {
+@inline function run(source: u32, size: u32, start: u32, length: u32, wanted: u32, writes: bool, hasDictionary: bool): bool {
   const inputEnd = source + size;
   const end = start + length;
   const stop = start + wanted;
   at = source;
   out = start;
-  lastOffset = 0;
+  if (!hasDictionary) lastOffset = 0;
   memory.fill(inputEnd, <u8>COPY_4, LONGEST_COPY);
 
   while (true) {
-    if (writes) decodeCommonElements(start, stop);
+    if (writes) {
+      if (hasDictionary && out - start < DICTIONARY_REACH) {
+        decodeCommonElementsWithDictionary(start, min(stop, start + DICTIONARY_REACH));
+      } else {
+        decodeCommonElements(start, stop);
+      }
+    }
     if (out >= stop) break;
     if (at >= inputEnd) return false;
     const tag = <u32>load<u8>(at++);
@@ -124,8 +150,14 @@ function decodeCommonElements(start: u32, stop: u32): void {
         at += extra;
         count++;
       }
-      if (at > inputEnd || lastOffset == 0 || lastOffset > out - start || count > end - out) return false;
-      if (writes) copyMatch(out, lastOffset, count);
+      if (at > inputEnd || lastOffset == 0 || count > end - out) return false;
+      if (lastOffset <= out - start) {
+        if (writes) copyMatch(out, lastOffset, count);
+      } else {
+        const depth = lastOffset - (out - start);
+        if (!hasDictionary || out - start >= DICTIONARY_REACH || depth > dictionarySize || count > depth) return false;
+        if (writes) for (let done: u32 = 0; done < count; done += 32) copy32(out + done, dictionaryEnd - depth + done);
+      }
     }
     out += count;
   }
@@ -137,10 +169,27 @@ function decodeCommonElements(start: u32, stop: u32): void {
  * False if they are corrupt as far as they were read.
  */
 export function decode(source: u32, size: u32, target: u32, length: u32, wanted: u32): bool {
-  return run(source, size, target, length, wanted, true);
+  return run(source, size, target, length, wanted, true, false);
 }
 
 /** Whether `decode` would succeed. Needs no room for the output. */
 export function validate(source: u32, size: u32, length: u32): bool {
-  return run(source, size, 0, length, length, false);
+  return run(source, size, 0, length, length, false, false);
+}
+
+/** Like `decode` for the whole output, with `contentSize` bytes of dictionary at `content`. */
+export function decodeWithDictionary(
+  source: u32, size: u32, target: u32, length: u32, content: u32, contentSize: u32, repeat: u32,
+): bool {
+  dictionaryEnd = content + contentSize;
+  dictionarySize = contentSize;
+  lastOffset = contentSize - repeat;
+  return run(source, size, target, length, length, true, true);
+}
+
+/** Whether `decodeWithDictionary` would succeed. Needs neither room for the output nor the dictionary's content. */
+export function validateWithDictionary(source: u32, size: u32, length: u32, contentSize: u32, repeat: u32): bool {
+  dictionarySize = contentSize;
+  lastOffset = contentSize - repeat;
+  return run(source, size, 0, length, length, false, true);
 }

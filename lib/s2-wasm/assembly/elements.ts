@@ -21,6 +21,9 @@ export const LONGEST_SHORT_REPEAT: u32 = 8;
 export const FARTHEST_COPY_1: u32 = 2047;
 export const FARTHEST_COPY_2: u32 = 65535;
 
+/** A copy from a dictionary must start within this many bytes of the output's start. */
+export const DICTIONARY_REACH: u32 = 65536;
+
 export const REPEAT_BASE_1: u32 = 8;
 export const REPEAT_BASE_2: u32 = 260;
 export const REPEAT_BASE_3: u32 = 65540;

@@ -3,11 +3,15 @@
 
 import { emitLiteral, literalSize } from "./emit";
 import { encodeBetter } from "./encode-better";
+import { encodeChunkBetter } from "./encode-chunk-better";
+import { encodeChunkFast } from "./encode-chunk-fast";
 import { encodeFast } from "./encode-fast";
 import { END_MARGIN, SOURCE } from "./search";
 
 export { crc32c } from "./crc32c";
-export { decode, validate } from "./decode";
+export { decode, decodeWithDictionary, validate, validateWithDictionary } from "./decode";
+export { indexForBetter } from "./encode-chunk-better";
+export { indexForFast } from "./encode-chunk-fast";
 
 export function sourceAddress(): u32 {
   if (<u32>__heap_base > SOURCE) unreachable();
@@ -22,4 +26,20 @@ export function encode(length: u32, target: u32, level: i32): u32 {
     if (size < literalSize(length)) return size;
   }
   return emitLiteral(target, 0, length) - target;
+}
+
+/**
+ * Like `encode`, for 65,536 bytes at most. The input follows `dictionarySize` bytes of dictionary at SOURCE, which
+ * must have been indexed for this level. A size of 0 means that there is no dictionary.
+ */
+export function encodeChunk(dictionarySize: u32, length: u32, target: u32, level: i32): u32 {
+  if (length == 0) return 0;
+  if (length > END_MARGIN) {
+    const end = dictionarySize + length;
+    // The search looks past the input's end, where an earlier input must not sway it.
+    memory.fill(SOURCE + end, 0, 64);
+    const after = level == 1 ? encodeChunkFast(dictionarySize, end, target) : encodeChunkBetter(dictionarySize, end, target);
+    if (after - target < literalSize(length)) return after - target;
+  }
+  return emitLiteral(target, dictionarySize, length) - target;
 }

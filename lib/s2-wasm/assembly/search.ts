@@ -2,7 +2,7 @@
 // A hash table maps the bytes at a position to the last position that had them.
 
 /** Where the host puts the input: past every table. */
-export const SOURCE: u32 = 768 * 1024;
+export const SOURCE: u32 = 1024 * 1024;
 
 /** Searching stops this far from the end, so that no byte past the input decides anything. */
 export const END_MARGIN: u32 = 12;
@@ -21,7 +21,7 @@ export const REPLACE_SLACK: u32 = 2;
 }
 
 /** One bit for each pair of equal bytes. */
-@inline function equalBits(a: v128, b: v128): u32 {
+@inline export function equalBits(a: v128, b: v128): u32 {
   return i8x16.bitmask(i8x16.eq(a, b));
 }
 
