@@ -21,25 +21,29 @@ export interface Span {
   oldestSkewed: number;
 }
 
+/** The two times by which expiry finds the messages that do not go in order of sequence. */
+export type Deadlines = Pick<Span, "nextExpiry" | "oldestSkewed">;
+
 /** The totals of a run of messages. */
 export interface Totals extends Pick<Span, "messages" | "bytes" | "nextExpiry" | "oldestSkewed"> {
   /** The time of the last message, or undefined if there are no messages. */
   lastTime: number | undefined;
-  hasIds: boolean;
+  /** One more than the arrival of the last message that has an id, or 0 if none has. */
+  idsBefore: number;
 }
 
 export function totalsOf(rows: readonly Row[]): Totals {
   let bytes = 0;
   let nextExpiry = Number.POSITIVE_INFINITY;
   let oldestSkewed = Number.POSITIVE_INFINITY;
-  let hasIds = false;
+  let idsBefore = 0;
   for (const row of rows) {
     bytes += row.size;
-    hasIds ||= row.id !== undefined;
+    if (row.id !== undefined) idsBefore = arrivalOf(row) + 1;
     if (row.ttlMs !== undefined) nextExpiry = Math.min(nextExpiry, expiryOf(row));
     if (row.skewMs > 0) oldestSkewed = Math.min(oldestSkewed, arrivalOf(row));
   }
-  return { messages: rows.length, bytes, nextExpiry, oldestSkewed, lastTime: rows.at(-1)?.time, hasIds };
+  return { messages: rows.length, bytes, nextExpiry, oldestSkewed, lastTime: rows.at(-1)?.time, idsBefore };
 }
 
 export function spanOf(

@@ -79,8 +79,7 @@ export abstract class Log {
   }
 
   get isDamaged(): boolean {
-    const { blocks, floor } = this.state.catalog;
-    return blocks.some((block) => block.damage.length > 0 && block.hasLoss(floor));
+    return this.state.catalog.hasLoss;
   }
 
   /** A bug has been met, so the log takes no more writes. */

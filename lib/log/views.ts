@@ -4,7 +4,7 @@ import type { Damage } from "../api/stream.js";
 import type { ChunkOrDamage } from "../block/chunk.js";
 import type { CompressionSetting } from "../block/compression.js";
 import type { FileHeader } from "../block/header.js";
-import type { Span } from "../block/span.js";
+import type { Deadlines, Span } from "../block/span.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { RangeSet } from "../util/range-set.js";
 import type { SubjectTable } from "./state/subject-table.js";
@@ -33,7 +33,7 @@ export interface BlockView {
   readonly nextExpiry: number;
   /** No live message here whose timestamp was ahead of the clock arrived before this time. */
   readonly oldestSkewed: number;
-  /** Every message id and batch id here is older than this time. It is 0 if there are none. */
+  /** Every message id and batch id here arrived before this time. It is 0 if there are none. */
   readonly idsBefore: number;
   /** The block's removed messages, apart from those that are simply below the floor. */
   readonly dead: Pick<RangeSet, "isEmpty" | "has" | "overlaps" | "skip">;
@@ -76,8 +76,10 @@ export interface CatalogView {
   /** In order. Their sequence ranges meet, except below the floor. The last is always the active block. */
   readonly blocks: readonly BlockView[];
   readonly active: ActiveBlockView;
-  /** Every block but the active one. */
+  /** Every block but the active one. It is a copy, so the path of an append or a rotation must not ask for it. */
   readonly closed: readonly BlockView[];
+  /** The closed blocks that are not sealed yet, in order. */
+  readonly unsealed: readonly BlockView[];
   readonly lastSeq: number;
   /** Every sequence below this one is removed. */
   readonly floor: number;
@@ -85,14 +87,18 @@ export interface CatalogView {
   readonly gapSeq: number;
   readonly messages: number;
   readonly bytes: number;
-  /** No live message is older than this. It is only a bound, which expiry tightens. */
+  /** No live message has an earlier timestamp. It is only a bound, which expiry tightens. */
   readonly oldestTime: number;
   /** No `ttlMs` of a live message runs out before this time. */
   readonly nextExpiry: number;
+  /** No live message whose timestamp was ahead of the clock arrived before this time. */
+  readonly oldestSkewed: number;
   /** The subject table, once something has needed it. */
   readonly subjects: SubjectTableView | undefined;
 
   /** The position in `blocks` of the first block that reaches `seq`, or else of the active block. */
   positionOf(seq: number): number;
   blockAt(seq: number): BlockView;
+  /** The blocks in which either deadline is at or before its cutoff, in order. */
+  blocksDueBy(cutoffs: Deadlines): BlockView[];
 }

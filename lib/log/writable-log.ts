@@ -7,7 +7,8 @@ import type { StreamEnv } from "./environment.js";
 import { BLOCKS_FOLDER, checkpointPath } from "./filenames.js";
 import { Log } from "./log.js";
 import { Checkpointer } from "./recovery/checkpointer.js";
-import { type Recovered, recover, recoverIds } from "./recovery/recovery.js";
+import { recoverIds } from "./recovery/ids.js";
+import { type Recovered, recover } from "./recovery/recovery.js";
 import { truncateTornTail } from "./recovery/torn-tail.js";
 import type { LogSettings, RewriteOptions } from "./settings.js";
 import type { BlockView } from "./views.js";
@@ -81,6 +82,12 @@ export class WritableLog extends Log {
     return { checkpointBytes: this.#checkpointer.fileBytes, tempBytes: this.#rewriter.tempBytes };
   }
 
+  /** When the oldest id that is remembered arrived, or Infinity if there is none. */
+  get oldestIdTime(): number {
+    const { messageIds, batchIds } = this.state.controlState;
+    return Math.min(messageIds.oldestTime, batchIds.oldestTime);
+  }
+
   async commit(transaction: Transaction, durable: boolean): Promise<void> {
     this.checkNotHalted();
     invariant(transaction === this.openTransaction, "only the open transaction is committed");
@@ -119,6 +126,11 @@ export class WritableLog extends Log {
     return this.#rewriter
       .rewrite(blocks, options)
       .catch((error) => Promise.reject(this.failure(error, "rewriting blocks")));
+  }
+
+  /** Frees the ids whose duplicate window has passed. */
+  forgetIds(): void {
+    this.state.controlState.forgetIds(this.env.clock.now(), this.settings().duplicateWindowMs);
   }
 
   /** Whether a rewrite would simply unlink this block. */

@@ -1,14 +1,15 @@
 // Stores each message once: by JetStream's ids within a window, and by Kafka's producer sequences.
 
 import type { AppendResult, BatchOptions, BatchResult, ProducerStamp } from "../api/producer.js";
-import type { Row } from "../block/columns/row.js";
+import { arrivalOf, type Row } from "../block/columns/row.js";
 import type { IdRecord, ProducerRecord } from "../block/control-record.js";
 import { producerExpired } from "../log/state/control-state.js";
 import type { Transaction } from "../log/write/transaction.js";
 import { quote, StoreError } from "../message/errors.js";
 
-/** Just under what a Map can hold. */
+// An id takes about 35 bytes of memory besides its text, so the two limits keep a window within about 1 GiB.
 const MAX_IDS_IN_WINDOW = 16_000_000;
+const MAX_ID_BYTES_IN_WINDOW = 640 * 1024 * 1024;
 
 /** What is to become of a batch. */
 export interface DedupResult {
@@ -28,7 +29,7 @@ export class Deduplication {
     this.windowMs = windowMs;
   }
 
-  /** WriteQueue nothing. Throws if the batch may not be stored at all. */
+  /** Adds nothing to the transaction. Throws if the batch may not be stored at all. */
   judge(transaction: Transaction, rows: Row[], options: BatchOptions, now: number): DedupResult {
     const retried = options.producer && this.#checkStamp(transaction, options.producer, rows.length, now);
     if (retried) return { rows: [], original: retried, skipped: retried.skipped, isRetry: true };
@@ -36,8 +37,9 @@ export class Deduplication {
     const original = this.#find(transaction, "batchId", options.id, now);
     if (original) return { rows: [], original, skipped: [] };
     if (options.id === undefined && rows.every((row) => row.id === undefined)) return { rows, skipped: [] };
-    if (transaction.controlState.idCount + rows.length > MAX_IDS_IN_WINDOW) {
-      const problem = `Over ${MAX_IDS_IN_WINDOW} ids are within the duplicate window`;
+    const { idCount, idBytes } = transaction.controlState;
+    if (idCount + rows.length > MAX_IDS_IN_WINDOW || idBytes > MAX_ID_BYTES_IN_WINDOW) {
+      const problem = `The duplicate window is full, with ${idCount} ids of ${Math.round(idBytes / 2 ** 20)} MiB in all`;
       throw new StoreError("BACKPRESSURE", `${problem}. Slow down, or shorten duplicateWindowMs.`);
     }
     return this.#judgeIds(transaction, rows, options, now);
@@ -54,7 +56,7 @@ export class Deduplication {
     const { rows, skipped } = outcome;
     const { firstSeq, lastSeq } = outcome.original ?? { firstSeq: rows[0].seq, lastSeq: rows[rows.length - 1].seq };
     if (id !== undefined && rows.length > 0)
-      transaction.addRecord({ type: "batchId", id, firstSeq, lastSeq, time: rows[0].time });
+      transaction.addRecord({ type: "batchId", id, firstSeq, lastSeq, time: arrivalOf(rows[0]) });
     if (producer && !outcome.isRetry) {
       const last = this.#remembered(transaction, producer.id, now).at(-1);
       const stamp = {

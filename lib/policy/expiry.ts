@@ -1,7 +1,8 @@
-// Removal by time: the stream's `maxAgeMs` or a message's `ttlMs`, whichever runs out first.
+// Removal by time: the stream's `maxAgeMs` or a message's `ttlMs`, whichever runs out first. Both count from a
+// message's arrival, which is its timestamp unless the clock had gone back.
 
-import { expiryOf } from "../block/columns/row.js";
-import type { Span } from "../block/span.js";
+import { arrivalOf, type Entry, expiryOf } from "../block/columns/row.js";
+import type { Deadlines, Span } from "../block/span.js";
 import type { CatalogView } from "../log/views.js";
 import type { Transaction } from "../log/write/transaction.js";
 
@@ -16,22 +17,27 @@ export class Expiry {
   dueAt(catalog: CatalogView): number {
     return catalog.messages === 0
       ? Number.POSITIVE_INFINITY
-      : Math.min(catalog.oldestTime + this.maxAgeMs, catalog.nextExpiry);
+      : Math.min(Math.min(catalog.oldestTime, catalog.oldestSkewed) + this.maxAgeMs, catalog.nextExpiry);
   }
 
   async sweep(transaction: Transaction, now: number): Promise<void> {
     const { catalog } = transaction;
-    if (catalog.oldestTime + this.maxAgeMs <= now) await this.#sweepByAge(transaction, now - this.maxAgeMs);
-    if (catalog.nextExpiry > now) return;
+    const cutoffs: Deadlines = { nextExpiry: now, oldestSkewed: now - this.maxAgeMs };
+    if (catalog.oldestTime + this.maxAgeMs <= now) await this.#sweepOldest(transaction, now - this.maxAgeMs);
+    if (!isDue(catalog, cutoffs)) return;
     const swept = [];
-    for (const block of catalog.blocks.filter(({ nextExpiry }) => nextExpiry <= now)) {
+    for (const block of catalog.blocksDueBy(cutoffs)) {
       const spans = block.lastSeq < transaction.floor ? [] : await block.spans();
-      swept.push({ block, spans, soonest: await this.#sweepByTtl(transaction, spans, now) });
+      const next = new Map<Span, Deadlines>();
+      for (const span of spans.filter((each) => isDue(each, cutoffs)))
+        next.set(span, await this.#sweepSpan(transaction, span, cutoffs));
+      swept.push({ block, spans, next });
     }
-    transaction.tightenExpiry(swept);
+    transaction.tightenDeadlines(swept);
   }
 
-  async #sweepByAge(transaction: Transaction, cutoff: number): Promise<void> {
+  /** Timestamps never decrease, so the messages that are too old by their timestamps lie at the start of the log. */
+  async #sweepOldest(transaction: Transaction, cutoff: number): Promise<void> {
     const { blocks } = transaction.catalog;
     let aged = 0;
     while (aged < blocks.length && blocks[aged].lastTime <= cutoff) aged++;
@@ -44,18 +50,26 @@ export class Expiry {
     transaction.tightenOldestTime(oldestTime);
   }
 
-  /** Returns, for each span that it has read, when the next of its messages expires. */
-  async #sweepByTtl(transaction: Transaction, spans: readonly Span[], now: number): Promise<Map<Span, number>> {
-    const swept = new Map<Span, number>();
-    for (const span of spans.filter(({ nextExpiry }) => nextExpiry <= now)) {
-      let soonest = Number.POSITIVE_INFINITY;
-      await transaction.visit({ from: span.firstSeq, to: span.lastSeq }, (entry) => {
-        if (expiryOf(entry) <= now) transaction.remove(entry, true);
-        else soonest = Math.min(soonest, expiryOf(entry));
-        return true;
-      });
-      swept.set(span, soonest);
-    }
-    return swept;
+  /** Removes the messages of a span that expire out of order, and returns the deadlines of those that stay. */
+  async #sweepSpan(transaction: Transaction, span: Span, cutoffs: Deadlines): Promise<Deadlines> {
+    const next = { nextExpiry: Number.POSITIVE_INFINITY, oldestSkewed: Number.POSITIVE_INFINITY };
+    await transaction.visit({ from: span.firstSeq, to: span.lastSeq }, (entry) => {
+      const own = deadlinesOf(entry);
+      if (isDue(own, cutoffs)) transaction.remove(entry, true);
+      else {
+        next.nextExpiry = Math.min(next.nextExpiry, own.nextExpiry);
+        next.oldestSkewed = Math.min(next.oldestSkewed, own.oldestSkewed);
+      }
+      return true;
+    });
+    return next;
   }
+}
+
+function deadlinesOf(entry: Entry): Deadlines {
+  return { nextExpiry: expiryOf(entry), oldestSkewed: entry.skewMs > 0 ? arrivalOf(entry) : Number.POSITIVE_INFINITY };
+}
+
+function isDue(deadlines: Readonly<Deadlines>, cutoffs: Deadlines): boolean {
+  return deadlines.nextExpiry <= cutoffs.nextExpiry || deadlines.oldestSkewed <= cutoffs.oldestSkewed;
 }

@@ -123,15 +123,19 @@ describe("expiry", () => {
 });
 
 describe("a clock that jumps", () => {
-  it("back: timestamps hold still, and nothing expires early", async () => {
+  it("back: timestamps hold still, and a new message expires on time", async () => {
     const rig = await Rig.open({ maxAgeMs: 5000 });
     await put(rig.stream, "a");
     rig.clock.jump(-10_000);
     await rig.crash();
     await put(rig.stream, "a");
     expect((await rig.stream.get(2)).timestamp).toBe((await rig.stream.get(1)).timestamp);
-    await rig.wait(14_999);
+    await rig.wait(4999);
     expect(await rig.live()).toEqual([1, 2]);
+    await rig.wait(1);
+    expect(await rig.live()).toEqual([1]);
+    await rig.wait(9999);
+    expect(await rig.live()).toEqual([1]);
     await rig.wait(1);
     expect(await rig.live()).toEqual([]);
   });

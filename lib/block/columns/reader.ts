@@ -96,10 +96,6 @@ export class Columns {
     return this.count === 0 ? this.firstSeq - 1 : this.seqAt(this.count - 1);
   }
 
-  get hasIds(): boolean {
-    return this.#ids !== undefined;
-  }
-
   /** Roughly how many bytes of memory the columns hold. */
   get weight(): number {
     const perMessage = WEIGHT_PER_MESSAGE + (this.#keys ? 64 : 0) + (this.#ids ? 64 : 0);
@@ -108,13 +104,22 @@ export class Columns {
 
   /** Recovery needs the totals of every frame, so plain messages are added up without visiting each one. */
   totals(): Totals {
-    const { count, hasIds } = this;
+    const { count } = this;
     if (count === 0 || this.#subjectIds || this.#keys || this.#headerBytes || this.#ttls || this.#skews)
       return totalsOf(Array.from({ length: count }, (_, i) => this.rowAt(i, undefined, "")));
     const subjectBytes = this.subjects.bytes.length - (count - 1);
     const bytes = count * logicalSize(0, 0, 0, 0) + subjectBytes + this.bodyBytes;
+    const lastId = this.#ids?.findLastIndex((id) => id !== undefined) ?? -1;
+    const idsBefore = lastId < 0 ? 0 : this.timeAt(lastId) + 1;
     const never = Number.POSITIVE_INFINITY;
-    return { messages: count, bytes, nextExpiry: never, oldestSkewed: never, lastTime: this.timeAt(count - 1), hasIds };
+    return {
+      messages: count,
+      bytes,
+      nextExpiry: never,
+      oldestSkewed: never,
+      lastTime: this.timeAt(count - 1),
+      idsBefore,
+    };
   }
 
   /** The position of the first message at or after a sequence; `count` if there is none. */
@@ -164,6 +169,10 @@ export class Columns {
 
   keyAt(i: number): string | undefined {
     return this.#keys?.[i];
+  }
+
+  idAt(i: number): string | undefined {
+    return this.#ids?.[i];
   }
 
   bodyStart(i: number): number {

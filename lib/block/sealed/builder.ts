@@ -111,7 +111,7 @@ export class SealedBlockBuilder {
       if (row.skewMs > 0) this.#oldestSkewed = Math.min(this.#oldestSkewed, arrivalOf(row));
       if (row.id === undefined) continue;
       this.idSeqs.add(row.seq);
-      this.#index.idsBefore = row.time + 1;
+      this.#index.idsBefore = arrivalOf(row) + 1;
     }
     if (runEnd > runStart) this.#runs.push(bodies.subarray(runStart, runEnd));
     return at;

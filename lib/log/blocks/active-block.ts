@@ -3,7 +3,7 @@
 import type { Damage } from "../../api/stream.js";
 import type { ChunkOrDamage } from "../../block/chunk.js";
 import { type CompressionSetting, withCodec } from "../../block/compression.js";
-import type { ControlRecord } from "../../block/control-record.js";
+import type { ControlRecord, IdRecord } from "../../block/control-record.js";
 import type { Piece } from "../../block/envelope.js";
 import { type DecodedFrame, decodeFrame, type FrameContents } from "../../block/frame.js";
 import { encodeHeader, FIRST_FRAME_OFFSET, type FileHeader } from "../../block/header.js";
@@ -84,7 +84,8 @@ export class ActiveBlock extends Block {
     this.nextExpiry = Math.min(this.nextExpiry, span.nextExpiry);
     this.oldestSkewed = Math.min(this.oldestSkewed, span.oldestSkewed);
     if (span.messages > 0) this.codecs = withCodec(this.codecs, codec, shrank);
-    if (totals.hasIds || records.some((record) => record.type === "batchId")) this.idsBefore = span.lastTime + 1;
+    const batchId = records.findLast((record): record is IdRecord => record.type === "batchId");
+    this.idsBefore = Math.max(totals.idsBefore, batchId ? batchId.time + 1 : 0) || this.idsBefore;
   }
 
   async read(span: Span, into?: Buffer): Promise<ChunkOrDamage[]> {

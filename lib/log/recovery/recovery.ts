@@ -1,9 +1,8 @@
 // Builds a log's catalog and control state from its files.
 
 import { join } from "node:path";
-import { Chunk } from "../../block/chunk.js";
 import type { CompressionSetting } from "../../block/compression.js";
-import type { ControlRecord, IdRecord } from "../../block/control-record.js";
+import type { ControlRecord } from "../../block/control-record.js";
 import { type FileHeader, newHeader } from "../../block/header.js";
 import { SALT_BYTES } from "../../crypto/store-key.js";
 import { ActiveBlock, type Replay } from "../blocks/active-block.js";
@@ -12,7 +11,7 @@ import { SealedBlock } from "../blocks/sealed-block.js";
 import type { StreamEnv } from "../environment.js";
 import { BLOCKS_FOLDER, blockIndexes } from "../filenames.js";
 import { Catalog } from "../state/catalog.js";
-import { ControlState, idRecordOf } from "../state/control-state.js";
+import { ControlState } from "../state/control-state.js";
 import { type Checkpoint, readCheckpoint } from "./checkpoint.js";
 import { type BlockFileInfo, listBlockFiles, readOwnHeader } from "./inventory.js";
 
@@ -68,33 +67,6 @@ export function applyRecords(
   for (const record of records) {
     if (record.type === "producer" || record.type === "compaction") controlState.apply(record, recordedIn.index);
     else if (record.type === "removal") catalog.applyStoredRemoval(record, recordedIn);
-  }
-}
-
-/** Loads the ids that are still within the window, removed messages' included. */
-export async function recoverIds(
-  env: StreamEnv,
-  catalog: Catalog,
-  controlState: ControlState,
-  windowMs: number,
-): Promise<void> {
-  const since = env.clock.now() - windowMs;
-  for (const block of catalog.blocks.filter(({ idsBefore }) => idsBefore > Math.max(0, since))) {
-    const records = ((await block.records()) ?? []).filter(
-      (record): record is IdRecord => record.type === "batchId" || record.type === "messageId",
-    );
-    for (const span of await block.spans()) {
-      for (const part of span.lastTime > since ? await block.read(span) : []) {
-        if (!(part instanceof Chunk) || !part.columns.hasIds) continue;
-        for (let i = 0; i < part.columns.count; i++) {
-          const record = idRecordOf(part.columns.rowAt(i));
-          if (record) records.push(record);
-        }
-      }
-      await env.pacer.spend(span.bytes);
-    }
-    for (const record of records.sort((a, b) => a.firstSeq - b.firstSeq))
-      if (record.time > since) controlState.apply(record, block.index);
   }
 }
 

@@ -3,13 +3,14 @@
 
 import type { Damage } from "../../api/stream.js";
 import type { RemovalRecord } from "../../block/control-record.js";
-import type { Span } from "../../block/span.js";
+import type { Deadlines, Span } from "../../block/span.js";
 import type { Pacer } from "../../util/pacer.js";
 import { RangeSet } from "../../util/range-set.js";
 import { firstWhere } from "../../util/search.js";
 import type { ActiveBlock } from "../blocks/active-block.js";
 import type { Block } from "../blocks/block.js";
 import type { BlockView, CatalogView } from "../views.js";
+import { BlockHeap } from "./block-heap.js";
 import { countLive } from "./live-count.js";
 import type { SubjectTable } from "./subject-table.js";
 
@@ -19,6 +20,15 @@ export interface Removed {
   bytes: number;
 }
 
+/** A block that a sweep has looked at, with the deadlines that it has left in the spans that it read. */
+export interface SweptBlock {
+  block: BlockView;
+  spans: readonly Span[];
+  next: ReadonlyMap<Span, Deadlines>;
+}
+
+const DEADLINES = ["nextExpiry", "oldestSkewed"] as const;
+
 export class Catalog implements CatalogView {
   readonly blocks: Block[];
   floor = 1;
@@ -27,15 +37,22 @@ export class Catalog implements CatalogView {
   bytes = 0;
   oldestTime = 0;
   nextExpiry = Number.POSITIVE_INFINITY;
+  oldestSkewed = Number.POSITIVE_INFINITY;
+  unsealed: Block[];
   subjects: SubjectTable | undefined;
   /** Damage has been found that the live totals do not show yet. */
   totalsAreStale = false;
   /** This rises whenever blocks come or go. */
   revision = 0;
   #removedSince: RangeSet | undefined;
+  /** The blocks that have damage, or had it once. */
+  #damaged: Block[] = [];
+  /** The closed blocks by each of their deadlines. The heaps are built when a sweep first needs them. */
+  #heaps: Record<keyof Deadlines, BlockHeap> | undefined;
 
   constructor(blocks: Block[]) {
     this.blocks = blocks;
+    this.unsealed = this.closed.filter((block) => !block.sealed);
   }
 
   get active(): ActiveBlock {
@@ -50,6 +67,11 @@ export class Catalog implements CatalogView {
     return this.active.lastSeq;
   }
 
+  /** Whether any block has lost something that was not removed anyway. */
+  get hasLoss(): boolean {
+    return this.#damaged.some((block) => block.hasLoss(this.floor));
+  }
+
   positionOf(seq: number): number {
     return firstWhere(this.blocks.length - 1, (at) => this.blocks[at].lastSeq >= seq);
   }
@@ -58,9 +80,19 @@ export class Catalog implements CatalogView {
     return this.blocks[this.positionOf(seq)];
   }
 
+  blocksDueBy(cutoffs: Deadlines): Block[] {
+    const { active } = this;
+    const due = new Set<Block>();
+    for (const field of DEADLINES) {
+      for (const block of this.#heapOf(field).dueBy(cutoffs[field])) due.add(block);
+      if (active[field] <= cutoffs[field]) due.add(active);
+    }
+    return [...due].sort((a, b) => a.index - b.index);
+  }
+
   /** The block behind a view, unless it has left the catalog. */
   resolve(view: BlockView): Block | undefined {
-    const block = this.blocks[firstWhere(this.blocks.length, (at) => this.blocks[at].index >= view.index)];
+    const block = this.blocks[this.#positionOfIndex(view.index)];
     return block === view ? block : undefined;
   }
 
@@ -86,6 +118,7 @@ export class Catalog implements CatalogView {
     this.messages = messages;
     this.bytes = bytes;
     this.nextExpiry = Math.min(this.nextExpiry, this.active.nextExpiry);
+    this.oldestSkewed = Math.min(this.oldestSkewed, this.active.oldestSkewed);
   }
 
   /** Applies a removal that was read from a file. It does not say how large the messages were, so totals go stale. */
@@ -99,6 +132,7 @@ export class Catalog implements CatalogView {
   /** Records all that is now known to be wrong with a block. Unreadable messages are not counted as live. */
   markDamaged(block: Block, damage: Damage[]): void {
     block.damage = damage;
+    if (!this.#damaged.includes(block)) this.#damaged.push(block);
     block.totalsAreStale = true;
     this.totalsAreStale = true;
     this.subjects = undefined;
@@ -109,14 +143,24 @@ export class Catalog implements CatalogView {
     block.damage = [];
   }
 
-  /** Records when each of a block's spans next has a message expire, after a sweep has looked at them. */
-  tightenExpiry(view: BlockView, spans: readonly Span[], soonest: ReadonlyMap<Span, number>): void {
-    for (const [span, time] of soonest) span.nextExpiry = time;
-    const block = this.resolve(view);
-    if (!block) return;
-    // The active block may have gained spans since the sweep.
-    const live = (block.sealed ? spans : (block.knownSpans() ?? [])).filter(({ lastSeq }) => lastSeq >= this.floor);
-    block.nextExpiry = live.reduce((earliest, span) => Math.min(earliest, span.nextExpiry), Number.POSITIVE_INFINITY);
+  /** Records the deadlines that a sweep has left, and derives those of the blocks and of the log from them. */
+  tightenDeadlines(swept: readonly SweptBlock[]): void {
+    for (const { block: view, spans, next } of swept) {
+      for (const [span, deadlines] of next) Object.assign(span, deadlines);
+      const block = this.resolve(view);
+      if (!block) continue;
+      let [nextExpiry, oldestSkewed] = [Number.POSITIVE_INFINITY, Number.POSITIVE_INFINITY];
+      // The active block may have gained spans since the sweep.
+      for (const span of block.sealed ? spans : (block.knownSpans() ?? [])) {
+        if (span.lastSeq < this.floor) continue;
+        nextExpiry = Math.min(nextExpiry, span.nextExpiry);
+        oldestSkewed = Math.min(oldestSkewed, span.oldestSkewed);
+      }
+      // Spans that have been read from the file again have forgotten what earlier sweeps found.
+      block.nextExpiry = Math.max(block.nextExpiry, nextExpiry);
+      block.oldestSkewed = Math.max(block.oldestSkewed, oldestSkewed);
+    }
+    for (const field of DEADLINES) this[field] = Math.min(this.#heapOf(field).earliest(), this.active[field]);
   }
 
   /** Counts the live messages of every block whose totals are stale. No commit may run meanwhile. */
@@ -158,32 +202,64 @@ export class Catalog implements CatalogView {
 
   /** Visits each block with the sequences that fall in it, above the floor. */
   eachShare(seqs: RangeSet, visit: (block: Block, share: RangeSet) => void): void {
-    if (seqs.isEmpty) return;
-    for (let at = this.positionOf(seqs.first); at < this.blocks.length && this.blocks[at].firstSeq <= seqs.last; at++) {
-      const block = this.blocks[at];
-      if (seqs.overlaps(block.firstSeq, block.lastSeq))
-        visit(block, seqs.within(Math.max(this.floor, block.firstSeq), block.lastSeq));
-    }
+    let next = this.floor;
+    // The runs lead from block to block, so the blocks between two runs cost nothing.
+    seqs.eachRun((first, last) => {
+      for (let from = Math.max(first, next); from <= Math.min(last, this.lastSeq); from = next) {
+        const block = this.blockAt(from);
+        const share = seqs.within(Math.max(this.floor, block.firstSeq), block.lastSeq);
+        if (!share.isEmpty) visit(block, share);
+        next = block.lastSeq + 1;
+      }
+    });
   }
 
+  /** Closes the active block, and makes this one the active block. */
   add(block: ActiveBlock): void {
+    const full = this.active;
     this.blocks.push(block);
+    this.unsealed = [...this.unsealed, full];
+    this.#joinHeaps(full);
     this.revision++;
   }
 
-  /** Puts one block, or none, in place of neighbouring ones. */
-  replace(group: readonly Block[], ...replacement: Block[]): void {
-    this.blocks.splice(this.blocks.indexOf(group[0]), group.length, ...replacement);
+  /** Puts a sealed block, or none, in place of neighbouring closed ones. */
+  replace(group: readonly Block[], replacement?: Block): void {
+    this.blocks.splice(this.#positionOfIndex(group[0].index), group.length, ...(replacement ? [replacement] : []));
+    this.unsealed = this.unsealed.filter((block) => this.resolve(block));
+    this.#damaged = this.#damaged.filter((block) => this.resolve(block));
+    if (replacement) this.#joinHeaps(replacement);
     this.revision++;
   }
 
-  /** Derives the log's totals from those of its blocks. */
+  /** Derives the log's totals from those of its blocks, after recovery or a recount has changed them. */
   sumBlocks(): void {
-    this.nextExpiry = this.blocks.reduce(
-      (soonest, block) => Math.min(soonest, block.nextExpiry),
-      Number.POSITIVE_INFINITY,
-    );
+    for (const field of DEADLINES)
+      this[field] = this.blocks.reduce((soonest, block) => Math.min(soonest, block[field]), Number.POSITIVE_INFINITY);
     this.messages = this.blocks.reduce((sum, block) => sum + block.messages, 0);
     this.bytes = this.blocks.reduce((sum, block) => sum + block.bytes, 0);
+    this.#damaged = this.blocks.filter((block) => block.damage.length > 0);
+    this.#heaps = undefined;
+  }
+
+  #positionOfIndex(index: number): number {
+    return firstWhere(this.blocks.length, (at) => this.blocks[at].index >= index);
+  }
+
+  #heapOf(field: keyof Deadlines): BlockHeap {
+    const isListed = (block: Block): boolean => this.resolve(block) !== undefined;
+    this.#heaps ??= {
+      nextExpiry: new BlockHeap("nextExpiry", this.closed, isListed),
+      oldestSkewed: new BlockHeap("oldestSkewed", this.closed, isListed),
+    };
+    return this.#heaps[field];
+  }
+
+  /** Once most of a heap is blocks that have left, the heaps are dropped, so that they do not keep those in memory. */
+  #joinHeaps(block: Block): void {
+    for (const heap of Object.values(this.#heaps ?? {})) {
+      heap.add(block);
+      if (heap.size > 2 * this.blocks.length) this.#heaps = undefined;
+    }
   }
 }

@@ -1,6 +1,6 @@
 // What a log remembers apart from its messages: duplicate ids, producers' batches and compaction's progress.
 
-import type { Row } from "../../block/columns/row.js";
+import { arrivalOf, type Row } from "../../block/columns/row.js";
 import {
   type CompactionRecord,
   type ControlRecord,
@@ -10,49 +10,10 @@ import {
   writeControlRecord,
 } from "../../block/control-record.js";
 import type { ByteReader, ByteWriter } from "../../util/bytes.js";
-import { firstWhere } from "../../util/search.js";
+import { IdWindow } from "./id-window.js";
 
 export const REMEMBERED_BATCHES = 5;
 const DAY_MS = 86_400_000;
-
-/** The ids still within the duplicate window, oldest first. */
-class IdWindow {
-  readonly #byId = new Map<string, IdRecord>();
-  #records: IdRecord[] = [];
-  #head = 0;
-
-  get size(): number {
-    return this.#byId.size;
-  }
-
-  get(id: string): IdRecord | undefined {
-    return this.#byId.get(id);
-  }
-
-  add(record: IdRecord): void {
-    this.#byId.set(record.id, record);
-    this.#records.push(record);
-  }
-
-  forget(now: number, windowMs: number): void {
-    const records = this.#records;
-    // After the clock has been far ahead, timestamps stay there. Ids must not wait for it to catch up.
-    for (let at = records.length - 1; at >= this.#head && records[at].time > now + DAY_MS; at--) records[at].time = now;
-    for (; this.#head < records.length && now - records[this.#head].time >= windowMs; this.#head++) {
-      const record = records[this.#head];
-      if (this.#byId.get(record.id) === record) this.#byId.delete(record.id);
-    }
-    if (this.#head * 2 <= records.length) return;
-    this.#records = records.slice(this.#head);
-    this.#head = 0;
-  }
-
-  within(firstSeq: number, lastSeq: number): IdRecord[] {
-    const positionOf = (seq: number): number =>
-      firstWhere(this.#records.length, (at) => at >= this.#head && this.#records[at].firstSeq >= seq);
-    return this.#records.slice(positionOf(firstSeq), positionOf(lastSeq + 1));
-  }
-}
 
 /** A record, and the index of the block that records it. */
 interface Recorded<T> {
@@ -60,8 +21,9 @@ interface Recorded<T> {
   index: number;
 }
 
-export function idRecordOf({ id, seq, time }: Row): IdRecord | undefined {
-  return id === undefined ? undefined : { type: "messageId", id, firstSeq: seq, lastSeq: seq, time };
+export function idRecordOf(row: Row): IdRecord | undefined {
+  const { id, seq } = row;
+  return id === undefined ? undefined : { type: "messageId", id, firstSeq: seq, lastSeq: seq, time: arrivalOf(row) };
 }
 
 /** Adds a record to a producer's, and keeps only the last few of its newest epoch, oldest first. */
@@ -82,11 +44,13 @@ export function producerExpired(last: ProducerRecord, now: number): boolean {
 
 /** A block is not unlinked while it holds a control record that still counts here. */
 export class ControlState {
-  readonly messageIds = new IdWindow();
-  readonly batchIds = new IdWindow();
+  readonly messageIds = new IdWindow("messageId");
+  readonly batchIds = new IdWindow("batchId");
   /** The highest serial number that any record has had. */
   serial = 0;
   readonly #producers = new Map<string, Recorded<ProducerRecord>[]>();
+  /** The same records by the index of their block, so that rewriting a block does not look at every producer. */
+  readonly #producersByBlock = new Map<number, Set<ProducerRecord>>();
   #compaction: Recorded<CompactionRecord> | undefined;
 
   get compaction(): CompactionRecord | undefined {
@@ -102,28 +66,46 @@ export class ControlState {
     if (record.type === "messageId") this.messageIds.add(record);
     else if (record.type === "batchId") this.batchIds.add(record);
     else if (record.type === "producer") {
-      this.#producers.set(
+      const known = this.#producers.get(record.id) ?? [];
+      this.#setProducer(
         record.id,
-        remember(this.#producers.get(record.id) ?? [], { record, index }, (item) => item.record),
+        remember(known, { record, index }, (item) => item.record),
       );
     } else if (record.type === "compaction" && record.serial >= (this.compaction?.serial ?? 0))
       this.#compaction = { record, index };
     if ("serial" in record) this.serial = Math.max(this.serial, record.serial);
   }
 
+  /** Records that every id so far had arrived by this time, whatever the clock said when it did. */
+  idsArrivedBy(time: number): void {
+    this.messageIds.arrivedBy(time);
+    this.batchIds.arrivedBy(time);
+  }
+
+  /** Forgets the ids whose window has passed. If the clock has gone back behind an id, its window runs from now. */
   forgetIds(now: number, windowMs: number): void {
-    this.messageIds.forget(now, windowMs);
-    this.batchIds.forget(now, windowMs);
+    this.idsArrivedBy(Math.max(0, now));
+    this.messageIds.forgetUpTo(now - windowMs);
+    this.batchIds.forgetUpTo(now - windowMs);
   }
 
   forgetProducers(now: number): void {
     for (const [id, records] of this.#producers)
-      if (producerExpired(records[records.length - 1].record, now)) this.#producers.delete(id);
+      if (producerExpired(records[records.length - 1].record, now)) this.#setProducer(id, []);
   }
 
   /** The producer and compaction records that still count, among those that these blocks record. */
   recordedIn(firstIndex: number, lastIndex: number): ControlRecord[] {
-    return this.#all().flatMap(({ record, index }) => (index >= firstIndex && index <= lastIndex ? [record] : []));
+    const byBlock = this.#producersByBlock;
+    // A merged block may stand for more indexes than there are blocks with records.
+    const indexes =
+      lastIndex - firstIndex < byBlock.size
+        ? Array.from({ length: lastIndex - firstIndex + 1 }, (_, at) => firstIndex + at)
+        : [...byBlock.keys()];
+    const isWithin = (index: number): boolean => index >= firstIndex && index <= lastIndex;
+    const records: ControlRecord[] = indexes.filter(isWithin).flatMap((index) => [...(byBlock.get(index) ?? [])]);
+    if (this.#compaction && isWithin(this.#compaction.index)) records.push(this.#compaction.record);
+    return records;
   }
 
   /** Ids are left out: there may be millions, and the blocks of the last few minutes have them. */
@@ -139,6 +121,19 @@ export class ControlState {
       const index = reader.varint();
       this.apply(readControlRecord(reader), index);
     }
+  }
+
+  #setProducer(id: string, records: Recorded<ProducerRecord>[]): void {
+    const byBlock = this.#producersByBlock;
+    const before = this.#producers.get(id) ?? [];
+    for (const { record, index } of before.filter((item) => !records.includes(item))) {
+      byBlock.get(index)?.delete(record);
+      if (byBlock.get(index)?.size === 0) byBlock.delete(index);
+    }
+    for (const { record, index } of records.filter((item) => !before.includes(item)))
+      byBlock.set(index, (byBlock.get(index) ?? new Set<ProducerRecord>()).add(record));
+    if (records.length > 0) this.#producers.set(id, records);
+    else this.#producers.delete(id);
   }
 
   #all(): Recorded<ControlRecord>[] {

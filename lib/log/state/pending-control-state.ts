@@ -22,6 +22,11 @@ export class PendingControlState {
     return this.#controlState.messageIds.size + this.#controlState.batchIds.size + this.#rows.length;
   }
 
+  /** The bytes that the committed ids' texts take. */
+  get idBytes(): number {
+    return this.#controlState.messageIds.textBytes + this.#controlState.batchIds.textBytes;
+  }
+
   /** Serials are not given back after a failed write, since that write may yet turn up. */
   nextSerial(): number {
     return ++this.#controlState.serial;

@@ -2,7 +2,7 @@
 
 import type { Damage } from "../../api/stream.js";
 import type { CompressionSetting } from "../../block/compression.js";
-import type { ControlRecord, IdRecord } from "../../block/control-record.js";
+import type { ControlRecord } from "../../block/control-record.js";
 import { newHeader } from "../../block/header.js";
 import { SealedBlockBuilder } from "../../block/sealed/builder.js";
 import { quote, StoreError } from "../../message/errors.js";
@@ -12,6 +12,7 @@ import { SealedBlock } from "../blocks/sealed-block.js";
 import type { StreamEnv } from "../environment.js";
 import type { Catalog } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
+import type { IdRange } from "../state/id-window.js";
 import { LiveSet } from "./live-set.js";
 
 /** It takes the blocks as they stand when it is made, and never changes which messages live. */
@@ -24,7 +25,7 @@ export class BlockMerge {
   /** The removals from earlier blocks that still need a record. */
   readonly #removals: RangeSet;
   readonly #records: ControlRecord[];
-  readonly #ids: IdRecord[];
+  readonly #ids: IdRange[];
 
   constructor(env: StreamEnv, catalog: Catalog, controlState: ControlState, group: readonly Block[], keepIds: boolean) {
     const [first, last] = [group[0], group[group.length - 1]];
@@ -36,14 +37,16 @@ export class BlockMerge {
     this.#removals = catalog.stillStored(union(group, "removals").within(catalog.floor, first.firstSeq - 1));
     this.#records = controlState.recordedIn(first.index, last.header.lastIndex);
     this.#ids = keepIds
-      ? [controlState.messageIds, controlState.batchIds].flatMap((ids) => ids.within(first.firstSeq, last.lastSeq))
+      ? [controlState.messageIds, controlState.batchIds].map((ids) => ids.within(first.firstSeq, last.lastSeq))
       : [];
   }
 
   /** Whether the blocks can simply be unlinked: the floor has passed them, and they record nothing that still counts. */
   get needsNoFile(): boolean {
     return (
-      this.#group[this.#group.length - 1].lastSeq < this.#live.floor && this.#records.length + this.#ids.length === 0
+      this.#group[this.#group.length - 1].lastSeq < this.#live.floor &&
+      this.#records.length === 0 &&
+      this.#ids.every(({ length }) => length === 0)
     );
   }
 
@@ -79,7 +82,9 @@ export class BlockMerge {
       }
     }
     // A message that is stored carries its own id.
-    const ids = this.#ids.filter((record) => record.type === "batchId" || !writer.idSeqs.has(record.firstSeq));
+    const ids = this.#ids.flatMap((range) =>
+      range.records((seq) => range.type === "batchId" || !writer.idSeqs.has(seq)),
+    );
     const records = [...this.#records, ...ids];
     if (!this.#removals.isEmpty) records.push({ type: "removal", floor: 0, gapSeq: 0, removed: this.#removals });
     const { file, index } = await writer.finish(records, pacer);

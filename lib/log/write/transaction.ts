@@ -4,7 +4,6 @@ import type { Damage } from "../../api/stream.js";
 import { type Entry, expiryOf, type Row } from "../../block/columns/row.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import type { FrameContents } from "../../block/frame.js";
-import type { Span } from "../../block/span.js";
 import type { Compression } from "../../codec/index.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { RangeSet } from "../../util/range-set.js";
@@ -12,7 +11,7 @@ import { firstWhere } from "../../util/search.js";
 import type { Block } from "../blocks/block.js";
 import { ReadBuffer } from "../blocks/read-buffer.js";
 import { Scanner, type ScanSource } from "../scanner.js";
-import type { Catalog, Removed } from "../state/catalog.js";
+import type { Catalog, Removed, SweptBlock } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
 import { PendingControlState } from "../state/pending-control-state.js";
 import { PendingSubjects } from "../state/pending-subjects.js";
@@ -202,12 +201,9 @@ export class Transaction {
     });
   }
 
-  /** Records when each swept span of each block next has a message expire. It too takes effect after the commit. */
-  tightenExpiry(swept: { block: BlockView; spans: readonly Span[]; soonest: Map<Span, number> }[]): void {
-    this.#afterCommit.push(() => {
-      for (const { block, spans, soonest } of swept) this.#catalog.tightenExpiry(block, spans, soonest);
-      this.#catalog.sumBlocks();
-    });
+  /** Records the deadlines that a sweep has left in each span that it read. They too take effect after the commit. */
+  tightenDeadlines(swept: readonly SweptBlock[]): void {
+    this.#afterCommit.push(() => this.#catalog.tightenDeadlines(swept));
   }
 
   /** Ends the transaction without storing it. */

@@ -84,7 +84,7 @@ export async function readPage(
       const { columns } = chunk;
       if ((key !== undefined && columns.keyAt(i) !== key) || (since > 0 && columns.timeAt(i) < since)) return true;
       if (mayExpire) {
-        const expiresAt = Math.min(columns.timeAt(i) + maxAgeMs, columns.expiryAt(i));
+        const expiresAt = Math.min(columns.arrivalAt(i) + maxAgeMs, columns.expiryAt(i));
         metExpired ||= expiresAt <= now;
         if (expiresAt <= now) return true;
         page.expiresAt = Math.min(page.expiresAt, expiresAt);

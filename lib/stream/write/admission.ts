@@ -11,6 +11,9 @@ import type { DedupResult } from "../../policy/deduplication.js";
 import type { StreamContext } from "../context.js";
 import type { AppendRequest, Conditions } from "./request.js";
 
+/** Unless a limit needs their room, appends leave expired messages this long, and then remove them in bulk. */
+const SWEEP_DELAY_MS = 100;
+
 /** Decides whether an append is stored, and what it removes. All of it happens in a transaction. */
 export class Admission {
   readonly #stream: StreamContext;
@@ -76,7 +79,7 @@ export class Admission {
   ): Promise<BatchResult> {
     const { deduplication, limits, retention } = this.#stream.policies;
     const { rows } = verdict;
-    if (conditions.restored) placeRestored(transaction, rows);
+    if (conditions.restored) placeRestored(transaction, rows, time);
     else if (rows.length > 0) place(transaction, rows, time);
     const result = deduplication.record(transaction, verdict, given.length, conditions, time);
     const unwanted =
@@ -95,10 +98,13 @@ export class Admission {
     return result;
   }
 
-  /** Whether `enforce` has anything to do. */
+  /** Whether a frame of appends has to call `enforce`. Reads skip an expired message until it is removed. */
   owesRemovals(transaction: Transaction, now: number): boolean {
     const { expiry, limits } = this.#stream.policies;
-    return limits.mustEvict(transaction) || (transaction.sweptAt !== now && expiry.dueAt(transaction.catalog) <= now);
+    return (
+      limits.mustEvict(transaction) ||
+      (transaction.sweptAt !== now && expiry.dueAt(transaction.catalog) + SWEEP_DELAY_MS <= now)
+    );
   }
 
   /** Removes expired messages and those over the limits. Doing so once a frame has the same outcome as once an append. */
@@ -148,21 +154,25 @@ export class Admission {
 
 function place(transaction: Transaction, rows: readonly Row[], now: number): void {
   const time = Math.max(now, transaction.lastTime);
+  const skewMs = time - Math.max(0, now);
   const batchLastSeq = transaction.lastSeq + rows.length;
   let seq = transaction.lastSeq;
   for (const row of rows) {
     row.seq = ++seq;
     row.time = time;
+    row.skewMs = skewMs;
     row.batchLastSeq = batchLastSeq;
   }
   transaction.add(rows);
 }
 
-function placeRestored(transaction: Transaction, rows: readonly Row[]): void {
+/** A restored message is as old as its timestamp says, unless that lies in the future: then its age counts from now. */
+function placeRestored(transaction: Transaction, rows: readonly Row[], now: number): void {
   let time = transaction.lastTime;
   for (const row of rows) {
     time = Math.max(time, row.time);
     row.time = time;
+    row.skewMs = Math.max(0, time - Math.max(0, now));
   }
   transaction.add(rows);
 }

@@ -63,6 +63,7 @@ function store(world: World, event: Append) {
     return {
       seq: ++world.lastSeq,
       timestamp,
+      arrival: event.now,
       horizon: Infinity,
       batchLastSeq,
       sent,

@@ -17,7 +17,7 @@ export function discardsOld({ config }: World) {
 }
 
 export function isExpired({ config }: World, entry: Entry, now: number) {
-  return now - entry.timestamp >= Math.min(entry.sent.ttlMs ?? Infinity, config.maxAgeMs ?? Infinity);
+  return now - entry.arrival >= Math.min(entry.sent.ttlMs ?? Infinity, config.maxAgeMs ?? Infinity);
 }
 
 /** Keeps the newest of `entries` that weigh up to `limit`. Without `surely`, the others only become doubtful. */
@@ -55,7 +55,7 @@ export function allowUpkeep(world: World, now: number) {
   const { compaction, retention, maxAgeMs } = world.config;
   const newerKeys = new Set<string>();
   for (const entry of world.entries.toReversed()) {
-    const age = Math.max(0, now - entry.timestamp);
+    const age = Math.max(0, now - entry.arrival);
     if (isExpired(world, entry, now)) entry.doubtful = true;
     if (retention === "interest" && isUnwanted(world, entry, "maybeAcked")) entry.doubtful = true;
     // What a stream takes on disk is the store's own affair.

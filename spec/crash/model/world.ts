@@ -6,6 +6,8 @@ import { type AppendEvent, type ConsumerRules, demand, type Sent } from "./event
 export interface Entry {
   seq: number;
   timestamp: number;
+  /** What the clock said at the append. Ages count from here, even if the timestamp had to be later. */
+  arrival: number;
   batchLastSeq: number;
   /** For a tombstone, the earliest horizon that a pass can have given it. A later config does not move it. */
   horizon: number;
