@@ -17,6 +17,8 @@ export interface ConsumerConfig {
   maxAckPending?: number | null;
   /** A stream that gets a durable copy on `term` or the last failed delivery. */
   deadLetter?: string | null;
+  /** At most one unsettled delivery for each pair of subject and key, in order of sequence. Needs explicit acks. */
+  ordered?: boolean | null;
 }
 
 /** How far a consumer has come. */
@@ -29,14 +31,57 @@ export interface ConsumerState {
   ackPending: number;
   /** Matching messages not yet delivered. */
   pending: number;
+  /** Of `pending`: not due yet. */
+  delayed: number;
+  /** Of `ackPending`: waiting out a backoff. */
+  retrying: number;
+  /** Messages still in the stream that ran out of deliveries, with no dead-letter stream to go to. */
+  exhausted: number;
+  /** Matches that limits or expiry removed before they were settled. Survives restarts. */
+  dropped: number;
+  /** The timestamp of the oldest match that is due and unsettled. */
+  oldestTime?: number;
+}
+
+/** Does one job. Its signal aborts when the work is to stop. */
+export type WorkHandler = (delivery: Delivery, signal: AbortSignal) => unknown;
+
+/** Options of `work`. */
+export interface WorkOptions {
+  /** How many handlers may run at once. Default 1. */
+  concurrency?: number;
+  signal?: AbortSignal;
+  /** Hears of what a handler throws, and of a reply that could not be stored. */
+  onError?: (error: unknown, delivery: Delivery) => void;
+}
+
+/** Options of `nak`. */
+export interface NakOptions {
+  /** The wait before the next delivery, in place of the backoff. */
+  delayMs?: number;
+  /** The last reason given goes into the dead letter. */
+  reason?: string;
 }
 
 /** A named place in a stream that survives restarts. Delivery is at least once. */
 export interface Consumer {
-  /** Up to `max` (100) deliveries, waiting up to `waitMs` (0) for the first. */
-  fetch(options?: { max?: number; waitMs?: number; signal?: AbortSignal }): Promise<Delivery[]>;
+  readonly name: string;
+  /** The settings in force, with their defaults filled in. */
+  readonly config: Readonly<ConsumerConfig>;
+  /** Up to `max` (100) deliveries. Waits up to `waitMs` (0) for the first, and then up to `lingerMs` (0) for `max`. */
+  fetch(options?: { max?: number; waitMs?: number; lingerMs?: number; signal?: AbortSignal }): Promise<Delivery[]>;
   /** Deliveries without end. Several loops may share one consumer. */
   consume(options?: { signal?: AbortSignal }): AsyncIterable<Delivery>;
+  /**
+   * Runs `handler` on up to `concurrency` (1) deliveries at once, and renews their leases. A return acks, and a throw
+   * naks with the error as the reason, unless the handler has replied. After an abort it resolves when the running
+   * handlers have ended and their replies are stored.
+   */
+  work(handler: WorkHandler, options?: WorkOptions): Promise<void>;
+  /** Resolves when every match that is due has been settled or exhausted. */
+  drained(options?: { signal?: AbortSignal }): Promise<void>;
+  /** Forgets its progress, and starts again from `deliver`, or else from where its config says. */
+  reset(deliver?: ConsumerConfig["deliver"]): Promise<void>;
   state(): Promise<ConsumerState>;
 }
 
@@ -46,8 +91,8 @@ export interface Delivery extends Message {
   deliveryCount: number;
   /** Once it resolves, the message is never delivered again. */
   ack(): Promise<void>;
-  /** Asks for another delivery. */
-  nak(delayMs?: number): Promise<void>;
+  /** Asks for another delivery. A number stands for `delayMs`. */
+  nak(options?: number | NakOptions): Promise<void>;
   /** Gives the message up for good. */
   term(reason?: string): Promise<void>;
   /** Renews the lease. */

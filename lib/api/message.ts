@@ -15,6 +15,10 @@ export interface MessageOptions {
   ttlMs?: number;
   /** Replaces the subject's history. */
   rollup?: boolean;
+  /** No consumer is given the message until this long after the append. Reads see it at once. */
+  delayMs?: number;
+  /** No consumer is given the message before this time. Pass this or `delayMs`, not both. */
+  deliverAt?: number | Date;
 }
 
 /** Conditions on an append, which fails with `WRONG_LAST_SEQ` if they do not hold. 0 means none yet. */
@@ -65,6 +69,7 @@ export interface RestoredMessage {
   headers?: Headers | Uint8Array;
   id?: string;
   ttlMs?: number;
+  deliverAt?: number;
   nanos?: number;
   batchLastSeq?: number;
 }

@@ -74,6 +74,14 @@ export interface StreamState {
   lastTime?: number;
 }
 
+/** Which dead letters to move back. Both ends of the range are inclusive. */
+export interface RedriveOptions {
+  subjects?: string | string[];
+  from?: number;
+  to?: number;
+  limit?: number;
+}
+
 /** What a local stream and a stream on a JetStream cluster have in common. */
 export interface MessageStream {
   readonly name: string;
@@ -106,6 +114,8 @@ export interface MessageStream {
   consumer(name: string, config?: ConsumerConfig): Promise<Consumer>;
   consumerNames(): Promise<string[]>;
   deleteConsumer(name: string): Promise<boolean>;
+  /** On a dead-letter stream: appends matches to the streams that they came from, and removes them here. Returns how many. */
+  redrive(options?: RedriveOptions): Promise<number>;
 }
 
 /** A stream of a `FileStore`. */

@@ -4,6 +4,7 @@ import type { ConsumerConfig } from "../api/consumer.js";
 import { quote, StoreError } from "../message/errors.js";
 import { checkName, checkNameIsDistinct } from "../message/names.js";
 import {
+  boolean,
   checkOptions,
   either,
   integer,
@@ -17,6 +18,7 @@ import {
   time,
 } from "../message/options.js";
 import { checkFilter, filtersOverlap } from "../message/subjects.js";
+import { DEFAULT_ACK_WAIT_MS } from "../queue/work.js";
 import { sameJson } from "../util/same-json.js";
 
 const MAX_LIST_LENGTH = 1024;
@@ -34,9 +36,10 @@ export interface Settings {
   maxDeliver?: number;
   maxAckPending: number;
   deadLetter?: string;
+  ordered?: boolean;
 }
 
-const DEFAULTS: Settings = { deliver: "all", ack: "explicit", ackWaitMs: 30_000, maxAckPending: 1000 };
+const DEFAULTS: Settings = { deliver: "all", ack: "explicit", ackWaitMs: DEFAULT_ACK_WAIT_MS, maxAckPending: 1000 };
 
 const only = (field: string, inner: Rule): Rule =>
   rule(`{ ${field} } with ${inner.expected}`, (value) => {
@@ -60,6 +63,7 @@ const RULES: Rules<ConsumerConfig> = {
   maxDeliver: nullable(integer(1)),
   maxAckPending: nullable(integer(1)),
   deadLetter: nullable(string),
+  ordered: nullable(boolean),
 };
 
 /** Checks each field by itself, and returns a copy in the stored form. Null stands for a field's default. */
@@ -93,6 +97,8 @@ export function applyConfig(current: Settings | undefined, config: ConsumerConfi
   if (next.backoffMs && next.backoffMs.length > (next.maxDeliver ?? Number.POSITIVE_INFINITY)) {
     throw invalid("backoffMs has more waits than maxDeliver has deliveries. Shorten the first or raise the second");
   }
+  if (next.ordered && next.ack !== "explicit")
+    throw invalid('ordered needs ack "explicit", because only an ack lets the next message of a key go. Leave out ack');
   if (next.deadLetter === streamName) {
     throw invalid("deadLetter names the consumer's own stream, so a failed message would come back. Name another");
   }
@@ -101,6 +107,11 @@ export function applyConfig(current: Settings | undefined, config: ConsumerConfi
     if (next.ack === "none") throw invalid('with ack "none" no delivery can fail. Leave out deadLetter or ack');
   }
   return next;
+}
+
+/** Returns a copy of the settings for the application, without the fields that are not set. */
+export function configOf(settings: Settings): Readonly<ConsumerConfig> {
+  return Object.freeze(JSON.parse(JSON.stringify(settings)));
 }
 
 /** A workqueue removes a message at its ack, so each message must have one consumer that will ack it. */

@@ -1,9 +1,11 @@
 // Puts one durable consumer together from its state and its delivery classes, and starts and closes them.
 
 import type { Consumer, ConsumerState } from "../api/consumer.js";
-import type { StoreError } from "../message/errors.js";
+import { StoreError } from "../message/errors.js";
+import { drained } from "../queue/drained.js";
+import { work } from "../queue/work.js";
 import { sameJson } from "../util/same-json.js";
-import type { Settings } from "./config.js";
+import { configOf, type Settings } from "./config.js";
 import { Acks } from "./delivery/acks.js";
 import { Condition } from "./delivery/condition.js";
 import { Deadlines } from "./delivery/deadlines.js";
@@ -25,11 +27,7 @@ export class DurableConsumer {
   readonly #acks: Acks;
   readonly #dispatcher: Dispatcher;
   readonly #puller: Puller;
-  readonly #handle: Consumer = {
-    fetch: (options) => this.#puller.fetch(options),
-    consume: (options) => this.#puller.consume(options),
-    state: () => this.#state(),
-  };
+  readonly #handle: Consumer;
   #unwatch: (() => void) | undefined;
   #endReason: StoreError | undefined;
 
@@ -52,6 +50,18 @@ export class DurableConsumer {
     this.#acks = new Acks(name, host, ackState, journalWriter, deadlines, condition, isNeeded, endReason);
     this.#dispatcher = new Dispatcher(host, ackState, journalWriter, deadlines, condition, this.#acks, endReason);
     this.#puller = new Puller(host.clock, journalWriter, condition, this.#dispatcher, endReason);
+    this.#handle = {
+      name,
+      get config() {
+        return configOf(ackState.settings);
+      },
+      fetch: (options) => this.#puller.fetch(options),
+      consume: (options) => this.#puller.consume(options),
+      work: (handler, options) => work(this.#handle, host.clock, handler, options),
+      drained: (options) => drained(this.#handle, host.clock, options),
+      reset: () => Promise.reject(new StoreError("UNSUPPORTED", "Delete the consumer, and create it again.")),
+      state: () => this.#state(),
+    };
   }
 
   /** Starts the consumer if this is its first use, and returns the object that the application holds. */

@@ -1,11 +1,12 @@
 // Reads consumers' journals as they lie on disk, for `verify` and for read-only stores. Nothing here writes.
 
-import type { Consumer, ConsumerConfig } from "../api/consumer.js";
+import type { Consumer, ConsumerConfig, ConsumerState } from "../api/consumer.js";
 import type { Damage } from "../api/stream.js";
 import { quote, readOnlyError, StoreError } from "../message/errors.js";
+import { drained } from "../queue/drained.js";
 import { isCorrupt } from "../util/bytes.js";
 import { sameJson } from "../util/same-json.js";
-import { applyConfig } from "./config.js";
+import { applyConfig, configOf } from "./config.js";
 import type { ConsumerHost } from "./host.js";
 import { stateOf } from "./position.js";
 import { AckState } from "./state/ack-state.js";
@@ -43,8 +44,14 @@ export async function viewConsumer(host: ConsumerHost, name: string, config: Con
   };
   const { settings } = await load();
   if (!sameJson(settings, applyConfig(settings, config, host.streamName))) throw readOnlyError();
+  const state = async (): Promise<ConsumerState> => stateOf(host, await load());
   return {
-    state: async () => stateOf(host, await load()),
+    name,
+    config: configOf(settings),
+    state,
+    drained: (options) => drained({ state }, host.clock, options),
+    work: () => Promise.reject(readOnlyError()),
+    reset: () => Promise.reject(readOnlyError()),
     fetch: () => Promise.reject(readOnlyError()),
     consume: () => ({ [Symbol.asyncIterator]: () => ({ next: () => Promise.reject(readOnlyError()) }) }),
   };

@@ -51,5 +51,9 @@ export async function stateOf(host: ConsumerHost, ackState: AckState): Promise<C
     ackFloor: unsettled.reduce((floor, seq) => Math.min(floor, seq - 1), Math.min(delivered, next - 1)),
     ackPending: unsettled.length,
     pending: Math.max(0, initialSeqs.length + tail - countedTwice.length),
+    delayed: 0,
+    retrying: 0,
+    exhausted: 0,
+    dropped: 0,
   };
 }

@@ -14,6 +14,8 @@ const RULES: Rules<SendOptions> = {
   id: LEFT_TO_THE_STREAM,
   ttlMs: LEFT_TO_THE_STREAM,
   rollup: LEFT_TO_THE_STREAM,
+  delayMs: LEFT_TO_THE_STREAM,
+  deliverAt: LEFT_TO_THE_STREAM,
   cursor: text(0, 64 * 1024),
 };
 
@@ -36,6 +38,7 @@ export function prepareSend(
   }
   const bytes = stream.checkMessage(message);
   if (data !== null && typeof data !== "string") message.data = Buffer.from(data);
+  if (message.deliverAt !== undefined) message.deliverAt = Number(message.deliverAt);
   if (message.headers) {
     const entries = Object.entries(message.headers);
     message.headers = Object.fromEntries(entries.map(([name, value]) => [name, value.slice()]));

@@ -4,13 +4,23 @@ import type { StreamConfig } from "../api/config.js";
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "../api/producer.js";
-import type { Damage, Job, MessageReader, PurgeOptions, ReadOptions, Stream, StreamState } from "../api/stream.js";
+import type {
+  Damage,
+  Job,
+  MessageReader,
+  PurgeOptions,
+  ReadOptions,
+  RedriveOptions,
+  Stream,
+  StreamState,
+} from "../api/stream.js";
 import type { StreamUsage } from "../api/usage.js";
-import { closedError } from "../message/errors.js";
+import { closedError, readOnlyError } from "../message/errors.js";
 import { boolean, checkOptions, checkValue, integer, string } from "../message/options.js";
 import { SubjectFilter } from "../message/subjects.js";
 import { checkConfig } from "../policy/config.js";
 import { Purge } from "../policy/purge.js";
+import { type OpenStream, redrive } from "../queue/redrive.js";
 import { messageReader } from "../stream/read/iterator.js";
 import { checkRestoreOptions, type RestoreOptions } from "../stream/write/validate.js";
 import { checkJob } from "../util/job.js";
@@ -23,12 +33,14 @@ export class FileStream implements Stream {
   readonly name: string;
   readonly id: string;
   readonly #runtime: StreamRuntime;
+  readonly #openStream: OpenStream;
   #refusing: boolean;
 
-  constructor(runtime: StreamRuntime) {
+  constructor(runtime: StreamRuntime, openStream: OpenStream) {
     this.name = runtime.log.env.name;
     this.id = runtime.log.env.id;
     this.#runtime = runtime;
+    this.#openStream = openStream;
     // Every append checks for a close, and a plain field is faster to read than the signal.
     this.#refusing = runtime.closing.aborted;
     runtime.closing.addEventListener("abort", () => {
@@ -159,6 +171,12 @@ export class FileStream implements Stream {
 
   deleteConsumer(name: string): Promise<boolean> {
     return this.#call(() => this.#runtime.consumers.delete(name));
+  }
+
+  async redrive(options?: RedriveOptions): Promise<number> {
+    this.#checkOpen();
+    if (this.#runtime.log.env.readOnly) throw readOnlyError();
+    return redrive(this, this.id, this.#openStream, options);
   }
 
   #checkOpen(): void {

@@ -63,8 +63,7 @@ export class LocalStore implements StoreBackend {
     checkName(name, "stream");
     const fields = checkConfig(config);
     const runtime = await this.#streams.open(name, this.#mayCreate ? fields : undefined);
-    const stream = this.#handles.get(runtime) ?? new FileStream(runtime);
-    this.#handles.set(runtime, stream);
+    const stream = this.#handleOf(runtime);
     if (Object.keys(fields).length === 0) return stream;
     // A read-only store may be given the config that the stream has, so that one line of code opens both.
     if (!this.#opened.env.readOnly || runtime.config.isChangedBy(fields)) await stream.update(fields);
@@ -150,6 +149,14 @@ export class LocalStore implements StoreBackend {
     await Promise.allSettled([closing, this.#wholeStoreJobs.drained()]);
     await this.#opened.lock?.release().catch((error) => Promise.reject(asStoreError(error, "releasing the lock")));
     await closing;
+  }
+
+  #handleOf(runtime: StreamRuntime): FileStream {
+    const stream =
+      this.#handles.get(runtime) ??
+      new FileStream(runtime, async (name) => this.#handleOf(await this.#streams.open(name)));
+    this.#handles.set(runtime, stream);
+    return stream;
   }
 
   #checkOpen(): void {

@@ -10,6 +10,7 @@ const LAYERS = [
   ["index.ts"],
   ["store"],
   ["producer", "consumer", "kv"],
+  ["queue"],
   ["stream"],
   ["policy"],
   ["log"],

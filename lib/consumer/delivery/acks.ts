@@ -1,11 +1,12 @@
 // How a delivery ends: by a worker's reply, or when its lease runs out. The message then either waits for another
 // delivery or is settled. A settled message is removed if the stream's retention lets it go.
 
-import type { Delivery } from "../../api/consumer.js";
+import type { Delivery, NakOptions } from "../../api/consumer.js";
 import type { Message } from "../../api/message.js";
 import type { StoreError } from "../../message/errors.js";
 import { StoredMessage } from "../../message/message.js";
-import { checkValue, rule, string } from "../../message/options.js";
+import { checkValue, string } from "../../message/options.js";
+import { checkNak } from "../../queue/nak.js";
 import { Coalescer } from "../../util/coalescer.js";
 import { type ConsumerHost, report } from "../host.js";
 import type { AckState, Pending } from "../state/ack-state.js";
@@ -15,10 +16,6 @@ import { copyToDeadLetter } from "./dead-letter.js";
 import type { Deadlines } from "./deadlines.js";
 
 const DEAD_LETTER_RETRY_MS = 5000;
-const DELAY = rule(
-  "milliseconds, from 0 up",
-  (value) => typeof value === "number" && Number.isFinite(value) && value >= 0,
-);
 
 /** Ends one consumer's deliveries. A worker's reply never throws, and its promise does not have to be awaited. */
 export class Acks {
@@ -79,13 +76,12 @@ export class Acks {
     return this.#settle(seq, subject);
   }
 
-  nak(delivery: Delivery, delayMs: number | undefined): Promise<void> {
+  nak(delivery: Delivery, options: number | NakOptions | undefined): Promise<void> {
     return this.#reply(() => {
-      if (delayMs !== undefined) checkValue(delayMs, DELAY, "delay of nak");
+      const { delayMs } = checkNak(options);
       const entry = this.#current(delivery);
       if (!entry) return undefined;
-      const wait = delayMs === undefined ? undefined : Math.ceil(delayMs);
-      return this.#fail(entry, "was refused with nak", this.#deadlines.now(), wait) ?? this.#journalWriter.sync();
+      return this.#fail(entry, "was refused with nak", this.#deadlines.now(), delayMs) ?? this.#journalWriter.sync();
     });
   }
 
@@ -343,8 +339,8 @@ export class DeliveredMessage extends StoredMessage implements Delivery {
     return this.#acks.ack(this);
   }
 
-  nak(delayMs?: number): Promise<void> {
-    return this.#acks.nak(this, delayMs);
+  nak(options?: number | NakOptions): Promise<void> {
+    return this.#acks.nak(this, options);
   }
 
   term(reason?: string): Promise<void> {

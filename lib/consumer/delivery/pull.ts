@@ -10,7 +10,12 @@ import type { Dispatcher, PullRequest } from "./dispatcher.js";
 
 type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
 
-const FETCH_RULES: Rules<FetchOptions> = { max: integer(1), waitMs: integer(0), signal: signalRule };
+const FETCH_RULES: Rules<FetchOptions> = {
+  max: integer(1),
+  waitMs: integer(0),
+  lingerMs: integer(0),
+  signal: signalRule,
+};
 const DONE: IteratorResult<Delivery> = { done: true, value: undefined };
 
 /** Serves one consumer's fetches and loops, which wait in the same way when there is nothing to deliver. */

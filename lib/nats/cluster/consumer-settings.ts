@@ -13,10 +13,14 @@ export function consumerConfigFor(
   existing: JetStreamConfig | undefined,
   config: ConsumerConfig,
 ): object {
-  refuseOptions(config, {
-    backoffMs: "Its own backoff replaces the lease instead of following it. Pass a delay to nak",
-    deadLetter: "Append to that stream yourself before calling term",
-  });
+  refuseOptions(
+    { ...config, ordered: config.ordered || undefined },
+    {
+      ordered: "Set maxAckPending to 1, or give each subject its own consumer",
+      backoffMs: "Its own backoff replaces the lease instead of following it. Pass a delay to nak",
+      deadLetter: "Append to that stream yourself before calling term",
+    },
+  );
   // JetStream has no sequence 0 to start from.
   const isFromZero = typeof config.deliver === "object" && "from" in config.deliver && config.deliver.from === 0;
   const changes = isFromZero ? { ...config, deliver: { from: 1 } } : config;
@@ -32,7 +36,7 @@ export function consumerConfigFor(
   };
 }
 
-function settingsOf(config: JetStreamConfig): Settings {
+export function settingsOf(config: JetStreamConfig): Settings {
   return {
     subjects: config.filter_subject ? [config.filter_subject] : config.filter_subjects,
     deliver: startOf(config),

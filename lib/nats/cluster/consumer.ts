@@ -1,11 +1,22 @@
 import type { ConsumerInfo } from "@nats-io/jetstream";
-import type { Consumer, ConsumerConfig, ConsumerState, Delivery } from "../../api/consumer.js";
+import type {
+  Consumer,
+  ConsumerConfig,
+  ConsumerState,
+  Delivery,
+  NakOptions,
+  WorkHandler,
+  WorkOptions,
+} from "../../api/consumer.js";
 import { codeOf, quote } from "../../message/errors.js";
 import { checkOptions, checkValue, integer, signal, string } from "../../message/options.js";
+import { drained } from "../../queue/drained.js";
+import { checkNak } from "../../queue/nak.js";
+import { work } from "../../queue/work.js";
 import { limitOf, NANOS_PER_MS } from "../config.js";
 import type { Outgoing } from "./connection.js";
-import { consumerConfigFor } from "./consumer-settings.js";
-import { REFUSED } from "./errors.js";
+import { consumerConfigFor, settingsOf } from "./consumer-settings.js";
+import { REFUSED, unsupported } from "./errors.js";
 import { toMessage } from "./incoming.js";
 import { type Pulled, pull } from "./pull.js";
 import type { Remote } from "./remote.js";
@@ -22,12 +33,14 @@ type FetchOptions = { max?: number; waitMs?: number; signal?: AbortSignal };
 /** A durable pull consumer on the cluster. */
 export class NatsConsumer implements Consumer {
   readonly #remote: Remote;
-  readonly #name: string;
+  readonly name: string;
+  readonly config: Readonly<ConsumerConfig>;
   readonly #needsAcks: boolean;
 
   private constructor(remote: Remote, { name, config }: ConsumerInfo) {
     this.#remote = remote;
-    this.#name = name;
+    this.name = name;
+    this.config = settingsOf(config);
     this.#needsAcks = config.ack_policy !== "none";
   }
 
@@ -64,6 +77,18 @@ export class NatsConsumer implements Consumer {
     return this.#consume(options.signal);
   }
 
+  work(handler: WorkHandler, options?: WorkOptions): Promise<void> {
+    return work(this, this.#remote.connection.clock, handler, options);
+  }
+
+  drained(options?: { signal?: AbortSignal }): Promise<void> {
+    return drained(this, this.#remote.connection.clock, options);
+  }
+
+  async reset(): Promise<void> {
+    throw unsupported("reset", "Delete the consumer, and create it again");
+  }
+
   async state(): Promise<ConsumerState> {
     const info = await this.#info();
     return {
@@ -71,13 +96,17 @@ export class NatsConsumer implements Consumer {
       ackFloor: info.ack_floor.stream_seq,
       ackPending: info.num_ack_pending,
       pending: info.num_pending,
+      delayed: 0,
+      retrying: 0,
+      exhausted: 0,
+      dropped: 0,
     };
   }
 
   #info(): Promise<ConsumerInfo> {
     const remote = this.#remote;
-    const doing = remote.doing(`looking at the consumer ${quote(this.#name)} of`);
-    return remote.connection.api(`CONSUMER.INFO.${remote.name}.${this.#name}`, undefined, doing);
+    const doing = remote.doing(`looking at the consumer ${quote(this.name)} of`);
+    return remote.connection.api(`CONSUMER.INFO.${remote.name}.${this.name}`, undefined, doing);
   }
 
   async *#consume(signal: AbortSignal | undefined): AsyncGenerator<Delivery> {
@@ -108,7 +137,7 @@ export class NatsConsumer implements Consumer {
       return num_ack_pending >= (limitOf(config.max_ack_pending) ?? Infinity);
     };
     const take = (count: number, wait: number): Promise<Pulled[]> =>
-      pull(this.#remote, this.#name, { max: count, waitMs: wait, signal, isBlocked });
+      pull(this.#remote, this.name, { max: count, waitMs: wait, signal, isBlocked });
     const ready = await this.#remote.connection.onceHeard(() => take(max, 0));
     if (ready.length > 0) return ready;
     const deadline = clock.now() + waitMs;
@@ -137,9 +166,9 @@ export class NatsConsumer implements Consumer {
     return Object.assign(toMessage(pulled), {
       deliveryCount: pulled.deliveryCount,
       ack: () => settle(() => "+ACK"),
-      nak: (delayMs = 0) =>
+      nak: (options?: number | NakOptions) =>
         settle(() => {
-          checkValue(delayMs, integer(0), "delay of nak");
+          const { delayMs = 0 } = checkNak(options);
           return delayMs > 0 ? `-NAK ${JSON.stringify({ delay: delayMs * NANOS_PER_MS })}` : "-NAK";
         }),
       term: (reason = "") =>

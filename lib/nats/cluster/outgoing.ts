@@ -24,6 +24,8 @@ const EMPTY_HEADERS_BYTES = "NATS/1.0\r\n\r\n".length;
 export function toOutgoing(remote: Remote, message: NewMessage): Outgoing {
   const { data, id, ttlMs, expectLastSeq, expectLastSubjectSeq } = message;
   measureRow(message.subject, data, message, ANY_MESSAGE);
+  if (message.delayMs !== undefined || message.deliverAt !== undefined)
+    throw unsupported("a delayed message", "Leave out delayMs and deliverAt");
   const headers = wrap(message.key, data === null, message.headers);
   if (id !== undefined) headers.set(MESSAGE_ID, [escapeValue(id)]);
   if (expectLastSeq !== undefined) headers.set(EXPECT_LAST_SEQ, [String(expectLastSeq)]);

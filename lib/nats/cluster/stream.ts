@@ -152,6 +152,10 @@ export class NatsStream implements MessageStream {
     return (await this.remote.connection.apiUnless([REFUSED.consumerNotFound], verb, undefined, doing)) !== undefined;
   }
 
+  async redrive(): Promise<number> {
+    throw unsupported("redrive", "Append the dead letters to their streams yourself");
+  }
+
   /** Lets producers send what they hold. Their senders hear of any failure. */
   async closeProducers(): Promise<void> {
     await Promise.allSettled([...this.#producers].map((producer) => producer.close()));

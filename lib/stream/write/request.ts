@@ -12,6 +12,7 @@ import {
   checkMessage,
   checkRestored,
   checkRestoreList,
+  LAST_TIME,
   measureRow,
 } from "./validate.js";
 
@@ -51,8 +52,10 @@ export class AppendRequest {
     else this.rows.push(row);
   }
 
-  #addOptions(row: Row, { id, ttlMs, rollup, expectLastSeq, expectLastSubjectSeq }: AppendOptions): void {
+  #addOptions(row: Row, { id, ttlMs, delayMs, rollup, expectLastSeq, expectLastSubjectSeq }: AppendOptions): void {
     if (ttlMs !== undefined) this.fileBytes += 8;
+    if (delayMs !== undefined) row.deliverAt = Math.min(Math.max(0, this.time + delayMs), LAST_TIME);
+    if (row.deliverAt !== undefined) this.fileBytes += 9;
     if (id === undefined && !rollup && expectLastSeq === undefined && expectLastSubjectSeq === undefined) return;
     this.fileBytes += 3 * (id?.length ?? 0);
     this.conditions ??= {};

@@ -19,11 +19,15 @@ import {
   type Rules,
   rule,
   text,
+  time,
 } from "../../message/options.js";
 import { checkSubject, isPlainSubject, type SubjectFilter } from "../../message/subjects.js";
 
 // This is far enough below 2^53 that no stream runs out of sequences.
 const MAX_RESTORED = 2 ** 52;
+
+/** This is the latest time that a `Date` can hold. */
+export const LAST_TIME = 8.64e15;
 
 const ID = text(1, 1024);
 const CHECKED_LATER = rule("anything", () => true);
@@ -35,6 +39,8 @@ export const APPEND_RULES: Rules<AppendOptions> = {
   id: ID,
   ttlMs: integer(1),
   rollup: boolean,
+  delayMs: integer(0, LAST_TIME),
+  deliverAt: rule(time.expected, (value) => time.accepts(value) && Number(value) >= 0 && Number(value) <= LAST_TIME),
   expectLastSeq: integer(0),
   expectLastSubjectSeq: integer(0),
 };
@@ -54,12 +60,13 @@ const STAMP_RULES: Rules<ProducerStamp> = {
 const RESTORED_RULES: Rules<RestoredMessage> = {
   seq: integer(1, MAX_RESTORED),
   subject: CHECKED_LATER,
-  timestamp: integer(0, 8.64e15),
+  timestamp: integer(0, LAST_TIME),
   data: CHECKED_LATER,
   key: APPEND_RULES.key,
   headers: object,
   id: ID,
   ttlMs: APPEND_RULES.ttlMs,
+  deliverAt: integer(0, LAST_TIME),
   nanos: integer(0, 999_999),
   batchLastSeq: integer(1, MAX_RESTORED),
 };
@@ -146,6 +153,9 @@ export function measureRow(subject: string, data: Data, options: RowOptions | un
     const problem = "A tombstone in a compacted stream cannot have ttlMs: it could expire before what it deletes";
     throw new StoreError("INVALID_ARGUMENT", `${problem}. Set compaction.tombstoneRetentionMs instead.`);
   }
+  const deliverAt = options?.deliverAt;
+  if (deliverAt !== undefined && options?.delayMs !== undefined)
+    throw new StoreError("INVALID_ARGUMENT", "A message cannot have both delayMs and deliverAt. Leave one out.");
   const key = options?.key;
   const headers =
     options?.headers && (isUint8Array(options.headers) ? options.headers : encodeHeaders(options.headers));
@@ -167,7 +177,7 @@ export function measureRow(subject: string, data: Data, options: RowOptions | un
     tombstone: data === null,
     key,
     ttlMs: options?.ttlMs,
-    deliverAt: undefined,
+    deliverAt: deliverAt === undefined ? undefined : Math.ceil(Number(deliverAt)),
     skewMs: 0,
     batchLastSeq: 0,
     id: options?.id,

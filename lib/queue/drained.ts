@@ -1,0 +1,37 @@
+// Waits for a consumer to run out of work. It uses only the public interface, so it serves every kind of store.
+
+import type { Consumer } from "../api/consumer.js";
+import type { Clock } from "../disk/clock.js";
+import { checkOptions, signal as signalRule } from "../message/options.js";
+
+const FIRST_PAUSE_MS = 2;
+const LONGEST_PAUSE_MS = 100;
+
+/** Does what `Consumer.drained` describes. It polls, because the workers may be in another process. */
+export async function drained(
+  consumer: Pick<Consumer, "state">,
+  clock: Clock,
+  options?: { signal?: AbortSignal },
+): Promise<void> {
+  checkOptions(options, { signal: signalRule }, "the options of drained");
+  const signal = options?.signal;
+  for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
+    signal?.throwIfAborted();
+    const { pending, delayed, ackPending } = await consumer.state();
+    if (ackPending === 0 && pending <= delayed) return;
+    if (!signal?.aborted) await pause(clock, pauseMs, signal);
+  }
+}
+
+/** Resolves after a delay or at an abort, and holds the process open until then. */
+function pause(clock: Clock, delayMs: number, signal: AbortSignal | undefined): Promise<void> {
+  return new Promise((resolve) => {
+    const end = (): void => {
+      cancel();
+      signal?.removeEventListener("abort", end);
+      resolve();
+    };
+    const cancel = clock.after(delayMs, end, true);
+    signal?.addEventListener("abort", end);
+  });
+}

@@ -1,0 +1,184 @@
+// A pool of workers on one consumer. It uses only the public interface, so it serves every kind of store.
+
+import { setMaxListeners } from "node:events";
+import type { Consumer, Delivery, WorkHandler, WorkOptions } from "../api/consumer.js";
+import type { CancelTimer, Clock } from "../disk/clock.js";
+import { codeOf, quote, StoreError } from "../message/errors.js";
+import { callback, checkOptions, checkValue, integer, type Rules, signal } from "../message/options.js";
+
+export const DEFAULT_ACK_WAIT_MS = 30_000;
+const FETCH_WAIT_MS = 60_000;
+const RENEWALS_PER_LEASE = 3;
+const RULES: Rules<WorkOptions> = { concurrency: integer(1), signal, onError: callback };
+
+type Source = Pick<Consumer, "config" | "fetch">;
+
+/** Does what `Consumer.work` describes. It rejects at any failure of `fetch` other than the store's closing. */
+export async function work(consumer: Source, clock: Clock, handler: WorkHandler, options?: WorkOptions): Promise<void> {
+  checkValue(handler, callback, "handler of work");
+  checkOptions(options, RULES, "the options of work");
+  if (consumer.config.ack === "all" && (options?.concurrency ?? 1) > 1) {
+    const problem = 'With ack "all", the ack of one handler would settle the messages that others are still working on';
+    throw new StoreError("INVALID_ARGUMENT", `${problem}. Use a concurrency of 1, or a consumer with explicit acks.`);
+  }
+  await new WorkerPool(consumer, clock, handler, { ...options }).run();
+}
+
+/** Fetches only as many deliveries as it has free handlers for, so no lease runs on a message that waits its turn. */
+class WorkerPool {
+  readonly #consumer: Source;
+  readonly #clock: Clock;
+  readonly #handler: WorkHandler;
+  readonly #options: WorkOptions;
+  readonly #stopping = new AbortController();
+  /** These deliveries are being handled, or their replies are being stored. */
+  readonly #held = new Set<Delivery>();
+  /** The newest run of the handler on each sequence. It resolves with whether the message was settled. */
+  readonly #runs = new Map<number, Promise<boolean>>();
+  #busyHandlers = 0;
+  #failure: { error: unknown } | undefined;
+  #cancelRenewal: CancelTimer | undefined;
+  #wake: (() => void) | undefined;
+
+  constructor(consumer: Source, clock: Clock, handler: WorkHandler, options: WorkOptions) {
+    this.#consumer = consumer;
+    this.#clock = clock;
+    this.#handler = handler;
+    this.#options = options;
+    // Every running handler may listen to this one signal.
+    setMaxListeners(0, this.#stopping.signal);
+  }
+
+  async run(): Promise<void> {
+    const { signal } = this.#options;
+    const stop = (): void => this.#stopping.abort(signal?.reason);
+    if (signal?.aborted) return;
+    signal?.addEventListener("abort", stop);
+    await this.#fetchUntilStopped();
+    while (this.#held.size > 0) await this.#nextChange();
+    signal?.removeEventListener("abort", stop);
+    this.#cancelRenewal?.();
+    if (this.#failure) throw this.#failure.error;
+  }
+
+  async #fetchUntilStopped(): Promise<void> {
+    const { concurrency = 1 } = this.#options;
+    const { signal } = this.#stopping;
+    let hasFetched = false;
+    try {
+      while (!signal.aborted) {
+        // A handler is free before its reply is stored, so that the reply and the next fetch can share a sync.
+        const max = Math.min(concurrency - this.#busyHandlers, 2 * concurrency - this.#held.size);
+        if (max === 0) await this.#nextChange();
+        else {
+          for (const delivery of await this.#consumer.fetch({ max, waitMs: FETCH_WAIT_MS, signal }))
+            this.#start(delivery);
+          hasFetched = true;
+        }
+        // Handlers that end in the same turn of the event loop share the next fetch.
+        await this.#clock.nextTurn();
+      }
+    } catch (error) {
+      if (signal.aborted) return;
+      // Closing the store ends the work quietly, as it ends a `consume` loop.
+      if (hasFetched && codeOf(error) === "CLOSED") this.#stopping.abort(error);
+      else this.#fail(error);
+    }
+  }
+
+  #start(delivery: Delivery): void {
+    this.#held.add(delivery);
+    this.#busyHandlers++;
+    this.#scheduleRenewal();
+    const run = this.#handle(delivery, this.#runs.get(delivery.seq));
+    this.#runs.set(delivery.seq, run);
+    void run.then(() => {
+      if (this.#runs.get(delivery.seq) === run) this.#runs.delete(delivery.seq);
+      this.#held.delete(delivery);
+      this.#wake?.();
+    });
+  }
+
+  /** Runs the handler and replies for it. Returns whether the message was settled, and never rejects. */
+  async #handle(delivery: Delivery, earlierRun: Promise<boolean> | undefined): Promise<boolean> {
+    const reply = watchReply(delivery);
+    try {
+      // A message comes again during a run if its handler has naked it, or has blocked the event loop past the lease.
+      if (!earlierRun || !(await earlierRun)) await this.#handler(delivery, this.#stopping.signal);
+      if (!reply.stored) void delivery.ack();
+    } catch (error) {
+      if (!reply.stored) void delivery.nak({ reason: reasonOf(error) });
+      this.#report(error, delivery);
+    }
+    this.#busyHandlers--;
+    this.#wake?.();
+    try {
+      await reply.stored;
+      return reply.settles;
+    } catch (error) {
+      this.#report(error, delivery);
+      return false;
+    }
+  }
+
+  #scheduleRenewal(): void {
+    if (this.#cancelRenewal) return;
+    const ackWaitMs = this.#consumer.config.ackWaitMs ?? DEFAULT_ACK_WAIT_MS;
+    this.#cancelRenewal = this.#clock.after(Math.ceil(ackWaitMs / RENEWALS_PER_LEASE), () => {
+      this.#cancelRenewal = undefined;
+      try {
+        for (const delivery of this.#held) delivery.working();
+      } catch (error) {
+        this.#fail(error);
+      }
+      if (this.#held.size > 0) this.#scheduleRenewal();
+    });
+  }
+
+  #report(error: unknown, delivery: Delivery): void {
+    try {
+      this.#options.onError?.(error, delivery);
+    } catch (thrown) {
+      this.#fail(thrown);
+    }
+  }
+
+  #fail(error: unknown): void {
+    this.#failure ??= { error };
+    this.#stopping.abort(error);
+  }
+
+  #nextChange(): Promise<void> {
+    return new Promise((resolve) => {
+      this.#wake = resolve;
+    });
+  }
+}
+
+/** The last reply made to a delivery, if there has been one. */
+interface Reply {
+  stored: Promise<void> | undefined;
+  settles: boolean;
+}
+
+/** Wraps a delivery's reply methods, so that the pool can tell whether the handler has used them. */
+function watchReply(delivery: Delivery): Reply {
+  const reply: Reply = { stored: undefined, settles: false };
+  const { ack, nak, term } = delivery;
+  const note = (stored: Promise<void>, settles: boolean): Promise<void> => {
+    reply.stored = stored;
+    reply.settles = settles;
+    return stored;
+  };
+  delivery.ack = () => note(ack.call(delivery), true);
+  delivery.nak = (options) => note(nak.call(delivery, options), false);
+  delivery.term = (reason) => note(term.call(delivery, reason), true);
+  return reply;
+}
+
+/** Puts whatever a handler threw into words. An error from another realm is no instance of this realm's `Error`. */
+function reasonOf(error: unknown): string {
+  if (typeof error === "string") return error;
+  const hasMessage = typeof error === "object" && error !== null && "message" in error;
+  return hasMessage && typeof error.message === "string" ? error.message : `The handler threw ${quote(error)}`;
+}
