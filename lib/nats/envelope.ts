@@ -24,7 +24,7 @@ const INSTRUCTION = /^(Blkstore-|Nats-(Msg-Id$|TTL$|Rollup$|Expected-|Batch-))/;
 const NANOS_PER_UNIT: Record<string, number> = { ns: 1, us: 1e3, µs: 1e3, ms: 1e6, s: 1e9, m: 6e10, h: 3.6e12 };
 
 /** What the headers of a JetStream message say in our terms. */
-export interface Envelope extends Omit<MessageOptions, "rollup"> {
+export interface Envelope extends Omit<MessageOptions, "rollup" | "delayMs" | "deliverAt"> {
   tombstone: boolean;
   batchRest: number;
 }

@@ -28,6 +28,7 @@ const MESSAGE_RULES: is.Rules<RestoredMessage & { base64: string }> = {
   headers: is.object,
   id: is.string,
   ttlMs: is.integer(1),
+  deliverAt: is.integer(0),
   batchLastSeq: is.integer(1),
   data: is.either(is.string, is.oneOf(null)),
   base64: is.string,
@@ -42,13 +43,13 @@ export function endLine(messages: number, { lastSeq, lastTime }: StreamState): s
 }
 
 export function messageLine(message: Message): string {
-  const { seq, timestamp, nanos, subject, key, headers, id, ttlMs, tombstone } = message;
+  const { seq, timestamp, nanos, subject, key, headers, id, ttlMs, deliverAt, tombstone } = message;
   const bytes = asBuffer(message.data);
   const isText = isUtf8(bytes) && !bytes.includes(0);
   const batchLastSeq = message.batchLastSeq === seq ? undefined : message.batchLastSeq;
   const data = tombstone ? null : isText ? bytes.toString() : undefined;
   const base64 = isText ? undefined : bytes.toString("base64");
-  return inert({ seq, timestamp, nanos, subject, key, headers, id, ttlMs, batchLastSeq, data, base64 });
+  return inert({ seq, timestamp, nanos, subject, key, headers, id, ttlMs, deliverAt, batchLastSeq, data, base64 });
 }
 
 /** Checks the JSON of one line. */
