@@ -1,7 +1,8 @@
 // A block is its plain length as a varint, then elements.
 
 import { StoreError } from "../message/errors.js";
-import { decodeElements, encodeElements, type Level } from "./engine.js";
+import { type Dictionary, decodeToView, encodeWith } from "./dictionary.js";
+import { encodeElements, type Level } from "./engine.js";
 import { readVarint, varintSize, writeVarint } from "./varint.js";
 
 /** The most plain bytes that one call takes or gives: input and output share a 32-bit address space. */
@@ -12,8 +13,8 @@ export function corrupt(why: string): StoreError {
   return new StoreError("CORRUPT", `The S2 data is damaged: ${why}. Check its source, or use another copy.`);
 }
 
-export function encodeBlock(plain: Uint8Array, level: Level): Uint8Array {
-  const elements = encodeElements(plain, level);
+export function encodeBlock(plain: Uint8Array, level: Level, dictionary?: Dictionary): Uint8Array {
+  const elements = dictionary ? encodeWith(dictionary, plain, plain.length, level) : encodeElements(plain, level);
   const block = new Uint8Array(varintSize(plain.length) + elements.length);
   block.set(elements, writeVarint(block, 0, plain.length));
   return block;
@@ -27,10 +28,13 @@ export function openBlock(block: Uint8Array): { length: number; elements: Uint8A
   return { length: length.value, elements: block.subarray(length.end) };
 }
 
-export function decodeBlock(block: Uint8Array): Uint8Array {
+export function decodeBlock(block: Uint8Array, dictionary?: Dictionary): Uint8Array {
   const { length, elements } = openBlock(block);
-  const plain = decodeElements(elements, length);
-  if (!plain) throw corrupt(`a block does not decode to the ${length} bytes that it states`);
+  const plain = decodeToView(dictionary, elements, length);
+  if (!plain)
+    throw corrupt(
+      `a block does not decode to the ${length} bytes that it states${dictionary ? ", or needs another dictionary" : ""}`,
+    );
   return plain.slice();
 }
 

@@ -51,3 +51,6 @@ export const vectorInputs = {
   // Needs the longest kind of repeat, and an offset of more than two bytes.
   distant: Buffer.concat([noise(300), Buffer.alloc(70_000), noise(300)]),
 };
+
+/** The stored dictionary of the vectors named `records.LEVEL.dictionary-block`, whose repeat position is 5. */
+export const vectorDictionary = Buffer.concat([Buffer.of(5), records(3000, 2)]);

@@ -1,5 +1,5 @@
 /** The block format, a byte at a time and with no tricks. Gives the elements' kinds too; undefined if corrupt. */
-export function modelDecode(block: Uint8Array) {
+export function modelDecode(block: Uint8Array, content: Uint8Array = new Uint8Array(0), repeat = 0) {
   let at = 0;
   const take = (count: number) => {
     let value = 0;
@@ -14,7 +14,7 @@ export function modelDecode(block: Uint8Array) {
 
   const plain: number[] = [];
   const kinds = new Set<string>();
-  let offset = 0;
+  let offset = content.length - repeat;
   while (at < block.length) {
     const tag = take(1);
     const upper = tag >> 2;
@@ -32,7 +32,14 @@ export function modelDecode(block: Uint8Array) {
       offset = take(kind === "copy2" ? 2 : 4);
     }
     if (at > block.length || plain.length + count > length) return undefined;
-    if (kind === "literal" ? at + count > block.length : offset === 0 || offset > plain.length) return undefined;
+    if (kind === "literal" ? at + count > block.length : offset === 0) return undefined;
+    if (kind !== "literal" && offset > plain.length) {
+      const start = content.length - (offset - plain.length);
+      if (plain.length > 65_535 || start < 0 || start + count > content.length) return undefined;
+      for (let index = 0; index < count; index++) plain.push(content[start + index]);
+      kinds.add(`${kind} from the dictionary`);
+      continue;
+    }
     while (count-- > 0) plain.push(kind === "literal" ? block[at++] : plain[plain.length - offset]);
     kinds.add(kind);
   }

@@ -1,5 +1,5 @@
 // What the two encoders of small chunks share. The dictionary lies at SOURCE and the input straight after it, from the
-// position `base`. Tables hold 16 bits a position, counted from the start of the dictionary or of the input.
+// position `base`. Tables hold 16 bits a position.
 
 import { equalBits, SOURCE } from "./search";
 
@@ -18,13 +18,6 @@ export const UNINDEXED_BYTES: u32 = 16;
 /** The offset for a hash in a table of 2 ** `bits` positions. */
 @inline export function slotFor(hash: u64, bits: u64): u32 {
   return <u32>(hash >> (64 - bits)) << 1;
-}
-
-/** How many of the 32 bytes at two positions are equal, up to the first that is not. */
-@inline export function equalLength(a: u32, b: u32): u32 {
-  const low = equalBits(v128.load(a, SOURCE), v128.load(b, SOURCE));
-  const high = equalBits(v128.load(a, SOURCE + 16), v128.load(b, SOURCE + 16));
-  return ctz<u32>(~(low | (high << 16)));
 }
 
 /** Where a match must end at the latest, since no copy may run from the dictionary into the input. */

@@ -1,5 +1,5 @@
 // Level 2 for a small chunk: weigh the matches that tables of three widths and the last offset offer, here and one
-// byte on. The dictionary and the input each have their own three tables.
+// byte on. The dictionary and the input each have their own three tables, and the input's count from `base`.
 
 import { earliestStart, hashOf, latestEnd, slotFor, UNINDEXED_BYTES } from "./chunk-search";
 import { FARTHEST_COPY_1, FARTHEST_COPY_2, LONGEST_COPY, LONGEST_COPY_1, LONGEST_SHORT_REPEAT } from "./elements";
