@@ -67,7 +67,7 @@ export class DurableConsumer {
   /** Starts the consumer if this is its first use, and returns the object that the application holds. */
   use(): Consumer {
     if (!this.#unwatch) {
-      this.#unwatch = this.#host.watch((change) => this.#streamChanged(change));
+      this.#watchStream();
       this.#dispatcher.resume();
       this.#acks.retireSpent();
     }
@@ -113,6 +113,7 @@ export class DurableConsumer {
   #applySettings(settings: Settings): void {
     const refiltered = !sameJson(settings.subjects, this.ackState.settings.subjects);
     this.ackState.settings = settings;
+    if (this.#unwatch && !this.#endReason) this.#watchStream();
     // Jobs that only the new filter matches may lie behind the position, and no other consumer may take them.
     if (refiltered && this.#host.retention() === "workqueue") this.ackState.next = 1;
     this.#dispatcher.dropPrefetched(this.ackState.next);
@@ -124,13 +125,21 @@ export class DurableConsumer {
     this.#condition.notifyAll();
   }
 
-  #streamChanged({ appended, removed }: { appended: boolean; removed: boolean }): void {
-    if (removed) {
-      this.#dispatcher.noteRemoval();
-      this.#acks.noteRemoval();
-      this.#condition.notifyIfBlocked();
-    }
-    if (appended) this.#condition.notifyAll();
+  /** Listens for removals, and for the appends that the present filter matches. */
+  #watchStream(): void {
+    this.#unwatch?.();
+    const unwatchAppends = this.#host.watchAppends(this.ackState.filter, this.#condition.notifyAll);
+    const unwatchRemovals = this.#host.watchRemovals(() => this.#messagesRemoved());
+    this.#unwatch = () => {
+      unwatchAppends();
+      unwatchRemovals();
+    };
+  }
+
+  #messagesRemoved(): void {
+    this.#dispatcher.noteRemoval();
+    this.#acks.noteRemoval();
+    this.#condition.notifyIfBlocked();
   }
 
   async #state(): Promise<ConsumerState> {

@@ -52,9 +52,12 @@ export interface ConsumerHost {
   /** Appends durably to another stream of the store, which is created if need be. */
   appendTo(stream: string, message: NewMessage): Promise<void>;
   /**
-   * Calls the listener after each commit that appended or removed messages. Returns a function that stops the calls.
+   * Calls the listener after each commit that appends a match, until the function returned is called. Meanwhile a
+   * `scan` with the same filter object passes over the other appends without reading them.
    */
-  watch(listener: (change: { appended: boolean; removed: boolean }) => void): () => void;
+  watchAppends(filter: SubjectFilter | undefined, listener: () => void): () => void;
+  /** Calls the listener after each commit that removes messages. Returns a function that stops the calls. */
+  watchRemovals(listener: () => void): () => void;
 }
 
 /** Tells the application of a failure that it may not be awaiting. */

@@ -1,6 +1,7 @@
 // The blocks of one stream, as any process reads them. This and its two subclasses are the only way into `log/`.
 
 import type { Damage } from "../api/stream.js";
+import type { Entry } from "../block/columns/row.js";
 import type { CompactionRecord } from "../block/control-record.js";
 import { newHeader } from "../block/header.js";
 import { asStoreError, codeOf, StoreError } from "../message/errors.js";
@@ -23,6 +24,8 @@ import { Transaction } from "./write/transaction.js";
 export interface Change {
   appended: boolean;
   removed: boolean;
+  /** The messages that a commit added. */
+  rows?: readonly Entry[];
 }
 
 // An errno name such as ENOSPC. Node's own codes, such as ERR_OUT_OF_RANGE, have underscores, and mean a bug.

@@ -94,7 +94,7 @@ export class WritableLog extends Log {
     if (transaction.frames.length === 0) return transaction.apply();
     const change = { appended: transaction.lastSeq > this.catalog.lastSeq, removed: transaction.removesAny };
     await this.#writer.commit(transaction, durable);
-    this.notify(change);
+    this.notify({ ...change, rows: transaction.rows });
   }
 
   isDurable(seq: number): boolean {

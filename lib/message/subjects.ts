@@ -33,6 +33,8 @@ export function checkFilter(filter: unknown): asserts filter is string {
 export class SubjectFilter {
   /** The subject that the filter names, if it names exactly one and has no wildcard. */
   readonly literal: string | undefined;
+  /** The filters as they were given. */
+  readonly filters: string[] = [];
   readonly #literals = new Set<string>();
   readonly #patterns: string[][] = [];
 
@@ -40,6 +42,7 @@ export class SubjectFilter {
     const all: readonly unknown[] = Array.isArray(filters) ? filters : [filters];
     for (const filter of all) {
       checkFilter(filter);
+      this.filters.push(filter);
       const tokens = filter.split(".");
       if (tokens.some(isWildcard)) this.#patterns.push(tokens);
       else this.#literals.add(filter);

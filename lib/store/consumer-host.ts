@@ -8,6 +8,7 @@ import type { Policies } from "../policy/policies.js";
 import type { WriteQueue } from "../stream/context.js";
 import { readPage } from "../stream/read/page.js";
 import type { Reader } from "../stream/read/reader.js";
+import type { Subscription } from "../stream/read/subscriptions.js";
 import { RangeSet } from "../util/range-set.js";
 
 const SCAN_BYTES = 4 * 1024 * 1024;
@@ -20,6 +21,8 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
   const { stream } = reader;
   const { log } = stream;
   const { name, id, readOnly, clock, emit } = log.env;
+
+  const subscriptions = new WeakMap<SubjectFilter, Subscription>();
 
   const visit: ConsumerHost["visit"] = async ({ from, to, filter, reverse }, visitor) => {
     await reader.refreshTotals();
@@ -46,15 +49,24 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
     flush: () => queue.exclusive(() => {}),
     state: () => reader.state(),
     get: (seq) => reader.get(seq),
-    watch: (listener) => log.watch((change) => (change.appended || change.removed) && listener(change)),
+    watchRemovals: (listener) => reader.subscriptions.watchRemovals(listener),
     remove: gatheredRemovals(queue),
+
+    watchAppends(filter, listener) {
+      const subscription = reader.subscriptions.subscribe(filter, listener);
+      if (filter) subscriptions.set(filter, subscription);
+      return subscription.close;
+    },
 
     async scan(from, filter, limit, onDamage) {
       await queue.catchUp();
       const { lastSeq } = log.catalog;
       const messages: Message[] = [];
       let [next, bytes] = [from, 0];
-      while (next <= lastSeq && messages.length < limit && bytes < SCAN_BYTES) {
+      const subscription = filter && subscriptions.get(filter);
+      while (messages.length < limit && bytes < SCAN_BYTES) {
+        next = subscription?.skip(next) ?? next;
+        if (next > lastSeq) break;
         const page = await readPage(
           reader,
           { filter, onDamage, streaming: limit > 64 },

@@ -18,12 +18,10 @@ import {
   time,
 } from "../../message/options.js";
 import { SubjectFilter } from "../../message/subjects.js";
+import type { Follower } from "./followers.js";
+import { NewestPerSubject } from "./newest.js";
 import { type ReadPage, readPage, type Selection } from "./page.js";
 import type { Reader } from "./reader.js";
-
-/** How often a follower in a read-only store looks for more. */
-const POLL_MS = 50;
-const KEEP_ALIVE_MS = 3_600_000;
 
 const READ_RULES: Rules<ReadOptions> = {
   from: integer(0),
@@ -46,6 +44,9 @@ export function checkReadOptions(options: ReadOptions | undefined): void {
   if (options?.reverse && options.follow) {
     throw new StoreError("INVALID_ARGUMENT", "A read cannot both follow and go in reverse. Leave one of them out.");
   }
+  if (options?.reverse && options.lastPerSubject) {
+    throw new StoreError("INVALID_ARGUMENT", "lastPerSubject reads in order of sequence. Leave reverse out.");
+  }
 }
 
 /** Each loop over the result is a scan of its own. Bad options are reported by its first step. */
@@ -55,13 +56,17 @@ export function messageReader(reader: Reader, options: ReadOptions | undefined):
     batches: () => ({
       async *[Symbol.asyncIterator]() {
         const cursor = new ReadCursor(reader, options);
-        for (let page = await cursor.next(); page; page = await cursor.next()) yield page.messages;
+        try {
+          for (let page = await cursor.next(); page; page = await cursor.next()) yield page.messages;
+        } finally {
+          cursor.stop();
+        }
       },
     }),
   };
 }
 
-/** One pass of `read`. Between pages it holds nothing but its position, so it needs no closing. */
+/** One pass of `read`. Between pages it holds no file or buffer, so it may be dropped without being stopped. */
 class ReadCursor {
   readonly #reader: Reader;
   readonly #given: ReadOptions | undefined;
@@ -74,7 +79,10 @@ class ReadCursor {
   #knownGapSeq = 0;
   #floorAtStart = 0;
   #stopped = false;
-  #wake: (() => void) | undefined;
+  #until = Number.POSITIVE_INFINITY;
+  #follower: Follower | undefined;
+  /** Present for as long as a read with `lastPerSubject` has not given every subject's newest message. */
+  #newest: NewestPerSubject | undefined;
 
   constructor(reader: Reader, options: ReadOptions | undefined) {
     this.#reader = reader;
@@ -86,34 +94,22 @@ class ReadCursor {
     const { log, closing } = this.#reader.stream;
     this.#selection ??= await this.#start();
     const { reverse, follow, signal } = this.#options;
-    while (
-      !this.#stopped &&
-      this.#remaining > 0 &&
-      (reverse ? this.#position >= this.#end : this.#position <= this.#end)
-    ) {
+    while (!this.#stopped && this.#remaining > 0) {
+      if (this.#follower && !this.#newest) this.#position = this.#reader.followers.skip(this.#follower, this.#position);
+      if (!this.#newest && (reverse ? this.#position < this.#end : this.#position > this.#end)) break;
       signal?.throwIfAborted();
       // Closing is how a follower is meant to end. Any other read would be cut short.
       if (closing.aborted && follow) break;
       closing.throwIfAborted();
-      if (!reverse && this.#position > log.catalog.lastSeq) {
-        if (!follow) break;
-        await this.#reader.catchUpUnpaced();
-        if (this.#position > log.catalog.lastSeq) await this.#waitForMore();
+      if (!this.#newest && !reverse && this.#position > log.catalog.lastSeq) {
+        if (!this.#follower || !(await this.#waitForMore(this.#follower))) break;
         continue;
       }
-      const from = this.#position;
-      const page = await readPage(
-        this.#reader,
-        this.#selection,
-        from,
-        reverse ? this.#end : Math.min(this.#end, log.catalog.lastSeq),
-        this.#remaining,
-      ).catch((error) => {
+      const reading = this.#newest ? this.#readNewest(this.#newest, this.#selection) : this.#readOn(this.#selection);
+      const page = await reading.catch((error) => {
         if (!(closing.aborted && follow)) throw error;
       });
-      if (!page) break;
-      this.#checkGap(from, page);
-      this.#position = page.next;
+      if (!page) continue;
       this.#remaining -= page.messages.length;
       if (page.messages.length > 0) return page;
     }
@@ -129,35 +125,73 @@ class ReadCursor {
     return !this.#options.signal?.aborted && !(this.#options.follow && this.#reader.stream.closing.aborted);
   }
 
-  /** Goes back to `seq`, so that the last `count` messages of the page are read again. */
-  rewind(seq: number, count: number): void {
-    this.#position = seq;
-    this.#remaining += count;
+  /** Goes back, so that these, the last messages of the page, are read again. */
+  rewind(messages: Message[]): void {
+    this.#position = messages[0].seq;
+    this.#remaining += messages.length;
+    for (const message of messages) this.#newest?.putBack(message);
   }
 
   stop(): void {
     this.#stopped = true;
-    this.#wake?.();
+    if (this.#follower) this.#reader.followers.leave(this.#follower);
+  }
+
+  async #readOn(selection: Selection): Promise<ReadPage> {
+    const { log } = this.#reader.stream;
+    const from = this.#position;
+    const to = selection.reverse ? this.#end : Math.min(this.#end, log.catalog.lastSeq);
+    const page = await readPage(this.#reader, selection, from, to, this.#remaining);
+    this.#checkGap(from, page);
+    this.#position = page.next;
+    if (this.#until === Number.POSITIVE_INFINITY) return page;
+    const messages = page.messages.filter(({ timestamp }) => timestamp <= this.#until);
+    if (!selection.reverse && messages.length < page.messages.length)
+      this.#end = page.messages[messages.length].seq - 1;
+    return { ...page, messages };
+  }
+
+  /** Returns no page when it has passed all the newest messages that it knew of. */
+  async #readNewest(newest: NewestPerSubject, selection: Selection): Promise<ReadPage | undefined> {
+    const range = newest.rangeFrom(this.#position);
+    if (range) {
+      const page = await readPage(this.#reader, selection, range.from, range.to, Number.POSITIVE_INFINITY);
+      this.#position = page.next;
+      return { ...page, messages: page.messages.filter((message) => newest.take(message)).slice(0, this.#remaining) };
+    }
+    this.#position = newest.lastSeq + 1;
+    // A subject whose message was replaced before its turn must not go missing. A follower comes to the replacement
+    // anyway, and any other read looks for it.
+    const rest = { from: this.#position, to: this.#end, until: this.#until };
+    const { log } = this.#reader.stream;
+    if (this.#follower) this.#newest = undefined;
+    else if (newest.owesAny && rest.from <= Math.min(rest.to, log.catalog.lastSeq))
+      this.#newest = await NewestPerSubject.find(log, selection, rest, newest);
+    else this.#stopped = true;
+    return undefined;
   }
 
   async #start(): Promise<Selection> {
     checkReadOptions(this.#given);
     this.#options = { ...this.#given };
-    const { from, to, since, subjects, key, limit, reverse, follow, onGap, onDamage, signal } = this.#options;
+    const { from, to, since, until, subjects, key, limit, reverse, follow, lastPerSubject, onGap, onDamage, signal } =
+      this.#options;
     const filter = subjects === undefined ? undefined : new SubjectFilter(subjects);
     const { log, closing } = this.#reader.stream;
     closing.throwIfAborted();
     signal?.throwIfAborted();
-    await (onGap === "throw" ? this.#reader.refreshTotals() : this.#reader.catchUp());
+    await (onGap === "throw" || lastPerSubject ? this.#reader.refreshTotals() : this.#reader.catchUp());
 
     const [low, high] = !reverse || (from !== undefined && to !== undefined && from < to) ? [from, to] : [to, from];
-    const last = Math.min(high ?? Number.POSITIVE_INFINITY, follow ? Number.POSITIVE_INFINITY : log.catalog.lastSeq);
+    const endsAt = follow || lastPerSubject ? Number.POSITIVE_INFINITY : log.catalog.lastSeq;
+    this.#until = Math.floor(Number(until ?? Number.POSITIVE_INFINITY));
+    const last = Math.min(high ?? endsAt, endsAt, until === undefined ? endsAt : await this.#lastSeqUntil());
     const first = Math.max(1, low ?? 0, since === undefined ? 0 : await this.#reader.firstSeqSince(Number(since)));
     [this.#position, this.#end] = reverse ? [last, first] : [first, last];
     this.#remaining = limit ?? Number.POSITIVE_INFINITY;
     this.#floorAtStart = log.catalog.floor;
     this.#knownGapSeq = low ? 0 : log.catalog.gapSeq;
-    return {
+    const selection: Selection = {
       reverse,
       filter,
       key,
@@ -165,6 +199,19 @@ class ReadCursor {
       onDamage,
       streaming: this.#remaining > 256 && last - first > 256,
     };
+    if (follow) this.#follower = { filter, signal, to: last, until: this.#until };
+    if (lastPerSubject)
+      this.#newest = await NewestPerSubject.find(log, selection, { from: first, to: last, until: this.#until });
+    return selection;
+  }
+
+  /** No message after this sequence is early enough for `until`. */
+  async #lastSeqUntil(): Promise<number> {
+    const { log } = this.#reader.stream;
+    if (log.catalog.active.lastTime <= this.#until) return Number.POSITIVE_INFINITY;
+    const next = await this.#reader.firstSeqSince(this.#until + 1);
+    // The search stops at damage, which may hide earlier messages, so the read must go on to report it.
+    return log.isDamaged ? log.catalog.blockAt(next).lastSeq : next - 1;
   }
 
   /** Only a read that has really passed over a sequence can have missed a message. */
@@ -175,26 +222,23 @@ class ReadCursor {
     const isNews = gapSeq > this.#knownGapSeq || floor > Math.max(lowest, this.#floorAtStart);
     if (onGap !== "throw" || !isNews || lowest > gapSeq || passed === messages.length) return;
     const problem = `Messages from sequence ${lowest} on were removed before this read reached them, the last at ${gapSeq}`;
-    throw new StoreError("GAP", `${problem}. Rebuild from the start of the stream, or read with onGap: "skip".`);
+    throw new StoreError("GAP", `${problem}. Rebuild with a read that leaves out from, or read with onGap: "skip".`);
   }
 
-  #waitForMore(): Promise<void> {
-    const { log, closing } = this.#reader.stream;
-    const signals = [closing, this.#options.signal];
-    if (this.#stopped || signals.some((each) => each?.aborted)) return Promise.resolve();
-    return new Promise((resolve) => {
-      const wake = (): void => {
-        cancelTimer();
-        unwatch();
-        for (const each of signals) each?.removeEventListener("abort", wake);
-        resolve();
-      };
-      // The timer is also what keeps the process alive while a follower waits.
-      const cancelTimer = log.env.clock.after(log.env.readOnly ? POLL_MS : KEEP_ALIVE_MS, wake, true);
-      const unwatch = log.watch(({ appended }) => appended && wake());
-      for (const each of signals) each?.addEventListener("abort", wake);
-      this.#wake = wake;
-    });
+  /** Returns false if nothing more can come that is early enough for `until`. */
+  async #waitForMore(follower: Follower): Promise<boolean> {
+    const { log } = this.#reader.stream;
+    const { followers } = this.#reader;
+    const { until } = follower;
+    const isOver = Number.isFinite(until) && Math.max(log.catalog.active.lastTime, nowForCaller(log.env.clock)) > until;
+    if (isOver) await followers.flush();
+    await this.#reader.catchUpUnpaced();
+    // The end is fixed now, or appends on other subjects could keep the read going for ever.
+    if (isOver) this.#end = Math.min(this.#end, log.catalog.lastSeq);
+    if (this.#position <= log.catalog.lastSeq) return true;
+    if (isOver || this.#stopped) return false;
+    await followers.wait(follower);
+    return true;
   }
 }
 
@@ -222,7 +266,7 @@ class MessageIterator implements AsyncIterableIterator<Message> {
         this.#at++;
         return Promise.resolve({ value, done: false });
       }
-      this.#cursor.rewind(value.seq, messages.length - this.#at);
+      this.#cursor.rewind(messages.slice(this.#at));
       this.#at = messages.length;
     }
     this.#loading = this.#load();

@@ -8,11 +8,15 @@ import type { SubjectTableView } from "../../log/views.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { firstWhere } from "../../util/search.js";
 import type { StreamContext, WriteQueue } from "../context.js";
+import { Followers } from "./followers.js";
 import { type PageSource, readPage, type Selection } from "./page.js";
+import { Subscriptions } from "./subscriptions.js";
 
 /** Answers questions about a stream. Every answer counts the appends acknowledged so far, and is durable. */
 export class Reader implements PageSource {
   readonly stream: StreamContext;
+  readonly subscriptions: Subscriptions;
+  readonly followers: Followers;
   readonly #queue: WriteQueue;
   #expiring: Promise<void> | undefined;
   /** No live message lies below this sequence. */
@@ -21,6 +25,8 @@ export class Reader implements PageSource {
   constructor(stream: StreamContext, queue: WriteQueue) {
     this.stream = stream;
     this.#queue = queue;
+    this.subscriptions = new Subscriptions(stream.log);
+    this.followers = new Followers(stream, queue, this.subscriptions);
   }
 
   async get(seq: number): Promise<Message | undefined> {

@@ -1,0 +1,184 @@
+// Where a stream's followers wait for more. They share one timer, and one listener for each abort signal.
+
+import type { CancelTimer } from "../../disk/clock.js";
+import type { SubjectFilter } from "../../message/subjects.js";
+import type { StreamContext, WriteQueue } from "../context.js";
+import type { Subscription, Subscriptions } from "./subscriptions.js";
+
+/** How often a read-only store looks for more. */
+const POLL_MS = 50;
+/** A follower that is busy for about this long loses its subscription, so an iterator that is dropped leaves nothing. */
+const BUSY_MS = 200;
+
+/** What ends the wait of one read. */
+export interface Follower {
+  readonly filter: SubjectFilter | undefined;
+  readonly signal: AbortSignal | undefined;
+  /** The read ends at this sequence, or after this time, whether or not anything matches. */
+  readonly to: number;
+  readonly until: number;
+}
+
+interface Registration {
+  subscription: Subscription;
+  cancelDeadline: CancelTimer | undefined;
+  /** Present while the follower waits. */
+  wake: (() => void) | undefined;
+}
+
+/** A follower stays registered from one wait to the next, so that an append costs no timer and no listener. */
+export class Followers {
+  readonly #stream: StreamContext;
+  readonly #queue: WriteQueue;
+  readonly #subscriptions: Subscriptions;
+  readonly #registered = new Map<Follower, Registration>();
+  /** The registered followers that are not waiting. */
+  readonly #busy = new Set<Follower>();
+  readonly #bySignal = new Map<AbortSignal, { followers: Set<Follower>; onAbort: () => void }>();
+  /** No waiting follower ends before this sequence, or this time. */
+  #soonest = { to: Number.POSITIVE_INFINITY, until: Number.POSITIVE_INFINITY };
+  /** The timer is also what keeps the process alive while a follower waits. */
+  #timer: { cancel: CancelTimer; isSoon: boolean } | undefined;
+  #polledSeq = 0;
+  #isPolling = false;
+
+  constructor(stream: StreamContext, queue: WriteQueue, subscriptions: Subscriptions) {
+    this.#stream = stream;
+    this.#queue = queue;
+    this.#subscriptions = subscriptions;
+    stream.closing.addEventListener("abort", () => {
+      for (const follower of this.#registered.keys()) this.leave(follower);
+    });
+    stream.log.watch(({ appended }) => appended && this.#wakeEnded());
+  }
+
+  /** Resolves when there may be a match, or the read may have ended. The caller has just seen the end of the log. */
+  wait(follower: Follower): Promise<void> {
+    if (this.#stream.closing.aborted || follower.signal?.aborted) return Promise.resolve();
+    const registration = this.#registered.get(follower) ?? this.#register(follower);
+    this.#busy.delete(follower);
+    this.#noteEnd(follower);
+    if (!this.#timer) this.#startTimer(true);
+    return new Promise((resolve) => {
+      registration.wake = resolve;
+    });
+  }
+
+  /** The first sequence at or after `from` that may match. */
+  skip(follower: Follower, from: number): number {
+    return this.#registered.get(follower)?.subscription.skip(from) ?? from;
+  }
+
+  /** Resolves once every append that has been given its timestamp can be read. */
+  flush(): Promise<void> {
+    return this.#queue.exclusive(() => {}).catch(() => {});
+  }
+
+  /** Ends the follower's wait, and forgets it. */
+  leave(follower: Follower): void {
+    const registration = this.#registered.get(follower);
+    if (!registration) return;
+    this.#registered.delete(follower);
+    this.#busy.delete(follower);
+    registration.subscription.close();
+    registration.cancelDeadline?.();
+    registration.wake?.();
+    if (follower.signal) this.#stopListening(follower, follower.signal);
+    if (this.#registered.size > 0) return;
+    this.#timer?.cancel();
+    this.#timer = undefined;
+  }
+
+  #register(follower: Follower): Registration {
+    const { filter, signal, until } = follower;
+    const registration: Registration = {
+      subscription: this.#subscriptions.subscribe(filter, () => this.#wake(follower)),
+      cancelDeadline: Number.isFinite(until) ? this.#setDeadline(follower) : undefined,
+      wake: undefined,
+    };
+    this.#registered.set(follower, registration);
+    if (signal) this.#followersOf(signal).add(follower);
+    return registration;
+  }
+
+  /** Leaving makes the follower look at the clock, and register again if its time has not come. */
+  #setDeadline(follower: Follower): CancelTimer {
+    const { clock } = this.#stream.log.env;
+    const delayMs = Math.min(follower.until + 1 - clock.now(), clock.recheckMs ?? Number.POSITIVE_INFINITY);
+    return clock.after(delayMs, () => this.leave(follower));
+  }
+
+  #followersOf(signal: AbortSignal): Set<Follower> {
+    const known = this.#bySignal.get(signal);
+    if (known) return known.followers;
+    const followers = new Set<Follower>();
+    const onAbort = (): void => {
+      for (const follower of followers) this.leave(follower);
+    };
+    signal.addEventListener("abort", onAbort);
+    this.#bySignal.set(signal, { followers, onAbort });
+    return followers;
+  }
+
+  #stopListening(follower: Follower, signal: AbortSignal): void {
+    const shared = this.#bySignal.get(signal);
+    if (!shared?.followers.delete(follower) || shared.followers.size > 0) return;
+    signal.removeEventListener("abort", shared.onAbort);
+    this.#bySignal.delete(signal);
+  }
+
+  #wake(follower: Follower): void {
+    const registration = this.#registered.get(follower);
+    if (!registration?.wake) return;
+    registration.wake();
+    registration.wake = undefined;
+    this.#busy.add(follower);
+    if (!this.#timer?.isSoon) this.#startTimer(true);
+  }
+
+  #noteEnd({ to, until }: Follower): void {
+    this.#soonest.to = Math.min(this.#soonest.to, to);
+    this.#soonest.until = Math.min(this.#soonest.until, until);
+  }
+
+  #wakeEnded(): void {
+    const { lastSeq, active } = this.#stream.log.catalog;
+    if (lastSeq < this.#soonest.to && active.lastTime <= this.#soonest.until) return;
+    this.#soonest = { to: Number.POSITIVE_INFINITY, until: Number.POSITIVE_INFINITY };
+    for (const follower of this.#registered.keys()) {
+      if (lastSeq >= follower.to || active.lastTime > follower.until) this.#wake(follower);
+      else this.#noteEnd(follower);
+    }
+  }
+
+  #startTimer(isSoon: boolean): void {
+    const { clock, readOnly } = this.#stream.log.env;
+    const delayMs = readOnly ? POLL_MS : isSoon ? BUSY_MS : Number.POSITIVE_INFINITY;
+    this.#timer?.cancel();
+    this.#timer = { cancel: clock.after(delayMs, () => this.#onTimer(), true), isSoon: isSoon || readOnly };
+  }
+
+  #onTimer(): void {
+    this.#timer = undefined;
+    for (const follower of this.#busy) this.leave(follower);
+    if (this.#registered.size === 0) return;
+    this.#startTimer(false);
+    if (this.#stream.log.env.readOnly && !this.#isPolling) void this.#poll();
+  }
+
+  /** Looks at the disk once for all the followers. If that fails, each looks for itself, and so meets the error. */
+  async #poll(): Promise<void> {
+    this.#isPolling = true;
+    try {
+      await this.#queue.catchUp();
+      const { lastSeq } = this.#stream.log.catalog;
+      if (lastSeq === this.#polledSeq) return;
+      this.#polledSeq = lastSeq;
+    } catch {
+      this.#polledSeq = 0;
+    } finally {
+      this.#isPolling = false;
+    }
+    for (const follower of this.#registered.keys()) this.#wake(follower);
+  }
+}
