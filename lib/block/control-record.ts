@@ -1,5 +1,6 @@
-// Control records are what a log stores besides messages: removals, ids, producer state and compaction progress. Each
-// record states an outcome, so replay runs no policy, and applying a record twice or out of order changes nothing.
+// Control records are what a log stores besides messages: removals, ids, producer state, compaction progress and the
+// counts of dropped messages. Each record states an outcome, so replay runs no policy, and applying a record twice or
+// out of order changes nothing.
 
 import type { ByteReader, ByteWriter } from "../util/bytes.js";
 import { RangeSet } from "../util/range-set.js";
@@ -25,7 +26,7 @@ export interface IdRecord {
 /** Remembers a producer's batch. With a count of 0, it records that a named producer claimed a new epoch. */
 export interface ProducerRecord {
   type: "producer";
-  /** Orders this record among the producer and compaction records of its log. */
+  /** Orders this record among the records of its log that have a serial. */
   serial: number;
   id: string;
   named: boolean;
@@ -50,9 +51,17 @@ export interface CompactionRecord {
   horizons: { lastSeq: number; time: number }[];
 }
 
-export type ControlRecord = RemovalRecord | IdRecord | ProducerRecord | CompactionRecord;
+/** How many messages limits and expiry have removed before each consumer had settled them. */
+export interface DropsRecord {
+  type: "drops";
+  serial: number;
+  /** The totals, by the consumer's id. A consumer that has lost nothing is left out. */
+  totals: ReadonlyMap<string, number>;
+}
 
-const TYPES = ["removal", "batchId", "messageId", "producer", "compaction"] as const;
+export type ControlRecord = RemovalRecord | IdRecord | ProducerRecord | CompactionRecord | DropsRecord;
+
+const TYPES = ["removal", "batchId", "messageId", "producer", "compaction", "drops"] as const;
 
 export function writeControlRecords(writer: ByteWriter, records: readonly ControlRecord[]): ByteWriter {
   return writer.list(records, (record) => writeControlRecord(writer, record));
@@ -73,6 +82,8 @@ export function writeControlRecord(writer: ByteWriter, record: ControlRecord): v
   } else if (record.type === "compaction") {
     writer.varint(record.serial).varint(record.cleanSeq);
     writer.list(record.horizons, ({ lastSeq, time }) => writer.varint(lastSeq).deadline(time));
+  } else if (record.type === "drops") {
+    writer.varint(record.serial).list([...record.totals], ([id, total]) => writer.text(id).varint(total));
   } else
     writer
       .text(record.id)
@@ -114,6 +125,8 @@ export function readControlRecord(reader: ByteReader): ControlRecord {
         cleanSeq: reader.varint(),
         horizons: reader.list(() => ({ lastSeq: reader.varint(), time: reader.deadline() })),
       };
+    case "drops":
+      return { type, serial: reader.varint(), totals: new Map(reader.list(() => [reader.text(), reader.varint()])) };
     default:
       throw newerFormat(`a block holds a record of type ${code}`);
   }

@@ -6,6 +6,7 @@ import type { CompactionRecord } from "../block/control-record.js";
 import { newHeader } from "../block/header.js";
 import { asStoreError, codeOf, StoreError } from "../message/errors.js";
 import { bugError, invariant } from "../util/invariant.js";
+import type { RangeSet } from "../util/range-set.js";
 import { sameJson } from "../util/same-json.js";
 import { ActiveBlock } from "./blocks/active-block.js";
 import type { Block } from "./blocks/block.js";
@@ -24,6 +25,8 @@ import { Transaction } from "./write/transaction.js";
 export interface Change {
   appended: boolean;
   removed: boolean;
+  /** What a commit removed: every message below the floor, and these sequences. */
+  removal?: { floor: number; seqs: RangeSet };
   /** The messages that a commit added. */
   rows?: readonly Entry[];
 }
@@ -76,6 +79,11 @@ export abstract class Log {
     return this.state.controlState.compaction;
   }
 
+  /** How many messages were evicted before the consumer with this id had settled them. */
+  droppedFor(consumerId: string): number {
+    return this.state.controlState.drops?.totals.get(consumerId) ?? 0;
+  }
+
   /** Damage has been found that the live totals do not show yet. */
   get totalsAreStale(): boolean {
     return this.state.catalog.totalsAreStale;
@@ -94,7 +102,7 @@ export abstract class Log {
   begin(): Transaction {
     this.checkNotHalted();
     invariant(!this.openTransaction, "a log has one transaction at a time");
-    this.#transaction = new Transaction(this.state, this.state.controlState);
+    this.#transaction = new Transaction(this.state, this.state.controlState, this.settings().consumers);
     return this.#transaction;
   }
 

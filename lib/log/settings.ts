@@ -8,6 +8,17 @@ export interface LogSettings {
   duplicateWindowMs: number;
   /** How many more bytes the stream's folder may hold just now. */
   spareDiskBytes(): number;
+  /** With no consumers, evictions are not looked into. */
+  consumers?: WaitingConsumers;
+}
+
+/** What a log needs to know of its stream's consumers, to count the messages that are evicted before they are settled. */
+export interface WaitingConsumers {
+  ids(): Iterable<string>;
+  /** No consumer is waiting to settle a message below this sequence. */
+  firstAwaitedSeq(): number;
+  /** Returns the ids of the consumers that have yet to settle a message. */
+  awaiting(seq: number, subject: string): readonly string[];
 }
 
 export interface RewriteOptions {

@@ -93,8 +93,9 @@ export class WritableLog extends Log {
     invariant(transaction === this.openTransaction, "only the open transaction is committed");
     if (transaction.frames.length === 0) return transaction.apply();
     const change = { appended: transaction.lastSeq > this.catalog.lastSeq, removed: transaction.removesAny };
+    const removal = change.removed ? { floor: transaction.floor, seqs: transaction.removedSeqs } : undefined;
     await this.#writer.commit(transaction, durable);
-    this.notify({ ...change, rows: transaction.rows });
+    this.notify({ ...change, removal, rows: transaction.rows });
   }
 
   isDurable(seq: number): boolean {

@@ -41,9 +41,9 @@ export class Expiry {
     const { blocks } = transaction.catalog;
     let aged = 0;
     while (aged < blocks.length && blocks[aged].lastTime <= cutoff) aged++;
-    if (aged > 0) await transaction.removeBelow(blocks[aged - 1].lastSeq + 1);
+    if (aged > 0) await transaction.evictBelow(blocks[aged - 1].lastSeq + 1);
     let oldestTime = transaction.lastTime;
-    await transaction.removeOldest(({ time }) => {
+    await transaction.evictOldest(({ time }) => {
       oldestTime = time;
       return time <= cutoff;
     });
@@ -55,7 +55,7 @@ export class Expiry {
     const next = { nextExpiry: Number.POSITIVE_INFINITY, oldestSkewed: Number.POSITIVE_INFINITY };
     await transaction.visit({ from: span.firstSeq, to: span.lastSeq }, (entry) => {
       const own = deadlinesOf(entry);
-      if (isDue(own, cutoffs)) transaction.remove(entry, true);
+      if (isDue(own, cutoffs)) transaction.evict(entry, true);
       else {
         next.nextExpiry = Math.min(next.nextExpiry, own.nextExpiry);
         next.oldestSkewed = Math.min(next.oldestSkewed, own.oldestSkewed);

@@ -62,7 +62,7 @@ export class Limits {
         { from: state.firstSeq, to: state.lastSeq - 1, filter: new SubjectFilter(subject) },
         (entry) => {
           if (!transaction.knowsSubjects) return false;
-          transaction.remove(entry, false);
+          transaction.evict(entry, false);
           state.firstSeq = entry.seq + 1;
           return state.messages > maxPerSubject;
         },
@@ -83,7 +83,7 @@ export class Limits {
     await transaction.visit({}, (entry) => {
       if (!transaction.knowsSubjects) return false;
       if (subjects.get(entry.subject).messages <= maxPerSubject) return true;
-      transaction.remove(entry, false);
+      transaction.evict(entry, false);
       return --excess > 0;
     });
   }
@@ -93,7 +93,7 @@ export class Limits {
   }
 
   async evict(transaction: Transaction): Promise<void> {
-    if (this.mustEvict(transaction)) await transaction.removeOldest(() => this.mustEvict(transaction));
+    if (this.mustEvict(transaction)) await transaction.evictOldest(() => this.mustEvict(transaction));
   }
 
   async #sizesReplaced(transaction: Transaction, rows: readonly Row[]): Promise<number[]> {

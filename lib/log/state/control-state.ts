@@ -1,9 +1,11 @@
-// What a log remembers apart from its messages: duplicate ids, producers' batches and compaction's progress.
+// What a log remembers apart from its messages: duplicate ids, producers' batches, compaction's progress and
+// the counts of dropped messages.
 
 import { arrivalOf, type Row } from "../../block/columns/row.js";
 import {
   type CompactionRecord,
   type ControlRecord,
+  type DropsRecord,
   type IdRecord,
   type ProducerRecord,
   readControlRecord,
@@ -52,6 +54,11 @@ export class ControlState {
   /** The same records by the index of their block, so that rewriting a block does not look at every producer. */
   readonly #producersByBlock = new Map<number, Set<ProducerRecord>>();
   #compaction: Recorded<CompactionRecord> | undefined;
+  #drops: Recorded<DropsRecord> | undefined;
+
+  get drops(): DropsRecord | undefined {
+    return this.#drops?.record;
+  }
 
   get compaction(): CompactionRecord | undefined {
     return this.#compaction?.record;
@@ -73,6 +80,7 @@ export class ControlState {
       );
     } else if (record.type === "compaction" && record.serial >= (this.compaction?.serial ?? 0))
       this.#compaction = { record, index };
+    else if (record.type === "drops" && record.serial >= (this.drops?.serial ?? 0)) this.#drops = { record, index };
     if ("serial" in record) this.serial = Math.max(this.serial, record.serial);
   }
 
@@ -94,7 +102,7 @@ export class ControlState {
       if (producerExpired(records[records.length - 1].record, now)) this.#setProducer(id, []);
   }
 
-  /** The producer and compaction records that still count, among those that these blocks record. */
+  /** The records with a serial that still count, among those that these blocks record. */
   recordedIn(firstIndex: number, lastIndex: number): ControlRecord[] {
     const byBlock = this.#producersByBlock;
     // A merged block may stand for more indexes than there are blocks with records.
@@ -137,6 +145,6 @@ export class ControlState {
   }
 
   #all(): Recorded<ControlRecord>[] {
-    return [...[...this.#producers.values()].flat(), ...(this.#compaction ? [this.#compaction] : [])];
+    return [...[...this.#producers.values()].flat(), ...[this.#compaction, this.#drops].flatMap((each) => each ?? [])];
   }
 }

@@ -1,11 +1,18 @@
 // The control state as it will be after a transaction, so that a retry meets an original that is still in flight.
 
 import type { Row } from "../../block/columns/row.js";
-import type { CompactionRecord, ControlRecord, IdRecord, ProducerRecord } from "../../block/control-record.js";
+import type {
+  CompactionRecord,
+  ControlRecord,
+  DropsRecord,
+  IdRecord,
+  ProducerRecord,
+} from "../../block/control-record.js";
 import { type ControlState, idRecordOf, remember } from "./control-state.js";
 
 export class PendingControlState {
   compaction: CompactionRecord | undefined;
+  drops: DropsRecord | undefined;
   readonly #controlState: ControlState;
   readonly #rows: readonly Row[];
   #rowsSeen = 0;
@@ -16,6 +23,7 @@ export class PendingControlState {
     this.#controlState = controlState;
     this.#rows = rows;
     this.compaction = controlState.compaction;
+    this.drops = controlState.drops;
   }
 
   get idCount(): number {
@@ -56,6 +64,7 @@ export class PendingControlState {
   add(record: ControlRecord): void {
     if (record.type === "batchId") this.#pendingIds().batchId.set(record.id, record);
     else if (record.type === "compaction") this.compaction = record;
+    else if (record.type === "drops") this.drops = record;
     else if (record.type === "producer") {
       const records = remember(this.producer(record.id), record, (each) => each);
       this.#producers ??= new Map();

@@ -11,11 +11,13 @@ import { firstWhere } from "../../util/search.js";
 import type { Block } from "../blocks/block.js";
 import { ReadBuffer } from "../blocks/read-buffer.js";
 import { Scanner, type ScanSource } from "../scanner.js";
+import type { WaitingConsumers } from "../settings.js";
 import type { Catalog, Removed, SweptBlock } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
 import { PendingControlState } from "../state/pending-control-state.js";
 import { PendingSubjects } from "../state/pending-subjects.js";
 import type { BlockView, CatalogView } from "../views.js";
+import { DropCounter } from "./drop-counter.js";
 
 export interface VisitOptions {
   from?: number;
@@ -51,6 +53,7 @@ export class Transaction {
   pendingRemovals: (() => Promise<void>) | undefined;
   readonly #source: ScanSource;
   readonly #catalog: Catalog;
+  readonly #dropCounter: DropCounter | undefined;
   #isOpen = true;
   #gapSeq: number;
   #removed = new RangeSet();
@@ -63,11 +66,12 @@ export class Transaction {
   #removedRevision: number;
   readonly #afterCommit: (() => void)[] = [];
 
-  constructor(source: ScanSource, controlState: ControlState) {
+  constructor(source: ScanSource, controlState: ControlState, consumers: WaitingConsumers | undefined) {
     const { catalog } = source;
     this.#source = source;
     this.#catalog = catalog;
     this.controlState = new PendingControlState(controlState, this.rows);
+    this.#dropCounter = consumers && new DropCounter(consumers, this.controlState);
     this.subjects = catalog.subjects && new PendingSubjects(catalog.subjects, this.rows);
     this.lastSeq = this.#cut.lastSeq = catalog.lastSeq;
     this.lastTime = catalog.active.lastTime;
@@ -104,6 +108,11 @@ export class Transaction {
 
   get removesAny(): boolean {
     return this.#removedTotals.messages > 0 || this.floor > this.#catalog.floor;
+  }
+
+  /** The messages that it removes one by one. Those below its floor may be left out. */
+  get removedSeqs(): RangeSet {
+    return this.#removed;
   }
 
   /** Whether a message that lived when `Log.trackRemovals` was called lives still. */
@@ -145,29 +154,49 @@ export class Transaction {
     if (leavesGap) this.#gapSeq = Math.max(this.#gapSeq, entry.seq);
   }
 
-  /** Removes the oldest messages for as long as `goes` says so. */
-  async removeOldest(goes: (entry: Entry) => boolean): Promise<void> {
+  /** Removes a message for a limit or for its age. It counts as dropped for each consumer that has yet to settle it. */
+  evict(entry: Entry, leavesGap: boolean): void {
+    this.#dropCounter?.count(entry);
+    this.remove(entry, leavesGap);
+  }
+
+  /** Evicts the oldest messages for as long as `goes` says so. */
+  evictOldest(goes: (entry: Entry) => boolean): Promise<void> {
+    return this.#removeOldest(goes, this.#dropCounter);
+  }
+
+  evictBelow(seq: number): Promise<void> {
+    return this.#removeBelow(seq, this.#dropCounter);
+  }
+
+  removeBelow(seq: number): Promise<void> {
+    return this.#removeBelow(seq, undefined);
+  }
+
+  async #removeOldest(goes: (entry: Entry) => boolean, dropCounter: DropCounter | undefined): Promise<void> {
     await this.visit({}, (entry) => {
       if (!goes(entry)) return false;
+      dropCounter?.count(entry);
       this.remove(entry, true);
       this.floor = entry.seq + 1;
       return true;
     });
   }
 
-  /** Removes all below a sequence. Whole blocks go unread, unless the subject table has to learn what they held. */
-  async removeBelow(seq: number): Promise<void> {
+  /** Whole blocks go unread, unless the subject table or the count of drops has to learn what they held. */
+  async #removeBelow(seq: number, dropCounter: DropCounter | undefined): Promise<void> {
     const { blocks } = this.#catalog;
     for (let at = this.#catalog.positionOf(this.floor); !this.subjects && at < blocks.length; at++) {
       const block = blocks[at];
       if (block.lastSeq >= seq || (block === this.#catalog.active && this.rows.length > 0)) break;
+      if (dropCounter?.mayDropUpTo(block.lastSeq)) break;
       // A block with no messages shares its first sequence with the next block, and must not take that block's totals.
       if (block.lastSeq < block.firstSeq) continue;
       const { messages, bytes } = this.#removedFrom(block);
       this.#countRemoved(block, block.messages - messages, block.bytes - bytes);
       this.floor = Math.max(this.floor, block.lastSeq + 1);
     }
-    await this.removeOldest((entry) => entry.seq < seq);
+    await this.#removeOldest((entry) => entry.seq < seq, dropCounter);
     if (seq <= this.#cut.floor) return;
     this.floor = Math.max(this.floor, seq);
     this.#gapSeq = Math.max(this.#gapSeq, seq - 1);
@@ -215,6 +244,8 @@ export class Transaction {
   cutFrame(codec: Compression = "none", level?: number): void {
     const cut = this.#cut;
     if (this.changes === cut.changes) return;
+    const drops = this.#dropCounter?.takeRecord();
+    if (drops) this.addRecord(drops);
     if (this.#removedTotals.messages > cut.removedTotals || this.lastSeq > cut.lastSeq + this.rows.length - cut.rows)
       this.#raiseFloorOverDeadBlocks();
     this.#removed = this.#removed.within(this.floor);

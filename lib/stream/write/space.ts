@@ -132,8 +132,8 @@ export class SpaceManager {
     const transaction = this.#stream.log.begin();
     try {
       await (inPart
-        ? transaction.removeOldest(() => transaction.removedMessages < quarter)
-        : transaction.removeBelow(oldest.lastSeq + 1));
+        ? transaction.evictOldest(() => transaction.removedMessages < quarter)
+        : transaction.evictBelow(oldest.lastSeq + 1));
       transaction.cutFrame();
       await this.commitControl(transaction);
     } catch (error) {
