@@ -5,8 +5,9 @@
  * "ENOENT", "ENOSPC" and so on), so that a simulation can fail or lose any of them.
  */
 export interface Disk {
-  /** "write" opens an existing file for reading and writing; "create" makes it, or empties it. */
-  open(path: string, mode: "read" | "write" | "create"): Promise<DiskFile>;
+  /** Whether files can be opened in the mode "writeThrough". */
+  readonly canWriteThrough?: boolean;
+  open(path: string, mode: OpenMode): Promise<DiskFile>;
   /** Renames a file over any file at `to`, or a folder to a free name. Syncing the parent folder makes it durable. */
   rename(from: string, to: string): Promise<void>;
   unlink(path: string): Promise<void>;
@@ -24,6 +25,12 @@ export interface Disk {
   lock(folder: string): Promise<WriterLock>;
 }
 
+/**
+ * "write" opens an existing file for reading and writing, and "create" makes the file or empties it. "writeThrough" is
+ * like "write", but the bytes of each write, and the length that they need, are durable when it returns.
+ */
+export type OpenMode = "read" | "write" | "writeThrough" | "create";
+
 export interface DiskFile {
   /** Returns the number of bytes read, which may be fewer than asked for, and is 0 at the end of the file. */
   read(into: Uint8Array, position: number): Promise<number>;
@@ -34,10 +41,18 @@ export interface DiskFile {
   readNow?(into: Uint8Array, length: number, position: number): number | undefined;
   /** Returns the number of bytes written, which may be fewer than were given. */
   write(bytes: Uint8Array, position: number): Promise<number>;
-  /** Makes the contents and the length durable, but not the folder entry, as fdatasync does. */
-  sync(): Promise<void>;
+  /**
+   * Makes the contents and the length durable, but not the folder entry, as fdatasync does. With `inline`, it blocks
+   * the calling thread until then.
+   */
+  sync(inline?: boolean): Promise<void>;
   truncate(length: number): Promise<void>;
   length(): Promise<number>;
+  /**
+   * Returns this file's length if `path` still leads to it, and undefined if it leads to another file or to none. It
+   * runs at every commit, so it answers at once, and throws where the other calls reject.
+   */
+  lengthAt(path: string): number | undefined;
   close(): Promise<void>;
 }
 
@@ -49,7 +64,10 @@ export interface FileStat {
 }
 
 export interface WriterLock {
-  /** Throws a `LOCKED` StoreError if the lock has been lost. It runs before every commit, so it must be cheap. */
+  /**
+   * Throws a `LOCKED` StoreError if the lock has been lost, or if the folder's path no longer leads to the folder that
+   * was locked. Once it has thrown that, it always does. It runs before every commit, so it must be cheap.
+   */
   check(): void;
   release(): Promise<void>;
 }

@@ -1,7 +1,7 @@
 // Limits how many file descriptors a store holds, however many streams and blocks it has.
 
 import { codeOf } from "../message/errors.js";
-import type { Disk, DiskFile } from "./disk.js";
+import type { Disk, DiskFile, OpenMode } from "./disk.js";
 
 const MAX_OPEN_FILES = 96;
 
@@ -55,7 +55,7 @@ export class FilePool {
 export class PooledFile {
   readonly path: string;
   readonly #pool: FilePool;
-  readonly #mode: "read" | "write" | "create";
+  readonly #mode: OpenMode;
   readonly #beforeClose: ((file: DiskFile) => Promise<void>) | undefined;
   #opening: Promise<DiskFile> | undefined;
   /** The file that `#opening` resolved to, kept so that most uses need no await. */
@@ -65,12 +65,7 @@ export class PooledFile {
   #closeWhenIdle = false;
   #finished = false;
 
-  constructor(
-    pool: FilePool,
-    path: string,
-    mode: "read" | "write" | "create",
-    beforeClose?: (file: DiskFile) => Promise<void>,
-  ) {
+  constructor(pool: FilePool, path: string, mode: OpenMode, beforeClose?: (file: DiskFile) => Promise<void>) {
     this.#pool = pool;
     this.path = path;
     this.#mode = mode;

@@ -92,6 +92,6 @@ export function lockedError(folder: string, holder: Claim | undefined, advice = 
 }
 
 export function lostLockError(folder: string): StoreError {
-  const cause = "its lock file was removed or taken over, so another writer may be at work";
+  const cause = "the folder was moved, removed or replaced, or its lock file was, so another writer may be at work";
   return new StoreError("LOCKED", `Stopped writing to ${printable(folder)}: ${cause}. Close the store and reopen it.`);
 }

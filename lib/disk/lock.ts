@@ -8,6 +8,7 @@ import { promisify } from "node:util";
 import { codeOf } from "../message/errors.js";
 import { loadPackage } from "../util/packages.js";
 import type { WriterLock } from "./disk.js";
+import { identityOf, lengthAt } from "./file-identity.js";
 import {
   type Claim,
   claimsIn,
@@ -27,15 +28,16 @@ const NO_ROOM = new Set(["ENOSPC", "EDQUOT"]);
 /** Takes the kernel's lock on the empty file LOCK or, where kernel locks are not available, the fallback lock. */
 export async function lockStore(folder: string): Promise<WriterLock> {
   const fd = await promisify(fs.open)(join(folder, LOCK_FILE), fs.constants.O_RDWR | fs.constants.O_CREAT);
-  let lock: WriterLock | undefined;
   try {
     const outcome = tryKernelLock(fd);
     if (outcome === "refused") throw lockedError(folder, await firstStanding(folder, await claimsIn(folder)));
-    if (outcome === "taken") lock = heldKernelLock(folder, fd, await claimAsKernelHolder(folder));
-  } finally {
-    if (!lock) fs.closeSync(fd);
+    if (outcome === "unavailable") return heldLock(folder, fd, await takeFallbackLock(folder));
+    const claimPath = await claimAsKernelHolder(folder);
+    return heldLock(folder, fd, { check() {}, release: () => removeClaim(claimPath) });
+  } catch (error) {
+    fs.closeSync(fd);
+    throw error;
   }
-  return lock ?? takeFallbackLock(folder);
 }
 
 /** The one function that is used from fs-native-extensions. */
@@ -91,15 +93,21 @@ function isFallback(claim: Claim): boolean {
   return claim.kind === "fallback";
 }
 
-function heldKernelLock(folder: string, fd: number, claimPath: string): WriterLock {
+/** Ties a claim to the open file LOCK, which shows whether the folder's path still leads to the folder claimed. */
+function heldLock(folder: string, fd: number, claim: WriterLock): WriterLock {
+  const [path, identity] = [join(folder, LOCK_FILE), identityOf(fd)];
   let released: Promise<void> | undefined;
+  let lost = false;
   return {
     check() {
-      // Once LOCK is deleted, the next writer locks a new file of that name.
-      if (released || fs.fstatSync(fd).nlink === 0) throw lostLockError(folder);
+      // Once LOCK is deleted or its folder is moved, the next writer locks a new file at that path.
+      lost ||= released !== undefined || lengthAt(path, identity) === undefined;
+      if (lost) throw lostLockError(folder);
+      claim.check();
     },
     release() {
-      released ??= removeClaim(claimPath).finally(() => fs.closeSync(fd));
+      // The claim's name is this writer's alone, so removing it is safe whichever folder is at the path now.
+      released ??= claim.release().finally(() => fs.closeSync(fd));
       return released;
     },
   };

@@ -4,11 +4,14 @@
 import fs from "node:fs";
 import { codeOf } from "../message/errors.js";
 import type { Disk, DiskFile } from "./disk.js";
+import { type FileIdentity, identityOf, lengthAt } from "./file-identity.js";
 import { InlineGate } from "./inline-gate.js";
 import { lockStore } from "./lock.js";
 
 const MAX_INLINE_BYTES = 512 * 1024;
-const OPEN_FLAGS = { read: "r", write: "r+", create: "w+" } as const;
+const OPEN_FLAGS = { read: "r", write: "r+", writeThrough: fs.constants.O_RDWR | fs.constants.O_DSYNC, create: "w+" };
+// On macOS, O_DSYNC leaves the bytes in the drive's cache. Other runtimes do not promise to pass the flag on.
+const CAN_WRITE_THROUGH = process.platform === "linux" && !process.versions.deno && !process.versions.bun;
 // A file system answers with these codes if it cannot sync folders at all. A sync that fails gives EIO or ENOSPC.
 const NO_FOLDER_SYNC = new Set(["EINVAL", "ENOTSUP", "ENOSYS", "EISDIR", "EBADF"]);
 
@@ -34,13 +37,21 @@ function inline<T>(call: () => T): Promise<T> {
   }
 }
 
+function closedFileError(): Error {
+  return Object.assign(new Error("EBADF: the file is closed"), { code: "EBADF" });
+}
+
 class NodeFile implements DiskFile {
   readonly #fd: number;
   readonly #inFlight = new Set<Promise<unknown>>();
+  /** Each write waits for the drive, so none may run on this thread. */
+  readonly #writesThrough: boolean;
+  #identity: FileIdentity | undefined;
   #closing: Promise<void> | undefined;
 
-  constructor(fd: number) {
+  constructor(fd: number, writesThrough = false) {
     this.#fd = fd;
+    this.#writesThrough = writesThrough;
   }
 
   read(into: Uint8Array, position: number): Promise<number> {
@@ -58,13 +69,14 @@ class NodeFile implements DiskFile {
   }
 
   write(bytes: Uint8Array, position: number): Promise<number> {
-    return this.#mayInline(bytes.length)
+    return !this.#writesThrough && this.#mayInline(bytes.length)
       ? inline(() => fs.writeSync(this.#fd, bytes, 0, bytes.length, position))
       : this.#pooled((done) => fs.write(this.#fd, bytes, 0, bytes.length, position, done));
   }
 
-  sync(): Promise<void> {
-    return this.#pooled((done) => fs.fdatasync(this.#fd, done));
+  async sync(inline = false): Promise<void> {
+    if (inline && !this.#closing) fs.fdatasyncSync(this.#fd);
+    else await this.#pooled((done) => fs.fdatasync(this.#fd, done));
   }
 
   truncate(length: number): Promise<void> {
@@ -75,6 +87,12 @@ class NodeFile implements DiskFile {
     return this.#mayInline(0)
       ? inline(() => fs.fstatSync(this.#fd).size)
       : this.#pooled((done) => fs.fstat(this.#fd, (error, stats) => done(error, stats?.size)));
+  }
+
+  lengthAt(path: string): number | undefined {
+    if (this.#closing) throw closedFileError();
+    this.#identity ??= identityOf(this.#fd);
+    return lengthAt(path, this.#identity);
   }
 
   close(): Promise<void> {
@@ -103,7 +121,7 @@ class NodeFile implements DiskFile {
   }
 
   async #pooled<T = void>(start: (done: Callback<T>) => void): Promise<T> {
-    if (this.#closing) throw Object.assign(new Error("EBADF: the file is closed"), { code: "EBADF" });
+    if (this.#closing) throw closedFileError();
     const call = onThreadpool(start);
     this.#inFlight.add(call);
     try {
@@ -116,9 +134,12 @@ class NodeFile implements DiskFile {
 
 /** The real file system, on raw descriptors. */
 export const nodeDisk: Disk = {
+  canWriteThrough: CAN_WRITE_THROUGH,
+
   async open(path, mode) {
     if (mode === "read" && gate.isOpen) return new NodeFile(gate.run(() => fs.openSync(path, "r")));
-    return new NodeFile(await onThreadpool<number>((done) => fs.open(path, OPEN_FLAGS[mode], done)));
+    const fd = await onThreadpool<number>((done) => fs.open(path, OPEN_FLAGS[mode], done));
+    return new NodeFile(fd, mode === "writeThrough");
   },
 
   rename: (from, to) => onThreadpool((done) => fs.rename(from, to, done)),

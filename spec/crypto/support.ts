@@ -39,7 +39,10 @@ export function recordingDisk() {
     pathsGiven: (text) => [...new Set(writes.filter(({ bytes }) => bytes.includes(text)).map(({ path }) => path))],
     async open(path, mode) {
       const file = await nodeDisk.open(path, mode);
-      const calls = ["read", "sync", "truncate", "length", "close"].map((call) => [call, file[call].bind(file)]);
+      const calls = ["read", "sync", "truncate", "length", "lengthAt", "close"].map((call) => [
+        call,
+        file[call].bind(file),
+      ]);
       const write = (bytes, position) => {
         writes.push({ path, bytes: Buffer.from(bytes) });
         return file.write(bytes, position);

@@ -59,6 +59,20 @@ describe.each([
     expect(await failure(disk.stat(outer))).toBe("ENOENT");
   });
 
+  it("tells whether a path still leads to an open file", async () => {
+    const [disk, folder] = setUp();
+    const [a, b] = ["a", "b"].map((name) => join(folder, name));
+    const file = await disk.open(a, "create");
+    await file.write(Buffer.from("abc"), 0);
+    await file.sync(true);
+    expect(file.lengthAt(a)).toBe(3);
+    await disk.rename(a, b);
+    expect([file.lengthAt(a), file.lengthAt(b)]).toEqual([undefined, 3]);
+    const other = await disk.open(a, "create");
+    expect([file.lengthAt(a), other.lengthAt(a)]).toEqual([undefined, 0]);
+    await Promise.all([file.close(), other.close()]);
+  });
+
   it("refuses calls on a closed file, whose number another file may now have", async () => {
     const [disk, folder] = setUp();
     const closed = await disk.open(join(folder, "a"), "create");

@@ -131,6 +131,18 @@ describe.each(KINDS)("the %s lock", (kind) => {
     expect([await holder.ask("release"), await holder.ask("release")]).toEqual(["ok", "ok"]);
   });
 
+  it("fails its check for good once a copy has stood in its folder's place", async () => {
+    const holder = inProcess(kind);
+    const folder = await heldBy(holder);
+    const aside = join(tempFolder(), "aside");
+    renameSync(folder, aside);
+    cpSync(aside, folder, { recursive: true });
+    expect(await holder.ask("check")).toBe("LOCKED");
+    rmSync(folder, { recursive: true });
+    renameSync(aside, folder);
+    expect([await holder.ask("check"), await holder.ask("release")]).toEqual(["LOCKED", "ok"]);
+  });
+
   it("takes a fallback lock from another host only after its heartbeat has stopped", async () => {
     const folder = await abandonedElsewhere("fallback");
     const contender = inProcess(kind);

@@ -1,5 +1,5 @@
-import { join } from "node:path";
-import type { Disk, DiskFile } from "../../lib/disk/disk.js";
+import { basename, dirname, join } from "node:path";
+import type { Disk, DiskFile, OpenMode } from "../../lib/disk/disk.js";
 import { StoreError } from "../../lib/message/errors.js";
 import { Random } from "./random.js";
 import { type FileHost, SimulatedFile } from "./simulated-file.js";
@@ -47,6 +47,8 @@ const QUIET_TURNS = 30;
  *     disk = disk.powerCut(); // the old store's calls never return; open a new one on the new disk
  */
 export class SimulatedDisk implements Disk {
+  /** True as on Linux. Set it to false for a disk like that of macOS. */
+  canWriteThrough = true;
   /** Calls carried out or failed so far by this process. */
   operations = 0;
   /** The chance that any call fails in one of the ways it can. */
@@ -127,7 +129,9 @@ export class SimulatedDisk implements Disk {
     this.#halted = true;
     this.#volume.locked.clear();
     this.#volume.handles.clear();
-    return new SimulatedDisk({ seed: this.#random.below(2 ** 32), suppress: this.#suppress }, this.#volume);
+    const next = new SimulatedDisk({ seed: this.#random.below(2 ** 32), suppress: this.#suppress }, this.#volume);
+    next.canWriteThrough = this.canWriteThrough;
+    return next;
   }
 
   /** As `kill`, and any part of what was not synced is lost. */
@@ -136,10 +140,21 @@ export class SimulatedDisk implements Disk {
     return this.kill();
   }
 
-  open(path: string, mode: "read" | "write" | "create") {
+  /**
+   * Takes a file or folder away from its path behind the process's back, as `mv` or `rm` would, and with `leaveCopy`
+   * puts a copy there. The function returned puts the original back, and must be called before a power cut.
+   */
+  displace(path: string, leaveCopy = false) {
+    const [{ entries }, original] = [this.#volume.folder(dirname(path)), this.#volume.node(path)];
+    if (leaveCopy) entries.set(basename(path), original.copy());
+    else entries.delete(basename(path));
+    return () => void entries.set(basename(path), original);
+  }
+
+  open(path: string, mode: OpenMode) {
     return this.#call(mode === "create" ? mode : "open", path, (): DiskFile => {
       const node = mode === "create" ? this.#volume.create(path) : this.#volume.file(path);
-      return new SimulatedFile(this.#host, node, path, mode !== "read");
+      return new SimulatedFile(this.#host, node, path, mode);
     });
   }
 
@@ -190,12 +205,13 @@ export class SimulatedDisk implements Disk {
     return this.#call("lock", path, () => {
       const folder = this.#volume.folder(path);
       if (this.#volume.locked.has(folder)) throw new StoreError("LOCKED", `${path} is open in a simulated process.`);
-      this.#volume.create(join(path, "LOCK"));
+      const lockFile = this.#volume.create(join(path, "LOCK"));
       this.#volume.locked.add(folder);
-      let held = true;
+      let [held, lost] = [true, false];
       return {
-        check() {
-          if (!held) throw new StoreError("LOCKED", `The lock on ${path} was released.`);
+        check: () => {
+          lost ||= !held || this.#volume.find(join(path, "LOCK")) !== lockFile;
+          if (lost) throw new StoreError("LOCKED", `The lock on ${path} was released, or its folder was moved.`);
         },
         release: async () => {
           if (held && !this.#halted) this.#volume.locked.delete(folder);
@@ -205,10 +221,10 @@ export class SimulatedDisk implements Disk {
     });
   }
 
-  #call<T>(call: Call, path: string, work: (short: boolean) => T, onFailure?: () => void) {
+  #call<T>(call: Call, path: string, work: (short: boolean) => T, onFailure?: () => void, inline = false) {
     return new Promise<T>((resolve, reject) => {
       const request = { call, path, work, onFailure, resolve, reject };
-      if (MAY_RUN_INLINE.has(call) && this.#random.chance(this.#inlineRate)) this.#carryOut(request);
+      if (inline || (MAY_RUN_INLINE.has(call) && this.#random.chance(this.#inlineRate))) this.#carryOut(request);
       else if (this.#waiting.push(request) === 1) setImmediate(() => this.#finishOne());
     });
   }

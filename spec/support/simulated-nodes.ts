@@ -59,10 +59,13 @@ export class FileNode {
     this.#setLength(length);
   }
 
-  sync(upTo: number) {
-    for (const { version, index, page } of this.#dirtyPages) if (version <= upTo) this.#stored[index] = page;
+  /** A write in the mode "writeThrough" saves only its own pages, which lie between `from` and `to`. */
+  sync(upTo: number, from = 0, to = Number.POSITIVE_INFINITY) {
+    const isSaved = ({ version, index }: { version: number; index: number }) =>
+      version <= upTo && (index + 1) * PAGE > from && index * PAGE < to;
+    for (const { index, page } of this.#dirtyPages.filter(isSaved)) this.#stored[index] = page;
     for (const { version, length } of this.#dirtyLengths) if (version <= upTo) this.#storedLength = length;
-    this.#dirtyPages = this.#dirtyPages.filter(({ version }) => version > upTo);
+    this.#dirtyPages = this.#dirtyPages.filter((dirty) => !isSaved(dirty));
     this.#dirtyLengths = this.#dirtyLengths.filter(({ version }) => version > upTo);
   }
 
@@ -93,6 +96,14 @@ export class FileNode {
     file.truncate(length);
     file.#stored = [...file.#cached];
     file.sync(file.version);
+    return file;
+  }
+
+  /** What `cp` and a sync would make of it. */
+  copy() {
+    const file = new FileNode();
+    [file.#cached, file.#stored] = [[...this.#cached], [...this.#cached]];
+    file.length = file.#storedLength = this.length;
     return file;
   }
 
@@ -164,6 +175,14 @@ export class FolderNode {
 
     const folder = new FolderNode();
     for (const [name, node] of entries) folder.change([name, node.afterPowerCut(random)]);
+    folder.sync(folder.version);
+    return folder;
+  }
+
+  /** What `cp -r` and a sync would make of it. */
+  copy(): FolderNode {
+    const folder = new FolderNode();
+    for (const [name, node] of this.entries) folder.change([name, node.copy()]);
     folder.sync(folder.version);
     return folder;
   }

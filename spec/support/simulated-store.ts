@@ -18,7 +18,10 @@ export function delayed(disk, pause) {
           await pause(call, pathOf(args));
           const result = await target[call](...args);
           return call === "open"
-            ? slow(result, ["read", "write", "sync", "truncate", "length", "close"], () => args[0])
+            ? {
+                ...slow(result, ["read", "write", "sync", "truncate", "length", "close"], () => args[0]),
+                lengthAt: (path) => result.lengthAt(path),
+              }
             : result;
         },
       ]),

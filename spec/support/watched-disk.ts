@@ -21,6 +21,7 @@ export function watchedDisk() {
         async (...args) => {
           const result = await file[call](...args);
           disk.counts[call]++;
+          if (call === "write" && mode === "writeThrough") disk.counts.sync++;
           if (call === "read") disk.bytesRead.set(path, (disk.bytesRead.get(path) ?? 0) + result);
           return result;
         };
@@ -30,6 +31,7 @@ export function watchedDisk() {
         sync: counted("sync"),
         truncate: (length) => file.truncate(length),
         length: () => file.length(),
+        lengthAt: (at) => file.lengthAt(at),
         close: () => file.close().finally(() => disk.openFiles--),
       };
     },
