@@ -43,7 +43,7 @@ let dictionarySize: u32;
 }
 
 /** Requires COPY_4 tags after the input. It may run one element past the input or the output: the caller checks. */
-@inline function quickLoop(start: u32, stop: u32, hasDictionary: bool): void {
+@inline function decodeCommonElements(start: u32, stop: u32, hasDictionary: bool): void {
   const size = dictionarySize;
   const gap = dictionaryEnd - start;
   let input = at;
@@ -56,17 +56,17 @@ let dictionarySize: u32;
     const offset = select<u32>(stated, previous & load<u32>(entry, LAST_OFFSET_MASK), stated);
     if (offset < load<u32>(entry, LEAST_OFFSET)) break;
     const count = <u32>load<u16>(entry, LENGTH);
-    let match = output - offset;
+    let shift: u32 = 0;
     if (hasDictionary) {
       // The source starts this far before the dictionary's end, and must neither start before it nor run out of it.
-      const depth = <i32>(start - match);
+      const depth = <i32>(offset - (output - start));
       if (depth > <i32>size) break;
       if (<u32>(depth - 1) < count - 1) break;
-      match += gap & <u32>(-depth >> 31);
+      shift = gap & <u32>(-depth >> 31);
     } else if (offset > output - start) break;
     const kind = tag & 3;
     input++;
-    const from = select<u32>(match, input, kind);
+    const from = select<u32>(output - offset + shift, input, kind);
     input += select<u32>(kind, (tag >> 2) + 1, kind);
     copy32(output, from);
     if (count > 32) copy32(output + 32, from + 32);
@@ -76,14 +76,6 @@ let dictionarySize: u32;
   at = input;
   out = output;
   lastOffset = previous;
-}
-
-function decodeCommonElements(start: u32, stop: u32): void {
-  quickLoop(start, stop, false);
-}
-
-function decodeCommonElementsWithDictionary(start: u32, stop: u32): void {
-  quickLoop(start, stop, true);
 }
 
 @inline function lowBytes(address: u32, count: u32): u32 {
@@ -111,9 +103,9 @@ function decodeCommonElementsWithDictionary(start: u32, stop: u32): void {
   while (true) {
     if (writes) {
       if (hasDictionary && out - start < DICTIONARY_REACH) {
-        decodeCommonElementsWithDictionary(start, min(stop, start + DICTIONARY_REACH));
+        decodeCommonElements(start, min(stop, start + DICTIONARY_REACH), true);
       } else {
-        decodeCommonElements(start, stop);
+        decodeCommonElements(start, stop, false);
       }
     }
     if (out >= stop) break;
