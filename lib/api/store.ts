@@ -53,6 +53,11 @@ export type StoreEvent =
   | { type: "evicted"; stream: string; reason: EvictionReason; messages: number; lastSeq: number }
   /** A write that a crash cut short was taken off the end of a file, and kept in `keptIn` if there was room. */
   | { type: "trimmed"; stream: string; file: string; bytes: number; keptIn?: string }
+  /**
+   * A `restore` raised so many timestamps to the one before them, or met so many that are over a minute in the future.
+   * No later message gets a timestamp below `lastTime`.
+   */
+  | { type: "timestamps"; stream: string; raised: number; future: number; lastTime: number }
   /** Damage was mended with nothing lost. */
   | { type: "healed"; stream?: string; file: string }
   /** Damage was found that could not be mended. */

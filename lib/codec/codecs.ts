@@ -1,6 +1,7 @@
 // The codecs that a stream may use and the levels that they take. Every codec but S2 is loaded on first use.
 
 import { promisify } from "node:util";
+import { isNativeError } from "node:util/types";
 import type { Codec } from "../api/config.js";
 import { printable, StoreError } from "../message/errors.js";
 import { integer, type Rule } from "../message/options.js";
@@ -70,6 +71,12 @@ export function compressorFor(codec: Codec): Compressor | Promise<Compressor> {
   return compressor;
 }
 
+/** Rejects with `UNSUPPORTED` if a setting names a codec that cannot load. Other settings, such as "none", pass. */
+export async function checkCodecLoads(compression: string): Promise<void> {
+  const codec = CODECS.find((each) => each === compression);
+  if (codec) await compressorFor(codec);
+}
+
 async function load(codec: keyof typeof LOADERS): Promise<Compressor> {
   try {
     const compressor = await LOADERS[codec]();
@@ -77,7 +84,7 @@ async function load(codec: keyof typeof LOADERS): Promise<Compressor> {
     return compressor;
   } catch (cause) {
     compressors.delete(codec);
-    const reason = printable(String(cause instanceof Error ? cause.message : cause).split("\n")[0]);
+    const reason = printable(String(isNativeError(cause) ? cause.message : cause).split("\n")[0]);
     const wayOut = `Run "npm install ${PACKAGES[codec]}" on this machine, beside the program or its bundle.`;
     throw new StoreError("UNSUPPORTED", `The ${codec} codec could not load (${reason}). ${wayOut}`, { cause });
   }

@@ -1,4 +1,4 @@
 // What the rest of the library uses of compression: the names of the codecs, and packing and unpacking.
 
-export { CODECS, levelRule } from "./codecs.js";
+export { CODECS, checkCodecLoads, levelRule } from "./codecs.js";
 export { COMPRESSIONS, type Compression, codecOf, pack, unpack, unpackRange } from "./packed.js";

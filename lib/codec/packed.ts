@@ -6,6 +6,7 @@
 // step holds the event loop for long. A piece as long as its plain bytes is those bytes. With the codec
 // "none" there are no sizes: the plain bytes follow their length.
 
+import { isPromise } from "node:util/types";
 import type { Codec } from "../api/config.js";
 import type { Clock } from "../disk/clock.js";
 import { StoreError } from "../message/errors.js";
@@ -45,7 +46,7 @@ export async function pack(
     const source = plain.subarray(at, at + PIECE_BYTES);
     // A result that is not a promise may be the codec's own memory, so nothing may be awaited until it is copied.
     const result = compressor.compress(source, level);
-    const compressed = result instanceof Promise ? await result : result;
+    const compressed = isPromise(result) ? await result : result;
     const shrank = compressed.length < source.length;
     if (shrank && source.length === plain.length) return join(codec, plain.length, [compressed], clock);
     const piece = shrank ? new Uint8Array(compressed) : source;
@@ -142,7 +143,7 @@ function readLayout(packed: Uint8Array, maxBytes: number): Layout {
 
 async function extract({ codec, length, pieces }: Layout, start: number, end: number, clock: Clock): Promise<Buffer> {
   const loading = codec === "none" ? undefined : compressorFor(codec);
-  const compressor = loading instanceof Promise ? await loading : loading;
+  const compressor = isPromise(loading) ? await loading : loading;
   const plain = Buffer.allocUnsafeSlow(end - start);
   for (let at = start; at < end; ) {
     if (at > start) await clock.nextTurn();

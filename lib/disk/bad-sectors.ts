@@ -1,5 +1,6 @@
 // Reads from a disk that has bad sectors, so that one unreadable sector does not cost a whole file.
 
+import { isNativeError } from "node:util/types";
 import { codeOf } from "../message/errors.js";
 
 const SECTOR_BYTES = 4096;
@@ -31,16 +32,16 @@ export async function readAroundBadSectors(
   length: number,
 ): Promise<Buffer> {
   const whole = await unlessUnreadable(() => read(position, length));
-  if (!(whole instanceof Error)) return whole;
+  if (!isNativeError(whole)) return whole;
   const size = await fileLength();
   const ends = [await unlessUnreadable(() => read(0, 1)), await unlessUnreadable(() => read(Math.max(0, size - 1), 1))];
-  if (ends.every((end) => end instanceof Error)) throw whole;
+  if (ends.every((end) => isNativeError(end))) throw whole;
 
   const bytes = Buffer.alloc(Math.max(0, Math.min(length, size - position)));
   for (let at = 0; at < bytes.length; ) {
     const step = Math.min(bytes.length - at, SECTOR_BYTES - ((position + at) % SECTOR_BYTES));
     const sector = await unlessUnreadable(() => read(position + at, step));
-    if (!(sector instanceof Error)) bytes.set(sector, at);
+    if (!isNativeError(sector)) bytes.set(sector, at);
     at += step;
   }
   return bytes;

@@ -9,21 +9,31 @@ export const MARKER_REASON = "Nats-Marker-Reason";
 const NAME = /^[!-9;-~]+$/;
 const FORBIDDEN_IN_VALUE = /[\r\n\p{Cs}]/u;
 
-/** Checks headers and returns their wire form, or undefined if they hold no values. */
-export function encodeHeaders(headers: Headers): Buffer | undefined {
+/**
+ * Checks headers and returns their wire form, or undefined if they hold no values. Headers that are surely over
+ * `maxBytes` are refused before that form is built.
+ */
+export function encodeHeaders(headers: Headers, maxBytes: number = Number.POSITIVE_INFINITY): Buffer | undefined {
   if (Object.prototype.toString.call(headers) !== "[object Object]") {
     throw invalid(`headers must be a plain object of strings, not ${quote(headers)}`);
   }
   let lines = "";
+  let length = 0;
   for (const [name, values] of Object.entries(headers)) {
     if (!NAME.test(name)) throw invalid(`the name ${quote(name)} must be printable ASCII with no space or colon`);
-    for (const value of Array.isArray(values) ? values : [values]) {
+    const list = Array.isArray(values) ? values : [values];
+    for (const value of list) {
       if (typeof value !== "string") throw invalid(`${quote(name)} must be a string or strings, not ${quote(value)}`);
       if (FORBIDDEN_IN_VALUE.test(value)) {
         throw invalid(`${quote(name)} holds a line break or a lone surrogate; escape it, or move it to the payload`);
       }
-      lines += `${name}: ${value}\r\n`;
+      length += name.length + value.length + 4;
+      if (length > maxBytes) {
+        const problem = `The message's headers alone are over the stream's maxMessageSize of ${maxBytes}`;
+        throw new StoreError("MESSAGE_TOO_LARGE", `${problem}. Shorten them, or raise that.`);
+      }
     }
+    if (list.length > 0) lines += `${name}: ${list.join(`\r\n${name}: `)}\r\n`;
   }
   return lines === "" ? undefined : Buffer.from(`NATS/1.0\r\n${lines}\r\n`);
 }

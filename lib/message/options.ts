@@ -1,5 +1,6 @@
 // Checks the options that an application passes against tables of rules, and words the error for a bad option.
 
+import { isDate } from "node:util/types";
 import { type ErrorCode, quote, StoreError } from "./errors.js";
 
 /** A test of one option's value, with the words in which an error describes a valid value. */
@@ -42,9 +43,13 @@ export const boolean: Rule = oneOf(true, false);
 export const string: Rule = rule("a string", (value) => typeof value === "string");
 export const callback: Rule = rule("a function", (value) => typeof value === "function");
 export const object: Rule = rule("an object", (value) => typeof value === "object" && !!value && !Array.isArray(value));
-export const signal: Rule = rule("an AbortSignal", (value) => value instanceof AbortSignal);
+// Under Jest, and in any `vm` context, a value may come from another realm, where `instanceof` does not know it.
+export const signal: Rule = rule("an AbortSignal", (value) => {
+  const { aborted, addEventListener, throwIfAborted } = (value ?? {}) as Partial<AbortSignal>;
+  return typeof aborted === "boolean" && typeof addEventListener === "function" && typeof throwIfAborted === "function";
+});
 export const time: Rule = rule("a Date or milliseconds since 1970", (value) =>
-  Number.isFinite(value instanceof Date ? value.getTime() : value),
+  Number.isFinite(isDate(value) ? value.getTime() : value),
 );
 
 /** Throws unless `options` is undefined, or an object whose every field is known and valid or undefined. */

@@ -103,6 +103,11 @@ export function compressionOf(config: StreamConfig, storeCompression: StreamComp
   return { compression, level: applies ? level : undefined };
 }
 
+/** Every compression that a stream with this config writes. */
+export function codecsOf(config: StreamConfig, storeCompression: StreamCompression): StreamCompression[] {
+  return [config.compression ?? storeCompression];
+}
+
 /** Space comes back a block at a time, so a small limit needs small blocks. */
 export function blockSizeOf({ blockSize, maxBytes, maxDiskBytes }: StreamConfig): number {
   const cap = maxDiskBytes || Number.POSITIVE_INFINITY;

@@ -19,6 +19,8 @@ export class Deferred<T> {
 export interface Send {
   message: NewMessage;
   bytes: number;
+  /** The heap that the send takes while it waits. */
+  heapBytes: number;
   cursor: string | undefined;
   result: Deferred<AppendResult>;
 }

@@ -1,5 +1,6 @@
 // Decides what a failed request means for a producer's batch, and words the errors that a producer reports.
 
+import { isNativeError } from "node:util/types";
 import { codeOf, type ErrorCode, printable, quote, StoreError } from "../message/errors.js";
 
 /** What a failed request says about its batch. */
@@ -59,7 +60,7 @@ function isErrorCode(code: string): code is ErrorCode {
 
 function fromLink(cause: unknown): StoreError {
   const code = codeOf(cause) ?? "";
-  const detail = cause instanceof Error ? printable(cause.message) : quote(cause);
+  const detail = isNativeError(cause) ? printable(cause.message) : quote(cause);
   if (isErrorCode(code)) return new StoreError(code, detail, { cause });
   return new StoreError("IO", `The producer's link failed: ${detail}. Check the link, then send again.`, { cause });
 }

@@ -7,6 +7,10 @@ import { Deferred, type Send } from "./batch.js";
 
 type SendOptions = MessageOptions & { cursor?: string };
 
+/** The message, its copied payload and its promise, with the handlers that an application attaches to that. */
+const SEND_HEAP_BYTES = 640;
+const HEADERS_HEAP_BYTES = 256;
+
 const LEFT_TO_THE_STREAM = rule("anything", () => true);
 const RULES: Rules<SendOptions> = {
   key: LEFT_TO_THE_STREAM,
@@ -43,5 +47,10 @@ export function prepareSend(
     const entries = Object.entries(message.headers);
     message.headers = Object.fromEntries(entries.map(([name, value]) => [name, value.slice()]));
   }
-  return { message, bytes, cursor: options?.cursor, result: new Deferred() };
+  const cursor = options?.cursor;
+  // Bytes are copied to memory outside the heap. Text stays in it, where a character may take two bytes.
+  const textBytes = bytes - (typeof data === "string" ? 0 : (data?.length ?? 0));
+  const characters = textBytes + (message.id?.length ?? 0) + (cursor?.length ?? 0);
+  const heapBytes = SEND_HEAP_BYTES + (message.headers ? HEADERS_HEAP_BYTES : 0) + 2 * characters;
+  return { message, bytes, heapBytes, cursor, result: new Deferred() };
 }

@@ -4,6 +4,7 @@ import type { Data, MessageOptions, NewMessage } from "../api/message.js";
 import type { AppendResult, BatchResult, Producer, ProducerLink } from "../api/producer.js";
 import type { CancelTimer, Clock } from "../disk/clock.js";
 import { asStoreError, StoreError } from "../message/errors.js";
+import { HeapAccount, type HeapPool } from "../util/heap.js";
 import { Batch, type Deadline, Deferred, type Send } from "./batch.js";
 import { stoppedBy } from "./failures.js";
 import { prepareSend } from "./prepare.js";
@@ -12,6 +13,8 @@ import type { Settings } from "./settings.js";
 
 /** A loop of `send` and `ready` would never yield to the event loop, so `ready` yields after this many bytes. */
 const BYTES_A_TURN = 256 * 1024;
+
+const BUFFERED_SENDS: HeapPool = { bytes: 0 };
 
 /** All that a producer needs of its stream. */
 export type ProducerHost = ProducerLink & {
@@ -44,6 +47,7 @@ export class BufferedProducer implements Producer {
   #cancelLinger: CancelTimer | undefined;
 
   #bufferedBytes = 0;
+  readonly #heap = new HeapAccount(BUFFERED_SENDS);
   #bytesThisTurn = 0;
   #room: Deferred<void> | undefined;
   /**
@@ -131,14 +135,18 @@ export class BufferedProducer implements Producer {
   }
 
   #isFull(): boolean {
-    return this.#bufferedBytes >= this.#settings.bufferBytes;
+    return this.#bufferedBytes >= this.#settings.bufferBytes || this.#heap.lacksRoomFor(0);
   }
 
   #takeRoom(): void {
     if (this.#promised > 0) this.#promised--;
     else if (this.#isFull()) {
-      const problem = `The producer's buffer of ${this.#settings.bufferBytes} bytes is full`;
-      throw new StoreError("BACKPRESSURE", `${problem}. Await ready() before each send, or raise bufferBytes.`);
+      const { bufferBytes } = this.#settings;
+      const [problem, limit] =
+        this.#bufferedBytes >= bufferBytes
+          ? [`The producer's buffer of ${bufferBytes} bytes is full`, "bufferBytes"]
+          : ["The sends that producers have buffered fill a quarter of the heap", "--max-old-space-size"];
+      throw new StoreError("BACKPRESSURE", `${problem}. Await ready() before each send, or raise ${limit}.`);
     }
   }
 
@@ -159,6 +167,7 @@ export class BufferedProducer implements Producer {
     batch.add(send);
     this.#accepted++;
     this.#bufferedBytes += send.bytes;
+    this.#heap.take(send.heapBytes);
     this.#bytesThisTurn += send.bytes;
     if (batch.bytes >= batchSize || this.#isFull()) this.#closeFilling();
     if (this.#full.length > fullBefore) this.#sender.advance();
@@ -212,6 +221,7 @@ export class BufferedProducer implements Producer {
     batch.complete(outcome, reported);
     this.#finished += batch.sends.length;
     this.#bufferedBytes -= batch.bytes;
+    for (const { heapBytes } of batch.sends) this.#heap.giveBack(heapBytes);
     while (this.#flushes[0]?.upTo <= this.#finished) this.#flushes.shift()?.done.resolve();
     this.#room?.resolve();
     this.#room = undefined;

@@ -1,7 +1,8 @@
 // The config of an open stream, and the policies that follow from it. Only this file replaces them.
 
 import type { StreamCompression, StreamConfig } from "../api/config.js";
-import { mergeConfig } from "../policy/config.js";
+import { checkCodecLoads } from "../codec/index.js";
+import { codecsOf, mergeConfig } from "../policy/config.js";
 import { Policies } from "../policy/policies.js";
 import { sameJson } from "../util/same-json.js";
 import type { StreamMeta } from "./stream-meta.js";
@@ -31,8 +32,16 @@ export class CurrentConfig {
     return !sameJson(this.merged(fields), this.#policies.config);
   }
 
-  /** Stores a new config and puts it in force. */
+  /** Rejects if the config in force names a codec that cannot load. */
+  async checkCodecs(): Promise<void> {
+    for (const codec of codecsOf(this.#policies.config, this.#storeCompression)) await checkCodecLoads(codec);
+  }
+
+  /** Stores a new config and puts it in force. It refuses a codec that cannot load, unless the stream has it already. */
   async save(config: Readonly<StreamConfig>): Promise<void> {
+    const known = codecsOf(this.#policies.config, this.#storeCompression);
+    for (const codec of codecsOf(config, this.#storeCompression))
+      if (!known.includes(codec)) await checkCodecLoads(codec);
     await this.meta.save(config);
     this.#policies = this.#policies.updated(this.#stored());
   }

@@ -1,6 +1,7 @@
 // Reads and writes the small JSON files that nothing else could rebuild, store.json and meta.json. Each is kept twice,
 // under a checksum, so that one damaged file loses nothing.
 
+import { isNativeError } from "node:util/types";
 import { crc32 } from "node:zlib";
 import { FORMAT_VERSION, newerFormat, READABLE_VERSIONS } from "../block/version.js";
 import { unlessUnreadable } from "../disk/bad-sectors.js";
@@ -58,7 +59,7 @@ export class MirroredJson {
 
   async readOne(path: string): Promise<Copy> {
     const bytes = await unlessUnreadable(() => this.#files.read(path, MAX_DOCUMENT_BYTES));
-    if (bytes instanceof Error) return { path, text: undefined, failure: bytes };
+    if (isNativeError(bytes)) return { path, text: undefined, failure: bytes };
     const text = bytes?.toString();
     const { checksum, ...fields } = parseObject(text ?? "");
     // The checksum covers the format number, so this finds the version in which the file was written.

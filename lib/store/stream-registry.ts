@@ -3,13 +3,14 @@
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import type { StreamConfig } from "../api/config.js";
+import { checkCodecLoads } from "../codec/index.js";
 import { TEMP_SUFFIX } from "../disk/files.js";
 import type { Environment } from "../log/environment.js";
 import { BLOCKS_FOLDER } from "../log/filenames.js";
 import { Log } from "../log/log.js";
 import { closedError } from "../message/errors.js";
 import { checkNameIsDistinct, isName } from "../message/names.js";
-import { mergeConfig } from "../policy/config.js";
+import { codecsOf, mergeConfig } from "../policy/config.js";
 import type { Arena } from "../stream/write/arena.js";
 import { Semaphore } from "../util/semaphore.js";
 import type { AppendTo } from "./consumer-host.js";
@@ -127,6 +128,7 @@ export class StreamRegistry {
   /** A stream's folder is made under another name and renamed in, so it is there whole or not at all. */
   async #create(name: string, folder: string, config: StreamConfig): Promise<void> {
     const { files } = this.#env;
+    for (const codec of codecsOf(config, this.#defaults.compression)) await checkCodecLoads(codec);
     const [temp, id] = [this.#tempFolder(), newStreamId()];
     try {
       await this.#env.reserve.restore();

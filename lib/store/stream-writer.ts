@@ -6,6 +6,7 @@ import type { AppendResult, BatchOptions, BatchResult } from "../api/producer.js
 import { nowForCaller } from "../disk/clock.js";
 import { asUncertain } from "../disk/files.js";
 import type { WritableLog } from "../log/writable-log.js";
+import { TimestampTally } from "../policy/timestamps.js";
 import type { StreamContext } from "../stream/context.js";
 import { Compactor } from "../stream/maintenance/compactor.js";
 import { MaintenanceOperations } from "../stream/maintenance/operations.js";
@@ -67,6 +68,7 @@ export class StreamWriter {
   /** Finishes what the last process left undone, and starts background maintenance. */
   async start(): Promise<void> {
     const { log } = this.#stream;
+    await this.#config.checkCodecs().catch((error) => log.report(error, "loading the stream's codec"));
     if (!log.hadCleanShutdown) {
       // A crash may have come between a merge and its unlinks, or between a change of config and its removals.
       await log.finishCleanup().catch((error) => log.report(error, "removing leftovers"));
@@ -91,11 +93,23 @@ export class StreamWriter {
   async restore(messages: RestoredMessage[], { lastSeq, lastTime = 0 }: RestoreOptions): Promise<void> {
     const { log, policies } = this.#stream;
     const maxBytes = Math.min(RESTORE_BYTES, policies.blockSize / 4);
-    for (const request of restoreRequests(messages, policies, maxBytes, nowForCaller(log.env.clock), this.#arena))
-      await this.queue.appendBatch(request);
-    if (lastSeq !== undefined) await this.queue.transact((transaction) => transaction.skipTo(lastSeq));
-    // A last time that belongs to no message can be stored only in the header of a new block.
-    await this.queue.exclusive(() => (lastTime > log.catalog.active.lastTime ? log.rotate(lastTime) : undefined));
+    const now = nowForCaller(log.env.clock);
+    const tally = new TimestampTally(log.catalog.active.lastTime, now);
+    try {
+      for (const request of restoreRequests(messages, policies, maxBytes, now, this.#arena)) {
+        const given = request.rows.map(({ time }) => time);
+        await this.queue.appendBatch(request);
+        for (const [at, { time }] of request.rows.entries()) tally.add(given[at], time);
+      }
+      if (lastSeq !== undefined) await this.queue.transact((transaction) => transaction.skipTo(lastSeq));
+      // A last time that belongs to no message can be stored only in the header of a new block.
+      await this.queue.exclusive(() => (lastTime > log.catalog.active.lastTime ? log.rotate(lastTime) : undefined));
+      if (lastTime > tally.lastTime) tally.add(lastTime);
+    } finally {
+      const { raised, future } = tally;
+      if (tally.isRemarkable)
+        log.env.emit({ type: "timestamps", stream: log.env.name, raised, future, lastTime: tally.lastTime });
+    }
   }
 
   /** Stores a change of config, in its turn among the appends, and brings the stream within its new limits. */

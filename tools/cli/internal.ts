@@ -7,6 +7,7 @@ export { codeOf, printable, quote, StoreError } from "../../lib/message/errors.j
 export { checkName } from "../../lib/message/names.js";
 export * as is from "../../lib/message/options.js";
 export { checkSubject } from "../../lib/message/subjects.js";
+export { TimestampTally } from "../../lib/policy/timestamps.js";
 
 /** Loads the list of codecs, and the function that compresses bytes as a block does. */
 export async function loadCodecs() {

@@ -1,5 +1,6 @@
 // The bytes of the checkpoint: the catalog and the control state, saved so that an opening need not read blocks.
 
+import { isNativeError } from "node:util/types";
 import { readSetting, writeSetting } from "../../block/compression.js";
 import { Envelopes } from "../../block/envelope.js";
 import {
@@ -93,7 +94,7 @@ export async function encodeCheckpoint(
 /** Undefined if there is none. */
 export async function readCheckpoint(env: StreamEnv): Promise<Checkpoint | "damaged" | undefined> {
   const file = await unlessUnreadable(() => env.files.read(checkpointPath(env.folder), MAX_FILE_BYTES));
-  if (file instanceof Error) return "damaged";
+  if (isNativeError(file)) return "damaged";
   return file && ((await unlessCorrupt(() => decodeCheckpoint(file, env))) ?? "damaged");
 }
 

@@ -2,6 +2,7 @@ import { basename } from "node:path";
 import type { StreamConfig } from "../../api/config.js";
 import type { RestoredMessage } from "../../api/message.js";
 import type { Job, Stream } from "../../api/stream.js";
+import { systemClock } from "../../disk/clock.js";
 import { codeOf, printable, quote, StoreError } from "../../message/errors.js";
 import { checkName } from "../../message/names.js";
 import {
@@ -16,6 +17,7 @@ import {
   string,
 } from "../../message/options.js";
 import { MAX_MESSAGE_SIZE } from "../../policy/config.js";
+import { TimestampTally } from "../../policy/timestamps.js";
 import type { FileStore } from "../../store/file-store.js";
 import { sizeOf } from "./files.js";
 import { archivesIn, notFromNats, streamFoldersIn } from "./locate.js";
@@ -129,12 +131,15 @@ async function importStream(
   const stream = await store.stream(name, (await store.streamNames()).includes(name) ? undefined : fromStart);
   const overlap = new Overlap(stream, (await stream.state()).lastSeq, survey.lastSeq);
 
+  const timestamps = new TimestampTally((await stream.state()).lastTime ?? 0, systemClock().now());
+
   let firstSeq: number | undefined;
   for await (const batch of survey.batches()) {
     options.signal?.throwIfAborted();
     const messages = batch.flatMap((message) => translator.translate(message) ?? []);
     const fresh = await overlap.passOver(messages);
     if (fresh.length > 0) await restore(fresh, stream);
+    for (const { timestamp } of fresh) timestamps.add(timestamp);
     if (batch.length === 0) continue;
     firstSeq ??= batch[0].seq;
     onShare((batch[batch.length - 1].seq - firstSeq) / (survey.lastSeq - firstSeq + 1));
@@ -153,7 +158,7 @@ async function importStream(
   if (survey.consumers.length > 0) {
     remarks.push(`Consumers were not carried over: ${survey.consumers.map(quote).join(", ")}.`);
   }
-  for (const remark of [...survey.remarks, ...translator.remarks, ...remarks]) notify(remark);
+  for (const remark of [...survey.remarks, ...translator.remarks, ...timestamps.remarks, ...remarks]) notify(remark);
 }
 
 // A server can be set to take larger messages than a stream of ours does by default.

@@ -1,9 +1,11 @@
 // Gives back the disk space of removed messages, and compresses closed blocks by sealing them.
 
 import type { Job } from "../../api/stream.js";
+import { sameSetting } from "../../block/compression.js";
 import type { RewriteOptions } from "../../log/settings.js";
 import type { BlockView } from "../../log/views.js";
 import type { WritableLog } from "../../log/writable-log.js";
+import { codeOf } from "../../message/errors.js";
 import { planReclaim } from "../../policy/reclamation.js";
 import { eachStep } from "../../util/job.js";
 import type { StreamContext } from "../context.js";
@@ -24,7 +26,7 @@ export class Reclaimer {
   /** The closed blocks that are still to be sealed. Damaged blocks are left out, because they wait for `repair`. */
   get unsealed(): BlockView[] {
     const { catalog } = this.#stream.log;
-    return catalog.closed.filter((block) => !block.sealed && !block.hasLoss(catalog.floor));
+    return catalog.unsealed.filter((block) => !block.hasLoss(catalog.floor));
   }
 
   /** Whether most of the active block is removed messages, or records of their removal. */
@@ -44,7 +46,7 @@ export class Reclaimer {
     const { log } = this.#stream;
     const failures: unknown[] = [];
     for (const block of this.unsealed)
-      await log.rewrite([block]).catch((error) => failures.push(log.failure(error, "sealing a block")));
+      await this.#seal(block).catch((error) => failures.push(log.failure(error, "sealing a block")));
     if (failures.length > 0) throw failures[0];
   }
 
@@ -54,7 +56,7 @@ export class Reclaimer {
     const { log } = this.#stream;
     // While a backup has pinned the files, no seal can finish.
     if (unsealed.length >= MAX_UNSEALED_BLOCKS && !log.isPinned)
-      await log.rewrite([unsealed[0]]).catch((error) => void log.failure(error, "sealing a block"));
+      await this.#seal(unsealed[0]).catch((error) => void log.failure(error, "sealing a block"));
   }
 
   /** Unlinks the blocks below the floor without reading them. A block whose control records still count keeps only those. */
@@ -111,5 +113,14 @@ export class Reclaimer {
     await this.sealClosed().catch(() => {});
     await this.rewriteWasteful(false);
     await this.sealClosed();
+  }
+
+  /** A block is sealed in the codec that it was closed with. If that cannot load, the stream's present one will do. */
+  #seal(block: BlockView): Promise<boolean> {
+    const { log, policies } = this.#stream;
+    return log.rewrite([block]).catch((error) => {
+      if (codeOf(error) !== "UNSUPPORTED" || sameSetting(block.setting, policies.compression)) throw error;
+      return log.rewrite([block], { setting: policies.compression });
+    });
   }
 }

@@ -2,7 +2,7 @@
 
 import type { BatchResult } from "../../api/producer.js";
 import type { Row } from "../../block/columns/row.js";
-import type { Compression } from "../../codec/index.js";
+import { type Compression, checkCodecLoads } from "../../codec/index.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
 import type { Transaction } from "../../log/write/transaction.js";
 import { quote, StoreError } from "../../message/errors.js";
@@ -51,7 +51,10 @@ export class Admission {
   }
 
   /** Decides which rows are to be stored, and throws if the append is refused. It adds no rows to the transaction. */
-  async judge(transaction: Transaction, { rows, time, conditions = {} }: AppendRequest): Promise<DedupResult> {
+  async judge(transaction: Transaction, request: AppendRequest): Promise<DedupResult> {
+    const { rows, time, conditions = {} } = request;
+    // An append may be acknowledged before its frame is compressed, and by then it is too late to refuse it.
+    if (conditions.compression) await checkCodecLoads(this.codecFor(request));
     if (transaction.pendingRemovals) await transaction.pendingRemovals();
     const { deduplication, limits } = this.#stream.policies;
     const verdict = conditions.restored

@@ -5,18 +5,16 @@ import type { CancelTimer } from "../../disk/clock.js";
 import { asUncertain } from "../../disk/files.js";
 import type { WritableLog } from "../../log/writable-log.js";
 import type { Transaction } from "../../log/write/transaction.js";
-import { closedError, StoreError } from "../../message/errors.js";
+import { closedError } from "../../message/errors.js";
 import { invariant } from "../../util/invariant.js";
 import type { StreamContext, WriteQueue } from "../context.js";
 import type { Admission } from "./admission.js";
 import type { Arena } from "./arena.js";
+import { Backlog, CONTROL_COST, type Cost, costOf } from "./backlog.js";
 import { CommitGroup, type Waiter } from "./commit-group.js";
 import type { AppendRequest } from "./request.js";
 import type { SpaceManager } from "./space.js";
 
-/** The most bytes that may wait in the queues of one store. */
-const MAX_QUEUED_BYTES = 128 * 1024 * 1024;
-const TASK_OVERHEAD_BYTES = 256;
 /** The most bytes that a store may have acknowledged and not yet written. On a full disk they fit in the reserve. */
 const MAX_UNWRITTEN_BYTES = 64 * 1024;
 const LARGE_APPEND_BYTES = 256 * 1024;
@@ -25,7 +23,9 @@ const RETRY_MS = 1000;
 /** Turns the outcome of an append into the result that its caller expects. */
 type ToResult<R> = (outcome: BatchResult) => R;
 
-type Task = Waiter & { weight: number } & (
+type Task = Waiter &
+  Cost &
+  (
     | { type: "append"; request: AppendRequest; toResult: ToResult<unknown> }
     | { type: "transact"; work: (transaction: Transaction) => unknown; needsSubjects: boolean }
     | { type: "exclusive"; work: () => unknown }
@@ -37,6 +37,7 @@ export class CommitQueue implements WriteQueue {
   readonly #admission: Admission;
   readonly #space: SpaceManager;
   readonly #arena: Arena;
+  readonly #backlog: Backlog;
   #queue: Task[] = [];
   #next = 0;
   #running = false;
@@ -54,6 +55,7 @@ export class CommitQueue implements WriteQueue {
     this.#admission = admission;
     this.#space = space;
     this.#arena = arena;
+    this.#backlog = new Backlog(stream.log.env.backlog);
   }
 
   /** Appends a request of one message. It throws, and does not reject, if the request cannot be queued. */
@@ -70,13 +72,13 @@ export class CommitQueue implements WriteQueue {
 
   transact<T>(work: (transaction: Transaction) => Promise<T> | T, { needsSubjects = false } = {}): Promise<T> {
     return new Promise((resolve, reject) =>
-      this.#enqueue({ type: "transact", work, needsSubjects, weight: 4 * TASK_OVERHEAD_BYTES, resolve, reject }),
+      this.#enqueue({ type: "transact", work, needsSubjects, ...CONTROL_COST, resolve, reject }),
     );
   }
 
   exclusive<T>(work: () => Promise<T> | T): Promise<T> {
     return new Promise((resolve, reject) =>
-      this.#enqueue({ type: "exclusive", work, weight: 4 * TASK_OVERHEAD_BYTES, resolve, reject }),
+      this.#enqueue({ type: "exclusive", work, ...CONTROL_COST, resolve, reject }),
     );
   }
 
@@ -93,12 +95,9 @@ export class CommitQueue implements WriteQueue {
     return this.#unwrittenBytes > 0 ? this.exclusive(() => {}).catch(() => {}) : undefined;
   }
 
-  /** Throws `BACKPRESSURE` if the store's queues have no room for a task of this weight. */
-  checkBacklog(weight = 0): void {
-    const { queuedBytes } = this.#stream.log.env.backlog;
-    if (queuedBytes === 0 || queuedBytes + weight <= MAX_QUEUED_BYTES) return;
-    const problem = `Over ${MAX_QUEUED_BYTES / 2 ** 20} MiB of calls are waiting for the disk, so this one was refused`;
-    throw new StoreError("BACKPRESSURE", `${problem}. Await earlier appends, or use a producer and await its ready().`);
+  /** Throws `BACKPRESSURE` if there is no room for another transaction to wait. */
+  checkBacklog(): void {
+    this.#backlog.check(CONTROL_COST);
   }
 
   /** Commits what is queued and refuses anything later. Rejects if acknowledged appends could not be written. */
@@ -126,16 +125,17 @@ export class CommitQueue implements WriteQueue {
   }
 
   #enqueueAppend<R>(request: AppendRequest, toResult: ToResult<R>): Promise<R> {
-    const weight = request.fileBytes + TASK_OVERHEAD_BYTES * request.rows.length;
-    this.checkBacklog(weight);
+    const cost = costOf(request);
+    const { weight, heapBytes } = cost;
+    this.#backlog.check(cost);
     return new Promise((resolve, reject) =>
-      this.#enqueue({ type: "append", request, toResult, weight, resolve, reject }),
+      this.#enqueue({ type: "append", request, toResult, weight, heapBytes, resolve, reject }),
     );
   }
 
   #enqueue(task: Task): void {
     if (this.#stopped) throw closedError();
-    this.#stream.log.env.backlog.queuedBytes += task.weight;
+    this.#backlog.add(task);
     this.#queue.push(task);
     if (!this.#running) void this.#run();
   }
@@ -148,7 +148,7 @@ export class CommitQueue implements WriteQueue {
       this.#queue.splice(0, this.#next);
       this.#next = 0;
     }
-    if (task) this.#stream.log.env.backlog.queuedBytes -= task.weight;
+    if (task) this.#backlog.start(task);
     return task;
   }
 
@@ -173,6 +173,7 @@ export class CommitQueue implements WriteQueue {
       if (this.#group?.kind !== "writeBehind") await this.#commit().catch(() => {});
       if (pause) await pause;
     }
+    this.#backlog.finishStarted();
     this.#running = false;
   }
 
@@ -363,6 +364,7 @@ export class CommitQueue implements WriteQueue {
 
   #forgetGroup(): void {
     this.#group = undefined;
+    this.#backlog.finishStarted();
     this.#stream.log.env.backlog.unwrittenBytes -= this.#unwrittenBytes;
     this.#unwrittenBytes = 0;
   }
@@ -373,7 +375,7 @@ export class CommitQueue implements WriteQueue {
     this.#queue = waiting.filter((task) => task.type !== "append");
     this.#next = 0;
     for (const task of waiting.filter(({ type }) => type === "append")) {
-      this.#stream.log.env.backlog.queuedBytes -= task.weight;
+      this.#backlog.start(task);
       task.reject(error);
     }
   }

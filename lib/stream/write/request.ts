@@ -4,6 +4,8 @@ import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../../api
 import type { BatchOptions } from "../../api/producer.js";
 import type { Row } from "../../block/columns/row.js";
 import { StoreError } from "../../message/errors.js";
+import { logicalSize } from "../../message/message.js";
+import { exceedsHeapShare } from "../../util/heap.js";
 import type { Arena } from "./arena.js";
 import {
   type Admissible,
@@ -17,6 +19,10 @@ import {
 } from "./validate.js";
 
 export const MAX_BATCH_BYTES = 128 * 1024 * 1024;
+/** The heap that a message takes from the call until its frame is written, apart from its texts. */
+const ROW_HEAP_BYTES = 256;
+/** The heap that looking up an id takes, until the id is in the duplicate window. */
+const ID_HEAP_BYTES = 192;
 const NO_ROWS: Row[] = [];
 
 /** What makes an append more than rows at the end of the log. */
@@ -35,6 +41,8 @@ export class AppendRequest {
   bytes = 0;
   /** An upper bound on the bytes that the request adds to a frame. */
   fileBytes = 0;
+  /** The heap that the rows take. Their payloads lie outside it. */
+  heapBytes = 0;
   conditions: Conditions | undefined;
   readonly time: number;
 
@@ -44,6 +52,7 @@ export class AppendRequest {
 
   add(row: Row, options: AppendOptions | undefined): void {
     this.bytes += row.size;
+    this.heapBytes += ROW_HEAP_BYTES + 2 * (row.subject.length + (row.key?.length ?? 0));
     // Of the 30 bytes that logical size allows a message, its columns need at most 18.
     this.fileBytes += row.size - 12;
     if (options) this.#addOptions(row, options);
@@ -58,6 +67,7 @@ export class AppendRequest {
     if (row.deliverAt !== undefined) this.fileBytes += 9;
     if (id === undefined && !rollup && expectLastSeq === undefined && expectLastSubjectSeq === undefined) return;
     this.fileBytes += 3 * (id?.length ?? 0);
+    if (id !== undefined) this.heapBytes += ID_HEAP_BYTES + 2 * id.length;
     this.conditions ??= {};
     const { conditions } = this;
     if (rollup && !conditions.rollups?.push(row)) conditions.rollups = [row];
@@ -95,6 +105,8 @@ export function batchRequest(
   arena: Arena,
 ): AppendRequest {
   checkBatch(messages, options);
+  checkBatchSize({ bytes: logicalSize(1, 0, 0, 0) * messages.length, fileBytes: 0 });
+  checkHeap(ROW_HEAP_BYTES * messages.length, messages);
   const request = new AppendRequest(time);
   for (const message of messages) {
     const extras = isBare(message) ? undefined : checkMessage(message);
@@ -102,6 +114,7 @@ export function batchRequest(
     const row = measureRow(subject, data, extras, rules);
     request.add(row, extras);
     checkBatchSize(request);
+    checkHeap(request.heapBytes, messages);
     arena.copyBody(row, data);
   }
   if (options) {
@@ -127,6 +140,7 @@ export function restoreRequests(
   arena: Arena,
 ): AppendRequest[] {
   checkRestoreList(messages);
+  checkHeap(ROW_HEAP_BYTES * messages.length, messages);
   const requests: AppendRequest[] = [];
   let previous = 0;
   for (const message of messages) {
@@ -152,7 +166,13 @@ export function restoreRequests(
   return requests;
 }
 
-function checkBatchSize({ bytes, fileBytes }: AppendRequest): void {
+function checkHeap(heapBytes: number, { length }: unknown[]): void {
+  if (length === 1 || !exceedsHeapShare(heapBytes)) return;
+  const problem = `Storing ${length} messages in one call would take over a quarter of the heap`;
+  throw new StoreError("MESSAGE_TOO_LARGE", `${problem}. Pass fewer at a time, or raise --max-old-space-size.`);
+}
+
+function checkBatchSize({ bytes, fileBytes }: Pick<AppendRequest, "bytes" | "fileBytes">): void {
   if (Math.max(bytes, fileBytes) > MAX_BATCH_BYTES)
     throw new StoreError("MESSAGE_TOO_LARGE", `A batch may hold at most ${MAX_BATCH_BYTES} logical bytes. Split it.`);
 }

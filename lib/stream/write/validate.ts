@@ -158,7 +158,8 @@ export function measureRow(subject: string, data: Data, options: RowOptions | un
     throw new StoreError("INVALID_ARGUMENT", "A message cannot have both delayMs and deliverAt. Leave one out.");
   const key = options?.key;
   const headers =
-    options?.headers && (isUint8Array(options.headers) ? options.headers : encodeHeaders(options.headers));
+    options?.headers &&
+    (isUint8Array(options.headers) ? options.headers : encodeHeaders(options.headers, rules.maxMessageSize));
   const dataBytes = payloadBytes(data);
   const keyBytes = key ? Buffer.byteLength(key) : 0;
   const headerBytes = headers?.length ?? 0;

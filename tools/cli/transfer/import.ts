@@ -8,7 +8,7 @@ import { collect } from "../input/peek.js";
 import { MAX_RECORD_BYTES } from "../input/record.js";
 import { readBytes } from "../input/source.js";
 import { readText } from "../input/text.js";
-import { StoreError } from "../internal.js";
+import { StoreError, TimestampTally } from "../internal.js";
 import { notify } from "../terminal/output.js";
 import { counted, formatCount } from "../units.js";
 import { type ExportLine, readExportLine } from "./format.js";
@@ -52,6 +52,7 @@ export class Import {
   #read = 0;
   #batch: { line: number; message: RestoredMessage }[] = [];
   #batchBytes = 0;
+  #timestamps = new TimestampTally(0, Date.now());
 
   constructor(stream: Stream) {
     this.#stream = stream;
@@ -66,7 +67,9 @@ export class Import {
 
   async run(groups: AsyncIterable<NumberedLine[]>): Promise<void> {
     keepHeapSmall();
-    this.#before = { lastSeq: (await this.#stream.state()).lastSeq, last: await this.#stream.last() };
+    const { lastSeq, lastTime = 0 } = await this.#stream.state();
+    this.#before = { lastSeq, last: await this.#stream.last() };
+    this.#timestamps = new TimestampTally(lastTime, Date.now());
     try {
       try {
         for await (const group of groups) {
@@ -88,6 +91,8 @@ export class Import {
       const again = this.outcome.stored > 0 ? " An import of the whole export goes on from there." : "";
       if (error instanceof Error) error.message += ` ${this.summary.replace(/, after.*/, ".")}${again}`;
       throw error;
+    } finally {
+      for (const remark of this.#timestamps.remarks) notify(remark);
     }
   }
 
@@ -126,6 +131,7 @@ export class Import {
       throw new BadLine(line, `the export should hold ${counts}. If you edited it, correct that count.`);
     }
     if (lastSeq > (await this.#stream.state()).lastSeq) await this.#stream.restore([], { lastSeq, lastTime });
+    if (lastTime !== undefined && lastTime > this.#timestamps.lastTime) this.#timestamps.add(lastTime);
     // A stream that had other messages keeps its settings: the export's limits might remove them.
     if (this.#before.lastSeq > 0 && !this.#sameHistory) return;
     const { retention, ...others } = this.#config ?? {};
@@ -150,6 +156,7 @@ export class Import {
     try {
       await this.#stream.restore(batch.map(({ message }) => message));
       this.outcome.stored += batch.length;
+      for (const { message } of batch) this.#timestamps.add(message.timestamp);
     } catch (error) {
       if (!(error instanceof StoreError) || !/^INVALID|^MESSAGE_TOO_LARGE/.test(error.code)) throw error;
       // To name the line, go over what was not stored one message at a time.
@@ -159,6 +166,7 @@ export class Import {
           await this.#stream.restore([message]).catch((cause) => Promise.reject(new BadLine(line, messageOf(cause))));
         }
         this.outcome.stored++;
+        this.#timestamps.add(message.timestamp);
       }
     }
   }
