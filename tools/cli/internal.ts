@@ -7,7 +7,7 @@ export { codeOf, printable, quote, StoreError } from "../../lib/message/errors.j
 export { checkName } from "../../lib/message/names.js";
 export * as is from "../../lib/message/options.js";
 export { checkSubject } from "../../lib/message/subjects.js";
-export { TimestampTally } from "../../lib/policy/timestamps.js";
+export type { TimestampTally } from "../../lib/policy/timestamps.js";
 
 /** Loads the list of codecs, and the function that compresses bytes as a block does. */
 export async function loadCodecs() {
@@ -19,6 +19,12 @@ export async function loadCodecs() {
 export async function loadClock() {
   const { systemClock } = await import("../../lib/disk/clock.js");
   return systemClock();
+}
+
+/** Starts a count of the timestamps that an import raises, or finds in the future. */
+export async function newTimestampTally(lastTime: number) {
+  const { TimestampTally } = await import("../../lib/policy/timestamps.js");
+  return new TimestampTally(lastTime, Date.now());
 }
 
 /** Makes the names in a folder survive a power cut. */

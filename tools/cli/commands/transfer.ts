@@ -73,7 +73,7 @@ async function runImport(dir: string, name: string, file: string, options: OpenO
     const [head, lines] = await peek(readExport(file, job), () => true);
     if (head.length === 0) throw new Failure("The input is empty, which no export is. Nothing was imported.");
     return withStream(dir, name, "create", options, async (stream) => {
-      const work = new Import(stream);
+      const work = await Import.into(stream);
       await work.run(lines);
       return work;
     });

@@ -8,7 +8,7 @@ import { collect } from "../input/peek.js";
 import { MAX_RECORD_BYTES } from "../input/record.js";
 import { readBytes } from "../input/source.js";
 import { readText } from "../input/text.js";
-import { StoreError, TimestampTally } from "../internal.js";
+import { newTimestampTally, StoreError, type TimestampTally } from "../internal.js";
 import { notify } from "../terminal/output.js";
 import { counted, formatCount } from "../units.js";
 import { type ExportLine, readExportLine } from "./format.js";
@@ -52,11 +52,16 @@ export class Import {
   #read = 0;
   #batch: { line: number; message: RestoredMessage }[] = [];
   #batchBytes = 0;
-  #timestamps = new TimestampTally(0, Date.now());
+  readonly #timestamps: TimestampTally;
 
-  constructor(stream: Stream) {
+  private constructor(stream: Stream, timestamps: TimestampTally) {
+    this.#timestamps = timestamps;
     this.#stream = stream;
     this.outcome = { stream: stream.name, stored: 0, skipped: 0 };
+  }
+
+  static async into(stream: Stream): Promise<Import> {
+    return new Import(stream, await newTimestampTally((await stream.state()).lastTime ?? 0));
   }
 
   get summary(): string {
@@ -67,9 +72,7 @@ export class Import {
 
   async run(groups: AsyncIterable<NumberedLine[]>): Promise<void> {
     keepHeapSmall();
-    const { lastSeq, lastTime = 0 } = await this.#stream.state();
-    this.#before = { lastSeq, last: await this.#stream.last() };
-    this.#timestamps = new TimestampTally(lastTime, Date.now());
+    this.#before = { lastSeq: (await this.#stream.state()).lastSeq, last: await this.#stream.last() };
     try {
       try {
         for await (const group of groups) {
