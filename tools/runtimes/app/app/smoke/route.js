@@ -1,0 +1,8 @@
+// Runs the smoke test in a route handler of Next.js.
+
+import * as blkstore from "blkstore";
+import { smoke } from "../../smoke.cjs";
+
+export async function POST() {
+  return new Response(await smoke(blkstore).catch((error) => error.stack));
+}
