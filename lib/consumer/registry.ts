@@ -3,7 +3,7 @@
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { Damage } from "../api/stream.js";
 import { closedError, quote, readOnlyError, StoreError } from "../message/errors.js";
-import { checkName, checkNameIsDistinct } from "../message/names.js";
+import { checkName, checkNameIsDistinct, findName } from "../message/names.js";
 import { isCorrupt } from "../util/bytes.js";
 import { sameJson } from "../util/same-json.js";
 import { Semaphore } from "../util/semaphore.js";
@@ -54,12 +54,18 @@ export class ConsumerRegistry {
   }
 
   /** Opens a consumer, creating it if need be, and applies the fields given. */
-  async consumer(name: string, config?: ConsumerConfig): Promise<Consumer> {
-    checkName(name, "consumer");
+  async consumer(asked: string, config?: ConsumerConfig): Promise<Consumer> {
+    checkName(asked, "consumer");
     const given = checkConsumerConfig(config);
     return this.#inTurn(async () => {
       const host = this.#host;
-      if (host.readOnly) return viewConsumer(host, name, given);
+      if (host.readOnly) {
+        // The journals are listed, and not asked for the name, because a file system may ignore case.
+        const found = findName(asked, await host.journals.names());
+        if (found === undefined) throw noSuchConsumer(host, asked);
+        return viewConsumer(host, found, given);
+      }
+      const name = findName(asked, this.#names()) ?? asked;
       if (this.#unloaded.get(name) === "damaged") {
         const problem = `The state of the consumer ${quote(name)} in ${quote(host.journals.pathOf(name))} is damaged`;
         throw new StoreError("CORRUPT", `${problem}. Run repair or delete the consumer, then create it again.`);
@@ -79,12 +85,13 @@ export class ConsumerRegistry {
   }
 
   /** Deletes a consumer, and returns whether it existed. */
-  async delete(name: string): Promise<boolean> {
-    checkName(name, "consumer");
+  async delete(asked: string): Promise<boolean> {
+    checkName(asked, "consumer");
     if (this.#host.readOnly) throw readOnlyError();
     return this.#inTurn(async () => {
+      const name = findName(asked, this.#names());
       // An earlier attempt may have unlinked the journal and then failed to sync the folder.
-      if (!this.#names().includes(name)) return this.#host.journals.delete(name).then(() => false);
+      if (name === undefined) return this.#host.journals.delete(asked).then(() => false);
       const consumer = this.#loaded.get(name);
       const isInterest = this.#host.retention() === "interest";
       await consumer?.close(noSuchConsumer(this.#host, name));

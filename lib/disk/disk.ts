@@ -7,6 +7,8 @@
 export interface Disk {
   /** Whether files can be opened in the mode "writeThrough". */
   readonly canWriteThrough?: boolean;
+  /** Whether an open file keeps anything from being renamed over it, and its folders from moving, as on Windows. */
+  readonly openFilesBlockRenames?: boolean;
   open(path: string, mode: OpenMode): Promise<DiskFile>;
   /** Renames a file over any file at `to`, or a folder to a free name. Syncing the parent folder makes it durable. */
   rename(from: string, to: string): Promise<void>;

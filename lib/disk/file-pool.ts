@@ -2,6 +2,7 @@
 
 import { codeOf } from "../message/errors.js";
 import type { Disk, DiskFile, OpenMode } from "./disk.js";
+import { RenameGate } from "./rename-gate.js";
 
 const MAX_OPEN_FILES = 96;
 
@@ -10,11 +11,17 @@ export class FilePool {
   readonly disk: Disk;
   /** The files that are open but not in use, with the one that has been idle longest first. */
   readonly idle = new Set<PooledFile>();
+  /** This exists only on a disk where open files block renames. */
+  readonly renames: RenameGate | undefined;
+  /** On such a disk, a read-only store must not keep a file open, as the writer has no way to ask it to let go. */
+  readonly keepsIdleFiles: boolean;
   #taken = 0;
   readonly #waiting: (() => void)[] = [];
 
-  constructor(disk: Disk) {
+  constructor(disk: Disk, readOnly: boolean) {
     this.disk = disk;
+    this.renames = disk.openFilesBlockRenames ? new RenameGate() : undefined;
+    this.keepsIdleFiles = !(disk.openFilesBlockRenames && readOnly);
   }
 
   /** Waits for a free slot and runs `open` in it. Unless this throws, the caller must `release` the slot later. */
@@ -61,6 +68,8 @@ export class PooledFile {
   /** The file that `#opening` resolved to, kept so that most uses need no await. */
   #file: DiskFile | undefined;
   #closing: Promise<void> = Promise.resolve();
+  /** Tells the rename gate that the present descriptor is gone. */
+  #reportClosed: (() => void) | undefined;
   #users = 0;
   #closeWhenIdle = false;
   #finished = false;
@@ -74,13 +83,15 @@ export class PooledFile {
 
   /** `work` must not use another pooled file, or a full pool could wait on itself. */
   async use<T>(work: (file: DiskFile) => Promise<T>): Promise<T> {
+    const { renames } = this.#pool;
+    while (renames?.blocked(this.path)) await renames.blocked(this.path);
     if (this.#users++ === 0) this.#pool.idle.delete(this);
     try {
       this.#opening ??= this.#open();
       return await work(this.#file ?? (await this.#opening));
     } finally {
       if (--this.#users === 0 && this.#opening) {
-        if (this.#closeWhenIdle || this.#finished) await this.closeDescriptor();
+        if (this.#closeWhenIdle || this.#finished || !this.#pool.keepsIdleFiles) await this.closeDescriptor();
         else {
           this.#pool.idle.add(this);
           this.#pool.wakeOne();
@@ -98,7 +109,7 @@ export class PooledFile {
   /** Closes the descriptor now, or as soon as it is idle. The next use opens the path anew. */
   closeDescriptor(): Promise<void> {
     this.#closeWhenIdle = this.#users > 0;
-    const opening = this.#opening;
+    const [opening, reportClosed] = [this.#opening, this.#reportClosed];
     if (opening && this.#users === 0) {
       this.#pool.idle.delete(this);
       this.#opening = this.#file = undefined;
@@ -107,6 +118,7 @@ export class PooledFile {
         // Whatever had to be durable was synced, so a failed close loses nothing.
         await file.close().catch(() => {});
         this.#pool.release();
+        reportClosed?.();
       });
     }
     return this.#closing;
@@ -121,12 +133,14 @@ export class PooledFile {
   }
 
   async #open(): Promise<DiskFile> {
+    this.#reportClosed = this.#pool.renames?.opening(this.path, () => void this.closeDescriptor());
     await this.#closing;
     try {
       this.#file = await this.#pool.occupy(() => this.#pool.disk.open(this.path, this.#mode));
       return this.#file;
     } catch (error) {
       this.#opening = undefined;
+      this.#reportClosed?.();
       throw error;
     }
   }

@@ -38,7 +38,8 @@ export function isMissing(error: unknown): boolean {
 /** Makes the error for a failure that may have left a write in place. Its code is `IO`, which alone means that. */
 export function asUncertain(error: unknown, doing: string): StoreError {
   const failure = asStoreError(error, doing);
-  if (failure.code === "IO") return failure;
+  // A runtime that forbids syncs refuses the first of them, while the store is being opened.
+  if (failure.code === "IO" || failure.code === "UNSUPPORTED") return failure;
   return new StoreError("IO", `${failure.message} The write may have been stored.`, { cause: failure.cause });
 }
 
@@ -49,9 +50,9 @@ export class Files {
   /** This is called before anything is committed. The store sets it to a function that throws if the lock is lost. */
   checkLock: () => void = () => {};
 
-  constructor(disk: Disk) {
+  constructor(disk: Disk, readOnly = false) {
     this.#disk = disk;
-    this.#pool = new FilePool(disk);
+    this.#pool = new FilePool(disk, readOnly);
   }
 
   pooled(path: string, mode: "read" | "write", beforeClose?: (file: DiskFile) => Promise<void>): PooledFile {
@@ -87,18 +88,21 @@ export class Files {
     const temp = options.temp ?? path + TEMP_SUFFIX;
     try {
       await this.write(temp, bytes);
-      await this.rename(temp, path);
+      await this.rename(temp, path, options.onRenamed);
     } catch (error) {
       await this.#disk.unlink(temp).catch(() => {});
       throw error;
     }
-    options.onRenamed?.();
     await this.syncFolder(dirname(path));
   }
 
-  async rename(from: string, to: string): Promise<void> {
-    this.checkLock();
-    await attempt(`renaming ${quote(from)}`, () => this.#disk.rename(from, to));
+  /** `onRenamed` runs before any use of a file at `to` that had to wait for the rename. */
+  rename(from: string, to: string, onRenamed?: () => void): Promise<void> {
+    return this.#whileClosed([from, to], async () => {
+      this.checkLock();
+      await attempt(`renaming ${quote(from)}`, () => this.#disk.rename(from, to));
+      onRenamed?.();
+    });
   }
 
   async syncFolder(path: string): Promise<void> {
@@ -125,14 +129,30 @@ export class Files {
     return orIfMissing([], `listing ${quote(path)}`, async () => (await this.#disk.list(path)).sort());
   }
 
+  /**
+   * Lists a folder whose names users chose. Some file systems of macOS hand back "ü" as "u" and a combining mark,
+   * however it was given. Where the file system takes both spellings, this returns the usual, composed one.
+   */
+  async listComposed(path: string): Promise<string[]> {
+    const names = await this.list(path);
+    for (const [at, name] of names.entries()) {
+      const composed = name.normalize("NFC");
+      if (composed !== name && !names.includes(composed) && (await this.stat(join(path, composed))))
+        names[at] = composed;
+    }
+    return names.sort();
+  }
+
   stat(path: string, followLink = true): Promise<FileStat | undefined> {
     return orIfMissing(undefined, `looking at ${quote(path)}`, () => this.#disk.stat(path, followLink));
   }
 
   /** Unlinks a file, if it exists. */
-  async unlink(path: string): Promise<void> {
-    this.checkLock();
-    await orIfMissing(undefined, `removing ${quote(path)}`, () => this.#disk.unlink(path));
+  unlink(path: string): Promise<void> {
+    return this.#whileClosed([path], async () => {
+      this.checkLock();
+      await orIfMissing(undefined, `removing ${quote(path)}`, () => this.#disk.unlink(path));
+    });
   }
 
   /** Removes a file, or a folder and all in it, if it exists. Links are removed, not followed. */
@@ -160,6 +180,10 @@ export class Files {
     };
     await visit(root);
     return sizes;
+  }
+
+  #whileClosed(paths: string[], work: () => Promise<void>): Promise<void> {
+    return this.#pool.renames?.whileClosed(paths, work) ?? work();
   }
 
   async #once<T>(path: string, mode: "read" | "create", work: (file: DiskFile) => Promise<T>): Promise<T> {

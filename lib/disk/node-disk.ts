@@ -7,6 +7,8 @@ import type { Disk, DiskFile } from "./disk.js";
 import { type FileIdentity, identityOf, lengthAt } from "./file-identity.js";
 import { InlineGate } from "./inline-gate.js";
 import { lockStore } from "./lock.js";
+import { sleep } from "./real-timers.js";
+import { windowsDisk } from "./windows-disk.js";
 
 const MAX_INLINE_BYTES = 512 * 1024;
 const OPEN_FLAGS = { read: "r", write: "r+", writeThrough: fs.constants.O_RDWR | fs.constants.O_DSYNC, create: "w+" };
@@ -132,8 +134,7 @@ class NodeFile implements DiskFile {
   }
 }
 
-/** The real file system, on raw descriptors. */
-export const nodeDisk: Disk = {
+const systemCalls: Disk = {
   canWriteThrough: CAN_WRITE_THROUGH,
 
   async open(path, mode) {
@@ -168,3 +169,6 @@ export const nodeDisk: Disk = {
 
   lock: lockStore,
 };
+
+/** The real file system, on raw descriptors. */
+export const nodeDisk: Disk = process.platform === "win32" ? windowsDisk(systemCalls, sleep) : systemCalls;

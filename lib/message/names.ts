@@ -27,8 +27,24 @@ export function checkNameIsDistinct(name: string, existing: Iterable<string>, ki
   }
 }
 
+/** The form in which two names are compared and bound to their files, since an accent can be spelled in two ways. */
+export function canonicalName(name: string): string {
+  return name.normalize("NFC");
+}
+
+/** Returns the spelling that a name has among the existing names, or undefined if it is not among them. */
+export function findName(name: string, existing: readonly string[]): string | undefined {
+  const canonical = canonicalName(name);
+  return existing.includes(name) ? name : existing.find((other) => canonicalName(other) === canonical);
+}
+
+/** The spellings to which a file may be bound. Release 1.0 used the one that it was given, not the canonical one. */
+export function spellingsOf(name: string): string[] {
+  return [...new Set([canonicalName(name), name, name.normalize("NFD")])];
+}
+
 function fold(name: string): string {
-  return name.normalize("NFC").toUpperCase().toLowerCase();
+  return canonicalName(name).toUpperCase().toLowerCase();
 }
 
 function problemWith(name: unknown): string | undefined {

@@ -6,8 +6,10 @@ import type { Encryption, MessageStore, Secret, StoreOptions } from "../api/stor
 import type { Job, Stream } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 import { Files } from "../disk/files.js";
+import { MEMORY_FOLDER, MemoryDisk } from "../disk/memory-disk.js";
 import { nodeDisk } from "../disk/node-disk.js";
 import { Buckets, FULL_SUPPORT } from "../kv/buckets.js";
+import { StoreError } from "../message/errors.js";
 import type { StoreBackend } from "./backend.js";
 import { LocalStore } from "./local-store.js";
 import { checkFolder, checkStoreOptions, type Dependencies, noSuchStore } from "./open.js";
@@ -30,6 +32,16 @@ export class FileStore implements MessageStore {
   static async open(dir: string, given?: StoreOptions, dependencies: Dependencies = {}): Promise<FileStore> {
     const [folder, options] = [checkFolder(dir), checkStoreOptions(given)];
     return new FileStore(await LocalStore.open(folder, options, dependencies));
+  }
+
+  /** The real store on a disk in memory, for tests. It is gone at `close`, but `backup` writes to a real folder. */
+  static async memory(options?: StoreOptions): Promise<FileStore> {
+    const checked = checkStoreOptions(options);
+    if (checked.readOnly || checked.create === false) {
+      const problem = "A store in memory starts empty, so it cannot be opened with readOnly: true or create: false";
+      throw new StoreError("INVALID_ARGUMENT", `${problem}. Leave the option out.`);
+    }
+    return new FileStore(await LocalStore.open(MEMORY_FOLDER, checked, { disk: new MemoryDisk(nodeDisk) }));
   }
 
   /** The sizes of a store's files, which need no secret. Messages, logical sizes and codecs are left empty. */

@@ -10,6 +10,7 @@ import type { Environment } from "../log/environment.js";
 import { BLOCKS_FOLDER, blockIndexes, blockPath, checkpointPath, META_FILE } from "../log/filenames.js";
 import { readHeader } from "../log/recovery/inventory.js";
 import { quote, StoreError } from "../message/errors.js";
+import { canonicalName, spellingsOf } from "../message/names.js";
 import { checkConfig } from "../policy/config.js";
 import { type Copy, MirroredJson, parseObject } from "./mirrored-json.js";
 
@@ -75,7 +76,9 @@ export class StreamMeta {
   async save(config: StreamConfig): Promise<void> {
     const { key } = this.#env.protection;
     const salt = randomBytes(SALT_BYTES);
-    const sealed = key?.forFile(salt, this.#context(this.id)).seal([Buffer.from(JSON.stringify(config))], NO_BYTES);
+    const sealed = key
+      ?.forFile(salt, keyContext(this.id, canonicalName(this.#name)))
+      .seal([Buffer.from(JSON.stringify(config))], NO_BYTES);
     const fields = sealed
       ? { salt: salt.toString("base64"), sealedConfig: Buffer.concat(sealed).toString("base64") }
       : { config };
@@ -138,9 +141,10 @@ export class StreamMeta {
     if (typeof id !== "string" || !/^[0-9a-f]{32}$/.test(id)) return undefined;
     let found = acceptsPlain ? config : undefined;
     if (typeof salt === "string" && typeof sealedConfig === "string" && salt.length < 64) {
-      const plain = key
-        ?.forFile(Buffer.from(salt, "base64"), this.#context(id))
-        .open(Buffer.from(sealedConfig, "base64"), NO_BYTES);
+      const [saltBytes, sealed] = [Buffer.from(salt, "base64"), Buffer.from(sealedConfig, "base64")];
+      const plain = spellingsOf(this.#name)
+        .map((name) => key?.forFile(saltBytes, keyContext(id, name)).open(sealed, NO_BYTES))
+        .find((opened) => opened !== undefined);
       found = plain && parseObject(plain.toString());
     }
     try {
@@ -148,11 +152,6 @@ export class StreamMeta {
     } catch {
       return undefined;
     }
-  }
-
-  /** The context of the file's key includes the stream's name, so that two streams' folders cannot be swapped. */
-  #context(id: string): string {
-    return `meta/${id}/${this.#name}`;
   }
 
   async #idFromBlocks(): Promise<string> {
@@ -168,6 +167,11 @@ export class StreamMeta {
       `${quote(this.#folder)} holds nothing that can be read as a stream. Restore it, or delete the stream.`,
     );
   }
+}
+
+/** The context of the file's key includes the stream's name, so that two streams' folders cannot be swapped. */
+function keyContext(id: string, name: string): string {
+  return `meta/${id}/${name}`;
 }
 
 export function noSuchStream(name: string): StoreError {

@@ -9,7 +9,7 @@ import type { Environment } from "../log/environment.js";
 import { BLOCKS_FOLDER } from "../log/filenames.js";
 import { Log } from "../log/log.js";
 import { closedError } from "../message/errors.js";
-import { checkNameIsDistinct, isName } from "../message/names.js";
+import { canonicalName, checkNameIsDistinct, findName, isName } from "../message/names.js";
 import { codecsOf, mergeConfig } from "../policy/config.js";
 import type { Arena } from "../stream/write/arena.js";
 import { Semaphore } from "../util/semaphore.js";
@@ -26,6 +26,7 @@ export class StreamRegistry {
   readonly #folder: string;
   readonly #defaults: StreamDefaults;
   readonly #arena: Arena;
+  /** This map and the next are keyed by canonical names, so that no folder is opened twice under two spellings. */
   readonly #open = new Map<string, StreamRuntime>();
   readonly #deleting = new Map<string, Promise<unknown>>();
   #closed = false;
@@ -39,15 +40,16 @@ export class StreamRegistry {
 
   async names(): Promise<string[]> {
     const { files } = this.#env;
-    const names = (await files.list(this.#folder)).filter(isName);
+    const names = (await files.listComposed(this.#folder)).filter(isName);
     const stats = await Promise.all(names.map((name) => files.stat(join(this.#folder, name))));
     return names.filter((_, at) => stats[at]?.isFolder);
   }
 
   /** Opens a stream. If it is missing and a config is given, it is created with that config. */
   async open(name: string, configIfNew?: StreamConfig): Promise<StreamRuntime> {
-    while (this.#deleting.has(name)) await this.#deleting.get(name);
-    const open = this.#env.readOnly ? undefined : this.#open.get(name);
+    const key = canonicalName(name);
+    while (this.#deleting.has(key)) await this.#deleting.get(key);
+    const open = this.#env.readOnly ? undefined : this.#open.get(key);
     return open ?? this.mutex.run(() => this.#load(name, configIfNew));
   }
 
@@ -64,10 +66,11 @@ export class StreamRegistry {
   }
 
   async delete(name: string): Promise<boolean> {
-    while (this.#deleting.has(name)) await this.#deleting.get(name);
-    const deletion = this.#delete(name).finally(() => this.#deleting.delete(name));
+    const key = canonicalName(name);
+    while (this.#deleting.has(key)) await this.#deleting.get(key);
+    const deletion = this.#delete(name).finally(() => this.#deleting.delete(key));
     this.#deleting.set(
-      name,
+      key,
       deletion.catch(() => {}),
     );
     return deletion;
@@ -90,20 +93,21 @@ export class StreamRegistry {
 
   readonly #appendTo: AppendTo = async (name, message) => {
     // `open` would wait for the deletion, which may itself be waiting for this dead letter.
-    if (this.#deleting.has(name)) throw closedError();
+    if (this.#deleting.has(canonicalName(name))) throw closedError();
     const runtime = await this.open(name, {});
     await runtime.appendBatch([message]);
     // The sync runs inside the queue, so that a close of the stream waits for it.
     await runtime.writer.queue.drain(() => runtime.log.sync());
   };
 
-  async #load(name: string, configIfNew: StreamConfig | undefined): Promise<StreamRuntime> {
+  async #load(asked: string, configIfNew: StreamConfig | undefined): Promise<StreamRuntime> {
     if (this.#closed) throw closedError();
     const env = this.#env;
-    const known = this.#open.get(name);
+    const known = this.#open.get(canonicalName(asked));
     if (known && !env.readOnly) return known;
     // The folder is listed, and not asked for the name, because a file system may ignore case.
-    const names = await env.files.list(this.#folder);
+    const names = await env.files.listComposed(this.#folder);
+    const name = findName(asked, names) ?? asked;
     const folder = join(this.#folder, name);
     if (!names.includes(name)) {
       if (!configIfNew) throw noSuchStream(name);
@@ -121,7 +125,7 @@ export class StreamRegistry {
     const runtime = await (env.readOnly
       ? openStreamToRead(streamEnv, meta, this.#defaults, this.#appendTo)
       : openStreamToWrite(streamEnv, meta, this.#defaults, this.#appendTo, this.#arena));
-    this.#open.set(name, runtime);
+    this.#open.set(canonicalName(name), runtime);
     return runtime;
   }
 
@@ -147,19 +151,19 @@ export class StreamRegistry {
     const { files, reserve, emit } = this.#env;
     await this.mutex.drained();
     // Calls finish outside the mutex, because a last dead letter may need it.
-    const before = this.#open.get(name);
+    const before = this.#open.get(canonicalName(name));
     if (before) await before.finishCalls();
     return this.mutex.run(async () => {
-      const open = this.#open.get(name);
-      this.#open.delete(name);
+      const open = this.#open.get(canonicalName(name));
+      this.#open.delete(canonicalName(name));
       if (open) await open.close().catch(() => {});
-      const exists = (await files.list(this.#folder)).includes(name);
+      const found = findName(name, await files.listComposed(this.#folder));
       const trash = this.#tempFolder();
-      if (exists) await reserve.spend(() => files.rename(join(this.#folder, name), trash));
+      if (found) await reserve.spend(() => files.rename(join(this.#folder, found), trash));
       await files.syncFolder(this.#folder);
       // The stream is deleted by now. What cannot be removed now goes when the store is next opened.
       await files.remove(trash).catch((error) => emit({ type: "error", stream: name, error }));
-      return exists;
+      return found !== undefined;
     });
   }
 

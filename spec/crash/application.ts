@@ -11,7 +11,8 @@ import { type Action, demand, type Observation, type Sent, Violation } from "./m
 import { StreamModel } from "./model/stream-model.js";
 
 export const FOLDER = "/store";
-export const DEAD_LETTERS = "DEAD";
+// The accents are for the file systems that respell them.
+export const DEAD_LETTERS = "Rückläufer";
 /** Starts every payload, so that a search of the disk finds any that lies there in clear. */
 export const MARK = "<#";
 const STREAM_NAMES = ["S", "T"] as const;
@@ -175,7 +176,11 @@ export class Application {
       if (event.type === "damage" || event.type === "healed") this.#alarms.push(new Violation(JSON.stringify(event)));
     };
     const sync = interval ? { intervalMs: INTERVAL_MS } : "always";
-    return FileStore.open(FOLDER, { sync, cacheBytes, encryption, onEvent }, { disk, clock, keyMapBytes });
+    return FileStore.open(
+      FOLDER,
+      { sync, cacheBytes, encryption, onEvent },
+      { disk: disk.adapted, clock, keyMapBytes },
+    );
   }
 
   /** After a change of secret was cut short, exactly one of the two opens the store. */

@@ -2,6 +2,7 @@
 
 import fc from "fast-check";
 import type { StreamConfig } from "../../lib/api/config.js";
+import type { Platform } from "../support/simulated-platforms.js";
 
 export const SUBJECTS = ["a.1", "a.2", "b.1", "b.2"];
 export const CIPHERS = ["aes-256-gcm", "chacha20-poly1305"] as const;
@@ -22,7 +23,8 @@ const weighted = <A extends fc.Arbitrary<unknown>>(...choices: [number, A][]) =>
 const subject = one(...SUBJECTS);
 const key = one("k1", "k2", "k3");
 const stream = one("S", "S", "S", "T");
-const consumer = one("A", "B");
+// The accent is for the file systems that respell it.
+const consumer = one("A", "Bücher");
 
 const message = record({
   subject,
@@ -125,7 +127,7 @@ export const histories = record({
   steps: fc.array(anyStep, { maxLength: 60, size: "max" }),
 });
 
-export type History = ValueOf<typeof histories>;
+export type History = ValueOf<typeof histories> & { platform?: Platform };
 export type Step = History["steps"][number];
 export type StepOf<T> = Extract<Step, { type: T }>;
 export type AppendPlan = ValueOf<typeof append>;

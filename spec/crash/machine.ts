@@ -1,5 +1,6 @@
 import { SimulatedClock } from "../support/simulated-clock.js";
 import { SimulatedDisk, type SyncKind } from "../support/simulated-disk.js";
+import type { Platform } from "../support/simulated-platforms.js";
 import type { Crash } from "./history.js";
 
 /** Thrown into the application, wherever it is waiting, when its process ends. */
@@ -16,9 +17,10 @@ export class Machine {
   #pending: Crash | undefined;
   #life = lifetime();
 
-  constructor(seed: number, suppress?: SyncKind) {
+  constructor(seed: number, suppress?: SyncKind, platform?: Platform) {
     this.#seed = seed;
-    this.disk = new SimulatedDisk({ seed, suppress });
+    this.disk = new SimulatedDisk({ seed, suppress, platform });
+    if (platform === "windows") this.disk.scanRate = 0.1;
     this.clock = new SimulatedClock({ seed });
   }
 

@@ -94,7 +94,7 @@ async function crashes(work: () => Promise<void>) {
 }
 
 /** Plays a history, and throws if the store breaks a promise. */
-export async function simulate(history: History, machine = new Machine(history.seed)) {
+export async function simulate(history: History, machine = new Machine(history.seed, undefined, history.platform)) {
   const run = new Run(history, machine);
   let watchdog: NodeJS.Timeout | undefined;
   const hang = new Promise<never>((_, reject) => {
@@ -127,7 +127,7 @@ export async function search({ seed, runs, fixed, suppress, shrink = true }: Sea
   let shrinkUntil = Infinity;
   const property = fc.asyncProperty(histories, async (history) => {
     if (performance.now() > shrinkUntil) return;
-    const played = simulate({ ...history, ...fixed }, new Machine(history.seed, suppress));
+    const played = simulate({ ...history, ...fixed }, new Machine(history.seed, suppress, fixed?.platform));
     played.catch(() => {
       shrinkUntil = Math.min(shrinkUntil, performance.now() + SHRINK_MS);
     });

@@ -1,4 +1,5 @@
-import { afterAll, beforeAll, describe } from "vitest";
+import { afterAll, beforeAll, describe, onTestFinished } from "vitest";
+import { FileStore } from "../../lib/index.js";
 import { consumerContract } from "./support/consumer-contract.js";
 import { NEEDS_SERVERS, PEERS, Server, startCluster } from "./support/servers.js";
 import { clusterStore, localStore } from "./support/stores.js";
@@ -7,6 +8,16 @@ import { streamContract } from "./support/stream-contract.js";
 describe("the contract on a FileStore", () => {
   streamContract(localStore, { recent: true });
   consumerContract(localStore);
+});
+
+describe("the contract on a FileStore in memory", () => {
+  const open = async () => {
+    const store = await FileStore.memory();
+    onTestFinished(() => store.close());
+    return store;
+  };
+  streamContract(open, { recent: true });
+  consumerContract(open);
 });
 
 describe.skipIf(!PEERS).each([

@@ -1,9 +1,11 @@
 import { basename, dirname, join } from "node:path";
 import type { Disk, DiskFile, OpenMode } from "../../lib/disk/disk.js";
+import { windowsDisk } from "../../lib/disk/windows-disk.js";
 import { StoreError } from "../../lib/message/errors.js";
 import { Random } from "./random.js";
 import { type FileHost, SimulatedFile } from "./simulated-file.js";
-import { FolderNode, PAGE } from "./simulated-nodes.js";
+import { type FileNode, FolderNode, PAGE } from "./simulated-nodes.js";
+import type { Platform } from "./simulated-platforms.js";
 import { systemError, Volume } from "./simulated-volume.js";
 
 export type Call = keyof Disk | keyof DiskFile | "create";
@@ -37,6 +39,7 @@ const POSSIBLE_FAULTS: Partial<Record<Call, Fault[]>> = {
 // The calls that the real disk may finish without a turn of the event loop.
 const MAY_RUN_INLINE = new Set<Call>(["open", "read", "write", "length", "close"]);
 const QUIET_TURNS = 30;
+const LONGEST_SCAN_CALLS = 20;
 
 /**
  * A disk in memory, as one process sees it. It starts as an empty root folder, so open a store at "/store".
@@ -47,8 +50,10 @@ const QUIET_TURNS = 30;
  *     disk = disk.powerCut(); // the old store's calls never return; open a new one on the new disk
  */
 export class SimulatedDisk implements Disk {
-  /** True as on Linux. Set it to false for a disk like that of macOS. */
-  canWriteThrough = true;
+  /** This is true only on Linux, unless a test sets it. */
+  canWriteThrough: boolean;
+  /** The chance that a virus scanner holds a file open for the next few calls, each time that the store opens it. */
+  scanRate = 0;
   /** Calls carried out or failed so far by this process. */
   operations = 0;
   /** The chance that any call fails in one of the ways it can. */
@@ -62,12 +67,17 @@ export class SimulatedDisk implements Disk {
   readonly #inlineRate: number;
   readonly #host: FileHost;
   readonly #waiting: Request[] = [];
+  readonly #scans = new Set<{ node: FileNode; until: number }>();
   #halt: { at: number; resolve: () => void } | undefined;
   #halted = false;
 
   /** Syncs of the kind in `suppress` report success and do nothing. */
-  constructor(options: { seed?: number; capacity?: number; suppress?: SyncKind } = {}, volume = new Volume()) {
+  constructor(
+    options: { seed?: number; capacity?: number; suppress?: SyncKind; platform?: Platform } = {},
+    volume = new Volume(options.platform),
+  ) {
     this.#volume = volume;
+    this.canWriteThrough = volume.platform === "linux";
     this.#random = new Random(options.seed ?? 1);
     this.#suppress = options.suppress;
     this.#inlineRate = this.#random.pick([0, 0.5, 1]);
@@ -89,7 +99,12 @@ export class SimulatedDisk implements Disk {
   }
 
   get openFiles() {
-    return this.#volume.handles.size;
+    return this.#volume.handles.size - this.#scans.size;
+  }
+
+  /** The disk to hand to a store. For Windows it has the library's retries around it, as the real disk has there. */
+  get adapted(): Disk {
+    return this.#volume.platform === "windows" ? windowsDisk(this, async () => {}) : this;
   }
 
   /** Starts watching a folder. The function returned gives the most bytes allocated in it at any moment since. */
@@ -131,6 +146,7 @@ export class SimulatedDisk implements Disk {
     this.#volume.handles.clear();
     const next = new SimulatedDisk({ seed: this.#random.below(2 ** 32), suppress: this.#suppress }, this.#volume);
     next.canWriteThrough = this.canWriteThrough;
+    next.scanRate = this.scanRate;
     return next;
   }
 
@@ -154,6 +170,7 @@ export class SimulatedDisk implements Disk {
   open(path: string, mode: OpenMode) {
     return this.#call(mode === "create" ? mode : "open", path, (): DiskFile => {
       const node = mode === "create" ? this.#volume.create(path) : this.#volume.file(path);
+      if (this.scanRate > 0 && this.#random.chance(this.scanRate)) this.#scan(node);
       return new SimulatedFile(this.#host, node, path, mode);
     });
   }
@@ -185,7 +202,7 @@ export class SimulatedDisk implements Disk {
   list(path: string) {
     return this.#call("list", path, () => {
       const names: string[] = [];
-      for (const name of this.#volume.folder(path).entries.keys()) {
+      for (const name of this.#volume.list(path)) {
         names.splice(this.#random.below(names.length + 1), 0, name);
       }
       return names;
@@ -232,6 +249,11 @@ export class SimulatedDisk implements Disk {
   #carryOut({ call, path, work, onFailure, resolve, reject }: Request) {
     if (this.#hasHalted()) return;
     this.operations++;
+    for (const scan of this.#scans) {
+      if (scan.until > this.operations) continue;
+      this.#scans.delete(scan);
+      this.#volume.handles.delete(scan);
+    }
     try {
       const fault = this.intercept?.({ call, path }) ?? this.#chanceFault(call);
       if (fault === undefined || fault === "short") return resolve(work(fault === "short"));
@@ -240,6 +262,12 @@ export class SimulatedDisk implements Disk {
     } catch (error) {
       reject(error);
     }
+  }
+
+  #scan(node: FileNode) {
+    const scan = { node, until: this.operations + this.#random.below(LONGEST_SCAN_CALLS) };
+    this.#scans.add(scan);
+    this.#volume.handles.add(scan);
   }
 
   #finishOne() {

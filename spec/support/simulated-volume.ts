@@ -1,5 +1,6 @@
 import { basename, dirname } from "node:path";
 import { FileNode, FolderNode, PAGE, type SimulatedNode, wholePages } from "./simulated-nodes.js";
+import { holdsOpenFile, type Platform, storedName } from "./simulated-platforms.js";
 
 export function systemError(code: string, path: string) {
   return Object.assign(new Error(`${code}: simulated, '${path}'`), { code, path });
@@ -14,6 +15,14 @@ export class Volume {
   readonly handles = new Set<{ node: FileNode }>();
   readonly peaks = new Map<string, number>();
 
+  readonly platform: Platform;
+  /** On Windows, a deleted file keeps its name, of which nothing can be made, for as long as the file is open. */
+  #deleted: { folder: FolderNode; name: string; node: FileNode }[] = [];
+
+  constructor(platform: Platform = "linux") {
+    this.platform = platform;
+  }
+
   get usedBytes() {
     const unlinked = new Set([...this.handles].map(({ node }) => node));
     for (const [, node] of this.root.files()) unlinked.delete(node);
@@ -24,7 +33,10 @@ export class Volume {
     let node: SimulatedNode | undefined = this.root;
     for (const name of path.split(/[\\/]/).slice(1)) {
       if (node instanceof FileNode) throw systemError("ENOTDIR", path);
-      if (name) node = node?.entries.get(name);
+      if (!name || !node) continue;
+      const stored: string = storedName(this.platform, node, name);
+      if (this.#lingering(node).includes(stored)) throw systemError("EPERM", path);
+      node = node.entries.get(stored);
     }
     return node;
   }
@@ -45,6 +57,11 @@ export class Volume {
     const node = this.node(path);
     if (node instanceof FileNode) throw systemError("ENOTDIR", path);
     return node;
+  }
+
+  list(path: string) {
+    const folder = this.folder(path);
+    return [...folder.entries.keys(), ...this.#lingering(folder)];
   }
 
   create(path: string) {
@@ -75,18 +92,24 @@ export class Volume {
     if (replaced instanceof FileNode && node instanceof FolderNode) throw systemError("ENOTDIR", to);
     if (replaced instanceof FolderNode && node instanceof FileNode) throw systemError("EISDIR", to);
     if (replaced instanceof FolderNode && replaced.entries.size > 0) throw systemError("ENOTEMPTY", to);
+    if (this.platform === "windows") {
+      const inTheWay = node instanceof FolderNode ? node : replaced;
+      if (replaced instanceof FolderNode || (inTheWay && holdsOpenFile(inTheWay, this.handles)))
+        throw systemError("EPERM", to);
+    }
     if (source === target) {
-      source.change([basename(from), undefined], [basename(to), node]);
+      source.change([this.#nameOf(from), undefined], [this.#nameOf(to), node]);
     } else {
-      source.change([basename(from), undefined]);
-      target.change([basename(to), node]);
+      source.change([this.#nameOf(from), undefined]);
+      target.change([this.#nameOf(to), node]);
     }
     this.#notePeaks();
   }
 
   unlink(path: string) {
-    this.file(path);
+    const deleted = { folder: this.folder(dirname(path)), name: this.#nameOf(path), node: this.file(path) };
     this.#link(path, undefined);
+    if (this.platform === "windows") this.#deleted.push(deleted);
   }
 
   makeFolder(path: string) {
@@ -97,12 +120,22 @@ export class Volume {
   }
 
   removeFolder(path: string) {
-    if (this.folder(path).entries.size > 0) throw systemError("ENOTEMPTY", path);
+    if (this.list(path).length > 0) throw systemError("ENOTEMPTY", path);
     this.#link(path, undefined);
   }
 
+  #lingering(folder: FolderNode) {
+    if (this.#deleted.length === 0) return [];
+    this.#deleted = this.#deleted.filter(({ node }) => holdsOpenFile(node, this.handles));
+    return this.#deleted.filter((each) => each.folder === folder).map(({ name }) => name);
+  }
+
+  #nameOf(path: string) {
+    return storedName(this.platform, this.folder(dirname(path)), basename(path));
+  }
+
   #link(path: string, node: SimulatedNode | undefined) {
-    this.folder(dirname(path)).change([basename(path), node]);
+    this.folder(dirname(path)).change([this.#nameOf(path), node]);
   }
 
   #freeBytes() {

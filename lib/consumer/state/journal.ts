@@ -12,7 +12,7 @@ import type { StreamEnv } from "../../log/environment.js";
 import { CONSUMERS_FOLDER } from "../../log/filenames.js";
 import { truncateTornTail } from "../../log/recovery/torn-tail.js";
 import { quote, StoreError } from "../../message/errors.js";
-import { isName } from "../../message/names.js";
+import { canonicalName, findName, isName, spellingsOf } from "../../message/names.js";
 import { invariant } from "../../util/invariant.js";
 
 /** An append-only file of records, which can be started afresh. */
@@ -48,7 +48,7 @@ export class Journal {
     const { files, protection, reserve, id } = this.#env;
     await this.close();
     const header = newHeader("journal", id, protection);
-    const envelopes = new Envelopes(header, protection, this.#name);
+    const envelopes = new Envelopes(header, protection, canonicalName(this.#name));
     const bytes = Buffer.concat([encodeHeader(header, protection), envelopes.wrap([first], HEADER_BYTES)]);
     await reserve.spend(() => files.replace(journalPath(this.#env, this.#name), bytes, { temp: this.#temp }));
     this.#use(bytes.length, envelopes);
@@ -97,7 +97,7 @@ export class Journals {
   }
 
   async names(): Promise<string[]> {
-    return (await this.#env.files.list(this.#folder)).filter(isName);
+    return (await this.#env.files.listComposed(this.#folder)).filter(isName);
   }
 
   /** Reads a journal's records up to any torn tail, and changes nothing. Throws `CORRUPT` at damage. */
@@ -133,7 +133,7 @@ export class Journals {
   async delete(name: string): Promise<boolean> {
     const { files } = this.#env;
     if (!(await files.stat(this.#folder))) return false;
-    const existed = (await this.names()).includes(name);
+    const existed = findName(name, await this.names()) !== undefined;
     if (existed) await files.unlink(this.pathOf(name));
     await files.syncFolder(this.#folder);
     return existed;
@@ -146,9 +146,14 @@ export class Journals {
     const bytes = await files.read(this.pathOf(name), MAX_FILE_BYTES);
     if (!bytes) return undefined;
     const header = decodeHeader(bytes, protection);
+    const body = bytes.subarray(HEADER_BYTES);
     const envelopes =
-      header?.kind === "journal" && header.streamId === id ? new Envelopes(header, protection, name) : undefined;
-    const pieces = [...(envelopes?.split(bytes.subarray(HEADER_BYTES), HEADER_BYTES) ?? [])];
+      header?.kind === "journal" && header.streamId === id
+        ? spellingsOf(name)
+            .map((spelling) => new Envelopes(header, protection, spelling))
+            .find((candidate) => candidate.split(body, HEADER_BYTES).next().value?.body)
+        : undefined;
+    const pieces = [...(envelopes?.split(body, HEADER_BYTES) ?? [])];
     if (!pieces.at(-1)?.body && !pieces.at(-1)?.forged) pieces.pop();
     const records = pieces.flatMap(({ body }) => body ?? []);
     if (!envelopes || records.length === 0 || records.length < pieces.length) {
