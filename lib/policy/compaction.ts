@@ -6,10 +6,14 @@ import type { CompactionRecord } from "../block/control-record.js";
 import { detached } from "../log/state/subject-table.js";
 import type { CatalogView } from "../log/views.js";
 import type { Transaction } from "../log/write/transaction.js";
+import { lastArrivals } from "./arrival.js";
 
 export const KEY_MAP_BYTES = 48 * 1024 * 1024;
 const BYTES_A_KEY = 80;
 const MAX_HORIZONS = 256;
+// Writers are never slowed for less dirty data than this many blocks, or than this many bytes.
+const FREE_DIRTY_BLOCKS = 4;
+const FREE_DIRTY_BYTES = 1024 * 1024;
 
 /** When a log is to be compacted, by Kafka's rules and defaults. */
 export class Compaction {
@@ -25,22 +29,45 @@ export class Compaction {
     this.#minDirtyRatio = config.minDirtyRatio ?? 0.5;
   }
 
-  /** With no lag, even a timestamp ahead of the clock is old enough. */
+  /** With no lag, even an arrival ahead of the clock is old enough. */
   oldEnoughAt(time: number): number {
     return this.minLagMs === 0 ? 0 : time + this.minLagMs;
   }
 
   /** When enough of the closed blocks will be both dirty and old enough, if nothing else changes. */
   dirtyEnoughAt(catalog: CatalogView, cleanSeq: number): number {
-    let [clean, dirty] = [0, 0];
-    for (const { firstSeq, lastSeq, lastTime, bytes } of catalog.closed) {
-      const dirtyShare = Math.max(0, Math.min(1, (lastSeq - cleanSeq) / Math.max(1, lastSeq - firstSeq + 1)));
-      dirty += bytes * dirtyShare;
-      clean += bytes * (1 - dirtyShare);
-      if (dirty > this.#minDirtyRatio * (clean + dirty)) return this.oldEnoughAt(lastTime);
+    const { cleanBytes, blocks } = dirtyPartOf(catalog, cleanSeq);
+    let dirty = 0;
+    for (const { bytes, lastArrival } of blocks) {
+      dirty += bytes;
+      if (dirty > this.#minDirtyRatio * (cleanBytes + dirty)) return this.oldEnoughAt(lastArrival);
     }
     return Number.POSITIVE_INFINITY;
   }
+
+  /** The dirty bytes that are old enough, as a multiple of twice what makes a pass due. Above 1, compaction is behind. */
+  overrun(catalog: CatalogView, cleanSeq: number, blockSize: number, now: number): number {
+    const ratio = this.#minDirtyRatio;
+    if (ratio === 1) return 0;
+    const { cleanBytes, blocks } = dirtyPartOf(catalog, cleanSeq);
+    const dirty = blocks.reduce((sum, each) => sum + (this.oldEnoughAt(each.lastArrival) <= now ? each.bytes : 0), 0);
+    return dirty / Math.max((2 * cleanBytes * ratio) / (1 - ratio), FREE_DIRTY_BLOCKS * blockSize, FREE_DIRTY_BYTES);
+  }
+}
+
+/** Divides the live bytes of the closed blocks into those that are compacted and, block by block, those that are not. */
+function dirtyPartOf(
+  catalog: CatalogView,
+  cleanSeq: number,
+): { cleanBytes: number; blocks: { bytes: number; lastArrival: number }[] } {
+  const tail = catalog.blocks.slice(catalog.positionOf(cleanSeq + 1));
+  const arrivals = lastArrivals(tail);
+  const blocks = tail.slice(0, -1).map(({ firstSeq, lastSeq, bytes }, at) => ({
+    bytes: bytes * Math.min(1, (lastSeq - cleanSeq) / Math.max(1, lastSeq - firstSeq + 1)),
+    lastArrival: arrivals[at],
+  }));
+  const dirtyBytes = blocks.reduce((sum, { bytes }) => sum + bytes, 0);
+  return { cleanBytes: Math.max(0, catalog.bytes - catalog.active.bytes - dirtyBytes), blocks };
 }
 
 /**
@@ -55,7 +82,7 @@ export class CompactionPass {
   readonly #before: Pick<CompactionRecord, "cleanSeq" | "horizons">;
   /** Tombstones above this got their horizon in the same run of passes, and are spared. */
   readonly #expirableSeq: number;
-  readonly #now: number;
+  readonly now: number;
   readonly #newest = new Map<string, number>();
   #spareBytes: number;
   #keptNewTombstone = false;
@@ -71,7 +98,7 @@ export class CompactionPass {
     this.#policy = policy;
     this.#before = before ?? { cleanSeq: 0, horizons: [] };
     this.#expirableSeq = expirableSeq;
-    this.#now = now;
+    this.now = now;
     this.#spareBytes = keyMapBytes;
     this.lastSeq = this.#before.cleanSeq;
   }
@@ -81,8 +108,8 @@ export class CompactionPass {
   }
 
   /** Takes the dirty messages in order. False if this one, and so all after it, must wait for another pass. */
-  learn(seq: number, time: number, subject: string, key: string | undefined): boolean {
-    if (this.#policy.oldEnoughAt(time) > this.#now) return false;
+  learn(seq: number, arrival: number, subject: string, key: string | undefined): boolean {
+    if (this.#policy.oldEnoughAt(arrival) > this.now) return false;
     let identity = identityOf(subject, key);
     if (!this.#newest.has(identity)) {
       this.isFull = this.#spareBytes < 0;
@@ -119,7 +146,7 @@ export class CompactionPass {
   }
 
   #hasPassed({ lastSeq, time }: CompactionRecord["horizons"][number]): boolean {
-    return time <= this.#now && lastSeq <= this.#expirableSeq;
+    return time <= this.now && lastSeq <= this.#expirableSeq;
   }
 }
 

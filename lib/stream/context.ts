@@ -4,10 +4,16 @@ import type { Log } from "../log/log.js";
 import type { Transaction } from "../log/write/transaction.js";
 import type { Policies } from "../policy/policies.js";
 
+export interface TransactOptions {
+  needsSubjects?: boolean;
+  /** While the queue is held for background work, this transaction goes ahead of the calls that are waiting. */
+  passesHold?: boolean;
+}
+
 /** The one queue through which a log changes. */
 export interface WriteQueue {
   /** Runs `work` in a transaction, and resolves once that is durable. Neighbouring transactions share a sync. */
-  transact<T>(work: (transaction: Transaction) => Promise<T> | T, options?: { needsSubjects?: boolean }): Promise<T>;
+  transact<T>(work: (transaction: Transaction) => Promise<T> | T, options?: TransactOptions): Promise<T>;
   /** Runs `work` with no transaction open, after everything that was queued before it has been committed. */
   exclusive<T>(work: () => Promise<T> | T): Promise<T>;
   /** If the catalog is behind what a caller has been told, returns a promise that resolves once it has caught up. */

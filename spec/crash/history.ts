@@ -106,7 +106,7 @@ const anyStep = weighted(
   [1, step("deleteConsumer", { stream, consumer })],
   [1, step("changeKey", { cipher: one(...CIPHERS) })],
   [4, step("wait", { ms: one(1, 100, 1000, 6000, 130_000) })],
-  [1, step("jump", { ms: one(-10_000, 10_000, YEAR_MS, -YEAR_MS) })],
+  [3, step("jump", { ms: one(-300, -10_000, 10_000, -86_400_000, YEAR_MS, -YEAR_MS) })],
   [2, step("faults", { rate: one(0.01, 0.05, 0.3) })],
   [1, step("fillDisk", { freePages: fc.nat(6) })],
   [1, step("reopen", {})],

@@ -26,12 +26,18 @@ export class Compactor {
   readonly #queue: WriteQueue;
   readonly #keyMapBytes: number;
   readonly #mutex = new Semaphore();
+  readonly #watchers: ((examined: number) => void)[] = [];
   #oldestDirty: { cleanSeq: number; time: number } | undefined;
 
   constructor(stream: StreamContext, queue: WriteQueue, keyMapBytes: number) {
     this.#stream = stream;
     this.#queue = queue;
     this.#keyMapBytes = keyMapBytes;
+  }
+
+  /** Tells the watcher how many more messages a pass has examined, each time that it has examined some. */
+  watch(watcher: (examined: number) => void): void {
+    this.#watchers.push(watcher);
   }
 
   /** When a pass is next due, and when `maxLagMs` makes it a deadline. */
@@ -82,25 +88,35 @@ export class Compactor {
   ): Promise<Outcome | undefined> {
     const stopTracking = this.#stream.log.trackRemovals();
     try {
-      await this.#learn(pass, lastSeq, job);
+      await this.#learn(pass, policy, lastSeq, job);
       return pass.hasWork ? await this.#judge(pass, policy, job) : undefined;
     } finally {
       stopTracking();
     }
   }
 
-  async #learn(pass: CompactionPass, lastSeq: number, job: Job | undefined): Promise<void> {
+  async #learn(pass: CompactionPass, policy: Compaction, lastSeq: number, job: Job | undefined): Promise<void> {
     const { log } = this.#stream;
+    // A message that arrived while the clock was ahead is at least as old as this later one.
+    let witness = { seq: 0, arrival: 0 };
     let learning = true;
     for (let from = pass.lastSeq + 1; learning && from <= lastSeq; ) {
       this.#checkAbort(job);
+      let [examined, aheadSeq] = [0, 0];
       from = await log.scan(
         { from, to: lastSeq, streaming: true, oneSpan: true, onDamage: refuseDamage },
         ({ columns }, i) => {
-          learning = pass.learn(columns.seqAt(i), columns.timeAt(i), columns.subjectAt(i), columns.keyAt(i));
+          const seq = columns.seqAt(i);
+          const arrival = seq < witness.seq ? witness.arrival : columns.arrivalAt(i);
+          if (arrival > pass.now && policy.minLagMs > 0) aheadSeq = seq;
+          learning = pass.learn(seq, arrival, columns.subjectAt(i), columns.keyAt(i));
+          examined++;
           return learning;
         },
       );
+      this.#tellWatchers(examined);
+      const later = aheadSeq > 0 ? await this.#firstArrivedBy(pass.now, aheadSeq + 1) : undefined;
+      if (later) [witness, from, learning] = [later, aheadSeq, true];
     }
     if (learning) pass.lastSeq = Math.max(pass.lastSeq, lastSeq);
   }
@@ -123,6 +139,7 @@ export class Compactor {
         return judged < MESSAGES_A_COMMIT;
       });
       from = next;
+      this.#tellWatchers(judged);
       if (from <= pass.lastSeq) return;
       const { cleanSeq, horizons, overtaken } = pass.outcome(log.env.clock.now());
       transaction.addRecord({ type: "compaction", serial: transaction.controlState.nextSerial(), cleanSeq, horizons });
@@ -130,23 +147,47 @@ export class Compactor {
     };
     do {
       this.#checkAbort(job);
-      await this.#queue.transact((transaction) => (stands() ? judgeSome(transaction) : undefined));
+      await this.#queue.transact((transaction) => (stands() ? judgeSome(transaction) : undefined), {
+        passesHold: true,
+      });
       job?.onProgress?.(Math.max(0, from - start), Math.max(0, pass.lastSeq + 1 - start));
     } while (from <= pass.lastSeq && stands());
     return { removed, finished };
   }
 
+  /** A message that seems not to have arrived yet counts from when that was noticed. */
   async #oldestDirtyTime(cleanSeq: number): Promise<number> {
     const { log } = this.#stream;
-    if (this.#oldestDirty?.cleanSeq !== cleanSeq) {
-      this.#oldestDirty = undefined;
-      await log.scan({ from: cleanSeq + 1, to: log.catalog.lastSeq }, ({ columns }, i) => {
-        // A timestamp may lie in the future, if the clock was once set ahead.
-        this.#oldestDirty = { cleanSeq, time: Math.min(log.env.clock.now(), columns.timeAt(i)) };
-        return false;
-      });
+    const now = log.env.clock.now();
+    if (this.#oldestDirty?.cleanSeq !== cleanSeq || this.#oldestDirty.time > now) {
+      const first = await this.#firstArrivedBy(Number.POSITIVE_INFINITY, cleanSeq + 1);
+      const arrived = first && first.arrival > now ? await this.#firstArrivedBy(now, first.seq) : first;
+      this.#oldestDirty = first && { cleanSeq, time: arrived?.arrival ?? now };
     }
     return this.#oldestDirty?.time ?? Number.POSITIVE_INFINITY;
+  }
+
+  /** Finds the first live message from a sequence on that had arrived by a time. */
+  async #firstArrivedBy(time: number, start: number): Promise<{ seq: number; arrival: number } | undefined> {
+    const { log } = this.#stream;
+    let found: { seq: number; arrival: number } | undefined;
+    for (let from = start, isAhead = false; !found && from <= log.catalog.lastSeq; ) {
+      const block = log.catalog.blockAt(from);
+      // Once timestamps are past the time, only a message whose timestamp was ahead of the clock can be the one.
+      if (isAhead && block.oldestSkewed > time) from = block.lastSeq + 1;
+      else {
+        from = await log.scan({ from, to: block.lastSeq, oneSpan: true }, ({ columns }, i) => {
+          isAhead = true;
+          if (columns.arrivalAt(i) <= time) found = { seq: columns.seqAt(i), arrival: columns.arrivalAt(i) };
+          return !found;
+        });
+      }
+    }
+    return found;
+  }
+
+  #tellWatchers(examined: number): void {
+    for (const watcher of this.#watchers) watcher(examined);
   }
 
   #checkAbort(job: Job | undefined): void {

@@ -11,6 +11,7 @@ import { codeOf, StoreError } from "../../message/errors.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import type { Policies } from "../../policy/policies.js";
 import { eachStep } from "../../util/job.js";
+import { firstWhere } from "../../util/search.js";
 import type { StreamContext, WriteQueue } from "../context.js";
 import type { Admission } from "../write/admission.js";
 import type { SpaceManager } from "../write/space.js";
@@ -89,7 +90,7 @@ export class MaintenanceOperations {
     await this.#closeActiveIf((active) => active.storedMessages > 0);
     await this.#reclaimer.sealClosed();
     const { catalog } = this.#stream.log;
-    for (const block of catalog.closed.filter(({ sealed }) => !sealed)) {
+    for (const block of catalog.unsealed) {
       for (const damage of block.damage) if (block.isLoss(damage, catalog.floor)) refuseDamage(damage);
     }
   }
@@ -203,8 +204,9 @@ export class MaintenanceOperations {
     await eachStep(indexes, job, async (index) => {
       if (abortable) closing.throwIfAborted();
       for (;;) {
-        const block = log.catalog.blocks.find(({ header }) => header.index <= index && index <= header.lastIndex);
-        if (!block) return;
+        const { blocks } = log.catalog;
+        const block = blocks[firstWhere(blocks.length, (at) => blocks[at].header.lastIndex >= index)];
+        if (!block || block.index > index) return;
         const rewrite = await wanted(block);
         if (rewrite ? await log.rewrite([block], options) : !block.retired) return;
       }

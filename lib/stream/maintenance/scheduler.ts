@@ -3,15 +3,21 @@
 import type { CancelTimer } from "../../disk/clock.js";
 import type { Change } from "../../log/log.js";
 import type { WritableLog } from "../../log/writable-log.js";
-import type { StreamContext, WriteQueue } from "../context.js";
+import type { StreamContext } from "../context.js";
+import type { CommitQueue } from "../write/commit-queue.js";
 import type { SpaceManager } from "../write/space.js";
 import type { Compactor } from "./compactor.js";
 import type { MaintenanceOperations } from "./operations.js";
 import type { Reclaimer } from "./reclaimer.js";
+import { CompactionThrottle } from "./throttle.js";
 
 /** Rounds are at least this far apart, so that a busy stream's removals are dealt with in bulk. */
 const ROUND_GAP_MS = 400;
 const MAX_RETRY_MS = 60_000;
+/** The steps that look at every block wait a round for each so many blocks, so their share of the time stays flat. */
+const BLOCKS_A_ROUND = 2000;
+/** On a quiet stream, the ids of one duplicate window are freed in at most this many rounds. */
+const ROUNDS_A_WINDOW = 8;
 
 /**
  * A stream's background work. Closed blocks are sealed, and dead ones dropped, at once. The rest is done in
@@ -19,17 +25,21 @@ const MAX_RETRY_MS = 60_000;
  */
 export class MaintenanceScheduler {
   readonly #stream: StreamContext<WritableLog>;
-  readonly #queue: WriteQueue;
+  readonly #queue: CommitQueue;
   readonly #space: SpaceManager;
   readonly #compactor: Compactor;
   readonly #reclaimer: Reclaimer;
   readonly #maintenance: MaintenanceOperations;
+  readonly #throttle: CompactionThrottle;
   readonly #unwatch: () => void;
   #sealing: Promise<void> | undefined;
   #sealAgain = false;
   #seen: { active: number; floorBlock: number };
   #round: Promise<void> | undefined;
   #roundWanted = false;
+  #roundsSinceSurvey = 0;
+  /** The deadline of the next round allows for the ids in the duplicate window. */
+  #plannedForIds = false;
   #timer: { cancel: CancelTimer; soon: boolean } | undefined;
   #retryMs = ROUND_GAP_MS;
   #activeSince: { index: number; time: number } | undefined;
@@ -39,7 +49,7 @@ export class MaintenanceScheduler {
 
   constructor(
     stream: StreamContext<WritableLog>,
-    queue: WriteQueue,
+    queue: CommitQueue,
     space: SpaceManager,
     compactor: Compactor,
     reclaimer: Reclaimer,
@@ -51,6 +61,7 @@ export class MaintenanceScheduler {
     this.#compactor = compactor;
     this.#reclaimer = reclaimer;
     this.#maintenance = maintenance;
+    this.#throttle = new CompactionThrottle(stream, queue, compactor, reclaimer);
     const { catalog } = stream.log;
     // The last process may have ended before it removed compacted values from the disk, so that is due at once.
     this.#scrubAt = Number.isFinite(stream.policies.compaction?.maxLagMs) ? 0 : Number.POSITIVE_INFINITY;
@@ -84,6 +95,7 @@ export class MaintenanceScheduler {
     this.#stopped = true;
     this.#timer?.cancel();
     await this.#round;
+    await this.#throttle.stopped();
   }
 
   /** Stops all background work, after finishing the seals that are due. */
@@ -101,12 +113,14 @@ export class MaintenanceScheduler {
       removed ? catalog.blockAt(catalog.floor).index : this.#seen.floorBlock,
     ];
     const blocksChanged = active !== this.#seen.active || floorBlock !== this.#seen.floorBlock;
+    if (active !== this.#seen.active && !this.#stopped) this.#throttle.blockClosed();
     if (blocksChanged) {
       this.#seen = { active, floorBlock };
       this.#sealSoon();
     }
     const timed =
       policies.compaction ||
+      (!this.#plannedForIds && log.oldestIdTime < Number.POSITIVE_INFINITY) ||
       policies.maxBlockAgeMs < Number.POSITIVE_INFINITY ||
       policies.expiry.dueAt(catalog) < Number.POSITIVE_INFINITY;
     if (blocksChanged || removed || timed) this.wake();
@@ -146,8 +160,14 @@ export class MaintenanceScheduler {
   #sleepUntil(time: number): void {
     if (time === Number.POSITIVE_INFINITY) return;
     const { clock } = this.#stream.log.env;
-    const delayMs = Math.min(Math.max(ROUND_GAP_MS, time - clock.now()), clock.recheckMs ?? Number.POSITIVE_INFINITY);
-    this.#sleep(delayMs, false, () => (clock.now() >= time ? this.#startRound() : this.#sleepUntil(time)));
+    const before = clock.now();
+    const delayMs = Math.min(Math.max(ROUND_GAP_MS, time - before), clock.recheckMs ?? Number.POSITIVE_INFINITY);
+    this.#sleep(delayMs, false, () => {
+      const now = clock.now();
+      // If the clock has gone back, the deadline may be far too late, so a round works it out again.
+      if (now >= time || now < before) this.#startRound();
+      else this.#sleepUntil(time);
+    });
   }
 
   #startRound(): void {
@@ -168,17 +188,23 @@ export class MaintenanceScheduler {
       "applying the stream's limits": () =>
         this.#maintenance.owesLimits ? this.#maintenance.enforceLimits() : this.#maintenance.expireAndEvict(),
       "closing a quiet block": async () => (await this.#activeExpiresAt()) <= clock.now() && closeActive(),
+      "freeing ids": async () => log.forgetIds(),
+    };
+    let [sound, nextAt] = [true, Number.POSITIVE_INFINITY];
+    const survey: typeof steps = {
       compacting: () => this.#compactIfDue(closeActive),
       "freeing space": () => this.#reclaimer.freeSpace(closeActive),
       "keeping to maxDiskBytes": async () =>
         this.#stream.policies.diskBudget && this.#queue.exclusive(() => this.#space.stayWithinBudget()),
       "writing the checkpoint": () => log.checkpointIfDue(),
+      "planning upkeep": async () => {
+        nextAt = await this.#nextDeadline();
+      },
     };
-    let [sound, nextAt] = [true, Number.POSITIVE_INFINITY];
-    steps["planning upkeep"] = async () => {
-      nextAt = await this.#nextDeadline();
-    };
-    for (const [doing, step] of Object.entries(steps))
+    const surveys = ++this.#roundsSinceSurvey * BLOCKS_A_ROUND >= log.catalog.blocks.length;
+    if (surveys) this.#roundsSinceSurvey = 0;
+    else this.#roundWanted = true;
+    for (const [doing, step] of Object.entries(surveys ? { ...steps, ...survey } : steps))
       if (!this.#stopped && !(await this.#attempt(doing, step))) sound = false;
     this.#retryMs = sound ? ROUND_GAP_MS : Math.min(2 * this.#retryMs, MAX_RETRY_MS);
     return nextAt;
@@ -202,14 +228,14 @@ export class MaintenanceScheduler {
     const { log, policies } = this.#stream;
     const { catalog } = log;
     const now = log.env.clock.now();
-    const idsGoAt = catalog.closed.map(({ idsBefore }) => idsBefore + policies.deduplication.windowMs);
+    const { windowMs } = policies.deduplication;
+    let idsGoAt = Math.max(log.oldestIdTime + windowMs, now + windowMs / ROUNDS_A_WINDOW);
+    this.#plannedForIds = idsGoAt < Number.POSITIVE_INFINITY;
+    // A block that is mostly the ids of removed messages shrinks once those have left the window.
+    for (const { idsBefore } of catalog.closed)
+      if (idsBefore > 0 && idsBefore + windowMs > now) idsGoAt = Math.min(idsGoAt, idsBefore + windowMs);
     const compactAt = Math.min(this.#scrubAt, (await this.#compactor.due()).at);
-    return Math.min(
-      policies.expiry.dueAt(catalog),
-      await this.#activeExpiresAt(),
-      compactAt,
-      idsGoAt.find((time) => time > now) ?? Number.POSITIVE_INFINITY,
-    );
+    return Math.min(policies.expiry.dueAt(catalog), await this.#activeExpiresAt(), compactAt, Math.ceil(idsGoAt));
   }
 
   async #activeExpiresAt(): Promise<number> {
@@ -219,10 +245,11 @@ export class MaintenanceScheduler {
     if (!first || policies.maxBlockAgeMs === Number.POSITIVE_INFINITY) return Number.POSITIVE_INFINITY;
     if (this.#activeSince?.index !== active.index) {
       const [part] = await active.read(first);
-      // A timestamp may lie in the future, if the clock was once set ahead.
-      const time = Math.min(log.env.clock.now(), part && "columns" in part ? part.columns.timeAt(0) : first.lastTime);
+      const time = part && "columns" in part ? part.columns.arrivalAt(0) : first.lastTime;
       this.#activeSince = { index: active.index, time };
     }
+    // If the clock was ahead at the first message, a later arrival or the present time is nearer the truth.
+    this.#activeSince.time = Math.min(this.#activeSince.time, active.oldestSkewed, log.env.clock.now());
     return this.#activeSince.time + policies.maxBlockAgeMs;
   }
 

@@ -7,7 +7,7 @@ import type { WritableLog } from "../../log/writable-log.js";
 import type { Transaction } from "../../log/write/transaction.js";
 import { closedError } from "../../message/errors.js";
 import { invariant } from "../../util/invariant.js";
-import type { StreamContext, WriteQueue } from "../context.js";
+import type { StreamContext, TransactOptions, WriteQueue } from "../context.js";
 import type { Admission } from "./admission.js";
 import type { Arena } from "./arena.js";
 import { Backlog, CONTROL_COST, type Cost, costOf } from "./backlog.js";
@@ -27,7 +27,7 @@ type Task = Waiter &
   Cost &
   (
     | { type: "append"; request: AppendRequest; toResult: ToResult<unknown> }
-    | { type: "transact"; work: (transaction: Transaction) => unknown; needsSubjects: boolean }
+    | { type: "transact"; work: (transaction: Transaction) => unknown; needsSubjects: boolean; passesHold: boolean }
     | { type: "exclusive"; work: () => unknown }
   );
 
@@ -45,6 +45,7 @@ export class CommitQueue implements WriteQueue {
   /** This stream's share of the store's unwritten bytes. */
   #unwrittenBytes = 0;
   #cancelRetry: CancelTimer | undefined;
+  #wakeHold: (() => void) | undefined;
   #lastWasShared = true;
   #stopped = false;
   /** The bug that kept acknowledged appends from being written, if there was one. */
@@ -70,9 +71,11 @@ export class CommitQueue implements WriteQueue {
     return outcome ? Promise.resolve(outcome) : this.#enqueueAppend(request, toBatchResult);
   }
 
-  transact<T>(work: (transaction: Transaction) => Promise<T> | T, { needsSubjects = false } = {}): Promise<T> {
+  transact<T>(work: (transaction: Transaction) => Promise<T> | T, options: TransactOptions = {}): Promise<T> {
+    const { needsSubjects = false, passesHold = false } = options;
+    if (passesHold) this.#wakeHold?.();
     return new Promise((resolve, reject) =>
-      this.#enqueue({ type: "transact", work, needsSubjects, ...CONTROL_COST, resolve, reject }),
+      this.#enqueue({ type: "transact", work, needsSubjects, passesHold, ...CONTROL_COST, resolve, reject }),
     );
   }
 
@@ -80,6 +83,26 @@ export class CommitQueue implements WriteQueue {
     return new Promise((resolve, reject) =>
       this.#enqueue({ type: "exclusive", work, ...CONTROL_COST, resolve, reject }),
     );
+  }
+
+  /** Keeps later calls waiting until `work` resolves. Only transactions with `passesHold` are committed meanwhile. */
+  hold(work: () => Promise<void>): Promise<void> {
+    return this.exclusive(async () => {
+      let isOver = false;
+      void work().then(() => {
+        isOver = true;
+        this.#wakeHold?.();
+      });
+      while (!isOver) {
+        const at = this.#queue.findIndex((task, at) => at >= this.#next && task.type === "transact" && task.passesHold);
+        if (at >= 0) await this.#performAlone(this.#queue.splice(at, 1)[0]);
+        else {
+          await new Promise<void>((resolve) => {
+            this.#wakeHold = resolve;
+          });
+        }
+      }
+    });
   }
 
   /** Commits everything queued so far, and then runs `next`. Rejects if acknowledged appends were not written. */
@@ -257,6 +280,12 @@ export class CommitQueue implements WriteQueue {
       if (group.transaction.changes !== before) this.#abandon(group, error);
       throw error;
     }
+  }
+
+  async #performAlone(task: Task): Promise<void> {
+    this.#backlog.start(task);
+    await this.#perform(task).catch((error) => task.reject(this.#stream.log.failure(error, "committing")));
+    await this.#commit().catch(() => {});
   }
 
   async #performAppend(task: Task & { type: "append" }): Promise<void> {

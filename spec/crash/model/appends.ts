@@ -1,5 +1,12 @@
 import { type AppendEvent, demand } from "./events.js";
-import { allowUpkeep, applyStreamLimits, applySubjectLimit, discardsOld, drop } from "./removal.js";
+import {
+  allowUpkeep,
+  applyStreamLimits,
+  applySubjectLimit,
+  DUPLICATE_WINDOW_MS,
+  discardsOld,
+  drop,
+} from "./removal.js";
 import { fork, logicalBytes, type World } from "./world.js";
 
 const REMEMBERED_BATCHES = 5;
@@ -20,7 +27,9 @@ function possibleAnswers(world: World, event: Append) {
   if (byStamp !== undefined) verdicts.push(allow(byStamp, !world.producer?.lapsed));
   if (event.options.producer && world.producer?.lapsed) answers.add("OUT_OF_ORDER_SEQUENCE");
   const original = world.ids.get(idOf(event) ?? "");
-  if (original) verdicts.push(allow(original.firstSeq, !original.lapsed));
+  // Whatever the clock has done, an id is no duplicate once the clock is a whole window past its arrival.
+  if (original && event.now - original.arrival < DUPLICATE_WINDOW_MS)
+    verdicts.push(allow(original.firstSeq, !original.lapsed));
   if (verdicts.includes(true)) return answers;
 
   const { expectLastSeq = world.lastSeq, expectLastSubjectSeq, subject } = messages[0];
@@ -82,7 +91,7 @@ function store(world: World, event: Append) {
   applyStreamLimits(world, true);
 
   const id = idOf(event);
-  if (id) world.ids.set(id, { firstSeq, time: event.now, lapsed: false });
+  if (id) world.ids.set(id, { firstSeq, arrival: event.now, time: event.now, lapsed: false });
   const stamp = event.options.producer;
   if (stamp) {
     const earlier = world.producer?.epoch === stamp.epoch ? world.producer.recent : [];

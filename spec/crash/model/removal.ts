@@ -4,7 +4,7 @@ import { demand, type RemoveEvent, type Sent } from "./events.js";
 import { type Entry, matches, type World } from "./world.js";
 
 const DAY_MS = 86_400_000;
-const DUPLICATE_WINDOW_MS = 120_000;
+export const DUPLICATE_WINDOW_MS = 120_000;
 
 export const keyOf = ({ sent }: Entry) => `${sent.subject} ${sent.key}`;
 
@@ -54,8 +54,11 @@ export function applyStreamLimits(world: World, surely: boolean) {
 export function allowUpkeep(world: World, now: number) {
   const { compaction, retention, maxAgeMs } = world.config;
   const newerKeys = new Set<string>();
+  let laterArrival = now;
   for (const entry of world.entries.toReversed()) {
-    const age = Math.max(0, now - entry.arrival);
+    // A message that arrived while the clock was ahead is at least as old as any later one.
+    const age = now - (entry.arrival > now ? laterArrival : entry.arrival);
+    laterArrival = Math.min(laterArrival, entry.arrival);
     if (isExpired(world, entry, now)) entry.doubtful = true;
     if (retention === "interest" && isUnwanted(world, entry, "maybeAcked")) entry.doubtful = true;
     // What a stream takes on disk is the store's own affair.

@@ -42,7 +42,7 @@ export interface World {
   entries: Entry[];
   lastSeq: number;
   lastTime: number;
-  ids: Map<string, Remembered & { firstSeq: number }>;
+  ids: Map<string, Remembered & { firstSeq: number; arrival: number }>;
   producer?: Remembered & {
     epoch: number;
     next: number;
