@@ -4,5 +4,5 @@ import { defineConfig } from "vitest/config";
 import quick from "./vitest.config.js";
 
 export default defineConfig({
-  test: { ...quick.test, include: ["spec/**/*.long.ts"], testTimeout: 600_000, passWithNoTests: true },
+  test: { ...quick.test, include: ["spec/**/*.long.ts"], testTimeout: 600_000 },
 });

@@ -65,7 +65,10 @@ export function asStoreError(error: unknown, doing: string): StoreError {
   const detail = (error as Error | undefined)?.message ?? String(error);
   const denial = explainDenial(error);
   if (denial) return new StoreError("UNSUPPORTED", `Not permitted while ${doing}. ${denial}`, { cause: error });
-  const wayOut = "Check the disk, the permissions and the limit on open files, then try again.";
+  const wayOut =
+    code === "EPERM" || code === "EBUSY"
+      ? "Check the permissions, and whether another program holds the file open, then try again."
+      : "Check the disk, the permissions and the limit on open files, then try again.";
   return new StoreError("IO", `Failed while ${doing}: ${printable(String(detail))}. ${wayOut}`, { cause: error });
 }
 

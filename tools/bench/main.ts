@@ -15,12 +15,13 @@ import { delay, life, rare, streams } from "./suites/footprint.js";
 import { compaction, encryption, maxBytes, subjects } from "./suites/policies.js";
 import { producer } from "./suites/producer.js";
 import { sizes } from "./suites/sizes.js";
+import { importing, inMemory } from "./suites/startup.js";
 import { throughput } from "./suites/throughput.js";
 import { GENERATED, recorded } from "./workloads.js";
 
 // Those that hold no workload go first, while this process is small.
 const SUITES = [
-  ...[s2, codecs, duReport, put, sizes, life, delay, streams, subjects],
+  ...[importing, inMemory, s2, codecs, duReport, put, sizes, life, delay, streams, subjects],
   ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, consume, queue],
 ];
 const NAMES = SUITES.flatMap((suite) => suite.names);

@@ -14,13 +14,18 @@ import { batchesOf, type Sample } from "./workloads.js";
 interface Launch {
   input?: Uint8Array;
   env?: Record<string, string>;
+  cwd?: string;
   /** The program ends by killing itself. */
   isKilled?: boolean;
 }
 
 /** Runs a program to its end and returns what it printed. */
 export async function outputOf(program: string, args: string[], launch: Launch = {}): Promise<string> {
-  const child = spawn(program, args, { env: { ...process.env, ...launch.env }, stdio: ["pipe", "pipe", "inherit"] });
+  const child = spawn(program, args, {
+    cwd: launch.cwd,
+    env: { ...process.env, ...launch.env },
+    stdio: ["pipe", "pipe", "inherit"],
+  });
   child.stdin.end(launch.input);
   const [output, [status, signal]] = await Promise.all([text(child.stdout), once(child, "close")]);
   if (status === 0 || (launch.isKilled && signal === "SIGKILL")) return output;

@@ -103,7 +103,7 @@ const checks = {
 
     await store.backup(join(dir, "copy"));
     assert.equal(await store.deleteStream("S"), true);
-    assert.deepEqual(fs.readdirSync(join(dir, "store/streams")), []);
+    assert.equal(fs.readdirSync(join(dir, "store/streams")).join(), "");
     const copy = await FileStore.open(join(dir, "copy"));
     assert.equal(await countOf(await copy.stream("S")), 400);
     await Promise.all([copy.close(), reader.close(), store.close(), peer.ask("close")]);
