@@ -6,6 +6,7 @@ import { checkName, checkNameIsDistinct } from "../message/names.js";
 import {
   boolean,
   checkOptions,
+  checkValue,
   either,
   integer,
   listOf,
@@ -75,11 +76,21 @@ export function checkConsumerConfig(config: ConsumerConfig = {}): ConsumerConfig
     copy.subjects = [subjects].flat();
     for (const filter of copy.subjects) checkFilter(filter);
   }
-  if (typeof deliver === "object")
-    copy.deliver = "since" in deliver ? { since: Number(deliver.since) } : { ...deliver };
+  if (deliver !== undefined) copy.deliver = startOf(deliver);
   if (backoffMs) copy.backoffMs = [...backoffMs];
   if (typeof deadLetter === "string") checkName(deadLetter, "stream");
   return copy;
+}
+
+/** Checks the argument of `reset`, and returns it in the stored form. */
+export function checkStart(deliver: NonNullable<ConsumerConfig["deliver"]>): Start {
+  checkValue(deliver, RULES.deliver, "start of reset");
+  return startOf(deliver);
+}
+
+function startOf(deliver: NonNullable<ConsumerConfig["deliver"]>): Start {
+  if (typeof deliver === "string") return deliver;
+  return "since" in deliver ? { since: Number(deliver.since) } : { ...deliver };
 }
 
 /** Applies a checked config to a consumer's settings, or to the defaults for a new consumer, and returns the result. */

@@ -1,7 +1,8 @@
 // Puts one durable consumer together from its state and its delivery classes, and starts and closes them.
 
 import type { Consumer, ConsumerState } from "../api/consumer.js";
-import { StoreError } from "../message/errors.js";
+import type { ConsumerStats } from "../api/store.js";
+import type { StoreError } from "../message/errors.js";
 import { drained } from "../queue/drained.js";
 import { work } from "../queue/work.js";
 import { sameJson } from "../util/same-json.js";
@@ -9,9 +10,10 @@ import { configOf, type Settings } from "./config.js";
 import { Acks } from "./delivery/acks.js";
 import { Condition } from "./delivery/condition.js";
 import { Deadlines } from "./delivery/deadlines.js";
+import { Deferrals } from "./delivery/deferrals.js";
 import { Dispatcher } from "./delivery/dispatcher.js";
 import { Puller } from "./delivery/pull.js";
-import type { ConsumerHost } from "./host.js";
+import type { ConsumerHost, Removal } from "./host.js";
 import { stateOf } from "./position.js";
 import type { AckState } from "./state/ack-state.js";
 import type { Journal } from "./state/journal.js";
@@ -23,6 +25,7 @@ export class DurableConsumer {
   readonly #host: ConsumerHost;
   readonly #journalWriter: JournalWriter;
   readonly #deadlines: Deadlines;
+  readonly #deferrals: Deferrals;
   readonly #condition: Condition;
   readonly #acks: Acks;
   readonly #dispatcher: Dispatcher;
@@ -30,6 +33,8 @@ export class DurableConsumer {
   readonly #handle: Consumer;
   #unwatch: (() => void) | undefined;
   #endReason: StoreError | undefined;
+  /** The consumer has heard that every message below this sequence is removed. */
+  #floor = 0;
 
   constructor(
     name: string,
@@ -37,18 +42,30 @@ export class DurableConsumer {
     ackState: AckState,
     journal: Journal,
     isNeeded: (seq: number, subject: string) => boolean,
+    reset: Consumer["reset"],
   ) {
     const endReason = (): StoreError | undefined => this.#endReason;
     const condition = new Condition(host.clock);
     const journalWriter = new JournalWriter(host, ackState, journal);
     const deadlines = new Deadlines(host.clock, () => this.#deadlinePassed());
+    const deferrals = new Deferrals(host, ackState, condition.notifyAll);
     this.ackState = ackState;
     this.#host = host;
     this.#journalWriter = journalWriter;
     this.#deadlines = deadlines;
+    this.#deferrals = deferrals;
     this.#condition = condition;
-    this.#acks = new Acks(name, host, ackState, journalWriter, deadlines, condition, isNeeded, endReason);
-    this.#dispatcher = new Dispatcher(host, ackState, journalWriter, deadlines, condition, this.#acks, endReason);
+    this.#acks = new Acks(name, host, ackState, journalWriter, deadlines, deferrals, condition, isNeeded, endReason);
+    this.#dispatcher = new Dispatcher(
+      host,
+      ackState,
+      journalWriter,
+      deadlines,
+      deferrals,
+      condition,
+      this.#acks,
+      endReason,
+    );
     this.#puller = new Puller(host.clock, journalWriter, condition, this.#dispatcher, endReason);
     this.#handle = {
       name,
@@ -59,9 +76,13 @@ export class DurableConsumer {
       consume: (options) => this.#puller.consume(options),
       work: (handler, options) => work(this.#handle, host.clock, handler, options),
       drained: (options) => drained(this.#handle, host.clock, options),
-      reset: () => Promise.reject(new StoreError("UNSUPPORTED", "Delete the consumer, and create it again.")),
+      reset,
       state: () => this.#state(),
     };
+  }
+
+  get stats(): ConsumerStats {
+    return { ...this.#acks.stats };
   }
 
   /** Starts the consumer if this is its first use, and returns the object that the application holds. */
@@ -85,6 +106,27 @@ export class DurableConsumer {
       throw error;
     }
     if (this.#unwatch) this.#acks.retireSpent();
+    if (sameJson(settings.subjects, before.subjects)) return;
+    await this.#deferrals.forgetUnmatched();
+    await this.#journalWriter.sync();
+  }
+
+  /** Forgets all progress, and goes on as the new consumer `start` would. Loops and fetches carry on from there. */
+  async reset(start: AckState): Promise<void> {
+    await this.#idle();
+    for (const entry of this.ackState.pending.values()) this.#deadlines.delete(entry);
+    this.ackState.startOver(start);
+    this.#dispatcher.startOver();
+    this.#deferrals.reload();
+    this.#condition.notifyAll();
+    await this.rewrite();
+  }
+
+  /** Looks again at the messages that the consumer holds, after a repair that may have given some up. */
+  recheck(): void {
+    this.#acks.suspectRemovals();
+    this.#deferrals.reload();
+    this.#condition.notifyAll();
   }
 
   /** Starts the consumer's journal afresh from the state in memory. */
@@ -99,6 +141,7 @@ export class DurableConsumer {
     this.#deadlines.stop();
     this.#condition.notifyAll();
     await this.#puller.idle();
+    await this.#deferrals.stop();
     await this.#idle();
     this.#dispatcher.dropPrefetched();
     // A lease left in the journal would be taken for a crash.
@@ -112,10 +155,13 @@ export class DurableConsumer {
 
   #applySettings(settings: Settings): void {
     const refiltered = !sameJson(settings.subjects, this.ackState.settings.subjects);
+    const reordered = Boolean(settings.ordered) !== Boolean(this.ackState.settings.ordered);
     this.ackState.settings = settings;
     if (this.#unwatch && !this.#endReason) this.#watchStream();
     // Jobs that only the new filter matches may lie behind the position, and no other consumer may take them.
-    if (refiltered && this.#host.retention() === "workqueue") this.ackState.next = 1;
+    const rewinds = refiltered && this.#host.retention() === "workqueue";
+    if (rewinds) this.ackState.rewind(1);
+    if (rewinds || reordered) this.#deferrals.reload();
     this.#dispatcher.dropPrefetched(this.ackState.next);
     this.#condition.notifyAll();
   }
@@ -129,24 +175,32 @@ export class DurableConsumer {
   #watchStream(): void {
     this.#unwatch?.();
     const unwatchAppends = this.#host.watchAppends(this.ackState.filter, this.#condition.notifyAll);
-    const unwatchRemovals = this.#host.watchRemovals(() => this.#messagesRemoved());
+    const unwatchRemovals = this.#host.watchRemovals((removal) => this.#messagesRemoved(removal));
     this.#unwatch = () => {
       unwatchAppends();
       unwatchRemovals();
     };
   }
 
-  #messagesRemoved(): void {
-    this.#dispatcher.noteRemoval();
-    this.#acks.noteRemoval();
-    this.#condition.notifyIfBlocked();
+  #messagesRemoved(removal: Removal): void {
+    this.#dispatcher.forgetRemoved(removal);
+    if (!this.ackState.holdsAny) return;
+    const forget = (first: number, last: number): void => {
+      this.#deferrals.forgetRemoved(first, last);
+      this.#acks.forgetRemoved(first, last);
+    };
+    if (removal.floor > this.#floor) forget(this.#floor, removal.floor - 1);
+    this.#floor = removal.floor;
+    removal.seqs.eachRun(forget);
   }
 
   async #state(): Promise<ConsumerState> {
     if (this.#endReason) throw this.#endReason;
     this.#acks.expire(this.#deadlines.now());
     await this.#idle();
-    return stateOf(this.#host, this.ackState);
+    await this.#host.expire();
+    await this.#acks.checkStream();
+    return stateOf(this.#host, this.ackState, this.#deferrals);
   }
 
   async #idle(): Promise<void> {

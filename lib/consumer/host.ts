@@ -2,11 +2,27 @@
 
 import type { Message, NewMessage } from "../api/message.js";
 import type { StoreEvent } from "../api/store.js";
-import type { ReadOptions, StreamState } from "../api/stream.js";
+import type { StreamState } from "../api/stream.js";
+import type { Entry } from "../block/columns/row.js";
 import type { Clock } from "../disk/clock.js";
+import type { Change } from "../log/log.js";
 import { asStoreError } from "../message/errors.js";
 import type { SubjectFilter } from "../message/subjects.js";
+import type { SeqBitmap } from "../util/seq-bitmap.js";
 import type { Journals } from "./state/journal.js";
+
+/** The messages that one commit removed. */
+export type Removal = NonNullable<Change["removal"]>;
+
+/** Hears what has become of each of a set of messages. */
+export interface EachVisitor {
+  live?(entry: Entry): void;
+  gone?(seq: number): void;
+  /** The message lies in a damaged part of a block, which is not the same as having been removed. */
+  unreadable?(seq: number): void;
+  /** Is asked before each message whether to stop. */
+  isDone?(): boolean;
+}
 
 /** The stream as its consumers see it. All that it reports is durable, so no consumer is ever ahead of the log. */
 export interface ConsumerHost {
@@ -28,25 +44,38 @@ export interface ConsumerHost {
   /**
    * Returns up to `limit` matching messages at or after `from`, or fewer once they pass a few MiB, and the sequence
    * to go on from. If it returns no messages, nothing matches below `next`, which is then the end of the stream.
-   * It throws `CORRUPT` at damage unless `onDamage` is given.
+   * None of the messages expires before `expiresAt`. It throws `CORRUPT` at damage.
    */
   scan(
     from: number,
     filter: SubjectFilter | undefined,
     limit: number,
-    onDamage?: ReadOptions["onDamage"],
-  ): Promise<{ messages: Message[]; next: number }>;
-  /** Visits live messages from `from` to `to` without their payloads, until `visit` returns false. */
+    to?: number,
+  ): Promise<{ messages: Message[]; next: number; expiresAt: number }>;
+  /**
+   * Removes expired messages, and then visits the live ones from `from` to `to` without their payloads, until `visit`
+   * returns false. It passes over damage, unless `refuseDamage` has it throw `CORRUPT`.
+   */
   visit(
-    range: { from: number; to: number; filter?: SubjectFilter; reverse?: boolean },
-    visit: (seq: number, subject: string) => boolean,
+    range: { from: number; to: number; filter?: SubjectFilter; reverse?: boolean; refuseDamage?: boolean },
+    visit: (entry: Entry) => boolean,
   ): Promise<void>;
+  /** Looks up the members of a set in ascending order, without their payloads. The set may change meanwhile. */
+  visitEach(seqs: SeqBitmap, visitor: EachVisitor): Promise<void>;
+  /** Returns the time at which `ttlMs` or `maxAgeMs` takes a message, or Infinity. */
+  expiryOf(entry: Entry): number;
+  /** Removes the messages that have expired. */
+  expire(): Promise<void>;
+  /** Resolves once every removal that `watchRemovals` has told of is durable. */
+  syncRemovals(): Promise<void>;
+  /** Counts the messages that limits or expiry removed before the consumer with this id had settled them. */
+  dropped(consumerId: string): number;
+  /** Counts the live matching messages at or after `from` that are not due at this time. */
+  countDelayed(from: number, filter: SubjectFilter | undefined, now: number): Promise<number>;
   /** Counts the live matching messages at or after `from`. */
   count(from: number, filter: SubjectFilter | undefined): Promise<number>;
   /** Returns the first sequence stamped at or after this time, or `lastSeq + 1` if there is none. */
   firstSeqSince(time: number): Promise<number>;
-  /** Returns those of the sequences whose messages are still in the stream. */
-  living(seqs: number[]): Promise<number[]>;
   /** Removes messages, durably in every sync mode. Calls made together share a sync. */
   remove(seqs: number[]): Promise<void>;
   /** Appends durably to another stream of the store, which is created if need be. */
@@ -57,7 +86,7 @@ export interface ConsumerHost {
    */
   watchAppends(filter: SubjectFilter | undefined, listener: () => void): () => void;
   /** Calls the listener after each commit that removes messages. Returns a function that stops the calls. */
-  watchRemovals(listener: () => void): () => void;
+  watchRemovals(listener: (removal: Removal) => void): () => void;
 }
 
 /** Tells the application of a failure that it may not be awaiting. */

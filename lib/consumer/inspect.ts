@@ -7,8 +7,9 @@ import { drained } from "../queue/drained.js";
 import { isCorrupt } from "../util/bytes.js";
 import { sameJson } from "../util/same-json.js";
 import { applyConfig, configOf } from "./config.js";
+import { Deferrals } from "./delivery/deferrals.js";
 import type { ConsumerHost } from "./host.js";
-import { stateOf } from "./position.js";
+import { forgetGone, stateOf } from "./position.js";
 import { AckState } from "./state/ack-state.js";
 import { replay } from "./state/records.js";
 
@@ -26,7 +27,7 @@ export async function findDamage(host: ConsumerHost, name: string, inMemory: boo
   });
   try {
     const records = await host.journals.read(name);
-    if (records) replay(records);
+    if (records) replay(name, records);
     return records || !inMemory ? undefined : damage("missing");
   } catch (error) {
     if (isCorrupt(error)) return damage("damaged");
@@ -38,13 +39,17 @@ export async function findDamage(host: ConsumerHost, name: string, inMemory: boo
 export async function viewConsumer(host: ConsumerHost, name: string, config: ConsumerConfig): Promise<Consumer> {
   const load = async (): Promise<AckState> => {
     const records = await host.journals.read(name);
-    const ackState = records && replay(records);
+    const ackState = records && replay(name, records);
     if (ackState instanceof AckState) return ackState;
     throw noSuchConsumer(host, name);
   };
   const { settings } = await load();
   if (!sameJson(settings, applyConfig(settings, config, host.streamName))) throw readOnlyError();
-  const state = async (): Promise<ConsumerState> => stateOf(host, await load());
+  const state = async (): Promise<ConsumerState> => {
+    const ackState = await load();
+    await forgetGone(host, ackState, (seq) => ackState.settle(seq));
+    return stateOf(host, ackState, new Deferrals(host, ackState, () => {}));
+  };
   return {
     name,
     config: configOf(settings),

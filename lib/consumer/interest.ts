@@ -1,30 +1,31 @@
 // Interest retention, under which a stream keeps a message only while some consumer has yet to ack it.
 
+import type { AckStates } from "./ack-states.js";
 import type { ConsumerHost } from "./host.js";
-import type { AckState } from "./state/ack-state.js";
 
 const REMOVED_AT_ONCE = 65_536;
 
 /** Combines the needs of all of a stream's consumers, and removes the messages that none of them needs. */
 export class Interest {
   readonly #host: ConsumerHost;
-  readonly ackStates = new Set<AckState>();
+  readonly #ackStates: AckStates;
   /**
    * The needs of these consumers are unknown or changing. While there is any such consumer, every message is needed.
    */
   readonly unknown = new Set<string>();
 
-  constructor(host: ConsumerHost) {
+  constructor(host: ConsumerHost, ackStates: AckStates) {
     this.#host = host;
+    this.#ackStates = ackStates;
   }
 
   wants(subject: string): boolean {
-    for (const ackState of this.ackStates) if (ackState.matches(subject)) return true;
+    for (const ackState of this.#ackStates) if (ackState.matches(subject)) return true;
     return this.unknown.size > 0;
   }
 
   readonly isNeeded = (seq: number, subject: string): boolean => {
-    for (const ackState of this.ackStates) if (ackState.needs(seq, subject)) return true;
+    for (const ackState of this.#ackStates) if (ackState.needs(seq, subject)) return true;
     return this.unknown.size > 0;
   };
 
@@ -38,17 +39,17 @@ export class Interest {
 
   /** Finishes removals that a crash cut short. A message that no consumer matches came from `restore`, and stays. */
   async sweepAcked(): Promise<void> {
-    if (this.#host.retention() === "interest" && this.ackStates.size > 0)
+    if (this.#host.retention() === "interest" && this.#ackStates.size > 0)
       await this.#remove((subject) => this.wants(subject));
   }
 
   async #remove(mayGo: (subject: string) => boolean): Promise<void> {
     if (this.unknown.size > 0) return;
     let { firstSeq: from, lastSeq: to } = await this.#host.state();
-    for (const ackState of this.ackStates) if (!ackState.filter) to = Math.min(to, ackState.tailStart - 1);
+    for (const ackState of this.#ackStates) if (!ackState.filter) to = Math.min(to, ackState.tailStart - 1);
     while (to > 0 && from <= to) {
       const seqs: number[] = [];
-      await this.#host.visit({ from, to }, (seq, subject) => {
+      await this.#host.visit({ from, to }, ({ seq, subject }) => {
         if (!this.isNeeded(seq, subject) && mayGo(subject)) seqs.push(seq);
         return seqs.length < REMOVED_AT_ONCE;
       });

@@ -1,14 +1,20 @@
 // Works out where in the stream a new consumer starts, and how far an existing consumer has come.
 
+import { randomBytes } from "node:crypto";
 import type { ConsumerState } from "../api/consumer.js";
-import type { Settings } from "./config.js";
+import { SeqBitmap } from "../util/seq-bitmap.js";
+import type { Settings, Start } from "./config.js";
+import type { Deferrals } from "./delivery/deferrals.js";
 import type { ConsumerHost } from "./host.js";
 import { AckState } from "./state/ack-state.js";
 
-/** Returns the ack state of a new consumer, positioned where its `deliver` setting says. */
-export async function startAckState(host: ConsumerHost, settings: Settings): Promise<AckState> {
-  const ackState = new AckState(settings);
-  const { deliver } = settings;
+/** Returns the ack state of a new consumer, positioned where `deliver` says. */
+export async function startAckState(
+  host: ConsumerHost,
+  settings: Settings,
+  deliver: Start = settings.deliver,
+): Promise<AckState> {
+  const ackState = new AckState(randomBytes(9).toString("base64url"), settings);
   if (deliver === "all") return ackState;
   // The flush makes earlier appends count as old messages, and keeps the position from passing what is durable.
   await host.flush();
@@ -19,7 +25,7 @@ export async function startAckState(host: ConsumerHost, settings: Settings): Pro
   const { lastSeq } = await host.state();
   const newest = new Map<string, number>();
   if (deliver !== "new" && lastSeq > 0) {
-    await host.visit({ from: 1, to: lastSeq, filter: ackState.filter, reverse: true }, (seq, subject) => {
+    await host.visit({ from: 1, to: lastSeq, filter: ackState.filter, reverse: true }, ({ seq, subject }) => {
       if (!newest.has(subject)) newest.set(subject, seq);
       return deliver === "lastPerSubject";
     });
@@ -33,27 +39,65 @@ export async function startAckState(host: ConsumerHost, settings: Settings): Pro
   return ackState;
 }
 
-/** Reports how far a consumer has come, and leaves out the messages that the stream has since removed. */
-export async function stateOf(host: ConsumerHost, ackState: AckState): Promise<ConsumerState> {
-  const { delivered, next, tailStart, filter } = ackState;
-  const [unsettled, initialSeqs, tail] = await Promise.all([
-    host.living([...ackState.pending.keys()]),
-    host.living(ackState.initialSeqsFrom(next)),
-    host.count(tailStart, filter),
-  ]);
-  // Pending messages lie ahead of the position only in a workqueue, after the consumer's filter has changed.
-  const countedTwice = unsettled.filter((seq) => {
-    const subject = ackState.pending.get(seq)?.subject;
-    return seq >= next && (subject === undefined || ackState.matches(subject));
+/** Finds the pending and exhausted messages that the stream no longer has. `forgetPending` settles each pending one. */
+export async function forgetGone(
+  host: ConsumerHost,
+  ackState: AckState,
+  forgetPending: (seq: number) => void,
+): Promise<void> {
+  const { pending, exhausted } = ackState;
+  await host.visitEach(SeqBitmap.of(pending.keys()), {
+    live: ({ seq, subject }) => {
+      const entry = pending.get(seq);
+      if (entry) entry.subject = subject;
+    },
+    gone: forgetPending,
   });
-  return {
+  await host.visitEach(exhausted, { gone: (seq) => exhausted.delete(seq) });
+}
+
+/** Reports how far a consumer has come. Its ack state must hold no message that the stream has removed. */
+export async function stateOf(host: ConsumerHost, ackState: AckState, deferrals: Deferrals): Promise<ConsumerState> {
+  const now = host.clock.now();
+  await deferrals.catchUp(now);
+  // Workers go on meanwhile, so all that is in memory is taken in this one instant.
+  const { delivered, next, tailStart, filter, deferred } = ackState;
+  const state: ConsumerState = {
     delivered,
-    ackFloor: unsettled.reduce((floor, seq) => Math.min(floor, seq - 1), Math.min(delivered, next - 1)),
-    ackPending: unsettled.length,
-    pending: Math.max(0, initialSeqs.length + tail - countedTwice.length),
-    delayed: 0,
+    ackFloor: Math.min(delivered, ackState.firstUnsettled - 1),
+    ackPending: ackState.pending.size,
+    pending: deferred.size,
+    delayed: deferrals.delayedCount,
     retrying: 0,
-    exhausted: 0,
-    dropped: 0,
+    exhausted: ackState.exhausted.size,
+    dropped: host.dropped(ackState.id),
   };
+  let oldest = deferrals.firstDue;
+  for (const { seq, subject, state: stage, dueAt, removed } of ackState.pending.values()) {
+    if (!removed) oldest = Math.min(oldest, seq);
+    if (stage === "waiting" && dueAt > now) state.retrying++;
+    // Pending messages lie ahead of the position only in a workqueue, after the consumer's filter has changed.
+    if (seq >= next && (subject === undefined || ackState.matches(subject))) state.pending--;
+  }
+
+  await host.visitEach(SeqBitmap.of(ackState.initialSeqsFrom(next)), {
+    live: ({ seq, deliverAt = 0 }) => {
+      state.pending++;
+      if (deliverAt > now) state.delayed++;
+      else oldest = Math.min(oldest, seq);
+    },
+  });
+  const delayedTail = await host.countDelayed(tailStart, filter, now);
+  const tail = await host.count(tailStart, filter);
+  state.pending = Math.max(0, state.pending + tail);
+  state.delayed = Math.min(state.pending, state.delayed + delayedTail);
+
+  // If the oldest message has just been settled and removed, the one after it stands in.
+  const from = oldest < tailStart || tail <= delayedTail ? oldest : tailStart;
+  if (from === Number.POSITIVE_INFINITY) return state;
+  await host.visit({ from, to: Number.POSITIVE_INFINITY, filter: from < tailStart ? undefined : filter }, (entry) => {
+    if (entry.seq === oldest || (entry.deliverAt ?? 0) <= now) state.oldestTime = entry.time;
+    return state.oldestTime === undefined;
+  });
+  return state;
 }

@@ -1,13 +1,15 @@
 // The entry point to consumers: the set of one stream's consumers, from the opening of the stream to its closing.
 
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
+import type { ConsumerStats } from "../api/store.js";
 import type { Damage } from "../api/stream.js";
 import { closedError, quote, readOnlyError, StoreError } from "../message/errors.js";
 import { checkName, checkNameIsDistinct, findName } from "../message/names.js";
 import { isCorrupt } from "../util/bytes.js";
 import { sameJson } from "../util/same-json.js";
 import { Semaphore } from "../util/semaphore.js";
-import { applyConfig, checkConsumerConfig, checkFitsWorkqueue, type Settings } from "./config.js";
+import { AckStates } from "./ack-states.js";
+import { applyConfig, checkConsumerConfig, checkFitsWorkqueue, checkStart, type Settings } from "./config.js";
 import { DurableConsumer } from "./consumer.js";
 import { type ConsumerHost, report } from "./host.js";
 import { findDamage, noSuchConsumer, viewConsumer } from "./inspect.js";
@@ -19,20 +21,23 @@ import { type Marker, markerRecord, replay, takeSnapshot } from "./state/records
 
 /** Creates, updates, deletes and repairs a stream's consumers, one such change at a time. */
 export class ConsumerRegistry {
+  readonly ackStates = new AckStates();
   readonly #host: ConsumerHost;
   readonly #interest: Interest;
   readonly #loaded = new Map<string, DurableConsumer>();
   /** These consumers have a journal but no state in memory, for the reason given. */
   readonly #unloaded = new Map<string, "vacant" | "damaged" | "read-only">();
+  /** A crash came between the deletion of these consumers and the release of their messages. */
+  readonly #halfDeleted: string[] = [];
   readonly #changes = new Semaphore();
   #closing: Promise<void> | undefined;
 
   private constructor(host: ConsumerHost) {
     this.#host = host;
-    this.#interest = new Interest(host);
+    this.#interest = new Interest(host, this.ackStates);
   }
 
-  /** Loads every consumer, and finishes the removals that a crash interrupted. A damaged journal does not stop it. */
+  /** Loads every consumer, and changes nothing in the stream. A damaged journal does not stop it. */
   static async open(host: ConsumerHost): Promise<ConsumerRegistry> {
     const consumers = new ConsumerRegistry(host);
     try {
@@ -42,6 +47,17 @@ export class ConsumerRegistry {
       throw error;
     }
     return consumers;
+  }
+
+  /** Finishes the removals that a crash interrupted. */
+  async finishRemovals(): Promise<void> {
+    if (this.#halfDeleted.length > 0) await this.#finishDeleting(this.#halfDeleted.splice(0));
+    else await this.#interest.sweepAcked().catch((error) => report(this.#host, error));
+  }
+
+  /** Returns each consumer's counts since the store was opened. */
+  stats(): Record<string, ConsumerStats> {
+    return Object.fromEntries(Array.from(this.#loaded, ([name, { stats }]) => [name, stats]));
   }
 
   get count(): number {
@@ -131,6 +147,7 @@ export class ConsumerRegistry {
         if (damage.healable) this.#host.emit({ type: "healed", stream: this.#host.streamName, file: damage.file });
         else lost.push(damage);
       }
+      for (const consumer of this.#loaded.values()) consumer.recheck();
       return lost;
     });
   }
@@ -165,13 +182,10 @@ export class ConsumerRegistry {
   }
 
   async #loadAll(): Promise<void> {
-    const deleted: string[] = [];
     for (const name of await this.#host.journals.names()) {
       if (this.#host.readOnly) this.#unloaded.set(name, "read-only");
-      else if ((await this.#load(name)) === "deleted") deleted.push(name);
+      else if ((await this.#load(name)) === "deleted") this.#halfDeleted.push(name);
     }
-    if (deleted.length > 0) await this.#finishDeleting(deleted);
-    else await this.#interest.sweepAcked().catch((error) => report(this.#host, error));
   }
 
   async #load(name: string): Promise<Marker | undefined> {
@@ -180,7 +194,7 @@ export class ConsumerRegistry {
       const opened = await this.#host.journals.open(name);
       if (!opened) return void this.#forget(name);
       journal = opened.journal;
-      const found = replay(opened.records);
+      const found = replay(name, opened.records);
       if (typeof found !== "string") return void this.#register(name, found, journal);
       await journal.close();
       if (found === "vacant") this.#keepUnloaded(name, found);
@@ -201,12 +215,12 @@ export class ConsumerRegistry {
     const ackState = await startAckState(this.#host, settings);
     const wasVacant = this.#unloaded.has(name);
     // The consumer's interest begins before its journal exists, or a message appended in between would be dropped.
-    this.#interest.ackStates.add(ackState);
+    this.ackStates.add(ackState);
     let journal: Journal;
     try {
       journal = await this.#host.journals.create(name, takeSnapshot(ackState));
     } catch (error) {
-      this.#interest.ackStates.delete(ackState);
+      this.ackStates.delete(ackState);
       throw error;
     }
     const consumer = this.#register(name, ackState, journal);
@@ -219,18 +233,41 @@ export class ConsumerRegistry {
     // Until the new filter is durable, a crash could bring back the old one.
     this.#interest.unknown.add(name);
     try {
-      await consumer.update(settings);
+      const updated = consumer.update(settings);
+      this.ackStates.filtersChanged();
+      await updated;
     } finally {
+      this.ackStates.filtersChanged();
       this.#interest.unknown.delete(name);
       await this.#sweep();
     }
   }
 
+  async #reset(name: string, consumer: DurableConsumer, deliver: ConsumerConfig["deliver"]): Promise<void> {
+    const start = deliver === undefined ? undefined : checkStart(deliver);
+    return this.#inTurn(async () => {
+      if (this.#loaded.get(name) !== consumer) throw noSuchConsumer(this.#host, name);
+      if (this.#host.retention() === "workqueue" && start !== undefined && start !== "all") {
+        const problem = "A workqueue's consumer cannot start past a job, as no other consumer could take it";
+        throw new StoreError("INVALID_ARGUMENT", `${problem}. Call reset with no argument, or purge the jobs.`);
+      }
+      // Until the new position is durable, a crash could bring back the old one.
+      this.#interest.unknown.add(name);
+      try {
+        await consumer.reset(await startAckState(this.#host, consumer.ackState.settings, start));
+      } finally {
+        this.#interest.unknown.delete(name);
+      }
+      await this.#sweep();
+    });
+  }
+
   #register(name: string, ackState: AckState, journal: Journal): DurableConsumer {
-    const consumer = new DurableConsumer(name, this.#host, ackState, journal, this.#interest.isNeeded);
+    const reset: Consumer["reset"] = (deliver) => this.#reset(name, consumer, deliver);
+    const consumer = new DurableConsumer(name, this.#host, ackState, journal, this.#interest.isNeeded, reset);
     this.#forget(name);
     this.#loaded.set(name, consumer);
-    this.#interest.ackStates.add(ackState);
+    this.ackStates.add(ackState);
     return consumer;
   }
 
@@ -242,7 +279,7 @@ export class ConsumerRegistry {
 
   #forget(name: string): void {
     const consumer = this.#loaded.get(name);
-    if (consumer) this.#interest.ackStates.delete(consumer.ackState);
+    if (consumer) this.ackStates.delete(consumer.ackState);
     this.#loaded.delete(name);
     this.#unloaded.delete(name);
     this.#interest.unknown.delete(name);

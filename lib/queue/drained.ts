@@ -17,8 +17,8 @@ export async function drained(
   const signal = options?.signal;
   for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
     signal?.throwIfAborted();
-    const { pending, delayed, ackPending } = await consumer.state();
-    if (ackPending === 0 && pending <= delayed) return;
+    const { pending, delayed, ackPending, oldestTime } = await consumer.state();
+    if (ackPending === 0 && pending <= delayed && oldestTime === undefined) return;
     if (!signal?.aborted) await pause(clock, pauseMs, signal);
   }
 }

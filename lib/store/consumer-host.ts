@@ -1,8 +1,11 @@
 // Adapts a stream to the `ConsumerHost` interface, which is all that its consumers see of it.
 
 import type { Message, NewMessage } from "../api/message.js";
+import { arrivalOf, expiryOf } from "../block/columns/row.js";
 import type { ConsumerHost } from "../consumer/host.js";
 import type { Journals } from "../consumer/state/journal.js";
+import { refuseDamage } from "../log/blocks/damage.js";
+import type { Visitor } from "../log/scanner.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { Policies } from "../policy/policies.js";
 import type { WriteQueue } from "../stream/context.js";
@@ -10,6 +13,7 @@ import { readPage } from "../stream/read/page.js";
 import type { Reader } from "../stream/read/reader.js";
 import type { Subscription } from "../stream/read/subscriptions.js";
 import { RangeSet } from "../util/range-set.js";
+import { lookUpEach } from "./look-up.js";
 
 const SCAN_BYTES = 4 * 1024 * 1024;
 const JOURNAL_BYTES = 64 * 1024;
@@ -24,13 +28,16 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
 
   const subscriptions = new WeakMap<SubjectFilter, Subscription>();
 
-  const visit: ConsumerHost["visit"] = async ({ from, to, filter, reverse }, visitor) => {
+  const scanColumns = async (range: Parameters<ConsumerHost["visit"]>[0], visitor: Visitor): Promise<void> => {
+    const { from, to, filter, reverse } = range;
+    const onDamage = range.refuseDamage ? refuseDamage : undefined;
     await reader.refreshTotals();
     const { lastSeq } = log.catalog;
     const [low, high] = reverse && from > to ? [to, from] : [from, to];
     const [start, end] = reverse ? [Math.min(high, lastSeq), low] : [low, Math.min(high, lastSeq)];
-    await log.scan({ from: start, to: end, filter, reverse, streaming: high - low > 4096 }, ({ columns }, i) =>
-      visitor(columns.seqAt(i), columns.subjectAt(i)),
+    await log.scan(
+      { from: start, to: end, filter, reverse, onDamage, streaming: Math.abs(end - start) > 4096 },
+      visitor,
     );
     await reader.confirm(Math.min(high, lastSeq));
   };
@@ -43,7 +50,11 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
     journals,
     emit,
     appendTo,
-    visit,
+    visit: (range, visitor) => scanColumns(range, ({ columns }, i) => visitor(columns.rowAt(i))),
+    expiryOf: (entry) => Math.min(arrivalOf(entry) + stream.policies.expiry.maxAgeMs, expiryOf(entry)),
+    expire: () => reader.refreshTotals(),
+    syncRemovals: () => reader.confirm(0),
+    dropped: (consumerId) => log.droppedFor(consumerId),
     retention: () => stream.policies.retention,
     journalBudget: () => journalBudget(stream.policies),
     flush: () => queue.exclusive(() => {}),
@@ -58,18 +69,18 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
       return subscription.close;
     },
 
-    async scan(from, filter, limit, onDamage) {
+    async scan(from, filter, limit, to = Number.POSITIVE_INFINITY) {
       await queue.catchUp();
-      const { lastSeq } = log.catalog;
+      const lastSeq = Math.min(to, log.catalog.lastSeq);
       const messages: Message[] = [];
-      let [next, bytes] = [from, 0];
+      let [next, bytes, expiresAt] = [from, 0, Number.POSITIVE_INFINITY];
       const subscription = filter && subscriptions.get(filter);
       while (messages.length < limit && bytes < SCAN_BYTES) {
         next = subscription?.skip(next) ?? next;
         if (next > lastSeq) break;
         const page = await readPage(
           reader,
-          { filter, onDamage, streaming: limit > 64 },
+          { filter, streaming: limit > 64 },
           next,
           lastSeq,
           limit - messages.length,
@@ -83,9 +94,10 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
           bytes += message.data.length;
         }
         next = page.next;
+        expiresAt = Math.min(expiresAt, page.expiresAt);
       }
       await reader.confirm(Math.min(next - 1, lastSeq));
-      return { messages, next };
+      return { messages, next, expiresAt };
     },
 
     async count(from: number, filter: SubjectFilter | undefined) {
@@ -94,7 +106,7 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
       // Without a filter, only the first block has to be looked into.
       const to = filter ? catalog.lastSeq : catalog.blockAt(from).lastSeq;
       let count = catalog.blocks.reduce((sum, block) => sum + (block.firstSeq > to ? block.messages : 0), 0);
-      await visit({ from, to, filter }, () => ++count > 0);
+      await scanColumns({ from, to, filter }, () => ++count > 0);
       return count;
     },
 
@@ -105,19 +117,19 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
       return seq;
     },
 
-    async living(seqs) {
+    async countDelayed(from, filter, now) {
+      let count = 0;
+      await scanColumns({ from, to: Number.POSITIVE_INFINITY, filter }, ({ columns }, i) => {
+        if ((columns.deliverAtOf(i) ?? 0) > now) count++;
+        return true;
+      });
+      return count;
+    },
+
+    async visitEach(seqs, visitor) {
+      if (seqs.size === 0) return;
       await reader.refreshTotals();
-      const alive = new Set<number>();
-      for (const [from, to] of runsOf(seqs)) {
-        // An unreadable message is not a removed one.
-        const onDamage = ({ firstSeq = from, lastSeq = to }): boolean => {
-          for (let seq = Math.max(from, firstSeq); seq <= Math.min(to, lastSeq); seq++) alive.add(seq);
-          return true;
-        };
-        await log.scan({ from, to, onDamage }, ({ columns }, i) => alive.add(columns.seqAt(i)).size > 0);
-      }
-      await reader.confirm(0);
-      return seqs.filter((seq) => alive.has(seq));
+      await lookUpEach(log, seqs, visitor);
     },
   };
 }

@@ -57,8 +57,8 @@ export async function openStreamToWrite(
 ): Promise<StreamRuntime> {
   const config = new CurrentConfig(meta, defaults.compression);
   const closer = newCloser();
-  // Recovery runs before there is a writer, and the writer runs before the consumers are loaded. Until then the
-  // disk has no budget, and no message may be dropped for want of a consumer.
+  // The log is opened before there is a writer, and the writer is made before the consumers are loaded. Until then
+  // the disk has no budget, and no message may be dropped for want of a consumer.
   let writer: StreamWriter | undefined;
   let consumers: ConsumerRegistry | undefined;
   const spareDiskBytes = (): number => writer?.spareDiskBytes() ?? Number.POSITIVE_INFINITY;
@@ -67,18 +67,24 @@ export async function openStreamToWrite(
     journalBytes: () => journalAllowance(config.policies, consumers?.count ?? 0),
   };
 
-  const log = await WritableLog.open(env, () => logSettings(config, spareDiskBytes));
+  const log = await WritableLog.open(env, () => ({
+    ...logSettings(config, spareDiskBytes),
+    consumers: consumers?.ackStates.size ? consumers.ackStates : undefined,
+  }));
   const stream = new StreamContext(log, config, closer.signal);
   writer = new StreamWriter(stream, config, needs, arena, defaults.keyMapBytes);
   const reader = new Reader(stream, writer.queue);
   const journals = new Journals(env);
   try {
-    await writer.start();
     await journals.recover();
     consumers = await ConsumerRegistry.open(consumerHost(reader, writer.queue, journals, appendTo));
+    // What expired while the store was closed goes now, and the consumers must be there to count it as dropped.
+    await writer.start();
+    await consumers.finishRemovals();
     return new StreamRuntime(stream, closer, config, reader, writer, journals, consumers);
   } catch (error) {
     closer.abort(closedError());
+    await consumers?.close().catch(() => {});
     await writer.stop(true);
     await log.close();
     throw error;

@@ -75,13 +75,13 @@ describe("settings", () => {
 describe("replies", () => {
   it("move the floor only across settled messages", async () => {
     const { consumer } = await started(5);
-    expect(await consumer.state()).toEqual({ delivered: 0, ackFloor: 0, ackPending: 0, pending: 5 });
+    expect(await consumer.state()).toMatchObject({ delivered: 0, ackFloor: 0, ackPending: 0, pending: 5 });
     const [first, second, third] = await consumer.fetch({ max: 3 });
     expect([first.text(), second.json()]).toEqual(["1", 2]);
     await Promise.all([first.ack(), third.ack(), third.ack(), third.nak()]);
-    expect(await consumer.state()).toEqual({ delivered: 3, ackFloor: 1, ackPending: 1, pending: 2 });
+    expect(await consumer.state()).toMatchObject({ delivered: 3, ackFloor: 1, ackPending: 1, pending: 2 });
     await second.term();
-    expect(await consumer.state()).toEqual({ delivered: 3, ackFloor: 3, ackPending: 0, pending: 2 });
+    expect(await consumer.state()).toMatchObject({ delivered: 3, ackFloor: 3, ackPending: 0, pending: 2 });
   });
 
   it.each<[ConsumerConfig["ack"], string[]]>([
@@ -234,7 +234,7 @@ describe("messages that the stream removes", () => {
     await rig.stream.delete(100);
     await rig.pass(30_000);
     expect(counted([(await loop.next()).value, (await loop.next()).value])).toEqual(["102x2", "103x1"]);
-    expect(await consumer.state()).toEqual({ delivered: 103, ackFloor: 101, ackPending: 2, pending: 97 });
+    expect(await consumer.state()).toMatchObject({ delivered: 103, ackFloor: 101, ackPending: 2, pending: 97 });
   });
 
   it("leave gaps after compaction that a consumer steps over", async () => {

@@ -179,7 +179,7 @@ describe("a consumer's state", () => {
     const stream = await (await FileStore.open("/store", { readOnly: true }, rig)).stream("S");
     const consumer = await stream.consumer("c");
     await ackAll(writer, 2);
-    expect(await consumer.state()).toEqual({ delivered: 2, ackFloor: 2, ackPending: 0, pending: 1 });
+    expect(await consumer.state()).toMatchObject({ delivered: 2, ackFloor: 2, ackPending: 0, pending: 1 });
     await expect(consumer.fetch()).rejects.toMatchObject(code("READ_ONLY"));
     await expect(stream.deleteConsumer("c")).rejects.toMatchObject(code("READ_ONLY"));
     await expect(stream.consumer("c", { maxDeliver: 1 })).rejects.toMatchObject(code("READ_ONLY"));

@@ -2,43 +2,47 @@
 // delivery or is settled. A settled message is removed if the stream's retention lets it go.
 
 import type { Delivery, NakOptions } from "../../api/consumer.js";
-import type { Message } from "../../api/message.js";
+import type { ConsumerStats } from "../../api/store.js";
 import type { StoreError } from "../../message/errors.js";
-import { StoredMessage } from "../../message/message.js";
 import { checkValue, string } from "../../message/options.js";
+import { deadLetterOf } from "../../queue/dead-letter.js";
 import { checkNak } from "../../queue/nak.js";
 import { Coalescer } from "../../util/coalescer.js";
 import { type ConsumerHost, report } from "../host.js";
+import { forgetGone } from "../position.js";
 import type { AckState, Pending } from "../state/ack-state.js";
 import type { JournalWriter } from "../state/journal-writer.js";
 import type { Condition } from "./condition.js";
-import { copyToDeadLetter } from "./dead-letter.js";
 import type { Deadlines } from "./deadlines.js";
+import type { Deferrals } from "./deferrals.js";
 
 const DEAD_LETTER_RETRY_MS = 5000;
 
 /** Ends one consumer's deliveries. A worker's reply never throws, and its promise does not have to be awaited. */
 export class Acks {
+  /** The counts since the store was opened. The dispatcher adds the deliveries. */
+  readonly stats: ConsumerStats = { delivered: 0, redelivered: 0, acked: 0, deadLettered: 0 };
   readonly #name: string;
   readonly #host: ConsumerHost;
   readonly #ackState: AckState;
   readonly #journalWriter: JournalWriter;
   readonly #deadlines: Deadlines;
+  readonly #deferrals: Deferrals;
   readonly #condition: Condition;
   /** Tells whether any of the stream's consumers has yet to ack a message. */
   readonly #isNeeded: (seq: number, subject: string) => boolean;
   /** Returns the error for further calls, once the consumer is closed or deleted. */
   readonly #endReason: () => StoreError | undefined;
-  /** These messages are out of deliveries or terminated, and are being dead-lettered or given up. */
+  /** These messages are out of deliveries or terminated, and are being dead-lettered or marked as exhausted. */
   readonly #retirements = new Set<Promise<void>>();
   readonly #removals: Coalescer;
   /** These messages of a workqueue were acked, and wait for the next removal. */
   #finishedJobs: number[] = [];
   /** These messages of an interest stream were acked, and may now be removable. Each maps to its subject, if known. */
   #released = new Map<number, string | undefined>();
+  /** Messages may have gone unheard of: before the consumer was started, or in a repair. */
   #mayHoldRemoved = true;
-  /** When more messages than this are given up, those that the stream has since removed are forgotten. */
-  #givenUpLimit = 0;
+  readonly #checks = new Coalescer(() => this.#forgetGone());
 
   constructor(
     name: string,
@@ -46,6 +50,7 @@ export class Acks {
     ackState: AckState,
     journalWriter: JournalWriter,
     deadlines: Deadlines,
+    deferrals: Deferrals,
     condition: Condition,
     isNeeded: (seq: number, subject: string) => boolean,
     endReason: () => StoreError | undefined,
@@ -55,6 +60,7 @@ export class Acks {
     this.#ackState = ackState;
     this.#journalWriter = journalWriter;
     this.#deadlines = deadlines;
+    this.#deferrals = deferrals;
     this.#condition = condition;
     this.#isNeeded = isNeeded;
     this.#endReason = endReason;
@@ -64,40 +70,57 @@ export class Acks {
     );
   }
 
-  ack({ seq, subject }: Delivery): Promise<void> {
+  ack({ seq, subject }: Delivery, consumerId: string): Promise<void> {
     const endReason = this.#endReason();
     if (endReason) return ignorable(Promise.reject(endReason));
-    if (this.#ackState.settings.ack === "all") {
-      for (const entry of this.#ackState.pending.values()) {
-        if (entry.seq >= seq) break;
-        void this.#settle(entry.seq, entry.subject);
-      }
-    }
+    const { id, settings, pending } = this.#ackState;
+    // A reset asks for the message again, unless it is a workqueue's job, which is done whoever did it.
+    if (consumerId !== id && this.#host.retention() !== "workqueue") return Promise.resolve();
+    if (settings.ack === "all") this.#ackEarlier(seq);
+    const entry = pending.get(seq);
+    if (entry && !entry.settling) this.stats.acked++;
     return this.#settle(seq, subject);
   }
 
-  nak(delivery: Delivery, options: number | NakOptions | undefined): Promise<void> {
+  nak(delivery: Delivery, consumerId: string, options: number | NakOptions | undefined): Promise<void> {
     return this.#reply(() => {
-      const { delayMs } = checkNak(options);
-      const entry = this.#current(delivery);
+      const { delayMs, reason } = checkNak(options);
+      const entry = this.#current(delivery, consumerId);
       if (!entry) return undefined;
+      entry.reason = reason || entry.reason;
       return this.#fail(entry, "was refused with nak", this.#deadlines.now(), delayMs) ?? this.#journalWriter.sync();
     });
   }
 
-  term({ seq, subject }: Delivery, reason: string | undefined): Promise<void> {
+  term({ seq, subject }: Delivery, consumerId: string, reason: string | undefined): Promise<void> {
     return this.#reply(() => {
       if (reason !== undefined) checkValue(reason, string, "reason of term");
-      const { settings, pending } = this.#ackState;
+      const { id, settings, pending } = this.#ackState;
+      if (consumerId !== id) return undefined;
       const entry = pending.get(seq);
       if (!entry || settings.deadLetter === undefined) return this.#settle(seq, subject);
-      return entry.settling ?? this.#deadLetter(entry, settings.deadLetter, reason ?? "terminated");
+      return entry.settling ?? this.#deadLetter(entry, settings.deadLetter, reason ?? entry.reason ?? "terminated");
     });
   }
 
-  working(delivery: Delivery): void {
-    const entry = this.#current(delivery);
+  working(delivery: Delivery, consumerId: string): void {
+    const entry = this.#current(delivery, consumerId);
     if (entry && this.#deadlines.isLeased(entry)) this.startLease(entry, this.#deadlines.now());
+  }
+
+  /** Treats a delivery whose worker has died as one that a crash of the store cut short. */
+  interrupt(delivery: Delivery, consumerId: string): void {
+    const entry = this.#current(delivery, consumerId);
+    if (!entry || !this.#deadlines.isLeased(entry) || this.#endReason()) return;
+    if (this.#fail(entry, "ended in a crash", this.#deadlines.now(), 0) || entry.removed) return;
+    this.#ackState.set(entry, "interrupted");
+    this.requeue(entry);
+    this.#journalWriter.syncSoon();
+  }
+
+  /** Queues a message for the redelivery at its `dueAt`. One that must go out alone goes first. */
+  requeue(entry: Pending): void {
+    this.#deadlines.retry(entry, this.#ackState.needsIsolation(entry) ? -1 : entry.dueAt);
   }
 
   startLease(entry: Pending, now: number): void {
@@ -120,7 +143,7 @@ export class Acks {
     }
   }
 
-  /** Resolves when the messages that are now being dead-lettered or given up are settled, or have failed to be. */
+  /** Resolves when the messages that are now being dead-lettered or exhausted are settled, or have failed to be. */
   async retirementsIdle(): Promise<void> {
     if (this.#retirements.size > 0) await Promise.allSettled(this.#retirements);
   }
@@ -131,22 +154,23 @@ export class Acks {
     else void this.#settle(seq, subject);
   }
 
-  noteRemoval(): void {
+  /** Forgets the pending and exhausted messages in a range that the stream has removed. */
+  forgetRemoved(first: number, last: number): void {
+    const { pending, exhausted } = this.#ackState;
+    exhausted.eachWithin(first, last, (seq) => exhausted.delete(seq));
+    if (last - first < pending.size) for (let seq = first; seq <= last; seq++) this.#forgetRemoved(seq);
+    else for (const seq of pending.keys()) if (seq >= first && seq <= last) this.#forgetRemoved(seq);
+  }
+
+  /** Has the next `checkStream` look again. */
+  suspectRemovals(): void {
     this.#mayHoldRemoved = true;
   }
 
-  /**
-   * Settles pending messages that the stream no longer has. Returns false if nothing was removed since the last call.
-   */
-  async forgetRemoved(): Promise<boolean> {
+  /** Forgets the messages that went from the stream unheard of. Returns false if there was no need to look. */
+  async checkStream(): Promise<boolean> {
     if (!this.#mayHoldRemoved) return false;
-    this.#mayHoldRemoved = false;
-    try {
-      await this.#forgetRemovedAmong([...this.#ackState.pending.keys()]);
-    } catch (error) {
-      this.#mayHoldRemoved = true;
-      throw error;
-    }
+    await this.#checks.next();
     return true;
   }
 
@@ -161,6 +185,18 @@ export class Acks {
     return this.#removals.idle();
   }
 
+  /** Settles what was delivered before a message and lies before it. A delayed message may do one and not the other. */
+  #ackEarlier(seq: number): void {
+    const { pending } = this.#ackState;
+    const isPending = pending.has(seq);
+    for (const entry of pending.values()) {
+      if (isPending ? entry.seq === seq : entry.seq > seq) break;
+      if (entry.seq > seq || entry.count === 0) continue;
+      if (!entry.settling) this.stats.acked++;
+      void this.#settle(entry.seq, entry.subject);
+    }
+  }
+
   #reply(act: () => Promise<void> | undefined): Promise<void> {
     const replying = async (): Promise<void> => {
       if (this.#endReason()) throw this.#endReason();
@@ -170,8 +206,8 @@ export class Acks {
   }
 
   /** Returns the delivery's pending entry, unless the message is being settled or has since gone to another worker. */
-  #current({ seq, deliveryCount }: Delivery): Pending | undefined {
-    const entry = this.#ackState.pending.get(seq);
+  #current({ seq, deliveryCount }: Delivery, consumerId: string): Pending | undefined {
+    const entry = consumerId === this.#ackState.id ? this.#ackState.pending.get(seq) : undefined;
     return entry?.count === deliveryCount && !entry.settling ? entry : undefined;
   }
 
@@ -179,6 +215,7 @@ export class Acks {
    * Schedules the message's next delivery. If it has none left, retires the message and returns the promise of that.
    */
   #fail(entry: Pending, how: string, at: number, delayMs?: number): Promise<void> | undefined {
+    if (entry.removed) return void this.drop(entry.seq);
     if (entry.count >= this.#ackState.maxDeliver) return this.#retire(entry, how);
     const backoff = this.#ackState.settings.backoffMs ?? [];
     this.#ackState.set(entry, "waiting");
@@ -190,21 +227,15 @@ export class Acks {
 
   #retire(entry: Pending, how: string): Promise<void> {
     const { deadLetter } = this.#ackState.settings;
-    if (deadLetter === undefined) return this.#track(this.#giveUp(entry.seq));
-    return this.#deadLetter(entry, deadLetter, `maxDeliver reached: delivery ${entry.count} ${how}`);
+    if (deadLetter === undefined) return this.#track(this.#exhaust(entry.seq));
+    return this.#deadLetter(entry, deadLetter, entry.reason ?? `maxDeliver reached: delivery ${entry.count} ${how}`);
   }
 
   // The copy must be durable before the message is settled. In the other order a crash would lose the message.
   #deadLetter(entry: Pending, stream: string, reason: string): Promise<void> {
-    const { seq, count } = entry;
     this.#deadlines.delete(entry);
-    entry.settling = copyToDeadLetter(this.#host, stream, {
-      consumer: this.#name,
-      seq,
-      deliveries: count,
-      reason,
-    }).then(
-      () => this.#settle(seq, entry.subject),
+    entry.settling = this.#copy(entry, stream, reason).then(
+      () => this.#settle(entry.seq, entry.subject),
       (error) => {
         this.#keepLeased(entry, Math.min(DEAD_LETTER_RETRY_MS, this.#ackState.settings.ackWaitMs));
         report(this.#host, error);
@@ -212,6 +243,16 @@ export class Acks {
       },
     );
     return this.#track(entry.settling);
+  }
+
+  /** Appends a durable copy of a message to the dead-letter stream, unless the message has been removed. */
+  async #copy({ seq, count: deliveries }: Pending, deadLetter: string, reason: string): Promise<void> {
+    const { streamName: stream, streamId } = this.#host;
+    const cause = { stream, consumer: this.#name, consumerId: `${streamId} ${this.#ackState.id}`, deliveries, reason };
+    const message = await this.#host.get(seq);
+    if (!message) return;
+    await this.#host.appendTo(deadLetter, deadLetterOf(message, cause));
+    this.stats.deadLettered++;
   }
 
   #track(retirement: Promise<void>): Promise<void> {
@@ -242,14 +283,10 @@ export class Acks {
   }
 
   /** Stops delivering a message that was never acked, and leaves it in the stream. */
-  async #giveUp(seq: number): Promise<void> {
+  #exhaust(seq: number): Promise<void> {
     this.#forget(seq);
-    if (this.#host.retention() === "interest") this.#ackState.giveUp(seq);
-    if (this.#ackState.givenUp.size > this.#givenUpLimit) {
-      this.#givenUpLimit = 2 * this.#ackState.givenUp.size;
-      await this.#forgetRemovedAmong([...this.#ackState.givenUp]);
-    }
-    await this.#journalWriter.sync();
+    this.#ackState.exhaust(seq);
+    return this.#journalWriter.sync();
   }
 
   /**
@@ -264,13 +301,21 @@ export class Acks {
     const entry = this.#ackState.pending.get(seq);
     if (entry) this.#deadlines.delete(entry);
     this.#ackState.settle(seq);
+    if (entry) this.#deferrals.endTurn(seq);
     this.#condition.notifyIfBlocked();
   }
 
-  async #forgetRemovedAmong(seqs: number[]): Promise<void> {
-    if (seqs.length === 0) return;
-    const living = new Set(await this.#host.living(seqs));
-    for (const seq of seqs) if (!living.has(seq)) this.drop(seq);
+  #forgetRemoved(seq: number): void {
+    const entry = this.#ackState.pending.get(seq);
+    if (!entry) return;
+    if (this.#ackState.settings.ordered && this.#deadlines.isLeased(entry)) entry.removed = true;
+    else this.drop(seq);
+  }
+
+  async #forgetGone(): Promise<void> {
+    if (!this.#mayHoldRemoved) return;
+    await forgetGone(this.#host, this.#ackState, (seq) => this.#forgetRemoved(seq));
+    this.#mayHoldRemoved = false;
   }
 
   async #remove(): Promise<void> {
@@ -316,39 +361,6 @@ export class Acks {
       for (const [seq, subject] of released) this.#released.set(seq, subject);
       report(this.#host, error);
     }
-  }
-}
-
-/** A message in the hands of a worker, with the methods by which the worker replies. */
-export class DeliveredMessage extends StoredMessage implements Delivery {
-  declare deliveryCount: number;
-  readonly #acks: Acks;
-
-  constructor(message: Message, deliveryCount: number, acks: Acks) {
-    super(message.seq, message.subject, message.timestamp, message.data, message.tombstone, message.batchLastSeq);
-    this.deliveryCount = deliveryCount;
-    this.#acks = acks;
-    if (message.key !== undefined) this.key = message.key;
-    if (message.headers !== undefined) this.headers = message.headers;
-    if (message.id !== undefined) this.id = message.id;
-    if (message.ttlMs !== undefined) this.ttlMs = message.ttlMs;
-    if (message.nanos !== undefined) this.nanos = message.nanos;
-  }
-
-  ack(): Promise<void> {
-    return this.#acks.ack(this);
-  }
-
-  nak(options?: number | NakOptions): Promise<void> {
-    return this.#acks.nak(this, options);
-  }
-
-  term(reason?: string): Promise<void> {
-    return this.#acks.term(this, reason);
-  }
-
-  working(): void {
-    this.#acks.working(this);
   }
 }
 

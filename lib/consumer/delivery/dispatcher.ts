@@ -9,13 +9,18 @@ import type { Delivery } from "../../api/consumer.js";
 import type { Message } from "../../api/message.js";
 import type { StoreError } from "../../message/errors.js";
 import { invariant } from "../../util/invariant.js";
-import type { ConsumerHost } from "../host.js";
+import type { ConsumerHost, Removal } from "../host.js";
 import type { AckState, Pending } from "../state/ack-state.js";
 import type { JournalWriter } from "../state/journal-writer.js";
-import { type Acks, DeliveredMessage } from "./acks.js";
+import type { Acks } from "./acks.js";
 import type { Condition } from "./condition.js";
 import type { Deadlines } from "./deadlines.js";
+import type { Deferrals } from "./deferrals.js";
+import { DeliveredMessage } from "./delivered-message.js";
 import { Prefetcher } from "./prefetch.js";
+
+/** A worker that has something to do is not kept waiting while more messages than this are deferred. */
+const DEFERRED_AT_ONCE = 2048;
 
 /** What one fetch, or one step of a loop, asks for. */
 export interface PullRequest {
@@ -23,6 +28,11 @@ export interface PullRequest {
   /** Is true for a loop, which will be back for more messages, so that reading ahead pays. */
   looping: boolean;
   isCancelled(): boolean;
+  /**
+   * Is given if the worker would wait for a full batch. It resolves when there may be more to deliver, or with false
+   * if the time is up. `notifications` is the condition's count from before the last look.
+   */
+  linger?(notifications: number): Promise<boolean>;
 }
 
 /** A message on its way to a worker, with the state to restore if it never gets there. */
@@ -32,12 +42,13 @@ interface Claim {
   was: Pending["state"];
 }
 
-/** Hands out one consumer's redeliveries and new messages, within the limit of `maxAckPending`. */
+/** Hands out one consumer's redeliveries, deferred messages and new messages, within the limit of `maxAckPending`. */
 export class Dispatcher {
   readonly #host: ConsumerHost;
   readonly #ackState: AckState;
   readonly #journalWriter: JournalWriter;
   readonly #deadlines: Deadlines;
+  readonly #deferrals: Deferrals;
   readonly #condition: Condition;
   readonly #acks: Acks;
   /** Returns the error for further calls, once the consumer is closed or deleted. */
@@ -60,6 +71,7 @@ export class Dispatcher {
     ackState: AckState,
     journalWriter: JournalWriter,
     deadlines: Deadlines,
+    deferrals: Deferrals,
     condition: Condition,
     acks: Acks,
     endReason: () => StoreError | undefined,
@@ -68,6 +80,7 @@ export class Dispatcher {
     this.#ackState = ackState;
     this.#journalWriter = journalWriter;
     this.#deadlines = deadlines;
+    this.#deferrals = deferrals;
     this.#condition = condition;
     this.#acks = acks;
     this.#endReason = endReason;
@@ -83,35 +96,50 @@ export class Dispatcher {
     const now = this.#deadlines.now();
     for (const entry of this.#ackState.pending.values()) {
       entry.dueAt = Math.min(entry.dueAt, now + entry.waitMs);
-      this.#requeue(entry);
+      this.#acks.requeue(entry);
     }
   }
 
-  noteRemoval(): void {
-    this.#prefetcher.noteRemoval();
+  /** Forgets what a crash left, once the consumer has been reset. */
+  startOver(): void {
+    this.#suspectTo = 0;
+    this.#crashIsUnexplained = false;
+    this.dropPrefetched(this.#ackState.next);
+  }
+
+  forgetRemoved(removal: Removal): void {
+    this.#prefetcher.forgetRemoved(removal);
   }
 
   /** Returns a loop's next delivery, if that takes no I/O. */
   takeAtOnce(): Delivery | undefined {
-    const message = this.#prefetcher.first;
-    if (!message || this.#endReason() || message.seq > this.#reservedTo) return undefined;
+    if (this.#reservedTo === 0 || this.#endReason()) return undefined;
     const now = this.#deadlines.now();
+    const message = this.#prefetcher.first(now);
+    if (!message || message.seq > this.#reservedTo || (message.deliverAt ?? 0) > now) return undefined;
     this.#acks.expire(now);
     if (this.#journalWriter.isBehind(now) || this.#deadlines.firstRetry(now) || this.#isIsolating() || this.#isFull())
       return undefined;
+    if (this.#deferrals.hasReady || this.#deferrals.needsStep(now)) return undefined;
     this.#journalWriter.syncSoon();
     const claim = this.#claimFirst(message);
     if (this.#ackState.settings.ack !== "none") this.#acks.startLease(claim.entry, now);
     return this.#deliver(claim);
   }
 
-  /** Returns whatever can be delivered now: first redeliveries, then new messages. */
+  /** Returns whatever can be delivered now: first redeliveries, then deferred messages, then new ones. */
   async take(request: PullRequest): Promise<Delivery[]> {
     if (this.#crashIsUnexplained) await this.#recover();
     const claims: Claim[] = [];
     try {
+      let { notifications } = this.#condition;
       const atOnce = await this.#gather(claims, request);
       if (atOnce) return [atOnce];
+      while (claims.length > 0 && claims.length < request.max && (await request.linger?.(notifications))) {
+        ({ notifications } = this.#condition);
+        await this.#gather(claims, request);
+      }
+      if (request.linger && claims.length > 0) await this.#host.expire();
     } catch (error) {
       // The messages claimed so far are delivered first. The next call will meet the same error and throw it.
       if (claims.length === 0) throw error;
@@ -145,16 +173,18 @@ export class Dispatcher {
    * taken to have gone on to the first reserved message.
    */
   async #blameCrash(): Promise<void> {
-    await this.#acks.forgetRemoved();
+    await this.#acks.checkStream();
     const explained = [...this.#ackState.pending.values()].some((entry) => entry.state === "interrupted");
     // A guess must never use up a message's only delivery.
-    if (!explained && this.#ackState.maxDeliver > 1) {
-      while (!this.#prefetcher.first && (await this.#prefetcher.load(1)));
-      const message = this.#prefetcher.first;
-      if (message && message.seq <= this.#suspectTo) {
+    if (!explained && this.#ackState.maxDeliver > 1 && !this.#ackState.settings.ordered) {
+      const now = this.#deadlines.now();
+      while (!this.#prefetcher.first(now) && (await this.#prefetcher.load(1)));
+      const message = this.#prefetcher.first(now);
+      // A delayed message may not have been due when the crash came.
+      if (message && message.seq <= this.#suspectTo && message.deliverAt === undefined) {
         const { entry } = this.#claimFirst(message);
         this.#ackState.set(entry, "interrupted");
-        this.#requeue(entry);
+        this.#acks.requeue(entry);
       }
     }
     this.#ackState.reserve(0);
@@ -163,48 +193,69 @@ export class Dispatcher {
 
   /** Adds the messages that can go out to `claims`, or returns a single delivery that needs no sync. */
   async #gather(claims: Claim[], request: PullRequest): Promise<Delivery | undefined> {
+    let deferred = 0;
+    // What a load brings is judged by the time before it. Otherwise a consumer just behind the expiry of a busy stream
+    // could find its next message expired after every load, and never get one.
+    let loadedAt: number | undefined;
     while (claims.length < request.max && !request.isCancelled()) {
       const now = this.#deadlines.now();
       this.#acks.expire(now);
       const retry = this.#deadlines.firstRetry(now);
-      const message = this.#prefetcher.first;
+      const message = this.#prefetcher.first(Math.min(now, loadedAt ?? now));
+      loadedAt = undefined;
       if (this.#isIsolating() || (!retry && this.#isFull())) {
         this.#condition.markBlocked();
-        if (claims.length > 0 || !(await this.#acks.forgetRemoved())) break;
+        if (claims.length > 0 || !(await this.#acks.checkStream())) break;
       } else if (retry) {
-        if (this.#needsIsolation(retry)) this.#isolated = retry;
-        await this.#claimAgain(retry, claims);
-      } else if (message) {
+        if (this.#ackState.needsIsolation(retry)) this.#isolated = retry;
+        await this.#claimPending(retry, claims);
+      } else if (this.#deferrals.needsStep(now)) {
+        await this.#deferrals.step();
+      } else if (this.#deferrals.hasReady) {
+        await this.#claimPending(this.#ackState.beginDelivery(this.#deferrals.takeReady()), claims);
+      } else if (!message) {
+        if (claims.length > 0 && deferred >= DEFERRED_AT_ONCE && !request.linger) break;
+        loadedAt = now;
+        const wanted = request.looping || deferred > 0 ? Number.POSITIVE_INFINITY : request.max - claims.length;
+        if (await this.#prefetcher.load(wanted)) continue;
+        this.#deferrals.wakeWhenDue(this.#deadlines.now());
+        break;
+      } else if (this.#deferrals.admit(message, now)) {
         const atOnce = request.looping ? this.takeAtOnce() : undefined;
         if (atOnce) return atOnce;
         claims.push(this.#claimFirst(message));
-      } else if (
-        !(await this.#prefetcher.load(request.looping ? Number.POSITIVE_INFINITY : request.max - claims.length))
-      ) {
-        break;
+      } else {
+        this.#prefetcher.shift();
+        this.#journalWriter.syncSoon();
+        deferred++;
       }
     }
     return undefined;
   }
 
   #claimFirst(message: Message): Claim {
-    invariant(message === this.#prefetcher.first, "new messages are delivered in the order in which they were read");
-    this.#prefetcher.shift();
-    this.#ackState.pass(message.seq);
-    const entry = this.#ackState.track(message.seq, message.subject);
+    invariant(message === this.#prefetcher.shift(), "new messages are delivered in the order in which they were read");
+    const entry = this.#ackState.beginDelivery(message.seq, message.subject);
     this.#ackState.set(entry, "leased", 1);
     if (this.#ackState.settings.ack === "none") this.#acks.settleSoon(message.seq, message.subject);
     return { message, entry, was: "waiting" };
   }
 
-  async #claimAgain(entry: Pending, claims: Claim[]): Promise<void> {
+  /** Claims a message that was not read ahead: a redelivery, or a deferred message whose turn has come. */
+  async #claimPending(entry: Pending, claims: Claim[]): Promise<void> {
     const was = entry.state;
     this.#deadlines.delete(entry);
     this.#ackState.set(entry, "leased", entry.count + 1);
     try {
       const message = await this.#host.get(entry.seq);
-      if (!message) return this.#acks.drop(entry.seq);
+      if (!this.#isOpen(entry)) return;
+      const now = this.#deadlines.now();
+      // A message that was due is early again if the clock has been set back.
+      const isEarly = entry.count === 1 && (message?.deliverAt ?? 0) > now;
+      if (!message || isEarly) this.#acks.drop(entry.seq);
+      if (!message || (isEarly && this.#deferrals.delayIfEarly(message, now))) return;
       entry.subject = message.subject;
+      if (this.#ackState.settings.ack === "none") this.#acks.settleSoon(message.seq, message.subject);
       claims.push({ message, entry, was });
     } catch (error) {
       this.#unclaim({ entry, was });
@@ -214,7 +265,9 @@ export class Dispatcher {
 
   async #handOver(claims: Claim[], request: PullRequest): Promise<Delivery[]> {
     const needsAcks = this.#ackState.settings.ack !== "none";
-    const mayReserve = request.looping && this.#ackState.maxDeliver > 1 && this.#ackState.next > this.#suspectTo;
+    const { maxDeliver, next, settings } = this.#ackState;
+    // With `ordered`, the ack of one message must be durable before the next of its key goes out.
+    const mayReserve = request.looping && maxDeliver > 1 && next > this.#suspectTo && !settings.ordered;
     const reservedTo = mayReserve ? this.#prefetcher.lastSeq : 0;
     if (needsAcks && reservedTo > 0) this.#ackState.reserve(reservedTo);
     try {
@@ -225,7 +278,9 @@ export class Dispatcher {
       for (const claim of claims) this.#unclaim(claim);
       throw error;
     }
-    if (reservedTo > 0 && (!needsAcks || this.#ackState.reservedTo >= reservedTo)) this.#reservedTo = reservedTo;
+    const stillApplies = settings === this.#ackState.settings && this.#ackState.next >= next;
+    if (reservedTo > 0 && stillApplies && (!needsAcks || this.#ackState.reservedTo >= reservedTo))
+      this.#reservedTo = reservedTo;
     if (!needsAcks) return claims.map((claim) => this.#deliver(claim));
     if (request.isCancelled()) {
       for (const claim of claims) this.#unclaim(claim);
@@ -238,28 +293,22 @@ export class Dispatcher {
   }
 
   #deliver({ message, entry }: Claim): Delivery {
-    return new DeliveredMessage(message, entry.count, this.#acks);
+    this.#acks.stats.delivered++;
+    if (entry.count > 1) this.#acks.stats.redelivered++;
+    return new DeliveredMessage(message, entry.count, this.#acks, this.#ackState.id);
   }
 
   #unclaim({ entry, was }: Omit<Claim, "message">): void {
     if (!this.#isOpen(entry)) return;
     this.#ackState.set(entry, was, entry.count - 1);
-    this.#requeue(entry);
+    this.#acks.requeue(entry);
     this.#journalWriter.syncSoon();
     this.#condition.notifyAll();
-  }
-
-  #requeue(entry: Pending): void {
-    this.#deadlines.retry(entry, this.#needsIsolation(entry) ? -1 : entry.dueAt);
   }
 
   /** Returns false once the message is settled or being settled, as by a late reply to an earlier delivery. */
   #isOpen(entry: Pending): boolean {
     return this.#ackState.pending.get(entry.seq) === entry && !entry.settling;
-  }
-
-  #needsIsolation(entry: Pending): boolean {
-    return entry.state === "interrupted" && entry.count + 1 >= this.#ackState.maxDeliver;
   }
 
   #isIsolating(): boolean {

@@ -1,26 +1,29 @@
-// Reads messages from the stream ahead of their first delivery, and drops those that are removed meanwhile.
+// Reads messages from the stream ahead of their first delivery, and drops those that are removed or expire meanwhile.
 
 import type { Message } from "../../api/message.js";
 import { Coalescer } from "../../util/coalescer.js";
-import type { ConsumerHost } from "../host.js";
+import type { ConsumerHost, Removal } from "../host.js";
 import type { AckState } from "../state/ack-state.js";
 
 const MAX_READ_MESSAGES = 512;
 const MAX_INITIAL_BYTES = 4 * 1024 * 1024;
-/** A workqueue removes something at every ack, so only a few messages are checked again at a time. */
-const CHECKED_AT_ONCE = 32;
+const NEVER = Number.POSITIVE_INFINITY;
 
 /** Holds the messages read ahead. A message has no lease and no delivery counted while it is here. */
 export class Prefetcher {
   readonly #host: ConsumerHost;
   readonly #ackState: AckState;
   readonly #loads = new Coalescer(() => this.#load());
-  /** Both lists are stacks with the lowest sequence on top. Messages in `#unchecked` may have been removed since. */
-  #ready: Message[] = [];
-  #unchecked: Message[] = [];
+  /** This is a stack with the lowest sequence on top. */
+  #messages: Message[] = [];
+  /** None of the messages expires before this time. */
+  #expiresAt = NEVER;
+  /** When each message expires. This is looked up only once `#expiresAt` has passed. */
+  #expiries: Map<number, number> | undefined;
+  /** While a read is under way, this gathers the removals that its messages may have missed. */
+  #removals: Removal[] | undefined;
   #from: number;
   #wanted = 0;
-  #removals = 0;
   #restarts = 0;
 
   constructor(host: ConsumerHost, ackState: AckState) {
@@ -29,62 +32,79 @@ export class Prefetcher {
     this.#from = ackState.next;
   }
 
-  /** Returns the next message, if it has been read and is known to be still in the stream. */
-  get first(): Message | undefined {
-    return this.#ready.at(-1);
-  }
-
   /** Returns the highest sequence read ahead, or 0 if there is none. */
   get lastSeq(): number {
-    return (this.#unchecked[0] ?? this.#ready[0])?.seq ?? 0;
+    return this.#messages[0]?.seq ?? 0;
   }
 
-  shift(): void {
-    this.#ready.pop();
+  /** Returns the next message, if it has been read and is known not to have expired by this time. */
+  first(now: number): Message | undefined {
+    const message = this.#messages.at(-1);
+    if (!message || now < this.#expiresAt) return message;
+    return this.#expiries && now < (this.#expiries.get(message.seq) ?? NEVER) ? message : undefined;
   }
 
-  /**
-   * Reads or rechecks some messages. Call it until `first` is set, or until it returns false at the end of the stream.
-   */
+  shift(): Message | undefined {
+    return this.#messages.pop();
+  }
+
+  /** Reads or rechecks some messages. Call it until `first` gives one, or until it returns false at the stream's end. */
   load(wanted: number): Promise<boolean> {
     this.#wanted = Math.min(Math.max(this.#wanted, wanted), MAX_READ_MESSAGES);
     return this.#loads.next();
   }
 
-  noteRemoval(): void {
-    this.#removals++;
-    this.#unchecked.push(...this.#ready.splice(0));
+  forgetRemoved(removal: Removal): void {
+    this.#removals?.push(removal);
+    const { floor, seqs } = removal;
+    const firstSeq = this.#messages.at(-1)?.seq;
+    if (firstSeq !== undefined && (firstSeq < floor || seqs.overlaps(firstSeq, this.lastSeq)))
+      this.#messages = this.#messages.filter(({ seq }) => seq >= floor && !seqs.has(seq));
   }
 
   /** Drops the messages read ahead. Reading starts again at `from`, which by default is the first of those messages. */
-  restart(from: number = (this.first ?? this.#unchecked.at(-1))?.seq ?? this.#from): void {
+  restart(from: number = this.#messages.at(-1)?.seq ?? this.#from): void {
     this.#restarts++;
     this.#from = from;
-    this.#ready = [];
-    this.#unchecked = [];
+    this.#messages = [];
   }
 
   async #load(): Promise<boolean> {
     const wanted = this.#wanted;
     this.#wanted = 0;
-    if (this.first) return true;
-    const [removals, restarts] = [this.#removals, this.#restarts];
-    const checking = this.#unchecked.slice(-CHECKED_AT_ONCE);
-    const { messages, next, atEnd } = await (checking.length > 0 ? this.#check(checking) : this.#read(wanted));
+    const now = this.#host.clock.now();
+    if (this.#messages.length > 0) {
+      if (!this.first(now)) await this.#dropExpired(now);
+      return true;
+    }
+    const restarts = this.#restarts;
+    const removals: Removal[] = [];
+    this.#removals = removals;
+    const { messages, next, expiresAt, atEnd } = await this.#read(wanted).catch((error) => {
+      this.#removals = undefined;
+      throw error;
+    });
+    this.#removals = undefined;
     if (restarts !== this.#restarts) return true;
     this.#from = next;
-    this.#unchecked.length -= checking.length;
+    this.#expiresAt = expiresAt;
+    this.#expiries = undefined;
     // After its filter changes, a workqueue's consumer reads from the start again, and so meets its pending messages.
-    this.#ready = messages.filter(({ seq }) => !this.#ackState.pending.has(seq)).reverse();
-    // One message stays ready whatever was removed during the read, or steady removals could starve the consumer.
-    if (removals !== this.#removals) this.#unchecked.push(...this.#ready.splice(0, this.#ready.length - 1));
+    this.#messages = messages.filter(({ seq }) => !this.#ackState.pending.has(seq)).reverse();
+    for (const removal of removals) this.forgetRemoved(removal);
     return !atEnd;
   }
 
-  async #check(stack: Message[]): Promise<Loaded> {
-    const messages = stack.toReversed();
-    const living = new Set(await this.#host.living(messages.map(({ seq }) => seq)));
-    return { messages: messages.filter(({ seq }) => living.has(seq)), next: this.#from };
+  /** The visit has the stream remove what has expired, so those messages are counted as dropped and not just skipped. */
+  async #dropExpired(now: number): Promise<void> {
+    const expiries = new Map<number, number>();
+    const range = { from: this.#messages[this.#messages.length - 1].seq, to: this.lastSeq };
+    await this.#host.visit({ ...range, filter: this.#ackState.filter }, (entry) => {
+      expiries.set(entry.seq, this.#host.expiryOf(entry));
+      return true;
+    });
+    this.#expiries = expiries;
+    this.#messages = this.#messages.filter(({ seq }) => now < (expiries.get(seq) ?? NEVER));
   }
 
   async #read(limit: number): Promise<Loaded> {
@@ -92,18 +112,19 @@ export class Prefetcher {
     const initialSeqs = ackState.initialSeqsFrom(this.#from, limit);
     if (initialSeqs.length > 0) return this.#readInitial(initialSeqs);
     const from = Math.max(this.#from, ackState.tailStart);
-    const { messages, next } = await this.#host.scan(from, ackState.filter, limit);
-    return { messages, next: Math.max(from, next), atEnd: messages.length === 0 };
+    const { messages, next, expiresAt } = await this.#host.scan(from, ackState.filter, limit);
+    return { messages, next: Math.max(from, next), expiresAt, atEnd: messages.length === 0 };
   }
 
   async #readInitial(initialSeqs: number[]): Promise<Loaded> {
-    const loaded: Loaded = { messages: [], next: 0 };
+    const loaded: Loaded = { messages: [], next: 0, expiresAt: NEVER };
     let bytes = 0;
     for (const seq of initialSeqs) {
-      const message = await this.#host.get(seq);
+      const { messages, expiresAt } = await this.#host.scan(seq, undefined, 1, seq);
       loaded.next = seq + 1;
-      if (message) loaded.messages.push(message);
-      bytes += message?.data.length ?? 0;
+      loaded.messages.push(...messages);
+      loaded.expiresAt = Math.min(loaded.expiresAt, expiresAt);
+      bytes += messages[0]?.data.length ?? 0;
       if (bytes >= MAX_INITIAL_BYTES) break;
     }
     return loaded;
@@ -113,5 +134,6 @@ export class Prefetcher {
 interface Loaded {
   messages: Message[];
   next: number;
+  expiresAt: number;
   atEnd?: boolean;
 }

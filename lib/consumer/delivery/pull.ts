@@ -1,7 +1,7 @@
 // The two ways in which a worker asks for deliveries: `fetch` and the `consume` loop.
 
 import type { Consumer, Delivery } from "../../api/consumer.js";
-import type { Clock } from "../../disk/clock.js";
+import type { CancelTimer, Clock } from "../../disk/clock.js";
 import type { StoreError } from "../../message/errors.js";
 import { checkOptions, integer, type Rules, signal as signalRule } from "../../message/options.js";
 import type { JournalWriter } from "../state/journal-writer.js";
@@ -45,24 +45,28 @@ export class Puller {
 
   async fetch(options?: FetchOptions): Promise<Delivery[]> {
     checkOptions(options, FETCH_RULES, "the options of fetch");
-    const { max = 100, waitMs = 0, signal } = options ?? {};
+    const { max = 100, waitMs = 0, lingerMs = 0, signal } = options ?? {};
     if (this.#endReason()) throw this.#endReason();
-    let mayWait = waitMs > 0;
-    const timeUp = (): void => {
-      mayWait = false;
-      this.#condition.notifyAll();
+    const isCancelled = (): boolean => Boolean(this.#endReason() || signal?.aborted);
+    const waiting = new TimeLimit(this.#clock, waitMs, this.#condition.notifyAll);
+    let lingering: TimeLimit | undefined;
+    const linger = async (notifications: number): Promise<boolean> => {
+      lingering ??= new TimeLimit(this.#clock, lingerMs, this.#condition.notifyAll);
+      if (lingering.isUp || isCancelled()) return false;
+      if (notifications === this.#condition.notifications) await this.#condition.wait(signal);
+      return true;
     };
-    const cancelTimer = mayWait ? this.#clock.after(waitMs, timeUp) : undefined;
     try {
-      const isCancelled = (): boolean => Boolean(this.#endReason() || signal?.aborted);
-      const deliveries = await this.#pull({ max, looping: false, isCancelled }, signal, () => mayWait);
+      const request = { max, looping: false, isCancelled, linger: lingerMs > 0 ? linger : undefined };
+      const deliveries = await this.#pull(request, signal, () => !waiting.isUp);
       if (deliveries.length > 0) return deliveries;
       // Finding nothing takes no I/O, so a caller that polls would starve the append that it waits for.
       await this.#clock.nextTurn();
       signal?.throwIfAborted();
       return [];
     } finally {
-      cancelTimer?.();
+      waiting.cancel?.();
+      lingering?.cancel?.();
     }
   }
 
@@ -117,5 +121,20 @@ export class Puller {
     // Closing the store ends a pull quietly, but a worker should hear that its consumer was deleted.
     if (this.#endReason()?.code === "NOT_FOUND") throw this.#endReason();
     return [];
+  }
+}
+
+/** A wait that starts when this is made. */
+class TimeLimit {
+  isUp: boolean;
+  readonly cancel: CancelTimer | undefined;
+
+  constructor(clock: Clock, ms: number, onUp: () => void) {
+    const end = (): void => {
+      this.isUp = true;
+      onUp();
+    };
+    this.isUp = ms === 0;
+    this.cancel = this.isUp ? undefined : clock.after(ms, end);
   }
 }

@@ -2,6 +2,7 @@
 
 import { SubjectFilter } from "../../message/subjects.js";
 import { firstWhere } from "../../util/search.js";
+import { SeqBitmap } from "../../util/seq-bitmap.js";
 import type { Settings } from "../config.js";
 
 /** A message that was delivered and is not settled. */
@@ -21,13 +22,19 @@ export interface Pending {
   place: number;
   /** The subject is unknown after a restart, until the message is delivered again. */
   subject: string | undefined;
+  /** The last reason that a `nak` gave. It may quote the message, so it is kept out of the journal. */
+  reason: string | undefined;
+  /** The stream has removed the message, but an ordered consumer lets its worker finish before the key's next. */
+  removed: boolean;
   /** Is set while the message is being copied to the dead-letter stream or removed from a workqueue. */
   settling: Promise<void> | undefined;
 }
 
 /** Holds a consumer's position and unacked messages, and tracks which changes the journal has yet to record. */
 export class AckState {
-  /** No message at or after this sequence has been delivered. */
+  /** Names this consumer in the log's counts of drops, and in the ids of its dead letters. A reset changes it. */
+  id: string;
+  /** No message at or after this sequence has been delivered or deferred. */
   next = 1;
   delivered = 0;
   /** Messages from `next` to this sequence may have been handed out before the journal recorded them. */
@@ -40,15 +47,18 @@ export class AckState {
   initialSeqsTo = 0;
   /** The pending messages are kept in the order of their first delivery. */
   readonly pending = new Map<number, Pending>();
+  /** These matches lie below `next` and have not been delivered, as they were not due or had to wait for their key. */
+  readonly deferred = new SeqBitmap();
   /** These messages ran out of deliveries and were never acked, so an interest stream must keep them. */
-  readonly givenUp = new Set<number>();
+  readonly exhausted = new SeqBitmap();
   /** The journal has yet to record what happened to these messages. */
   readonly changed = new Set<number>();
   dirty = false;
   filter: SubjectFilter | undefined;
   #settings: Settings;
 
-  constructor(settings: Settings) {
+  constructor(id: string, settings: Settings) {
+    this.id = id;
     this.#settings = settings;
     this.filter = filterOf(settings);
   }
@@ -71,13 +81,30 @@ export class AckState {
     return Math.max(this.next, this.initialSeqsTo + 1);
   }
 
+  /** Every match below this sequence is settled or exhausted. */
+  get firstUnsettled(): number {
+    let first = Math.min(this.next, this.deferred.first);
+    for (const seq of this.pending.keys()) first = Math.min(first, seq);
+    return first;
+  }
+
+  /** Is true if any message that the consumer has passed is pending, deferred or exhausted. */
+  get holdsAny(): boolean {
+    return this.pending.size + this.deferred.size + this.exhausted.size > 0;
+  }
+
+  /** A message that was leased during a crash gets its last delivery alone. */
+  needsIsolation(entry: Pending): boolean {
+    return entry.state === "interrupted" && entry.count + 1 >= this.maxDeliver;
+  }
+
   matches(subject: string): boolean {
     return this.filter?.matches(subject) ?? true;
   }
 
   /** Tells whether the consumer has yet to ack this message. */
   needs(seq: number, subject: string): boolean {
-    if (this.pending.has(seq) || this.givenUp.has(seq)) return true;
+    if (this.pending.has(seq) || this.deferred.has(seq) || this.exhausted.has(seq)) return true;
     if (seq >= this.tailStart) return this.matches(subject);
     return seq >= this.next && this.initialSeqsFrom(seq, 1)[0] === seq;
   }
@@ -87,12 +114,40 @@ export class AckState {
     return this.initialSeqs.slice(start, start + limit);
   }
 
-  /** Moves the position past a message at its first delivery. */
-  pass(seq: number): void {
-    this.next = seq + 1;
+  /** Makes a new or deferred message pending, for its first delivery. */
+  beginDelivery(seq: number, subject?: string): Pending {
+    const wasDeferred = this.deferred.delete(seq);
+    if (!wasDeferred) this.#pass(seq);
     this.delivered = Math.max(this.delivered, seq);
-    if (seq >= this.initialSeqsTo && this.initialSeqs.length > 0) this.initialSeqs = [];
-    this.dirty = true;
+    const entry = this.track(seq, subject);
+    // The journal may say that a deferred message is still to come, and must then hear of its ack.
+    entry.recorded = wasDeferred;
+    return entry;
+  }
+
+  /** Moves the position past a message without delivering it. */
+  defer(seq: number): void {
+    if (seq >= this.next) this.#pass(seq);
+    this.deferred.add(seq);
+    this.#markChanged(seq);
+  }
+
+  /** Takes the id and the position of a new consumer, and forgets all else. Only a snapshot can record this. */
+  startOver({ id, next, initialSeqs, initialSeqsTo }: AckState): void {
+    this.id = id;
+    this.rewind(next);
+    this.initialSeqs = initialSeqs;
+    this.initialSeqsTo = initialSeqsTo;
+    this.delivered = 0;
+    this.reservedTo = 0;
+    this.pending.clear();
+  }
+
+  /** Moves the position back, so that deferred and exhausted messages are met afresh. Only a snapshot can record this. */
+  rewind(next: number): void {
+    this.next = next;
+    this.deferred.clear();
+    this.exhausted.clear();
   }
 
   reserve(to: number): void {
@@ -111,6 +166,8 @@ export class AckState {
       recorded: false,
       place: -1,
       subject,
+      reason: undefined,
+      removed: false,
       settling: undefined,
     };
     this.pending.set(seq, entry);
@@ -126,14 +183,20 @@ export class AckState {
   settle(seq: number): void {
     const entry = this.pending.get(seq);
     this.pending.delete(seq);
-    if (this.givenUp.delete(seq) || entry?.recorded) this.#markChanged(seq);
+    if (this.exhausted.delete(seq) || this.deferred.delete(seq) || entry?.recorded) this.#markChanged(seq);
     else if (entry) this.changed.delete(seq);
   }
 
-  giveUp(seq: number): void {
+  exhaust(seq: number): void {
     this.pending.delete(seq);
-    this.givenUp.add(seq);
+    this.exhausted.add(seq);
     this.#markChanged(seq);
+  }
+
+  #pass(seq: number): void {
+    this.next = seq + 1;
+    if (seq >= this.initialSeqsTo && this.initialSeqs.length > 0) this.initialSeqs = [];
+    this.dirty = true;
   }
 
   #markChanged(seq: number): void {

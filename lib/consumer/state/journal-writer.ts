@@ -63,14 +63,14 @@ export class JournalWriter {
     this.#lag = undefined;
     if (!this.#ackState.dirty && !this.#mustRestart) return;
     try {
-      if (this.#mustRestart || this.#journal.bytes > Math.max(this.#host.journalBudget(), 2 * this.#snapshotBytes)) {
-        this.#mustRestart = false;
-        const snapshot = takeSnapshot(this.#ackState);
-        this.#snapshotBytes = snapshot.length;
-        await this.#journal.restart(snapshot);
-      } else {
-        await this.#journal.append(takeChanges(this.#ackState));
-      }
+      const isLong = this.#journal.bytes > Math.max(this.#host.journalBudget(), 2 * this.#snapshotBytes);
+      const restarts = this.#mustRestart || isLong || this.#journal.isOutdated;
+      this.#mustRestart = false;
+      const record = restarts ? takeSnapshot(this.#ackState) : takeChanges(this.#ackState);
+      if (restarts) this.#snapshotBytes = record.length;
+      // The record may count a removed message as settled, so no power cut may bring that message back.
+      await this.#host.syncRemovals();
+      await (restarts ? this.#journal.restart(record) : this.#journal.append(record));
     } catch (error) {
       this.#mustRestart = true;
       report(this.#host, error);

@@ -6,6 +6,7 @@ import { createHash } from "node:crypto";
 import { join } from "node:path";
 import { Envelopes, type Piece } from "../../block/envelope.js";
 import { decodeHeader, encodeHeader, HEADER_BYTES, MAX_FILE_BYTES, newHeader } from "../../block/header.js";
+import { FORMAT_VERSION } from "../../block/version.js";
 import { AppendFile } from "../../disk/append-file.js";
 import { TEMP_SUFFIX } from "../../disk/files.js";
 import type { StreamEnv } from "../../log/environment.js";
@@ -22,8 +23,10 @@ export class Journal {
   #open: { file: AppendFile; envelopes: Envelopes } | undefined;
   /** Is true while an append runs, and stays true if it fails, because the file may then end in a torn record. */
   #tailMayBeTorn = false;
+  #version: number;
 
-  constructor(env: StreamEnv, name: string, found?: { length: number; envelopes: Envelopes }) {
+  constructor(env: StreamEnv, name: string, found?: { length: number; envelopes: Envelopes; version: number }) {
+    this.#version = found?.version ?? FORMAT_VERSION;
     this.#env = env;
     this.#name = name;
     if (found) this.#use(found.length, found.envelopes);
@@ -31,6 +34,11 @@ export class Journal {
 
   get bytes(): number {
     return this.#open?.file.length ?? 0;
+  }
+
+  /** A file of an older format takes no records, since they may be of kinds that its format does not have. */
+  get isOutdated(): boolean {
+    return this.#version < FORMAT_VERSION;
   }
 
   /** Appends a record and syncs it. Calls must not overlap, and after a failure the next call must be `restart`. */
@@ -52,6 +60,7 @@ export class Journal {
     const bytes = Buffer.concat([encodeHeader(header, protection), envelopes.wrap([first], HEADER_BYTES)]);
     await reserve.spend(() => files.replace(journalPath(this.#env, this.#name), bytes, { temp: this.#temp }));
     this.#use(bytes.length, envelopes);
+    this.#version = header.version;
   }
 
   async close(): Promise<void> {
@@ -109,7 +118,7 @@ export class Journals {
   async open(name: string): Promise<{ journal: Journal; records: Buffer[] } | undefined> {
     const found = await this.#load(name);
     if (!found) return undefined;
-    const { bytes, last, envelopes, records } = found;
+    const { bytes, last, envelopes, records, version } = found;
     const length = last.offset + last.length;
     await truncateTornTail(
       this.#env,
@@ -118,7 +127,7 @@ export class Journals {
       bytes.subarray(last.offset, length),
       bytes.subarray(length),
     );
-    return { journal: new Journal(this.#env, name, { length, envelopes }), records };
+    return { journal: new Journal(this.#env, name, { length, envelopes, version }), records };
   }
 
   async create(name: string, first: Uint8Array): Promise<Journal> {
@@ -141,7 +150,7 @@ export class Journals {
 
   async #load(
     name: string,
-  ): Promise<{ bytes: Buffer; last: Piece; envelopes: Envelopes; records: Buffer[] } | undefined> {
+  ): Promise<{ bytes: Buffer; last: Piece; envelopes: Envelopes; records: Buffer[]; version: number } | undefined> {
     const { files, protection, id } = this.#env;
     const bytes = await files.read(this.pathOf(name), MAX_FILE_BYTES);
     if (!bytes) return undefined;
@@ -156,11 +165,11 @@ export class Journals {
     const pieces = [...(envelopes?.split(body, HEADER_BYTES) ?? [])];
     if (!pieces.at(-1)?.body && !pieces.at(-1)?.forged) pieces.pop();
     const records = pieces.flatMap(({ body }) => body ?? []);
-    if (!envelopes || records.length === 0 || records.length < pieces.length) {
+    if (!header || !envelopes || records.length === 0 || records.length < pieces.length) {
       const wayOut = "Run repair on the stream, or delete the consumer and create it again.";
       throw new StoreError("CORRUPT", `The consumer's journal ${quote(this.pathOf(name))} is damaged. ${wayOut}`);
     }
-    return { bytes, last: pieces[pieces.length - 1], envelopes, records };
+    return { bytes, last: pieces[pieces.length - 1], envelopes, records, version: header.version };
   }
 }
 

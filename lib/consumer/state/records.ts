@@ -3,20 +3,23 @@
 // A journal is one snapshot followed by changes, or one marker. Numbers are varints. Each list is a
 // count and then items in ascending order, whose sequences are gaps from the one before.
 //
-//   snapshot  | 1 | settings as JSON text | initialSeqsTo | initialSeqs | progress |
+//   snapshot  | 5 | settings as JSON text | id | deferred | exhausted | initialSeqsTo | initialSeqs | progress |
 //   changes   | 2 | progress |
 //   marker    | 3: vacant |   or   | 4: deleted |
 //
 //   progress  | next | delivered | reservedTo | entries |
 //   entry     | gap | 0: settled |            | gap | 1: leased  | count |
-//             | gap | 3: given up |           | gap | 2: waiting | count | dueAt | waitMs |
+//             | gap | 3: exhausted |          | gap | 2: waiting | count | dueAt | waitMs |
+//             | gap | 4: deferred |
+//
+// A snapshot of format 1 begins with 1, and has no id, deferred or exhausted. The name then serves as the id.
 
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
 import { AckState } from "./ack-state.js";
 
-const [SNAPSHOT, CHANGES] = [1, 2];
+const [FORMAT_1_SNAPSHOT, CHANGES, SNAPSHOT] = [1, 2, 5];
 const MARKERS = { vacant: 3, deleted: 4 };
-const [SETTLED, LEASED, WAITING, GIVEN_UP] = [0, 1, 2, 3];
+const [SETTLED, LEASED, WAITING, EXHAUSTED, DEFERRED] = [0, 1, 2, 3, 4];
 
 /**
  * A marker stands in for a consumer's state. `"vacant"` means that repair gave the state up. `"deleted"` means that the
@@ -30,9 +33,12 @@ export function markerRecord(marker: Marker): Uint8Array {
 
 /** Encodes the whole ack state, which then counts as unchanged. */
 export function takeSnapshot(ackState: AckState): Uint8Array {
-  const writer = new ByteWriter().u8(SNAPSHOT).text(JSON.stringify(ackState.settings)).varint(ackState.initialSeqsTo);
+  const writer = new ByteWriter().u8(SNAPSHOT).text(JSON.stringify(ackState.settings)).text(ackState.id);
+  ackState.deferred.write(writer);
+  ackState.exhausted.write(writer);
+  writer.varint(ackState.initialSeqsTo);
   writeSequences(writer, ackState.initialSeqsFrom(ackState.next), () => {});
-  return writeProgress(writer, ackState, [...ackState.pending.keys(), ...ackState.givenUp]);
+  return writeProgress(writer, ackState, [...ackState.pending.keys()]);
 }
 
 /** Encodes the changes to the ack state since the last record. The state then counts as unchanged. */
@@ -41,13 +47,19 @@ export function takeChanges(ackState: AckState): Uint8Array {
 }
 
 /** Rebuilds the ack state, or returns the journal's marker. Throws `CORRUPT` for records that make no sense. */
-export function replay(records: Uint8Array[]): AckState | Marker {
+export function replay(name: string, records: Uint8Array[]): AckState | Marker {
   const first = new ByteReader(records[0] ?? new Uint8Array());
   const kind = first.u8();
   if (kind === MARKERS.vacant) return "vacant";
   if (kind === MARKERS.deleted) return "deleted";
-  if (kind !== SNAPSHOT) throw malformed("a consumer's journal does not begin with a snapshot");
-  const ackState = ackStateWith(first.text());
+  if (kind !== SNAPSHOT && kind !== FORMAT_1_SNAPSHOT)
+    throw malformed("a consumer's journal does not begin with a snapshot");
+  const ackState = ackStateWith(name, first.text());
+  if (kind === SNAPSHOT) {
+    ackState.id = first.text();
+    ackState.deferred.read(first);
+    ackState.exhausted.read(first);
+  }
   ackState.initialSeqsTo = first.varint();
   readSequences(first, (seq) => ackState.initialSeqs.push(seq));
   readProgress(first, ackState);
@@ -59,9 +71,9 @@ export function replay(records: Uint8Array[]): AckState | Marker {
   return ackState;
 }
 
-function ackStateWith(json: string): AckState {
+function ackStateWith(id: string, json: string): AckState {
   try {
-    return new AckState(JSON.parse(json));
+    return new AckState(id, JSON.parse(json));
   } catch {
     throw malformed("a consumer's settings cannot be read");
   }
@@ -72,7 +84,8 @@ function writeProgress(writer: ByteWriter, ackState: AckState, seqs: number[]): 
   seqs.sort((a, b) => a - b);
   writeSequences(writer, seqs, (seq) => {
     const entry = ackState.pending.get(seq);
-    if (!entry) return void writer.u8(ackState.givenUp.has(seq) ? GIVEN_UP : SETTLED);
+    if (!entry)
+      return void writer.u8(ackState.deferred.has(seq) ? DEFERRED : ackState.exhausted.has(seq) ? EXHAUSTED : SETTLED);
     entry.recorded = true;
     if (entry.state !== "waiting") writer.u8(LEASED).varint(entry.count);
     else writer.u8(WAITING).varint(entry.count).varint(clamped(entry.dueAt)).varint(clamped(entry.waitMs));
@@ -88,10 +101,12 @@ function readProgress(reader: ByteReader, ackState: AckState): void {
   ackState.reservedTo = reader.varint();
   readSequences(reader, (seq) => {
     const state = reader.u8();
-    if (state > GIVEN_UP) throw malformed("a consumer's journal gives a message an unknown state");
-    if (state === GIVEN_UP) ackState.givenUp.add(seq);
-    else ackState.givenUp.delete(seq);
-    if (state === SETTLED || state === GIVEN_UP) return void ackState.pending.delete(seq);
+    if (state > DEFERRED) throw malformed("a consumer's journal gives a message an unknown state");
+    if (state === EXHAUSTED) ackState.exhausted.add(seq);
+    else ackState.exhausted.delete(seq);
+    if (state === DEFERRED) ackState.deferred.add(seq);
+    else ackState.deferred.delete(seq);
+    if (state !== LEASED && state !== WAITING) return void ackState.pending.delete(seq);
     const entry = ackState.track(seq);
     entry.recorded = true;
     entry.state = state === LEASED ? "interrupted" : "waiting";

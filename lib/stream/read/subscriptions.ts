@@ -5,6 +5,8 @@ import type { Change, Log } from "../../log/log.js";
 import { SubjectTrie } from "../../message/subject-trie.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 
+type Removal = NonNullable<Change["removal"]>;
+
 /** One reader's interest in new messages. */
 export interface Subscription {
   /** The first sequence at or after `from` that may match, so that the reader need not scan what cannot. */
@@ -24,7 +26,7 @@ export class Subscriptions {
   readonly #log: Log;
   readonly #filtered = new SubjectTrie<Subscriber>();
   readonly #unfiltered = new Set<Subscriber>();
-  readonly #removalListeners = new Set<() => void>();
+  readonly #removalListeners = new Set<(removal: Removal) => void>();
   /** The subscribers have been told of every match up to this sequence. */
   #toldTo = 0;
 
@@ -50,7 +52,7 @@ export class Subscriptions {
   }
 
   /** Calls the listener after each commit that removes messages, until the function returned is called. */
-  watchRemovals(listener: () => void): () => void {
+  watchRemovals(listener: (removal: Removal) => void): () => void {
     this.#removalListeners.add(listener);
     return () => this.#removalListeners.delete(listener);
   }
@@ -65,8 +67,8 @@ export class Subscriptions {
     return Math.max(from, this.#toldTo + 1);
   }
 
-  #onChange({ removed, rows }: Change): void {
-    if (removed) for (const listener of this.#removalListeners) listener();
+  #onChange({ removal, rows }: Change): void {
+    if (removal) for (const listener of this.#removalListeners) listener(removal);
     if (!rows?.length) return;
     const matches = this.#match(rows);
     for (const [subscribers, { first, last }] of matches) {

@@ -1,0 +1,263 @@
+// Decides when each deferred message may be delivered. A consumer defers a message, and reads on past it, if the
+// message is not due yet or, with `ordered`, if an earlier message of its key is unsettled.
+//
+//   delayed --its time comes--> due --its key is free--> ready --> delivered
+//                                |                         ^
+//                                +--> in its key's queue --+
+//
+// The journal records only which messages are deferred. Their due times and keys are read from the stream again after a
+// restart, so a million of them cost the journal little, and it holds nothing of any message.
+
+import type { CancelTimer } from "../../disk/clock.js";
+import { SubjectFilter } from "../../message/subjects.js";
+import { Coalescer } from "../../util/coalescer.js";
+import { SeqBitmap } from "../../util/seq-bitmap.js";
+import type { ConsumerHost } from "../host.js";
+import type { AckState } from "../state/ack-state.js";
+import { DelayHeap } from "./delay-heap.js";
+import { type Keyed, type KeyQueue, KeyQueues, MAX_LISTED } from "./key-queues.js";
+
+const NEVER = Number.POSITIVE_INFINITY;
+/** When more messages than this fall due together, the event loop gets a turn in between. */
+const DUE_AT_ONCE = 8192;
+/** Each ready message of an ordered consumer has a queue, so due messages wait while this many are ready. */
+const MAX_READY_KEYS = 64;
+
+export class Deferrals {
+  readonly #host: ConsumerHost;
+  readonly #ackState: AckState;
+  /** Is called when there may be something new to deliver. */
+  readonly #wake: () => void;
+  readonly #steps = new Coalescer(() => this.#step());
+  readonly #delayed = new SeqBitmap();
+  /** Holds the delayed messages, and for a while those that have been removed. */
+  readonly #dueTimes = new DelayHeap();
+  /** With `ordered`, these messages have fallen due and their keys have yet to be looked up. */
+  readonly #due = new SeqBitmap();
+  readonly #ready = new SeqBitmap();
+  /** A new object stands here after each `reload`, by which a step that was under way knows to stop. */
+  #queues = this.#newQueues();
+  #isLoaded = false;
+  #timerAt = NEVER;
+  #cancelTimer: CancelTimer | undefined;
+
+  constructor(host: ConsumerHost, ackState: AckState, wake: () => void) {
+    this.#host = host;
+    this.#ackState = ackState;
+    this.#wake = wake;
+  }
+
+  /** The number of deferred messages that are not due, as of the last `catchUp`. */
+  get delayedCount(): number {
+    return this.#delayed.size;
+  }
+
+  /** The first deferred message that is due, as of the last `catchUp`, or Infinity. */
+  get firstDue(): number {
+    return this.#ackState.deferred.firstFrom(0, this.#delayed);
+  }
+
+  get hasReady(): boolean {
+    return this.#ready.size > 0;
+  }
+
+  /** While this is true, `step` must be called before any message is admitted or taken. */
+  needsStep(now: number): boolean {
+    if (!this.#isLoaded || this.#dueTimes.firstDueAt <= now || this.#queues.toRefill.size > 0) return true;
+    return this.#due.size > 0 && this.#ready.size < MAX_READY_KEYS && this.#due.first < this.#ready.first;
+  }
+
+  step(): Promise<void> {
+    return this.#steps.next();
+  }
+
+  /** Finds out which messages are due by this time. */
+  async catchUp(now: number): Promise<void> {
+    // The clock may be set back meanwhile, and a step goes by the clock.
+    while (!this.#isLoaded || this.#dueTimes.firstDueAt <= Math.min(now, this.#host.clock.now())) await this.step();
+  }
+
+  /** Returns true if a new message is to be delivered at once. Otherwise the message is deferred. */
+  admit(message: Keyed & { deliverAt?: number }, now: number): boolean {
+    if (this.delayIfEarly(message, now)) return false;
+    if (!this.#ackState.settings.ordered || this.#takeTurn(message)) return true;
+    this.#ackState.defer(message.seq);
+    return false;
+  }
+
+  /** Defers a message if it is not due, and returns whether it did. */
+  delayIfEarly({ seq, deliverAt }: { seq: number; deliverAt?: number }, now: number): boolean {
+    if (deliverAt === undefined || deliverAt <= now) return false;
+    this.#ackState.defer(seq);
+    this.#delay(seq, deliverAt);
+    return true;
+  }
+
+  /** Returns the first ready message, which the caller must make pending. */
+  takeReady(): number {
+    const seq = this.#ready.first;
+    this.#ready.delete(seq);
+    return seq;
+  }
+
+  /** Lets the next message of a key go, now that this one is settled, exhausted or removed. */
+  endTurn(seq: number): void {
+    const next = this.#queues.endTurn(seq);
+    if (next !== undefined) this.#ready.add(next);
+    if (next !== undefined || this.#queues.toRefill.size > 0) this.#wake();
+  }
+
+  /** Cancels the deferred messages in a range that the stream has removed. */
+  forgetRemoved(first: number, last: number): void {
+    this.#ackState.deferred.eachWithin(first, last, (seq) => this.#forget(seq));
+    if (this.#dueTimes.size > 2 * this.#delayed.size) this.#dueTimes.retain((seq) => this.#delayed.has(seq));
+  }
+
+  /** Cancels the deferred messages that the consumer's filter has ceased to match. */
+  async forgetUnmatched(): Promise<void> {
+    const ackState = this.#ackState;
+    await this.#host.visitEach(ackState.deferred, {
+      live: ({ seq, subject }) => {
+        if (ackState.matches(subject)) return;
+        ackState.settle(seq);
+        this.#forget(seq);
+      },
+    });
+  }
+
+  /** Drops all that was read from the stream. The next step reads it again. */
+  reload(): void {
+    this.#isLoaded = false;
+    this.#queues = this.#newQueues();
+    for (const each of [this.#delayed, this.#dueTimes, this.#due, this.#ready]) each.clear();
+  }
+
+  /** Wakes the workers when the next message falls due. Only one that finds nothing asks, so an idle consumer has no timer. */
+  wakeWhenDue(now: number): void {
+    const { clock } = this.#host;
+    // A due time is a time of day, and a timer takes no notice when the clock jumps ahead.
+    const at = Math.min(this.#dueTimes.firstDueAt, now + (clock.recheckMs ?? NEVER));
+    if (this.#delayed.size === 0 || at >= this.#timerAt) return;
+    this.#cancelTimer?.();
+    this.#timerAt = at;
+    this.#cancelTimer = clock.after(at - now, () => {
+      this.#timerAt = NEVER;
+      this.#wake();
+    });
+  }
+
+  /** Cancels the timer for good, and resolves when no step is under way. */
+  async stop(): Promise<void> {
+    this.#cancelTimer?.();
+    this.#timerAt = Number.NEGATIVE_INFINITY;
+    await this.#steps.idle();
+  }
+
+  async #step(): Promise<void> {
+    const { clock } = this.#host;
+    const [queue] = this.#queues.toRefill;
+    if (!this.#isLoaded) await this.#load();
+    else if (this.#dueTimes.firstDueAt <= clock.now()) await this.#takeDue();
+    else if (queue) await this.#refill(queue);
+    else if (this.#due.size > 0) await this.#lookUpKeys();
+  }
+
+  async #load(): Promise<void> {
+    this.reload();
+    const queues = this.#queues;
+    const { pending, deferred, settings } = this.#ackState;
+    if (settings.ordered && pending.size > 0) {
+      await this.#host.visitEach(SeqBitmap.of(pending.keys()), {
+        live: (entry) => {
+          if (pending.has(entry.seq)) queues.addHead(entry);
+        },
+      });
+    }
+    const now = this.#host.clock.now();
+    if (deferred.size > 0) {
+      await this.#host.visitEach(deferred, {
+        live: ({ seq, deliverAt = 0 }) => (deliverAt > now ? this.#delay(seq, deliverAt) : this.#markDue(seq)),
+        gone: (seq) => this.#forget(seq),
+        // Its delivery will fail with `CORRUPT`, so the message is not skipped in silence.
+        unreadable: (seq) => this.#ready.add(seq),
+        isDone: () => queues !== this.#queues,
+      });
+    }
+    this.#isLoaded = queues === this.#queues;
+  }
+
+  async #takeDue(): Promise<void> {
+    const { clock } = this.#host;
+    const now = clock.now();
+    for (let left = DUE_AT_ONCE; this.#dueTimes.firstDueAt <= now; left--) {
+      if (left === 0) return clock.nextTurn();
+      const seq = this.#dueTimes.pop();
+      if (this.#delayed.delete(seq)) this.#markDue(seq);
+    }
+  }
+
+  async #lookUpKeys(): Promise<void> {
+    const queues = this.#queues;
+    await this.#host.visitEach(this.#due, {
+      live: (entry) => {
+        this.#due.delete(entry.seq);
+        if (this.#takeTurn(entry)) this.#ready.add(entry.seq);
+      },
+      gone: (seq) => this.#forget(seq),
+      unreadable: (seq) => this.#due.delete(seq) && this.#ready.add(seq),
+      isDone: () => queues !== this.#queues || this.#ready.size >= MAX_READY_KEYS,
+    });
+  }
+
+  /** Lists the next messages that wait in a queue. No new message is admitted meanwhile, so none is missed. */
+  async #refill(queue: KeyQueue): Promise<void> {
+    const queues = this.#queues;
+    const { deferred, next } = this.#ackState;
+    const found: number[] = [];
+    const range = { from: queue.unlistedFrom, to: next - 1, filter: new SubjectFilter(queue.subject) };
+    await this.#host.visit({ ...range, refuseDamage: true }, ({ seq, key }) => {
+      if (key === queue.key && deferred.has(seq) && !this.#delayed.has(seq) && !this.#due.has(seq)) found.push(seq);
+      return found.length <= MAX_LISTED;
+    });
+    if (queues !== this.#queues) return;
+    queue.unlistedFrom = NEVER;
+    for (const seq of found) queues.enqueue(queue, seq);
+    const head = queues.advance(queue);
+    if (head !== undefined) this.#ready.add(head);
+  }
+
+  /** Returns true if a message gets the turn of its key. Otherwise the message joins the key's queue. */
+  #takeTurn(message: Keyed): boolean {
+    const queue = this.#queues.queueOf(message);
+    if (!queue) {
+      this.#queues.addHead(message);
+      return true;
+    }
+    this.#queues.enqueue(queue, message.seq);
+    const [head] = queue.heads;
+    // A delayed message that has fallen due goes before a later one that has the turn but is not yet delivered.
+    if (message.seq < head && this.#ready.delete(head)) {
+      this.#queues.enqueue(queue, head);
+      this.endTurn(head);
+    }
+    return false;
+  }
+
+  #delay(seq: number, dueAt: number): void {
+    if (this.#delayed.add(seq)) this.#dueTimes.push(dueAt, seq);
+  }
+
+  #markDue(seq: number): void {
+    (this.#ackState.settings.ordered ? this.#due : this.#ready).add(seq);
+  }
+
+  /** The journal need not hear of this, because a message that the stream no longer has counts as settled. */
+  #forget(seq: number): void {
+    this.#ackState.deferred.delete(seq);
+    if (!this.#delayed.delete(seq) && !this.#due.delete(seq) && this.#ready.delete(seq)) this.endTurn(seq);
+  }
+
+  #newQueues(): KeyQueues {
+    return new KeyQueues((seq) => this.#ackState.deferred.has(seq));
+  }
+}

@@ -1,0 +1,95 @@
+// For an `ordered` consumer, the messages that wait behind an earlier one with the same subject and key. Nothing here
+// does I/O.
+
+import { firstWhere } from "../../util/search.js";
+
+/** A queue lists at most this many of its messages. The rest are looked up in the stream when their turn comes. */
+export const MAX_LISTED = 1024;
+
+/** The part of a message that decides which queue it is in. */
+export interface Keyed {
+  seq: number;
+  subject: string;
+  key?: string;
+}
+
+/** The unsettled messages of one pair of subject and key. */
+export interface KeyQueue {
+  readonly subject: string;
+  readonly key: string | undefined;
+  /** The message whose turn it is. There are several only if they were delivered before `ordered` was set. */
+  heads: number[];
+  /** The first messages that wait, in ascending order. Some may have been removed since. */
+  readonly listed: number[];
+  /** The waiting messages from this sequence on are not listed. It is Infinity if all are. */
+  unlistedFrom: number;
+}
+
+/** Holds a queue for each key that has a head, so its size follows `maxAckPending` and not the backlog. */
+export class KeyQueues {
+  /** These queues have run out of listed messages, and have more that are not listed. */
+  readonly toRefill = new Set<KeyQueue>();
+  readonly #byName = new Map<string, KeyQueue>();
+  readonly #byHead = new Map<number, KeyQueue>();
+  readonly #isWaiting: (seq: number) => boolean;
+
+  /** `isWaiting` tells whether a listed message is still to be delivered. */
+  constructor(isWaiting: (seq: number) => boolean) {
+    this.#isWaiting = isWaiting;
+  }
+
+  queueOf(message: Keyed): KeyQueue | undefined {
+    return this.#byName.get(nameOf(message));
+  }
+
+  /** Gives a message the turn of its key. */
+  addHead({ seq, subject, key }: Keyed): void {
+    const name = nameOf({ subject, key });
+    const queue = this.#byName.get(name) ?? {
+      subject,
+      key,
+      heads: [],
+      listed: [],
+      unlistedFrom: Number.POSITIVE_INFINITY,
+    };
+    this.#byName.set(name, queue);
+    this.#byHead.set(seq, queue);
+    queue.heads.push(seq);
+  }
+
+  enqueue(queue: KeyQueue, seq: number): void {
+    if (seq >= queue.unlistedFrom) return;
+    const { listed } = queue;
+    const place = firstWhere(listed.length, (at) => listed[at] > seq);
+    listed.splice(place, 0, seq);
+    if (listed.length > MAX_LISTED) [queue.unlistedFrom] = listed.splice(MAX_LISTED);
+  }
+
+  /** Ends a message's turn, if it has one. Returns the message that gets the turn, if that is known at once. */
+  endTurn(seq: number): number | undefined {
+    const queue = this.#byHead.get(seq);
+    if (!queue) return undefined;
+    this.#byHead.delete(seq);
+    queue.heads = queue.heads.filter((head) => head !== seq);
+    return queue.heads.length > 0 ? undefined : this.advance(queue);
+  }
+
+  /** Gives the turn of a queue that has no head to its first listed message, and returns that message. */
+  advance(queue: KeyQueue): number | undefined {
+    this.toRefill.delete(queue);
+    for (let seq = queue.listed.shift(); seq !== undefined; seq = queue.listed.shift()) {
+      if (!this.#isWaiting(seq)) continue;
+      this.#byHead.set(seq, queue);
+      queue.heads.push(seq);
+      return seq;
+    }
+    if (queue.unlistedFrom < Number.POSITIVE_INFINITY) this.toRefill.add(queue);
+    else this.#byName.delete(nameOf(queue));
+    return undefined;
+  }
+}
+
+/** A subject has no spaces, so no two pairs share a name, and an empty key differs from none. */
+function nameOf({ subject, key }: Pick<Keyed, "subject" | "key">): string {
+  return key === undefined ? subject : `${subject} ${key}`;
+}
