@@ -10,7 +10,7 @@ import {
   writeFileSync,
 } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { importNats, isNatsFolder, natsUsage } from "../../lib/nats/index.js";
 import { tempFolder } from "../support/folders.js";
 import { alter } from "../support/stores.js";
@@ -88,7 +88,20 @@ describe("natsUsage", () => {
 });
 
 describe("importNats", () => {
+  function setDate(now) {
+    vi.useFakeTimers({ toFake: ["Date"], now });
+    onTestFinished(() => void vi.useRealTimers());
+  }
+
+  it("says when timestamps lie in the future", async () => {
+    setDate(Date.UTC(2020, 0, 1));
+    expect((await imported(STOPPED)).notices).toContainEqual(
+      expect.stringMatching(/^ORDERS: Timestamps in the future/),
+    );
+  });
+
   it("carries the config over, and says what it leaves", async () => {
+    setDate(Date.UTC(2027, 0, 1));
     const { store, notices } = await imported(STOPPED);
     const orders = await store.stream("ORDERS");
     expect(orders.config).toMatchObject({ subjects: ["orders.>"], maxBytes: 120_000, compression: "s2" });

@@ -73,3 +73,17 @@ it("replaces no file unasked, and none of the store's at all", async () => {
   expect((await run(["export", dir, "S", join(dir, "out.jsonl"), "--yes"])).err).toMatch(/inside the store/);
   expect(existsSync(join(dir, "out.jsonl"))).toBe(false);
 });
+
+it("says when it raises a timestamp, or meets one in the future", async () => {
+  const [dir, file] = [freshPath(), freshPath("times.jsonl")];
+  const lines = [2000, 1000, Date.UTC(2200, 0, 1)].map((timestamp, at) => ({
+    seq: at + 1,
+    timestamp,
+    subject: "a",
+    data: "x",
+  }));
+  writeFileSync(file, lines.map((line) => `${JSON.stringify(line)}\n`).join(""));
+  const { stderr } = await run(["import", dir, "S", file]);
+  expect(stderr).toMatch(/Timestamps raised .*: 1\./);
+  expect(stderr).toContain("Timestamps in the future, up to 2200-01-01T00:00:00.000Z: 1.");
+});

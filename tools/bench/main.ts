@@ -17,11 +17,13 @@ import { producer } from "./suites/producer.js";
 import { sizes } from "./suites/sizes.js";
 import { importing, inMemory } from "./suites/startup.js";
 import { throughput } from "./suites/throughput.js";
+import { busyCompaction, ids, manyBlocks, mixedTtl } from "./suites/upkeep.js";
 import { GENERATED, recorded } from "./workloads.js";
 
 // Those that hold no workload go first, while this process is small.
 const SUITES = [
   ...[importing, inMemory, s2, codecs, duReport, put, sizes, life, delay, streams, subjects],
+  ...[ids, busyCompaction, mixedTtl, manyBlocks],
   ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, consume, queue],
 ];
 const NAMES = SUITES.flatMap((suite) => suite.names);

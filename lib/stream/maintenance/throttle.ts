@@ -6,8 +6,9 @@ import type { CommitQueue } from "../write/commit-queue.js";
 import type { Compactor } from "./compactor.js";
 import type { Reclaimer } from "./reclaimer.js";
 
-// A pass looks at each dirty message twice and at each clean one once. At this rate it gains on any writer.
-const EXAMINED_A_MESSAGE = 8;
+// A pass looks at each dirty message twice and at each clean one once. At this rate it gains on the
+// writers, and the rate rises the further behind it is.
+const EXAMINED_A_MESSAGE = 4;
 
 /**
  * While compaction is behind, each block that writers fill has to be paid for with compaction's work before they go on.
