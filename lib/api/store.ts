@@ -74,6 +74,10 @@ export interface StoreOptions {
   encryption?: Encryption;
   /** No lock and no writes; works beside a live writer. */
   readOnly?: boolean;
+  /** Any number of processes, threads or calls that pass this can use the store together. */
+  shared?: boolean;
+  /** How long to wait for the lock before `LOCKED`. Default 0. */
+  lockWaitMs?: number;
   /** Default true; false makes a missing store or stream `NOT_FOUND`. */
   create?: boolean;
   /** One budget for the whole store. Default 64 MiB. */

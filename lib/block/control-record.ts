@@ -59,9 +59,26 @@ export interface DropsRecord {
   totals: ReadonlyMap<string, number>;
 }
 
-export type ControlRecord = RemovalRecord | IdRecord | ProducerRecord | CompactionRecord | DropsRecord;
+/** What a call from a client of a shared store did, so that a repeat of it is answered and not carried out. */
+export interface ReceiptRecord {
+  type: "receipt";
+  client: string;
+  /** The number of the call. A record of more `calls` than one is of a run of them, which stored a message each. */
+  call: number;
+  calls: number;
+  /** The client has had the answers to all its calls below this number. */
+  answered: number;
+  /** The messages stored. For a removal `firstSeq` is 0, and no match lay above `lastSeq`. */
+  firstSeq: number;
+  lastSeq: number;
+  removed: number;
+  time: number;
+  skipped: ProducerRecord["skipped"];
+}
 
-const TYPES = ["removal", "batchId", "messageId", "producer", "compaction", "drops"] as const;
+export type ControlRecord = RemovalRecord | IdRecord | ProducerRecord | CompactionRecord | DropsRecord | ReceiptRecord;
+
+const TYPES = ["removal", "batchId", "messageId", "producer", "compaction", "drops", "receipt"] as const;
 
 export function writeControlRecords(writer: ByteWriter, records: readonly ControlRecord[]): ByteWriter {
   return writer.list(records, (record) => writeControlRecord(writer, record));
@@ -84,6 +101,11 @@ export function writeControlRecord(writer: ByteWriter, record: ControlRecord): v
     writer.list(record.horizons, ({ lastSeq, time }) => writer.varint(lastSeq).deadline(time));
   } else if (record.type === "drops") {
     writer.varint(record.serial).list([...record.totals], ([id, total]) => writer.text(id).varint(total));
+  } else if (record.type === "receipt") {
+    const { client, call, calls, answered, firstSeq, lastSeq, removed, time, skipped } = record;
+    writer.text(client);
+    for (const value of [call, calls, answered, firstSeq, lastSeq, removed, time]) writer.varint(value);
+    writer.list(skipped, ([place, seq]) => writer.varint(place).varint(seq));
   } else
     writer
       .text(record.id)
@@ -127,6 +149,12 @@ export function readControlRecord(reader: ByteReader): ControlRecord {
       };
     case "drops":
       return { type, serial: reader.varint(), totals: new Map(reader.list(() => [reader.text(), reader.varint()])) };
+    case "receipt": {
+      const client = reader.text();
+      const [call, calls, answered, firstSeq, lastSeq, removed, time] = reader.varints(7);
+      const skipped = reader.list((): [number, number] => [reader.varint(), reader.varint()]);
+      return { type, client, call, calls, answered, firstSeq, lastSeq, removed, time, skipped };
+    }
     default:
       throw newerFormat(`a block holds a record of type ${code}`);
   }

@@ -15,6 +15,10 @@ import { codeOf, printable, StoreError } from "../message/errors.js";
 import { type Holder, livenessOf, thisHolder } from "./lock-holder.js";
 
 export const LOCK_FILE = "LOCK";
+/** The holder of a shared store listens under this name and a random number. */
+export const SOCKET_PREFIX = "LOCK.socket.";
+/** By making a file of this name and a number, an opener of a shared store shows that it can write the folder. */
+export const PROOF_PREFIX = "LOCK.proof.";
 /** A fallback claim from another host lapses when it has not been touched for this long. */
 export const LAPSE_MS = 10_000;
 
@@ -31,7 +35,7 @@ export interface Claim extends Holder {
 
 /** Whether a name in a store's folder belongs to the lock. */
 export function isLockName(name: string): boolean {
-  return name === LOCK_FILE || CLAIM_NAME.test(name);
+  return name === LOCK_FILE || CLAIM_NAME.test(name) || name.startsWith(SOCKET_PREFIX) || name.startsWith(PROOF_PREFIX);
 }
 
 async function idOf(folder: string): Promise<string> {
@@ -86,8 +90,10 @@ export async function removeClaim(path: string): Promise<void> {
 }
 
 export function lockedError(folder: string, holder: Claim | undefined, advice = ""): StoreError {
-  const who = holder ? `process ${holder.pid} on ${holder.host}` : "another writer";
-  const wayOut = `Close it there, or open it with readOnly: true.${advice}`;
+  const other = holder ? `process ${holder.pid} on ${holder.host}` : "another writer";
+  const isOwn = holder?.pid === process.pid && livenessOf(holder) === "alive";
+  const who = isOwn ? `${other}, which is this very process` : other;
+  const wayOut = `Close it there, pass shared: true to every opener, or open it with readOnly: true.${advice}`;
   return new StoreError("LOCKED", printable(`The store in ${folder} is open for writing in ${who}. ${wayOut}`));
 }
 

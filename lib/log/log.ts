@@ -18,6 +18,7 @@ import { Scanner, type ScanOptions, type ScanSource, type Visitor } from "./scan
 import type { LogSettings } from "./settings.js";
 import type { Catalog } from "./state/catalog.js";
 import type { ControlState } from "./state/control-state.js";
+import type { Receipts } from "./state/receipts.js";
 import { SubjectTable } from "./state/subject-table.js";
 import type { BlockView, CatalogView, SubjectTableView } from "./views.js";
 import { Transaction } from "./write/transaction.js";
@@ -72,6 +73,11 @@ export abstract class Log {
 
   get catalog(): CatalogView {
     return this.state.catalog;
+  }
+
+  /** What the calls of a shared store's clients did. */
+  get receipts(): Pick<Receipts, "find" | "forget"> {
+    return this.state.controlState.receipts;
   }
 
   /** How far compaction has come. */

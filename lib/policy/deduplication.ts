@@ -158,7 +158,8 @@ export class Deduplication {
   }
 }
 
-function resultsOf(count: number, firstSeq: number, skipped: Map<number, number>): AppendResult[] {
+/** Returns the result of each message in a batch, from the places of the duplicates and their originals' sequences. */
+export function resultsOf(count: number, firstSeq: number, skipped: Map<number, number>): AppendResult[] {
   let next = firstSeq;
   return Array.from({ length: count }, (_, place) => {
     const seq = skipped.get(place);

@@ -5,7 +5,9 @@ import type { StreamConfig } from "../api/config.js";
 import type { Encryption, Secret, StoreOptions } from "../api/store.js";
 import type { Job, Stream } from "../api/stream.js";
 import type { StoreUsage, StreamUsage } from "../api/usage.js";
+import type { WrappedKey } from "../crypto/secret.js";
 import { checkSecret } from "../crypto/secret.js";
+import type { StoreKey } from "../crypto/store-key.js";
 import { asStoreError, closedError, readOnlyError, StoreError } from "../message/errors.js";
 import { checkName } from "../message/names.js";
 import { KEY_MAP_BYTES } from "../policy/compaction.js";
@@ -56,6 +58,19 @@ export class LocalStore implements StoreBackend {
       );
     }
     return store;
+  }
+
+  /** The store key, if the store is encrypted. */
+  get key(): StoreKey | undefined {
+    return this.#opened.storeMeta.protection.key;
+  }
+
+  /** Opens a stream that exists. The holder of a shared store needs what lies behind it too. */
+  async existing(name: string): Promise<{ stream: Stream; runtime: StreamRuntime }> {
+    this.#checkOpen();
+    checkName(name, "stream");
+    const runtime = await this.#streams.open(name);
+    return { stream: this.#handleOf(runtime), runtime };
   }
 
   async stream(name: string, config?: StreamConfig): Promise<Stream> {
@@ -112,8 +127,14 @@ export class LocalStore implements StoreBackend {
   async rotateKey(next: Secret): Promise<void> {
     this.#checkWritable();
     const secret = checkSecret(next);
+    await this.saveKey(() => this.#opened.storeMeta.wrap(secret));
+  }
+
+  /** Stores the store key as `wrap` wraps it, which for a client of a shared store has happened in its own process. */
+  async saveKey(wrap: () => WrappedKey | Promise<WrappedKey>): Promise<void> {
+    this.#checkWritable();
     const { env, storeMeta } = this.#opened;
-    await this.#wholeStoreJobs.run(() => env.reserve.spend(() => storeMeta.rewrap(secret)));
+    await this.#wholeStoreJobs.run(() => env.reserve.spend(async () => storeMeta.rewrap(await wrap())));
   }
 
   async encrypt(encryption: Encryption, options?: Job): Promise<void> {

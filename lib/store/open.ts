@@ -3,11 +3,14 @@
 import { dirname, join, resolve } from "node:path";
 import type { StoreEvent, StoreOptions } from "../api/store.js";
 import { checkSecret } from "../crypto/secret.js";
+import type { StoreKey } from "../crypto/store-key.js";
 import { type Clock, systemClock } from "../disk/clock.js";
 import type { Disk, WriterLock } from "../disk/disk.js";
 import { Files } from "../disk/files.js";
 import { nodeDisk } from "../disk/node-disk.js";
+import { sleep } from "../disk/real-timers.js";
 import { Reserve } from "../disk/reserve.js";
+import type { Transport } from "../disk/transport.js";
 import { Cache } from "../log/cache.js";
 import type { Environment } from "../log/environment.js";
 import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
@@ -30,6 +33,7 @@ import { RESERVE_FILE, STREAMS_FOLDER, StoreMeta } from "./store-meta.js";
 
 const DEFAULT_CACHE_BYTES = 64 * 1024 * 1024;
 const REWRITES_AT_ONCE = 2;
+const LOCK_POLL_MS = 25;
 
 const INTERVAL = integer(1);
 const PATH = rule(
@@ -43,17 +47,26 @@ const STORE_RULES: Rules<StoreOptions> = {
   // The secret is checked separately, so that no error message shows it.
   encryption: rule("anything", () => true),
   readOnly: boolean,
+  shared: boolean,
+  lockWaitMs: integer(0),
   create: boolean,
   cacheBytes: integer(0),
   now: callback,
   onEvent: callback,
 };
 
-/** What tests put in place of the real thing. */
+/** What tests put in place of the real thing, and what the commands and a shared store pass beside the options. */
 export interface Dependencies {
   disk?: Disk;
   clock?: Clock;
   keyMapBytes?: number;
+  transport?: Transport;
+  /** A guest in a shared store takes the other openers' options, and hands the store over to one whose options differ. */
+  isGuest?: boolean;
+  /** The lock, if it has been taken already. The store releases it. */
+  lock?: WriterLock;
+  /** The store key, if it has been unwrapped already. */
+  storeKey?: StoreKey;
 }
 
 export interface Opened {
@@ -83,28 +96,18 @@ export function checkFolder(dir: string): string {
 
 /** Finds or makes the store in a folder. Nothing is written before the secret has been accepted. */
 export async function openFolder(dir: string, options: StoreOptions, dependencies: Dependencies): Promise<Opened> {
-  const { encryption, readOnly = false, create = true } = options;
+  const { encryption, readOnly = false, lockWaitMs = 0 } = options;
   const disk = dependencies.disk ?? nodeDisk;
   const files = new Files(disk);
   const storeMeta = new StoreMeta(files, dir);
   const env = environment(files, dir, storeMeta, options, dependencies.clock ?? systemClock(options.now));
 
-  const admit = async (): Promise<boolean> => {
-    const before = storeMeta.text;
-    const exists = await storeMeta.load();
-    if (!exists && (readOnly || !create)) throw noSuchStore(dir);
-    if (storeMeta.text !== before) await storeMeta.unlock(encryption);
-    if (exists && encryption && !storeMeta.isEncrypted && (await storeMeta.hasStreams())) {
-      const wayOut = "Open it without a secret and call encrypt(), or run blkstore encrypt.";
-      throw new StoreError("INVALID_ARGUMENT", `${quote(dir)} holds data and is not encrypted. ${wayOut}`);
-    }
-    return exists;
-  };
+  const admit = (): Promise<boolean> => admitOpener(storeMeta, dir, options, dependencies.storeKey);
   await admit();
   if (readOnly) return { env, storeMeta };
 
   await files.makeFolder(dir);
-  const lock = await disk.lock(dir).catch((error) => Promise.reject(asStoreError(error, `locking ${quote(dir)}`)));
+  const lock = dependencies.lock ?? (await takeLock(disk, dir, lockWaitMs));
   files.checkLock = () => lock.check();
   try {
     // Until the lock was ours, another writer could have changed the store.
@@ -116,6 +119,36 @@ export async function openFolder(dir: string, options: StoreOptions, dependencie
   } catch (error) {
     await lock.release().catch(() => {});
     throw error;
+  }
+}
+
+/** Reads `store.json`, and checks that the options and the secret may open it. Returns whether the store exists. */
+export async function admitOpener(
+  storeMeta: StoreMeta,
+  dir: string,
+  { encryption, readOnly, create }: StoreOptions,
+  storeKey: StoreKey | undefined,
+): Promise<boolean> {
+  const before = storeMeta.text;
+  const exists = await storeMeta.load();
+  if (!exists && (readOnly || create === false)) throw noSuchStore(dir);
+  if (storeMeta.text !== before) await storeMeta.unlock(encryption, storeKey);
+  if (exists && encryption && !storeMeta.isEncrypted && (await storeMeta.hasStreams())) {
+    const wayOut = "Open it without a secret and call encrypt(), or run blkstore encrypt.";
+    throw new StoreError("INVALID_ARGUMENT", `${quote(dir)} holds data and is not encrypted. ${wayOut}`);
+  }
+  return exists;
+}
+
+/** Takes the writer lock. If another writer has it, this tries again until `waitMs` have passed. */
+export async function takeLock(disk: Disk, dir: string, waitMs: number): Promise<WriterLock> {
+  for (let leftMs = waitMs; ; leftMs -= LOCK_POLL_MS) {
+    try {
+      return await disk.lock(dir);
+    } catch (error) {
+      if (codeOf(error) !== "LOCKED" || leftMs <= 0) throw asStoreError(error, `locking ${quote(dir)}`);
+    }
+    await sleep(Math.min(leftMs, LOCK_POLL_MS));
   }
 }
 

@@ -51,7 +51,7 @@ export class StoreMeta {
   }
 
   /** Returns false if the folder is missing or empty, and throws if it holds something else. It writes nothing. */
-  async load(): Promise<boolean> {
+  async load(isSecondLook = false): Promise<boolean> {
     const stat = await this.#files.stat(this.#dir);
     if (stat && !stat.isFolder)
       throw new StoreError("INVALID_ARGUMENT", `${quote(this.#dir)} is a file. Pass the path of a folder.`);
@@ -72,6 +72,8 @@ export class StoreMeta {
       (name) => !isLockName(name) && !HARMLESS.has(name) && name !== `${STORE_META_FILE}.copy.tmp`,
     );
     if (others.length === 0) return false;
+    // Another process may have created the store since the file was looked for.
+    if (!fields && !isSecondLook) return this.load(true);
     if (
       fields ||
       (others.includes(STREAMS_FOLDER) && (others.includes(RESERVE_FILE) || others.includes(STORE_META_FILE)))
@@ -87,24 +89,29 @@ export class StoreMeta {
     return (await this.#files.list(join(this.#dir, STREAMS_FOLDER))).some(isName);
   }
 
-  /** Unwraps the store key with the secret. It changes nothing on disk. */
-  async unlock(encryption: Encryption | undefined): Promise<void> {
+  /**
+   * Unwraps the store key with the secret. It changes nothing on disk. A key that was unwrapped earlier is `known`,
+   * and serves even if the secret has been rotated since.
+   */
+  async unlock(encryption: Encryption | undefined, known?: StoreKey): Promise<void> {
     const record = this.#encryption;
     if (!record) return;
     if (!CIPHERS.includes(record.cipher) || !KDFS.includes(record.kdf)) {
       throw newerFormat(`its key is under ${quote(record.kdf)} and ${quote(record.cipher)}`);
     }
     const kind = record.kdf === "hkdf-sha256" ? "key" : "passphrase";
-    if (!encryption)
+    const isSignedBy = (key: StoreKey): boolean =>
+      key.signed(signedPart(record.converting), Buffer.from(record.signature, "base64"));
+    const key = known && isSignedBy(known) ? known : encryption && (await unwrapKey(record, encryption));
+    if (!key && !encryption)
       throw new StoreError("KEY_REQUIRED", `${quote(this.#dir)} is encrypted. Open it with its ${kind}.`);
-    const key = await unwrapKey(record, encryption);
     if (!key)
       throw new StoreError(
         "WRONG_KEY",
         `That secret does not open ${quote(this.#dir)}. Use the ${kind} that it was last given.`,
       );
-    this.#checkCipher(encryption, key);
-    if (!key.signed(signedPart(record.converting), Buffer.from(record.signature, "base64"))) {
+    if (encryption) this.#checkCipher(encryption, key);
+    if (!isSignedBy(key)) {
       throw new StoreError("CORRUPT", `${quote(this.#json.path)} has been altered. Restore it from a backup.`);
     }
     Object.assign(this.protection, { key, acceptsPlain: record.converting });
@@ -148,15 +155,15 @@ export class StoreMeta {
     if (this.#encryption && this.protection.key) await this.#saveKey(this.protection.key, this.#encryption, false);
   }
 
-  async rewrap(secret: Encryption): Promise<void> {
-    const { key } = this.protection;
-    if (!key)
-      throw new StoreError(
-        "INVALID_ARGUMENT",
-        "The store is not encrypted, so it has no key to rotate. Call encrypt instead.",
-      );
-    this.#checkCipher(secret, key);
-    await this.#saveKey(key, await wrapKey(key, secret), this.isConverting);
+  /** Wraps the store key under a secret. It writes nothing. */
+  async wrap(secret: Encryption): Promise<WrappedKey> {
+    this.#checkCipher(secret, this.#keyToRotate);
+    return wrapKey(this.#keyToRotate, secret);
+  }
+
+  /** Stores what `wrap` returned, in this process or in another. */
+  async rewrap(wrapped: WrappedKey): Promise<void> {
+    await this.#saveKey(this.#keyToRotate, wrapped, this.isConverting);
   }
 
   copyTo(dir: string): Promise<void> {
@@ -167,6 +174,12 @@ export class StoreMeta {
     if (!cipher || cipher === key.cipher) return;
     const problem = `${quote(this.#dir)} is encrypted with ${key.cipher}, which cannot change`;
     throw new StoreError("INVALID_ARGUMENT", `${problem}. Leave cipher out.`);
+  }
+
+  get #keyToRotate(): StoreKey {
+    if (this.protection.key) return this.protection.key;
+    const problem = "The store is not encrypted, so it has no key to rotate";
+    throw new StoreError("INVALID_ARGUMENT", `${problem}. Call encrypt instead.`);
   }
 
   get #good(): Copy | undefined {

@@ -5,6 +5,7 @@ import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../api/me
 import type { AppendResult, BatchOptions, BatchResult } from "../api/producer.js";
 import { nowForCaller } from "../disk/clock.js";
 import { asUncertain } from "../disk/files.js";
+import type { Stamp } from "../log/state/receipts.js";
 import type { WritableLog } from "../log/writable-log.js";
 import { TimestampTally } from "../policy/timestamps.js";
 import type { StreamContext } from "../stream/context.js";
@@ -78,19 +79,21 @@ export class StreamWriter {
   }
 
   /** Bad input makes this throw, not reject. */
-  append(subject: string, data: Data, options: AppendOptions | undefined): Promise<AppendResult> {
+  append(subject: string, data: Data, options: AppendOptions | undefined, stamp?: Stamp): Promise<AppendResult> {
     const { log, policies } = this.#stream;
-    return this.queue.append(singleRequest(subject, data, options, policies, nowForCaller(log.env.clock), this.#arena));
+    const request = singleRequest(subject, data, options, policies, nowForCaller(log.env.clock), this.#arena);
+    return this.queue.append(request.stamped(stamp));
   }
 
   /** Bad input makes this throw, not reject. */
-  appendBatch(messages: NewMessage[], options: BatchOptions | undefined): Promise<BatchResult> {
+  appendBatch(messages: NewMessage[], options: BatchOptions | undefined, stamp?: Stamp): Promise<BatchResult> {
     const { log, policies } = this.#stream;
-    return this.queue.appendBatch(batchRequest(messages, options, policies, nowForCaller(log.env.clock), this.#arena));
+    const request = batchRequest(messages, options, policies, nowForCaller(log.env.clock), this.#arena);
+    return this.queue.appendBatch(request.stamped(stamp));
   }
 
   /** Appends messages that bring their own sequences and times. All are checked before the first is stored. */
-  async restore(messages: RestoredMessage[], { lastSeq, lastTime = 0 }: RestoreOptions): Promise<void> {
+  async restore(messages: RestoredMessage[], { lastSeq, lastTime = 0 }: RestoreOptions, stamp?: Stamp): Promise<void> {
     const { log, policies } = this.#stream;
     const maxBytes = Math.min(RESTORE_BYTES, policies.blockSize / 4);
     const now = nowForCaller(log.env.clock);
@@ -98,7 +101,7 @@ export class StreamWriter {
     try {
       for (const request of restoreRequests(messages, policies, maxBytes, now, this.#arena)) {
         const given = request.rows.map(({ time }) => time);
-        await this.queue.appendBatch(request);
+        await this.queue.appendBatch(request.stamped(stamp));
         for (const [at, { time }] of request.rows.entries()) tally.add(given[at], time);
       }
       if (lastSeq !== undefined) await this.queue.transact((transaction) => transaction.skipTo(lastSeq));

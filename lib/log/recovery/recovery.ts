@@ -65,7 +65,7 @@ export function applyRecords(
   recordedIn: Block,
 ): void {
   for (const record of records) {
-    if ("serial" in record) controlState.apply(record, recordedIn.index);
+    if ("serial" in record || record.type === "receipt") controlState.apply(record, recordedIn.index);
     else if (record.type === "removal") catalog.applyStoredRemoval(record, recordedIn);
   }
 }

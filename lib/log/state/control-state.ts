@@ -13,6 +13,7 @@ import {
 } from "../../block/control-record.js";
 import type { ByteReader, ByteWriter } from "../../util/bytes.js";
 import { IdWindow } from "./id-window.js";
+import { Receipts } from "./receipts.js";
 
 export const REMEMBERED_BATCHES = 5;
 const DAY_MS = 86_400_000;
@@ -48,6 +49,7 @@ export function producerExpired(last: ProducerRecord, now: number): boolean {
 export class ControlState {
   readonly messageIds = new IdWindow("messageId");
   readonly batchIds = new IdWindow("batchId");
+  readonly receipts = new Receipts();
   /** The highest serial number that any record has had. */
   serial = 0;
   readonly #producers = new Map<string, Recorded<ProducerRecord>[]>();
@@ -72,6 +74,7 @@ export class ControlState {
   apply(record: ControlRecord, index: number): void {
     if (record.type === "messageId") this.messageIds.add(record);
     else if (record.type === "batchId") this.batchIds.add(record);
+    else if (record.type === "receipt") this.receipts.apply(record, index);
     else if (record.type === "producer") {
       const known = this.#producers.get(record.id) ?? [];
       this.#setProducer(
@@ -97,12 +100,14 @@ export class ControlState {
     this.batchIds.forgetUpTo(now - windowMs);
   }
 
+  /** Forgets the producers, and the clients of a shared store, that have long been silent. */
   forgetProducers(now: number): void {
+    this.receipts.forgetOld(now);
     for (const [id, records] of this.#producers)
       if (producerExpired(records[records.length - 1].record, now)) this.#setProducer(id, []);
   }
 
-  /** The records with a serial that still count, among those that these blocks record. */
+  /** The records other than ids that still count, among those that these blocks record. */
   recordedIn(firstIndex: number, lastIndex: number): ControlRecord[] {
     const byBlock = this.#producersByBlock;
     // A merged block may stand for more indexes than there are blocks with records.
@@ -112,7 +117,7 @@ export class ControlState {
         : [...byBlock.keys()];
     const isWithin = (index: number): boolean => index >= firstIndex && index <= lastIndex;
     const records: ControlRecord[] = indexes.filter(isWithin).flatMap((index) => [...(byBlock.get(index) ?? [])]);
-    if (this.#compaction && isWithin(this.#compaction.index)) records.push(this.#compaction.record);
+    for (const { record, index } of this.#besidesProducers()) if (isWithin(index)) records.push(record);
     return records;
   }
 
@@ -145,6 +150,10 @@ export class ControlState {
   }
 
   #all(): Recorded<ControlRecord>[] {
-    return [...[...this.#producers.values()].flat(), ...[this.#compaction, this.#drops].flatMap((each) => each ?? [])];
+    return [...[...this.#producers.values()].flat(), ...this.#besidesProducers()];
+  }
+
+  #besidesProducers(): Recorded<ControlRecord>[] {
+    return [...[this.#compaction, this.#drops].flatMap((each) => each ?? []), ...this.receipts.all()];
   }
 }

@@ -16,6 +16,7 @@ import type { Catalog, Removed, SweptBlock } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
 import { PendingControlState } from "../state/pending-control-state.js";
 import { PendingSubjects } from "../state/pending-subjects.js";
+import { extendReceipt, type Outcome, type Stamp } from "../state/receipts.js";
 import type { BlockView, CatalogView } from "../views.js";
 import { DropCounter } from "./drop-counter.js";
 
@@ -144,6 +145,14 @@ export class Transaction {
     this.#records.push(record);
     this.controlState.add(record);
     this.changes++;
+  }
+
+  /** Records what a client's call did. It must come before the frame that holds the call's changes is cut. */
+  addReceipt(stamp: Stamp, outcome: Outcome, now: number): void {
+    const last = this.#records.at(-1);
+    if (last?.type === "receipt" && extendReceipt(last, stamp, outcome)) return;
+    const { client, call, answered } = stamp;
+    this.addRecord({ type: "receipt", client, call, calls: 1, answered, time: Math.max(0, now), ...outcome });
   }
 
   /** Removes a message that `visit` has just given. A reader who misses it is told of a gap if `leavesGap`. */

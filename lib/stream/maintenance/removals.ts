@@ -2,6 +2,8 @@
 
 import { refuseDamage } from "../../log/blocks/damage.js";
 import type { Log } from "../../log/log.js";
+import type { Stamp } from "../../log/state/receipts.js";
+import type { Transaction } from "../../log/write/transaction.js";
 import type { Purge } from "../../policy/purge.js";
 import type { Admission } from "../write/admission.js";
 import type { CommitQueue } from "../write/commit-queue.js";
@@ -22,7 +24,7 @@ export class Removals {
   }
 
   /** Returns whether there was such a message. */
-  async delete(seq: number, erase: boolean | undefined): Promise<boolean> {
+  async delete(seq: number, erase: boolean | undefined, stamp?: Stamp): Promise<boolean> {
     this.#queue.checkBacklog();
     const removed = await this.#queue.transact(async (transaction) => {
       await this.#admission.enforce(transaction, this.#log.env.clock.now());
@@ -31,23 +33,30 @@ export class Removals {
         transaction.remove(entry, false);
         return false;
       });
-      return transaction.removedMessages > before;
+      return this.#withReceipt(transaction, stamp, transaction.removedMessages - before, seq) > 0;
     });
     if (erase) await this.#maintenance.erase(seq, seq);
     return removed;
   }
 
   /** Returns how many messages were removed. */
-  async purge(purge: Purge, erase: boolean | undefined): Promise<number> {
+  async purge(purge: Purge, erase: boolean | undefined, stamp?: Stamp): Promise<number> {
     this.#queue.checkBacklog();
     const removed = await this.#queue.transact(async (transaction) => {
       purge.checkAgainst(transaction);
       await this.#admission.enforce(transaction, this.#log.env.clock.now());
-      return purge.carryOut(transaction);
+      const count = await purge.carryOut(transaction);
+      return this.#withReceipt(transaction, stamp, count, purge.lastSeq);
     });
     if (erase) await this.#maintenance.erase(0, purge.lastSeq, purge.filter);
     // An application that purges a full disk needs the room at once.
     else await this.#maintenance.dropRemoved().catch((error) => this.#log.report(error, "freeing space"));
+    return removed;
+  }
+
+  /** Returns `removed`. A call that removed nothing has a receipt too, since a repeat of it might find something. */
+  #withReceipt(transaction: Transaction, stamp: Stamp | undefined, removed: number, lastSeq: number): number {
+    if (stamp) transaction.addReceipt(stamp, { firstSeq: 0, lastSeq, removed, skipped: [] }, this.#log.env.clock.now());
     return removed;
   }
 }

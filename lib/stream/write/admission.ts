@@ -4,6 +4,7 @@ import type { BatchResult } from "../../api/producer.js";
 import type { Row } from "../../block/columns/row.js";
 import { type Compression, checkCodecLoads } from "../../codec/index.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
+import type { Outcome } from "../../log/state/receipts.js";
 import type { Transaction } from "../../log/write/transaction.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
@@ -33,8 +34,9 @@ export class Admission {
     return limits.discard === "old" || !limits.wouldExceed(transaction, request.rows.length, request.bytes);
   }
 
-  addPlain(transaction: Transaction, { rows, time }: AppendRequest): BatchResult {
+  addPlain(transaction: Transaction, { rows, time, stamp }: AppendRequest): BatchResult {
     place(transaction, rows, time);
+    if (stamp) transaction.addReceipt(stamp, storedOutcome(rows, []), time);
     return { firstSeq: rows[0].seq, lastSeq: transaction.lastSeq, duplicate: false };
   }
 
@@ -52,7 +54,7 @@ export class Admission {
 
   /** Decides which rows are to be stored, and throws if the append is refused. It adds no rows to the transaction. */
   async judge(transaction: Transaction, request: AppendRequest): Promise<DedupResult> {
-    const { rows, time, conditions = {} } = request;
+    const { rows, time, stamp, conditions = {} } = request;
     // An append may be acknowledged before its frame is compressed, and by then it is too late to refuse it.
     if (conditions.compression) await checkCodecLoads(this.codecFor(request));
     if (transaction.pendingRemovals) await transaction.pendingRemovals();
@@ -71,13 +73,14 @@ export class Admission {
     if (this.needsSubjects({ conditions }) || limits.discard === "new") await this.enforce(transaction, time);
     for (const expectation of conditions.expectations ?? []) await this.#expect(transaction, expectation);
     if (limits.discard === "new") await limits.checkRoom(transaction, verdict.rows);
+    if (stamp?.isOvertaken) throw overtakenError();
     return verdict;
   }
 
   /** Adds the rows that `judge` has accepted, and makes the removals that they cause. */
   async add(
     transaction: Transaction,
-    { rows: given, time, conditions = {} }: AppendRequest,
+    { rows: given, time, stamp, conditions = {} }: AppendRequest,
     verdict: DedupResult,
   ): Promise<BatchResult> {
     const { deduplication, limits, retention } = this.#stream.policies;
@@ -85,6 +88,7 @@ export class Admission {
     if (conditions.restored) placeRestored(transaction, rows, time);
     else if (rows.length > 0) place(transaction, rows, time);
     const result = deduplication.record(transaction, verdict, given.length, conditions, time);
+    if (stamp && rows.length > 0) transaction.addReceipt(stamp, storedOutcome(rows, verdict.skipped), time);
     const unwanted =
       retention === "interest" && !conditions.restored ? rows.filter((row) => !this.#isWanted(row.subject)) : [];
     for (const row of unwanted) transaction.remove(row, false);
@@ -153,6 +157,16 @@ export class Admission {
     if (state && found > 0) state.lastSeq = found;
     return found;
   }
+}
+
+/** The error for a repeat that would now succeed, where the call itself was refused for a reason that has passed. */
+export function overtakenError(): StoreError {
+  const problem = "The process that held the store refused this call, and ended before it could say why";
+  return new StoreError("BACKPRESSURE", `${problem}. Later calls have been stored, and this one has not. Try again.`);
+}
+
+function storedOutcome(rows: readonly Row[], skipped: Outcome["skipped"]): Outcome {
+  return { firstSeq: rows[0].seq, lastSeq: rows[rows.length - 1].seq, removed: 0, skipped };
 }
 
 function place(transaction: Transaction, rows: readonly Row[], now: number): void {

@@ -3,6 +3,7 @@
 import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../../api/message.js";
 import type { BatchOptions } from "../../api/producer.js";
 import type { Row } from "../../block/columns/row.js";
+import type { Stamp } from "../../log/state/receipts.js";
 import { StoreError } from "../../message/errors.js";
 import { logicalSize } from "../../message/message.js";
 import { exceedsHeapShare } from "../../util/heap.js";
@@ -23,6 +24,8 @@ export const MAX_BATCH_BYTES = 128 * 1024 * 1024;
 const ROW_HEAP_BYTES = 256;
 /** The heap that looking up an id takes, until the id is in the duplicate window. */
 const ID_HEAP_BYTES = 192;
+/** A receipt takes at most this much, and more only for the duplicates that it lists. */
+const RECEIPT_BYTES = 80;
 const NO_ROWS: Row[] = [];
 
 /** What makes an append more than rows at the end of the log. */
@@ -44,10 +47,22 @@ export class AppendRequest {
   /** The heap that the rows take. Their payloads lie outside it. */
   heapBytes = 0;
   conditions: Conditions | undefined;
+  /** Present if the call came from a client of a shared store. */
+  stamp: Stamp | undefined;
   readonly time: number;
 
   constructor(time: number) {
     this.time = time;
+  }
+
+  /** Has the request commit with a receipt, if there is a stamp. */
+  stamped(stamp: Stamp | undefined): this {
+    if (!stamp) return this;
+    this.stamp = stamp;
+    this.fileBytes += RECEIPT_BYTES + (this.conditions?.skipDuplicates ? 12 * this.rows.length : 0);
+    // A request with conditions is always judged.
+    if (stamp.isOvertaken) this.conditions ??= {};
+    return this;
   }
 
   add(row: Row, options: AppendOptions | undefined): void {

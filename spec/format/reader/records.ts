@@ -62,6 +62,13 @@ export function readControlRecord(cursor) {
       skipped: cursor.list(() => cursor.varints("place", "seq")),
     };
   }
+  if (type === 7) {
+    return {
+      ...{ type, client: cursor.text() },
+      ...cursor.varints("call", "calls", "answered", "firstSeq", "lastSeq", "removed", "time"),
+      skipped: cursor.list(() => cursor.varints("place", "seq")),
+    };
+  }
   assert.equal(type, 5);
   const horizon = () => ({ lastSeq: cursor.varint(), time: cursor.deadline() });
   return { type, ...cursor.varints("serial", "cleanSeq"), horizons: cursor.list(horizon) };
