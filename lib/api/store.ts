@@ -67,8 +67,11 @@ export type StoreEvent =
 
 /** Options of `FileStore.open`. */
 export interface StoreOptions {
-  /** `"always"`, the default: an append resolves after fdatasync. With an interval it resolves at once. */
-  sync?: "always" | { intervalMs: number };
+  /**
+   * With `"always"`, the default, an append resolves once it is durable. `"inline"` is as durable, and syncs on the
+   * calling thread: it is quicker, but a slow disk stalls the event loop. With an interval, an append resolves at once.
+   */
+  sync?: "always" | "inline" | { intervalMs: number };
   /** For streams that set none. Default `"s2"`. */
   compression?: StreamCompression;
   encryption?: Encryption;

@@ -11,6 +11,7 @@
 import { AEAD_OVERHEAD, type Aead } from "../crypto/aead.js";
 import type { Protection } from "../crypto/store-key.js";
 import { crc32 } from "../util/crc32.js";
+import { lengthWithoutZeros } from "../util/zeros.js";
 import type { FileHeader } from "./header.js";
 
 export const ENVELOPE_BYTES = 10;
@@ -69,7 +70,9 @@ export class Envelopes {
   /** Cuts bytes that were read from `offset` into envelopes and the damaged stretches between them. */
   *split(bytes: Buffer, offset: number): Generator<Piece> {
     let badFrom = 0;
-    for (let at = 0; at < bytes.length; ) {
+    // No envelope has a length of zero, so none starts among the zeros that may end a file.
+    const searchEnd = lengthWithoutZeros(bytes);
+    for (let at = 0; at < searchEnd; ) {
       const piece = this.#pieceAt(bytes, at, offset + at);
       if (!piece) {
         at++;

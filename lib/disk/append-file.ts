@@ -2,39 +2,76 @@
 
 import { asStoreError, quote, StoreError } from "../message/errors.js";
 import { Semaphore } from "../util/semaphore.js";
-import { giveBack } from "./buffers.js";
+import { borrow, giveBack } from "./buffers.js";
+import type { Clock } from "./clock.js";
 import type { DiskFile } from "./disk.js";
 import type { PooledFile } from "./file-pool.js";
 import { asUncertain, type Files, writeFully } from "./files.js";
+import { type KnownContents, OwnedFile } from "./owned-file.js";
+import { ZeroedTail } from "./zeroed-tail.js";
 
-/** A file that only grows, and that stays trustworthy through failed writes and failed syncs. */
+// Every append starts with a checksum, so this much of it tells the file from any other.
+const MARK_BYTES = 16;
+
+/** Whether each append is synced on the threadpool or on this thread, or most are left for a later `sync`. */
+export type SyncMode = "always" | "inline" | "interval";
+
+export interface AppendOptions {
+  /** The file's length. All of it must already be durable. */
+  length: number;
+  /** The first bytes of the file, which must tell it from any other. */
+  head: Uint8Array;
+  syncMode: SyncMode;
+  /** The name under which the file is rebuilt after a failed sync. */
+  temp?: string;
+  /** Is called when the file has been rebuilt, so that the path names a new file. */
+  onReplaced?: () => void;
+}
+
+/**
+ * A file whose data only grows, and that stays trustworthy through failed writes and failed syncs. Nothing is written
+ * to it, or reported as durable, unless it is still the file at its path in the locked folder.
+ */
 export class AppendFile {
   readonly #files: Files;
-  readonly #file: PooledFile;
-  readonly #options: { temp?: string; onReplaced?: () => void };
+  readonly #pooled: PooledFile;
+  readonly #file: OwnedFile;
+  readonly #options: AppendOptions;
+  readonly #writesThrough: boolean;
+  readonly #tail: ZeroedTail;
   readonly #writing = new Semaphore();
   // Never two syncs at once: the kernel reports a failure to only one of them.
   readonly #syncing = new Semaphore();
   #length: number;
   #syncedLength: number;
+  /** The length with the zeroed tail. */
+  #fileLength: number;
+  /** The start of the last durable append, or of the file. */
+  #mark: Pick<KnownContents, "mark" | "markOffset">;
   /** The bytes past `#syncedLength`. They are kept because, after a failed sync, the page cache may have lost them. */
   #unsynced: Uint8Array[] = [];
   /** The failure after which the file can no longer be trusted past `#syncedLength`. */
   #syncError: unknown;
+  /** While this is set, or once the file is closed, the store itself may put another file at the path. */
+  #rebuilding = false;
+  #closed = false;
 
-  /**
-   * The file's first `length` bytes must already be durable. `onReplaced` is called when the file has been rebuilt
-   * after a failed sync, so that the path names a new file.
-   */
-  constructor(files: Files, path: string, length: number, options: { temp?: string; onReplaced?: () => void } = {}) {
+  constructor(files: Files, clock: Clock, path: string, options: AppendOptions) {
     this.#files = files;
     this.#options = options;
-    this.#length = length;
-    this.#syncedLength = length;
+    this.#length = this.#syncedLength = this.#fileLength = options.length;
+    this.#mark = { mark: options.head, markOffset: 0 };
+    this.#writesThrough = options.syncMode === "always" && files.canWriteThrough;
     // A descriptor opened later might not be told of a write failure, so the file is synced before the pool closes it.
-    this.#file = files.pooled(path, "write", async (file) => {
+    this.#pooled = files.pooled(path, this.#writesThrough ? "writeThrough" : "write", async (file) => {
       if (this.unsyncedBytes > 0) await this.#syncOpen(file).catch(() => {});
     });
+    this.#file = new OwnedFile(
+      this.#pooled,
+      () => ({ ...this.#mark, leastLength: this.#leastLength, mostLength: this.#mostLength }),
+      () => files.checkLock(),
+    );
+    this.#tail = new ZeroedTail(files.zeroedTails, clock, () => this.giveBackZeros());
   }
 
   /**
@@ -44,6 +81,7 @@ export class AppendFile {
   static async truncateAndSync(files: Files, path: string, tail: Uint8Array, tailOffset: number): Promise<void> {
     const pooled = files.pooled(path, "write");
     try {
+      await files.checkOwned(path);
       await pooled.use(async (file) => {
         await file.truncate(tailOffset + tail.length);
         await writeFully(file, tail, tailOffset);
@@ -64,87 +102,178 @@ export class AppendFile {
     return this.#length - this.#syncedLength;
   }
 
+  get zeroedBytes(): number {
+    return this.#fileLength - this.#length;
+  }
+
+  /** The file has been found removed, replaced or changed by something else, so every call fails. */
+  get isLost(): boolean {
+    return this.#file.isLost;
+  }
+
   /**
    * Appends bytes. After a failure the file's length is unchanged and, unless the error's code is `IO`, no crash can
-   * bring the bytes back. If the bytes came from `borrow`, they are given back once they are durable.
+   * bring the bytes back. If the bytes came from `borrow`, they are given back once they are durable. `zeroLimit`
+   * gives the length that a zeroed tail may take the file to.
    */
-  append(bytes: Uint8Array, durable: boolean): Promise<void> {
-    return this.#writing.run(async () => {
-      if (this.#syncError) await this.#rebuild();
-      this.#files.checkLock();
-      try {
-        await this.#file.use((file) => writeFully(file, bytes, this.#length));
-      } catch (error) {
-        throw await this.#takeBack(error);
-      }
-      if (durable) {
-        await this.#syncAll().catch(async (error) => {
-          throw await this.#takeBack(error);
-        });
-        this.#syncedLength += bytes.length;
-        giveBack(bytes);
-      } else this.#unsynced.push(bytes);
-      this.#length += bytes.length;
-    });
+  append(bytes: Uint8Array, durable: boolean, zeroLimit: () => number): Promise<void> {
+    return this.#files.zeroedTails.makingRoom(() =>
+      this.#writing.run(async () => {
+        if (this.#syncError) await this.#rebuild();
+        await this.#file.use((file) => this.#append(file, bytes, durable, zeroLimit));
+      }),
+    );
   }
 
   /** Makes everything appended so far durable. Appends may go on meanwhile. */
   async sync(): Promise<void> {
     const wanted = this.#length;
-    if (this.#syncedLength >= wanted) return;
     try {
-      await this.#syncing.run(() =>
-        this.#syncedLength < wanted ? this.#file.use((file) => this.#syncOpen(file)) : undefined,
-      );
+      if (this.#syncedLength < wanted) {
+        await this.#syncing.run(() =>
+          this.#syncedLength < wanted ? this.#file.use((file) => this.#syncOpen(file)) : undefined,
+        );
+      }
     } catch (error) {
-      if (!this.#syncError) throw asStoreError(error, `syncing ${quote(this.#file.path)}`);
+      if (!this.#syncError) throw error;
       await this.#mend();
     }
+    await this.checkInPlace();
+  }
+
+  /** Throws unless this is still the file at its path, in the locked folder. */
+  async checkInPlace(): Promise<void> {
+    this.#files.checkLock();
+    if (this.#closed || this.#rebuilding) return;
+    await this.#file.use((file) => {
+      if (!this.#closed && !this.#rebuilding) this.#file.checkInPlace(file, this.#leastLength);
+    });
+  }
+
+  /** Cuts off the zeroed tail, durably. */
+  giveBackZeros(): Promise<void> {
+    return this.#writing.run(async () => {
+      try {
+        if (this.zeroedBytes === 0 || this.#closed) return;
+        await this.#file.use((file) => {
+          this.#checkBeforeWrite(file);
+          return this.#truncate(file);
+        });
+      } finally {
+        this.#tail.forget();
+      }
+    });
   }
 
   /** Leaves the file durable at exactly its length, as a block must be before the next is made. */
   async finish(): Promise<void> {
     await this.sync();
+    await this.giveBackZeros().catch((error) => (this.#syncError ? undefined : Promise.reject(error)));
     await this.#mend();
   }
 
+  /** Closes the file, and leaves any zeros in it. */
   close(): Promise<void> {
-    return this.#file.close();
+    this.#closed = true;
+    this.#tail.forget();
+    return this.#pooled.close();
+  }
+
+  get #leastLength(): number {
+    return this.#syncError ? this.#syncedLength : this.#length;
+  }
+
+  get #mostLength(): number {
+    return this.#syncError ? Number.POSITIVE_INFINITY : this.#fileLength;
+  }
+
+  /** A file that has been moved may have another writer by now, whose bytes lie where the next would go. */
+  #checkBeforeWrite(file: DiskFile): void {
+    this.#files.checkLock();
+    this.#file.checkInPlace(file, this.#leastLength, this.#mostLength);
+  }
+
+  async #append(file: DiskFile, bytes: Uint8Array, durable: boolean, zeroLimit: () => number): Promise<void> {
+    this.#checkBeforeWrite(file);
+    const { syncMode } = this.#options;
+    const [start, end] = [this.#length, this.#length + bytes.length];
+    const zeros = syncMode === "interval" ? 0 : this.#tail.zerosAfter(bytes.length, end, this.#fileLength, zeroLimit);
+    const padded = zeros > 0 ? withZeros(bytes, zeros) : bytes;
+    try {
+      await writeFully(file, padded, start);
+      if (durable && !this.#writesThrough) await this.#syncing.run(() => this.#syncOpen(file, syncMode === "inline"));
+    } catch (error) {
+      throw await this.#takeBack(file, error);
+    }
+    this.#fileLength = Math.max(this.#fileLength, end + zeros);
+    if (zeros > 0) giveBack(padded);
+    if (durable || this.#writesThrough) {
+      this.#checkAfterSync(file, end);
+      this.#markSynced(end, [bytes]);
+    } else this.#unsynced.push(bytes);
+    this.#length = end;
+  }
+
+  /** A sync can take long, and the file may have gone meanwhile. */
+  #checkAfterSync(file: DiskFile, end: number): void {
+    try {
+      this.#file.checkInPlace(file, end);
+    } catch (error) {
+      this.#syncError ??= error;
+      throw asUncertain(error, `writing to ${quote(this.#pooled.path)}`);
+    }
   }
 
   #mend(): Promise<void> {
     return this.#writing.run(() => (this.#syncError ? this.#rebuild() : undefined));
   }
 
-  #syncAll(): Promise<void> {
-    return this.#syncing.run(() => this.#file.use((file) => this.#syncOpen(file)));
-  }
-
-  async #syncOpen(file: DiskFile): Promise<void> {
+  async #syncOpen(file: DiskFile, inline = false): Promise<void> {
     if (this.#syncError) throw this.#syncError;
     const length = this.#length;
     const pieces = this.#unsynced.length;
     try {
-      await file.sync();
+      await file.sync(inline);
     } catch (error) {
       this.#syncError = error;
       throw error;
     }
+    this.#markSynced(length, this.#unsynced.splice(0, pieces));
+  }
+
+  /** Records that the file is durable up to `length`, where the last of these appends ends. */
+  #markSynced(length: number, appends: Uint8Array[]): void {
     this.#syncedLength = length;
-    for (const piece of this.#unsynced.splice(0, pieces)) giveBack(piece);
+    const last = appends.at(-1);
+    if (last) this.#mark = { mark: Buffer.from(last.subarray(0, MARK_BYTES)), markOffset: length - last.length };
+    for (const bytes of appends) giveBack(bytes);
+  }
+
+  /** Makes the file end, durably, with its last successful append. */
+  async #truncate(file: DiskFile): Promise<void> {
+    try {
+      await file.truncate(this.#length);
+      this.#fileLength = this.#length;
+      await this.#syncing.run(() => this.#syncOpen(file));
+    } catch (error) {
+      this.#syncError ??= error;
+      throw error;
+    }
   }
 
   /** Cuts a failed write off the file. If that fails too, the error returned says that the write may be stored. */
-  async #takeBack(cause: unknown): Promise<StoreError> {
-    const doing = `writing to ${quote(this.#file.path)}`;
+  async #takeBack(file: DiskFile, cause: unknown): Promise<StoreError> {
+    const doing = `writing to ${quote(this.#pooled.path)}`;
     try {
-      await this.#file.use((file) => file.truncate(this.#length));
-      await this.#syncAll();
-      return asStoreError(cause, doing);
-    } catch (error) {
-      this.#syncError ??= error;
+      await this.#truncate(file);
+    } catch {
       return asUncertain(cause, doing);
     }
+    const error = asStoreError(cause, doing);
+    // A write that goes through may have failed in its sync, after which the file is not written to again. Want of
+    // room is the exception, as all that was acknowledged is durable and a copy would need more room.
+    if (this.#writesThrough && error.code !== "DISK_FULL") this.#syncError = cause;
+    return error;
   }
 
   /**
@@ -153,17 +282,33 @@ export class AppendFile {
    */
   #rebuild(): Promise<void> {
     return this.#syncing.run(async () => {
-      const { path } = this.#file;
-      await this.#file.closeDescriptor();
-      const prefix = await this.#files.read(path, this.#syncedLength);
-      if (prefix?.length !== this.#syncedLength) {
-        throw new StoreError("IO", `${quote(path)} was cut short while in use. Reopen the store and run verify.`);
+      const { path } = this.#pooled;
+      // If the copy finds the disk full, it waits for every zeroed tail to be given back, and this one must not be
+      // among them.
+      this.#tail.forget();
+      await this.checkInPlace();
+      this.#rebuilding = true;
+      try {
+        await this.#pooled.closeDescriptor();
+        const prefix = await this.#files.read(path, this.#syncedLength);
+        if (prefix?.length !== this.#syncedLength) {
+          throw new StoreError("IO", `${quote(path)} was cut short while in use. Reopen the store and run verify.`);
+        }
+        const { temp, onReplaced } = this.#options;
+        await this.#files.replace(path, Buffer.concat([prefix, ...this.#unsynced]), { temp, onRenamed: onReplaced });
+      } finally {
+        this.#rebuilding = false;
       }
-      const { temp, onReplaced } = this.#options;
-      await this.#files.replace(path, Buffer.concat([prefix, ...this.#unsynced]), { temp, onRenamed: onReplaced });
-      this.#syncedLength = this.#length;
-      this.#unsynced = [];
+      this.#markSynced(this.#length, this.#unsynced.splice(0));
+      this.#fileLength = this.#length;
       this.#syncError = undefined;
     });
   }
+}
+
+/** The zeros go out in the same write as the bytes, so that they need no sync of their own. */
+function withZeros(bytes: Uint8Array, zeros: number): Buffer {
+  const padded = borrow(bytes.length + zeros);
+  padded.set(bytes);
+  return padded.fill(0, bytes.length);
 }

@@ -3,8 +3,9 @@
 
 import { dirname, join } from "node:path";
 import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
-import type { Disk, DiskFile, FileStat } from "./disk.js";
+import type { Disk, DiskFile, FileStat, OpenMode } from "./disk.js";
 import { FilePool, PooledFile } from "./file-pool.js";
+import { ZeroedTails } from "./zeroed-tail.js";
 
 export const TEMP_SUFFIX = ".tmp";
 
@@ -43,19 +44,44 @@ export function asUncertain(error: unknown, doing: string): StoreError {
   return new StoreError("IO", `${failure.message} The write may have been stored.`, { cause: failure.cause });
 }
 
-/** Operations on whole files and folders, which share one limit on open files. They all fail with a StoreError. */
+/**
+ * Operations on whole files and folders, which share one limit on open files. They all fail with a StoreError. None
+ * changes anything before `checkOwned` has passed, since a path may have come to lead into another writer's folder.
+ */
 export class Files {
+  readonly zeroedTails: ZeroedTails;
   readonly #disk: Disk;
   readonly #pool: FilePool;
+  readonly #guards = new Map<string, () => Promise<void>>();
   /** This is called before anything is committed. The store sets it to a function that throws if the lock is lost. */
   checkLock: () => void = () => {};
 
-  constructor(disk: Disk, readOnly = false) {
+  constructor(disk: Disk, readOnly = false, zeroedTails: ZeroedTails = new ZeroedTails()) {
+    this.zeroedTails = zeroedTails;
     this.#disk = disk;
     this.#pool = new FilePool(disk, readOnly);
   }
 
-  pooled(path: string, mode: "read" | "write", beforeClose?: (file: DiskFile) => Promise<void>): PooledFile {
+  get canWriteThrough(): boolean {
+    return this.#disk.canWriteThrough === true;
+  }
+
+  /** Makes every change within a folder wait for `check` to pass, until the function returned is called. */
+  guard(folder: string, check: () => Promise<void>): () => void {
+    this.#guards.set(folder, check);
+    return () => void this.#guards.delete(folder);
+  }
+
+  /** Throws unless the store still holds its lock, and any guarded folder around `path` is still the store's own. */
+  async checkOwned(path: string): Promise<void> {
+    this.checkLock();
+    for (let at = path; at !== dirname(at); at = dirname(at)) {
+      const check = this.#guards.get(at);
+      if (check) return check();
+    }
+  }
+
+  pooled(path: string, mode: Exclude<OpenMode, "create">, beforeClose?: (file: DiskFile) => Promise<void>): PooledFile {
     return new PooledFile(this.#pool, path, mode, beforeClose);
   }
 
@@ -68,12 +94,11 @@ export class Files {
 
   /** Writes and syncs a file in place. The caller must sync the folder to make a new file's name durable. */
   write(path: string, bytes: Uint8Array): Promise<void> {
-    return attempt(`writing ${quote(path)}`, () =>
-      this.#once(path, "create", async (file) => {
-        await writeFully(file, bytes, 0);
-        await file.sync();
-      }),
-    );
+    const work = async (file: DiskFile): Promise<void> => {
+      await writeFully(file, bytes, 0);
+      await file.sync();
+    };
+    return this.#change(path, () => attempt(`writing ${quote(path)}`, () => this.#once(path, "create", work)));
   }
 
   /**
@@ -90,7 +115,7 @@ export class Files {
       await this.write(temp, bytes);
       await this.rename(temp, path, options.onRenamed);
     } catch (error) {
-      await this.#disk.unlink(temp).catch(() => {});
+      await this.unlink(temp).catch(() => {});
       throw error;
     }
     await this.syncFolder(dirname(path));
@@ -98,17 +123,21 @@ export class Files {
 
   /** `onRenamed` runs before any use of a file at `to` that had to wait for the rename. */
   rename(from: string, to: string, onRenamed?: () => void): Promise<void> {
-    return this.#whileClosed([from, to], async () => {
-      this.checkLock();
-      await attempt(`renaming ${quote(from)}`, () => this.#disk.rename(from, to));
-      onRenamed?.();
-    });
+    return this.#change(to, () =>
+      this.#whileClosed([from, to], async () => {
+        await attempt(`renaming ${quote(from)}`, () => this.#disk.rename(from, to));
+        onRenamed?.();
+      }),
+    );
   }
 
   async syncFolder(path: string): Promise<void> {
     try {
-      await this.#pool.occupy(() => this.#disk.syncFolder(path));
-      this.#pool.release();
+      await this.#pool
+        .occupy(() => this.#disk.syncFolder(path))
+        .then(() => this.#pool.release())
+        // If the folder was moved meanwhile, it was not the one synced, and the changes may have gone with it.
+        .finally(() => this.checkOwned(path));
     } catch (error) {
       throw asUncertain(error, `syncing the folder ${quote(path)}`);
     }
@@ -118,9 +147,11 @@ export class Files {
   async makeFolder(path: string): Promise<void> {
     if (await this.stat(path)) return;
     await this.makeFolder(dirname(path));
-    await this.#disk.makeFolder(path).catch((error) => {
-      if (codeOf(error) !== "EEXIST") throw asStoreError(error, `making the folder ${quote(path)}`);
-    });
+    await this.#change(path, () =>
+      this.#disk.makeFolder(path).catch((error) => {
+        if (codeOf(error) !== "EEXIST") throw asStoreError(error, `making the folder ${quote(path)}`);
+      }),
+    );
     await this.syncFolder(dirname(path));
   }
 
@@ -148,17 +179,18 @@ export class Files {
   }
 
   /** Unlinks a file, if it exists. */
-  unlink(path: string): Promise<void> {
-    return this.#whileClosed([path], async () => {
-      this.checkLock();
-      await orIfMissing(undefined, `removing ${quote(path)}`, () => this.#disk.unlink(path));
-    });
+  async unlink(path: string): Promise<void> {
+    await this.checkOwned(path);
+    await this.#whileClosed([path], () =>
+      orIfMissing(undefined, `removing ${quote(path)}`, () => this.#disk.unlink(path)),
+    );
   }
 
   /** Removes a file, or a folder and all in it, if it exists. Links are removed, not followed. */
   async remove(path: string): Promise<void> {
     if (!(await this.stat(path, false))?.isFolder) return this.unlink(path);
     for (const name of await this.list(path)) await this.remove(join(path, name));
+    await this.checkOwned(path);
     await orIfMissing(undefined, `removing ${quote(path)}`, () => this.#disk.removeFolder(path));
   }
 
@@ -184,6 +216,14 @@ export class Files {
 
   #whileClosed(paths: string[], work: () => Promise<void>): Promise<void> {
     return this.#pool.renames?.whileClosed(paths, work) ?? work();
+  }
+
+  /** Makes a change that needs room on the disk. */
+  #change(path: string, work: () => Promise<void>): Promise<void> {
+    return this.zeroedTails.makingRoom(async () => {
+      await this.checkOwned(path);
+      await work();
+    });
   }
 
   async #once<T>(path: string, mode: "read" | "create", work: (file: DiskFile) => Promise<T>): Promise<T> {

@@ -2,6 +2,7 @@
 
 import type { StoreEvent } from "../api/store.js";
 import type { Protection } from "../crypto/store-key.js";
+import type { SyncMode } from "../disk/append-file.js";
 import type { Clock } from "../disk/clock.js";
 import type { Files } from "../disk/files.js";
 import type { Reserve } from "../disk/reserve.js";
@@ -18,6 +19,7 @@ export interface Environment {
   readonly reserve: Reserve;
   readonly protection: Protection;
   readonly readOnly: boolean;
+  readonly syncMode: SyncMode;
   /** Undefined when every commit is synced. */
   readonly syncIntervalMs: number | undefined;
   /** Bounds how many blocks are being laid out in memory at once. */

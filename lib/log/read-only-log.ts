@@ -23,7 +23,8 @@ export class ReadOnlyLog extends Log {
   readonly #mutex = new Semaphore();
   /** Files that were still bad after a reload. */
   readonly #stillBad = new Set<string>();
-  #lengthSeen: number | undefined;
+  /** How the end of a damaged active block looked, so that it is not loaded again until it changes. */
+  #endSeen: string | undefined;
   #tailMark: string | undefined;
   #closed = false;
 
@@ -44,15 +45,19 @@ export class ReadOnlyLog extends Log {
         files.stat(blockPath(folder, active.header.lastIndex + 1)),
       ]);
       const length = own?.fileBytes ?? -1;
-      const unchanged = length === active.fileBytes || length === this.#lengthSeen;
+      const known = active.fileBytes;
+      // Frames that fill a zeroed tail leave the length as it was, so a longer file has to be read.
+      const end = active.damage.length > 0 ? await this.#markEnd(length) : undefined;
+      const unchanged = length === known || (end !== undefined && end === this.#endSeen);
       // The block may have been sealed, and the next one dropped, since the last look.
       const replaced = (await isReplaced(this.env, active)) && active.damage.length === 0;
       // A write whose sync failed is taken back, and another may be in its place.
       const rewritten = this.#tailMark !== (await this.#markTail());
       if (fully || next || replaced || rewritten) await this.#reload();
       else if (!unchanged && (length < active.fileBytes || !(await this.#readOn()))) await this.#reload();
-      if (!unchanged || this.state.catalog.active !== active) this.#tailMark = await this.#markTail();
-      this.#lengthSeen = this.state.catalog.active.damage.length > 0 ? length : undefined;
+      const { active: now } = this.state.catalog;
+      if (now !== active || now.fileBytes !== known) this.#tailMark = await this.#markTail();
+      this.#endSeen = end;
     });
   }
 
@@ -100,6 +105,13 @@ export class ReadOnlyLog extends Log {
     const last = active.knownSpans().at(-1);
     await active.file.reopen();
     return last && (await active.readBytes(last.offset, ENVELOPE_BYTES)).toString("hex");
+  }
+
+  /** The length of the active block's file, and the bytes at which its next frame would start. */
+  async #markEnd(length: number): Promise<string> {
+    const { active } = this.state.catalog;
+    const next = await active.readBytes(active.fileBytes, ENVELOPE_BYTES);
+    return `${length} ${active.fileBytes} ${next.toString("hex")}`;
   }
 
   /** Reads the frames added to the active block. False if that met anything odd. */

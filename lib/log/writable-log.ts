@@ -1,6 +1,7 @@
 // The log as the process that holds the lock has it: it commits, rotates, rewrites and writes checkpoints.
 
 import { dirname, join } from "node:path";
+import { HEADER_BYTES } from "../block/header.js";
 import { invariant } from "../util/invariant.js";
 import { SealedBlock } from "./blocks/sealed-block.js";
 import type { StreamEnv } from "./environment.js";
@@ -22,13 +23,21 @@ export class WritableLog extends Log {
   readonly #writer: Writer;
   readonly #rewriter: Rewriter;
   readonly #checkpointer: Checkpointer;
+  readonly #unguard: () => void;
   #pins = 0;
 
-  private constructor(env: StreamEnv, settings: () => LogSettings, recovered: Recovered) {
+  private constructor(
+    env: StreamEnv,
+    settings: () => LogSettings,
+    recovered: Recovered,
+    activeHead: Buffer | undefined,
+  ) {
     super(env, settings, recovered);
     const { catalog, controlState } = recovered;
     this.hadCleanShutdown = recovered.cleanShutdown;
-    this.#writer = new Writer(env, catalog, controlState, recovered.activeIsUnfit);
+    this.#writer = new Writer(env, catalog, controlState, settings, activeHead);
+    // A copy of the folder has another active block, so that file stands for the whole folder.
+    this.#unguard = env.files.guard(env.folder, () => this.#writer.checkInPlace());
     this.#checkpointer = new Checkpointer(env, recovered, this.#writer, settings);
     this.#rewriter = new Rewriter(env, recovered, this.#writer, this.#checkpointer, settings, {
       reportDamage: (block, damage) => this.reportDamage(block, damage),
@@ -45,7 +54,9 @@ export class WritableLog extends Log {
     await Promise.all([dirname(folder), folder, blocksFolder].map((each) => files.syncFolder(each)));
     const recovered = await recover(env, settings().compression);
     const { catalog, controlState, tail } = recovered;
+    let activeHead: Buffer | undefined;
     try {
+      if (!recovered.activeIsUnfit) activeHead = await catalog.active.readBytes(0, HEADER_BYTES);
       if (tail && !recovered.activeIsUnfit) {
         const { active } = catalog;
         const from = Math.min(tail.knownSyncedTo, active.fileBytes);
@@ -62,7 +73,9 @@ export class WritableLog extends Log {
       await Promise.all(catalog.blocks.map((block) => block.retire()));
       throw error;
     }
-    const log = new WritableLog(env, settings, recovered);
+    const log = new WritableLog(env, settings, recovered, activeHead);
+    // This opens the active block, which is known by its descriptor from here on. A failure comes again at a write.
+    await log.#writer.checkInPlace().catch(() => {});
     if (recovered.checkpoint === "damaged") await log.#replaceDamagedCheckpoint();
     return log;
   }
@@ -75,6 +88,11 @@ export class WritableLog extends Log {
   /** Whether a backup is keeping every file from being replaced, so that nobody should wait for a rewrite. */
   get isPinned(): boolean {
     return this.#pins > 0;
+  }
+
+  /** What the active block's file holds past its frames. It never takes the file past the block size. */
+  get zeroedBytes(): number {
+    return this.#writer.zeroedBytes;
   }
 
   /** What the checkpoint, and the temporary file of a rewrite under way, take on disk. */
@@ -108,6 +126,8 @@ export class WritableLog extends Log {
 
   async refreshIfReplaced(): Promise<void> {
     await this.#rewriter.swapping;
+    // Files that were moved are not damaged, and must not be reported so.
+    await this.#writer.checkInPlace();
   }
 
   /** Closes the active block, and starts the next with a time of at least `lastTime`. */
@@ -172,6 +192,10 @@ export class WritableLog extends Log {
     if (!this.isHalted) await this.#rewriter.exclusively(() => this.#checkpointer.save(closing));
   }
 
+  giveBackZeros(): Promise<void> {
+    return this.#writer.giveBackZeros();
+  }
+
   async checkpointIfDue(): Promise<void> {
     if (this.#checkpointer.isDue) await this.checkpoint(false);
   }
@@ -189,6 +213,9 @@ export class WritableLog extends Log {
 
   override async close(): Promise<void> {
     await this.rewritesDone();
+    // If the zeros stay, the next opening does not take the shutdown for clean, and cuts them off.
+    await this.giveBackZeros().catch(() => {});
+    this.#unguard();
     await this.#writer.close();
     await super.close();
   }

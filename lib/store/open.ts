@@ -11,6 +11,7 @@ import { nodeDisk } from "../disk/node-disk.js";
 import { sleep } from "../disk/real-timers.js";
 import { Reserve } from "../disk/reserve.js";
 import type { Transport } from "../disk/transport.js";
+import { ZeroedTails } from "../disk/zeroed-tail.js";
 import { Cache } from "../log/cache.js";
 import type { Environment } from "../log/environment.js";
 import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
@@ -42,7 +43,7 @@ const PATH = rule(
 );
 
 const STORE_RULES: Rules<StoreOptions> = {
-  sync: either(oneOf("always"), rule("{ intervalMs }", object.accepts)),
+  sync: either(oneOf("always", "inline"), rule("{ intervalMs }", object.accepts)),
   compression: COMPRESSION,
   // The secret is checked separately, so that no error message shows it.
   encryption: rule("anything", () => true),
@@ -67,6 +68,8 @@ export interface Dependencies {
   lock?: WriterLock;
   /** The store key, if it has been unwrapped already. */
   storeKey?: StoreKey;
+  /** How many small commits in a second give a file a zeroed tail. */
+  busyCommits?: number;
 }
 
 export interface Opened {
@@ -98,7 +101,7 @@ export function checkFolder(dir: string): string {
 export async function openFolder(dir: string, options: StoreOptions, dependencies: Dependencies): Promise<Opened> {
   const { encryption, readOnly = false, lockWaitMs = 0 } = options;
   const disk = dependencies.disk ?? nodeDisk;
-  const files = new Files(disk);
+  const files = new Files(disk, readOnly, new ZeroedTails(dependencies.busyCommits));
   const storeMeta = new StoreMeta(files, dir);
   const env = environment(files, dir, storeMeta, options, dependencies.clock ?? systemClock(options.now));
 
@@ -207,6 +210,7 @@ function environment(
     pacer: new Pacer(() => clock.nextTurn()),
     cache: new Cache(cacheBytes),
     reserve: new Reserve(files, join(dir, RESERVE_FILE)),
+    syncMode: typeof sync === "object" ? "interval" : (sync ?? "always"),
     syncIntervalMs: typeof sync === "object" ? sync.intervalMs : undefined,
     rewrites: new Semaphore(REWRITES_AT_ONCE),
     backlog: { queuedBytes: 0, unwrittenBytes: 0 },

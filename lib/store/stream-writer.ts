@@ -123,6 +123,8 @@ export class StreamWriter {
       if (!config.meta.isLost && !config.isChangedBy(fields)) return;
       // If a crash comes before the removals, the next opening must not take the log for up to date.
       await log.invalidateCleanCheckpoint();
+      // The new limits may have no room for the zeros.
+      await log.giveBackZeros();
       await log.env.reserve.spend(() => config.save(config.merged(fields)));
       this.maintenance.limitsChanged();
       this.#scheduler.wake();

@@ -69,7 +69,8 @@ export class Application {
 
   /** Whether injected trouble accounts for this error. */
   isExcused(error: unknown) {
-    return this.machine.troubled && error instanceof StoreError && ["IO", "DISK_FULL"].includes(error.code);
+    const codes = ["IO", "DISK_FULL", ...(this.machine.wasDisplaced ? ["LOCKED"] : [])];
+    return this.machine.troubled && error instanceof StoreError && codes.includes(error.code);
   }
 
   /** Makes a call that is safe to repeat. If a fault fails it, either the machine crashes or it is made again. */
@@ -168,18 +169,18 @@ export class Application {
 
   #openWith(encryption: Encryption | undefined) {
     const { disk, clock } = this.machine;
-    const { interval, cacheBytes, keyMapBytes } = this.history;
+    const { syncMode, cacheBytes, keyMapBytes, busyCommits } = this.history;
     const onEvent = (event: StoreEvent) => {
       if (disk !== this.machine.disk) return;
       if (event.type === "error" && !this.isExcused(event.error)) this.#alarms.push(event.error);
       // A crash tears only what nobody was promised, so it never looks like damage.
       if (event.type === "damage" || event.type === "healed") this.#alarms.push(new Violation(JSON.stringify(event)));
     };
-    const sync = interval ? { intervalMs: INTERVAL_MS } : "always";
+    const sync = syncMode === "interval" ? { intervalMs: INTERVAL_MS } : syncMode;
     return FileStore.open(
       FOLDER,
       { sync, cacheBytes, encryption, onEvent },
-      { disk: disk.adapted, clock, keyMapBytes },
+      { disk: disk.adapted, clock, keyMapBytes, busyCommits },
     );
   }
 
@@ -210,7 +211,7 @@ export class Application {
     const stream = this.handles.get(name)?.stream ?? (await this.persist(() => this.store.stream(name)));
     if (!this.handles.has(name)) this.handles.set(name, { stream, consumers: new Map() });
     // While acknowledged appends cannot be written, reads go on without them.
-    if (this.history.interval && this.machine.troubled) await this.persist(() => stream.flush());
+    if (this.history.syncMode === "interval" && this.machine.troubled) await this.persist(() => stream.flush());
     // Upkeep may remove messages meanwhile, and only a still picture can be judged.
     for (let mayMiscount = this.machine.troubled; ; ) {
       const state = await this.persist(() => stream.state());

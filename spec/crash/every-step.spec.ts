@@ -45,13 +45,13 @@ const SCENARIOS = {
 
 // A kill leaves the cache unsynced, so the power is cut during or after the recovery from it.
 describe.each([
-  ["powerCut", false],
-  ["powerCut", true],
-  ["kill", false],
-])("%s (interval sync: %s)", (how, interval) => {
+  ["powerCut", "always"],
+  ["powerCut", "interval"],
+  ["kill", "inline"],
+])("%s (sync: %s)", (how, syncMode) => {
   it.each(Object.keys(SCENARIOS))("at every disk call of %s breaks no promise", async (name) => {
     const { before, steps, touches, cipher, config = {} } = SCENARIOS[name];
-    const seed = how.length + Number(interval);
+    const seed = how.length + Number(syncMode === "interval");
     const streams = { S: { retention: "limits", config } };
     for (let after = 0; ; after++) {
       const inRecovery = how === "kill" ? [{ how: "powerCut", after: (7 * after) % 90 }] : [];
@@ -61,7 +61,7 @@ describe.each([
       machine.disk.intercept = ({ call, path }) => {
         if (machine.isDoomed) calls.push(`${call} ${path.split(/[\\/]/).at(-1)}`);
       };
-      const history = { seed, interval, cipher, streams, steps: [...before, crash, ...steps] };
+      const history = { seed, syncMode, busyCommits: 2, cipher, streams, steps: [...before, crash, ...steps] };
       await expect(simulate(history, machine), `crash after ${after} calls`).resolves.toBeDefined();
       if (calls.length < after) return expect(calls).toEqual(expect.arrayContaining(touches));
     }

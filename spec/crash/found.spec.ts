@@ -9,7 +9,7 @@ import { simulate } from "./simulation.js";
 
 const open = (disk, options = {}) => FileStore.open("/store", options, { disk, clock: new SimulatedClock() });
 const play = (...steps) =>
-  simulate({ seed: 1, interval: false, streams: { S: { retention: "limits", config: {} } }, steps });
+  simulate({ seed: 1, syncMode: "always", streams: { S: { retention: "limits", config: {} } }, steps });
 
 it("reports no damage after a crash anywhere in the making of a store", async () => {
   for (let after = 0; after < 50; after++) {

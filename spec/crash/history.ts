@@ -6,6 +6,7 @@ import type { Platform } from "../support/simulated-platforms.js";
 
 export const SUBJECTS = ["a.1", "a.2", "b.1", "b.2"];
 export const CIPHERS = ["aes-256-gcm", "chacha20-poly1305"] as const;
+export const SYNC_MODES = ["always", "inline", "interval"] as const;
 const CODECS = ["s2", "snappy", "lz4", "zstd", "gzip"] as const;
 const YEAR_MS = 365 * 86_400_000;
 
@@ -110,6 +111,15 @@ const anyStep = weighted(
   [2, step("faults", { rate: one(0.01, 0.05, 0.3) })],
   [1, step("fillDisk", { freePages: fc.nat(6) })],
   [1, step("reopen", {})],
+  [
+    2,
+    step("displace", {
+      stream,
+      what: one("store", "stream", "block"),
+      leaveCopy: fc.boolean(),
+      appends: fc.array(append, { maxLength: 3 }),
+    }),
+  ],
   [20, step("crash", { crash, inRecovery: fc.array(crash, { maxLength: 3 }), faultyRecovery: flag(8) })],
 );
 
@@ -118,7 +128,10 @@ const streamSetup = record({ retention: one("limits", "limits", "limits", "workq
 export const histories = record({
   /** For every choice of the disk, the clock and the application. */
   seed: fc.noShrink(fc.noBias(fc.nat())),
-  interval: fc.boolean(),
+  syncMode: one(...SYNC_MODES),
+  /** No history is long enough to earn a zeroed tail at the usual rate. */
+  busyCommits: one(1, 1, 3, undefined),
+  canWriteThrough: one(true, true, false),
   cipher: one(undefined, undefined, ...CIPHERS),
   cacheBytes: one(undefined, 65_536),
   /** So small that compaction takes a pass for every few keys. */

@@ -13,6 +13,8 @@ export class Machine {
   crashes = 0;
   /** Whether this process has been given a reason to fail. */
   troubled = false;
+  /** Whether any of the store has been moved under this process. */
+  wasDisplaced = false;
   readonly #seed: number;
   #pending: Crash | undefined;
   #life = lifetime();
@@ -48,6 +50,12 @@ export class Machine {
     this.disk.capacity = this.disk.usedBytes + freeBytes;
   }
 
+  /** Returns a function that puts the original back. */
+  displace(path: string, leaveCopy: boolean) {
+    this.troubled = this.wasDisplaced = true;
+    return this.disk.displace(path, leaveCopy);
+  }
+
   stopFaults() {
     this.disk.faultRate = 0;
     this.disk.capacity = Number.POSITIVE_INFINITY;
@@ -61,6 +69,7 @@ export class Machine {
     this.disk = this.#pending?.how === "kill" ? this.disk.kill() : this.disk.powerCut();
     this.clock = new SimulatedClock({ seed: this.#seed + this.crashes, now: this.clock.now() });
     this.#pending = undefined;
+    this.wasDisplaced = false;
     this.troubled = this.disk.capacity !== Number.POSITIVE_INFINITY;
   }
 }

@@ -1,17 +1,19 @@
 import { describe, expect, it } from "vitest";
-import { CIPHERS } from "./history.js";
+import { CIPHERS, SYNC_MODES } from "./history.js";
 import { search } from "./simulation.js";
 
-describe.each([false, true])("random histories with crashes (interval sync: %s)", (interval) => {
+describe.each(SYNC_MODES)("random histories with crashes (sync: %s)", (syncMode) => {
   it.each([undefined, ...CIPHERS])("break no promise and repeat no nonce (cipher: %s)", async (cipher) => {
-    const seed = 2 * CIPHERS.indexOf(cipher) + Number(interval) + 3;
-    const { crashes, encryptions } = await search({ seed, runs: 15, fixed: { interval, cipher } });
+    const seed = 3 * CIPHERS.indexOf(cipher) + SYNC_MODES.indexOf(syncMode) + 4;
+    const { crashes, encryptions } = await search({ seed, runs: 15, fixed: { syncMode, cipher } });
     expect(crashes).toBeGreaterThan(30);
     if (cipher) expect(encryptions).toBeGreaterThan(100);
   });
-});
 
-it.each(["file", "temporary", "folder"])("sees a broken promise when %s syncs do nothing", async (suppress) => {
-  const failure = await search({ seed: 1, runs: 200, suppress, shrink: false }).catch((error) => error);
-  expect(failure.cause?.code ?? failure.cause?.name).toMatch(/^(Violation|CORRUPT)$/);
+  it.each(["file", "temporary", "folder"])("sees a broken promise when %s syncs do nothing", async (suppress) => {
+    const failure = await search({ seed: 1, runs: 200, fixed: { syncMode }, suppress, shrink: false }).catch(
+      (error) => error,
+    );
+    expect(failure.cause?.code ?? failure.cause?.name).toMatch(/^(Violation|CORRUPT)$/);
+  });
 });

@@ -5,11 +5,11 @@ import { search } from "./simulation.js";
 
 describe.each(["windows", "macos"])("random histories with crashes, under the rules of %s,", (platform) => {
   it.each([
-    [false, undefined],
-    [true, "aes-256-gcm"],
-  ])("break no promise (interval sync: %s, cipher: %s)", async (interval, cipher) => {
-    const seed = platform.length + Number(interval);
-    const { crashes } = await search({ seed, runs: 10, fixed: { platform, interval, cipher } });
+    ["always", undefined],
+    ["interval", "aes-256-gcm"],
+  ])("break no promise (sync: %s, cipher: %s)", async (syncMode, cipher) => {
+    const seed = platform.length + Number(syncMode === "interval");
+    const { crashes } = await search({ seed, runs: 10, fixed: { platform, syncMode, canWriteThrough: false, cipher } });
     expect(crashes).toBeGreaterThan(15);
   });
 });

@@ -22,6 +22,7 @@ class Run {
 
   constructor(history: History, machine: Machine) {
     this.#machine = machine;
+    machine.disk.canWriteThrough = history.canWriteThrough ?? true;
     this.#app = new Application(machine, history);
   }
 

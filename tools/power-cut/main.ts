@@ -6,6 +6,7 @@ import { Command, InvalidArgumentError } from "commander";
 import { crashWriter } from "./crash-writer.js";
 import { Ledger } from "./ledger.js";
 import { ScratchVolume } from "./scratch-volume.js";
+import { SYNC_MODES } from "./workload.js";
 
 const LONGEST_RUN_MS = 600;
 
@@ -20,7 +21,8 @@ async function cutRepeatedly(volume: ScratchVolume, cuts: number, interrupted: A
   for (; done < cuts && !interrupted.aborted; done++) {
     const { encrypted, ledger } = stores[done % 2];
     const kind = encrypted ? "encrypted" : "plain";
-    const settings = { folder: join(volume.folder, kind), encrypted, interval: done % 4 >= 2 };
+    const syncMode = SYNC_MODES[done % SYNC_MODES.length];
+    const settings = { folder: join(volume.folder, kind), encrypted, syncMode };
     // A file that nobody syncs shows that the cut does lose what is not on the disk.
     const control = join(volume.folder, `control-${done}`);
     await crashWriter(settings, ledger, Math.random() * LONGEST_RUN_MS, () => {
@@ -30,7 +32,7 @@ async function cutRepeatedly(volume: ScratchVolume, cuts: number, interrupted: A
     volume.restorePower();
     if (!existsSync(control) || readFileSync(control, "utf8") !== "unsynced") controlsLost++;
     await ledger.check(settings);
-    console.log(`cut ${done + 1}: ${kind}, sync ${settings.interval ? "on an interval" : "always"}: nothing lost`);
+    console.log(`cut ${done + 1}: ${kind}, sync ${syncMode}: nothing lost`);
   }
   if (controlsLost === 0) throw new Error("No cut lost the unsynced control file, so this run proves nothing.");
   const messages = stores.reduce((total, { ledger }) => total + ledger.messages, 0);

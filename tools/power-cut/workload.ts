@@ -25,15 +25,17 @@ export type Report = [
   lastSeq: number,
 ];
 
+export const SYNC_MODES = ["always", "inline", "interval"] as const;
+
 export interface Settings {
   folder: string;
   encrypted: boolean;
-  interval: boolean;
+  syncMode: (typeof SYNC_MODES)[number];
 }
 
-export function storeOptions({ encrypted, interval }: Settings): StoreOptions {
+export function storeOptions({ encrypted, syncMode }: Settings): StoreOptions {
   return {
-    sync: interval ? { intervalMs: 20 } : "always",
+    sync: syncMode === "interval" ? { intervalMs: 20 } : syncMode,
     ...(encrypted && { encryption: { key: new Uint8Array(32).fill(7) } }),
   };
 }

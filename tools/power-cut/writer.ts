@@ -9,6 +9,7 @@ import { batchEnd, messageAt, type Report, type Settings, STREAMS, type StreamNa
 const LOG_KEEPS = 1500;
 
 const settings: Settings = JSON.parse(process.argv[2]);
+const onInterval = settings.syncMode === "interval";
 const below = (limit: number): number => Math.floor(Math.random() * limit);
 
 // Not process.stdout, which may still hold a report when the process dies.
@@ -24,11 +25,11 @@ async function keepAppending(stream: Stream, name: StreamName): Promise<never> {
     const batch = Array.from({ length: last - first + 1 }, (_, index) => messageAt(name, first + index));
     const { subject, data, key } = batch[0];
     await (first === last ? stream.append(subject, data, { key }) : stream.appendBatch(batch));
-    if (!settings.interval) report("stored", name, first, last);
+    if (!onInterval) report("stored", name, first, last);
   };
   for (;;) {
     await Promise.all(Array.from({ length: 1 + below(6) }, appendNext));
-    if (settings.interval && below(4) === 0) {
+    if (onInterval && below(4) === 0) {
       await stream.flush();
       report("stored", name, 1, next - 1);
     }
@@ -73,7 +74,8 @@ async function keepWorking(jobs: Stream): Promise<never> {
   }
 }
 
-const store = await FileStore.open(settings.folder, storeOptions(settings));
+// These blocks are too small to prove busy, so they are given their zeroed tails early.
+const store = await FileStore.open(settings.folder, storeOptions(settings), { busyCommits: 3 });
 const open = (name: StreamName): Promise<Stream> => store.stream(name, STREAMS[name]);
 const [log, table, jobs] = await Promise.all([open("LOG"), open("TABLE"), open("JOBS")]);
 await Promise.all([

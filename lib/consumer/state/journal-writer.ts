@@ -70,7 +70,7 @@ export class JournalWriter {
       if (restarts) this.#snapshotBytes = record.length;
       // The record may count a removed message as settled, so no power cut may bring that message back.
       await this.#host.syncRemovals();
-      await (restarts ? this.#journal.restart(record) : this.#journal.append(record));
+      await (restarts ? this.#journal.restart(record) : this.#journal.append(record, this.#host.journalBudget()));
     } catch (error) {
       this.#mustRestart = true;
       report(this.#host, error);

@@ -1,6 +1,6 @@
 // The files that hold consumers' state. A journal is a header followed by one envelope for each record. The first
 // record is written with the file, and each later record is synced before the next is written, so only the last record
-// can be torn.
+// can be torn. A busy journal has a zeroed tail.
 
 import { createHash } from "node:crypto";
 import { join } from "node:path";
@@ -9,12 +9,26 @@ import { decodeHeader, encodeHeader, HEADER_BYTES, MAX_FILE_BYTES, newHeader } f
 import { FORMAT_VERSION } from "../../block/version.js";
 import { AppendFile } from "../../disk/append-file.js";
 import { TEMP_SUFFIX } from "../../disk/files.js";
+import { withoutZeroedTail } from "../../disk/zeroed-tail.js";
 import type { StreamEnv } from "../../log/environment.js";
 import { CONSUMERS_FOLDER } from "../../log/filenames.js";
 import { truncateTornTail } from "../../log/recovery/torn-tail.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { canonicalName, findName, isName, spellingsOf } from "../../message/names.js";
 import { invariant } from "../../util/invariant.js";
+
+// A reader would have to be overtaken by two writes within each of this many reads.
+const MAX_READS = 5;
+
+/** A journal's file as it was read. */
+interface Contents {
+  bytes: Buffer;
+  /** The last sound record. */
+  last: Piece;
+  envelopes: Envelopes;
+  records: Buffer[];
+  version: number;
+}
 
 /** An append-only file of records, which can be started afresh. */
 export class Journal {
@@ -25,11 +39,11 @@ export class Journal {
   #tailMayBeTorn = false;
   #version: number;
 
-  constructor(env: StreamEnv, name: string, found?: { length: number; envelopes: Envelopes; version: number }) {
+  constructor(env: StreamEnv, name: string, found?: { bytes: Buffer; envelopes: Envelopes; version: number }) {
     this.#version = found?.version ?? FORMAT_VERSION;
     this.#env = env;
     this.#name = name;
-    if (found) this.#use(found.length, found.envelopes);
+    if (found) this.#use(found.bytes, found.envelopes);
   }
 
   get bytes(): number {
@@ -41,29 +55,40 @@ export class Journal {
     return this.#version < FORMAT_VERSION;
   }
 
-  /** Appends a record and syncs it. Calls must not overlap, and after a failure the next call must be `restart`. */
-  async append(record: Uint8Array): Promise<void> {
+  /**
+   * Appends a record and syncs it. Calls must not overlap, and after a failure the next call must be `restart`. Zeros
+   * never take the file past `budgetBytes`.
+   */
+  async append(record: Uint8Array, budgetBytes: number): Promise<void> {
     if (!this.#open) throw new StoreError("IO", `The journal of ${quote(this.#name)} was not replaced. Try again.`);
     const { file, envelopes } = this.#open;
     invariant(!this.#tailMayBeTorn, "a journal takes a record only after the one before it is durable");
     this.#tailMayBeTorn = true;
-    await this.#env.reserve.spend(() => file.append(envelopes.wrap([record], file.length), true));
+    await this.#env.reserve.spend(() => file.append(envelopes.wrap([record], file.length), true, () => budgetBytes));
     this.#tailMayBeTorn = false;
   }
 
   /** Atomically replaces the file with one that holds this record alone. */
   async restart(first: Uint8Array): Promise<void> {
     const { files, protection, reserve, id } = this.#env;
-    await this.close();
+    // A file that something else has put in the journal's place is not overwritten.
+    await this.#open?.file.checkInPlace();
+    await this.#closeFile();
     const header = newHeader("journal", id, protection);
     const envelopes = new Envelopes(header, protection, canonicalName(this.#name));
     const bytes = Buffer.concat([encodeHeader(header, protection), envelopes.wrap([first], HEADER_BYTES)]);
     await reserve.spend(() => files.replace(journalPath(this.#env, this.#name), bytes, { temp: this.#temp }));
-    this.#use(bytes.length, envelopes);
+    this.#use(bytes, envelopes);
     this.#version = header.version;
   }
 
   async close(): Promise<void> {
+    // Zeros that stay are cut off when the journal is next opened.
+    await this.#open?.file.giveBackZeros().catch(() => {});
+    await this.#closeFile();
+  }
+
+  async #closeFile(): Promise<void> {
     const file = this.#open?.file;
     this.#open = undefined;
     await file?.close();
@@ -76,8 +101,15 @@ export class Journal {
     return journalPath(this.#env, createHash("sha256").update(this.#name).digest("hex").slice(0, 32) + TEMP_SUFFIX);
   }
 
-  #use(length: number, envelopes: Envelopes): void {
-    const file = new AppendFile(this.#env.files, journalPath(this.#env, this.#name), length, { temp: this.#temp });
+  #use(bytes: Buffer, envelopes: Envelopes): void {
+    const { files, clock, syncMode } = this.#env;
+    const file = new AppendFile(files, clock, journalPath(this.#env, this.#name), {
+      length: bytes.length,
+      head: Buffer.from(bytes.subarray(0, HEADER_BYTES)),
+      // Each record is synced, even where messages are synced on an interval.
+      syncMode: syncMode === "inline" ? "inline" : "always",
+      temp: this.#temp,
+    });
     this.#open = { file, envelopes };
     this.#tailMayBeTorn = false;
   }
@@ -114,6 +146,12 @@ export class Journals {
     return (await this.#load(name))?.records;
   }
 
+  /** Returns the bytes for a copy of a journal that may be in use: its sound records or, if it is damaged, all of it. */
+  async readBytes(name: string): Promise<Buffer | undefined> {
+    const { bytes, contents } = await this.#readSteadily(name);
+    return contents ? contents.bytes.subarray(0, contents.last.offset + contents.last.length) : bytes;
+  }
+
   /** Opens a journal for appending, and truncates any torn tail. Throws `CORRUPT` at damage. */
   async open(name: string): Promise<{ journal: Journal; records: Buffer[] } | undefined> {
     const found = await this.#load(name);
@@ -125,9 +163,9 @@ export class Journals {
       this.pathOf(name),
       last.offset,
       bytes.subarray(last.offset, length),
-      bytes.subarray(length),
+      withoutZeroedTail(bytes.subarray(length), length),
     );
-    return { journal: new Journal(this.#env, name, { length, envelopes, version }), records };
+    return { journal: new Journal(this.#env, name, { bytes: bytes.subarray(0, length), envelopes, version }), records };
   }
 
   async create(name: string, first: Uint8Array): Promise<Journal> {
@@ -141,6 +179,7 @@ export class Journals {
 
   async delete(name: string): Promise<boolean> {
     const { files } = this.#env;
+    await files.checkOwned(this.#folder);
     if (!(await files.stat(this.#folder))) return false;
     const existed = findName(name, await this.names()) !== undefined;
     if (existed) await files.unlink(this.pathOf(name));
@@ -148,12 +187,27 @@ export class Journals {
     return existed;
   }
 
-  async #load(
-    name: string,
-  ): Promise<{ bytes: Buffer; last: Piece; envelopes: Envelopes; records: Buffer[]; version: number } | undefined> {
-    const { files, protection, id } = this.#env;
-    const bytes = await files.read(this.pathOf(name), MAX_FILE_BYTES);
-    if (!bytes) return undefined;
+  async #load(name: string): Promise<Contents | undefined> {
+    const { bytes, contents } = await this.#readSteadily(name);
+    if (contents || !bytes) return contents;
+    const wayOut = "Run repair on the stream, or delete the consumer and create it again.";
+    throw new StoreError("CORRUPT", `The consumer's journal ${quote(this.pathOf(name))} is damaged. ${wayOut}`);
+  }
+
+  /** A read that is overtaken by writes into a zeroed tail sees a gap, so damage counts only if it is seen twice. */
+  async #readSteadily(name: string): Promise<{ bytes?: Buffer; contents?: Contents }> {
+    let previous: Buffer | undefined;
+    for (let reads = 1; ; reads++) {
+      const bytes = await this.#env.files.read(this.pathOf(name), MAX_FILE_BYTES);
+      const contents = bytes && this.#parse(name, bytes);
+      if (!bytes || contents || previous?.equals(bytes) || reads === MAX_READS) return { bytes, contents };
+      previous = bytes;
+    }
+  }
+
+  /** Returns undefined if the journal is damaged. */
+  #parse(name: string, bytes: Buffer): Contents | undefined {
+    const { protection, id } = this.#env;
     const header = decodeHeader(bytes, protection);
     const body = bytes.subarray(HEADER_BYTES);
     const envelopes =
@@ -165,10 +219,7 @@ export class Journals {
     const pieces = [...(envelopes?.split(body, HEADER_BYTES) ?? [])];
     if (!pieces.at(-1)?.body && !pieces.at(-1)?.forged) pieces.pop();
     const records = pieces.flatMap(({ body }) => body ?? []);
-    if (!header || !envelopes || records.length === 0 || records.length < pieces.length) {
-      const wayOut = "Run repair on the stream, or delete the consumer and create it again.";
-      throw new StoreError("CORRUPT", `The consumer's journal ${quote(this.pathOf(name))} is damaged. ${wayOut}`);
-    }
+    if (!header || !envelopes || records.length === 0 || records.length < pieces.length) return undefined;
     return { bytes, last: pieces[pieces.length - 1], envelopes, records, version: header.version };
   }
 }

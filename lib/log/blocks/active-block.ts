@@ -8,6 +8,7 @@ import type { Piece } from "../../block/envelope.js";
 import { type DecodedFrame, decodeFrame, type FrameContents } from "../../block/frame.js";
 import { encodeHeader, FIRST_FRAME_OFFSET, type FileHeader } from "../../block/header.js";
 import { joinSpans, type Span, spanOf, type Totals, totalsOf } from "../../block/span.js";
+import { withoutZeroedTail } from "../../disk/zeroed-tail.js";
 import { isCorrupt } from "../../util/bytes.js";
 import type { StreamEnv } from "../environment.js";
 import { Block } from "./block.js";
@@ -24,7 +25,7 @@ export interface Replay {
   damaged: boolean;
   /** The offset up to which later frames prove that the file was synced. */
   knownSyncedTo: number;
-  /** What a crash left of a write, past the last frame kept. */
+  /** What a crash left of a write, past the last frame kept. A zeroed tail is no part of it. */
   torn: Buffer;
 }
 
@@ -132,6 +133,9 @@ export class ActiveBlock extends Block {
     const end = Math.min((await this.file.length()) ?? 0, next?.previousLength || Number.POSITIVE_INFINITY);
     const bytes = await this.readBytes(start, end - start);
     const pieces = await this.#decode(bytes, start);
+    // A block gives its zeros back before the next is made, and format 1 has none.
+    const mayEndInZeros = this.header.version >= 2 && !next?.previousLength;
+    const dataEnd = start + (mayEndInZeros ? withoutZeroedTail(bytes, start) : bytes).length;
     let knownSyncedTo = next ? Number.POSITIVE_INFINITY : start;
     for (const { offset, length, frame, forged } of pieces) {
       knownSyncedTo = Math.max(knownSyncedTo, frame ? offset - frame.unsyncedBytes : forged ? offset + length : 0);
@@ -140,7 +144,7 @@ export class ActiveBlock extends Block {
     const replay: Replay = { records: [], damaged: false, knownSyncedTo, torn: Buffer.alloc(0) };
     let keptTo = start;
     for (const { offset, length, frame } of pieces) {
-      if (!frame && offset >= knownSyncedTo) break;
+      if (!frame && offset >= Math.min(knownSyncedTo, dataEnd)) break;
       keptTo = offset + length;
       if (!frame) continue;
       const { columns, codec } = frame.chunk;
@@ -155,7 +159,7 @@ export class ActiveBlock extends Block {
       const pause = this.env.pacer.spend(length + 1024);
       if (pause) await pause;
     }
-    replay.torn = bytes.subarray(keptTo - start);
+    replay.torn = bytes.subarray(keptTo - start, dataEnd - start);
     // Nobody can say how many messages a forged last frame held. It stands for one, so that reads meet it.
     const endsForged = pieces.some(({ forged, offset }) => forged && offset >= this.fileBytes);
     const lastSeq = next?.firstSeq ? next.firstSeq - 1 : this.lastSeq + Number(endsForged);

@@ -2,15 +2,17 @@
 
 import type { CompressionSetting } from "../../block/compression.js";
 import { encodeFrame } from "../../block/frame.js";
-import { newHeader } from "../../block/header.js";
+import { HEADER_BYTES, newHeader } from "../../block/header.js";
 import { totalsOf } from "../../block/span.js";
 import { FORMAT_VERSION } from "../../block/version.js";
 import { AppendFile } from "../../disk/append-file.js";
 import { borrow } from "../../disk/buffers.js";
 import type { CancelTimer } from "../../disk/clock.js";
-import { asStoreError } from "../../message/errors.js";
+import { asStoreError, codeOf } from "../../message/errors.js";
+import { invariant } from "../../util/invariant.js";
 import { ActiveBlock } from "../blocks/active-block.js";
 import type { StreamEnv } from "../environment.js";
+import type { LogSettings } from "../settings.js";
 import type { Catalog } from "../state/catalog.js";
 import { type ControlState, idRecordOf } from "../state/control-state.js";
 import type { Transaction } from "./transaction.js";
@@ -37,7 +39,9 @@ export class Writer {
   readonly #env: StreamEnv;
   readonly #catalog: Catalog;
   readonly #controlState: ControlState;
-  #file: AppendFile;
+  readonly #settings: () => LogSettings;
+  /** Undefined while the active block's file is unfit to append to. */
+  #file: AppendFile | undefined;
   #durableSeq: number;
   /** Commits that held records, and how many of them are known to be durable. */
   #recordCommits = 0;
@@ -46,14 +50,27 @@ export class Writer {
   #syncingEarly = false;
   #closed = false;
 
-  constructor(env: StreamEnv, catalog: Catalog, controlState: ControlState, activeIsUnfit: boolean) {
+  /** `activeHead` is the start of the active block's file, or undefined if the file is unfit to append to. */
+  constructor(
+    env: StreamEnv,
+    catalog: Catalog,
+    controlState: ControlState,
+    settings: () => LogSettings,
+    activeHead: Uint8Array | undefined,
+  ) {
     this.#env = env;
     this.#catalog = catalog;
     this.#controlState = controlState;
+    this.#settings = settings;
     // A file holds only what its own format version describes.
-    this.mustRotate = activeIsUnfit || catalog.active.header.version < FORMAT_VERSION;
-    this.#file = this.#openActive();
+    this.mustRotate = !activeHead || catalog.active.header.version < FORMAT_VERSION;
+    this.#file = activeHead && this.#openActive(activeHead);
     this.#durableSeq = catalog.lastSeq;
+  }
+
+  /** The length of the active block's zeroed tail. */
+  get zeroedBytes(): number {
+    return this.#file?.zeroedBytes ?? 0;
   }
 
   /** Whether messages up to `seq`, and every removal so far, would survive a power cut. */
@@ -64,8 +81,10 @@ export class Writer {
   /** Makes one write and, if `durable`, one sync. The catalog changes only if they succeed. */
   async commit(transaction: Transaction, durable: boolean): Promise<void> {
     const { active } = this.#catalog;
-    const { bytes, frames } = await this.#encode(transaction);
-    await this.#file.append(bytes, durable);
+    const file = this.#file;
+    invariant(file, "a block that is unfit to append to is rotated before the next commit");
+    const { bytes, frames } = await this.#encode(transaction, file);
+    await file.append(bytes, durable, () => this.#zeroLimit(transaction));
 
     for (const [at, frame] of transaction.frames.entries())
       active.addFrame(frame, totalsOf(frame.rows), frames[at].length, frames[at].shrank);
@@ -78,8 +97,18 @@ export class Writer {
   /** Makes all that is committed durable. */
   async sync(): Promise<void> {
     const [lastSeq, recordCommits] = [this.#catalog.lastSeq, this.#recordCommits];
-    await this.#file.sync();
+    await this.#file?.sync();
     this.#markDurable(lastSeq, recordCommits);
+  }
+
+  /** Throws unless the active block's file is still the one at its path, and so the stream's folder too. */
+  async checkInPlace(): Promise<void> {
+    await this.#file?.checkInPlace();
+  }
+
+  /** Cuts off the active block's zeroed tail. */
+  async giveBackZeros(): Promise<void> {
+    await this.#file?.giveBackZeros();
   }
 
   /** Closes the active block, to be sealed with `setting`, and starts the next, whose time is at least `lastTime`. */
@@ -88,7 +117,7 @@ export class Writer {
     const catalog = this.#catalog;
     const { active: full, lastSeq, floor, gapSeq } = catalog;
     // Invariant: a block is synced before the next exists, so only the newest can have a torn tail.
-    await this.#file.finish();
+    await this.#file?.finish();
     this.#markDurable(lastSeq, this.#recordCommits);
     const index = full.header.lastIndex + 1;
     const position = {
@@ -102,30 +131,30 @@ export class Writer {
       previousLength: full.fileBytes,
     };
     const next = new ActiveBlock(this.#env, newHeader("active", id, protection, position), setting);
-    await files.replace(next.path, next.emptyFile(), {
+    const emptyFile = next.emptyFile();
+    await files.replace(next.path, emptyFile, {
       onRenamed: () => {
         this.mustRotate = true;
       },
     });
-    const closing = this.#file.close();
+    const closing = this.#file?.close();
     full.setting = setting;
     catalog.add(next);
-    this.#file = this.#openActive();
+    this.#file = this.#openActive(emptyFile.subarray(0, HEADER_BYTES));
     this.mustRotate = false;
     await closing;
   }
 
-  close(): Promise<void> {
+  async close(): Promise<void> {
     this.#closed = true;
     this.#cancelTimer?.();
-    return this.#file.close();
+    await this.#file?.close();
   }
 
   /** The transaction's frames for the end of the file. The bytes may be borrowed. */
-  async #encode(transaction: Transaction): Promise<{ bytes: Buffer; frames: EncodedFrame[] }> {
+  async #encode(transaction: Transaction, file: AppendFile): Promise<{ bytes: Buffer; frames: EncodedFrame[] }> {
     const { clock, pacer } = this.#env;
     const { envelopes } = this.#catalog.active;
-    const file = this.#file;
     const isLong = transaction.frames.length > 8;
     const frames: EncodedFrame[] = [];
     let end = 0;
@@ -144,11 +173,18 @@ export class Writer {
     return { bytes, frames };
   }
 
-  #openActive(): AppendFile {
+  #openActive(head: Uint8Array): AppendFile {
+    const { files, clock, syncMode } = this.#env;
     const { active } = this.#catalog;
-    return new AppendFile(this.#env.files, active.path, active.fileBytes, {
-      onReplaced: () => void active.file.reopen(),
-    });
+    const onReplaced = (): void => void active.file.reopen();
+    return new AppendFile(files, clock, active.path, { length: active.fileBytes, head, syncMode, onReplaced });
+  }
+
+  /** Messages are admitted only once the disk budget has set a whole block aside. Other commits have no such room. */
+  #zeroLimit(transaction: Transaction): number {
+    const { blockSize, spareDiskBytes } = this.#settings();
+    if (transaction.rows.length > 0) return blockSize;
+    return Math.min(blockSize, this.#catalog.active.fileBytes + spareDiskBytes());
   }
 
   #record(transaction: Transaction): void {
@@ -173,7 +209,7 @@ export class Writer {
   }
 
   #syncInTime(): void {
-    if (this.#closed) return;
+    if (this.#closed || !this.#file) return;
     if (this.#file.unsyncedBytes >= EARLY_SYNC_BYTES && !this.#syncingEarly) {
       this.#syncingEarly = true;
       void this.#syncInBackground().then((synced) => {
@@ -194,7 +230,9 @@ export class Writer {
       return true;
     } catch (error) {
       this.#env.emit({ type: "error", stream: this.#env.name, error: asStoreError(error, "syncing") });
-      this.#syncInTime();
+      // No later sync can succeed if the file has gone. Appends must then meet the refusal before they are acknowledged.
+      if (this.#file?.isLost || codeOf(error) === "LOCKED") this.mustRotate = true;
+      else this.#syncInTime();
       return false;
     }
   }

@@ -117,12 +117,12 @@ export function applyAppend(world: World, event: Append, exposed: boolean): Worl
     demand(answer.firstSeq === world.lastSeq + 1, () => `${answer.firstSeq} was given out after ${world.lastSeq}`);
     return exposed ? [store(fork(world), event), { ...world, cut: true }] : [store(world, event)];
   }
-  if (refusal !== undefined && refusal !== "IO" && refusal !== "DISK_FULL") {
+  if (refusal !== undefined && !["IO", "DISK_FULL", "LOCKED"].includes(refusal)) {
     demand(world.shaken || answers.has(refusal), complaint);
     return [world];
   }
   world.shaken = true;
-  if (refusal === "DISK_FULL") return [world];
+  if (refusal === "DISK_FULL" || refusal === "LOCKED") return [world];
   const stored = answers.has("stored") ? [store(fork(world), event)] : [];
   const storedThenLost = exposed && refusal === "IO" ? [{ ...fork(world), cut: true }] : [];
   if (refusal === "IO") world.limbo.push(event);

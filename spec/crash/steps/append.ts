@@ -56,7 +56,7 @@ async function send(stream: Stream, { messages, options }: AppendEvent) {
 
 async function appendOne(app: Application, name: StreamName, stream: Stream, plan: AppendPlan) {
   const memory = app.memories[name];
-  const { interval } = app.history;
+  const interval = app.history.syncMode === "interval";
   const event = app.record<AppendEvent>(name, { type: "append", interval, ...prepare(app, memory, plan) });
   try {
     event.answer = await app.machine.call(send(stream, event));

@@ -3,6 +3,7 @@ import type { Step, StepOf } from "../history.js";
 import { demand } from "../model/events.js";
 import { append } from "./append.js";
 import { consume, deleteConsumer, drain, passTime } from "./consume.js";
+import { displace } from "./displace.js";
 import { deleteMessage, deleteStream, purge } from "./remove.js";
 
 async function update(app: Application, { stream: name, config }: StepOf<"update">) {
@@ -82,6 +83,7 @@ const performers = {
   wait,
   jump,
   reopen,
+  displace,
   check: (app: Application) => app.check(),
   faults: (app: Application, { rate }: StepOf<"faults">) => app.machine.injectFaults(rate),
   fillDisk: (app: Application, { freePages }: StepOf<"fillDisk">) => app.machine.fillDisk(freePages * 4096),

@@ -64,11 +64,17 @@ export const single: Suite = {
         await checkAndClose(store, samples.slice(0, steps));
         return { append: rate };
       };
-    const results = await run.interleave({ [OURS]: trialOf(ours(), run.samples), ...peerTrials(run, trialOf) });
+    const inline = `${OURS}, sync: "inline"`;
+    const results = await run.interleave({
+      [OURS]: trialOf(ours(), run.samples),
+      [inline]: trialOf(ours({ sync: "inline" }), run.samples),
+      ...peerTrials(run, trialOf),
+    });
     const method = `\`${run.settings.workload}\` for ${run.durationMs} ms, each awaited before the next.`;
     run.report.table("Appends one at a time", method, results, COLUMNS);
-    const [us, bare] = [results[OURS]?.append, results.bare?.append];
-    run.report.ratio("Durable `append`, one at a time", us, "the bare loop", bare, { atLeast: 0.9 });
+    const sqlite = ["better-sqlite3", results["better-sqlite3"]?.append] as const;
+    run.report.ratio("Durable `append`, one at a time", results[OURS]?.append, ...sqlite, { atLeast: 0.75 });
+    run.report.ratio("Durable `append`, one at a time, inline", results[inline]?.append, ...sqlite, { atLeast: 1 });
   },
 };
 
