@@ -83,7 +83,7 @@ it("says when it raises a timestamp, or meets one in the future", async () => {
     data: "x",
   }));
   writeFileSync(file, lines.map((line) => `${JSON.stringify(line)}\n`).join(""));
-  const { stderr } = await run(["import", dir, "S", file]);
-  expect(stderr).toMatch(/Timestamps raised .*: 1\./);
-  expect(stderr).toContain("Timestamps in the future, up to 2200-01-01T00:00:00.000Z: 1.");
+  const { err } = await run(["import", dir, "S", file]);
+  expect(err).toMatch(/Timestamps raised .*: 1\./);
+  expect(err).toContain("Timestamps in the future, up to 2200-01-01T00:00:00.000Z: 1.");
 });
