@@ -1,6 +1,6 @@
 import type { Bucket, BucketConfig } from "./bucket.js";
 import type { StreamCompression, StreamConfig } from "./config.js";
-import type { Damage, MessageStream } from "./stream.js";
+import type { Damage, Job, MessageStream } from "./stream.js";
 
 /** A key of 32 bytes, or a passphrase. */
 export type Secret = { key: Uint8Array } | { passphrase: string };
@@ -88,6 +88,12 @@ export interface StoreOptions {
   /** Default `Date.now`. */
   now?: () => number;
   onEvent?: (event: StoreEvent) => void;
+}
+
+/** Options of `FileStore.backup`. */
+export interface BackupOptions extends Job {
+  /** The folder may hold an earlier backup of this store, which is brought up to date. */
+  incremental?: boolean;
 }
 
 /** What a `FileStore` and a JetStream cluster have in common. */

@@ -20,6 +20,22 @@ export interface BlockUsage extends Sizes {
   messages: number;
   /** Whether `recompress()` would rewrite it. */
   outdated: boolean;
+  /** The version of the file's format. It is 0 if the file is nats-server's, or its header cannot be read. */
+  format: number;
+}
+
+/** A file or folder that the store has no use for. */
+export interface Leftover {
+  /** From the folder of the stream or the store that lists it. */
+  path: string;
+  diskBytes: number;
+}
+
+/** A stream that could not be opened, of which only the size is known. */
+export interface UnopenedStream {
+  name: string;
+  reason: string;
+  diskBytes: number;
 }
 
 /** One stream. */
@@ -32,6 +48,8 @@ export interface StreamUsage extends Sizes {
   metadataBytes: number;
   /** Allocated to temporary files, trimmed tails and files that are not ours. */
   leftoverBytes: number;
+  /** The ten largest of those. */
+  leftovers: Leftover[];
   /** The size at which a block closes. */
   blockSize: number;
   /** The setting in force, whether the stream's or the store's. */
@@ -42,4 +60,9 @@ export interface StreamUsage extends Sizes {
 /** A whole store. Its sizes include its own few files. */
 export interface StoreUsage extends Sizes {
   streams: StreamUsage[];
+  unopened: UnopenedStream[];
+  /** Allocated outside every stream to temporary files and files that are not ours. */
+  leftoverBytes: number;
+  /** The ten largest of those. */
+  leftovers: Leftover[];
 }

@@ -63,6 +63,8 @@ export interface FileStat {
   fileBytes: number;
   /** The space that the file system has allocated. */
   diskBytes: number;
+  /** If the file has other hard links, this is the same for all of them. */
+  linkId?: string;
 }
 
 export interface WriterLock {

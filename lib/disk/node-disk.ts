@@ -164,7 +164,12 @@ const systemCalls: Disk = {
 
   async stat(path, followLink = true) {
     const stats = await onThreadpool<fs.Stats>((done) => (followLink ? fs.stat(path, done) : fs.lstat(path, done)));
-    return { isFolder: stats.isDirectory(), fileBytes: stats.size, diskBytes: stats.blocks * 512 };
+    return {
+      isFolder: stats.isDirectory(),
+      fileBytes: stats.size,
+      diskBytes: stats.blocks * 512,
+      linkId: stats.nlink > 1 && !stats.isDirectory() ? `${stats.dev}:${stats.ino}` : undefined,
+    };
   },
 
   lock: lockStore,

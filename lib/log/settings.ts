@@ -1,6 +1,9 @@
 // What a log is told from outside: what the stream's config means to it, and how a rewrite is to be done.
 
 import type { CompressionSetting } from "../block/compression.js";
+import type { BlockView } from "./views.js";
+
+export type BlockWatcher = (blocks: readonly BlockView[]) => Promise<void>;
 
 export interface LogSettings {
   compression: CompressionSetting;
@@ -8,6 +11,8 @@ export interface LogSettings {
   duplicateWindowMs: number;
   /** How many more bytes the stream's folder may hold just now. */
   spareDiskBytes(): number;
+  /** It is awaited before blocks are replaced or unlinked, and must not reject. */
+  beforeReplacing?: BlockWatcher;
   /** With no consumers, evictions are not looked into. */
   consumers?: WaitingConsumers;
 }

@@ -1,7 +1,7 @@
 // What stands behind a `FileStore`: the store's files themselves, or the process that holds them.
 
 import type { StreamConfig } from "../api/config.js";
-import type { Encryption, MessageStore, Secret } from "../api/store.js";
+import type { BackupOptions, Encryption, MessageStore, Secret } from "../api/store.js";
 import type { Job, Stream } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 
@@ -9,7 +9,7 @@ import type { StoreUsage } from "../api/usage.js";
 export interface StoreBackend extends Omit<MessageStore, "bucket"> {
   stream(name: string, config?: StreamConfig): Promise<Stream>;
   usage(): Promise<StoreUsage>;
-  backup(toDir: string, options?: Job): Promise<void>;
+  backup(toDir: string, options?: BackupOptions): Promise<void>;
   rotateKey(next: Secret): Promise<void>;
   encrypt(encryption: Encryption, options?: Job): Promise<void>;
 }

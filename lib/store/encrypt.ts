@@ -3,8 +3,10 @@
 import { join } from "node:path";
 import type { Job } from "../api/stream.js";
 import type { Files } from "../disk/files.js";
+import { measure } from "../disk/measure.js";
 import { refuseDamage } from "../log/blocks/damage.js";
-import { STREAMS_FOLDER, type StoreMeta } from "./store-meta.js";
+import type { StoreMeta } from "./store-meta.js";
+import { STREAMS_FOLDER } from "./stream-folders.js";
 import type { StreamRegistry } from "./stream-registry.js";
 import type { StreamRuntime } from "./stream-runtime.js";
 
@@ -18,7 +20,13 @@ export async function finishEncrypting(
   job: Job | undefined,
 ): Promise<void> {
   // A stream that is deleted meanwhile cuts a round short. If the deletion fails, the next round finds it again.
-  while (!(await convertStreams(await streams.openAll(), job))) closing.throwIfAborted();
+  let all = await streams.openAll();
+  for (; !(await convertStreams(all.open, job)); all = await streams.openAll()) closing.throwIfAborted();
+  for (const { name, error } of all.unopened) {
+    // The files of a stream that cannot be opened would be left behind in clear.
+    const sizes = await measure(files, join(dir, STREAMS_FOLDER, name));
+    if (error.code !== "CORRUPT" || [...sizes.values()].some(({ fileBytes }) => fileBytes > 0)) throw error;
+  }
   await streams.mutex.run(async () => {
     // A deleted stream that could not be removed would still be there in clear.
     await files.sweep(join(dir, STREAMS_FOLDER));

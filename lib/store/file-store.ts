@@ -2,7 +2,7 @@
 
 import type { Bucket, BucketConfig } from "../api/bucket.js";
 import type { StreamConfig } from "../api/config.js";
-import type { Encryption, MessageStore, Secret, StoreOptions } from "../api/store.js";
+import type { BackupOptions, Encryption, MessageStore, Secret, StoreOptions } from "../api/store.js";
 import type { Job, Stream } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 import { Files } from "../disk/files.js";
@@ -77,7 +77,7 @@ export class FileStore implements MessageStore {
   }
 
   /** A consistent copy, taken while writes go on, that opens as a store with the same secret. */
-  backup(toDir: string, options?: Job): Promise<void> {
+  backup(toDir: string, options?: BackupOptions): Promise<void> {
     return this.#backend.backup(toDir, options);
   }
 

@@ -2,28 +2,29 @@
 
 import { join } from "node:path";
 import type { StreamConfig } from "../api/config.js";
-import type { Encryption, Secret, StoreOptions } from "../api/store.js";
+import type { BackupOptions, Encryption, Secret, StoreOptions } from "../api/store.js";
 import type { Job, Stream } from "../api/stream.js";
-import type { StoreUsage, StreamUsage } from "../api/usage.js";
+import type { StoreUsage } from "../api/usage.js";
 import type { WrappedKey } from "../crypto/secret.js";
 import { checkSecret } from "../crypto/secret.js";
 import type { StoreKey } from "../crypto/store-key.js";
 import { asStoreError, closedError, readOnlyError, StoreError } from "../message/errors.js";
 import { checkName } from "../message/names.js";
+import { boolean, checkOptions } from "../message/options.js";
 import { KEY_MAP_BYTES } from "../policy/compaction.js";
 import { checkConfig } from "../policy/config.js";
 import { Arena } from "../stream/write/arena.js";
-import { checkJob } from "../util/job.js";
+import { checkJob, JOB_RULES } from "../util/job.js";
 import { Semaphore } from "../util/semaphore.js";
 import type { StoreBackend } from "./backend.js";
-import { Backup } from "./backup.js";
+import { backUp } from "./backup/backup.js";
 import { finishEncrypting } from "./encrypt.js";
 import { FileStream } from "./file-stream.js";
 import { checkFolder, type Dependencies, type Opened, openFolder } from "./open.js";
-import { STREAMS_FOLDER } from "./store-meta.js";
+import { STREAMS_FOLDER } from "./stream-folders.js";
 import { StreamRegistry } from "./stream-registry.js";
 import type { StreamRuntime } from "./stream-runtime.js";
-import { storeUsage, streamUsage } from "./usage.js";
+import { storeUsage } from "./usage.js";
 
 /** The calls are described on `FileStore`, which passes them on. */
 export class LocalStore implements StoreBackend {
@@ -98,21 +99,17 @@ export class LocalStore implements StoreBackend {
 
   async usage(): Promise<StoreUsage> {
     this.#checkOpen();
-    const streams: StreamUsage[] = [];
-    for (const runtime of await this.#streams.openAll()) {
-      if (runtime.closing.aborted) continue;
-      await runtime.refreshFiles();
-      streams.push(await streamUsage(runtime));
-    }
+    const usage = await storeUsage(this.#opened.env.files, this.#dir, await this.#streams.openAll());
     this.#checkOpen();
-    return storeUsage(this.#opened.env.files, this.#dir, streams);
+    return usage;
   }
 
-  async backup(toDir: string, options?: Job): Promise<void> {
+  async backup(toDir: string, options?: BackupOptions): Promise<void> {
     this.#checkOpen();
-    checkJob(options);
-    const { env, storeMeta } = this.#opened;
-    const backup = new Backup(env.files, checkFolder(toDir), options, this.#closing.signal);
+    checkOptions(options, { ...JOB_RULES, incremental: boolean }, "the options of backup");
+    options?.signal?.throwIfAborted();
+    const { disk, env, storeMeta } = this.#opened;
+    const target = checkFolder(toDir);
     await this.#wholeStoreJobs.run(async () => {
       if (storeMeta.isConverting) {
         throw new StoreError(
@@ -120,7 +117,8 @@ export class LocalStore implements StoreBackend {
           "The store is only partly encrypted, so a backup would hold data in clear. Call encrypt to finish first.",
         );
       }
-      await backup.run(this.#dir, storeMeta, await this.#streams.openAll());
+      const source = { dir: this.#dir, disk, env, storeMeta, closing: this.#closing.signal };
+      await backUp(source, await this.#streams.openAll(), target, options ?? {});
     });
   }
 

@@ -68,6 +68,7 @@ export async function openStreamToWrite(
   };
 
   const log = await WritableLog.open(env, () => ({
+    beforeReplacing: writer?.blockWatcher,
     ...logSettings(config, spareDiskBytes),
     consumers: consumers?.ackStates.size ? consumers.ackStates : undefined,
   }));

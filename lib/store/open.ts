@@ -30,7 +30,9 @@ import {
 import { COMPRESSION } from "../policy/config.js";
 import { Pacer } from "../util/pacer.js";
 import { Semaphore } from "../util/semaphore.js";
-import { RESERVE_FILE, STREAMS_FOLDER, StoreMeta } from "./store-meta.js";
+import { withBackupFinished } from "./backup/unfinished.js";
+import { RESERVE_FILE, StoreMeta } from "./store-meta.js";
+import { STREAMS_FOLDER } from "./stream-folders.js";
 
 const DEFAULT_CACHE_BYTES = 64 * 1024 * 1024;
 const REWRITES_AT_ONCE = 2;
@@ -73,6 +75,7 @@ export interface Dependencies {
 }
 
 export interface Opened {
+  disk: Disk;
   env: Environment;
   storeMeta: StoreMeta;
   /** A read-only store takes no lock. */
@@ -100,14 +103,14 @@ export function checkFolder(dir: string): string {
 /** Finds or makes the store in a folder. Nothing is written before the secret has been accepted. */
 export async function openFolder(dir: string, options: StoreOptions, dependencies: Dependencies): Promise<Opened> {
   const { encryption, readOnly = false, lockWaitMs = 0 } = options;
-  const disk = dependencies.disk ?? nodeDisk;
+  const disk = await withBackupFinished(dependencies.disk ?? nodeDisk, dir, readOnly);
   const files = new Files(disk, readOnly, new ZeroedTails(dependencies.busyCommits));
   const storeMeta = new StoreMeta(files, dir);
   const env = environment(files, dir, storeMeta, options, dependencies.clock ?? systemClock(options.now));
 
   const admit = (): Promise<boolean> => admitOpener(storeMeta, dir, options, dependencies.storeKey);
   await admit();
-  if (readOnly) return { env, storeMeta };
+  if (readOnly) return { disk, env, storeMeta };
 
   await files.makeFolder(dir);
   const lock = dependencies.lock ?? (await takeLock(disk, dir, lockWaitMs));
@@ -118,7 +121,7 @@ export async function openFolder(dir: string, options: StoreOptions, dependencie
     if (encryption && !storeMeta.isEncrypted) await storeMeta.startEncrypting(encryption, false);
     else if (!exists) await storeMeta.create();
     await tidy(env, dir, storeMeta);
-    return { env, storeMeta, lock };
+    return { disk, env, storeMeta, lock };
   } catch (error) {
     await lock.release().catch(() => {});
     throw error;

@@ -1,5 +1,6 @@
 // Reads and writes `store.json`, and unwraps the key of an encrypted store.
 
+import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import type { Encryption, Secret } from "../api/store.js";
 import { FORMAT_VERSION, newerFormat } from "../block/version.js";
@@ -9,14 +10,18 @@ import { type Protection, StoreKey } from "../crypto/store-key.js";
 import { type Files, TEMP_SUFFIX } from "../disk/files.js";
 import { isLockName } from "../disk/lock-claim.js";
 import { quote, StoreError } from "../message/errors.js";
-import { isName } from "../message/names.js";
 import { type Copy, MirroredJson } from "./mirrored-json.js";
+import { STREAMS_FOLDER, streamFolders } from "./stream-folders.js";
 
-export const STREAMS_FOLDER = "streams";
 export const RESERVE_FILE = "reserve";
-const STORE_META_FILE = "store.json";
+export const STORE_META_FILE = "store.json";
 // A file system or a desktop may put these into a folder that is otherwise empty.
-const HARMLESS = new Set(["lost+found", ".DS_Store", ".gitkeep", ".keep", "Thumbs.db", "desktop.ini"]);
+const HARMLESS = new Set(["lost+found", ".DS_Store", ".gitkeep", ".keep", "Thumbs.db", "desktop.ini", "@eaDir"]);
+
+/** Whether a folder that holds this entry may still count as empty. */
+export function isHarmless(name: string): boolean {
+  return HARMLESS.has(name);
+}
 
 /** The encryption of a store, as `store.json` records it. */
 interface EncryptionRecord extends WrappedKey {
@@ -44,6 +49,12 @@ export class StoreMeta {
 
   get isEncrypted(): boolean {
     return this.#encryption !== undefined;
+  }
+
+  /** It tells this store's backups from those of any other. A store in format 1 has none. */
+  get id(): string | undefined {
+    const id = this.#good?.fields?.id;
+    return typeof id === "string" ? id : undefined;
   }
 
   get isConverting(): boolean {
@@ -86,7 +97,7 @@ export class StoreMeta {
   }
 
   async hasStreams(): Promise<boolean> {
-    return (await this.#files.list(join(this.#dir, STREAMS_FOLDER))).some(isName);
+    return (await streamFolders(this.#files, join(this.#dir, STREAMS_FOLDER))).length > 0;
   }
 
   /**
@@ -166,10 +177,6 @@ export class StoreMeta {
     await this.#saveKey(this.#keyToRotate, wrapped, this.isConverting);
   }
 
-  copyTo(dir: string): Promise<void> {
-    return new MirroredJson(this.#files, join(dir, STORE_META_FILE)).write(this.text ?? "");
-  }
-
   #checkCipher({ cipher }: Encryption, key: StoreKey): void {
     if (!cipher || cipher === key.cipher) return;
     const problem = `${quote(this.#dir)} is encrypted with ${key.cipher}, which cannot change`;
@@ -199,7 +206,7 @@ export class StoreMeta {
   }
 
   async #save(record: EncryptionRecord | undefined): Promise<void> {
-    const fields = { store: "blkstore", encryption: record };
+    const fields = { store: "blkstore", id: this.id ?? randomBytes(16).toString("hex"), encryption: record };
     const text = MirroredJson.format(fields);
     await this.#json.write(text);
     this.#encryption = record;

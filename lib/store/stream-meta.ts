@@ -45,6 +45,11 @@ export class StreamMeta {
     this.id = id;
   }
 
+  /** The text of the file as last read or written. It is undefined while the config is lost. */
+  get text(): string | undefined {
+    return this.#text;
+  }
+
   /** Reads whichever file is good, and in a writable store mends the other. */
   async load(): Promise<void> {
     const { readOnly, emit } = this.#env;
@@ -82,7 +87,9 @@ export class StreamMeta {
     const fields = sealed
       ? { salt: salt.toString("base64"), sealedConfig: Buffer.concat(sealed).toString("base64") }
       : { config };
-    await this.#json.write(MirroredJson.format({ id: this.id, ...fields }));
+    const text = MirroredJson.format({ id: this.id, ...fields });
+    await this.#json.write(text);
+    this.#text = text;
     this.config = config;
     this.isLost = false;
   }

@@ -8,15 +8,29 @@ import { TEMP_SUFFIX } from "../disk/files.js";
 import type { Environment } from "../log/environment.js";
 import { BLOCKS_FOLDER } from "../log/filenames.js";
 import { Log } from "../log/log.js";
-import { closedError } from "../message/errors.js";
-import { canonicalName, checkNameIsDistinct, findName, isName } from "../message/names.js";
+import { closedError, type ErrorCode, quote, StoreError } from "../message/errors.js";
+import { canonicalName, checkNameIsDistinct, findName } from "../message/names.js";
 import { codecsOf, mergeConfig } from "../policy/config.js";
 import type { Arena } from "../stream/write/arena.js";
 import { Semaphore } from "../util/semaphore.js";
 import type { AppendTo } from "./consumer-host.js";
 import { openStreamToRead, openStreamToWrite, type StreamDefaults } from "./open-stream.js";
+import { isStreamFolder, streamFolders } from "./stream-folders.js";
 import { newStreamId, noSuchStream, StreamMeta } from "./stream-meta.js";
 import type { StreamRuntime } from "./stream-runtime.js";
+
+const STOPS_EVERY_STREAM = new Set<ErrorCode>(["CLOSED", "LOCKED", "KEY_REQUIRED"]);
+
+/** A stream that cannot be opened, and why. */
+export interface Unopened {
+  name: string;
+  error: StoreError;
+}
+
+export interface AllStreams {
+  open: StreamRuntime[];
+  unopened: Unopened[];
+}
 
 /** The streams of a store: their folders, and the life of those that are open. */
 export class StreamRegistry {
@@ -38,11 +52,8 @@ export class StreamRegistry {
     this.#arena = arena;
   }
 
-  async names(): Promise<string[]> {
-    const { files } = this.#env;
-    const names = (await files.listComposed(this.#folder)).filter(isName);
-    const stats = await Promise.all(names.map((name) => files.stat(join(this.#folder, name))));
-    return names.filter((_, at) => stats[at]?.isFolder);
+  names(): Promise<string[]> {
+    return streamFolders(this.#env.files, this.#folder);
   }
 
   /** Opens a stream. If it is missing and a config is given, it is created with that config. */
@@ -53,14 +64,16 @@ export class StreamRegistry {
     return open ?? this.mutex.run(() => this.#load(name, configIfNew));
   }
 
-  /** Opens every stream, except any that is deleted before its turn. */
-  async openAll(): Promise<StreamRuntime[]> {
-    const all: StreamRuntime[] = [];
+  /** Opens every stream that can be opened, except any that is deleted before its turn. */
+  async openAll(): Promise<AllStreams> {
+    const all: AllStreams = { open: [], unopened: [] };
     for (const name of await this.names()) {
-      await this.open(name).then(
-        (open) => all.push(open),
-        (error) => (error.code === "NOT_FOUND" ? undefined : Promise.reject(error)),
-      );
+      try {
+        all.open.push(await this.open(name));
+      } catch (error) {
+        if (!(error instanceof StoreError) || STOPS_EVERY_STREAM.has(error.code)) throw error;
+        if (error.code !== "NOT_FOUND") all.unopened.push({ name, error });
+      }
     }
     return all;
   }
@@ -113,6 +126,12 @@ export class StreamRegistry {
       if (!configIfNew) throw noSuchStream(name);
       checkNameIsDistinct(name, names, "stream");
       await this.#create(name, folder, mergeConfig(undefined, configIfNew, this.#defaults.compression));
+    } else if (!(await isStreamFolder(env.files, this.#folder, name))) {
+      if (!configIfNew) throw noSuchStream(name);
+      throw new StoreError(
+        "INVALID_NAME",
+        `${quote(folder)} is there, and is not a stream. Move it away, or use another name.`,
+      );
     }
     if (!env.readOnly) await env.files.sweep(folder);
     const meta = new StreamMeta(env, name, folder);
@@ -157,7 +176,7 @@ export class StreamRegistry {
       const open = this.#open.get(canonicalName(name));
       this.#open.delete(canonicalName(name));
       if (open) await open.close().catch(() => {});
-      const found = findName(name, await files.listComposed(this.#folder));
+      const found = findName(name, await this.names());
       const trash = this.#tempFolder();
       if (found) await reserve.spend(() => files.rename(join(this.#folder, found), trash));
       await files.syncFolder(this.#folder);

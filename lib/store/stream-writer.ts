@@ -5,6 +5,7 @@ import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../api/me
 import type { AppendResult, BatchOptions, BatchResult } from "../api/producer.js";
 import { nowForCaller } from "../disk/clock.js";
 import { asUncertain } from "../disk/files.js";
+import type { BlockWatcher } from "../log/settings.js";
 import type { Stamp } from "../log/state/receipts.js";
 import type { WritableLog } from "../log/writable-log.js";
 import { TimestampTally } from "../policy/timestamps.js";
@@ -43,6 +44,7 @@ export class StreamWriter {
   readonly #arena: Arena;
   readonly #space: SpaceManager;
   readonly #scheduler: MaintenanceScheduler;
+  #blockWatcher: BlockWatcher | undefined;
 
   constructor(
     stream: StreamContext<WritableLog>,
@@ -144,6 +146,19 @@ export class StreamWriter {
   /** Keeps the stream's files from being replaced until the function that it resolves to is called. */
   pinFiles(): Promise<() => void> {
     return this.#stream.log.pinFiles();
+  }
+
+  /** What the log awaits before it replaces or unlinks blocks. */
+  get blockWatcher(): BlockWatcher | undefined {
+    return this.#blockWatcher;
+  }
+
+  /** Sets the one watcher, until the function returned is called. A store makes one backup at a time. */
+  beforeReplacing(watcher: BlockWatcher): () => void {
+    this.#blockWatcher = watcher;
+    return () => {
+      this.#blockWatcher = undefined;
+    };
   }
 
   /** Resolves when the seals that are due are done, or have failed. */

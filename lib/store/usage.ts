@@ -1,49 +1,46 @@
 // Reports how much disk a store takes, and where those bytes are.
 
-import { join, sep } from "node:path";
-import type { BlockUsage, StoreUsage, StreamUsage } from "../api/usage.js";
+import { dirname, join, relative } from "node:path";
+import type { BlockUsage, Leftover, StoreUsage, StreamUsage, UnopenedStream } from "../api/usage.js";
 import { codecNames } from "../block/compression.js";
-import { type Files, type Footprint, TEMP_SUFFIX } from "../disk/files.js";
-import {
-  BLOCKS_FOLDER,
-  blockIndexes,
-  blockPath,
-  CHECKPOINT_FILE,
-  CONSUMERS_FOLDER,
-  META_FILE,
-} from "../log/filenames.js";
+import type { Files, Footprint } from "../disk/files.js";
+import { measure } from "../disk/measure.js";
+import { BLOCKS_FOLDER, blockIndexes, blockPath } from "../log/filenames.js";
 import { readHeader } from "../log/recovery/inventory.js";
-import { isName } from "../message/names.js";
+import { codeOf, StoreError } from "../message/errors.js";
 import { DEFAULT_BLOCK_SIZE } from "../policy/config.js";
 import { isOutdated } from "../stream/maintenance/operations.js";
-import { STREAMS_FOLDER } from "./store-meta.js";
+import { isBlockFile, isStoreMetadata, isStreamMetadata } from "./store-files.js";
+import { STREAMS_FOLDER, streamFolders } from "./stream-folders.js";
+import type { AllStreams, Unopened } from "./stream-registry.js";
 import type { StreamRuntime } from "./stream-runtime.js";
 
 type Measured = Map<string, Footprint>;
+type Leftovers = Pick<StoreUsage, "leftoverBytes" | "leftovers">;
 
 const NOTHING: Footprint = { fileBytes: 0, diskBytes: 0 };
-const METADATA = new Set(["", BLOCKS_FOLDER, CONSUMERS_FOLDER, CHECKPOINT_FILE, META_FILE, `${META_FILE}.copy`]);
+const LEFTOVERS_NAMED = 10;
 
 /** Measures a stream's folder and matches its files with the catalog. It reads no block. */
-export async function streamUsage({ log, policies }: StreamRuntime): Promise<StreamUsage> {
+export async function streamUsage({ log, policies }: StreamRuntime, linksSeen?: Set<string>): Promise<StreamUsage> {
   const { files, folder, name } = log.env;
-  const measured = await files.measure(folder);
+  const measured = await measureStream(files, folder, linksSeen);
   let reclaimableBytes = 0;
   const blocks = log.catalog.blocks.map((block): BlockUsage => {
     const { index, sealed, messages, bytes, storedBytes, header } = block;
     const footprint = measured.get(block.path) ?? NOTHING;
     if (storedBytes > bytes && !block.hasLoss(log.catalog.floor))
-      reclaimableBytes += Math.ceil(footprint.fileBytes * (1 - bytes / storedBytes));
-    const codecs = codecNames(block.codecs);
+      reclaimableBytes += Math.ceil(Math.min(footprint.fileBytes, block.fileBytes) * (1 - bytes / storedBytes));
     return {
       index,
       sealed,
-      codecs,
+      codecs: codecNames(block.codecs),
       encrypted: header.encrypted,
       messages,
       logicalBytes: bytes,
       ...footprint,
       outdated: isOutdated(block, policies),
+      format: header.version,
     };
   });
   const { messages, bytes } = log.catalog;
@@ -60,65 +57,132 @@ export async function streamUsage({ log, policies }: StreamRuntime): Promise<Str
   };
 }
 
-/** Adds the store's own files, and whatever else lies in its folder, to its streams. */
-export async function storeUsage(files: Files, dir: string, streams: StreamUsage[]): Promise<StoreUsage> {
-  const counted = new Set(streams.map(({ name }) => join(dir, STREAMS_FOLDER, name)));
-  const rest = await files.measure(dir, (path) => !counted.has(path));
-  return {
-    logicalBytes: streams.reduce((sum, stream) => sum + stream.logicalBytes, 0),
-    ...total([...rest.values(), ...streams]),
-    streams,
-  };
+/** Measures every stream, and whatever else lies in the store's folder. */
+export async function storeUsage(files: Files, dir: string, { open, unopened }: AllStreams): Promise<StoreUsage> {
+  const [streams, failed, linksSeen]: [StreamUsage[], Unopened[], Set<string>] = [[], [...unopened], new Set()];
+  for (const runtime of open) {
+    if (runtime.closing.aborted) continue;
+    try {
+      await runtime.refreshFiles();
+      streams.push(await streamUsage(runtime, linksSeen));
+    } catch (error) {
+      if (!(error instanceof StoreError) || error.code === "KEY_REQUIRED") throw error;
+      if (error.code !== "NOT_FOUND" && error.code !== "CLOSED") failed.push({ name: runtime.log.env.name, error });
+    }
+  }
+  return withTheRest(files, dir, streams, failed, linksSeen);
 }
 
 /** Reports what can be told without the secret: the sizes of files, and what their headers say in clear. */
 export async function physicalUsage(files: Files, dir: string): Promise<StoreUsage> {
-  const streams: StreamUsage[] = [];
-  for (const name of (await files.list(join(dir, STREAMS_FOLDER))).filter(isName)) {
-    const folder = join(dir, STREAMS_FOLDER, name);
-    if (!(await files.stat(folder))?.isFolder) continue;
-    const measured = await files.measure(folder);
-    const blocks: BlockUsage[] = [];
-    for (const index of blockIndexes(await files.list(join(folder, BLOCKS_FOLDER)))) {
-      const path = blockPath(folder, index);
-      const header = await readHeader(files, path);
-      const [sealed, encrypted] = [header?.kind === "sealed", header?.encrypted ?? false];
-      blocks.push({
-        index,
-        sealed,
-        codecs: [],
-        encrypted,
-        messages: 0,
-        logicalBytes: 0,
-        ...(measured.get(path) ?? NOTHING),
-        outdated: false,
-      });
+  const [streams, failed, linksSeen]: [StreamUsage[], Unopened[], Set<string>] = [[], [], new Set()];
+  for (const name of await streamFolders(files, join(dir, STREAMS_FOLDER))) {
+    try {
+      streams.push(await physicalStreamUsage(files, dir, name, linksSeen));
+    } catch (error) {
+      if (!(error instanceof StoreError) || codeOf(error) === "UNSUPPORTED_FORMAT") throw error;
+      failed.push({ name, error });
     }
-    const unknown = {
+  }
+  return withTheRest(files, dir, streams, failed, linksSeen);
+}
+
+async function physicalStreamUsage(
+  files: Files,
+  dir: string,
+  name: string,
+  linksSeen: Set<string>,
+): Promise<StreamUsage> {
+  const folder = join(dir, STREAMS_FOLDER, name);
+  const indexes = blockIndexes(await files.list(join(folder, BLOCKS_FOLDER)));
+  const measured = await measureStream(files, folder, linksSeen);
+  const blocks: BlockUsage[] = [];
+  for (const index of indexes) {
+    const path = blockPath(folder, index);
+    const header = await readHeader(files, path);
+    blocks.push({
+      index,
+      sealed: header?.kind === "sealed",
+      codecs: [],
+      encrypted: header?.encrypted ?? false,
       messages: 0,
       logicalBytes: 0,
-      reclaimableBytes: 0,
-      blockSize: DEFAULT_BLOCK_SIZE,
-      compression: "s2" as const,
-    };
-    streams.push({ name, ...unknown, ...whereBytesAre(folder, measured, blocks), blocks });
+      ...(measured.get(path) ?? NOTHING),
+      outdated: false,
+      format: header?.version ?? 0,
+    });
   }
-  return storeUsage(files, dir, streams);
+  const unknown = {
+    messages: 0,
+    logicalBytes: 0,
+    reclaimableBytes: 0,
+    blockSize: DEFAULT_BLOCK_SIZE,
+    compression: "s2" as const,
+  };
+  return { name, ...unknown, ...whereBytesAre(folder, measured, blocks), blocks };
+}
+
+/** Adds the streams that could not be opened, the store's own files and the leftovers to the streams. */
+async function withTheRest(
+  files: Files,
+  dir: string,
+  streams: StreamUsage[],
+  failed: Unopened[],
+  linksSeen: Set<string>,
+): Promise<StoreUsage> {
+  const folderOf = ({ name }: { name: string }): string => join(dir, STREAMS_FOLDER, name);
+  const sizes: Footprint[] = [...streams];
+  const unopened: UnopenedStream[] = [];
+  for (const stream of failed) {
+    const size = total([...(await measure(files, folderOf(stream), { linksSeen })).values()]);
+    sizes.push(size);
+    unopened.push({ name: stream.name, reason: stream.error.message, diskBytes: size.diskBytes });
+  }
+  const counted = new Set([...streams, ...failed].map(folderOf));
+  const isOwn = (path: string): boolean => isStoreMetadata(relative(dir, path));
+  const rest = await measure(files, dir, { wanted: (path) => !counted.has(path), preferred: isOwn, linksSeen });
+  return {
+    logicalBytes: streams.reduce((sum, stream) => sum + stream.logicalBytes, 0),
+    ...total([...rest.values(), ...sizes]),
+    streams,
+    unopened,
+    ...leftoversIn(dir, rest, isOwn),
+  };
+}
+
+function measureStream(files: Files, folder: string, linksSeen: Set<string> | undefined): Promise<Measured> {
+  const isOwn = (path: string): boolean => isBlockFile(path) || isStreamMetadata(path);
+  return measure(files, folder, { preferred: (path) => isOwn(relative(folder, path)), linksSeen });
 }
 
 function whereBytesAre(
   folder: string,
   measured: Measured,
   blocks: BlockUsage[],
-): Footprint & { metadataBytes: number; leftoverBytes: number } {
+): Footprint & Leftovers & { metadataBytes: number } {
   const all = total([...measured.values()]);
-  let metadataBytes = 0;
+  const blockPaths = new Set(blocks.map(({ index }) => blockPath(folder, index)));
+  // A folder is measured with a length of 0, which no journal has.
+  const isOwn = (path: string): boolean =>
+    blockPaths.has(path) || isStreamMetadata(relative(folder, path), measured.get(path)?.fileBytes === 0);
+  const leftovers = leftoversIn(folder, measured, isOwn);
+  return { ...all, metadataBytes: all.diskBytes - leftovers.leftoverBytes - total(blocks).diskBytes, ...leftovers };
+}
+
+/** Adds up what is not the store's own. A foreign folder is named once, with all that is in it. */
+function leftoversIn(root: string, measured: Measured, isOwn: (path: string) => boolean): Leftovers {
+  const sizes = new Map<string, number>();
+  let leftoverBytes = 0;
   for (const [path, { diskBytes }] of measured) {
-    const name = path.slice(folder.length + 1);
-    if (METADATA.has(name) || (name.startsWith(CONSUMERS_FOLDER + sep) && !name.endsWith(TEMP_SUFFIX)))
-      metadataBytes += diskBytes;
+    if (diskBytes === 0 || isOwn(path)) continue;
+    let top = path;
+    while (!isOwn(dirname(top))) top = dirname(top);
+    sizes.set(top, (sizes.get(top) ?? 0) + diskBytes);
+    leftoverBytes += diskBytes;
   }
-  return { ...all, metadataBytes, leftoverBytes: all.diskBytes - metadataBytes - total(blocks).diskBytes };
+  const all = [...sizes].map(([path, diskBytes]): Leftover => ({ path: relative(root, path), diskBytes }));
+  all.sort((a, b) => b.diskBytes - a.diskBytes || (a.path < b.path ? -1 : 1));
+  return { leftoverBytes, leftovers: all.slice(0, LEFTOVERS_NAMED) };
 }
 
 function total(parts: readonly Footprint[]): Footprint {

@@ -3,7 +3,7 @@
 import type { Job } from "../api/stream.js";
 import { callback, checkOptions, type Rules, signal } from "../message/options.js";
 
-const JOB_RULES: Rules<Job> = { signal, onProgress: callback };
+export const JOB_RULES: Rules<Job> = { signal, onProgress: callback };
 
 export function checkJob(job: Job | undefined): void {
   checkOptions(job, JOB_RULES, "the job's options");

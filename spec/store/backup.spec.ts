@@ -82,6 +82,34 @@ describe("a backup", () => {
     expect(await seqs(stream)).toEqual(range(200, 320));
   });
 
+  it("does not hold up a full stream, and copies the messages that it evicts meanwhile", async () => {
+    const disk = new SimulatedDisk();
+    let rounds = 1;
+    const appendMuch = async (call, path) => {
+      if (call === "write" && /^\/copy.*blk$/.test(path) && rounds-- > 0) await fill(stream, 3000);
+    };
+    const { store, stream } = await openOn(delayed(disk, appendMuch), {}, { maxDiskBytes: 128 * 1024 });
+    await fill(stream, 1500);
+    const [before, peak] = [await seqs(stream), disk.watchPeak("/store/streams/S")];
+    await store.backup("/copy");
+    expect((await stream.state()).firstSeq).toBeGreaterThan(1500);
+    expect(peak()).toBeLessThanOrEqual(128 * 1024);
+    const copy = await openOn(disk, { readOnly: true }, undefined, "/copy");
+    expect([await seqs(copy.stream), (await copy.stream.verify()).ok]).toEqual([before, true]);
+  });
+
+  it("of a stream that has lost its config does not verify as sound", async () => {
+    const fixture = await quietStore({}, { maxMessages: 10 });
+    await fixture.reopen(() => {
+      for (const name of ["meta.json", "meta.json.copy"]) writeFileSync(fixture.streamPath(name), "");
+    });
+    const target = tempFolder();
+    await fixture.store.backup(target);
+    const copy = await openOn(undefined, {}, undefined, target);
+    expect((await copy.stream.verify()).damage).toMatchObject([{ reason: expect.stringMatching(/config is lost/) }]);
+    await copy.store.close();
+  });
+
   it.each(["the writer", "a read-only store"])("from %s goes on without a stream deleted meanwhile", async (source) => {
     const disk = new SimulatedDisk();
     let deletion = null;

@@ -14,16 +14,25 @@ export type Access = "read" | "write" | "create";
 export interface OpenOptions {
   keyFile?: string;
   json?: boolean;
+  /** Hears of the damage that the store meets. No flag sets it. */
+  onDamage?: (stream: string, damage: Damage) => void;
 }
 
 // A command passes over its data once, so a large cache would only take memory.
 const CACHE_BYTES = 8 * 1024 * 1024;
 
-export async function openStore(dir: string, access: Access, encryption?: Secret): Promise<FileStore> {
+export async function openStore(
+  dir: string,
+  access: Access,
+  encryption?: Secret,
+  onDamage?: OpenOptions["onDamage"],
+): Promise<FileStore> {
+  const onEvent = (event: StoreEvent): void =>
+    event.type === "damage" ? onDamage?.(event.stream, event.damage) : announce(event);
   const { FileStore } = await import("../../lib/index.js");
   const mode = { readOnly: access === "read", create: access === "create" };
   try {
-    return await FileStore.open(dir, { ...mode, encryption, cacheBytes: CACHE_BYTES, onEvent: announce });
+    return await FileStore.open(dir, { ...mode, encryption, cacheBytes: CACHE_BYTES, onEvent });
   } catch (cause) {
     throw forOperators(cause, dir);
   }
@@ -63,10 +72,10 @@ export async function using<S extends { close(): Promise<void> }, T>(
 export async function withStore<T>(
   dir: string,
   access: Access,
-  { keyFile }: OpenOptions,
+  { keyFile, onDamage }: OpenOptions,
   work: (store: FileStore) => Promise<T>,
 ): Promise<T> {
-  return using(await openStore(dir, access, await readSecret(keyFile)), work);
+  return using(await openStore(dir, access, await readSecret(keyFile), onDamage), work);
 }
 
 export async function withStream<T>(

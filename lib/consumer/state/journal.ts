@@ -137,8 +137,12 @@ export class Journals {
     return journalPath(this.#env, name);
   }
 
+  /** A journal is a file, so a folder among them, such as `@eaDir`, is another program's. */
   async names(): Promise<string[]> {
-    return (await this.#env.files.listComposed(this.#folder)).filter(isName);
+    const { files } = this.#env;
+    const names = (await files.listComposed(this.#folder)).filter(isName);
+    const stats = await Promise.all(names.map((name) => files.stat(this.pathOf(name))));
+    return names.filter((_, at) => stats[at]?.isFolder === false);
   }
 
   /** Reads a journal's records up to any torn tail, and changes nothing. Throws `CORRUPT` at damage. */

@@ -116,7 +116,7 @@ export class Rewriter {
   }
 
   async #drop(group: readonly Block[]): Promise<void> {
-    await this.#prepare();
+    await this.#prepare(group);
     this.#catalog.replace(group);
     await this.#discard(group, group);
   }
@@ -138,7 +138,7 @@ export class Rewriter {
         "Rewriting a block would take the stream past maxDiskBytes. Raise it, or purge first.",
       );
     }
-    await this.#prepare();
+    await this.#prepare(group);
 
     let retiring: Promise<void> | undefined;
     // The rename is the commit: the new header names every index that it replaces.
@@ -180,7 +180,8 @@ export class Rewriter {
   }
 
   /** Invariant: the removals that let bytes go are durable first, and no checkpoint claims that nothing has changed. */
-  async #prepare(): Promise<void> {
+  async #prepare(group: readonly Block[]): Promise<void> {
+    await this.#settings().beforeReplacing?.(group);
     if (!this.#writer.isDurable(0)) await this.#writer.sync();
     await this.#checkpointer.invalidateClean();
   }

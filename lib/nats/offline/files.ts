@@ -1,5 +1,6 @@
 import type { FileStat } from "../../disk/disk.js";
 import { Files, type Footprint, readFully } from "../../disk/files.js";
+import { measure } from "../../disk/measure.js";
 import { nodeDisk } from "../../disk/node-disk.js";
 import { asStoreError, codeOf, printable } from "../../message/errors.js";
 import { damaged } from "./faults.js";
@@ -53,7 +54,7 @@ export async function* piecesOf(path: string): AsyncGenerator<Buffer> {
 /** Adds up a file or a tree as `du` does. */
 export async function sizeOf(path: string): Promise<Footprint> {
   const total = { fileBytes: 0, diskBytes: 0 };
-  for (const { fileBytes, diskBytes } of (await new Files(nodeDisk).measure(path)).values()) {
+  for (const { fileBytes, diskBytes } of (await measure(new Files(nodeDisk), path)).values()) {
     total.fileBytes += fileBytes;
     total.diskBytes += diskBytes;
   }

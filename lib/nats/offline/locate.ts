@@ -3,6 +3,8 @@ import { printable, StoreError } from "../../message/errors.js";
 import { isS2File } from "./compression.js";
 import { namesIn, statIfAny } from "./files.js";
 
+// Only root may look into this folder, which lies at the top of a volume.
+const LOST_AND_FOUND = "lost+found";
 const ARCHIVE_NAMES = ["stream.arc.s2", "stream.tar.s2"];
 
 /** A stream's folder, with its account's name if the search began above the account. */
@@ -25,7 +27,7 @@ export async function streamFoldersIn(path: string): Promise<Found[] | undefined
   const names = await namesIn(path);
   const root = names.includes("jetstream") ? join(path, "jetstream") : path;
   const found: Found[] = [];
-  for (const account of await namesIn(root)) {
+  for (const account of await candidatesIn(root)) {
     for (const stream of await streamsAmong(join(root, account, "streams"))) found.push({ ...stream, account });
   }
   if (found.length > 0) return found;
@@ -41,7 +43,7 @@ export async function archivesIn(path: string): Promise<string[]> {
   };
   const archives = await archiveIn(path);
   if (archives.length > 0) return archives;
-  for (const name of await namesIn(path)) archives.push(...(await archiveIn(join(path, name))));
+  for (const name of await candidatesIn(path)) archives.push(...(await archiveIn(join(path, name))));
   return archives;
 }
 
@@ -53,9 +55,14 @@ export async function notFromNats(path: string, wanted: string): Promise<StoreEr
     : new StoreError("NOT_FOUND", `There is nothing at ${printable(path)}. ${wayOut}`);
 }
 
+/** Any other folder that cannot be read may be a stream or an account, so it is an error and is not passed over. */
+async function candidatesIn(folder: string): Promise<string[]> {
+  return (await namesIn(folder)).filter((name) => name !== LOST_AND_FOUND);
+}
+
 async function streamsAmong(folder: string): Promise<Found[]> {
   const found: Found[] = [];
-  for (const name of await namesIn(folder)) {
+  for (const name of await candidatesIn(folder)) {
     // The server puts a dot before a stream that it is deleting.
     if (!name.startsWith(".") && (await isStreamFolder(join(folder, name)))) found.push({ path: join(folder, name) });
   }

@@ -29,7 +29,14 @@ export async function natsUsage(path: string, options: { natsKey?: string } = {}
     const usage = await streamUsage(await StreamFolder.open(folder, options.natsKey));
     streams.push(severalAccounts ? { ...usage, name: `${account}/${usage.name}` } : usage);
   }
-  return { logicalBytes: sum(streams, "logicalBytes"), ...(await sizeOf(path)), streams };
+  return {
+    logicalBytes: sum(streams, "logicalBytes"),
+    ...(await sizeOf(path)),
+    streams,
+    unopened: [],
+    leftoverBytes: 0,
+    leftovers: [],
+  };
 }
 
 async function streamUsage(folder: StreamFolder): Promise<StreamUsage> {
@@ -53,6 +60,7 @@ async function streamUsage(folder: StreamFolder): Promise<StreamUsage> {
       messages: unexpired.length,
       // The server cannot recompress.
       outdated: false,
+      format: 0,
       logicalBytes,
       ...sizes,
     });
@@ -69,6 +77,7 @@ async function streamUsage(folder: StreamFolder): Promise<StreamUsage> {
     reclaimableBytes,
     metadataBytes,
     leftoverBytes: Math.max(0, sizes.diskBytes - metadataBytes - sum(blocks, "diskBytes")),
+    leftovers: [],
     blockSize: blockSizeOf(config, blocks[0]?.encrypted),
     compression: config.compression === "s2" ? "s2" : "none",
     blocks,

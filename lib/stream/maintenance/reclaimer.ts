@@ -54,8 +54,7 @@ export class Reclaimer {
   async keepUp(): Promise<void> {
     const { unsealed } = this;
     const { log } = this.#stream;
-    // While a backup has pinned the files, no seal can finish.
-    if (unsealed.length >= MAX_UNSEALED_BLOCKS && !log.isPinned)
+    if (unsealed.length >= MAX_UNSEALED_BLOCKS)
       await this.#seal(unsealed[0]).catch((error) => void log.failure(error, "sealing a block"));
   }
 

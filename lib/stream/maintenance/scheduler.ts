@@ -84,7 +84,6 @@ export class MaintenanceScheduler {
   /** Resolves when the seals and drops that are under way are done, or have failed. */
   async drainSeals(): Promise<void> {
     const { log } = this.#stream;
-    if (log.isPinned) return;
     // This does not wait for `#sealing`, which may never end under constant appends.
     if (!log.isHalted) await this.#sealAndDrop().catch((error) => void log.failure(error, "sealing a block"));
     await log.rewritesDone();

@@ -2,6 +2,7 @@
 
 import { join } from "node:path";
 import { FIRST_FRAME_OFFSET } from "../../block/header.js";
+import { measure } from "../../disk/measure.js";
 import { TRIMMED_FOLDER } from "../../log/filenames.js";
 import type { BlockView } from "../../log/views.js";
 import type { WritableLog } from "../../log/writable-log.js";
@@ -78,7 +79,7 @@ export class SpaceManager {
     if (transaction.frames.length > 0 && (log.mustRotate || log.catalog.active.fileBytes >= policies.blockSize)) {
       await this.rotate();
       // Records of removals fill blocks too, and can do so faster than background maintenance frees them.
-      if (policies.diskBudget && !log.isPinned)
+      if (policies.diskBudget)
         await this.#reclaimer.freeSpace(async () => {}).catch((error) => log.report(error, "freeing space"));
     }
     await log.env.reserve.spend(() => log.commit(transaction, true));
@@ -91,7 +92,7 @@ export class SpaceManager {
     const { log, policies } = this.#stream;
     const { diskBudget: budget, limits } = policies;
     if (!budget) return true;
-    const trimmed = await log.env.files.measure(join(log.env.folder, TRIMMED_FOLDER));
+    const trimmed = await measure(log.env.files, join(log.env.folder, TRIMMED_FOLDER));
     this.#trimmedBytes = [...trimmed.values()].reduce((sum, { diskBytes }) => sum + diskBytes, 0);
     const holds = (): boolean => budget.holds(log.catalog, this.#overheads(activeBytes));
     // Compression and removals already made come first: evicting is the last resort.

@@ -27,9 +27,15 @@ export function defineIntegrity(program: Command): void {
 
   storeCommand(program, "backup", {
     summary: "make a consistent copy that opens as a store",
-    examples: ["blkstore backup ./data /mnt/backups/monday"],
+    details: "It exits with status 1 if a stream is damaged or could not be copied.",
+    examples: [
+      "blkstore backup ./data /mnt/backups/monday",
+      "blkstore backup ./data /mnt/backup --incremental --verify",
+    ],
   })
-    .argument("<to-dir>", "a new or empty folder")
+    .argument("<to-dir>", "a new or empty folder, or with --incremental an earlier backup")
+    .option("--incremental", "bring an earlier backup of this store up to date")
+    .option("--verify", "check every byte of the copy afterwards")
     .option(...JSON_OPTION)
     .action(backup);
 }
@@ -49,23 +55,33 @@ function damageLine(damage: Damage): string {
   return `  ${printable(describeDamage(damage))}${damage.healable ? " (can be healed)" : ""}`;
 }
 
-async function verify(dir: string, names: string[], options: OpenOptions): Promise<void> {
-  const streams = await withStore(dir, "read", options, async (store) => {
-    const results = [];
+interface Finding {
+  stream: string;
+  ok: boolean;
+  damage: Damage[];
+}
+
+function findDamage(dir: string, names: string[], options: OpenOptions): Promise<Finding[]> {
+  return withStore(dir, "read", options, async (store) => {
+    const findings: Finding[] = [];
     for (const stream of await existingStreams(store, names)) {
       const damage = await damageIn(store, stream);
-      results.push({ stream, ok: damage.length === 0, damage });
+      findings.push({ stream, ok: damage.length === 0, damage });
     }
-    return results;
+    return findings;
   });
+}
+
+function findingLines({ stream, ok, damage }: Finding): string[] {
+  return [`${stream}: ${ok ? "ok" : "damaged"}`, ...damage.map(damageLine)];
+}
+
+async function verify(dir: string, names: string[], options: OpenOptions): Promise<void> {
+  const streams = await findDamage(dir, names, options);
   const ok = streams.every((each) => each.ok);
   if (!ok) process.exitCode = 1;
-  const lines = streams.flatMap((each) => [
-    `${each.stream}: ${each.ok ? "ok" : "damaged"}`,
-    ...each.damage.map(damageLine),
-  ]);
   const verdict = ok ? "No damage found." : 'Restore a backup, or run "blkstore repair".';
-  await printResult(options, { ok, streams }, ...lines, verdict);
+  await printResult(options, { ok, streams }, ...streams.flatMap(findingLines), verdict);
 }
 
 async function repair(dir: string, names: string[], options: OpenOptions & { yes?: boolean }): Promise<void> {
@@ -93,7 +109,27 @@ async function repair(dir: string, names: string[], options: OpenOptions & { yes
   await printResult(options, results, ...lines);
 }
 
-async function backup(dir: string, toDir: string, options: OpenOptions): Promise<void> {
-  await withStore(dir, "read", options, (store) => withProgress("Copying", (job) => store.backup(toDir, job)));
-  await printResult(options, { from: dir, to: toDir }, `Backed up to ${quote(toDir)}.`);
+async function backup(
+  dir: string,
+  toDir: string,
+  options: OpenOptions & { incremental?: boolean; verify?: boolean },
+): Promise<void> {
+  const met = new Map<string, Damage[]>();
+  const onDamage = (stream: string, damage: Damage): void => void met.set(stream, [...(met.get(stream) ?? []), damage]);
+  await withStore(dir, "read", { ...options, onDamage }, (store) =>
+    withProgress("Copying", (job) => store.backup(toDir, { ...job, incremental: options.incremental })),
+  );
+  const findings = options.verify
+    ? await findDamage(toDir, [], options)
+    : [...met].map(([stream, damage]) => ({ stream, ok: false, damage }));
+  const damaged = findings.filter(({ ok }) => !ok);
+  if (damaged.length > 0) process.exitCode = 1;
+  const outcome =
+    damaged.length > 0
+      ? ', but the copy is damaged. Run "blkstore verify" on the store, and keep your older backups'
+      : options.verify
+        ? ", and found no damage in the copy"
+        : "";
+  const result = { from: dir, to: toDir, ...(damaged.length > 0 && { damaged }) };
+  await printResult(options, result, ...damaged.flatMap(findingLines), `Backed up to ${quote(toDir)}${outcome}.`);
 }
