@@ -5,7 +5,7 @@
 // chunk of its own. The CommonJS copy is for Jest alone: Node and bundlers take the ES modules even for `require`.
 
 import { cpSync, rmSync, statSync, writeFileSync } from "node:fs";
-import { isAbsolute } from "node:path";
+import { isAbsolute, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "rolldown";
 
@@ -14,13 +14,42 @@ const COMMANDS = "tools/cli/main";
 // This package has no CommonJS form, so the CommonJS copy takes in the part that it uses, with its licence.
 const ESM_ONLY = "@noble/ciphers";
 
+/** Returns the modules that an entry point loads at once. */
+function loadedBy(entry, context) {
+  // A Set's loop also visits what is added during it, so this follows every chain of static imports.
+  const modules = new Set([resolve(`${entry}.ts`)]);
+  for (const id of modules) for (const imported of context.getModuleInfo(id)?.importedIds ?? []) modules.add(imported);
+  return modules;
+}
+
+/**
+ * Puts all that the main entry point loads into two chunks, where the bundler would make one for each set of users.
+ * The small one holds what `blkstore/s2` and the commands' `--help` need too.
+ */
+function coreChunks() {
+  let loaded;
+  const chunkOf = (id, context) => {
+    loaded ??= ["lib/index", "lib/s2-wasm/index", COMMANDS].map((entry) => loadedBy(entry, context));
+    const [byStore, ...byOthers] = loaded.map((modules) => modules.has(id));
+    if (!byStore) return null;
+    return byOthers.includes(true) ? "base" : "store";
+  };
+  const group = (name) => ({ debugName: name, name: (id, context) => (chunkOf(id, context) === name ? name : null) });
+  return { groups: [group("base"), group("store")] };
+}
+
 function bundle(entries, isExternal, output) {
   return build({
     input: Object.fromEntries(entries.map((entry) => [entry, `${entry}.ts`])),
     platform: "node",
     external: isExternal,
     preserveEntrySignatures: "strict",
-    output: { chunkFileNames: "chunks/[name].js", minifyInternalExports: false, ...output },
+    output: {
+      chunkFileNames: "chunks/[name].js",
+      minifyInternalExports: false,
+      codeSplitting: coreChunks(),
+      ...output,
+    },
   });
 }
 
