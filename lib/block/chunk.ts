@@ -1,4 +1,5 @@
-// Encodes and decodes a chunk, which is the run of messages that a sealed block compresses as one unit.
+// Encodes and decodes an ordinary chunk: a run of messages that a sealed block compresses on its own, in any codec.
+// Small chunks, which S2 blocks mostly consist of, are in sealed/small-chunk.ts.
 //
 // The columns and the bodies are packed separately, so that a policy can read the columns without decoding payloads.
 //
@@ -36,6 +37,11 @@ export class Chunk {
   /** The bytes of memory that the chunk may come to hold, once its bodies are unpacked. */
   get weight(): number {
     return this.columns.weight + this.columns.bodyBytes;
+  }
+
+  /** The bodies of all the messages, if they need no decoding. The caller must not change them. */
+  get plainBodies(): Buffer | undefined {
+    return this.#packed ? undefined : this.#bodies;
   }
 
   /** Returns the bodies of all the messages. The buffer may be shared, so the caller must not change it. */

@@ -63,8 +63,21 @@ export class Envelopes {
    * Returns the body of the envelope at the start of `bytes`, which were read from `offset` in the file, or undefined
    * if the envelope is damaged.
    */
-  unwrap(bytes: Buffer, offset: number): Buffer | undefined {
-    return this.#pieceAt(bytes, 0, offset)?.body;
+  unwrap(bytes: Buffer, offset: number, length: number = bytes.length): Buffer | undefined {
+    const piece = this.#pieceAt(bytes, 0, offset);
+    return piece && piece.length <= length ? piece.body : undefined;
+  }
+
+  /** Returns the bodies of the envelopes that fill these bytes, which were read from `offset`, unless one is bad. */
+  unwrapAll(bytes: Buffer, offset: number): Buffer[] | undefined {
+    const bodies: Buffer[] = [];
+    for (let at = 0; at < bytes.length; ) {
+      const piece = this.#pieceAt(bytes, at, offset + at);
+      if (!piece?.body) return undefined;
+      bodies.push(piece.body);
+      at += piece.length;
+    }
+    return bodies;
   }
 
   /** Cuts bytes that were read from `offset` into envelopes and the damaged stretches between them. */

@@ -1,38 +1,52 @@
-// The store's one cache, of decoded chunks and block indexes.
+// The store's one cache, of decoded spans and of the tables, dictionaries and index pages of sealed blocks.
 
 // How many recent misses are remembered, to tell a second use from a first.
 const RECENT_MISSES = 256;
 
-/** One budget of decoded chunks and indexes for a whole store. Keys are objects, so a replaced file shares none. */
+/** A place for one cached value. Its owner holds it directly, because a lookup visits one in every block. */
+export class Slot<T> {
+  value: T | undefined = undefined;
+  weight = 0;
+  /** It has been used since the cache last considered emptying it. */
+  wasUsed = false;
+
+  get(): T | undefined {
+    this.wasUsed = true;
+    return this.value;
+  }
+}
+
+/** When it is over its budget, it empties the slots that have gone unused the longest, by the CLOCK algorithm. */
 export class Cache {
+  /** The memory that the cached values take, roughly. */
+  bytes = 0;
+  /** How often the messages or index pages that a read wanted were in memory, and how often they were not. */
+  hits = 0;
+  misses = 0;
   readonly #budget: number;
-  /** The least recently used first. */
-  readonly #entries = new Map<object, { value: unknown; weight: number }>();
+  /** The slots that hold a value, in the order in which they will be considered. */
+  readonly #filled = new Set<Slot<unknown>>();
   #missed = new WeakSet<object>();
-  #misses = 0;
-  #used = 0;
+  #refusals = 0;
 
   constructor(budget: number) {
     this.#budget = budget;
   }
 
-  get<T>(key: object): T | undefined {
-    const entry = this.#entries.get(key);
-    if (!entry) return undefined;
-    this.#entries.delete(key);
-    this.#entries.set(key, entry);
-    return entry.value as T;
+  fill<T>(slot: Slot<T>, value: T, weight: number): void {
+    this.empty(slot);
+    if (weight > this.#budget) return;
+    if (this.bytes + weight > this.#budget) this.#shrinkTo(this.#budget - weight);
+    slot.value = value;
+    slot.weight = weight;
+    slot.wasUsed = false;
+    this.#filled.add(slot);
+    this.bytes += weight;
   }
 
-  set(key: object, value: unknown, weight: number): void {
-    this.delete(key);
-    if (weight > this.#budget) return;
-    this.#entries.set(key, { value, weight });
-    this.#used += weight;
-    for (const oldest of this.#entries.keys()) {
-      if (this.#used <= this.#budget) break;
-      this.delete(oldest);
-    }
+  empty(slot: Slot<unknown>): void {
+    if (this.#filled.delete(slot)) this.bytes -= slot.weight;
+    slot.value = undefined;
   }
 
   /**
@@ -40,15 +54,63 @@ export class Cache {
    * nothing has to go for it. Scans and scattered reads then neither flush the cache nor load the collector with
    * what nobody reads again.
    */
-  wants(key: object, weight: number, intoFreeRoom: boolean): boolean {
-    if (this.#missed.has(key) || (intoFreeRoom && this.#used + weight <= this.#budget)) return true;
-    if (++this.#misses % RECENT_MISSES === 0) this.#missed = new WeakSet();
-    this.#missed.add(key);
+  wants(slot: Slot<unknown>, weight: number, intoFreeRoom: boolean): boolean {
+    if ((intoFreeRoom && this.bytes + weight <= this.#budget) || this.#missed.has(slot)) return true;
+    if (++this.#refusals % RECENT_MISSES === 0) this.#missed = new WeakSet();
+    this.#missed.add(slot);
     return false;
   }
 
-  delete(key: object): void {
-    this.#used -= this.#entries.get(key)?.weight ?? 0;
-    this.#entries.delete(key);
+  /** It frees a little more than is asked, because starting to iterate a Set after many deletions is not cheap. */
+  #shrinkTo(bytes: number): void {
+    for (const oldest of this.#filled) {
+      if (this.bytes <= bytes - this.#budget / 256) return;
+      if (oldest.wasUsed) {
+        oldest.wasUsed = false;
+        this.#filled.delete(oldest);
+        this.#filled.add(oldest);
+      } else this.empty(oldest);
+    }
+  }
+}
+
+/** A slot that loads its value when that is missing. Callers that ask during a load share it. */
+export class LoadingSlot<T> extends Slot<T> {
+  readonly #cache: Cache;
+  readonly #load: () => Promise<T>;
+  readonly #weigh: (value: T) => number;
+  #loading: Promise<T> | undefined;
+
+  constructor(cache: Cache, load: () => Promise<T>, weigh: (value: T) => number) {
+    super();
+    this.#cache = cache;
+    this.#load = load;
+    this.#weigh = weigh;
+  }
+
+  /** Gives the value even if the cache has no room to keep it. */
+  load(): T | Promise<T> {
+    const value = this.get();
+    if (value !== undefined) return value;
+    this.#loading ??= this.#loadAndKeep();
+    return this.#loading;
+  }
+
+  /** Drops the value, and the result of a load that is under way. */
+  forget(): void {
+    this.#loading = undefined;
+    this.#cache.empty(this);
+  }
+
+  #loadAndKeep(): Promise<T> {
+    const loading: Promise<T> = this.#load()
+      .then((value) => {
+        if (this.#loading === loading) this.#cache.fill(this, value, this.#weigh(value));
+        return value;
+      })
+      .finally(() => {
+        if (this.#loading === loading) this.#loading = undefined;
+      });
+    return loading;
   }
 }

@@ -5,12 +5,14 @@ import type { Entry } from "../block/columns/row.js";
 import type { CompactionRecord } from "../block/control-record.js";
 import { newHeader } from "../block/header.js";
 import { asStoreError, codeOf, StoreError } from "../message/errors.js";
+import type { SubjectFilter } from "../message/subjects.js";
 import { bugError, invariant } from "../util/invariant.js";
 import type { RangeSet } from "../util/range-set.js";
 import { sameJson } from "../util/same-json.js";
 import { ActiveBlock } from "./blocks/active-block.js";
 import type { Block } from "./blocks/block.js";
 import { SealedBlock } from "./blocks/sealed-block.js";
+import { countBySubject, listSubjects } from "./count.js";
 import type { StreamEnv } from "./environment.js";
 import { encodeCheckpoint } from "./recovery/checkpoint.js";
 import type { Recovered } from "./recovery/recovery.js";
@@ -19,8 +21,7 @@ import type { LogSettings } from "./settings.js";
 import type { Catalog } from "./state/catalog.js";
 import type { ControlState } from "./state/control-state.js";
 import type { Receipts } from "./state/receipts.js";
-import { SubjectTable } from "./state/subject-table.js";
-import type { BlockView, CatalogView, SubjectTableView } from "./views.js";
+import type { BlockView, CatalogView } from "./views.js";
 import { Transaction } from "./write/transaction.js";
 
 export interface Change {
@@ -159,32 +160,18 @@ export abstract class Log {
     await this.state.catalog.recomputeTotals(this.env.pacer);
   }
 
-  /** Builds the subject table if the log has none. */
-  async indexSubjects(): Promise<SubjectTableView> {
-    const { catalog } = this.state;
-    if (catalog.subjects) return catalog.subjects;
-    invariant(!this.openTransaction, "the subject table is built between transactions");
-    const table = new SubjectTable();
-    for (let from = catalog.floor; from <= catalog.lastSeq; ) {
-      const block = catalog.blockAt(from);
-      const to = block.lastSeq;
-      const untouched = block.firstSeq >= from && block.messages === block.storedMessages && block.damage.length === 0;
-      const counts = untouched ? await block.subjectCounts() : undefined;
-      for (const [subject, { messages, firstSeq, lastSeq }] of counts ?? []) {
-        table.add(subject, messages, firstSeq, lastSeq);
-        const pause = this.env.pacer.spend(128);
-        if (pause) await pause;
-      }
-      if (!counts) {
-        await this.scan({ from, to, streaming: true }, ({ columns }, i) => {
-          table.add(columns.subjectAt(i), 1, columns.seqAt(i), columns.seqAt(i));
-          return true;
-        });
-      }
-      from = to + 1;
-    }
-    catalog.subjects = table;
-    return table;
+  /** The number of live messages on each matching subject. It is exact only if no commit runs meanwhile. */
+  subjects(filter: SubjectFilter | undefined): Promise<Map<string, number>> {
+    return listSubjects(this.state, { filter });
+  }
+
+  /** The number of live matches from a sequence on, among the messages that the log holds at the call. */
+  async count(filter: SubjectFilter, from: number): Promise<number> {
+    let count = 0;
+    await countBySubject(this.state, { filter, from }, (_, messages) => {
+      count += messages;
+    });
+    return count;
   }
 
   /** A checkpoint of the log as it is at the call, for a copy of it. */
@@ -193,7 +180,7 @@ export abstract class Log {
   }
 
   async close(): Promise<void> {
-    await Promise.all(this.state.catalog.blocks.map((block) => block.retire()));
+    await this.state.catalog.retire();
   }
 
   /**

@@ -18,8 +18,6 @@ import type { Transaction } from "./write/transaction.js";
 const MAX_LOADS = 20;
 
 export class ReadOnlyLog extends Log {
-  /** A writer has been seen at work. */
-  hasChanged = false;
   readonly #mutex = new Semaphore();
   /** Files that were still bad after a reload. */
   readonly #stillBad = new Set<string>();
@@ -67,7 +65,6 @@ export class ReadOnlyLog extends Log {
       const { catalog, controlState } = this.state;
       if (transaction.catalog !== catalog) return transaction.abort();
       for (const { records } of transaction.frames) applyRecords(catalog, controlState, records, catalog.active);
-      if (transaction.frames.length > 0) catalog.subjects = undefined;
       await catalog.recomputeTotals(this.env.pacer);
       transaction.finish();
     });
@@ -125,8 +122,6 @@ export class ReadOnlyLog extends Log {
     if (damaged || (await isReplaced(this.env, active))) return false;
     if (active.fileBytes === known) return true;
     applyRecords(catalog, controlState, records, active);
-    catalog.subjects = undefined;
-    this.hasChanged = true;
     let sound = true;
     await catalog.recomputeTotals(this.env.pacer, (block) => {
       sound &&= block.damage.length > 0;
@@ -140,12 +135,11 @@ export class ReadOnlyLog extends Log {
     const before = this.state.catalog;
     const { catalog, controlState } = await loadSteadily(this.env, this.settings());
     const known = new Set(before.blocks.flatMap((block) => block.damage.map((damage) => JSON.stringify(damage))));
-    this.hasChanged ||= catalog.lastSeq !== before.lastSeq;
     this.state.catalog = catalog;
     this.state.controlState = controlState;
     for (const block of catalog.blocks)
       if (!block.damage.some((damage) => known.has(JSON.stringify(damage)))) this.watchBlock(block);
-    await Promise.all(before.blocks.map((block) => block.retire()));
+    await before.retire();
   }
 }
 

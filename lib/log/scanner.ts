@@ -2,124 +2,130 @@
 
 import type { Damage } from "../api/stream.js";
 import { Chunk, type ChunkOrDamage, type DamagedRange } from "../block/chunk.js";
-import { WEIGHT_PER_MESSAGE } from "../block/columns/reader.js";
 import type { Span } from "../block/span.js";
 import { closedError } from "../message/errors.js";
 import type { SubjectFilter } from "../message/subjects.js";
+import type { RangeSet } from "../util/range-set.js";
 import { firstWhere } from "../util/search.js";
 import type { Block } from "./blocks/block.js";
 import { aboveFloor } from "./blocks/damage.js";
-import type { ReadBuffer } from "./blocks/read-buffer.js";
+import { ReadBuffer } from "./blocks/read-buffer.js";
 import type { StreamEnv } from "./environment.js";
+import { Query } from "./query.js";
 import type { Catalog } from "./state/catalog.js";
 import type { BlockView } from "./views.js";
 
+// Up to this many sequences, reading small chunks one by one is cheaper than reading a whole span.
+const SHORT_RANGE = 64;
+// Up to this many sequences, reading the frames is cheaper than keeping up an index of them.
+const UNINDEXED_RANGE = 256;
+// If more than this share of a block's messages are candidates, most chunks have one, and whole spans are read.
+const DENSE_SHARE = 1 / 32;
+
 /** Which live messages to visit. */
 export interface ScanOptions {
-  /** Inclusive, and `from` is the higher in reverse. */
+  /** Both are inclusive, and `from` is the higher in reverse. */
   from: number;
   to: number;
   reverse?: boolean;
   filter?: SubjectFilter;
-  /** One pass over much: keeps out of the cache, and checks the footers of the blocks that it crosses. */
+  key?: string;
+  /** The scan is one pass over much. It keeps out of the cache, and checks the footers of the blocks that it crosses. */
   streaming?: boolean;
-  /** Ends after the first span that had a match. */
-  oneSpan?: boolean;
-  /** Spans that will not be cached are read into this, so a chunk is good only until the next. The caller ends it. */
-  buffer?: ReadBuffer;
   /** In a forward scan, this is offered each whole run of matches before the visitor. It returns whether it took them. */
-  onRun?: (chunk: Chunk, start: number, end: number, block: BlockView) => boolean;
-  /** Returns whether to go on past it. Without this, damage is passed over. */
+  onRun?: (chunk: Chunk, start: number, end: number) => boolean;
+  /**
+   * This is called after the messages of each read have been visited, and returns whether to go on. The chunks of that
+   * read are good until it returns or, if their bodies are packed, until its promise resolves.
+   */
+  afterRead?: () => boolean | Promise<boolean>;
+  /** This returns whether to go on past the damage. Without it, damage is passed over. */
   onDamage?: (damage: Damage, block: BlockView) => boolean;
 }
 
-/** Called with a message's place in its chunk. Returns whether to go on. */
-export type Visitor = (chunk: Chunk, i: number, block: BlockView) => boolean;
+/** Is called with a message's place in its chunk, and returns whether to go on. The chunk's memory is soon reused. */
+export type Visitor = (chunk: Chunk, i: number) => boolean;
 
 export interface ScanSource {
   readonly env: StreamEnv;
   readonly catalog: Catalog;
-  /** Bad bytes may only mean that the file was replaced. Resolves with the block retired if so. */
-  refreshIfReplaced(block: Block): Promise<void>;
-  reportDamage(block: Block, damage: Damage): void;
+  /** Bad bytes may only mean that the file was replaced. If it was, the block is retired by the time this resolves. */
+  refreshIfReplaced(block: BlockView): Promise<void>;
+  reportDamage(block: BlockView, damage: Damage): void;
+}
+
+/** What a block's index said. It covers the sequences up to `lastSeq`, since an active block may have grown since. */
+interface Lookup {
+  block: Block;
+  lastSeq: number;
+  candidates: RangeSet | undefined;
+  isDense: boolean;
 }
 
 /**
- * A scanner holds a sequence, not a place in a file, so blocks may be replaced under it:
- * after every wait it checks its block, and it decides what lives only between waits.
+ * A scanner holds a sequence, not a place in a file, so blocks may be replaced under it: after every wait it checks
+ * its block, and it decides what lives only between waits.
  */
 export class Scanner {
   readonly #source: ScanSource;
   readonly #options: ScanOptions;
   readonly #visitor: Visitor;
+  readonly #query: Query | undefined;
   readonly #step: 1 | -1;
   #position: number;
+  #lookup: Lookup | undefined;
   #stopped = false;
   #matched = false;
-  /** A footer's list of subjects costs more than a chunk, so it is consulted only after a chunk had no match. */
-  #consultFooters = false;
 
   constructor(source: ScanSource, options: ScanOptions, visitor: Visitor) {
     this.#source = source;
     this.#options = options;
     this.#visitor = visitor;
+    this.#query = Query.of(options.filter, options.key);
     this.#step = options.reverse ? -1 : 1;
     this.#position = options.from;
   }
 
   /** Returns the sequence to go on from, which is past `to` if there is no more. */
   async run(): Promise<number> {
-    const { env } = this.#source;
-    const { filter, streaming, oneSpan } = this.#options;
+    const { pacer } = this.#source.env;
+    const query = this.#query;
+    const buffer = new ReadBuffer();
     for (let block = this.#nextBlock(); block; block = this.#nextBlock()) {
-      const spans = block.knownSpans() ?? (await block.spans());
-      if (filter && this.#consultFooters) {
-        const [first, last] = await block.seqsMatching(filter);
-        if (block.retired) continue;
-        if (!this.#enter(first, last)) {
-          this.#leave(block);
-          continue;
-        }
-      }
-      if (block.retired) continue;
-      const span = this.#spanAt(spans);
-      if (!span) {
-        this.#leave(block);
+      if (query && this.#needsLookup(query, block)) {
+        const { lastSeq } = block;
+        const found = block.candidates(query);
+        this.#takeLookup(block, lastSeq, found instanceof Promise ? await found : found);
         continue;
       }
-      if (!this.#enter(span.firstSeq, span.lastSeq)) continue;
+      if (this.#skipToCandidate(block)) continue;
 
-      // The totals leave out what is bad on disk, so a scan must not find it in the cache.
-      const cached = block.damage.length === 0 ? env.cache.get<ChunkOrDamage[]>(span) : undefined;
-      const parts = cached ?? (await this.#load(block, span));
-      if (streaming && block.sealed && span === spans.at(-1)) await block.scrub();
-      if (block.retired) continue;
-      if (filter && !this.#consultFooters && !(parts[0] instanceof Chunk) && block.sealed) {
-        this.#consultFooters = true;
-        continue;
-      }
       const from = this.#position;
+      const reading = this.#readsLittle(block) ? block.smallChunk(from, this.#step) : undefined;
+      const chunk = reading instanceof Promise ? await reading : reading;
+      if (block.retired) continue;
       this.#matched = false;
-      for (let at = this.#step > 0 ? 0 : parts.length - 1; parts[at] && !this.#stopped; at += this.#step) {
-        const part = parts[at];
-        if (part instanceof Chunk) this.#visitChunk(part, block);
-        else this.#meetDamage(part, block);
-      }
-      if (!this.#stopped) this.#leave(span);
-      this.#consultFooters = !this.#matched;
-      this.#stopped ||= oneSpan === true && this.#matched;
-      const pause = env.pacer.spend(1024 + 128 * Math.min(span.messages, Math.abs(this.#position - from)));
+      if (chunk) {
+        this.#visitChunk(chunk, block);
+        if (!this.#stopped) this.#leave(chunk.columns.firstSeq, chunk.columns.lastSeq);
+      } else if (!(await this.#visitSpan(block, buffer))) continue;
+
+      if (query && !this.#matched) query.isSelective = true;
+      const goesOn = this.#options.afterRead?.() ?? true;
+      if (!(typeof goesOn === "boolean" ? goesOn : await goesOn)) this.#stopped = true;
+      const pause = pacer.spend(2048 + 128 * Math.min(chunk?.columns.count ?? 2048, Math.abs(this.#position - from)));
       if (pause) await pause;
     }
+    buffer.end();
     return this.#position;
   }
 
-  /** Moves on to the next sequence that may live, and returns its block. */
+  /** Moves on to the next sequence that may live and match, and returns its block. */
   #nextBlock(): Block | undefined {
     const { catalog } = this.#source;
     const step = this.#step;
     while (!this.#stopped && this.#enter(catalog.floor, catalog.lastSeq)) {
-      const block = catalog.blockAt(this.#position);
+      const block = catalog.blocks[this.#passRuledOut(catalog.positionOf(this.#position))];
       if (block.retired) throw closedError();
       if (!this.#enter(block.firstSeq, block.lastSeq)) {
         // In reverse, a gap between blocks can only lie below the floor.
@@ -129,13 +135,81 @@ export class Scanner {
       this.#position = block.dead.skip(this.#position, step);
       const mayHold = block.messages > 0 || block.damage.length > 0 || block.totalsAreStale;
       if (mayHold && this.#enter(Math.max(block.firstSeq, catalog.floor), block.lastSeq)) return block;
-      this.#leave(block);
+      this.#leave(block.firstSeq, block.lastSeq);
     }
     if (!this.#stopped) this.#position = this.#options.to + step;
     return undefined;
   }
 
-  /** Moves forward into a range, and returns whether that leaves it in both the range and the route. */
+  /** Goes from one position in the catalog past the blocks whose filters rule the query out, but not past the last. */
+  #passRuledOut(start: number): number {
+    const query = this.#query;
+    const { catalog } = this.#source;
+    const { blocks } = catalog;
+    if (!query || blocks[start] === this.#lookup?.block) return start;
+    const end = catalog.positionOf(this.#options.to);
+    let at = start;
+    while (at !== end && (blocks[at].rulesOut(query) || blocks[at].lastSeq < blocks[at].firstSeq)) at += this.#step;
+    return at;
+  }
+
+  #needsLookup(query: Query, block: Block): boolean {
+    if (!query.isSelective || this.#lookupFor(block)) return false;
+    const { to } = this.#options;
+    const end = this.#step > 0 ? Math.min(to, block.lastSeq) : Math.max(to, block.firstSeq);
+    return block.sealed || Math.abs(end - this.#position) > UNINDEXED_RANGE;
+  }
+
+  #takeLookup(block: Block, lastSeq: number, candidates: RangeSet | undefined): void {
+    const isDense = candidates?.exceeds(DENSE_SHARE * block.storedMessages) ?? true;
+    this.#lookup = { block, lastSeq, candidates, isDense };
+  }
+
+  /** What the block's index said, if that covers the position. */
+  #lookupFor(block: Block): Lookup | undefined {
+    const lookup = this.#lookup;
+    return lookup?.block === block && this.#position <= lookup.lastSeq ? lookup : undefined;
+  }
+
+  /** Moves to the block's next candidate, or past its last. Returns whether the position has changed. */
+  #skipToCandidate(block: Block): boolean {
+    const lookup = this.#lookupFor(block);
+    const next = lookup?.candidates?.seek(this.#position, this.#step);
+    if (!lookup || next === undefined || next === this.#position) return false;
+    this.#leave(Math.max(next + 1, block.firstSeq), Math.min(next - 1, lookup.lastSeq));
+    return true;
+  }
+
+  /** Whether so little is wanted here that a single small chunk should be read. */
+  #readsLittle(block: Block): boolean {
+    if (!this.#options.streaming || Math.abs(this.#options.to - this.#position) < SHORT_RANGE) return true;
+    // Until a wildcard has matched something, it may well match next to nothing.
+    return this.#query !== undefined && !(this.#lookupFor(block)?.isDense ?? this.#matched);
+  }
+
+  /** Reads the span at the position and visits its messages. Returns false if it has visited none, and must look again. */
+  async #visitSpan(block: Block, buffer: ReadBuffer): Promise<boolean> {
+    const spans = block.knownSpans() ?? (await block.spans());
+    if (block.retired) return false;
+    const span = this.#spanAt(spans);
+    if (!span) this.#leave(block.firstSeq, block.lastSeq);
+    if (!span || !this.#enter(span.firstSeq, span.lastSeq)) return false;
+
+    const streaming = this.#options.streaming === true && this.#lookupFor(block)?.isDense !== false;
+    const chunks = block.cached(span) ?? (await this.#load(block, span, streaming, buffer));
+    if (streaming && block.sealed && span === spans[spans.length - 1]) await block.scrub();
+    if (block.retired) return false;
+    const step = this.#step;
+    for (let at = step > 0 ? 0 : chunks.length - 1; at >= 0 && at < chunks.length && !this.#stopped; at += step) {
+      const chunk = chunks[at];
+      if (chunk instanceof Chunk) this.#visitChunk(chunk, block);
+      else this.#meetDamage(chunk, block);
+    }
+    if (!this.#stopped) this.#leave(span.firstSeq, span.lastSeq);
+    return true;
+  }
+
+  /** Moves forward into a range, and returns whether that leaves the position in both that range and the scan's. */
   #enter(first: number, last: number): boolean {
     if (this.#step > 0) {
       this.#position = Math.max(this.#position, first);
@@ -145,10 +219,11 @@ export class Scanner {
     return this.#position >= Math.max(first, this.#options.to);
   }
 
-  #leave({ firstSeq, lastSeq }: { firstSeq: number; lastSeq: number }): void {
+  /** Moves past a range, but no further than just past the scan's end. */
+  #leave(first: number, last: number): void {
     const { to } = this.#options;
-    if (this.#step > 0) this.#position = Math.max(this.#position, Math.min(lastSeq, to) + 1);
-    else this.#position = Math.min(this.#position, Math.max(firstSeq, to) - 1);
+    if (this.#step > 0) this.#position = Math.max(this.#position, Math.min(last, to) + 1);
+    else this.#position = Math.min(this.#position, Math.max(first, to) - 1);
   }
 
   #spanAt(spans: readonly Span[]): Span | undefined {
@@ -157,38 +232,43 @@ export class Scanner {
     return spans[firstWhere(spans.length, (at) => spans[at].firstSeq > position) - 1];
   }
 
-  async #load(block: Block, span: Span): Promise<ChunkOrDamage[]> {
-    const { env } = this.#source;
-    const pause = env.pacer.spend(span.bytes / 2);
+  async #load(block: Block, span: Span, streaming: boolean, buffer: ReadBuffer): Promise<ChunkOrDamage[]> {
+    const pause = this.#source.env.pacer.spend(span.bytes / 2);
     if (pause) await pause;
-    const { streaming, buffer } = this.#options;
-    const isKept = env.cache.wants(span, span.bytes + WEIGHT_PER_MESSAGE * span.messages, !streaming);
-    const parts = await block.read(span, isKept ? undefined : buffer?.renewFor(span));
-    let weight = 0;
-    for (const part of parts) weight += part instanceof Chunk ? part.weight : Number.NaN;
-    if (Number.isNaN(weight)) await this.#source.refreshIfReplaced(block);
-    else if (isKept && !block.retired) env.cache.set(span, parts, weight);
-    return parts;
+    buffer.end();
+    const chunks = await block.load(span, streaming, buffer);
+    if (!chunks.every((chunk) => chunk instanceof Chunk)) await this.#source.refreshIfReplaced(block);
+    return chunks;
   }
 
   #visitChunk(chunk: Chunk, block: Block): void {
     const { columns } = chunk;
-    const { filter, to, onRun } = this.#options;
+    const { filter, key, to, onRun } = this.#options;
     const step = this.#step;
-    if (filter?.literal !== undefined && !columns.subjects.mayHave(filter.literal)) return;
     const low = Math.max(this.#source.catalog.floor, step > 0 ? this.#position : to);
     const start = columns.positionOf(low);
     const end = columns.positionOf((step > 0 ? to : this.#position) + 1);
     const dead = block.dead.overlaps(columns.firstSeq, columns.lastSeq) ? block.dead : undefined;
-    if (step > 0 && !filter && !dead && start < end && onRun?.(chunk, start, end, block)) {
+    if (step > 0 && !this.#query && !dead && start < end && onRun?.(chunk, start, end)) {
       this.#matched = true;
       return;
     }
+    const lookup = this.#lookupFor(block);
+    const candidates = lookup && columns.lastSeq <= lookup.lastSeq ? lookup.candidates : undefined;
     for (let i = step > 0 ? start : end - 1; i >= start && i < end; i += step) {
-      if (dead?.has(columns.seqAt(i)) || (filter && !filter.matches(columns.subjectAt(i)))) continue;
+      const seq = columns.seqAt(i);
+      const next = candidates ? candidates.seek(seq, step) : seq;
+      if (next !== seq) {
+        if (next < columns.firstSeq || next > columns.lastSeq) return;
+        // This lands one step short of the next candidate, since the loop takes that step.
+        i = step > 0 ? columns.positionOf(next) - 1 : columns.positionOf(next + 1);
+        continue;
+      }
+      if (dead?.has(seq) || (key !== undefined && columns.keyAt(i) !== key)) continue;
+      if (filter && !filter.matches(columns.subjectAt(i))) continue;
       this.#matched = true;
-      if (this.#visitor(chunk, i, block)) continue;
-      this.#position = columns.seqAt(i) + step;
+      if (this.#visitor(chunk, i)) continue;
+      this.#position = seq + step;
       this.#stopped = true;
       return;
     }
@@ -199,7 +279,11 @@ export class Scanner {
     const damage = aboveFloor(block.damageAt(range), floor);
     if (block.isLoss(damage, floor)) this.#source.reportDamage(block, damage);
     const [low, high] = this.#step > 0 ? [this.#position, this.#options.to] : [this.#options.to, this.#position];
-    if (block.dead.skip(Math.max(range.firstSeq, floor, low)) > Math.min(range.lastSeq, high)) return;
+    const [first, last] = [Math.max(range.firstSeq, floor, low), Math.min(range.lastSeq, high)];
+    if (block.dead.skip(first) > last) return;
+    // The index shows whether any of what was lost would have matched.
+    const lookup = this.#lookupFor(block);
+    if (lookup && last <= lookup.lastSeq && lookup.candidates?.overlaps(first, last) === false) return;
     this.#enter(range.firstSeq, range.lastSeq);
     this.#stopped = this.#options.onDamage?.(damage, block) === false;
   }

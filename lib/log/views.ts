@@ -7,7 +7,7 @@ import type { FileHeader } from "../block/header.js";
 import type { Deadlines, Span } from "../block/span.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { RangeSet } from "../util/range-set.js";
-import type { SubjectTable } from "./state/subject-table.js";
+import type { ReadBuffer } from "./blocks/read-buffer.js";
 
 /** One block file. A file that replaces it is another block. */
 export interface BlockView {
@@ -21,6 +21,8 @@ export interface BlockView {
   /** The compression that the block was sealed with, or will be. */
   readonly setting: CompressionSetting;
   readonly fileBytes: number;
+  /** The part of `fileBytes` that is the index of subjects and keys. */
+  readonly indexBytes: number;
   /** The codecs in the file, as the set of bits that `withCodec` builds. */
   readonly codecs: number;
   /** The live messages that can be read, and their logical bytes. */
@@ -49,13 +51,13 @@ export interface BlockView {
   spans(): Promise<readonly Readonly<Span>[]>;
   /**
    * Reads a span, past the cache. Bad bytes come back as damaged ranges; only a failing disk throws.
-   * If `into` is given, it must have the span's length, and the chunks are good only until it is used again.
+   * If `buffer` is given, the chunks are good only until it is ended.
    */
-  read(span: Span, into?: Buffer): Promise<ChunkOrDamage[]>;
+  read(span: Span, buffer?: ReadBuffer): Promise<ChunkOrDamage[]>;
   /** Gives fewer bytes than asked for at the end of the file, and none if the file is missing. */
   readBytes(offset: number, length: number): Promise<Buffer>;
-  /** False only if no message in the file, removed or not, has a matching subject. */
-  mayMatch(filter: SubjectFilter): Promise<boolean>;
+  /** False only if no message in the file, removed or not, has a matching subject and key. */
+  mayMatch(filter: SubjectFilter | undefined, key?: string): Promise<boolean>;
   /** Checks every byte on disk, and changes nothing. */
   inspect(): Promise<Damage[]>;
   /** Whether the block has lost something that was not removed anyway. Only `repair` may then rewrite it. */
@@ -68,8 +70,6 @@ export interface ActiveBlockView extends BlockView {
   readonly isEmpty: boolean;
   knownSpans(): readonly Readonly<Span>[];
 }
-
-export type SubjectTableView = Pick<SubjectTable, "size" | "get" | "counts">;
 
 /** The blocks of a log, and which of their messages live. It shows only what has been written. */
 export interface CatalogView {
@@ -93,8 +93,10 @@ export interface CatalogView {
   readonly nextExpiry: number;
   /** No live message whose timestamp was ahead of the clock arrived before this time. */
   readonly oldestSkewed: number;
-  /** The subject table, once something has needed it. */
-  readonly subjects: SubjectTableView | undefined;
+  /** This rises whenever blocks come or go. */
+  readonly revision: number;
+  /** This rises with every record of a removal. */
+  readonly removalCount: number;
 
   /** The position in `blocks` of the first block that reaches `seq`, or else of the active block. */
   positionOf(seq: number): number;

@@ -50,6 +50,10 @@ export class SubjectFilter {
     this.literal = all.length === 1 && this.#patterns.length === 0 ? [...this.#literals][0] : undefined;
   }
 
+  get hasWildcards(): boolean {
+    return this.#patterns.length > 0;
+  }
+
   matches(subject: string): boolean {
     if (this.literal !== undefined) return subject === this.literal;
     return this.#literals.has(subject) || this.#patterns.some((tokens) => matchesTokens(tokens, subject));

@@ -44,45 +44,60 @@ export class Limits {
 
   /** Removes a subject's history before this row. As in JetStream, it comes after the limits have had their turn. */
   async rollUp(transaction: Transaction, { subject, seq }: Row): Promise<void> {
-    const state = transaction.knowsSubjects ? transaction.subjects?.get(subject) : undefined;
-    await transaction.visit({ from: state?.firstSeq, to: seq - 1, filter: new SubjectFilter(subject) }, (entry) => {
+    await transaction.visit({ to: seq - 1, filter: new SubjectFilter(subject) }, (entry) => {
       transaction.remove(entry, false);
       return true;
     });
-    if (state) state.firstSeq = Math.max(state.firstSeq, Math.min(seq, state.lastSeq));
   }
 
   /** Removes the oldest messages of each subject that these new rows have taken past `maxMessagesPerSubject`. */
   async trimSubjects(transaction: Transaction, rows: readonly Row[]): Promise<void> {
     const { maxPerSubject } = this.#bounds;
+    const { subjects } = transaction;
     for (const { subject } of rows) {
-      const state = transaction.subjects?.get(subject);
-      if (!state || state.messages <= maxPerSubject) continue;
-      await transaction.visit(
-        { from: state.firstSeq, to: state.lastSeq - 1, filter: new SubjectFilter(subject) },
-        (entry) => {
-          if (!transaction.knowsSubjects) return false;
+      let state = subjects.get(subject) ?? (await transaction.countSubject(subject));
+      if (state.messages > maxPerSubject && state.firstSize > 0)
+        transaction.evict({ subject, seq: state.firstSeq, size: state.firstSize }, false);
+      while (state.messages > maxPerSubject) {
+        const counted = state;
+        await transaction.visit({ from: state.firstSeq, filter: new SubjectFilter(subject) }, (entry) => {
+          if (subjects.get(subject) !== counted) return false;
+          counted.firstSeq = entry.seq;
           transaction.evict(entry, false);
-          state.firstSeq = entry.seq + 1;
-          return state.messages > maxPerSubject;
-        },
-      );
-      // The one left is the one just added, so the next search need not cross what lies between.
-      if (state.messages === 1 && transaction.knowsSubjects) state.firstSeq = state.lastSeq;
+          return counted.messages > maxPerSubject;
+        });
+        // Damage that the search has met makes the count too high, and sound messages must not go in its stead.
+        if (subjects.get(subject) === counted) break;
+        state = await transaction.countSubject(subject);
+      }
     }
   }
 
-  /** Brings every subject within a limit that has just been lowered, in one pass. */
+  /** Brings every subject within a limit that has just been lowered. */
   async trimAllSubjects(transaction: Transaction): Promise<void> {
-    const { subjects } = transaction;
     const { maxPerSubject } = this.#bounds;
-    if (!this.perSubject || !subjects) return;
+    if (!this.perSubject) return transaction.subjects.forget();
+    const kept = new Map<string, number>();
     let excess = 0;
-    for (const [, messages] of subjects.table.counts()) excess += Math.max(0, messages - maxPerSubject);
+    for (const [subject, messages] of await transaction.countAllSubjects()) {
+      if (messages > maxPerSubject) kept.set(subject, 0);
+      excess += Math.max(0, messages - maxPerSubject);
+    }
     if (excess === 0) return;
+    // What is to stay is found first, by reading it, so that damage cannot make a readable message go in its stead.
+    const firstKept = new Map<string, number>();
+    await transaction.visit({ reverse: true }, ({ subject, seq }) => {
+      const count = kept.get(subject);
+      if (count === undefined) return true;
+      if (count + 1 < maxPerSubject) kept.set(subject, count + 1);
+      else {
+        kept.delete(subject);
+        firstKept.set(subject, seq);
+      }
+      return kept.size > 0;
+    });
     await transaction.visit({}, (entry) => {
-      if (!transaction.knowsSubjects) return false;
-      if (subjects.get(entry.subject).messages <= maxPerSubject) return true;
+      if (entry.seq >= (firstKept.get(entry.subject) ?? 0)) return true;
       transaction.evict(entry, false);
       return --excess > 0;
     });
@@ -103,12 +118,12 @@ export class Limits {
     }
     const sizes: number[] = [];
     for (const [subject, added] of bySubject) {
-      const { messages = 0, firstSeq, lastSeq } = transaction.subjects?.get(subject) ?? {};
+      const { messages, firstSeq } = transaction.subjects.get(subject) ?? (await transaction.countSubject(subject));
       const going = messages + added.length - this.#bounds.maxPerSubject;
       const wanted = sizes.length + Math.min(going, messages);
       if (wanted > sizes.length) {
         await transaction.visit(
-          { from: firstSeq, to: lastSeq, filter: new SubjectFilter(subject) },
+          { from: firstSeq, filter: new SubjectFilter(subject) },
           (entry) => sizes.push(entry.size) < wanted,
         );
       }

@@ -1,7 +1,6 @@
 // Decides which messages a purge removes.
 
 import type { PurgeOptions } from "../api/stream.js";
-import type { Entry } from "../block/columns/row.js";
 import type { Transaction } from "../log/write/transaction.js";
 import { StoreError } from "../message/errors.js";
 import { boolean, checkOptions, integer, oneOf, type Rules, string, time } from "../message/options.js";
@@ -68,20 +67,14 @@ export class Purge {
     const { filter, lastSeq } = this;
     const before = transaction.removedMessages;
     if (filter || this.#key !== undefined) {
-      await transaction.visit({ to: lastSeq, filter }, (entry) => {
-        if (this.#hasKey(entry)) transaction.remove(entry, true);
+      await transaction.visit({ to: lastSeq, filter, key: this.#key }, (entry) => {
+        transaction.remove(entry, true);
         return true;
       });
     } else {
-      // Building the subject table again later is cheaper than reading most of the log to keep it up.
-      if (lastSeq - transaction.floor >= transaction.lastSeq - lastSeq) transaction.dropSubjectTable();
       await transaction.removeBelow(lastSeq + 1);
     }
     return transaction.removedMessages - before;
-  }
-
-  #hasKey(entry: Entry): boolean {
-    return this.#key === undefined || entry.key === this.#key;
   }
 
   async #lastOldEnough(transaction: Transaction): Promise<number> {
@@ -105,8 +98,7 @@ export class Purge {
   async #lastNotKept(transaction: Transaction): Promise<number> {
     let [last, kept] = [transaction.lastSeq, 0];
     if (this.#keep === 0) return last;
-    await transaction.visit({ reverse: true, filter: this.filter }, (entry) => {
-      if (!this.#hasKey(entry)) return true;
+    await transaction.visit({ reverse: true, filter: this.filter, key: this.#key }, (entry) => {
       last = entry.seq - 1;
       return ++kept < this.#keep;
     });

@@ -5,7 +5,6 @@ import type { Transaction } from "../log/write/transaction.js";
 import type { Policies } from "../policy/policies.js";
 
 export interface TransactOptions {
-  needsSubjects?: boolean;
   /** While the queue is held for background work, this transaction goes ahead of the calls that are waiting. */
   passesHold?: boolean;
 }

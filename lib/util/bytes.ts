@@ -67,6 +67,15 @@ export class ByteWriter {
     return this;
   }
 
+  /** Adds what another writer holds. A loop copies a few bytes more quickly than a view and a native copy do. */
+  append(other: ByteWriter): this {
+    const length = other.#length;
+    if (length > 64) return this.bytes(other.finish());
+    this.#makeRoom(length);
+    for (let at = 0; at < length; at++) this.#buffer[this.#length++] = other.#buffer[at];
+    return this;
+  }
+
   zeros(count: number): this {
     this.#makeRoom(count);
     for (let left = count; left > 0; left--) this.#buffer[this.#length++] = 0;
@@ -109,10 +118,20 @@ export class ByteWriter {
 /** Reads what a ByteWriter wrote. A read that would pass the end of the bytes throws `CORRUPT`. */
 export class ByteReader {
   readonly #buffer: Buffer;
-  #at = 0;
+  #at: number;
 
-  constructor(bytes: Uint8Array) {
+  constructor(bytes: Uint8Array, start = 0) {
+    this.#at = start;
     this.#buffer = Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+  }
+
+  /** All the bytes, of which `position` have been read. */
+  get buffer(): Buffer {
+    return this.#buffer;
+  }
+
+  get position(): number {
+    return this.#at;
   }
 
   get done(): boolean {
@@ -190,7 +209,14 @@ export class ByteReader {
 
   /** Returns a view of the next `length` bytes, without copying them. */
   take(length: number): Buffer {
-    return this.#buffer.subarray(this.#at, this.#skip(length));
+    return this.#buffer.subarray(this.skip(length), this.#at);
+  }
+
+  /** Steps over some bytes, and returns the position at which they start. */
+  skip(length: number): number {
+    if (length > this.#buffer.length - this.#at) throw malformed("a length exceeds its bytes");
+    this.#at += length;
+    return this.#at - length;
   }
 
   rest(): Buffer {
@@ -202,12 +228,6 @@ export class ByteReader {
   }
 
   #utf8(length: number): string {
-    return this.#buffer.toString("utf8", this.#at, this.#skip(length));
-  }
-
-  #skip(length: number): number {
-    if (length > this.#buffer.length - this.#at) throw malformed("a length exceeds its bytes");
-    this.#at += length;
-    return this.#at;
+    return this.#buffer.toString("utf8", this.skip(length), this.#at);
   }
 }

@@ -7,6 +7,22 @@ export class RangeSet {
   /** The first and last sequence of each run, one run after another. */
   #bounds: number[] = [];
 
+  /** The set of these runs, given as first, last, first, last and so on, in any order. It may keep the array. */
+  static of(bounds: number[]): RangeSet {
+    const set = new RangeSet();
+    let at = 2;
+    while (at < bounds.length && bounds[at] > bounds[at - 1] + 1) at += 2;
+    if (at >= bounds.length) set.#bounds = bounds;
+    else {
+      // Sorting the firsts and the lasts apart pairs them differently, but the runs still cover the same sequences.
+      const sorted = (side: number): Float64Array =>
+        new Float64Array(bounds.length / 2).map((_, run) => bounds[2 * run + side]).sort();
+      const [firsts, lasts] = [sorted(0), sorted(1)];
+      for (let run = 0; run < firsts.length; run++) set.add(firsts[run], lasts[run]);
+    }
+    return set;
+  }
+
   static read(reader: ByteReader): RangeSet {
     const set = new RangeSet();
     for (let runs = reader.count(), last = 0; runs > 0; runs--) {
@@ -53,6 +69,14 @@ export class RangeSet {
     return this.#bounds.at(-1) ?? 0;
   }
 
+  /** Whether the set has more than so many members. It counts no further than it must. */
+  exceeds(members: number): boolean {
+    const bounds = this.#bounds;
+    let count = 0;
+    for (let at = 0; at < bounds.length && count <= members; at += 2) count += bounds[at + 1] - bounds[at] + 1;
+    return count > members;
+  }
+
   has(seq: number): boolean {
     return this.overlaps(seq, seq);
   }
@@ -67,6 +91,15 @@ export class RangeSet {
     const at = this.#runReaching(seq);
     if (at === this.#bounds.length || this.#bounds[at] > seq) return seq;
     return step > 0 ? this.#bounds[at + 1] + 1 : this.#bounds[at] - 1;
+  }
+
+  /** The nearest member, going from `seq` in the direction given. If there is none, it is past every sequence. */
+  seek(seq: number, step: 1 | -1): number {
+    const bounds = this.#bounds;
+    const at = this.#runReaching(seq);
+    if (at < bounds.length && bounds[at] <= seq) return seq;
+    if (step > 0) return at < bounds.length ? bounds[at] : Number.MAX_SAFE_INTEGER;
+    return at > 0 ? bounds[at - 1] : 0;
   }
 
   add(first: number, last: number = first): void {
@@ -120,6 +153,12 @@ export class RangeSet {
       if (from <= last) rest.#bounds.push(from, last);
     });
     return rest;
+  }
+
+  /** A new set of the members that the other has too. */
+  intersection(other: RangeSet): RangeSet {
+    const [fewer, more] = this.runs <= other.runs ? [this, other] : [other, this];
+    return fewer.without(fewer.without(more));
   }
 
   eachRun(visit: (first: number, last: number) => void): void {

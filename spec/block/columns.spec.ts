@@ -6,7 +6,7 @@ import { Columns } from "../../lib/block/columns/reader.js";
 import { SubjectList } from "../../lib/block/columns/subject-list.js";
 import { wordsOf } from "../../lib/block/columns/subject-list-writer.js";
 import { ColumnsWriter } from "../../lib/block/columns/writer.js";
-import { Interner } from "../../lib/block/sealed/interner.js";
+import { Interner } from "../../lib/block/index/interner.js";
 import { totalsOf } from "../../lib/block/span.js";
 import { logicalSize } from "../../lib/message/message.js";
 import { ByteReader } from "../../lib/util/bytes.js";

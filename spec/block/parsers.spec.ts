@@ -8,12 +8,17 @@ import { readControlRecords, writeControlRecords } from "../../lib/block/control
 import { Envelopes } from "../../lib/block/envelope.js";
 import { decodeFrame, encodeFrame } from "../../lib/block/frame.js";
 import { decodeHeader, encodeHeader, HEADER_BYTES, newHeader } from "../../lib/block/header.js";
+import { IndexDirectory } from "../../lib/block/index/directory.js";
+import { PageCursor } from "../../lib/block/index/page.js";
+import { Term } from "../../lib/block/index/term.js";
+import { IndexWriter } from "../../lib/block/index/writer.js";
 import { SealedBlockBuilder } from "../../lib/block/sealed/builder.js";
-import { decodeIndex, decodeSection, encodeIndex, encodeSection } from "../../lib/block/sealed/footer.js";
-import { SubjectIndex, SubjectIndexWriter } from "../../lib/block/sealed/subject-index.js";
+import { ChunkTable, ChunkTableWriter } from "../../lib/block/sealed/chunk-table.js";
+import { decodeContents, decodeSection, encodeContents, encodeSection } from "../../lib/block/sealed/footer.js";
+import { decodeSmallChunk, encodeSmall } from "../../lib/block/sealed/small-chunk.js";
 import { decodeTrailer, footerIsSound, healPage } from "../../lib/block/sealed/trailer.js";
 import { COMPRESSIONS } from "../../lib/codec/index.js";
-import { SubjectFilter } from "../../lib/message/subjects.js";
+import { Dictionary } from "../../lib/s2-wasm/dictionary.js";
 import { ByteReader, ByteWriter } from "../../lib/util/bytes.js";
 import { Pacer } from "../../lib/util/pacer.js";
 import { RangeSet } from "../../lib/util/range-set.js";
@@ -61,14 +66,35 @@ async function chunkOf(from) {
   return (await decodeFrame(Buffer.concat(parts), clock)).chunk;
 }
 
-/** Gives a summary one chunk of the rows, and returns that chunk's columns. */
-async function summarise(summary) {
-  const { columns } = await chunkOf(rows);
+function columnsOf(from) {
   const writer = new ColumnsWriter();
-  for (const [i, row] of rows.entries()) writer.add(row, summary.add(columns.subjects, i, writer.names));
-  summary.closeChunk();
+  for (const row of from) {
+    writer.names.add(row.subject);
+    writer.add(row, 0);
+  }
   return writer.finish();
 }
+
+/** The one page and the directory of an index in which "s.1" has ranges, and the other subjects have lists. */
+async function indexOf() {
+  const { columns } = await chunkOf(rowsOf(60, () => "").map((row, n) => (n < 40 ? { ...row, subject: "s.1" } : row)));
+  const [writer, pages] = [new IndexWriter("subject", 1), []];
+  for (let i = 0; i < columns.count; i++) writer.add(columns, i);
+  const directory = await writer.finish(3, (page) => ({ offset: 7, length: pages.push(Buffer.from(page)) }), pacer);
+  return { page: pages[0], directory };
+}
+
+function entriesOf(page, term) {
+  const entries = [];
+  for (const cursor = new PageCursor(page, term); cursor.next(); ) {
+    const bounds = [];
+    cursor.addRanges(1, bounds);
+    entries.push([cursor.text, cursor.messages, bounds[0], bounds.at(-1)]);
+  }
+  return entries;
+}
+
+const dictionary = new Dictionary(bodies.subarray(0, 200));
 
 async function sealedFile(from) {
   const writer = new SealedBlockBuilder(header, { compression: "s2" }, PLAIN, clock);
@@ -99,9 +125,9 @@ const PARSERS = {
     (bytes) => readControlRecords(new ByteReader(bytes)),
     (found) => expect([found, found[0].removed.last]).toEqual([records, removed.last]),
   ],
-  "an index": [
-    async () => encodeIndex((await sealedFile(rows)).index),
-    decodeIndex,
+  "a table of contents": [
+    async () => encodeContents((await sealedFile(rows)).contents),
+    (bytes) => decodeContents(bytes, 2),
     (found) => expect(found.spans).toMatchObject([{ firstSeq: 3, lastSeq: 24, messages: 8 }]),
   ],
   "a section": [
@@ -109,15 +135,39 @@ const PARSERS = {
     (bytes) => decodeSection(bytes, clock),
     (found) => expect(found.toString()).toBe("abc".repeat(99)),
   ],
-  "a subject summary": [
-    async () => {
-      const writer = new SubjectIndexWriter();
-      await summarise(writer);
-      await summarise(writer);
+  "a page of an index": [
+    async () => (await indexOf()).page,
+    (bytes) => [Term.prefix("s."), Term.subject("s.2"), Term.subject("s.3")].map((term) => entriesOf(bytes, term)),
+    (found) => {
+      const last = ["s.2", 7, 123, 177];
+      expect(found).toEqual([[["s.0", 7, 126, 180], ["s.1", 46, 3, 174], last], [last], []]);
+    },
+  ],
+  "the directory of an index": [
+    async () => (await indexOf()).directory,
+    (bytes) => {
+      const directory = new IndexDirectory(bytes);
+      const terms = [Term.subject("s.2"), Term.prefix("s."), Term.subject("t")];
+      return [directory.placeOf(0), ...terms.map((term) => directory.pagesFor(term))];
+    },
+    (found) => expect(found).toEqual([{ offset: 7, length: 1 }, [0, 0], [0, 0], [0, -1]]),
+  ],
+  "a table of chunks": [
+    () => {
+      const writer = new ChunkTableWriter(3);
+      for (const n of range(1, 9)) writer.add(100 * n, 100, 10 * n, 10 * n + 4);
       return writer.finish();
     },
-    (bytes) => new SubjectIndex(bytes, 2).chunksOf(new SubjectFilter("s.*")),
-    (found) => expect(found).toEqual([0, 1]),
+    (bytes) => {
+      const table = new ChunkTable(bytes, 3);
+      return [table.find(24, 1), table.find(25, 1), table.find(25, -1), table.find(95, 1), table.offset(2)];
+    },
+    (found) => expect(found).toEqual([1, 2, 1, -1, 300]),
+  ],
+  "a small chunk": [
+    () => Buffer.concat(encodeSmall(4, Buffer.concat([columnsOf(rows), bodies]), 1, dictionary)),
+    (bytes) => useChunk(decodeSmallChunk(bytes, Buffer.alloc(4096), 0, dictionary)),
+    sameRows,
   ],
   "a header whose checksum is made right": [
     () => encodeHeader(header, PLAIN),
@@ -137,7 +187,7 @@ for (const codec of COMPRESSIONS) {
     sameRows,
   ];
   PARSERS[`a chunk in ${codec}`] = [
-    async () => joined(await encodeChunk(await summarise(new SubjectIndexWriter()), bodies, codec, undefined, clock)),
+    async () => joined(await encodeChunk(columnsOf(rows), bodies, codec, undefined, clock)),
     async (bytes) => useChunk(await decodeChunk(bytes, clock)),
     sameRows,
   ];

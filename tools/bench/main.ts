@@ -12,6 +12,7 @@ import { duReport, put } from "./suites/commands.js";
 import { codecs, s2 } from "./suites/compression.js";
 import { consume, queue } from "./suites/consumers.js";
 import { delay, life, rare, streams } from "./suites/footprint.js";
+import { lookups } from "./suites/lookups.js";
 import { compaction, encryption, maxBytes, subjects } from "./suites/policies.js";
 import { producer } from "./suites/producer.js";
 import { sizes } from "./suites/sizes.js";
@@ -22,7 +23,7 @@ import { GENERATED, recorded } from "./workloads.js";
 
 // Those that hold no workload go first, while this process is small.
 const SUITES = [
-  ...[importing, inMemory, s2, codecs, duReport, put, sizes, life, delay, streams, subjects],
+  ...[importing, inMemory, s2, codecs, duReport, put, sizes, lookups, life, delay, streams, subjects],
   ...[ids, busyCompaction, mixedTtl, manyBlocks],
   ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, consume, queue],
 ];
@@ -31,7 +32,7 @@ const USUAL_DATA = ["spans", "metrics"].map((name) => join(ROOT, `../shared/data
 
 const HELP = `
 Suites: ${NAMES.join(", ")}.
-All but growth run by default; it repeats open and memory at ten times the count.
+All but growth and lookups-growth run by default. Those repeat open, memory and lookups at ten times the count.
 
 Peers: ${PEERS.join(", ")}.
 The last three are programs, looked for in the folder that BLKSTORE_PEERS names.
@@ -49,6 +50,10 @@ const program: Command = new Command("bench")
   .option("-p, --peers <names>", "the peers to run, between commas, or none", "all")
   .option("-w, --workload <name>", "orders, constant, noise, or a data file's name up to its first dot", "orders")
   .option("--data <files...>", 'real records: JSON Lines of {"subject", "data"}, plain or .gz')
+  .option(
+    "--baseline <folder>",
+    "a built checkout of another version of blkstore, to run as a peer in batch, scan and get",
+  )
   .option("--dir <folder>", "a folder on the disk to measure", tmpdir())
   .addHelpText("after", HELP)
   .parse();
@@ -64,22 +69,23 @@ function checkKnown(kind: string, chosen: string[], known: readonly string[]): v
 
 function readSettings(): Settings {
   const options = program.opts();
-  const suites = program.args.length > 0 ? program.args : NAMES.filter((name) => name !== "growth");
+  const suites = program.args.length > 0 ? program.args : NAMES.filter((name) => !name.endsWith("growth"));
   checkKnown("suite", suites, NAMES);
   const named: string[] = options.peers === "none" ? [] : parseList(options.peers);
   const peers = options.peers === "all" ? [...PEERS] : named;
   checkKnown("peer", peers, PEERS);
   const files: string[] = options.data ?? USUAL_DATA.filter((path) => existsSync(path));
-  for (const path of [...files, options.dir]) if (!existsSync(path)) refuse(`${JSON.stringify(path)} does not exist.`);
+  for (const path of [...files, options.dir, options.baseline ?? ROOT])
+    if (!existsSync(path)) refuse(`${JSON.stringify(path)} does not exist.`);
   const workloads = { ...GENERATED, ...mapBy(files, (path) => [basename(path).split(".")[0], recorded(path)]) };
   checkKnown("workload", [options.workload], Object.keys(workloads));
 
   for (const peer of peers.filter((name) => !isInstalled(name))) {
     console.error(`${peer} is left out: run "npm ci --prefix tools/bench" to install it.`);
   }
-  const { count, rounds, workload } = options;
+  const { count, rounds, workload, baseline } = options;
   const scratch = mkdtempSync(join(options.dir, "blkstore-bench-"));
-  return { suites, peers: peers.filter(isInstalled), count, rounds, workloads, workload, scratch };
+  return { suites, peers: peers.filter(isInstalled), count, rounds, workloads, workload, baseline, scratch };
 }
 
 const run = new Run(readSettings());

@@ -19,6 +19,8 @@ export interface Settings {
   /** Every workload by name, and the one that the store suites use. */
   workloads: Record<string, Workload>;
   workload: string;
+  /** A built checkout of another version of blkstore. */
+  baseline?: string;
   /** An empty folder on the disk to measure. */
   scratch: string;
 }

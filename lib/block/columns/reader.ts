@@ -12,6 +12,7 @@ import { type ByteReader, malformed } from "../../util/bytes.js";
 import { type Totals, totalsOf } from "../span.js";
 import type { Row } from "./row.js";
 import { SubjectList } from "./subject-list.js";
+import { TextColumn } from "./text-column.js";
 
 export const SUBJECT_IDS = 1;
 export const TIME_DELTAS = 2;
@@ -38,6 +39,7 @@ export class Columns {
   /** The length of all the bodies. */
   readonly bodyBytes: number;
   readonly subjects: SubjectList;
+  readonly keys: TextColumn | undefined;
   readonly #firstTime: number;
   readonly #lengths: number[];
   readonly #ends: number[];
@@ -46,9 +48,8 @@ export class Columns {
   readonly #times: number[] | undefined;
   readonly #seqs: number[] | undefined;
   readonly #batchEnds: number[] | undefined;
-  readonly #keys: (string | undefined)[] | undefined;
   readonly #headerBytes: number[] | undefined;
-  readonly #ids: (string | undefined)[] | undefined;
+  readonly #ids: TextColumn | undefined;
   readonly #ttls: number[] | undefined;
   readonly #nanos: number[] | undefined;
   readonly #delays: number[] | undefined;
@@ -66,9 +67,9 @@ export class Columns {
     this.#subjectIds = present & SUBJECT_IDS ? subjectIds(reader, count) : undefined;
     this.#times = present & TIME_DELTAS ? runningSums(reader, count, 0) : undefined;
     this.#batchEnds = present & BATCH_ENDS ? reader.varints(count) : undefined;
-    this.#keys = present & KEYS ? texts(reader, count) : undefined;
+    this.keys = present & KEYS ? new TextColumn(reader, count) : undefined;
     this.#headerBytes = present & HEADERS ? reader.varints(count) : undefined;
-    this.#ids = present & IDS ? texts(reader, count) : undefined;
+    this.#ids = present & IDS ? new TextColumn(reader, count) : undefined;
     this.#ttls = present & TTLS ? reader.varints(count) : undefined;
     this.#seqs = present & SEQ_GAPS ? runningSums(reader, count, 1) : undefined;
     this.#nanos = present & NANOS ? reader.varints(count) : undefined;
@@ -98,18 +99,19 @@ export class Columns {
 
   /** Roughly how many bytes of memory the columns hold. */
   get weight(): number {
-    const perMessage = WEIGHT_PER_MESSAGE + (this.#keys ? 64 : 0) + (this.#ids ? 64 : 0);
+    const perMessage = WEIGHT_PER_MESSAGE + (this.keys ? 64 : 0) + (this.#ids ? 64 : 0);
     return 400 + 2 * this.subjects.bytes.length + this.count * perMessage;
   }
 
   /** Recovery needs the totals of every frame, so plain messages are added up without visiting each one. */
   totals(): Totals {
     const { count } = this;
-    if (count === 0 || this.#subjectIds || this.#keys || this.#headerBytes || this.#ttls || this.#skews)
+    if (count === 0 || this.#subjectIds || this.keys || this.#headerBytes || this.#ttls || this.#skews)
       return totalsOf(Array.from({ length: count }, (_, i) => this.rowAt(i, undefined, "")));
     const subjectBytes = this.subjects.bytes.length - (count - 1);
     const bytes = count * logicalSize(0, 0, 0, 0) + subjectBytes + this.bodyBytes;
-    const lastId = this.#ids?.findLastIndex((id) => id !== undefined) ?? -1;
+    let lastId = this.#ids ? count - 1 : -1;
+    while (lastId >= 0 && !this.#ids?.has(lastId)) lastId--;
     const idsBefore = lastId < 0 ? 0 : this.timeAt(lastId) + 1;
     const never = Number.POSITIVE_INFINITY;
     return {
@@ -168,11 +170,11 @@ export class Columns {
   }
 
   keyAt(i: number): string | undefined {
-    return this.#keys?.[i];
+    return this.keys?.text(i);
   }
 
   idAt(i: number): string | undefined {
-    return this.#ids?.[i];
+    return this.#ids?.text(i);
   }
 
   bodyStart(i: number): number {
@@ -189,7 +191,7 @@ export class Columns {
    */
   rowAt(i: number, bodies: Uint8Array = NO_BYTES, subject: string = this.subjectAt(i)): Row {
     const seq = this.seqAt(i);
-    const key = this.#keys?.[i];
+    const key = this.keys?.text(i);
     const headerBytes = this.#headerBytes?.[i] ?? 0;
     const start = this.bodyStart(i);
     const end = this.#ends[i];
@@ -198,30 +200,20 @@ export class Columns {
       seq,
       time: this.timeAt(i),
       subject,
-      size: logicalSize(subjectBytes, key ? Buffer.byteLength(key) : 0, headerBytes, end - start - headerBytes),
+      size: logicalSize(subjectBytes, this.keys?.byteLength(i) ?? 0, headerBytes, end - start - headerBytes),
       tombstone: this.#lengths[i] === 0,
       key,
       ttlMs: this.#ttls?.[i] || undefined,
       deliverAt: this.deliverAtOf(i),
       skewMs: this.#skews ? this.#skews[i] : 0,
       batchLastSeq: this.#batchEnds ? this.#batchEnds[i] : seq,
-      id: this.#ids?.[i],
+      id: this.#ids?.text(i),
       nanos: this.#nanos?.[i] || undefined,
       headerBytes,
       source: bodies,
       start,
       end,
     };
-  }
-
-  /**
-   * Returns the messages from position `start` up to `end`. `base` is the offset in `memory` at which the body of the
-   * run's first message would start.
-   */
-  messagesIn(start: number, end: number, memory: ArrayBufferLike, base: number): Message[] {
-    const messages = new Array<Message>(end - start);
-    for (let i = start; i < end; i++) messages[i - start] = this.messageAt(i, memory, base + this.bodyStart(i));
-    return messages;
   }
 
   /** The message whose body starts at `offset` in `memory`. Its payload is a view of that memory. */
@@ -232,9 +224,9 @@ export class Columns {
     const data = new Uint8Array(memory, offset + headerBytes, length === 0 ? 0 : length - 1);
     const batchLastSeq = this.#batchEnds ? this.#batchEnds[i] : seq;
     const message = new StoredMessage(seq, this.subjectAt(i), this.timeAt(i), data, length === 0, batchLastSeq);
-    if (this.#keys?.[i] !== undefined) message.key = this.#keys[i];
+    if (this.keys?.has(i)) message.key = this.keys.text(i);
     if (headerBytes > 0) message.headers = decodeHeaders(Buffer.from(memory, offset, headerBytes).toString());
-    if (this.#ids?.[i] !== undefined) message.id = this.#ids[i];
+    if (this.#ids?.has(i)) message.id = this.#ids.text(i);
     if (this.#ttls?.[i]) message.ttlMs = this.#ttls[i];
     if (this.#nanos?.[i]) message.nanos = this.#nanos[i];
     if (this.#delays?.[i]) message.deliverAt = this.deliverAtOf(i);
@@ -264,8 +256,4 @@ function subjectIds(reader: ByteReader, count: number): number[] {
   const ids = reader.varints(count);
   for (let i = 0, next = 0; i < count; i++) ids[i] = ids[i] === 0 ? next++ : ids[i] - 1;
   return ids;
-}
-
-function texts(reader: ByteReader, count: number): (string | undefined)[] {
-  return Array.from({ length: count }, () => reader.optionalText());
 }

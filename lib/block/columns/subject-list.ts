@@ -11,7 +11,6 @@ export class SubjectList {
   readonly bytes: Buffer;
   #words: DataView | undefined;
   #starts: number[] | undefined;
-  #text: string | undefined;
   #names: string[] | undefined;
   #lookups = 0;
 
@@ -44,23 +43,16 @@ export class SubjectList {
   }
 
   name(position: number): string {
-    if (!this.#names) {
-      if (++this.#lookups <= LOOKUPS_BEFORE_SPLITTING) return this.#find(position);
-      this.#names = this.#decoded().split("\n");
-    }
-    const name = this.#names[position];
+    if (!this.#names && ++this.#lookups <= LOOKUPS_BEFORE_SPLITTING) return this.#find(position);
+    const name = this.decodeAll()[position];
     if (name === undefined) throw malformed("a message has no subject");
     return name;
   }
 
-  /** Returns false only if the subject is certainly not in the list. This is far cheaper than comparing each name. */
-  mayHave(subject: string): boolean {
-    return this.#decoded().includes(subject);
-  }
-
-  #decoded(): string {
-    this.#text ??= this.bytes.toString();
-    return this.#text;
+  /** A caller that is about to ask for most of the names can call this first, to spare the searches for single ones. */
+  decodeAll(): readonly string[] {
+    this.#names ??= this.bytes.toString().split("\n");
+    return this.#names;
   }
 
   #find(position: number): string {

@@ -40,7 +40,7 @@ class Column {
   }
 
   writeTo(writer: ByteWriter, entries: number): void {
-    writer.bytes(this.#bytes.finish()).zeros(entries - this.#entries);
+    writer.append(this.#bytes).zeros(entries - this.#entries);
   }
 
   clear(): void {
@@ -116,23 +116,29 @@ export class ColumnsWriter {
 
   /** Returns the columns and resets the writer. If there are no rows, `nextSeq` is stored as the first sequence. */
   finish(nextSeq = 0): Buffer {
-    const { count, names } = this;
-    const writer = new ByteWriter(64 + names.length + 6 * count);
-    if (count === 0) return writer.varint(0).varint(0).varint(nextSeq).finish();
+    const writer = new ByteWriter(64 + this.names.length + 6 * this.count);
+    return (this.count === 0 ? writer.varint(0).varint(0).varint(nextSeq) : this.writeTo(writer)).finish();
+  }
 
+  /** Adds the columns of at least one row to `writer`, and resets this one. */
+  writeTo(writer: ByteWriter): ByteWriter {
+    const { count, names } = this;
     if (!this.#hasBatches) this.#batchEnds.clear();
-    const present = this.#optional.filter((column) => !column.isEmpty);
-    writer.varint(present.reduce((bits, { bit }) => bits | bit, 0)).varint(count);
-    writer.varint(this.firstSeq).varint(this.#firstTime);
-    writer.varint(names.length - 1).bytes(names.text);
-    writer.bytes(this.#lengths.finish());
-    for (const column of present) {
+    let present = 0;
+    for (const column of this.#optional) if (!column.isEmpty) present |= column.bit;
+    writer.varint(present).varint(count).varint(this.firstSeq).varint(this.#firstTime);
+    writer
+      .varint(names.length - 1)
+      .bytes(names.text)
+      .append(this.#lengths);
+    for (const column of this.#optional) {
+      if (column.isEmpty) continue;
       column.writeTo(writer, column.bit & (TIME_DELTAS | SEQ_GAPS) ? count - 1 : count);
       column.clear();
     }
     this.#lengths.clear();
     this.count = names.length = this.#batchEnd = 0;
     this.#hasBatches = false;
-    return writer.finish();
+    return writer;
   }
 }

@@ -1,175 +1,220 @@
-// Builds the bytes of a sealed block from the messages and control records that it is to keep.
+// Builds the file of a sealed block in memory, from the live messages of the blocks that it replaces.
+//
+//   | header | dictionary | chunks | dictionary again | chunk table | indexes | records | contents | trailer | parity |
+//                                  ^ footer
 
 import type { Compression } from "../../codec/index.js";
 import type { Protection } from "../../crypto/store-key.js";
-import { borrow, giveBack } from "../../disk/buffers.js";
 import type { Clock } from "../../disk/clock.js";
+import { Dictionary } from "../../s2-wasm/dictionary.js";
 import { ByteWriter } from "../../util/bytes.js";
 import type { Pacer } from "../../util/pacer.js";
 import { RangeSet } from "../../util/range-set.js";
 import { type Chunk, encodeChunk } from "../chunk.js";
-import { arrivalOf, expiryOf } from "../columns/row.js";
-import { ColumnsWriter } from "../columns/writer.js";
+import { arrivalOf, expiryOf, type Row } from "../columns/row.js";
 import { type CompressionSetting, withCodec } from "../compression.js";
 import { type ControlRecord, writeControlRecords } from "../control-record.js";
-import { Envelopes } from "../envelope.js";
-import { encodeHeader, type FileHeader, HEADER_BYTES } from "../header.js";
-import { type BlockIndex, encodeIndex, encodeSection, SECTIONS } from "./footer.js";
-import { SubjectIndexWriter } from "./subject-index.js";
-import { finishFile } from "./trailer.js";
+import type { FileHeader } from "../header.js";
+import { IndexWriter } from "../index/writer.js";
+import { type Span, spanOf, totalsOf } from "../span.js";
+import { ChunkTableWriter } from "./chunk-table.js";
+import { SealedFileWriter } from "./file-writer.js";
+import { type Contents, encodeContents, encodeSection, SECTIONS } from "./footer.js";
+import { OpenChunk } from "./open-chunk.js";
+import { encodeSmall, MAX_SMALL_MESSAGE_BYTES } from "./small-chunk.js";
 
-// Larger chunks compress better; smaller ones make a read of one message cheaper.
-const CHUNK_BODY_BYTES = 64 * 1024;
-// This second limit keeps a chunk's columns small when payloads are tiny or subjects are long.
-const CHUNK_LOGICAL_BYTES = 160 * 1024;
+// An ordinary chunk is large enough to compress well alone. Its logical size is bounded too, which bounds the columns
+// when payloads are tiny or subjects are long. A span of small chunks has the same bounds.
+const SPAN_BODY_BYTES = 64 * 1024;
+const SPAN_LOGICAL_BYTES = 160 * 1024;
+// A small chunk is what a lookup decodes. It grows where the data compresses so well that the fixed cost of a chunk
+// would show on disk, and in an encrypted file, where each chunk also costs a call of the cipher.
+const LEAST_SMALL_BYTES = Number(process.env.LEAST ?? 4096);
+const MOST_SMALL_BYTES = 16 * 1024;
+const LEAST_PACKED_BYTES = Number(process.env.PACKED ?? 1024);
+// A dictionary that compresses less than this is not worth its two copies, as the messages will not match it either.
+const MOST_DICTIONARY_SHARE = 0.9;
 
-/** Lays a sealed block out in memory: | header | chunks | footer | trailer | parity |. */
 export class SealedBlockBuilder {
   /** The sequences of the added messages that have an id. */
   readonly idSeqs = new RangeSet();
-  readonly #index: BlockIndex;
-  readonly #envelopes: Envelopes;
+  readonly #contents: Contents;
+  readonly #file: SealedFileWriter;
   readonly #clock: Clock;
-  readonly #pieces: Buffer[];
-  readonly #subjects = new SubjectIndexWriter();
-  #length = HEADER_BYTES;
-  // These fields hold the chunk that is being filled. Its bodies are the bytes gathered so far, followed by the runs,
-  // which are views of the caller's memory.
-  readonly #columns = new ColumnsWriter();
-  readonly #gathered = borrow(CHUNK_BODY_BYTES);
-  #gatheredBytes = 0;
-  readonly #runs: Buffer[] = [];
+  readonly #subjects: IndexWriter;
+  readonly #keys: IndexWriter;
+  readonly #table: ChunkTableWriter;
+  readonly #chunk = new OpenChunk();
+  readonly #plain = new ByteWriter(8192);
+  readonly #leastSmallBytes: number;
+  #dictionary: { loaded: Dictionary; section: Uint8Array[] } | undefined;
+  /** The size at which a small chunk closes. It is 0 if the block has only ordinary chunks. */
+  #smallBytes = 0;
   #codec: Compression = "none";
-  #bodyBytes = 0;
-  #logicalBytes = 0;
-  #nextExpiry = Number.POSITIVE_INFINITY;
-  #oldestSkewed = Number.POSITIVE_INFINITY;
+  #isSmall = false;
+  #span: Span | undefined;
+  #spanBodyBytes = 0;
 
   constructor(header: FileHeader, setting: CompressionSetting, protection: Protection, clock: Clock) {
-    this.#index = { setting, codecs: 0, idsBefore: 0, spans: [], sections: [] };
-    this.#envelopes = new Envelopes(header, protection);
+    this.#contents = { setting, codecs: 0, idsBefore: 0, indexBytes: 0, spans: [], sections: [] };
+    this.#file = new SealedFileWriter(header, protection);
     this.#clock = clock;
-    this.#pieces = [encodeHeader(header, protection)];
+    this.#subjects = new IndexWriter("subject", header.firstSeq);
+    this.#keys = new IndexWriter("key", header.firstSeq);
+    this.#table = new ChunkTableWriter(header.firstSeq);
+    this.#leastSmallBytes = header.encrypted ? MOST_SMALL_BYTES : LEAST_SMALL_BYTES;
   }
 
   /**
-   * Takes the messages at these positions of a chunk, and keeps no view of its memory.
-   * The "producer" setting keeps the codec that they came in.
+   * Makes the block's S2 chunks small ones, compressed against this sample of its messages. It comes before any `add`.
+   * The sample is stored, so it must hold no message that the block leaves out.
+   */
+  async useSmallChunks(sample: Uint8Array): Promise<void> {
+    this.#smallBytes = this.#leastSmallBytes;
+    if (sample.length < 64) return;
+    const loaded = new Dictionary(sample);
+    const section = await encodeSection(SECTIONS.dictionary, loaded.toBytes(), this.#clock);
+    if (section[1].length > MOST_DICTIONARY_SHARE * sample.length) return;
+    this.#dictionary = { loaded, section };
+    this.#putSection(section);
+  }
+
+  /**
+   * Adds the messages at these positions of a chunk, and keeps no view of the chunk's memory. Under the "producer"
+   * setting, the messages keep the codec that they arrived in.
    */
   async add(chunk: Chunk, positions: readonly number[]): Promise<void> {
-    const { compression } = this.#index.setting;
+    const { compression } = this.#contents.setting;
     const codec = compression === "producer" ? chunk.codec : compression;
     if (positions.length === 0) return;
-    if (codec !== this.#codec) await this.#closeChunk();
+    if (codec !== this.#codec) await this.#closeSpan();
     this.#codec = codec;
     const bodies = await chunk.bodies(this.#clock);
     for (let at = 0; at < positions.length; ) {
-      at = this.#fill(chunk, bodies, positions, at);
-      if (at < positions.length || this.#bodyBytes > CHUNK_BODY_BYTES) await this.#closeChunk();
+      at = this.#fillSpan(chunk, bodies, positions, at);
+      if (at < positions.length || (!this.#isSmall && this.#spanBodyBytes > SPAN_BODY_BYTES)) await this.#closeSpan();
     }
-    this.#gather();
+    this.#chunk.gather();
   }
 
-  /** Completes the block. The returned file is a buffer from `borrow`, which the caller may give back. */
-  async finish(records: readonly ControlRecord[], pacer: Pacer): Promise<{ file: Buffer; index: BlockIndex }> {
-    const index = this.#index;
-    await this.#closeChunk();
+  /** Returns the whole file, in a borrowed buffer that the caller should give back. */
+  async finish(records: readonly ControlRecord[], pacer: Pacer): Promise<{ file: Buffer; contents: Contents }> {
+    const contents = this.#contents;
+    await this.#closeSpan();
     for (const record of records) {
       if (record.type === "batchId" || record.type === "messageId")
-        index.idsBefore = Math.max(index.idsBefore, record.time + 1);
+        contents.idsBefore = Math.max(contents.idsBefore, record.time + 1);
     }
-    const footerOffset = this.#length;
-    await this.#addSection(SECTIONS.subjects, this.#subjects.finish());
+    const footerOffset = this.#file.length;
+    // Losing the dictionary would lose every chunk, so its two copies lie on either side of them.
+    if (this.#dictionary) this.#putSection(this.#dictionary.section);
+    if (this.#table.count > contents.spans.length) await this.#addSection(SECTIONS.chunks, this.#table.finish());
+    await this.#addIndex(SECTIONS.subjects, this.#subjects, pacer);
+    await this.#addIndex(SECTIONS.keys, this.#keys, pacer);
     if (records.length > 0)
       await this.#addSection(SECTIONS.records, writeControlRecords(new ByteWriter(), records).finish());
-    const { offset } = this.#put(await encodeSection(SECTIONS.index, encodeIndex(index), this.#clock));
-    const file = await finishFile(this.#pieces, footerOffset, offset, pacer);
-    for (const piece of [this.#gathered, ...this.#pieces]) giveBack(piece);
-    return { file, index };
+    const { offset } = this.#file.put(await encodeSection(SECTIONS.contents, encodeContents(contents), this.#clock));
+    return { file: await this.#file.finish(footerOffset, offset, pacer), contents };
   }
 
-  /** Adds messages until the chunk is full, and returns how far it got. */
-  #fill({ columns }: Chunk, bodies: Buffer, positions: readonly number[], from: number): number {
-    const writer = this.#columns;
-    let runStart = columns.bodyStart(positions[from]);
-    let runEnd = runStart;
-    let at = from;
-    for (; at < positions.length; at++) {
-      const row = columns.rowAt(positions[at], bodies, "");
-      const bodyBytes = this.#bodyBytes + row.end - row.start;
-      const logicalBytes = this.#logicalBytes + row.size;
-      if (writer.count > 0 && (bodyBytes > CHUNK_BODY_BYTES || logicalBytes > CHUNK_LOGICAL_BYTES)) break;
-      writer.add(row, this.#subjects.add(columns.subjects, columns.subjectPosition(positions[at]), writer.names));
-      if (row.start !== runEnd) {
-        this.#runs.push(bodies.subarray(runStart, runEnd));
-        runStart = row.start;
+  /** Adds messages until the span is full, and returns the place in `positions` of the first one not added. */
+  #fillSpan({ columns }: Chunk, bodies: Buffer, positions: readonly number[], from: number): number {
+    const chunk = this.#chunk;
+    for (let at = from; at < positions.length; at++) {
+      const i = positions[at];
+      const row = columns.rowAt(i, bodies, "");
+      const isSmall = this.#smallBytes > 0 && this.#codec === "s2" && row.size <= MAX_SMALL_MESSAGE_BYTES;
+      const span = this.#span;
+      if (span) {
+        const spanIsFull =
+          this.#spanBodyBytes + row.end - row.start > SPAN_BODY_BYTES || span.bytes + row.size > SPAN_LOGICAL_BYTES;
+        if (isSmall !== this.#isSmall || (spanIsFull && (!isSmall || chunk.isEmpty))) return at;
       }
-      runEnd = row.end;
-      this.#bodyBytes = bodyBytes;
-      this.#logicalBytes = logicalBytes;
-      if (row.ttlMs !== undefined) this.#nextExpiry = Math.min(this.#nextExpiry, expiryOf(row));
-      if (row.skewMs > 0) this.#oldestSkewed = Math.min(this.#oldestSkewed, arrivalOf(row));
-      if (row.id === undefined) continue;
-      this.idSeqs.add(row.seq);
-      this.#index.idsBefore = arrivalOf(row) + 1;
+      this.#isSmall = isSmall;
+      this.#count(row, span ?? this.#openSpan(row));
+      chunk.add(row, columns, i, this.#subjects.add(columns, i));
+      if (row.key !== undefined) this.#keys.add(columns, i);
+      if (isSmall && chunk.plainBytes >= this.#smallBytes) this.#closeSmallChunk();
     }
-    if (runEnd > runStart) this.#runs.push(bodies.subarray(runStart, runEnd));
-    return at;
+    return positions.length;
   }
 
-  #gather(): void {
-    for (const run of this.#runs.splice(0)) {
-      this.#gathered.set(run, this.#gatheredBytes);
-      this.#gatheredBytes += run.length;
-    }
+  #openSpan({ seq, time }: Row): Span {
+    const place = { offset: this.#file.length, length: 0, firstSeq: seq, lastSeq: seq, lastTime: time };
+    this.#span = spanOf(totalsOf([]), place);
+    return this.#span;
   }
 
-  /** A body too large to gather is alone in its chunk, and so a single run. */
-  #takeBodies(): Buffer {
-    if (this.#gatheredBytes === 0 && this.#runs.length === 1) return this.#runs.splice(0)[0];
-    this.#gather();
-    this.#gatheredBytes = 0;
-    return this.#gathered.subarray(0, this.#bodyBytes);
+  #count(row: Row, span: Span): void {
+    this.#spanBodyBytes += row.end - row.start;
+    span.lastSeq = row.seq;
+    span.lastTime = row.time;
+    span.messages++;
+    span.bytes += row.size;
+    if (row.ttlMs !== undefined) span.nextExpiry = Math.min(span.nextExpiry, expiryOf(row));
+    if (row.skewMs > 0) span.oldestSkewed = Math.min(span.oldestSkewed, arrivalOf(row));
+    if (row.id === undefined) return;
+    this.idSeqs.add(row.seq);
+    this.#contents.idsBefore = arrivalOf(row) + 1;
   }
 
-  async #closeChunk(): Promise<void> {
-    const { count: messages, firstSeq, lastSeq, lastTime } = this.#columns;
-    if (messages === 0) return;
-    const index = this.#index;
-    const [columns, bodies] = [this.#columns.finish(), this.#takeBodies()];
-    const { parts, shrank } = await encodeChunk(columns, bodies, this.#codec, index.setting.level, this.#clock);
-    const { offset, length } = this.#put(parts);
-    const [bytes, nextExpiry] = [this.#logicalBytes, this.#nextExpiry];
-    index.spans.push({
-      offset,
-      length,
-      firstSeq,
-      lastSeq,
-      lastTime,
-      messages,
-      bytes,
-      nextExpiry,
-      oldestSkewed: this.#oldestSkewed,
-    });
-    this.#oldestSkewed = Number.POSITIVE_INFINITY;
-    index.codecs = withCodec(index.codecs, this.#codec, shrank);
-    this.#subjects.closeChunk();
-    this.#bodyBytes = 0;
-    this.#logicalBytes = 0;
-    this.#nextExpiry = Number.POSITIVE_INFINITY;
-    // The event loop gets a turn after every chunk, so that a finished sync never waits behind a seal.
+  #closeSmallChunk(): void {
+    const { columns, plainBytes } = this.#chunk;
+    const { firstSeq, lastSeq } = columns;
+    const plain = this.#plain;
+    plain.clear();
+    const columnBytes = columns.writeTo(plain).length;
+    plain.bytes(this.#chunk.takeBodies());
+    const level = this.#contents.setting.level === 2 ? 2 : 1;
+    const parts = encodeSmall(SECTIONS.smallChunk, plain.finish(), level, this.#dictionary?.loaded);
+    const packedBytes = parts[1].length;
+    // Columns nearly always shrink a little, which alone does not make the messages compressible.
+    this.#putChunk(parts, firstSeq, lastSeq, plain.length - packedBytes > Math.min(columnBytes, plain.length / 8));
+    const worthwhileBytes = (LEAST_PACKED_BYTES * plainBytes) / packedBytes;
+    this.#smallBytes = Math.min(MOST_SMALL_BYTES, Math.max(this.#leastSmallBytes, Math.floor(worthwhileBytes)));
+  }
+
+  async #closeSpan(): Promise<void> {
+    const span = this.#span;
+    if (!span) return;
+    if (!this.#isSmall) {
+      const [columns, bodies] = [this.#chunk.columns.finish(), this.#chunk.takeBodies()];
+      const { level } = this.#contents.setting;
+      const { parts, shrank } = await encodeChunk(columns, bodies, this.#codec, level, this.#clock);
+      this.#putChunk(parts, span.firstSeq, span.lastSeq, shrank);
+    } else if (!this.#chunk.isEmpty) this.#closeSmallChunk();
+    span.length = this.#file.length - span.offset;
+    this.#contents.spans.push(span);
+    this.#span = undefined;
+    this.#spanBodyBytes = 0;
+    // The event loop gets a turn after every span, so that a finished sync is never kept waiting behind a seal.
     await this.#clock.nextTurn();
   }
 
-  async #addSection(type: number, plain: Uint8Array): Promise<void> {
-    this.#index.sections.push({ type, ...this.#put(await encodeSection(type, plain, this.#clock)) });
+  #putChunk(parts: Uint8Array[], firstSeq: number, lastSeq: number, shrank: boolean): void {
+    const { offset, length } = this.#file.put(parts);
+    this.#table.add(offset, length, firstSeq, lastSeq);
+    this.#contents.codecs = withCodec(this.#contents.codecs, this.#codec, shrank);
   }
 
-  #put(parts: Uint8Array[]): { offset: number; length: number } {
-    const offset = this.#length;
-    const envelope = this.#envelopes.wrap(parts, offset, borrow(this.#envelopes.sizeOf(parts)));
-    this.#pieces.push(envelope);
-    this.#length += envelope.length;
-    return { offset, length: envelope.length };
+  async #addIndex(type: number, index: IndexWriter, pacer: Pacer): Promise<void> {
+    if (index.isEmpty) return;
+    const start = this.#file.length;
+    const messages = this.#contents.spans.reduce((sum, span) => sum + span.messages, 0);
+    const directory = await index.finish(
+      Math.ceil(messages / this.#table.count),
+      (page) => this.#file.put(encodeSmall(SECTIONS.indexPage, page, 1)),
+      pacer,
+    );
+    await this.#addSection(type, directory);
+    this.#contents.indexBytes += this.#file.length - start;
+  }
+
+  async #addSection(type: number, plain: Uint8Array): Promise<void> {
+    this.#putSection(await encodeSection(type, plain, this.#clock));
+  }
+
+  #putSection(parts: Uint8Array[]): void {
+    this.#contents.sections.push({ type: parts[0][0], ...this.#file.put(parts) });
   }
 }

@@ -1,5 +1,6 @@
 // Encodes and decodes the footer of a sealed block. The footer is a list of sections, each an envelope that holds a
-// type and packed bytes. The index is the last section, and says where the chunks and the other sections are.
+// type and packed bytes. The last section is the table of contents,
+// which says where the chunks and the other sections are.
 
 import { pack, unpack } from "../../codec/index.js";
 import type { Clock } from "../../disk/clock.js";
@@ -10,7 +11,17 @@ import { HEADER_BYTES } from "../header.js";
 import { readSpans, type Span, writeSpans } from "../span.js";
 import { newerFormat } from "../version.js";
 
-export const SECTIONS = { index: 1, subjects: 2, records: 3 } as const;
+/** The first byte of each envelope in a sealed block. 0 is an ordinary chunk, and only format 1 has a 2. */
+export const SECTIONS = {
+  contents: 1,
+  records: 3,
+  smallChunk: 4,
+  dictionary: 5,
+  chunks: 6,
+  indexPage: 7,
+  subjects: 8,
+  keys: 9,
+} as const;
 /** A reader skips a section of this type or above that it does not know. */
 const FIRST_OPTIONAL_SECTION = 128;
 
@@ -20,12 +31,14 @@ export interface SectionPlace {
   length: number;
 }
 
-export interface BlockIndex {
+export interface Contents {
   setting: CompressionSetting;
   /** The codecs that the block's chunks use, as a bit mask made by `withCodec`. */
   codecs: number;
   /** Every message id and batch id in the block is older than this time. It is 0 if the block has no ids. */
   idsBefore: number;
+  /** What the indexes of subjects and keys take in the file. */
+  indexBytes: number;
   spans: Span[];
   sections: SectionPlace[];
 }
@@ -39,25 +52,26 @@ export function decodeSection(body: Buffer, clock: Clock): Promise<Buffer> {
   return unpack(body.subarray(1), MAX_PLAIN_BYTES, clock);
 }
 
-export function encodeIndex(index: BlockIndex): Buffer {
+export function encodeContents({ setting, codecs, idsBefore, indexBytes, spans, sections }: Contents): Buffer {
   const writer = new ByteWriter();
-  writeSetting(writer, index.setting);
-  writeSpans(writer.varint(index.codecs).varint(index.idsBefore), index.spans);
-  return writer
-    .list(index.sections, ({ type, offset, length }) => writer.u8(type).varint(offset).varint(length))
-    .finish();
+  writeSetting(writer, setting);
+  writer.varint(codecs).varint(idsBefore).varint(indexBytes);
+  writeSpans(writer.varint(spans[0]?.offset ?? 0), spans);
+  return writer.list(sections, ({ type, offset, length }) => writer.u8(type).varint(offset).varint(length)).finish();
 }
 
-export function decodeIndex(bytes: Buffer, version: number): BlockIndex {
+export function decodeContents(bytes: Buffer, version: number): Contents {
   const reader = new ByteReader(bytes);
-  const index = {
+  const contents = {
     setting: readSetting(reader),
     codecs: reader.varint(),
     idsBefore: reader.varint(),
-    spans: readSpans(reader, HEADER_BYTES, version),
+    indexBytes: version >= 2 ? reader.varint() : 0,
+    spans: readSpans(reader, version >= 2 ? reader.varint() : HEADER_BYTES, version),
     sections: reader.list(() => ({ type: reader.u8(), offset: reader.varint(), length: reader.varint() })),
   };
-  const needed = index.sections.find(({ type }) => type > SECTIONS.records && type < FIRST_OPTIONAL_SECTION);
+  const lastKnown = version >= 2 ? SECTIONS.keys : SECTIONS.records;
+  const needed = contents.sections.find(({ type }) => type > lastKnown && type < FIRST_OPTIONAL_SECTION);
   if (needed) throw newerFormat(`a block has a section of type ${needed.type}`);
-  return index;
+  return contents;
 }

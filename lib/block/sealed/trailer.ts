@@ -5,7 +5,7 @@
 // page, and then has a parity page that makes all its pages XOR to zero.
 //
 //   0        4       8            12            16           20       152     156
-//   | footer | index | footer crc | page digest | parity crc | header | crc32 | parity page
+//   | footer | table | footer crc | page digest | parity crc | header | crc32 | parity page
 //
 // The last checksum covers the 4,092 bytes before it, so that page vouches for itself. The digest covers the
 // pages before, weighted by position: the parity says what a bad page should be, and the digest which it is.
@@ -23,7 +23,7 @@ const WORDS_A_PAGE = PAGE_BYTES / 4;
 export interface Trailer {
   /** Where the chunks end. */
   footerOffset: number;
-  indexOffset: number;
+  contentsOffset: number;
   header: Buffer;
 }
 
@@ -42,7 +42,7 @@ export function tailBytes(fileLength: number): number {
 export async function finishFile(
   pieces: readonly Buffer[],
   footerOffset: number,
-  indexOffset: number,
+  contentsOffset: number,
   pacer: Pacer,
 ): Promise<Buffer> {
   const used = pieces.reduce((sum, piece) => sum + piece.length, 0);
@@ -60,7 +60,7 @@ export async function finishFile(
   const trailer = file.subarray(end - TRAILER_BYTES, end);
   const pages = file.length > end ? await foldPages(file, end / PAGE_BYTES - 1, pacer) : undefined;
   trailer.writeUInt32LE(footerOffset, 0);
-  trailer.writeUInt32LE(indexOffset, 4);
+  trailer.writeUInt32LE(contentsOffset, 4);
   trailer.writeUInt32LE(crc32(file.subarray(footerOffset, end - TRAILER_BYTES)), 8);
   trailer.writeUInt32LE(pages?.digest ?? 0, 12);
   trailer.writeUInt32LE(pages ? crc32(pages.xor) : 0, 16);
@@ -74,9 +74,9 @@ export async function finishFile(
 export function decodeTrailer(tail: Buffer, fileLength: number): Trailer | undefined {
   const trailer = soundTrailer(tail, fileLength);
   if (!trailer) return undefined;
-  const [footerOffset, indexOffset] = [trailer.readUInt32LE(0), trailer.readUInt32LE(4)];
-  if (footerOffset > indexOffset || indexOffset >= fileLength) return undefined;
-  return { footerOffset, indexOffset, header: trailer.subarray(20, 20 + HEADER_BYTES) };
+  const [footerOffset, contentsOffset] = [trailer.readUInt32LE(0), trailer.readUInt32LE(4)];
+  if (footerOffset > contentsOffset || contentsOffset >= fileLength) return undefined;
+  return { footerOffset, contentsOffset, header: trailer.subarray(20, 20 + HEADER_BYTES) };
 }
 
 /** Checks every byte from the footer's start to the end of the file: those that no read of a message touches. */

@@ -10,8 +10,12 @@ import { encodeHeader, FIRST_FRAME_OFFSET, type FileHeader } from "../../block/h
 import { joinSpans, type Span, spanOf, type Totals, totalsOf } from "../../block/span.js";
 import { withoutZeroedTail } from "../../disk/zeroed-tail.js";
 import { isCorrupt } from "../../util/bytes.js";
+import type { RangeSet } from "../../util/range-set.js";
 import type { StreamEnv } from "../environment.js";
+import type { Query } from "../query.js";
+import { ActiveIndex } from "./active-index.js";
 import { Block } from "./block.js";
+import type { ReadBuffer } from "./read-buffer.js";
 
 // Small frames are indexed together up to this size, which keeps the index small and reads few.
 const SPAN_BYTES = 32 * 1024;
@@ -34,6 +38,7 @@ export class ActiveBlock extends Block {
   readonly #spans: Span[];
   /** The spans from this position on are single frames, which have not yet been joined into a larger span. */
   #looseFrom: number;
+  #index: ActiveIndex | undefined;
 
   constructor(env: StreamEnv, header: FileHeader, setting: CompressionSetting, spans: Span[] = []) {
     super(env, header, setting);
@@ -89,11 +94,11 @@ export class ActiveBlock extends Block {
     this.idsBefore = Math.max(totals.idsBefore, batchId ? batchId.time + 1 : 0) || this.idsBefore;
   }
 
-  async read(span: Span, into?: Buffer): Promise<ChunkOrDamage[]> {
+  async read(span: Span, buffer?: ReadBuffer): Promise<ChunkOrDamage[]> {
     const parts: ChunkOrDamage[] = [];
     let nextSeq = span.firstSeq;
     let reason: string | undefined;
-    const pieces = await this.#readFrames(span.offset, span.length, into);
+    const pieces = await this.#readFrames(span.offset, span.length, buffer?.take(span.length));
     for (const { frame, forged } of pieces) {
       if (!frame) {
         reason = forged ? "a frame is not authentic" : "a frame fails its checksum";
@@ -109,6 +114,11 @@ export class ActiveBlock extends Block {
     if (!last || last.offset + last.length < span.offset + span.length) reason = "the file is missing or cut short";
     if (reason) parts.push({ firstSeq: nextSeq, lastSeq: span.lastSeq, reason });
     return parts;
+  }
+
+  candidates(query: Query): RangeSet | undefined | Promise<RangeSet | undefined> {
+    this.#index ??= new ActiveIndex(this, this.env.pacer);
+    return this.#index.candidates(query);
   }
 
   async records(): Promise<ControlRecord[]> {
@@ -186,7 +196,7 @@ export class ActiveBlock extends Block {
     if (looseFrames >= SPAN_FRAMES || (looseFrames > 0 && looseBytes + span.length > SPAN_BYTES)) {
       if (looseFrames > 1) {
         const loose = spans.splice(this.#looseFrom);
-        for (const each of loose) this.env.cache.delete(each);
+        for (const each of loose) this.uncache(each);
         spans.push(joinSpans(loose));
       }
       this.#looseFrom = spans.length;

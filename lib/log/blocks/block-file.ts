@@ -24,6 +24,11 @@ export class BlockFile {
     }
   }
 
+  /** Reads exactly `length` bytes into the start of `into` if that needs no wait, and returns whether it did. */
+  readNow(into: Buffer, offset: number, length: number): boolean {
+    return this.#file.readNow(into, length, offset) === length;
+  }
+
   /** Undefined if the file is missing. */
   length(): Promise<number | undefined> {
     return this.#file.use((file) => file.length()).catch((error) => this.#ifMissing(error, undefined));

@@ -2,6 +2,7 @@
 
 import type { Damage } from "../../api/stream.js";
 import { Chunk, type ChunkOrDamage, type DamagedRange } from "../../block/chunk.js";
+import { WEIGHT_PER_MESSAGE } from "../../block/columns/reader.js";
 import type { CompressionSetting } from "../../block/compression.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import { Envelopes } from "../../block/envelope.js";
@@ -9,12 +10,18 @@ import type { FileHeader } from "../../block/header.js";
 import type { Span } from "../../block/span.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { RangeSet } from "../../util/range-set.js";
+import { Slot } from "../cache.js";
 import type { StreamEnv } from "../environment.js";
 import { blockPath } from "../filenames.js";
-import type { SubjectState } from "../state/subject-table.js";
+import { Query } from "../query.js";
 import type { BlockView } from "../views.js";
 import { BlockFile } from "./block-file.js";
 import { aboveFloor } from "./damage.js";
+import type { ReadBuffer } from "./read-buffer.js";
+import type { SubjectEntry } from "./sealed-index.js";
+
+// Every follower of a stream reads its newest frames, so a span this short is always cached.
+const ALWAYS_CACHED_BYTES = 4096;
 
 export abstract class Block implements BlockView {
   abstract readonly sealed: boolean;
@@ -25,6 +32,7 @@ export abstract class Block implements BlockView {
   lastSeq: number;
   lastTime: number;
   fileBytes = 0;
+  indexBytes = 0;
   codecs = 0;
   messages = 0;
   bytes = 0;
@@ -44,6 +52,9 @@ export abstract class Block implements BlockView {
 
   protected readonly env: StreamEnv;
   #envelopes: Envelopes | undefined;
+  /** The places in the cache for decoded spans, and the reads under way that will fill them. */
+  #slots: WeakMap<Span, Slot<ChunkOrDamage[]>> | undefined;
+  #loads: Map<Span, Promise<ChunkOrDamage[]>> | undefined;
 
   constructor(env: StreamEnv, header: FileHeader, setting: CompressionSetting) {
     this.env = env;
@@ -71,24 +82,71 @@ export abstract class Block implements BlockView {
 
   abstract knownSpans(): readonly Span[] | undefined;
   abstract spans(): Promise<readonly Span[]>;
-  abstract read(span: Span, into?: Buffer): Promise<ChunkOrDamage[]>;
+  abstract read(span: Span, buffer?: ReadBuffer): Promise<ChunkOrDamage[]>;
   /** The block's control records, or undefined if they are damaged. */
   abstract records(): Promise<ControlRecord[] | undefined>;
   abstract inspect(): Promise<Damage[]>;
 
-  /** The sequences between which all the filter's matches lie. If there are none, the first is past the last. */
-  async seqsMatching(_filter: SubjectFilter): Promise<[number, number]> {
-    return [this.firstSeq, this.lastSeq];
+  /** Sequences among which are all of the query's matches, as of the call. It is undefined if any may match. */
+  abstract candidates(query: Query): RangeSet | undefined | Promise<RangeSet | undefined>;
+
+  /** Whether what is in memory shows that no message here matches. */
+  rulesOut(_query: Query): boolean {
+    return false;
   }
 
-  async mayMatch(filter: SubjectFilter): Promise<boolean> {
-    const [first, last] = await this.seqsMatching(filter);
-    return first <= last;
+  async mayMatch(filter: SubjectFilter | undefined, key?: string): Promise<boolean> {
+    return (!filter && key === undefined) || (await this.candidates(new Query(filter, key)))?.isEmpty !== true;
   }
 
-  /** Every stored subject with its number of messages, or undefined if only reading the messages would tell. */
-  async subjectCounts(): Promise<Iterable<[subject: string, state: SubjectState]> | undefined> {
+  /** The stored subjects that match, or undefined if only reading the messages would tell. */
+  async subjects(_query: Query, _withSeqs: boolean): Promise<SubjectEntry[] | undefined> {
     return undefined;
+  }
+
+  /**
+   * Reads only the small chunk that holds `seq`, or the nearest in the direction given. The chunk is good until the
+   * caller next waits or reads. It is undefined if there is no such chunk or it is bad: then `load` the whole span.
+   */
+  smallChunk(_seq: number, _step: 1 | -1): Chunk | undefined | Promise<Chunk | undefined> {
+    return undefined;
+  }
+
+  /** The span's chunks, if they are in the cache. */
+  cached(span: Span): ChunkOrDamage[] | undefined {
+    // The totals leave out what is bad on disk, so a scan must not find it in the cache.
+    const chunks = this.damage.length === 0 ? this.#slots?.get(span)?.get() : undefined;
+    if (chunks) this.env.cache.hits++;
+    return chunks;
+  }
+
+  /**
+   * Reads a span through the cache. Readers that ask at the same time share one read. A `streaming` read takes no
+   * free room in the cache. What will not be cached is read into `buffer`, if one is given.
+   */
+  async load(span: Span, streaming: boolean, buffer?: ReadBuffer): Promise<ChunkOrDamage[]> {
+    const known = this.cached(span) ?? this.#loads?.get(span);
+    if (known) return known;
+    const { cache } = this.env;
+    this.#slots ??= new WeakMap();
+    const slot = this.#slots.get(span) ?? new Slot<ChunkOrDamage[]>();
+    this.#slots.set(span, slot);
+    cache.misses++;
+    const weight = span.bytes + WEIGHT_PER_MESSAGE * span.messages;
+    if (span.bytes > ALWAYS_CACHED_BYTES && !cache.wants(slot, weight, !streaming)) return this.read(span, buffer);
+    const loading = this.read(span);
+    this.#loads ??= new Map();
+    this.#loads.set(span, loading);
+    const chunks = await loading.finally(() => this.#loads?.delete(span));
+    const actual = chunks.reduce((sum, chunk) => sum + (chunk instanceof Chunk ? chunk.weight : Number.NaN), 200);
+    if (!Number.isNaN(actual) && !this.retired) cache.fill(slot, chunks, actual);
+    return chunks;
+  }
+
+  /** Takes a span out of the cache. */
+  protected uncache(span: Span): void {
+    const slot = this.#slots?.get(span);
+    if (slot) this.env.cache.empty(slot);
   }
 
   /** Checks the bytes that no read of a message touches. A block of frames has none worth checking. */
@@ -136,7 +194,7 @@ export abstract class Block implements BlockView {
 
   retire(): Promise<void> {
     this.retired = true;
-    for (const span of this.knownSpans() ?? []) this.env.cache.delete(span);
+    for (const span of this.knownSpans() ?? []) this.uncache(span);
     return this.file.close();
   }
 }

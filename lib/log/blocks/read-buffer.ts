@@ -1,21 +1,21 @@
-// A pooled buffer for one span at a time, so that reads which are not cached allocate nothing.
+// Pooled memory for one span at a time, so that reads which are not cached allocate nothing.
 
 import { MAX_FILE_BYTES } from "../../block/header.js";
-import type { Span } from "../../block/span.js";
 import { borrow, giveBack } from "../../disk/buffers.js";
 
-/** The chunks that were read into the buffer are good until it is renewed or ended. */
+/** The chunks that were read into this memory are good until `end` is called. It can then be used again. */
 export class ReadBuffer {
-  #bytes: Buffer | undefined;
+  #taken: Buffer[] | undefined;
 
-  renewFor(span: Span): Buffer {
-    this.end();
-    this.#bytes = borrow(Math.min(span.length, MAX_FILE_BYTES));
-    return this.#bytes;
+  take(length: number): Buffer {
+    const bytes = borrow(Math.min(length, MAX_FILE_BYTES));
+    if (this.#taken) this.#taken.push(bytes);
+    else this.#taken = [bytes];
+    return bytes;
   }
 
   end(): void {
-    if (this.#bytes) giveBack(this.#bytes);
-    this.#bytes = undefined;
+    if (this.#taken) for (const bytes of this.#taken) giveBack(bytes);
+    this.#taken = undefined;
   }
 }

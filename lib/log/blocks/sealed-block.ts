@@ -1,39 +1,67 @@
-// A compressed, immutable block. Any read that meets a bad page tries the parity before it gives up.
+// A compressed, immutable block: its spans for scans, its small chunks for lookups, and its index.
 
 import type { Damage } from "../../api/stream.js";
-import { type ChunkOrDamage, decodeChunk } from "../../block/chunk.js";
+import { type Chunk, type ChunkOrDamage, decodeChunk } from "../../block/chunk.js";
+import type { CompressionSetting } from "../../block/compression.js";
 import { type ControlRecord, readControlRecords } from "../../block/control-record.js";
-import { encodeHeader, HEADER_BYTES, MAX_FILE_BYTES } from "../../block/header.js";
-import { type BlockIndex, decodeSection, SECTIONS } from "../../block/sealed/footer.js";
-import { SubjectIndex } from "../../block/sealed/subject-index.js";
-import { healPage } from "../../block/sealed/trailer.js";
+import { type FileHeader, MAX_FILE_BYTES } from "../../block/header.js";
+import { IndexDirectory, type PagePlace } from "../../block/index/directory.js";
+import type { IndexedField } from "../../block/index/writer.js";
+import { ChunkTable } from "../../block/sealed/chunk-table.js";
+import { type Contents, SECTIONS } from "../../block/sealed/footer.js";
+import { decodeSmall, decodeSmallChunk, plainLengthOf } from "../../block/sealed/small-chunk.js";
 import type { Span } from "../../block/span.js";
-import { readAroundBadSectors } from "../../disk/bad-sectors.js";
-import type { SubjectFilter } from "../../message/subjects.js";
-import { ByteReader } from "../../util/bytes.js";
-import type { SubjectState } from "../state/subject-table.js";
+import { Dictionary } from "../../s2-wasm/dictionary.js";
+import { ByteReader, isCorrupt } from "../../util/bytes.js";
+import type { RangeSet } from "../../util/range-set.js";
+import { LoadingSlot } from "../cache.js";
+import type { StreamEnv } from "../environment.js";
+import type { Query } from "../query.js";
 import { Block } from "./block.js";
-import { checkFooter, type Layout, readLayout, salvageLayout, unlessCorrupt } from "./sealed-reader.js";
+import type { ReadBuffer } from "./read-buffer.js";
+import { SealedFile, SHORT_READ_BYTES } from "./sealed-file.js";
+import { type IndexSource, SealedIndex, type SubjectEntry } from "./sealed-index.js";
+import { checkFooter, decodeAnyChunk, type Layout, readLayout, salvageLayout, unlessCorrupt } from "./sealed-reader.js";
 
-export class SealedBlock extends Block {
+// A lookup decodes and uses a small chunk without waiting in between, so the whole process needs only one buffer for
+// that. The chunk that is in it serves the next lookup too, if that wants the same one.
+const scratch = Buffer.allocUnsafeSlow(SHORT_READ_BYTES);
+let inScratch: { table: ChunkTable; number: number; chunk: Chunk } | undefined;
+
+export class SealedBlock extends Block implements IndexSource {
   readonly sealed = true;
-  /** The mended file, which serves reads until it is back on disk. */
-  healed: Buffer | undefined;
   /** The log sets this, to hear when parity has mended a page. */
   onHealed: (() => void) | undefined;
-  #healing: Promise<boolean> | undefined;
-  #loading: Promise<Layout> | undefined;
-  #footerChecked = false;
-  readonly #summaryKey = {};
-  #ranges: WeakMap<SubjectFilter, [number, number]> | undefined;
+  readonly #bytes: SealedFile;
+  readonly #index: SealedIndex;
+  readonly #layout: LoadingSlot<Layout>;
+  /** These hold null if the block has no such section, or it is damaged. */
+  readonly #dictionary: LoadingSlot<Dictionary | null>;
+  readonly #chunkTable: LoadingSlot<ChunkTable | null>;
+  #isScrubbed = false;
 
-  /** Takes its totals from its index, as if nothing were removed. */
-  describe(index: BlockIndex, fileBytes: number): void {
-    this.setting = index.setting;
-    this.codecs = index.codecs;
-    this.idsBefore = index.idsBefore;
+  constructor(env: StreamEnv, header: FileHeader, setting: CompressionSetting) {
+    super(env, header, setting);
+    this.#bytes = new SealedFile(this, env);
+    this.#index = new SealedIndex(this, env);
+    this.#layout = new LoadingSlot(env.cache, () => this.#loadLayout(), layoutWeight);
+    this.#dictionary = new LoadingSlot(env.cache, () => this.#loadDictionary(), dictionaryWeight);
+    this.#chunkTable = new LoadingSlot(env.cache, () => this.#loadChunkTable(), tableWeight);
+  }
+
+  /** The mended file, while it is not yet back on disk. */
+  get healed(): Buffer | undefined {
+    return this.#bytes.healed;
+  }
+
+  /** Takes its totals from its table of contents, as if nothing were removed. */
+  describe(contents: Contents, fileBytes: number): void {
+    this.setting = contents.setting;
+    this.codecs = contents.codecs;
+    this.idsBefore = contents.idsBefore;
+    this.indexBytes = contents.indexBytes;
     this.fileBytes = fileBytes;
-    for (const span of index.spans) {
+    for (const span of contents.spans) {
       this.storedMessages += span.messages;
       this.storedBytes += span.bytes;
       this.nextExpiry = Math.min(this.nextExpiry, span.nextExpiry);
@@ -44,95 +72,93 @@ export class SealedBlock extends Block {
   }
 
   knownSpans(): readonly Span[] | undefined {
-    return this.env.cache.get<Layout>(this)?.spans;
+    return this.#layout.get()?.spans;
   }
 
   async spans(): Promise<readonly Span[]> {
-    return (await this.layout()).spans;
+    return (await this.#layout.load()).spans;
   }
 
   async layout(): Promise<Layout> {
-    const cached = this.env.cache.get<Layout>(this);
-    if (cached) return cached;
-    this.#loading ??= this.#loadLayout().finally(() => {
-      this.#loading = undefined;
-    });
-    return this.#loading;
+    return this.#layout.load();
   }
 
-  async read(span: Span, into?: Buffer): Promise<ChunkOrDamage[]> {
-    const chunk = await this.#withHealing(async () => {
-      const body = this.envelopes.unwrap(await this.readBytes(span.offset, span.length, into), span.offset);
-      return body && decodeChunk(body, this.env.clock);
-    });
-    const { firstSeq, lastSeq } = span;
-    if (chunk?.columns.firstSeq === firstSeq && chunk.columns.lastSeq === lastSeq) return [chunk];
-    const length = await this.file.length();
-    const reason =
-      length === undefined
-        ? "the file is missing"
-        : length < Math.max(this.fileBytes, span.offset + span.length)
-          ? "the file is cut short"
-          : "a chunk fails its checks";
-    return [{ firstSeq, lastSeq, reason }];
+  async read(span: Span, buffer?: ReadBuffer): Promise<ChunkOrDamage[]> {
+    return (await this.#bytes.withHealing(() => this.#readWhole(span, buffer))) ?? this.#readAroundDamage(span);
+  }
+
+  override smallChunk(seq: number, step: 1 | -1): Chunk | undefined | Promise<Chunk | undefined> {
+    const table = this.#chunkTable.get();
+    const dictionary = this.#dictionary.get();
+    if (table === null || this.damage.length > 0) return undefined;
+    if (!table || dictionary === undefined) return this.#loadSmallChunk(seq, step);
+    const number = table.find(seq, step);
+    if (number < 0) return undefined;
+    if (inScratch?.table === table && inScratch.number === number) {
+      this.env.cache.hits++;
+      return inScratch.chunk;
+    }
+    const body = this.#bytes.readEnvelopeNow(table.offset(number), table.length(number));
+    if (!body) return this.#loadSmallChunk(seq, step);
+    if (body[0] !== SECTIONS.smallChunk) return undefined;
+    inScratch = undefined;
+    try {
+      const chunk = decodeSmallChunk(body, scratch, 0, dictionary ?? undefined);
+      if (!isAsListed(chunk, table, number)) return undefined;
+      this.env.cache.misses++;
+      inScratch = { table, number, chunk };
+      return chunk;
+    } catch (error) {
+      // The chunk is bad, or only too large for the buffer. Reading the whole span deals with either.
+      if (isCorrupt(error)) return undefined;
+      throw error;
+    }
   }
 
   async records(): Promise<ControlRecord[] | undefined> {
-    const layout = await this.layout();
-    if (!layout.salvaged && !layout.sections.some(({ type }) => type === SECTIONS.records)) return [];
-    return this.#section(layout, SECTIONS.records, (bytes) => readControlRecords(new ByteReader(bytes)));
+    const { salvaged, sections } = await this.layout();
+    if (!salvaged && !sections.some(({ type }) => type === SECTIONS.records)) return [];
+    return this.#bytes.readSection(sections, SECTIONS.records, (bytes) => readControlRecords(new ByteReader(bytes)));
   }
 
-  /** Undefined if it is damaged, or no longer matches the chunks. */
-  async #subjects(): Promise<{ summary: SubjectIndex; spans: readonly Span[] } | undefined> {
-    const layout = await this.layout();
-    let summary = this.env.cache.get<SubjectIndex>(this.#summaryKey);
-    if (!summary && !layout.salvaged) {
-      summary = await this.#section(layout, SECTIONS.subjects, (bytes) => new SubjectIndex(bytes, layout.spans.length));
-      if (summary && this.env.cache.wants(this.#summaryKey, summary.weight, false))
-        this.env.cache.set(this.#summaryKey, summary, summary.weight);
-      await this.env.pacer.spend(summary?.weight ?? 0);
-    }
-    return summary && { summary, spans: layout.spans };
+  override rulesOut(query: Query): boolean {
+    return this.#index.rulesOut(query);
   }
 
-  override async subjectCounts(): Promise<Iterable<[string, SubjectState]> | undefined> {
-    const subjects = await this.#subjects();
-    if (!subjects) return undefined;
-    const { summary, spans } = subjects;
-    return summary.names.map((name, at) => [
-      name,
-      {
-        messages: summary.messages[at],
-        firstSeq: spans[summary.firstChunks[at]].firstSeq,
-        lastSeq: spans[summary.lastChunks[at]].lastSeq,
-      },
-    ]);
+  candidates(query: Query): Promise<RangeSet> {
+    return this.#index.candidates(query);
   }
 
-  override async seqsMatching(filter: SubjectFilter): Promise<[number, number]> {
-    let range = this.#ranges?.get(filter);
-    if (range) return range;
-    const subjects = await this.#subjects();
-    const chunks = subjects?.summary.chunksOf(filter);
-    if (!subjects) range = [this.firstSeq, this.lastSeq];
-    else if (!chunks) range = [this.lastSeq + 1, this.firstSeq - 1];
-    else range = [subjects.spans[chunks[0]].firstSeq, subjects.spans[chunks[1]].lastSeq];
-    this.#ranges ??= new WeakMap();
-    this.#ranges.set(filter, range);
-    return range;
+  override subjects(query: Query, withSeqs: boolean): Promise<SubjectEntry[] | undefined> {
+    return this.#index.subjects(query, withSeqs);
   }
 
-  /** Checks, once, the bytes that no read of a message touches, so that a scan leaves no bad page behind. */
+  async readDirectory(field: IndexedField): Promise<IndexDirectory | "empty" | undefined> {
+    const { salvaged, sections } = await this.layout();
+    const type = field === "subject" ? SECTIONS.subjects : SECTIONS.keys;
+    const directory = await this.#bytes.readSection(sections, type, (bytes) => new IndexDirectory(bytes));
+    const wouldBeListed = this.header.version >= 2 && !salvaged;
+    return wouldBeListed && !sections.some((section) => section.type === type) ? "empty" : directory;
+  }
+
+  readPageNow({ offset, length }: PagePlace): Buffer | undefined {
+    return decodePage(this.#bytes.readEnvelopeNow(offset, length));
+  }
+
+  readPage(place: PagePlace): Promise<Buffer | undefined> {
+    return this.#bytes.withHealing(async () => decodePage(await this.#bytes.readEnvelope(place)));
+  }
+
+  /** It does this once, so that a scan leaves no bad page behind. */
   override async scrub(): Promise<void> {
-    if (this.#footerChecked) return;
-    this.#footerChecked = true;
-    const { fileLength } = await this.layout();
-    await this.#withHealing(async () => (await checkFooter(this, fileLength)) || undefined);
+    if (this.#isScrubbed) return;
+    this.#isScrubbed = true;
+    const layout = await this.layout();
+    await this.#bytes.withHealing(async () => (await this.#isSoundAroundChunks(layout)) || undefined);
   }
 
   async inspect(): Promise<Damage[]> {
-    // A second view of the file: this one may be reading from the cache, or from a mended copy.
+    // This is a second view of the file, since the first may be reading from the cache or from a mended copy.
     const view = new SealedBlock(this.env, this.header, this.setting);
     view.fileBytes = this.fileBytes;
     try {
@@ -142,7 +168,7 @@ export class SealedBlock extends Block {
       if (damage.length > 0) return damage;
       if (view.healed)
         return [{ file: this.path, reason: "one page is damaged, which parity can mend", healable: true }];
-      if (layout && (await checkFooter(view, layout.fileLength))) return [];
+      if (layout && (await view.#isSoundAroundChunks(layout))) return [];
       return [{ file: this.path, reason: "the header or footer is damaged", healable: true }];
     } finally {
       await view.retire();
@@ -152,73 +178,139 @@ export class SealedBlock extends Block {
   /** Reads from the disk afresh, and returns whether parity mended a page. */
   async heal(): Promise<boolean> {
     await this.forget();
-    return this.#heal();
+    return this.#bytes.heal();
   }
 
   /** Drops what was read from the file, the mended copy included. */
   forget(): Promise<void> {
-    this.healed = undefined;
-    this.#healing = undefined;
-    this.env.cache.delete(this);
-    return this.file.reopen();
+    this.#forgetSections();
+    return this.#bytes.reopen();
   }
 
   override readBytes(offset: number, length: number, into?: Buffer): Promise<Buffer> {
-    if (this.healed) return Promise.resolve(this.healed.subarray(offset, offset + length));
-    return readAroundBadSectors(
-      (at, count) => super.readBytes(at, count, count === length ? into : undefined),
-      async () => (await this.file.length()) ?? 0,
-      offset,
-      length,
-    );
+    return this.#bytes.read(offset, length, into);
   }
 
   override async retire(): Promise<void> {
     const closed = super.retire();
-    this.env.cache.delete(this);
-    this.env.cache.delete(this.#summaryKey);
+    this.#forgetSections();
     await closed;
   }
 
-  async #loadLayout(): Promise<Layout> {
-    const layout = (await this.#withHealing(() => readLayout(this, this.env))) ?? (await salvageLayout(this, this.env));
-    if (!this.retired) this.env.cache.set(this, layout, 500 + layout.spans.length * 160);
-    return layout;
+  #forgetSections(): void {
+    for (const part of [this.#layout, this.#dictionary, this.#chunkTable, this.#index]) part.forget();
   }
 
-  #section<T>(layout: Layout, type: number, decode: (bytes: Buffer) => T): Promise<T | undefined> {
-    const place = layout.sections.find((section) => section.type === type);
-    return this.#withHealing(async () => {
-      const body = place && this.envelopes.unwrap(await this.readBytes(place.offset, place.length), place.offset);
-      return body && decode(await decodeSection(body, this.env.clock));
-    });
+  /** The span's chunks, or undefined if anything is wrong with any of them. */
+  async #readWhole(span: Span, buffer: ReadBuffer | undefined): Promise<Chunk[] | undefined> {
+    const bytes = await this.readBytes(span.offset, span.length, buffer?.take(span.length));
+    const bodies = bytes.length === span.length ? this.envelopes.unwrapAll(bytes, span.offset) : undefined;
+    if (!bodies?.length) return undefined;
+    let chunks: Chunk[];
+    if (bodies.every((body) => body[0] === SECTIONS.smallChunk)) {
+      const dictionary = (await this.#dictionary.load()) ?? undefined;
+      const lengths = bodies.map(plainLengthOf);
+      const total = lengths.reduce((sum, length) => sum + length);
+      if (total > MAX_FILE_BYTES) return undefined;
+      const memory = buffer?.take(total) ?? Buffer.allocUnsafeSlow(total);
+      let end = 0;
+      chunks = bodies.map((body, at) => {
+        end += lengths[at];
+        return decodeSmallChunk(body, memory, end - lengths[at], dictionary);
+      });
+    } else chunks = [await decodeChunk(bodies[0], this.env.clock)];
+    const isInOrder = chunks.every(({ columns }, at) => at === 0 || columns.firstSeq > chunks[at - 1].columns.lastSeq);
+    const [first, last] = [chunks[0].columns, chunks[chunks.length - 1].columns];
+    return isInOrder && first.firstSeq === span.firstSeq && last.lastSeq === span.lastSeq ? chunks : undefined;
   }
 
-  /** Undefined if the read fails its checks even after healing. */
-  async #withHealing<T>(read: () => Promise<T | undefined>): Promise<T | undefined> {
-    return (await unlessCorrupt(read)) ?? ((await this.#heal()) ? unlessCorrupt(read) : undefined);
-  }
-
-  /** A failure is remembered only once it is known as damage: until then it may have been a passing one. */
-  async #heal(): Promise<boolean> {
-    this.#healing ??= this.#mendFromParity();
-    let mended = false;
-    try {
-      mended = await this.#healing;
-      return mended;
-    } finally {
-      if (!mended && this.damage.length === 0) this.#healing = undefined;
+  /** The small chunks of a damaged span that are still sound, and the ranges between them that are not. */
+  async #readAroundDamage(span: Span): Promise<ChunkOrDamage[]> {
+    const length = await this.file.length();
+    const isShort = length !== undefined && length < Math.max(this.fileBytes, span.offset + span.length);
+    const reason =
+      length === undefined ? "the file is missing" : isShort ? "the file is cut short" : "a chunk fails its checks";
+    const dictionary = (await this.#dictionary.load()) ?? undefined;
+    const found: ChunkOrDamage[] = [];
+    let [next, mayHaveLost] = [span.firstSeq, true];
+    for (const { body } of this.envelopes.split(await this.readBytes(span.offset, span.length), span.offset)) {
+      const isSmall = body?.[0] === SECTIONS.smallChunk;
+      const chunk = isSmall ? await unlessCorrupt(() => decodeAnyChunk(body, dictionary, this.env.clock)) : undefined;
+      if (!chunk || chunk.columns.firstSeq < next || chunk.columns.lastSeq > span.lastSeq) {
+        mayHaveLost = true;
+        continue;
+      }
+      const { firstSeq, lastSeq } = chunk.columns;
+      if (mayHaveLost && firstSeq > next) found.push({ firstSeq: next, lastSeq: firstSeq - 1, reason });
+      found.push(chunk);
+      [next, mayHaveLost] = [lastSeq + 1, false];
     }
+    if (next <= span.lastSeq || found.length === 0) found.push({ firstSeq: next, lastSeq: span.lastSeq, reason });
+    return found;
   }
 
-  async #mendFromParity(): Promise<boolean> {
-    const length = (await this.file.length()) ?? 0;
-    if (this.retired || length > MAX_FILE_BYTES) return false;
-    const file = await this.readBytes(0, length);
-    if (!(await healPage(file, this.env.pacer))) return false;
-    if (!file.subarray(0, HEADER_BYTES).equals(encodeHeader(this.header, this.env.protection))) return false;
-    this.healed = file;
-    this.onHealed?.();
-    return true;
+  /** The way of `smallChunk` when something has to be loaded, or the disk is not to be read on this thread. */
+  async #loadSmallChunk(seq: number, step: 1 | -1): Promise<Chunk | undefined> {
+    const table = await this.#chunkTable.load();
+    const number = table?.find(seq, step) ?? -1;
+    if (!table || number < 0 || table.length(number) > SHORT_READ_BYTES) return undefined;
+    const dictionary = (await this.#dictionary.load()) ?? undefined;
+    const body = await this.#bytes.readEnvelope({ offset: table.offset(number), length: table.length(number) });
+    if (body?.[0] !== SECTIONS.smallChunk) return undefined;
+    this.env.cache.misses++;
+    const chunk = await unlessCorrupt(() => decodeAnyChunk(body, dictionary, this.env.clock));
+    return chunk && isAsListed(chunk, table, number) ? chunk : undefined;
+  }
+
+  async #loadLayout(): Promise<Layout> {
+    return (await this.#bytes.withHealing(() => readLayout(this, this.env))) ?? (await salvageLayout(this, this.env));
+  }
+
+  async #loadDictionary(): Promise<Dictionary | null> {
+    const { sections } = await this.layout();
+    return (await this.#bytes.readSection(sections, SECTIONS.dictionary, (bytes) => Dictionary.parse(bytes))) ?? null;
+  }
+
+  async #loadChunkTable(): Promise<ChunkTable | null> {
+    const { sections } = await this.layout();
+    return (
+      (await this.#bytes.readSection(sections, SECTIONS.chunks, (bytes) => new ChunkTable(bytes, this.firstSeq))) ??
+      null
+    );
+  }
+
+  /** Checks the footer, and the copy of the dictionary that comes before the chunks. */
+  async #isSoundAroundChunks({ fileLength, sections: [first] }: Layout): Promise<boolean> {
+    if (first?.type === SECTIONS.dictionary && !(await this.#bytes.readEnvelope(first))) return false;
+    return checkFooter(this, fileLength);
+  }
+}
+
+function layoutWeight({ spans }: Layout): number {
+  return 500 + 160 * spans.length;
+}
+
+/** The codec keeps a second copy of a dictionary that is in use. */
+function dictionaryWeight(dictionary: Dictionary | null): number {
+  return 100 + 2 * (dictionary?.size ?? 0);
+}
+
+function tableWeight(table: ChunkTable | null): number {
+  return table?.weight ?? 100;
+}
+
+function isAsListed({ columns }: Chunk, table: ChunkTable, number: number): boolean {
+  return columns.firstSeq === table.firstSeq(number) && columns.lastSeq === table.lastSeq(number);
+}
+
+/** An index page in memory of its own, or undefined if the body of its envelope is missing or bad. */
+function decodePage(body: Buffer | undefined): Buffer | undefined {
+  try {
+    return body?.[0] === SECTIONS.indexPage
+      ? decodeSmall(body, Buffer.allocUnsafeSlow(plainLengthOf(body)), 0)
+      : undefined;
+  } catch (error) {
+    if (isCorrupt(error)) return undefined;
+    throw error;
   }
 }

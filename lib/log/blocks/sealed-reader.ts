@@ -1,20 +1,24 @@
 // Finds where things are in a sealed file: from its footer or, if that is damaged, by searching the file.
 
+import type { Chunk } from "../../block/chunk.js";
 import { CHUNK_TYPE, decodeChunk } from "../../block/chunk.js";
 import { withCodec } from "../../block/compression.js";
 import { ENVELOPE_BYTES } from "../../block/envelope.js";
 import { encodeHeader, HEADER_BYTES } from "../../block/header.js";
-import { type BlockIndex, decodeIndex, decodeSection, SECTIONS } from "../../block/sealed/footer.js";
+import { type Contents, decodeContents, decodeSection, SECTIONS } from "../../block/sealed/footer.js";
+import { decodeSmallChunk, plainLengthOf } from "../../block/sealed/small-chunk.js";
 import { decodeTrailer, footerIsSound, tailBytes } from "../../block/sealed/trailer.js";
 import { spanOf, totalsOf } from "../../block/span.js";
+import type { Clock } from "../../disk/clock.js";
+import { Dictionary } from "../../s2-wasm/dictionary.js";
 import { isCorrupt } from "../../util/bytes.js";
 import type { StreamEnv } from "../environment.js";
 import type { Block } from "./block.js";
 
 /** Where things are in a sealed file. */
-export interface Layout extends BlockIndex {
+export interface Layout extends Contents {
   fileLength: number;
-  /** Pieced together without the index: what came after the last chunk found may have been anything. */
+  /** Pieced together without the table of contents: what came after the last chunk found may have been anything. */
   salvaged?: boolean;
 }
 
@@ -28,18 +32,18 @@ export async function unlessCorrupt<T>(decode: () => Promise<T | undefined>): Pr
   }
 }
 
-/** Reads the header, the trailer and the index. Undefined if any of them is bad. */
+/** Reads the header, the trailer and the table of contents. Undefined if any of them is bad. */
 export async function readLayout(block: Block, env: StreamEnv): Promise<Layout | undefined> {
   const fileLength = (await block.file.length()) ?? 0;
   const trailer = decodeTrailer(await readTail(block, fileLength), fileLength);
   const header = encodeHeader(block.header, env.protection);
   if (!trailer?.header.equals(header) || !header.equals(await block.readBytes(0, HEADER_BYTES))) return undefined;
   const body = block.envelopes.unwrap(
-    await block.readBytes(trailer.indexOffset, fileLength - trailer.indexOffset),
-    trailer.indexOffset,
+    await block.readBytes(trailer.contentsOffset, fileLength - trailer.contentsOffset),
+    trailer.contentsOffset,
   );
-  const index = body && (await readIndex(body, fileLength, block.header.version, env));
-  return index && { ...index, fileLength };
+  const contents = body && (await readContents(body, fileLength, block.header.version, env));
+  return contents && { ...contents, fileLength };
 }
 
 /** Whether every byte past the chunks is as it was written. */
@@ -52,41 +56,55 @@ export async function checkFooter(block: Block, fileLength: number): Promise<boo
   );
 }
 
-/** Finds what it can in a file whose layout cannot be read. Each chunk stands alone, so only those hit are lost. */
+/** Decodes the body of a chunk's envelope, of either kind, into memory of its own. */
+export async function decodeAnyChunk(body: Buffer, dictionary: Dictionary | undefined, clock: Clock): Promise<Chunk> {
+  if (body[0] !== SECTIONS.smallChunk) return decodeChunk(body, clock);
+  return decodeSmallChunk(body, Buffer.allocUnsafeSlow(plainLengthOf(body)), 0, dictionary);
+}
+
+/**
+ * Finds what it can in a file whose layout cannot be read. A chunk needs nothing but one of the two copies of the
+ * dictionary, so only the chunks that were hit are lost.
+ */
 export async function salvageLayout(block: Block, env: StreamEnv): Promise<Layout> {
   const fileLength = (await block.file.length()) ?? 0;
   const layout: Layout = {
     setting: block.setting,
     codecs: 0,
     idsBefore: block.lastTime + 1,
+    indexBytes: 0,
     spans: [],
     sections: [],
     fileLength,
     salvaged: true,
   };
-  let end = HEADER_BYTES;
-  let lastSeq = block.firstSeq - 1;
-  const addDamagedSpan = (toSeq: number, lastTime: number): void => {
-    // Too short to be an envelope, so that reading it fails.
-    layout.spans.push(
-      spanOf(totalsOf([]), { offset: end, length: ENVELOPE_BYTES, firstSeq: lastSeq + 1, lastSeq: toSeq, lastTime }),
-    );
-  };
-
-  for (const { offset, length, body } of block.envelopes.split(
-    await block.readBytes(HEADER_BYTES, fileLength - HEADER_BYTES),
-    HEADER_BYTES,
-  )) {
+  const chunks: { offset: number; length: number; body: Buffer }[] = [];
+  let dictionary: Dictionary | undefined;
+  const bytes = await block.readBytes(HEADER_BYTES, fileLength - HEADER_BYTES);
+  for (const { offset, length, body } of block.envelopes.split(bytes, HEADER_BYTES)) {
     await env.pacer.spend(length);
     if (!body) continue;
-    const index = await readIndex(body, fileLength, block.header.version, env);
-    if (index) return { ...index, fileLength };
-    if (body[0] !== CHUNK_TYPE) {
-      layout.sections.push({ type: body[0], offset, length });
-      continue;
-    }
+    const contents = await readContents(body, fileLength, block.header.version, env);
+    if (contents) return { ...contents, fileLength };
+    if (body[0] === CHUNK_TYPE || body[0] === SECTIONS.smallChunk) chunks.push({ offset, length, body });
+    else layout.sections.push({ type: body[0], offset, length });
+    if (body[0] === SECTIONS.dictionary)
+      dictionary ??= await unlessCorrupt(async () => Dictionary.parse(await decodeSection(body, env.clock)));
+  }
+
+  const [leading] = layout.sections;
+  const startsWithDictionary = leading?.type === SECTIONS.dictionary && leading.offset === HEADER_BYTES;
+  let end = HEADER_BYTES + (startsWithDictionary ? leading.length : 0);
+  let lastSeq = block.firstSeq - 1;
+  const addDamagedSpan = (toSeq: number, lastTime: number): void => {
+    // The span is too short to be an envelope, so that reading it fails.
+    const place = { offset: end, length: ENVELOPE_BYTES, firstSeq: lastSeq + 1, lastSeq: toSeq, lastTime };
+    if (toSeq > lastSeq) layout.spans.push(spanOf(totalsOf([]), place));
+  };
+  for (const { offset, length, body } of chunks) {
+    await env.pacer.spend(4 * length);
     const found = await unlessCorrupt(async () => {
-      const { columns, codec } = await decodeChunk(body, env.clock);
+      const { columns, codec } = await decodeAnyChunk(body, dictionary, env.clock);
       return { codec, rows: Array.from({ length: columns.count }, (_, i) => columns.rowAt(i)) };
     });
     const [first, last] = [found?.rows[0], found?.rows.at(-1)];
@@ -98,7 +116,7 @@ export async function salvageLayout(block: Block, env: StreamEnv): Promise<Layou
     layout.codecs = withCodec(layout.codecs, found.codec, true);
     [end, lastSeq] = [offset + length, last.seq];
   }
-  if (lastSeq < block.lastSeq && layout.sections[0]?.offset !== end) addDamagedSpan(block.lastSeq, block.lastTime);
+  if (!layout.sections.some(({ offset }) => offset === end)) addDamagedSpan(block.lastSeq, block.lastTime);
   return layout;
 }
 
@@ -106,15 +124,15 @@ function readTail(block: Block, fileLength: number): Promise<Buffer> {
   return block.readBytes(fileLength - tailBytes(fileLength), tailBytes(fileLength));
 }
 
-async function readIndex(
+async function readContents(
   body: Buffer,
   fileLength: number,
   version: number,
   env: StreamEnv,
-): Promise<BlockIndex | undefined> {
+): Promise<Contents | undefined> {
   // The trailer that points here is under no tag.
-  if (body[0] !== SECTIONS.index) return undefined;
-  const index = await unlessCorrupt(async () => decodeIndex(await decodeSection(body, env.clock), version));
-  const places = index ? [...index.spans, ...index.sections] : [];
-  return places.every(({ offset, length }) => offset + length <= fileLength) ? index : undefined;
+  if (body[0] !== SECTIONS.contents) return undefined;
+  const contents = await unlessCorrupt(async () => decodeContents(await decodeSection(body, env.clock), version));
+  const places = contents ? [...contents.spans, ...contents.sections] : [];
+  return places.every(({ offset, length }) => offset + length <= fileLength) ? contents : undefined;
 }

@@ -27,13 +27,14 @@ import type { StreamEnv } from "../environment.js";
 import { checkpointPath } from "../filenames.js";
 import { Catalog } from "../state/catalog.js";
 import { ControlState } from "../state/control-state.js";
-import { SubjectTable } from "../state/subject-table.js";
 
 // The checkpoint is only a cache: the blocks can rebuild all of it.
 //
-//   | header | state | pages of the subject table | end |
+//   | header | state | end |
+//
+// Format 1 could have sections of subjects after the state. They are skipped.
 
-const [STATE, SUBJECTS, END] = [1, 2, 3];
+const [STATE, END] = [1, 3];
 const [SEALED, ENCRYPTED, SUSPECT, RECORDS_LOST] = [1, 2, 4, 8];
 // The rest of a block's flags byte holds its format version, less one.
 const VERSION_SHIFT = 4;
@@ -59,13 +60,12 @@ export interface Checkpoint {
   fileBytes: number;
 }
 
-/** Copies the state before it first waits, except for the subject table, which must not change until it is done. */
+/** Copies the state before it first waits. */
 export async function encodeCheckpoint(
   env: StreamEnv,
   catalog: Catalog,
   controlState: ControlState,
   clean: boolean,
-  subjects?: SubjectTable,
 ): Promise<Buffer> {
   const state = new ByteWriter()
     .u8(Number(clean))
@@ -86,7 +86,6 @@ export async function encodeCheckpoint(
     await env.pacer.spend(4 * plain.length);
   };
   await put(STATE, state.finish());
-  for (const page of subjects?.pages() ?? []) await put(SUBJECTS, page);
   await put(END, new Uint8Array());
   return Buffer.concat(pieces);
 }
@@ -108,13 +107,8 @@ async function decodeCheckpoint(file: Buffer, env: StreamEnv): Promise<Checkpoin
   )) {
     if (!body) return undefined;
     if (body[0] === END) return offset + length === file.length ? checkpoint : undefined;
-    const plain = await decodeSection(body, env.clock);
-    if (!checkpoint) checkpoint = readState(new ByteReader(plain), env, header.version, file.length);
-    else {
-      checkpoint.catalog.subjects ??= new SubjectTable();
-      checkpoint.catalog.subjects.readPage(new ByteReader(plain));
-    }
-    await env.pacer.spend(4 * plain.length);
+    checkpoint ??= readState(new ByteReader(await decodeSection(body, env.clock)), env, header.version, file.length);
+    await env.pacer.spend(4 * length);
   }
   return undefined;
 }
@@ -149,7 +143,7 @@ function writeBlock(writer: ByteWriter, block: Block, floor: number): void {
   writeSetting(writer, block.setting);
   if (block instanceof ActiveBlock) writeSpans(writer, block.knownSpans());
   for (const field of TOTALS) writer.varint(Math.max(0, block[field]));
-  writer.deadline(block.nextExpiry).deadline(block.oldestSkewed);
+  writer.deadline(block.nextExpiry).deadline(block.oldestSkewed).varint(block.indexBytes);
   block.dead.within(floor).write(writer);
   block.removals.within(floor).write(writer);
 }
@@ -173,7 +167,7 @@ function readBlock(reader: ByteReader, env: StreamEnv, version: number, suspects
       : new ActiveBlock(env, header, setting, readSpans(reader, FIRST_FRAME_OFFSET, version));
   for (const field of TOTALS) block[field] = reader.varint();
   block.nextExpiry = reader.deadline();
-  if (version >= 2) block.oldestSkewed = reader.deadline();
+  if (version >= 2) [block.oldestSkewed, block.indexBytes] = [reader.deadline(), reader.varint()];
   block.dead = RangeSet.read(reader);
   block.removals = RangeSet.read(reader);
   block.recordsLost = (flags & RECORDS_LOST) !== 0;

@@ -5,7 +5,6 @@ import { checkpointPath } from "../filenames.js";
 import type { LogSettings } from "../settings.js";
 import type { Catalog } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
-import type { SubjectTable } from "../state/subject-table.js";
 import type { Writer } from "../write/writer.js";
 import { encodeCheckpoint } from "./checkpoint.js";
 import type { Recovered } from "./recovery.js";
@@ -22,7 +21,6 @@ export class Checkpointer {
   readonly #controlState: ControlState;
   readonly #writer: Writer;
   readonly #settings: () => LogSettings;
-  readonly #savedSubjects: SubjectTable | undefined;
   /** The checkpoint on disk may say that the log was closed cleanly. */
   #mayBeClean: boolean;
   /** How many bytes the writer had written when the checkpoint was taken. */
@@ -38,7 +36,6 @@ export class Checkpointer {
     // A checkpoint that cannot be read may hold anything, subjects included.
     this.#mayBeClean = checkpoint === "damaged" || checkpoint?.clean === true;
     this.fileBytes = typeof checkpoint === "object" ? checkpoint.fileBytes : 0;
-    this.#savedSubjects = catalog.subjects;
     this.#takenAt = cleanShutdown ? 0 : Number.NEGATIVE_INFINITY;
   }
 
@@ -54,9 +51,8 @@ export class Checkpointer {
 
   /** A checkpoint written while `closing` lets the next opening skip its checks. Nothing may commit after it. */
   async save(closing: boolean): Promise<void> {
-    const subjects = closing ? this.#catalog.subjects : undefined;
     const isCurrent = this.#mayBeClean && this.#takenAt === this.#writer.written;
-    if (!isCurrent || (subjects && subjects !== this.#savedSubjects)) await this.#write(closing, subjects);
+    if (!isCurrent) await this.#write(closing);
   }
 
   /** Leaves no checkpoint that says that nothing has changed since a close. */
@@ -76,12 +72,12 @@ export class Checkpointer {
     this.fileBytes = 0;
   }
 
-  async #write(clean: boolean, subjects?: SubjectTable): Promise<void> {
+  async #write(clean: boolean): Promise<void> {
     const env = this.#env;
     const { written } = this.#writer;
     this.#controlState.forgetProducers(env.clock.now());
-    const bytes = await encodeCheckpoint(env, this.#catalog, this.#controlState, clean, subjects);
-    if (bytes.length > this.#settings().spareDiskBytes()) return subjects && this.#write(clean);
+    const bytes = await encodeCheckpoint(env, this.#catalog, this.#controlState, clean);
+    if (bytes.length > this.#settings().spareDiskBytes()) return;
     // Invariant: the checkpoint describes only what is durable.
     await this.#writer.sync();
     this.#mayBeClean ||= clean;

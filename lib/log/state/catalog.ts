@@ -12,7 +12,7 @@ import type { Block } from "../blocks/block.js";
 import type { BlockView, CatalogView } from "../views.js";
 import { BlockHeap } from "./block-heap.js";
 import { countLive } from "./live-count.js";
-import type { SubjectTable } from "./subject-table.js";
+import { SubjectTable } from "./subject-table.js";
 
 /** A number of messages that a commit removes, and their logical bytes. */
 export interface Removed {
@@ -39,11 +39,11 @@ export class Catalog implements CatalogView {
   nextExpiry = Number.POSITIVE_INFINITY;
   oldestSkewed = Number.POSITIVE_INFINITY;
   unsealed: Block[];
-  subjects: SubjectTable | undefined;
+  subjects = new SubjectTable();
   /** Damage has been found that the live totals do not show yet. */
   totalsAreStale = false;
-  /** This rises whenever blocks come or go. */
   revision = 0;
+  removalCount = 0;
   #removedSince: RangeSet | undefined;
   /** The blocks that have damage, or had it once. */
   #damaged: Block[] = [];
@@ -135,7 +135,7 @@ export class Catalog implements CatalogView {
     if (!this.#damaged.includes(block)) this.#damaged.push(block);
     block.totalsAreStale = true;
     this.totalsAreStale = true;
-    this.subjects = undefined;
+    this.subjects = new SubjectTable();
   }
 
   /** Forgets damage that cost no message, now that the file has been mended. */
@@ -180,6 +180,7 @@ export class Catalog implements CatalogView {
 
   /** Marks messages as removed, and returns the blocks in which any of them still lived. It changes no total. */
   markRemoved(record: RemovalRecord, recordedIn: Block): Block[] {
+    this.removalCount++;
     this.floor = Math.max(this.floor, record.floor);
     this.gapSeq = Math.max(this.gapSeq, record.gapSeq);
     this.#removedSince?.addAll(record.removed);
@@ -230,6 +231,12 @@ export class Catalog implements CatalogView {
     this.#damaged = this.#damaged.filter((block) => this.resolve(block));
     if (replacement) this.#joinHeaps(replacement);
     this.revision++;
+  }
+
+  /** Closes every block, when the log closes or a read-only log has loaded a newer catalog. */
+  async retire(): Promise<void> {
+    this.revision++;
+    await Promise.all(this.blocks.map((block) => block.retire()));
   }
 
   /** Derives the log's totals from those of its blocks, after recovery or a recount has changed them. */

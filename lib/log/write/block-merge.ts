@@ -1,7 +1,7 @@
 // One seal, rewrite or merge: neighbouring closed blocks become one sealed block of their live messages.
 
 import type { Damage } from "../../api/stream.js";
-import type { CompressionSetting } from "../../block/compression.js";
+import { type CompressionSetting, codecNames } from "../../block/compression.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import { newHeader } from "../../block/header.js";
 import { SealedBlockBuilder } from "../../block/sealed/builder.js";
@@ -14,6 +14,10 @@ import type { Catalog } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
 import type { IdRange } from "../state/id-window.js";
 import { LiveSet } from "./live-set.js";
+
+// In a smaller block, a dictionary's two copies would cost more than small chunks could save.
+const LEAST_SMALL_CHUNK_BLOCK_BYTES = 128 * 1024;
+const MOST_DICTIONARY_BYTES = Number(process.env.DICT ?? 32) * 1024;
 
 /** It takes the blocks as they stand when it is made, and never changes which messages live. */
 export class BlockMerge {
@@ -69,10 +73,16 @@ export class BlockMerge {
       gapSeq: this.#gapSeq,
       previousLength: first.header.previousLength,
     });
-    const writer = new SealedBlockBuilder(header, setting, protection, clock);
+    const builder = new SealedBlockBuilder(header, setting, protection, clock);
+    const bytes = group.reduce((sum, block) => sum + block.bytes, 0);
+    if (bytes >= LEAST_SMALL_CHUNK_BLOCK_BYTES && usesS2(setting, group)) {
+      const size = Math.min(MOST_DICTIONARY_BYTES, Math.floor(bytes / 32));
+      const sources = group.filter((_, at) => this.#messages[at] > 0);
+      await builder.useSmallChunks(await this.#live.sample(sources, size, clock));
+    }
     for (const [at, block] of group.entries()) {
       if (this.#messages[at] === 0 && block.damage.length === 0) continue;
-      const copied = await this.#live.copy(block, writer, pacer, (range) => onDamage(block, block.damageAt(range)));
+      const copied = await this.#live.copy(block, builder, pacer, (range) => onDamage(block, block.damageAt(range)));
       if (copied !== this.#messages[at]) {
         block.totalsAreStale = true;
         throw new StoreError(
@@ -83,13 +93,13 @@ export class BlockMerge {
     }
     // A message that is stored carries its own id.
     const ids = this.#ids.flatMap((range) =>
-      range.records((seq) => range.type === "batchId" || !writer.idSeqs.has(seq)),
+      range.records((seq) => range.type === "batchId" || !builder.idSeqs.has(seq)),
     );
     const records = [...this.#records, ...ids];
     if (!this.#removals.isEmpty) records.push({ type: "removal", floor: 0, gapSeq: 0, removed: this.#removals });
-    const { file, index } = await writer.finish(records, pacer);
+    const { file, contents } = await builder.finish(records, pacer);
     const block = new SealedBlock(this.#env, header, setting);
-    block.describe(index, file.length);
+    block.describe(contents, file.length);
     block.removals = this.#removals;
     return { block, file };
   }
@@ -106,4 +116,10 @@ function union(group: readonly Block[], field: "dead" | "removals"): RangeSet {
   const all = new RangeSet();
   for (const block of group) all.addAll(block[field]);
   return all;
+}
+
+function usesS2({ compression }: CompressionSetting, group: readonly Block[]): boolean {
+  return compression === "producer"
+    ? group.some(({ codecs }) => codecNames(codecs).includes("s2"))
+    : compression === "s2";
 }

@@ -22,7 +22,7 @@ export class DropCounter {
     return this.#consumers.firstAwaitedSeq() <= seq;
   }
 
-  count({ seq, subject }: Entry): void {
+  count({ seq, subject }: Pick<Entry, "seq" | "subject">): void {
     for (const id of this.#consumers.awaiting(seq, subject)) {
       this.#counts ??= new Map();
       this.#counts.set(id, (this.#counts.get(id) ?? 0) + 1);

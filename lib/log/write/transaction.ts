@@ -5,11 +5,10 @@ import { type Entry, expiryOf, type Row } from "../../block/columns/row.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import type { FrameContents } from "../../block/frame.js";
 import type { Compression } from "../../codec/index.js";
-import type { SubjectFilter } from "../../message/subjects.js";
+import { SubjectFilter } from "../../message/subjects.js";
 import { RangeSet } from "../../util/range-set.js";
-import { firstWhere } from "../../util/search.js";
 import type { Block } from "../blocks/block.js";
-import { ReadBuffer } from "../blocks/read-buffer.js";
+import { countBySubject, listSubjects } from "../count.js";
 import { Scanner, type ScanSource } from "../scanner.js";
 import type { WaitingConsumers } from "../settings.js";
 import type { Catalog, Removed, SweptBlock } from "../state/catalog.js";
@@ -17,14 +16,20 @@ import type { ControlState } from "../state/control-state.js";
 import { PendingControlState } from "../state/pending-control-state.js";
 import { PendingSubjects } from "../state/pending-subjects.js";
 import { extendReceipt, type Outcome, type Stamp } from "../state/receipts.js";
+import type { SubjectState } from "../state/subject-table.js";
 import type { BlockView, CatalogView } from "../views.js";
 import { DropCounter } from "./drop-counter.js";
+import { PendingRows } from "./pending-rows.js";
+
+/** What has to be known of a message to remove it. */
+export type Removable = Pick<Entry, "seq" | "subject" | "size">;
 
 export interface VisitOptions {
   from?: number;
   to?: number;
   reverse?: boolean;
   filter?: SubjectFilter;
+  key?: string;
   /** Without this, damage is passed over. */
   onDamage?: (damage: Damage) => void;
 }
@@ -35,8 +40,7 @@ export interface VisitOptions {
  */
 export class Transaction {
   readonly controlState: PendingControlState;
-  /** Present if the log had its subject table when the transaction began. */
-  subjects: PendingSubjects | undefined;
+  readonly subjects: PendingSubjects;
   readonly rows: Row[] = [];
   /** The frames cut so far. */
   readonly frames: FrameContents[] = [];
@@ -55,6 +59,7 @@ export class Transaction {
   readonly #source: ScanSource;
   readonly #catalog: Catalog;
   readonly #dropCounter: DropCounter | undefined;
+  #pendingRows: PendingRows | undefined;
   #isOpen = true;
   #gapSeq: number;
   #removed = new RangeSet();
@@ -73,7 +78,7 @@ export class Transaction {
     this.#catalog = catalog;
     this.controlState = new PendingControlState(controlState, this.rows);
     this.#dropCounter = consumers && new DropCounter(consumers, this.controlState);
-    this.subjects = catalog.subjects && new PendingSubjects(catalog.subjects, this.rows);
+    this.subjects = new PendingSubjects(catalog, this.rows);
     this.lastSeq = this.#cut.lastSeq = catalog.lastSeq;
     this.lastTime = catalog.active.lastTime;
     this.floor = this.#cut.floor = catalog.floor;
@@ -96,11 +101,6 @@ export class Transaction {
 
   get bytes(): number {
     return this.#catalog.bytes + this.addedBytes - this.#removedTotals.bytes;
-  }
-
-  /** False once damage has shown the table that the transaction began with to be wrong. */
-  get knowsSubjects(): boolean {
-    return this.subjects !== undefined && this.subjects.table === this.#catalog.subjects;
   }
 
   get removedMessages(): number {
@@ -155,16 +155,16 @@ export class Transaction {
     this.addRecord({ type: "receipt", client, call, calls: 1, answered, time: Math.max(0, now), ...outcome });
   }
 
-  /** Removes a message that `visit` has just given. A reader who misses it is told of a gap if `leavesGap`. */
-  remove(entry: Entry, leavesGap: boolean): void {
-    this.subjects?.remove(entry.subject);
+  /** Removes a live message. A reader who misses it is told of a gap if `leavesGap`. */
+  remove(entry: Removable, leavesGap: boolean): void {
+    this.subjects.remove(entry.subject, entry.seq);
     this.#removed.add(entry.seq);
     this.#countRemoved(this.#catalog.blockAt(entry.seq), 1, entry.size);
     if (leavesGap) this.#gapSeq = Math.max(this.#gapSeq, entry.seq);
   }
 
   /** Removes a message for a limit or for its age. It counts as dropped for each consumer that has yet to settle it. */
-  evict(entry: Entry, leavesGap: boolean): void {
+  evict(entry: Removable, leavesGap: boolean): void {
     this.#dropCounter?.count(entry);
     this.remove(entry, leavesGap);
   }
@@ -192,16 +192,17 @@ export class Transaction {
     });
   }
 
-  /** Whole blocks go unread, unless the subject table or the count of drops has to learn what they held. */
+  /** Whole blocks go unread, unless the count of drops has to learn what they held. */
   async #removeBelow(seq: number, dropCounter: DropCounter | undefined): Promise<void> {
     const { blocks } = this.#catalog;
-    for (let at = this.#catalog.positionOf(this.floor); !this.subjects && at < blocks.length; at++) {
+    for (let at = this.#catalog.positionOf(this.floor); at < blocks.length; at++) {
       const block = blocks[at];
       if (block.lastSeq >= seq || (block === this.#catalog.active && this.rows.length > 0)) break;
       if (dropCounter?.mayDropUpTo(block.lastSeq)) break;
       // A block with no messages shares its first sequence with the next block, and must not take that block's totals.
       if (block.lastSeq < block.firstSeq) continue;
       const { messages, bytes } = this.#removedFrom(block);
+      if (block.messages > messages) this.subjects.forget();
       this.#countRemoved(block, block.messages - messages, block.bytes - bytes);
       this.floor = Math.max(this.floor, block.lastSeq + 1);
     }
@@ -213,23 +214,44 @@ export class Transaction {
   }
 
   /** Visits live messages, stored or pending, until `visitor` returns false. It may remove the one that it is given. */
-  async visit(route: VisitOptions, visitor: (entry: Entry) => boolean): Promise<void> {
-    const a = route.from;
-    const b = route.to;
-    const low = Math.max(this.floor, (route.reverse ? b : a) ?? 0);
-    const high = (route.reverse ? a : b) ?? this.lastSeq;
-    if (route.reverse && !this.#visitPending(low, high, route, visitor)) return;
+  async visit(options: VisitOptions, visitor: (entry: Entry) => boolean): Promise<void> {
+    const [lowest, highest] = options.reverse ? [options.to, options.from] : [options.from, options.to];
+    const low = Math.max(this.floor, lowest ?? 0);
+    const high = highest ?? this.lastSeq;
+    if (options.reverse && !this.#visitPending(low, high, options, visitor)) return;
     if (
       low <= this.#catalog.lastSeq &&
-      !(await this.#visitStored(low, Math.min(high, this.#catalog.lastSeq), route, visitor))
+      !(await this.#visitStored(low, Math.min(high, this.#catalog.lastSeq), options, visitor))
     )
       return;
-    if (!route.reverse) this.#visitPending(low, high, route, visitor);
+    if (!options.reverse) this.#visitPending(low, high, options, visitor);
   }
 
-  /** Gives up the subject table, so that a large removal need not read what it removes. It is rebuilt when needed. */
-  dropSubjectTable(): void {
-    this.subjects = undefined;
+  /** Counts a subject's live messages from the indexes. `subjects.get` knows the subject from then on. */
+  async countSubject(subject: string): Promise<SubjectState> {
+    const filter = new SubjectFilter(subject);
+    let messages = 0;
+    let newest: Row | undefined;
+    await countBySubject(this.#source, { filter, from: this.floor, removed: this.#removed }, (_, more) => {
+      messages += more;
+    });
+    this.#visitPending(this.floor, this.lastSeq, { filter }, (row) => {
+      newest = row;
+      return ++messages > 0;
+    });
+    return this.subjects.learn(subject, messages, newest);
+  }
+
+  /** The number of live messages on every subject that has any. */
+  async countAllSubjects(): Promise<Map<string, number>> {
+    const counts = await listSubjects(this.#source, { from: this.floor, removed: this.#removed });
+    this.#visitPending(
+      this.floor,
+      this.lastSeq,
+      {},
+      ({ subject }) => counts.set(subject, (counts.get(subject) ?? 0) + 1).size > 0,
+    );
+    return counts;
   }
 
   /** Records the time of the oldest live message. It takes effect only once the removals behind it are stored. */
@@ -287,7 +309,7 @@ export class Transaction {
   apply(): void {
     const catalog = this.#catalog;
     catalog.applyCommit(this.messages, this.bytes, this.#removedByBlock);
-    if (!this.subjects?.writeTo(catalog.subjects)) catalog.subjects = undefined;
+    catalog.subjects = this.subjects.apply();
     this.finish();
   }
 
@@ -300,23 +322,21 @@ export class Transaction {
   #visitPending(
     low: number,
     high: number,
-    { reverse, filter }: VisitOptions,
-    visitor: (entry: Entry) => boolean,
+    { reverse = false, filter, key }: VisitOptions,
+    visitor: (row: Row) => boolean,
   ): boolean {
-    const { rows } = this;
-    const start = firstWhere(rows.length, (at) => rows[at].seq >= Math.max(low, this.floor));
-    const end = firstWhere(rows.length, (at) => rows[at].seq > high);
-    for (let at = reverse ? end - 1 : start; at >= start && at < end; at += reverse ? -1 : 1) {
-      const row = rows[at];
-      if ((!filter || filter.matches(row.subject)) && !this.#removed.has(row.seq) && !visitor(row)) return false;
-    }
-    return true;
+    if (high <= this.#catalog.lastSeq) return true;
+    this.#pendingRows ??= new PendingRows(this.rows);
+    return this.#pendingRows.visit(Math.max(low, this.floor), high, reverse, filter?.literal, (row) => {
+      const matches = (!filter || filter.matches(row.subject)) && (key === undefined || row.key === key);
+      return !matches || this.#removed.has(row.seq) || visitor(row);
+    });
   }
 
   async #visitStored(
     low: number,
     high: number,
-    { reverse, filter, onDamage }: VisitOptions,
+    { reverse, filter, key, onDamage }: VisitOptions,
     visitor: (entry: Entry) => boolean,
   ): Promise<boolean> {
     let [from, to] = reverse ? [high, low] : [this.#removed.skip(low), high];
@@ -328,16 +348,16 @@ export class Transaction {
         if (!stale) onDamage?.(damage);
         return !stale;
       };
-      const buffer = new ReadBuffer();
+
       from = await new Scanner(
         this.#source,
-        { from, to, reverse, filter, onDamage: meetDamage, streaming: !filter, buffer },
+        { from, to, reverse, filter, key, onDamage: meetDamage, streaming: !filter || filter.hasWildcards },
         ({ columns }, i) => {
           going = this.#removed.has(columns.seqAt(i)) || visitor(columns.rowAt(i));
           return going;
         },
       ).run();
-      buffer.end();
+
       if (!going) return false;
       if (stale) await this.#catalog.recomputeTotals(this.#source.env.pacer);
     }

@@ -104,7 +104,7 @@ export class Compactor {
       this.#checkAbort(job);
       let [examined, aheadSeq] = [0, 0];
       from = await log.scan(
-        { from, to: lastSeq, streaming: true, oneSpan: true, onDamage: refuseDamage },
+        { from, to: lastSeq, streaming: true, afterRead: () => false, onDamage: refuseDamage },
         ({ columns }, i) => {
           const seq = columns.seqAt(i);
           const arrival = seq < witness.seq ? witness.arrival : columns.arrivalAt(i);
@@ -176,7 +176,7 @@ export class Compactor {
       // Once timestamps are past the time, only a message whose timestamp was ahead of the clock can be the one.
       if (isAhead && block.oldestSkewed > time) from = block.lastSeq + 1;
       else {
-        from = await log.scan({ from, to: block.lastSeq, oneSpan: true }, ({ columns }, i) => {
+        from = await log.scan({ from, to: block.lastSeq, afterRead: () => false }, ({ columns }, i) => {
           isAhead = true;
           if (columns.arrivalAt(i) <= time) found = { seq: columns.seqAt(i), arrival: columns.arrivalAt(i) };
           return !found;

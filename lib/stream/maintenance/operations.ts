@@ -74,14 +74,11 @@ export class MaintenanceOperations {
   async enforceLimits(): Promise<void> {
     const { log, policies } = this.#stream;
     this.#owesLimits = true;
-    await this.#queue.transact(
-      async (transaction) => {
-        // As in JetStream, the stream's limits apply before the limit for each subject. An append does the reverse.
-        await this.#admission.enforce(transaction, log.env.clock.now());
-        await this.#stream.policies.limits.trimAllSubjects(transaction);
-      },
-      { needsSubjects: policies.limits.perSubject },
-    );
+    await this.#queue.transact(async (transaction) => {
+      // As in JetStream, the stream's limits apply before the limit for each subject. An append does the reverse.
+      await this.#admission.enforce(transaction, log.env.clock.now());
+      await this.#stream.policies.limits.trimAllSubjects(transaction);
+    });
     if (policies.diskBudget) await this.#queue.exclusive(() => this.#space.stayWithinBudget());
     this.#owesLimits = policies !== this.#stream.policies;
   }

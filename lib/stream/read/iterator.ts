@@ -117,10 +117,10 @@ class ReadCursor {
   }
 
   /** Whether a message of the last page may still be handed over. */
-  isCurrent({ block, expiresAt }: ReadPage, seq: number): boolean {
+  isCurrent(page: ReadPage, seq: number): boolean {
     const { log } = this.#reader.stream;
-    if (!block || block.retired || seq < log.catalog.floor || (!block.dead.isEmpty && block.dead.has(seq)))
-      return false;
+    const { expiresAt } = page;
+    if (!page.stillLives(seq)) return false;
     if (expiresAt < Number.POSITIVE_INFINITY && expiresAt <= nowForCaller(log.env.clock)) return false;
     return !this.#options.signal?.aborted && !(this.#options.follow && this.#reader.stream.closing.aborted);
   }
@@ -148,7 +148,8 @@ class ReadCursor {
     const messages = page.messages.filter(({ timestamp }) => timestamp <= this.#until);
     if (!selection.reverse && messages.length < page.messages.length)
       this.#end = page.messages[messages.length].seq - 1;
-    return { ...page, messages };
+    page.messages = messages;
+    return page;
   }
 
   /** Returns no page when it has passed all the newest messages that it knew of. */
@@ -157,7 +158,8 @@ class ReadCursor {
     if (range) {
       const page = await readPage(this.#reader, selection, range.from, range.to, Number.POSITIVE_INFINITY);
       this.#position = page.next;
-      return { ...page, messages: page.messages.filter((message) => newest.take(message)).slice(0, this.#remaining) };
+      page.messages = page.messages.filter((message) => newest.take(message)).slice(0, this.#remaining);
+      return page;
     }
     this.#position = newest.lastSeq + 1;
     // A subject whose message was replaced before its turn must not go missing. A follower comes to the replacement
@@ -245,7 +247,7 @@ class ReadCursor {
 /** This is written by hand, because an async generator costs several times as much for each message. */
 class MessageIterator implements AsyncIterableIterator<Message> {
   readonly #cursor: ReadCursor;
-  #page: ReadPage = { messages: [], next: 0, expiresAt: 0 };
+  #page: ReadPage | undefined;
   #at = 0;
   #loading: Promise<IteratorResult<Message>> | undefined;
 
@@ -259,10 +261,11 @@ class MessageIterator implements AsyncIterableIterator<Message> {
 
   next(): Promise<IteratorResult<Message>> {
     if (this.#loading) return this.#loading.then(() => this.next());
-    const { messages } = this.#page;
-    if (this.#at < messages.length) {
+    const page = this.#page;
+    if (page && this.#at < page.messages.length) {
+      const { messages } = page;
       const value = messages[this.#at];
-      if (this.#cursor.isCurrent(this.#page, value.seq)) {
+      if (this.#cursor.isCurrent(page, value.seq)) {
         this.#at++;
         return Promise.resolve({ value, done: false });
       }
@@ -275,7 +278,7 @@ class MessageIterator implements AsyncIterableIterator<Message> {
 
   async return(): Promise<IteratorResult<Message>> {
     this.#cursor.stop();
-    this.#at = this.#page.messages.length;
+    this.#page = undefined;
     return { value: undefined, done: true };
   }
 

@@ -39,8 +39,8 @@ export class NewestPerSubject {
     let { from } = range;
     // The search goes on until it meets the end of the log, or it would lose a subject that is overwritten meanwhile.
     for (let to = Math.min(range.to, log.catalog.lastSeq); from <= to; to = Math.min(range.to, log.catalog.lastSeq)) {
-      await log.scan({ from, to, filter, streaming: true, onDamage: meetDamage }, ({ columns }, i) => {
-        if ((key !== undefined && columns.keyAt(i) !== key) || columns.timeAt(i) > range.until) return true;
+      await log.scan({ from, to, filter, key, streaming: true, onDamage: meetDamage }, ({ columns }, i) => {
+        if (columns.timeAt(i) > range.until) return true;
         const subject = columns.subjectAt(i);
         if (!earlier || earlier.#owed.has(subject)) newest.set(subject, columns.seqAt(i));
         return true;

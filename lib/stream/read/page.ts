@@ -3,12 +3,15 @@
 import type { Message } from "../../api/message.js";
 import type { Damage } from "../../api/stream.js";
 import type { Chunk } from "../../block/chunk.js";
-import { nowForCaller } from "../../disk/clock.js";
+import { type Clock, nowForCaller } from "../../disk/clock.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
-import { ReadBuffer } from "../../log/blocks/read-buffer.js";
 import type { ScanOptions } from "../../log/scanner.js";
-import type { BlockView } from "../../log/views.js";
+import type { CatalogView } from "../../log/views.js";
 import type { StreamContext } from "../context.js";
+
+// A page ends with the read that takes it past either of these.
+const PAGE_BYTES = 32 * 1024;
+const PAGE_MESSAGES = 128;
 
 /** The stream that a page is read from. */
 export interface PageSource {
@@ -18,34 +21,46 @@ export interface PageSource {
 }
 
 /** Which messages a read is after, besides their range. */
-export interface Selection extends Pick<ScanOptions, "reverse" | "filter" | "streaming"> {
-  key?: string;
+export interface Selection extends Pick<ScanOptions, "reverse" | "filter" | "key" | "streaming"> {
   since?: number;
   onDamage?: (damage: Damage) => void;
 }
 
-/** Messages from one span, and the means to tell whether each is still there when its turn comes. */
-export interface ReadPage {
-  messages: Message[];
+/** Messages that were read together, and the means to tell whether each is still there when its turn comes. */
+export class ReadPage {
+  messages: Message[] = [];
   /** The sequence to go on from. */
-  next: number;
-  block?: BlockView;
+  next = 0;
   /** No message of the page expires before this time. */
-  expiresAt: number;
+  expiresAt = Number.POSITIVE_INFINITY;
+  readonly #catalog: CatalogView;
+  readonly #revision: number;
+  readonly #removalCount: number;
+
+  constructor(catalog: CatalogView) {
+    this.#catalog = catalog;
+    this.#revision = catalog.revision;
+    this.#removalCount = catalog.removalCount;
+  }
+
+  /** Whether a message of the page is known not to have been removed since. A rewritten block no longer tells. */
+  stillLives(seq: number): boolean {
+    const catalog = this.#catalog;
+    if (catalog.revision !== this.#revision) return false;
+    return catalog.removalCount === this.#removalCount || (seq >= catalog.floor && !catalog.blockAt(seq).dead.has(seq));
+  }
 }
 
-/** Messages of one chunk, which lie from `start` up to `end`. Without `positions`, all in that range are picked. */
-interface Picked {
+/** Neighbouring messages of one chunk, from position `start` up to `end`. */
+interface Run {
   chunk: Chunk;
   start: number;
   end: number;
-  positions?: number[];
 }
 
 /**
- * Reads up to `limit` matches from the first span that has any. The page may be empty short of `to`, when only
- * damage or expired messages were met. Every message in the page is durable, and so is every removal that it
- * passed over.
+ * Reads up to `limit` matches. The page may be empty short of `to`, when damage was met. Every message in the page is
+ * durable, and so is every removal that it passed over.
  */
 export async function readPage(
   source: PageSource,
@@ -55,49 +70,58 @@ export async function readPage(
   limit: number,
 ): Promise<ReadPage> {
   const { log, policies } = source.stream;
-  const { reverse, filter, streaming, key, since = 0, onDamage = refuseDamage } = selection;
+  const { reverse = false, filter, key, streaming, since = 0, onDamage = refuseDamage } = selection;
   const { maxAgeMs } = policies.expiry;
-  const now = nowForCaller(log.env.clock);
   const mayExpire = policies.expiry.dueAt(log.catalog) < Number.POSITIVE_INFINITY;
-  const page: ReadPage = { messages: [], next: from, expiresAt: Number.POSITIVE_INFINITY };
-  const picks: Picked[] = [];
-  const buffer = new ReadBuffer();
+  const now = nowForCaller(log.env.clock);
+  const page = new ReadPage(log.catalog);
+  const { messages } = page;
+  let runs: Run[] = [];
   let count = 0;
+  let bytes = 0;
   let metExpired = false;
   let damage: Damage | undefined;
 
+  const onRun = (chunk: Chunk, start: number, end: number): boolean => {
+    // A run is taken whole only if no message needs a check. The visitor below applies the checks and the limit.
+    if (since > 0 || mayExpire || count + end - start >= limit) return false;
+    runs.push({ chunk, start, end });
+    count += end - start;
+    return true;
+  };
+  const visit = (chunk: Chunk, i: number): boolean => {
+    const { columns } = chunk;
+    if (since > 0 && columns.timeAt(i) < since) return true;
+    if (mayExpire) {
+      const expiresAt = Math.min(columns.arrivalAt(i) + maxAgeMs, columns.expiryAt(i));
+      metExpired ||= expiresAt <= now;
+      if (expiresAt <= now) return true;
+      page.expiresAt = Math.min(page.expiresAt, expiresAt);
+    }
+    const run = runs.length > 0 ? runs[runs.length - 1] : undefined;
+    if (run?.chunk === chunk && run.end === i) run.end++;
+    else if (run?.chunk === chunk && run.start === i + 1) run.start--;
+    else runs.push({ chunk, start: i, end: i + 1 });
+    return ++count < limit;
+  };
+  const afterCopy = (copied: number): boolean => {
+    bytes += copied;
+    return bytes < PAGE_BYTES && count < PAGE_MESSAGES;
+  };
+  const afterRead = (): boolean | Promise<boolean> => {
+    // What has been found is not kept waiting while the search crosses a long stretch with no match.
+    if (runs.length === 0) return count === 0;
+    const taken = runs;
+    runs = [];
+    if (taken[0].chunk.plainBodies) return afterCopy(copyOut(taken, reverse, messages));
+    return unpackOut(taken, reverse, messages, log.env.clock).then(afterCopy);
+  };
   const meetDamage = (met: Damage): false => {
     damage = met;
     return false;
   };
-  const onRun: ScanOptions["onRun"] = (chunk, start, end, block) => {
-    // A run is taken whole only if no message needs a check. The visitor below applies the checks and the limit.
-    if (key !== undefined || since > 0 || mayExpire || count + end - start >= limit) return false;
-    picks.push({ chunk, start, end });
-    page.block = block;
-    count += end - start;
-    return true;
-  };
-  page.next = await log.scan(
-    { from, to, reverse, filter, streaming, oneSpan: true, buffer, onRun, onDamage: meetDamage },
-    (chunk, i, block) => {
-      const { columns } = chunk;
-      if ((key !== undefined && columns.keyAt(i) !== key) || (since > 0 && columns.timeAt(i) < since)) return true;
-      if (mayExpire) {
-        const expiresAt = Math.min(columns.arrivalAt(i) + maxAgeMs, columns.expiryAt(i));
-        metExpired ||= expiresAt <= now;
-        if (expiresAt <= now) return true;
-        page.expiresAt = Math.min(page.expiresAt, expiresAt);
-      }
-      if (picks[picks.length - 1]?.chunk !== chunk) picks.push({ chunk, start: i, end: i, positions: [] });
-      const picked = picks[picks.length - 1];
-      picked.positions?.push(i);
-      picked.start = Math.min(picked.start, i);
-      picked.end = Math.max(picked.end, i + 1);
-      page.block = block;
-      return ++count < limit;
-    },
-  );
+  const options = { from, to, reverse, filter, key, streaming, onRun, afterRead, onDamage: meetDamage };
+  page.next = await log.scan(options, visit);
 
   // What a reader has found expired is removed for good, or a clock that jumps back would revive it.
   if (metExpired) await source.expire();
@@ -106,27 +130,59 @@ export async function readPage(
     onDamage(damage);
     page.next = reverse ? (damage.firstSeq ?? page.next) - 1 : (damage.lastSeq ?? page.next) + 1;
   }
-  for (const picked of picks) {
-    const { chunk, start, end } = picked;
-    const { columns } = chunk;
-    const bodies = await chunk.ownBodies(columns.bodyStart(start), columns.bodyEnd(end - 1), log.env.clock);
-    const messages = materialise(picked, bodies);
-    if (page.messages.length === 0) page.messages = messages;
-    else for (const message of messages) page.messages.push(message);
-  }
-  buffer.end();
-  const newest = page.messages[reverse ? 0 : count - 1]?.seq ?? 0;
-  if (!log.isDurable(newest)) await log.sync();
+  if (!log.isDurable(count === 0 ? 0 : messages[reverse ? 0 : count - 1].seq)) await log.sync();
   return page;
 }
 
-function materialise({ chunk: { columns }, start, end, positions }: Picked, { buffer, byteOffset }: Buffer): Message[] {
-  const base = byteOffset - columns.bodyStart(start);
-  if (!positions) return columns.messagesIn(start, end, buffer, base);
-  if (positions.length * 4 >= end - start)
-    return positions.map((i) => columns.messageAt(i, buffer, base + columns.bodyStart(i)));
-  // A few messages must not keep a whole chunk in memory.
-  return positions.map((i) =>
-    columns.messageAt(i, buffer.slice(base + columns.bodyStart(i), base + columns.bodyEnd(i)), 0),
-  );
+/**
+ * Makes messages of runs, in one buffer that holds nothing else, and returns its size. The bodies are the chunks' own,
+ * or else `unpacked`, which holds those of a single chunk from `unpackedFrom` on.
+ */
+function copyOut(
+  runs: readonly Run[],
+  reverse: boolean,
+  messages: Message[],
+  unpacked?: Buffer,
+  unpackedFrom = 0,
+): number {
+  let size = 0;
+  for (const { chunk, start, end } of runs) size += chunk.columns.bodyEnd(end - 1) - chunk.columns.bodyStart(start);
+  const memory = Buffer.allocUnsafeSlow(size);
+  const { buffer, byteOffset } = memory;
+  let at = 0;
+  for (const run of runs) {
+    const { columns, plainBodies } = run.chunk;
+    const start = columns.bodyStart(run.start);
+    const end = columns.bodyEnd(run.end - 1);
+    (unpacked ?? plainBodies)?.copy(memory, at, start - unpackedFrom, end - unpackedFrom);
+    addMessages(run, reverse, buffer, byteOffset + at - start, messages);
+    at += end - start;
+  }
+  return size;
+}
+
+/** The same for runs of one chunk whose bodies are packed. It decodes no more of them than it must. */
+async function unpackOut(runs: readonly Run[], reverse: boolean, messages: Message[], clock: Clock): Promise<number> {
+  const [lowest, highest] = reverse ? [runs[runs.length - 1], runs[0]] : [runs[0], runs[runs.length - 1]];
+  const { chunk } = lowest;
+  const start = chunk.columns.bodyStart(lowest.start);
+  const bodies = await chunk.ownBodies(start, chunk.columns.bodyEnd(highest.end - 1), clock);
+  if (runs.length > 1) return copyOut(runs, reverse, messages, bodies, start);
+  addMessages(lowest, reverse, bodies.buffer, bodies.byteOffset - start, messages);
+  return bodies.length;
+}
+
+/** `base` is the offset in `memory` at which the body of the chunk's first message would start. */
+function addMessages(
+  { chunk: { columns }, start, end }: Run,
+  reverse: boolean,
+  memory: ArrayBufferLike,
+  base: number,
+  messages: Message[],
+): void {
+  if (end - start > 2) columns.subjects.decodeAll();
+  for (let n = start; n < end; n++) {
+    const i = reverse ? start + end - 1 - n : n;
+    messages.push(columns.messageAt(i, memory, base + columns.bodyStart(i)));
+  }
 }

@@ -4,12 +4,11 @@ import type { Message } from "../../api/message.js";
 import type { StreamState } from "../../api/stream.js";
 import { nowForCaller } from "../../disk/clock.js";
 import { ReadOnlyLog } from "../../log/read-only-log.js";
-import type { SubjectTableView } from "../../log/views.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { firstWhere } from "../../util/search.js";
 import type { StreamContext, WriteQueue } from "../context.js";
 import { Followers } from "./followers.js";
-import { type PageSource, readPage, type Selection } from "./page.js";
+import { type PageSource, readPage } from "./page.js";
 import { Subscriptions } from "./subscriptions.js";
 
 /** Answers questions about a stream. Every answer counts the appends acknowledged so far, and is durable. */
@@ -39,30 +38,11 @@ export class Reader implements PageSource {
     const { log } = this.stream;
     const behind = this.catchUp();
     if (behind) await behind;
-    const subject = filter?.literal;
-    // Beside a writing process the subject table would be out of date at once, and after damage it may not know the newest message.
-    const indexed = subject !== undefined && !(log instanceof ReadOnlyLog && log.hasChanged);
     // If nothing is found, what was the newest may have been replaced during the search.
     for (let searchedTo = 0; searchedTo < log.catalog.lastSeq; ) {
-      const built = indexed && !log.isDamaged ? (log.catalog.subjects ?? (await this.#subjectTable())) : undefined;
-      // Building the table may be what finds the damage.
-      const table = log.isDamaged ? undefined : built;
       const { lastSeq } = log.catalog;
-      const bounds =
-        table && subject !== undefined ? (table.get(subject) ?? { firstSeq: 1, lastSeq: 0 }) : { firstSeq: 1, lastSeq };
-      const message = await this.#first(
-        { reverse: true, filter, key },
-        bounds.lastSeq,
-        Math.max(bounds.firstSeq, searchedTo + 1),
-      );
-      if (message) return message;
-      if (
-        table &&
-        subject !== undefined &&
-        table === log.catalog.subjects &&
-        (table.get(subject)?.lastSeq ?? 0) <= bounds.lastSeq
-      )
-        break;
+      const { messages } = await readPage(this, { reverse: true, filter, key }, lastSeq, searchedTo + 1, 1);
+      if (messages.length > 0) return messages[0];
       searchedTo = lastSeq;
     }
     await this.confirm(0);
@@ -72,14 +52,7 @@ export class Reader implements PageSource {
   async subjects(filter: SubjectFilter | undefined): Promise<Map<string, number>> {
     await this.refreshTotals();
     const { log } = this.stream;
-    const table = log.catalog.subjects ?? (await this.#subjectTable());
-    const counts = new Map<string, number>();
-    const literal = filter?.literal;
-    for (const [subject, messages] of literal === undefined
-      ? table.counts()
-      : [[literal, table.get(literal)?.messages ?? 0] as const]) {
-      if (messages > 0 && (!filter || filter.matches(subject))) counts.set(subject, messages);
-    }
+    const counts = await this.#queue.exclusive(() => log.subjects(filter));
     await this.confirm(log.catalog.lastSeq);
     return counts;
   }
@@ -166,18 +139,5 @@ export class Reader implements PageSource {
   /** Takes in the appends acknowledged so far, for a follower that is about to wait and so needs no pacing. */
   catchUpUnpaced(): Promise<void> | undefined {
     return this.#queue.catchUp();
-  }
-
-  async #first(selection: Selection, start: number, to: number): Promise<Message | undefined> {
-    for (let from = start; from >= to; ) {
-      const { messages, next } = await readPage(this, selection, from, to, 1);
-      if (messages.length > 0) return messages[0];
-      from = next;
-    }
-    return undefined;
-  }
-
-  #subjectTable(): Promise<SubjectTableView> {
-    return this.#queue.exclusive(() => this.stream.log.indexSubjects());
   }
 }

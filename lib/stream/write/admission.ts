@@ -40,7 +40,8 @@ export class Admission {
     return { firstSeq: rows[0].seq, lastSeq: transaction.lastSeq, duplicate: false };
   }
 
-  needsSubjects({ conditions }: Pick<AppendRequest, "conditions">): boolean {
+  /** Whether what becomes of the request depends on the messages that its subjects have. */
+  #looksAtSubjects({ conditions }: Pick<AppendRequest, "conditions">): boolean {
     if (this.#stream.policies.limits.perSubject || conditions?.rollups) return true;
     return conditions?.expectations?.some(({ subject }) => subject !== undefined) ?? false;
   }
@@ -70,7 +71,7 @@ export class Admission {
       });
     }
     // What follows must see the stream as the earlier appends of this transaction leave it.
-    if (this.needsSubjects({ conditions }) || limits.discard === "new") await this.enforce(transaction, time);
+    if (this.#looksAtSubjects({ conditions }) || limits.discard === "new") await this.enforce(transaction, time);
     for (const expectation of conditions.expectations ?? []) await this.#expect(transaction, expectation);
     if (limits.discard === "new") await limits.checkRoom(transaction, verdict.rows);
     if (stamp?.isOvertaken) throw overtakenError();
@@ -137,24 +138,14 @@ export class Admission {
   }
 
   async #lastSeqOf(transaction: Transaction, subject: string): Promise<number> {
-    // The table counts only what can be read, and damage may hide a later message.
-    const state = this.#stream.log.isDamaged ? undefined : transaction.subjects?.get(subject);
-    if (state?.messages === 0) return 0;
     let found = 0;
     await transaction.visit(
-      {
-        from: state?.lastSeq,
-        to: state?.firstSeq,
-        reverse: true,
-        filter: new SubjectFilter(subject),
-        onDamage: refuseDamage,
-      },
+      { reverse: true, filter: new SubjectFilter(subject), onDamage: refuseDamage },
       ({ seq }) => {
         found = seq;
         return false;
       },
     );
-    if (state && found > 0) state.lastSeq = found;
     return found;
   }
 }

@@ -27,7 +27,7 @@ type Task = Waiter &
   Cost &
   (
     | { type: "append"; request: AppendRequest; toResult: ToResult<unknown> }
-    | { type: "transact"; work: (transaction: Transaction) => unknown; needsSubjects: boolean; passesHold: boolean }
+    | { type: "transact"; work: (transaction: Transaction) => unknown; passesHold: boolean }
     | { type: "exclusive"; work: () => unknown }
   );
 
@@ -72,10 +72,10 @@ export class CommitQueue implements WriteQueue {
   }
 
   transact<T>(work: (transaction: Transaction) => Promise<T> | T, options: TransactOptions = {}): Promise<T> {
-    const { needsSubjects = false, passesHold = false } = options;
+    const { passesHold = false } = options;
     if (passesHold) this.#wakeHold?.();
     return new Promise((resolve, reject) =>
-      this.#enqueue({ type: "transact", work, needsSubjects, passesHold, ...CONTROL_COST, resolve, reject }),
+      this.#enqueue({ type: "transact", work, passesHold, ...CONTROL_COST, resolve, reject }),
     );
   }
 
@@ -218,7 +218,7 @@ export class CommitQueue implements WriteQueue {
 
   /** Opens a group for the first append of a commit, unless the log has to be prepared for it first. */
   #openAtOnce(request: AppendRequest): CommitGroup | undefined {
-    if (this.#stream.log.totalsAreStale || request.conditions || this.#admission.needsSubjects(request))
+    if (this.#stream.log.totalsAreStale || request.conditions || this.#stream.policies.limits.perSubject)
       return undefined;
     return this.#ensureGroup(this.#kindFor(request));
   }
@@ -270,7 +270,7 @@ export class CommitQueue implements WriteQueue {
       invariant(!this.#group, "exclusive work runs with no transaction open");
       return task.resolve(await task.work());
     }
-    const group = await this.#open("control", task.needsSubjects);
+    const group = await this.#open("control");
     const before = group.transaction.changes;
     try {
       group.answer(task, await task.work(group.transaction));
@@ -299,7 +299,7 @@ export class CommitQueue implements WriteQueue {
         await (current.kind === "control" ? this.#commitForOthers() : this.#commit());
         if (current.kind === "writeBehind") await clock.nextTurn();
       }
-      const group = await this.#open(this.#kindFor(request), this.#admission.needsSubjects(request));
+      const group = await this.#open(this.#kindFor(request));
       const verdict = await this.#admission.judge(group.transaction, request).catch((error) => {
         // The refusal waits for the commit, so that a caller who then reads sees what it was refused over.
         group.answer({ resolve: task.reject, reject: task.reject }, log.failure(error, "appending"));
@@ -330,12 +330,8 @@ export class CommitQueue implements WriteQueue {
   }
 
   /** Returns the open group, or else opens one of this kind. */
-  async #open(kind: CommitGroup["kind"], needsSubjects: boolean): Promise<CommitGroup> {
+  async #open(kind: CommitGroup["kind"]): Promise<CommitGroup> {
     const { log } = this.#stream;
-    if (needsSubjects && !this.#group?.transaction.knowsSubjects) {
-      await (kind === "control" ? this.#commitForOthers() : this.#commit());
-      await log.indexSubjects();
-    }
     if (!this.#group && log.totalsAreStale) await log.recomputeTotals();
     return this.#ensureGroup(kind);
   }

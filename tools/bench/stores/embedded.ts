@@ -112,26 +112,35 @@ const classicLevel: Opener = async (folder) => {
   });
 };
 
-const betterSqlite3: Opener = async (folder) => {
-  const db = new (requirePeer("better-sqlite3"))(join(folder, "messages.db"));
+/** A database that syncs every commit. */
+export function openSqlite(path: string): ReturnType<typeof requirePeer> {
+  const db = new (requirePeer("better-sqlite3"))(path);
   db.exec(`
     PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
-    PRAGMA cache_size = -${CACHE_BYTES / 1024};
-    CREATE TABLE IF NOT EXISTS messages (seq INTEGER PRIMARY KEY, subject TEXT NOT NULL, data BLOB NOT NULL)`);
-  const insert = db.prepare("INSERT INTO messages (subject, data) VALUES (?, ?)");
-  const selectOne = db.prepare("SELECT subject, data FROM messages WHERE seq = ?");
-  const selectAll = db.prepare("SELECT subject, data FROM messages ORDER BY seq");
-  return withGroupCommit({
-    appendBatch: db.transaction((samples: Sample[]) => {
-      for (const { subject, data } of samples) insert.run(subject, data);
-    }),
-    scan(tally) {
-      for (const row of selectAll.iterate()) tally.add(row.subject, row.data);
-    },
-    get: (seq) => selectOne.get(seq),
-    close: () => db.close(),
-  });
-};
+    PRAGMA cache_size = -${CACHE_BYTES / 1024}`);
+  return db;
+}
+
+const betterSqlite3 =
+  (isIndexed: boolean): Opener =>
+  async (folder) => {
+    const db = openSqlite(join(folder, "messages.db"));
+    db.exec("CREATE TABLE IF NOT EXISTS messages (seq INTEGER PRIMARY KEY, subject TEXT NOT NULL, data BLOB NOT NULL)");
+    if (isIndexed) db.exec("CREATE INDEX IF NOT EXISTS subjects ON messages (subject)");
+    const insert = db.prepare("INSERT INTO messages (subject, data) VALUES (?, ?)");
+    const selectOne = db.prepare("SELECT subject, data FROM messages WHERE seq = ?");
+    const selectAll = db.prepare("SELECT subject, data FROM messages ORDER BY seq");
+    return withGroupCommit({
+      appendBatch: db.transaction((samples: Sample[]) => {
+        for (const { subject, data } of samples) insert.run(subject, data);
+      }),
+      scan(tally) {
+        for (const row of selectAll.iterate()) tally.add(row.subject, row.data);
+      },
+      get: (seq) => selectOne.get(seq),
+      close: () => db.close(),
+    });
+  };
 
 const lmdb: Opener = async (folder) => {
   // With overlappingSync a commit would return before it is on disk.
@@ -151,7 +160,11 @@ const lmdb: Opener = async (folder) => {
   });
 };
 
-export const DURABLE_PEERS = { "classic-level": classicLevel, "better-sqlite3": betterSqlite3, lmdb };
+export const DURABLE_PEERS = { "classic-level": classicLevel, "better-sqlite3": betterSqlite3(false), lmdb };
+
+/** SQLite with an index on subjects, which is what an application that reads by subject would have. */
+export const INDEXED_SQLITE = "better-sqlite3, indexed";
+export const indexedSqlite: Opener = betterSqlite3(true);
 
 /** Those that the run asks for. */
 export function embeddedPeers(run: Run): [Peer, Opener][] {

@@ -40,9 +40,10 @@ export async function scanBatches(stream: Stream, tally: Tally): Promise<void> {
   }
 }
 
-export function ours(options?: StoreOptions): Opener {
+/** `Store` may be the class of another version. */
+export function ours(options?: StoreOptions, Store: typeof FileStore = FileStore): Opener {
   return async (folder): Promise<Contender> => {
-    const store = await FileStore.open(folder, options);
+    const store = await Store.open(folder, options);
     const stream = await store.stream(STREAM);
     return {
       appendBatch: (samples) => stream.appendBatch(samples),

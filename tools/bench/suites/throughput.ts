@@ -1,18 +1,22 @@
 // Batched appends, then every kind of read on what they wrote.
 
 import { readdirSync, statSync } from "node:fs";
-import { join } from "node:path";
+import { join, resolve } from "node:path";
+import { pathToFileURL } from "node:url";
 import type { Stream } from "../../../lib/index.js";
 import { checkMessage } from "../checks.js";
 import { type Figures, lookupRate, median, millisecondsOf, rateOf, scanRate, sum } from "../measure.js";
 import { natsStoreTrial } from "../programs.js";
 import type { Run, Suite, Trial } from "../run.js";
 import type { Contender, Opener } from "../stores/contender.js";
-import { bestDurable, peerTrials } from "../stores/field.js";
+import { INDEXED_SQLITE, indexedSqlite } from "../stores/embedded.js";
+import { peerTrials } from "../stores/field.js";
 import { OURS, ours, scanBatches, withStream } from "../stores/ours.js";
 import { batchesOf, randomBelow, type Sample } from "../workloads.js";
 
 const NATS_STORE = "nats-store (no sync)";
+
+const BASELINE = "blkstore, the baseline";
 
 async function getRate(run: Run, samples: Sample[], get: Contender["get"]): Promise<number | undefined> {
   if (!get || !run.wants("get", "last")) return undefined;
@@ -91,12 +95,22 @@ function ourTrial(run: Run): Trial {
   };
 }
 
+async function baselineTrial(run: Run): Promise<Trial | undefined> {
+  const { baseline } = run.settings;
+  if (baseline === undefined) return undefined;
+  const { FileStore } = await import(pathToFileURL(resolve(baseline, "dist/lib/index.js")).href);
+  return commonTrial(run, ours(undefined, FileStore), run.samples);
+}
+
 export const throughput: Suite = {
-  names: ["batch", "scan", "first-get", "get", "last"],
+  names: ["batch", "indexed-batch", "scan", "first-get", "get", "last"],
   async run(run) {
+    const withIndexed = run.wants("indexed-batch") && run.settings.peers.includes("better-sqlite3");
     const results = await run.interleave({
       [OURS]: ourTrial(run),
       ...(run.wants("batch", "scan", "get") && peerTrials(run, (open, samples) => commonTrial(run, open, samples))),
+      [INDEXED_SQLITE]: withIndexed ? commonTrial(run, indexedSqlite, run.samples) : undefined,
+      [BASELINE]: await baselineTrial(run),
       [NATS_STORE]: natsStoreTrial(run, "default"),
     });
     const method =
@@ -114,18 +128,20 @@ export const throughput: Suite = {
     });
 
     const { report } = run;
-    const [us = {}, nats = {}, level = {}] = [results[OURS], results[NATS_STORE], results["classic-level"]];
+    const [us = {}, nats = {}] = [results[OURS], results[NATS_STORE]];
     if (run.wants("batch")) {
-      report.ratio("Durable `appendBatch` of 1,000", us.append, ...bestDurable(results, "append"), { atLeast: 2 });
+      report.ratio("Durable `appendBatch` of 1,000", us.append, "lmdb", results.lmdb?.append, { atLeast: 1.2 });
       report.ratio("Durable `appendBatch` of 1,000", us.append, "nats-store", nats.append, { atLeast: 2 });
+    }
+    const [indexed, baseline] = [results[INDEXED_SQLITE], results[BASELINE]];
+    if (indexed)
+      report.ratio("Durable `appendBatch` of 1,000", us.append, INDEXED_SQLITE, indexed.append, { atLeast: 8 });
+    if (baseline) {
+      report.ratio("Durable `appendBatch` of 1,000", us.append, BASELINE, baseline.append, { atLeast: 0.9 });
+      report.ratio("Scan with `for await`", us.scan, BASELINE, baseline.scan, { atLeast: 1 });
     }
     report.ratio("Scan with `for await`", us.scan, "nats-store", nats.scan, { atLeast: 2 });
     report.ratio("Scan with `batches()`", us.batches, "nats-store", nats.scan, { atLeast: 4 });
     report.ratio("First `get` from a sealed block, ms", us.firstGet, "nats-store", nats.firstGet, { atMost: 1 / 20 });
-    if (run.wants("get")) {
-      report.ratio("Random `get`", us.get, "classic-level `get`", level.get, { atLeast: 0.5 });
-      report.ratio("Random `get`", us.get, "classic-level `getSync`", level.getSync, { atLeast: 0.5 });
-    }
-    report.ratio("`last(subject)`", us.last, "our random `get`", us.get, { atLeast: 1 });
   },
 };

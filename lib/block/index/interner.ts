@@ -1,9 +1,9 @@
-// A hash table that numbers the distinct subjects of a block while the block is being sealed.
+// Numbers the distinct terms of an index, in order of first appearance.
 
 import { randomInt } from "node:crypto";
-import { LINE_FEED, SubjectListWriter } from "../columns/subject-list-writer.js";
+import { SubjectListWriter } from "../columns/subject-list-writer.js";
 
-/** A slot is a name's hash, its number plus one, and where it starts in the text. */
+/** A slot is four numbers: a term's hash, its number plus one, where it starts in `names`, and its length. */
 const SLOT = 4;
 
 // The hash is seeded at random, so that no choice of subjects makes them all collide.
@@ -17,6 +17,8 @@ export class Interner {
   count = 0;
   /** The distinct names, in the order of their numbers. */
   readonly names = new SubjectListWriter();
+  /** Where each term starts in `names`, and then where one more would. A key may hold a line feed itself. */
+  readonly starts = [0];
   #slots = new Int32Array(SLOT * 64);
 
   numberOf(source: DataView, start: number, end: number): number {
@@ -25,12 +27,15 @@ export class Interner {
     const mask = slots.length - SLOT;
     let slot = hash & mask;
     for (; slots[slot + 1] !== 0; slot = (slot + SLOT) & mask) {
-      if (slots[slot] === hash && this.#holds(slots[slot + 2], source, start, end)) return slots[slot + 1] - 1;
+      if (slots[slot] === hash && slots[slot + 3] === end - start && this.#holds(slots[slot + 2], source, start, end))
+        return slots[slot + 1] - 1;
     }
     slots[slot] = hash;
     slots[slot + 1] = ++this.count;
     slots[slot + 2] = this.names.length;
+    slots[slot + 3] = end - start;
     this.names.copy(source, start, end);
+    this.starts.push(this.names.length);
     if (2 * SLOT * this.count > slots.length) this.#growSlots();
     return this.count - 1;
   }
@@ -38,7 +43,7 @@ export class Interner {
   #holds(from: number, source: DataView, start: number, end: number): boolean {
     const { bytes, words } = this.names;
     const shift = from - start;
-    if (bytes[end + shift] !== LINE_FEED) return false;
+
     let at = start;
     for (; at + 4 <= end; at += 4) if (words.getInt32(at + shift, true) !== source.getInt32(at, true)) return false;
     for (; at < end; at++) if (bytes[at + shift] !== source.getUint8(at)) return false;
@@ -53,7 +58,7 @@ export class Interner {
       if (old[from + 1] === 0) continue;
       let slot = old[from] & mask;
       while (slots[slot + 1] !== 0) slot = (slot + SLOT) & mask;
-      for (let field = 0; field < 3; field++) slots[slot + field] = old[from + field];
+      for (let field = 0; field < SLOT; field++) slots[slot + field] = old[from + field];
     }
     this.#slots = slots;
   }

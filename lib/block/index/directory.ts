@@ -1,0 +1,80 @@
+// The part of an index that stays in memory: where its pages are, the first term of each, and its Bloom filter.
+//
+//   | offset of the first page | list of pages: stored length, first term | filter |
+
+import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
+import { firstWhere } from "../../util/search.js";
+import { BUCKET_BYTES } from "./bloom.js";
+import type { Term } from "./term.js";
+
+export interface PagePlace {
+  offset: number;
+  length: number;
+}
+
+export function encodeDirectory(pages: readonly (PagePlace & { firstTerm: Uint8Array })[], filter: Uint8Array): Buffer {
+  const writer = new ByteWriter(filter.length + 32 * pages.length + 16).varint(pages[0]?.offset ?? 0);
+  writer.list(pages, ({ length, firstTerm }) => writer.varint(length).varint(firstTerm.length).bytes(firstTerm));
+  return writer.bytes(filter).finish();
+}
+
+export class IndexDirectory {
+  readonly filter: Uint8Array;
+  readonly pages: number;
+  readonly #bytes: Buffer;
+  /** Each page's offset in the file, and then the end of the last. */
+  readonly #offsets: Uint32Array;
+  /** Where each page's first term starts and ends in `bytes`. */
+  readonly #terms: Uint32Array;
+
+  constructor(bytes: Buffer) {
+    const reader = new ByteReader(bytes);
+    let offset = reader.varint();
+    this.pages = reader.count();
+    this.#bytes = bytes;
+    this.#offsets = new Uint32Array(this.pages + 1);
+    this.#terms = new Uint32Array(2 * this.pages);
+    for (let page = 0; page < this.pages; page++) {
+      this.#offsets[page] = offset;
+      offset += reader.varint();
+      this.#terms[2 * page] = reader.skip(reader.varint());
+      this.#terms[2 * page + 1] = reader.position;
+    }
+    this.#offsets[this.pages] = offset;
+    this.filter = reader.rest();
+    if (offset >= 2 ** 32 || this.filter.length === 0 || this.filter.length % BUCKET_BYTES !== 0)
+      throw malformed("an index's directory has an impossible size");
+  }
+
+  /** The bytes of memory that it holds. */
+  get weight(): number {
+    return 600 + this.#bytes.length + 20 * this.pages;
+  }
+
+  /** Where the pages from `first` to `last` lie in the file. */
+  placeOf(first: number, last: number = first): PagePlace {
+    return { offset: this.#offsets[first], length: this.#offsets[last + 1] - this.#offsets[first] };
+  }
+
+  /** The first and last of the pages that may hold entries for the term. If none may, the last is before the first. */
+  pagesFor(term: Term): [first: number, last: number] {
+    if (!term.mayBeIn(this.filter)) return [0, -1];
+    const last = firstWhere(this.pages, (page) => this.#compare(page, term.bytes, term.isPrefix) > 0) - 1;
+    const first = term.isPrefix
+      ? firstWhere(this.pages, (page) => this.#compare(page, term.bytes, false) > 0) - 1
+      : last;
+    return [Math.max(0, first), last];
+  }
+
+  /** Compares a page's first term with these bytes. With `asPrefix`, a term that starts with them counts as equal. */
+  #compare(page: number, wanted: Uint8Array, asPrefix: boolean): number {
+    const start = this.#terms[2 * page];
+    const length = this.#terms[2 * page + 1] - start;
+    const common = Math.min(length, wanted.length);
+    for (let at = 0; at < common; at++) {
+      const difference = this.#bytes[start + at] - wanted[at];
+      if (difference !== 0) return difference;
+    }
+    return asPrefix && length > wanted.length ? 0 : length - wanted.length;
+  }
+}

@@ -1,0 +1,186 @@
+// Finds a sealed block's messages by subject and by key.
+//
+// A block of format 1 has no index, and a damaged index cannot be used. For either, the same index is built in memory
+// from the block's chunks, so that the lack costs only the time of one pass over them.
+
+import { Chunk } from "../../block/chunk.js";
+import { BUCKET_BYTES } from "../../block/index/bloom.js";
+import { IndexDirectory, type PagePlace } from "../../block/index/directory.js";
+import type { PageCursor } from "../../block/index/page.js";
+import type { Term } from "../../block/index/term.js";
+import { type IndexedField, IndexWriter } from "../../block/index/writer.js";
+import { isCorrupt } from "../../util/bytes.js";
+import { RangeSet } from "../../util/range-set.js";
+import { LoadingSlot } from "../cache.js";
+import type { StreamEnv } from "../environment.js";
+import type { Query } from "../query.js";
+import type { BlockView } from "../views.js";
+import { type IndexPages, PagedIndex } from "./paged-index.js";
+import { ReadBuffer } from "./read-buffer.js";
+
+/** The block, as far as its index needs it. */
+export interface IndexSource extends IndexPages, Pick<BlockView, "header" | "spans" | "read"> {
+  /** The directory in the file: "empty" if no message has this field, and undefined if it is missing or damaged. */
+  readDirectory(field: IndexedField): Promise<IndexDirectory | "empty" | undefined>;
+}
+
+/** One subject of a block. */
+export interface SubjectEntry {
+  subject: string;
+  /** How many messages the block stores on it, removed or not. */
+  messages: number;
+  /** If they were asked for, sequences among which those messages are. If there are as many, they are exactly those. */
+  seqs: RangeSet | undefined;
+}
+
+interface Loaded {
+  /** It is undefined if no message has the field. */
+  index: PagedIndex | undefined;
+  /** The index's Bloom filter, unless it would leave out messages that could not be read. */
+  filter: Uint8Array | undefined;
+  /** What an index built in memory could not read, and which may therefore hold any term. */
+  unreadable: RangeSet | undefined;
+  weight: number;
+}
+
+const EMPTY: Loaded = { index: undefined, filter: new Uint8Array(BUCKET_BYTES), unreadable: undefined, weight: 100 };
+// With this few candidates by key, reading them is cheaper than asking the index of subjects too.
+const FEW_CANDIDATES = 4;
+
+export class SealedIndex {
+  readonly #source: IndexSource;
+  readonly #env: StreamEnv;
+  readonly #subjects: LoadingSlot<Loaded>;
+  readonly #keys: LoadingSlot<Loaded>;
+  /** The index in the file has turned out to be damaged. */
+  #isDamaged = false;
+
+  constructor(source: IndexSource, env: StreamEnv) {
+    this.#source = source;
+    this.#env = env;
+    this.#subjects = new LoadingSlot(env.cache, () => this.#load("subject"), weightOf);
+    this.#keys = new LoadingSlot(env.cache, () => this.#load("key"), weightOf);
+  }
+
+  /** Whether the filters that are in memory show that nothing in the block matches. */
+  rulesOut({ subjects, key }: Query): boolean {
+    const keyFilter = key && this.#keys.get()?.filter;
+    if (keyFilter && !key.mayBeIn(keyFilter)) return true;
+    const filter = subjects.length > 0 && this.#subjects.get()?.filter;
+    if (!filter) return false;
+    for (let at = 0; at < subjects.length; at++) if (subjects[at].mayBeIn(filter)) return false;
+    return true;
+  }
+
+  /** Sequences among which are all of the query's matches. */
+  async candidates(query: Query): Promise<RangeSet> {
+    const { salt, firstSeq } = this.#source.header;
+    if (query.lastFound?.salt === salt) return query.lastFound.candidates;
+    const { filter, subjects, key } = query;
+    const addRanges = (entry: PageCursor, bounds: number[]): void => entry.addRanges(firstSeq, bounds);
+    let candidates = key && seqsOf(await this.#search(this.#keys, [key], addRanges));
+    if (!candidates || (filter && candidates.exceeds(FEW_CANDIDATES))) {
+      const addMatching = (entry: PageCursor, bounds: number[]): void => {
+        if (!filter?.hasWildcards || filter.matches(entry.text)) addRanges(entry, bounds);
+      };
+      const bySubject = seqsOf(await this.#search(this.#subjects, subjects, addMatching));
+      candidates = candidates ? candidates.intersection(bySubject) : bySubject;
+    }
+    query.lastFound = { salt, candidates };
+    return candidates;
+  }
+
+  /** The subjects that match, or undefined if some of the block cannot be read. */
+  async subjects({ filter, subjects: terms }: Query, withSeqs: boolean): Promise<SubjectEntry[] | undefined> {
+    const { found, unreadable } = await this.#search(this.#subjects, terms, (entry, entries: SubjectEntry[]) => {
+      const subject = entry.text;
+      if (filter && !filter.matches(subject)) return;
+      const bounds: number[] = [];
+      if (withSeqs) entry.addRanges(this.#source.header.firstSeq, bounds);
+      entries.push({ subject, messages: entry.messages, seqs: withSeqs ? RangeSet.of(bounds) : undefined });
+    });
+    return unreadable ? undefined : found;
+  }
+
+  /** Drops all that was read or built, so that the next lookup goes to the file again. */
+  forget(): void {
+    this.#isDamaged = false;
+    drop(this.#subjects);
+    drop(this.#keys);
+  }
+
+  /** Collects from the terms' entries. If the index turns out to be damaged, it starts again on one built in memory. */
+  async #search<T>(
+    slot: LoadingSlot<Loaded>,
+    terms: readonly Term[],
+    collect: (entry: PageCursor, found: T[]) => void,
+  ): Promise<{ found: T[]; unreadable: RangeSet | undefined }> {
+    for (let isRebuilt = false; ; isRebuilt = true) {
+      const loaded = slot.get() ?? (await slot.load());
+      const found: T[] = [];
+      try {
+        for (const term of terms) {
+          const searching = loaded.index?.search(term, (entry) => collect(entry, found));
+          if (searching) await searching;
+        }
+        return { found, unreadable: loaded.unreadable };
+      } catch (error) {
+        if (isRebuilt || !isCorrupt(error)) throw error;
+        // Another lookup may have met the same damage, and started to rebuild already.
+        if (!this.#isDamaged || slot.value === loaded) drop(slot);
+        this.#isDamaged = true;
+      }
+    }
+  }
+
+  async #load(field: IndexedField): Promise<Loaded> {
+    const directory = this.#isDamaged ? undefined : await this.#source.readDirectory(field);
+    if (directory === "empty") return EMPTY;
+    if (!directory) return this.#build(field);
+    const index = new PagedIndex(directory, this.#source, this.#env.cache, this.#env.pacer);
+    return { index, filter: directory.filter, unreadable: undefined, weight: directory.weight };
+  }
+
+  async #build(field: IndexedField): Promise<Loaded> {
+    const { cache, pacer } = this.#env;
+    const writer = new IndexWriter(field, this.#source.header.firstSeq);
+    const [buffer, unreadable] = [new ReadBuffer(), new RangeSet()];
+    for (const span of await this.#source.spans()) {
+      for (const chunk of await this.#source.read(span, buffer)) {
+        if (chunk instanceof Chunk) for (let i = 0; i < chunk.columns.count; i++) writer.add(chunk.columns, i);
+        else if (chunk.firstSeq <= chunk.lastSeq) unreadable.add(chunk.firstSeq, chunk.lastSeq);
+      }
+      buffer.end();
+      await pacer.spend(1024 + 128 * span.messages);
+    }
+    // A page's number serves as its offset.
+    const pages: Buffer[] = [];
+    const keep = (page: Buffer): PagePlace => ({ offset: pages.push(Buffer.from(page)) - 1, length: 1 });
+    const directory = new IndexDirectory(await writer.finish(1, keep, pacer));
+    const source: IndexPages = {
+      readPageNow: ({ offset }) => pages[offset],
+      readPage: async ({ offset }) => pages[offset],
+    };
+    return {
+      index: new PagedIndex(directory, source, cache, pacer),
+      filter: unreadable.isEmpty ? directory.filter : undefined,
+      unreadable: unreadable.isEmpty ? undefined : unreadable,
+      weight: pages.reduce((sum, page) => sum + 200 + page.length, directory.weight),
+    };
+  }
+}
+
+function weightOf({ weight }: Loaded): number {
+  return weight;
+}
+
+function drop(slot: LoadingSlot<Loaded>): void {
+  slot.value?.index?.forget();
+  slot.forget();
+}
+
+function seqsOf({ found, unreadable }: { found: number[]; unreadable: RangeSet | undefined }): RangeSet {
+  const seqs = RangeSet.of(found);
+  if (unreadable) seqs.addAll(unreadable);
+  return seqs;
+}

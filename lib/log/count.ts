@@ -1,0 +1,93 @@
+// Counts live messages by subject. It goes by the indexes, and reads messages only where they cannot tell.
+
+import { StoreError } from "../message/errors.js";
+import { SubjectFilter } from "../message/subjects.js";
+import { RangeSet } from "../util/range-set.js";
+import type { Block } from "./blocks/block.js";
+import type { SubjectEntry } from "./blocks/sealed-index.js";
+import { Query } from "./query.js";
+import { Scanner, type ScanSource } from "./scanner.js";
+
+/** Just under what a Map can hold. */
+const MAX_LISTED_SUBJECTS = 16_000_000;
+const NOTHING = new RangeSet();
+
+export interface CountOptions {
+  filter?: SubjectFilter;
+  /** Messages below this sequence are left out. */
+  from?: number;
+  /** These count as removed too. */
+  removed?: RangeSet;
+}
+
+/** Tells `add` of the matches that the log holds at the call. It may name a subject many times. */
+export async function countBySubject(
+  source: ScanSource,
+  { filter, from = 0, removed = NOTHING }: CountOptions,
+  add: (subject: string, messages: number) => void,
+): Promise<void> {
+  const query = new Query(filter ?? new SubjectFilter(">"));
+  const { lastSeq } = source.catalog;
+  for (let position = Math.max(from, source.catalog.floor); position <= lastSeq; ) {
+    const { blocks } = source.catalog;
+    let at = source.catalog.positionOf(position);
+    while (at < blocks.length - 1 && blocks[at].rulesOut(query)) at++;
+    const block = blocks[at];
+    const first = Math.max(position, block.firstSeq);
+    const last = at === blocks.length - 1 ? lastSeq : Math.min(lastSeq, block.lastSeq);
+    const entries =
+      block.sealed && last === block.lastSeq ? await liveEntries(source, block, query, first, removed) : undefined;
+    for (const { subject, messages } of entries ?? []) {
+      if (messages > 0) add(subject, messages);
+      const pause = source.env.pacer.spend(256);
+      if (pause) await pause;
+    }
+    if (!entries) {
+      await new Scanner(source, { from: first, to: last, filter, streaming: true }, ({ columns }, i) => {
+        if (!removed.has(columns.seqAt(i))) add(columns.subjectAt(i), 1);
+        return true;
+      }).run();
+    }
+    position = Math.max(position, last + 1);
+  }
+}
+
+/** The number of matches on each subject that has any. */
+export async function listSubjects(source: ScanSource, options: CountOptions): Promise<Map<string, number>> {
+  const counts = new Map<string, number>();
+  await countBySubject(source, options, (subject, messages) => {
+    counts.set(subject, (counts.get(subject) ?? 0) + messages);
+    if (counts.size <= MAX_LISTED_SUBJECTS) return;
+    const problem = `This stream has over ${MAX_LISTED_SUBJECTS} matching subjects, too many to list`;
+    throw new StoreError("UNSUPPORTED", `${problem}. Use a narrower filter, or put the varying part in the key.`);
+  });
+  return counts;
+}
+
+/** A sealed block's matching subjects with their live messages from `first` on, or undefined if its index cannot tell. */
+async function liveEntries(
+  source: ScanSource,
+  block: Block,
+  query: Query,
+  first: number,
+  removed: RangeSet,
+): Promise<SubjectEntry[] | undefined> {
+  if (block.damage.length > 0 || block.totalsAreStale) return undefined;
+  if (block.messages === 0) return [];
+  const isWhole = (): boolean =>
+    first <= block.firstSeq && block.messages === block.storedMessages && !removed.overlaps(first, block.lastSeq);
+  const entries = await block.subjects(query, !isWhole());
+  if (!entries || block.retired) return undefined;
+  if (isWhole()) return entries;
+  for (const entry of entries) {
+    const { seqs, messages } = entry;
+    if (!seqs) return undefined;
+    const live = seqs.within(Math.max(first, source.catalog.floor)).without(block.dead).without(removed).size;
+    // Ranges that hold other subjects' messages too tell only if none of them, or all, are live.
+    if (seqs.size === messages || live === 0) entry.messages = live;
+    else if (live !== seqs.size) return undefined;
+    const pause = source.env.pacer.spend(256 + 32 * seqs.runs);
+    if (pause) await pause;
+  }
+  return block.retired ? undefined : entries;
+}
