@@ -59,7 +59,11 @@ function backOff(): Promise<void> {
 }
 
 function refusal(folder: string, holder: Claim): Error {
-  if (livenessOf(holder) !== "unknown") return lockedError(folder, holder);
+  if (livenessOf(holder) !== "unknown") {
+    // Only Linux tells a process from a later one that was given the same id.
+    const mayBeAnother = process.platform !== "linux" && holder.pid !== process.pid;
+    return lockedError(folder, holder, mayBeAnother ? ` If that is another program, delete ${holder.path}.` : "");
+  }
   const remedy = holder.kind === "kernel" ? `delete ${holder.path}` : `wait ${LAPSE_MS / 1000} seconds`;
   return lockedError(folder, holder, ` If that process has ended, ${remedy}.`);
 }

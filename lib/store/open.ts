@@ -175,9 +175,10 @@ async function tidy({ files, reserve, emit }: Environment, dir: string, storeMet
   await Promise.all([
     files.syncFolder(dir),
     files.syncFolder(join(dir, STREAMS_FOLDER)),
-    files
-      .syncFolder(dirname(dir))
-      .catch((error) => (codeOf(error.cause) === "EACCES" ? undefined : Promise.reject(error))),
+    // The process may have no right to the folder above the store, from the system or from its runtime.
+    files.syncFolder(dirname(dir)).catch((error) => {
+      if (codeOf(error.cause) !== "EACCES" && codeOf(error) !== "UNSUPPORTED") throw error;
+    }),
   ]);
   await files.sweep(join(dir, STREAMS_FOLDER)).catch(report);
   await storeMeta.removeTemporaries().catch(report);

@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import { StoreError } from "../../message/errors.js";
 import { loadPackage } from "../../util/packages.js";
 
 export const CHECKSUM_BYTES = 8;
@@ -8,7 +9,7 @@ export type Checksum = (...parts: Uint8Array[]) => Uint8Array;
 
 /** The server keys each checksum with the SHA-256 of the name of what it covers. */
 export async function checksumFor(name: string): Promise<Checksum> {
-  const { WasmHighwayHash } = loadPackage<typeof import("highwayhasher")>("highwayhasher");
+  const { WasmHighwayHash } = loadHasher();
   const highway = await WasmHighwayHash.loadModule();
   const key = createHash("sha256").update(name).digest();
   return (...parts) => {
@@ -16,6 +17,15 @@ export async function checksumFor(name: string): Promise<Checksum> {
     for (const part of parts) hash.append(part);
     return hash.finalize64();
   };
+}
+
+function loadHasher(): typeof import("highwayhasher") {
+  try {
+    return loadPackage("highwayhasher");
+  } catch (cause) {
+    const wayOut = 'Run "npm install highwayhasher" beside the program or its bundle.';
+    throw new StoreError("UNSUPPORTED", `The checksum of nats-server's files could not load. ${wayOut}`, { cause });
+  }
 }
 
 /** Whether `bytes` holds this checksum at `offset`. */
