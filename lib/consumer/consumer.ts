@@ -12,6 +12,7 @@ import { Condition } from "./delivery/condition.js";
 import { Deadlines } from "./delivery/deadlines.js";
 import { Deferrals } from "./delivery/deferrals.js";
 import { Dispatcher } from "./delivery/dispatcher.js";
+import { Leases } from "./delivery/leases.js";
 import { Puller } from "./delivery/pull.js";
 import type { ConsumerHost, Removal } from "./host.js";
 import { stateOf } from "./position.js";
@@ -22,6 +23,7 @@ import { JournalWriter } from "./state/journal-writer.js";
 /** A consumer whose state is in memory. It has no timer and no listener until it is first used. */
 export class DurableConsumer {
   readonly ackState: AckState;
+  readonly leases: Leases;
   readonly #host: ConsumerHost;
   readonly #journalWriter: JournalWriter;
   readonly #deadlines: Deadlines;
@@ -67,6 +69,7 @@ export class DurableConsumer {
       endReason,
     );
     this.#puller = new Puller(host.clock, journalWriter, condition, this.#dispatcher, endReason);
+    this.leases = new Leases(ackState, journalWriter, deadlines, this.#acks, condition);
     this.#handle = {
       name,
       get config() {
@@ -90,6 +93,7 @@ export class DurableConsumer {
     if (!this.#unwatch) {
       this.#watchStream();
       this.#dispatcher.resume();
+      this.leases.resume();
       this.#acks.retireSpent();
     }
     return this.#handle;

@@ -11,6 +11,7 @@ import { Semaphore } from "../util/semaphore.js";
 import { AckStates } from "./ack-states.js";
 import { applyConfig, checkConsumerConfig, checkFitsWorkqueue, checkStart, type Settings } from "./config.js";
 import { DurableConsumer } from "./consumer.js";
+import type { Leases } from "./delivery/leases.js";
 import { type ConsumerHost, report } from "./host.js";
 import { findDamage, noSuchConsumer, viewConsumer } from "./inspect.js";
 import { Interest } from "./interest.js";
@@ -67,6 +68,11 @@ export class ConsumerRegistry {
   /** Tells whether an interest stream should keep a new message on this subject. */
   wants(subject: string): boolean {
     return this.#interest.wants(subject);
+  }
+
+  /** Returns undefined if there is no such consumer, or its state is damaged. */
+  leasesOf(name: string): Leases | undefined {
+    return this.#closing ? undefined : this.#loaded.get(name)?.leases;
   }
 
   /** Opens a consumer, creating it if need be, and applies the fields given. */

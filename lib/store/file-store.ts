@@ -16,7 +16,7 @@ import { checkFolder, checkStoreOptions, type Dependencies, noSuchStore } from "
 import { StoreMeta } from "./store-meta.js";
 import { physicalUsage } from "./usage.js";
 
-/** A folder of streams, which one process writes and any number read. */
+/** A folder of streams, which one process writes, for itself or with `shared` for others too, and any number read. */
 export class FileStore implements MessageStore {
   readonly #buckets = new Buckets(this, FULL_SUPPORT);
   readonly #backend: StoreBackend;
@@ -31,7 +31,9 @@ export class FileStore implements MessageStore {
   static open(dir: string, options: StoreOptions | undefined, dependencies: Dependencies): Promise<FileStore>;
   static async open(dir: string, given?: StoreOptions, dependencies: Dependencies = {}): Promise<FileStore> {
     const [folder, options] = [checkFolder(dir), checkStoreOptions(given)];
-    return new FileStore(await LocalStore.open(folder, options, dependencies));
+    if (!options.shared || options.readOnly) return new FileStore(await LocalStore.open(folder, options, dependencies));
+    const { SharedStore } = await import("../remote/shared-store.js");
+    return new FileStore(await SharedStore.open(folder, options, dependencies));
   }
 
   /** The real store on a disk in memory, for tests. It is gone at `close`, but `backup` writes to a real folder. */

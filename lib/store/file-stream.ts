@@ -117,8 +117,7 @@ export class FileStream implements Stream {
 
   delete(seq: number, options?: { erase?: boolean }): Promise<boolean> {
     return this.#call(async () => {
-      checkValue(seq, SEQUENCE, "sequence");
-      checkOptions(options, { erase: boolean }, "the options of delete");
+      checkDelete(seq, options);
       return this.#runtime.writer.removals.delete(seq, options?.erase);
     });
   }
@@ -195,6 +194,11 @@ export class FileStream implements Stream {
     this.#checkOpen();
     return this.#runtime.track(work());
   }
+}
+
+export function checkDelete(seq: number, options: { erase?: boolean } | undefined): void {
+  checkValue(seq, SEQUENCE, "sequence");
+  checkOptions(options, { erase: boolean }, "the options of delete");
 }
 
 function filterOf(filter: string | undefined): SubjectFilter | undefined {

@@ -105,13 +105,19 @@ export class StreamRuntime {
     if (this.policies.retention !== before) await this.consumers.retentionChanged();
   }
 
+  /** Durably raises a named producer's epoch, which fences its earlier holder. */
+  claimProducer(id: string): ReturnType<ProducerHost["claim"]> {
+    const { clock } = this.log.env;
+    return this.writer.queue.transact((transaction) => this.policies.deduplication.claim(transaction, id, clock.now()));
+  }
+
   async producer(options: ProducerOptions | undefined): Promise<Producer> {
-    const { queue } = this.writer;
+    if (this.log.env.readOnly) throw readOnlyError();
     const { clock } = this.log.env;
     const host: ProducerHost = {
       clock,
       appendBatch: (messages, batchOptions) => this.appendBatch(messages, batchOptions),
-      claim: (id) => queue.transact((transaction) => this.policies.deduplication.claim(transaction, id, clock.now())),
+      claim: (id) => this.claimProducer(id),
       checkMessage: (message) => measureRow(checkMessage(message).subject, message.data, message, this.policies).size,
       closed: (producer) => this.#producers.delete(producer),
     };

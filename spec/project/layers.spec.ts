@@ -4,10 +4,15 @@ import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join, relative, sep } from "node:path";
 import { describe, expect, it } from "vitest";
 
+// This file chooses between the back ends, and so lies above both.
+const FILE_STORE = join("store", "file-store.ts");
+
 // From the top. A folder may import only from those on later lines.
 const LAYERS = [
   ["nats"],
   ["index.ts"],
+  [FILE_STORE],
+  ["remote"],
   ["store"],
   ["producer", "consumer", "kv"],
   ["queue"],
@@ -25,7 +30,7 @@ const LAYERS = [
 
 const sourcesIn = (folder) =>
   readdirSync(folder, { recursive: true }).filter((path) => path.endsWith(".ts") && !path.includes("assembly"));
-const folderOf = (path) => path.split(sep)[0];
+const folderOf = (path) => (path === FILE_STORE ? path : path.split(sep)[0]);
 const depthOf = (path) => LAYERS.findIndex((layer) => layer.includes(folderOf(path)));
 const describeImport = ({ file, target }) => `${file} imports ${target}`;
 
@@ -75,6 +80,15 @@ describe("the library's imports", () => {
 
   it("reach the file system only from lib/disk", () => {
     expect(imports.filter(({ file, name }) => /^(node:)?fs(\/|$)/.test(name) && folderOf(file) !== "disk")).toEqual([]);
+  });
+});
+
+describe("the code of a shared store", () => {
+  it("is loaded only on demand", () => {
+    const users = imports.filter(
+      ({ file, target }) => target && folderOf(target) === "remote" && folderOf(file) !== "remote",
+    );
+    expect(users.map(({ file, onDemand }) => [file, Boolean(onDemand)])).toEqual([[FILE_STORE, true]]);
   });
 });
 

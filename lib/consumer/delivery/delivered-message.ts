@@ -5,6 +5,9 @@ import type { Message } from "../../api/message.js";
 import { StoredMessage } from "../../message/message.js";
 import type { Acks } from "./acks.js";
 
+/** What tells one delivery from every other, in this process and in the next. */
+export type Lease = [seq: number, deliveryCount: number, consumerId: string];
+
 /** A message in the hands of a worker, with the methods by which the worker replies. */
 export class DeliveredMessage extends StoredMessage implements Delivery {
   declare deliveryCount: number;
@@ -25,8 +28,9 @@ export class DeliveredMessage extends StoredMessage implements Delivery {
     if (message.deliverAt !== undefined) this.deliverAt = message.deliverAt;
   }
 
-  static releaseLease(delivery: Delivery): void {
-    if (#acks in delivery) delivery.#acks.interrupt(delivery, delivery.#consumerId);
+  /** Returns what identifies a delivery that a fetch of this process has returned. */
+  static leaseOf(delivery: Delivery): Lease {
+    return [delivery.seq, delivery.deliveryCount, #consumerId in delivery ? delivery.#consumerId : ""];
   }
 
   ack(): Promise<void> {
@@ -45,9 +49,3 @@ export class DeliveredMessage extends StoredMessage implements Delivery {
     this.#acks.working(this, this.#consumerId);
   }
 }
-
-/**
- * Ends the lease of a delivery whose worker has died. As after a crash of the store, the delivery counts, and the
- * message is due at once with no backoff. It does nothing to a delivery that has been answered.
- */
-export const releaseLease: (delivery: Delivery) => void = DeliveredMessage.releaseLease;

@@ -10,7 +10,7 @@ import type { Dispatcher, PullRequest } from "./dispatcher.js";
 
 type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
 
-const FETCH_RULES: Rules<FetchOptions> = {
+export const FETCH_RULES: Rules<FetchOptions> = {
   max: integer(1),
   waitMs: integer(0),
   lingerMs: integer(0),

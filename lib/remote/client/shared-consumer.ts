@@ -1,0 +1,202 @@
+// A consumer of a shared store. Its state is with the holder, and its workers may be in any number of processes.
+
+import type {
+  Consumer,
+  ConsumerConfig,
+  ConsumerState,
+  Delivery,
+  NakOptions,
+  WorkHandler,
+  WorkOptions,
+} from "../../api/consumer.js";
+import type { Lease } from "../../consumer/delivery/delivered-message.js";
+import { FETCH_RULES } from "../../consumer/delivery/pull.js";
+import { closedError, codeOf } from "../../message/errors.js";
+import { StoredMessage } from "../../message/message.js";
+import { checkOptions, signal as signalRule } from "../../message/options.js";
+import { drained } from "../../queue/drained.js";
+import { work } from "../../queue/work.js";
+import { HeldLeases } from "../wire/leases.js";
+import {
+  type Fetched,
+  INTERRUPTED,
+  type Method,
+  type Reply,
+  type Request,
+  type StreamAddress,
+} from "../wire/protocol.js";
+import { Outage } from "./calls.js";
+import type { Link } from "./link.js";
+
+type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
+
+const LOOP_WAIT_MS = 3_600_000;
+const DONE = { value: undefined, done: true } as const;
+
+export class SharedConsumer implements Consumer {
+  readonly name: string;
+  readonly #link: Link;
+  readonly #stream: StreamAddress;
+  readonly #held: HeldLeases;
+  #config: Readonly<ConsumerConfig>;
+
+  constructor(link: Link, stream: StreamAddress, name: string, config: ConsumerConfig) {
+    this.name = name;
+    this.#link = link;
+    this.#stream = stream;
+    this.#held = new HeldLeases(link.clock);
+    this.#config = Object.freeze(config);
+  }
+
+  get config(): Readonly<ConsumerConfig> {
+    return this.#config;
+  }
+
+  async fetch(options?: FetchOptions): Promise<Delivery[]> {
+    checkOptions(options, FETCH_RULES, "the options of fetch");
+    return this.#fetch({ ...options });
+  }
+
+  consume(options?: { signal?: AbortSignal }): AsyncIterable<Delivery> {
+    checkOptions(options, { signal: signalRule }, "the options of consume");
+    return { [Symbol.asyncIterator]: () => this.#loop(options?.signal) };
+  }
+
+  work(handler: WorkHandler, options?: WorkOptions): Promise<void> {
+    const self = this;
+    const source = {
+      get config() {
+        return self.config;
+      },
+      fetch: (fetchOptions: FetchOptions = {}) => this.#fetch(fetchOptions).catch(noneInOutage),
+    };
+    return work(source, this.#link.clock, handler, options);
+  }
+
+  drained(options?: { signal?: AbortSignal }): Promise<void> {
+    return drained(this, this.#link.clock, options);
+  }
+
+  async reset(deliver?: ConsumerConfig["deliver"]): Promise<void> {
+    this.setConfig(await this.#link.call(this.#request("consumer.reset", deliver)));
+  }
+
+  state(): Promise<ConsumerState> {
+    return this.#link.call(this.#request("consumer.state"));
+  }
+
+  setConfig(config: ConsumerConfig | undefined): void {
+    if (config) this.#config = Object.freeze(config);
+  }
+
+  /** Asks for the config again, since another opener may have changed it. */
+  refresh(): void {
+    this.#tell<ConsumerConfig>(this.#request("consumer.describe"), (config) => this.setConfig(config));
+  }
+
+  /** Tells a new holder which deliveries are still being worked on here, so that it does not give them to another. */
+  reclaim(): void {
+    const leases = this.#held.list();
+    if (leases.length > 0) this.#tell(this.#request("consumer.reclaim", leases));
+  }
+
+  /** Sends a worker's reply. Its promise does not have to be awaited. */
+  reply(lease: Lease, subject: string, reply: Reply, detail?: unknown): Promise<void> {
+    if (reply === "working" && this.#held.has(lease)) this.#held.start(lease, this.#config);
+    const stored = this.#link.call<void>(this.#request("consumer.reply", lease, subject, reply, detail));
+    stored.then(() => reply !== "working" && this.#held.end(lease), ignore);
+    return stored;
+  }
+
+  async #fetch({ signal, waitMs = 0, ...options }: FetchOptions, stop?: AbortSignal): Promise<Delivery[]> {
+    const link = this.#link;
+    if (link.isClosing) throw closedError();
+    const deadline = link.clock.now() + waitMs;
+    for (let leftMs = waitMs; ; leftMs = Math.min(waitMs, Math.max(0, deadline - link.clock.now()))) {
+      const request = this.#request("consumer.fetch", { ...options, waitMs: leftMs });
+      const fetched = await link.wait<Fetched[]>(request, [signal, stop], (late) => this.#giveBack(late));
+      if (fetched !== INTERRUPTED) return fetched.map((each) => this.#deliver(each));
+      signal?.throwIfAborted();
+      if (link.isClosing || stop?.aborted) return [];
+    }
+  }
+
+  #deliver([message, lease]: Fetched): Delivery {
+    this.#held.start(lease, this.#config);
+    return new SharedDelivery(message, lease, this);
+  }
+
+  #giveBack(fetched: Fetched[]): void {
+    const leases = fetched.map(([, lease]) => lease);
+    if (leases.length > 0) this.#tell(this.#request("consumer.giveBack", leases));
+  }
+
+  /** It asks for one message at a time, so that no lease runs on a message that only waits its turn here. */
+  #loop(signal: AbortSignal | undefined): AsyncIterator<Delivery> {
+    const stop = new AbortController();
+    let isFirst = true;
+    const finish = async (): Promise<IteratorResult<Delivery>> => {
+      stop.abort();
+      return DONE;
+    };
+    const next = async (): Promise<IteratorResult<Delivery>> => {
+      while (!stop.signal.aborted && !signal?.aborted) {
+        try {
+          const [value] = await this.#fetch({ max: 1, waitMs: LOOP_WAIT_MS, signal }, stop.signal).catch(noneInOutage);
+          isFirst = false;
+          if (value) return { value, done: false };
+        } catch (error) {
+          stop.abort();
+          if (!signal?.aborted && (isFirst || codeOf(error) !== "CLOSED")) throw error;
+        }
+      }
+      return DONE;
+    };
+    return { next, return: finish };
+  }
+
+  /** Makes a call that the application is not waiting for. If it fails, so will the application's next. */
+  #tell<T>(request: Request, then: (result: T) => void = ignore): void {
+    this.#link.calls.tell(request, then);
+  }
+
+  #request(method: Method, ...args: unknown[]): Request {
+    return [method, this.#stream.name, this.#stream.id, this.name, ...args];
+  }
+}
+
+class SharedDelivery extends StoredMessage implements Delivery {
+  declare deliveryCount: number;
+  readonly #lease: Lease;
+  readonly #consumer: SharedConsumer;
+
+  constructor(message: Fetched[0], lease: Lease, consumer: SharedConsumer) {
+    super(message.seq, message.subject, message.timestamp, message.data, message.tombstone, message.batchLastSeq);
+    Object.assign(this, message);
+    this.#lease = lease;
+    this.#consumer = consumer;
+  }
+
+  ack(): Promise<void> {
+    return this.#consumer.reply(this.#lease, this.subject, "ack");
+  }
+
+  nak(options?: number | NakOptions): Promise<void> {
+    return this.#consumer.reply(this.#lease, this.subject, "nak", options);
+  }
+
+  term(reason?: string): Promise<void> {
+    return this.#consumer.reply(this.#lease, this.subject, "term", reason);
+  }
+
+  working(): void {
+    void this.#consumer.reply(this.#lease, this.subject, "working");
+  }
+}
+
+function noneInOutage(error: unknown): Delivery[] {
+  if (error instanceof Outage) return [];
+  throw error;
+}
+
+function ignore(): void {}

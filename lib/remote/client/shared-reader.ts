@@ -1,0 +1,203 @@
+// `read` in a shared store. It pulls pages from the holder, and after a takeover goes on from the last message it had.
+
+import type { Message } from "../../api/message.js";
+import type { MessageReader, ReadOptions } from "../../api/stream.js";
+import { closedError, codeOf } from "../../message/errors.js";
+import { SubjectFilter } from "../../message/subjects.js";
+import { checkReadOptions } from "../../stream/read/iterator.js";
+import { INTERRUPTED, type Page, type StreamAddress } from "../wire/protocol.js";
+import { Outage } from "./calls.js";
+import type { Link } from "./link.js";
+
+const REMEMBERED_DELETES = 1024;
+const DONE = { value: undefined, done: true } as const;
+
+let lastCursorId = 0;
+
+/** What this opener has removed from a stream, so that its reads do not hand that over from a page that they hold. */
+export class OwnRemovals {
+  /** It rises when messages may have gone that `deleted` does not list. */
+  revision = 0;
+  readonly deleted = new Set<number>();
+
+  noteDelete(seq: number): void {
+    if (this.deleted.size >= REMEMBERED_DELETES) this.noteUnknown();
+    this.deleted.add(seq);
+  }
+
+  noteUnknown(): void {
+    this.revision++;
+    this.deleted.clear();
+  }
+}
+
+/** Each loop over the result is a scan of its own. Bad options are reported by its first step. */
+export function sharedReader(
+  link: Link,
+  stream: StreamAddress,
+  removals: OwnRemovals,
+  options: ReadOptions | undefined,
+): MessageReader {
+  const newCursor = (): SharedCursor => new SharedCursor(link, stream, options);
+  return {
+    [Symbol.asyncIterator]: () => new SharedIterator(newCursor(), removals),
+    batches: () => ({
+      async *[Symbol.asyncIterator]() {
+        const cursor = newCursor();
+        for (let page = await cursor.next(); page.length > 0; page = await cursor.next()) {
+          cursor.pass(page[page.length - 1].seq, page.length);
+          yield page;
+        }
+      },
+    }),
+  };
+}
+
+/** One pass of `read`. The holder has a cursor of its own, but this one alone knows what has been handed over. */
+class SharedCursor {
+  readonly #link: Link;
+  readonly #stream: StreamAddress;
+  readonly #given: ReadOptions | undefined;
+  readonly #stop = new AbortController();
+  #options: ReadOptions | undefined;
+  #id = ++lastCursorId;
+  #startedAt: number | undefined;
+  #lastSeq: number | undefined;
+  #passed = 0;
+  #hasAsked = false;
+
+  constructor(link: Link, stream: StreamAddress, options: ReadOptions | undefined) {
+    this.#link = link;
+    this.#stream = stream;
+    this.#given = options;
+  }
+
+  /** Whether the rest of a page must not be handed over. */
+  get isCutShort(): boolean {
+    return this.#options?.signal?.aborted === true || (this.#link.isClosing && this.#options?.follow === true);
+  }
+
+  /** Returns no messages at the end. */
+  async next(): Promise<Message[]> {
+    this.#options ??= this.#start();
+    const { follow, signal, onDamage } = this.#options;
+    const { name, id } = this.#stream;
+    for (let rest = this.#rest(); rest && !this.#stop.signal.aborted; rest = this.#rest()) {
+      signal?.throwIfAborted();
+      // Closing is how a follower is meant to end. Any other read would be cut short.
+      if (this.#link.isClosing && follow) break;
+      if (this.#link.isClosing) throw closedError();
+      const page = await this.#link
+        .wait<Page>([follow ? "stream.follow" : "stream.page", name, id, this.#id, rest], [signal, this.#stop.signal])
+        .catch((error) => this.#survive(error));
+      this.#hasAsked = true;
+      if (page === INTERRUPTED) {
+        this.restart();
+        continue;
+      }
+      this.#startedAt ??= page?.startedAt;
+      for (const damage of page?.damage ?? []) onDamage?.(damage);
+      return page?.messages ?? [];
+    }
+    return [];
+  }
+
+  /** Notes that so many more messages have been handed over, of which the last had this sequence. */
+  pass(seq: number, count: number): void {
+    this.#lastSeq = seq;
+    this.#passed += count;
+  }
+
+  /** Leaves the holder's cursor behind, so that the next page starts after the last message handed over. */
+  restart(): void {
+    this.#id = ++lastCursorId;
+  }
+
+  stop(): void {
+    this.#stop.abort();
+  }
+
+  #start(): ReadOptions {
+    checkReadOptions(this.#given);
+    const options = { ...this.#given };
+    if (options.subjects !== undefined) void new SubjectFilter(options.subjects);
+    if (this.#link.isClosing) throw closedError();
+    return options;
+  }
+
+  /** A follower outlasts a silent holder, and ends quietly if its stream is deleted. */
+  #survive(error: unknown): typeof INTERRUPTED | undefined {
+    if (this.#options?.follow && error instanceof Outage) return INTERRUPTED;
+    if (this.#options?.follow && this.#hasAsked && codeOf(error) === "CLOSED") return undefined;
+    throw error;
+  }
+
+  /** The options of a read that would give what this one has yet to give, or undefined if that is nothing. */
+  #rest(): ReadOptions | undefined {
+    const { signal: _, ...options } = this.#options ?? {};
+    const [last, startedAt = 0] = [this.#lastSeq, this.#startedAt];
+    if (last === undefined) return options;
+    const { from, to, reverse, follow, lastPerSubject, limit } = options;
+    if (limit !== undefined) options.limit = limit - this.#passed;
+    if (options.limit === 0) return undefined;
+    if (reverse) {
+      const lowest = Math.max(1, to === undefined ? 0 : Math.min(to, from ?? to));
+      return last > lowest ? { ...options, from: last - 1, to: lowest } : undefined;
+    }
+    if (follow) return { ...options, from: last + 1, lastPerSubject: lastPerSubject && last < startedAt };
+    // A subject's newest message may have been replaced by now, so that read has no end before the stream's.
+    const end = lastPerSubject ? to : Math.min(to ?? Number.POSITIVE_INFINITY, Math.max(startedAt, last));
+    return { ...options, from: last + 1, to: end };
+  }
+}
+
+/** This is written by hand, because a generator's `return` would queue behind a `next` that may wait for ever. */
+class SharedIterator implements AsyncIterableIterator<Message> {
+  readonly #cursor: SharedCursor;
+  readonly #removals: OwnRemovals;
+  #page: Message[] = [];
+  #at = 0;
+  #revision = 0;
+  #loading: Promise<IteratorResult<Message>> | undefined;
+
+  constructor(cursor: SharedCursor, removals: OwnRemovals) {
+    this.#cursor = cursor;
+    this.#removals = removals;
+  }
+
+  [Symbol.asyncIterator](): this {
+    return this;
+  }
+
+  next(): Promise<IteratorResult<Message>> {
+    if (this.#loading) return this.#loading.then(() => this.next());
+    if (this.#at < this.#page.length) {
+      const { revision, deleted } = this.#removals;
+      const isCurrent = revision === this.#revision && !deleted.has(this.#page[this.#at].seq);
+      if (isCurrent && !this.#cursor.isCutShort) return Promise.resolve(this.#take());
+      this.#cursor.restart();
+    }
+    this.#loading = this.#load().finally(() => {
+      this.#loading = undefined;
+    });
+    return this.#loading;
+  }
+
+  async return(): Promise<IteratorResult<Message>> {
+    this.#cursor.stop();
+    this.#page = [];
+    return DONE;
+  }
+
+  #take(): IteratorResult<Message> {
+    const value = this.#page[this.#at++];
+    this.#cursor.pass(value.seq, 1);
+    return { value, done: false };
+  }
+
+  async #load(): Promise<IteratorResult<Message>> {
+    [this.#page, this.#at, this.#revision] = [[], 0, this.#removals.revision];
+    this.#page = await this.#cursor.next();
+    return this.#page.length > 0 ? this.#take() : this.return();
+  }
+}

@@ -1,0 +1,200 @@
+// The opener of a shared store that has the lock. It does all the writing, and serves the others on a socket.
+
+import { randomBytes } from "node:crypto";
+import { join } from "node:path";
+import type { Encryption, StoreEvent, StoreOptions } from "../../api/store.js";
+import type { Job } from "../../api/stream.js";
+import type { CancelTimer, Clock } from "../../disk/clock.js";
+import type { WriterLock } from "../../disk/disk.js";
+import { PROOF_PREFIX, SOCKET_PREFIX } from "../../disk/lock-claim.js";
+import type { Listener, Socket } from "../../disk/transport.js";
+import { LocalStore } from "../../store/local-store.js";
+import type { Dependencies } from "../../store/open.js";
+import type { Site } from "../site.js";
+import { Channel } from "../wire/channel.js";
+import { answer, HandshakeBroken, type Hello, type Welcome } from "../wire/handshake.js";
+import { contradiction, type Settings, settingsOf } from "../wire/settings.js";
+import { HostedStore } from "./hosted-store.js";
+import { Session } from "./session.js";
+
+/** After a takeover, consumers stand still for this long, so that the clients that live can claim their leases. */
+const RECLAIM_MS = 300;
+const HANDSHAKE_MS = 10_000;
+const MAX_HANDSHAKES = 256;
+/** A timer of this length or more that holds the process open does nothing else. */
+const KEEP_ALIVE_MS = 60_000;
+
+/** The opener that has become the holder. */
+export interface Owner {
+  client: string;
+  options: StoreOptions;
+  /** They include the lock, which the holder releases even if it fails to start. */
+  dependencies: Dependencies & { lock: WriterLock };
+  /** A guest has this. It is called when an opener comes whose options differ from the guest's. */
+  makeWay?: () => void;
+}
+
+export class Holder {
+  readonly socketName: string;
+  readonly hosted: HostedStore;
+  readonly #site: Site;
+  readonly #owner: Owner;
+  readonly #settings: Settings;
+  readonly #listener: Listener;
+  readonly #sessions = new Map<string, Session>();
+  readonly #handshakes = new Set<Channel>();
+  #startConsumers = (): void => {};
+  #cancelReclaim: CancelTimer | undefined;
+  #isStartingToEncrypt = false;
+  #closed: Promise<void> | undefined;
+
+  private constructor(site: Site, owner: Owner, name: string, listener: Listener, store: LocalStore, waits: boolean) {
+    this.socketName = name;
+    this.#site = site;
+    this.#owner = owner;
+    this.#settings = settingsOf(owner.options);
+    this.#listener = listener;
+    const consumersMayStart = new Promise<void>((resolve) => {
+      this.#startConsumers = resolve;
+    });
+    if (waits) this.#cancelReclaim = site.transport.after(RECLAIM_MS, this.#startConsumers);
+    else this.#startConsumers();
+    this.hosted = new HostedStore(store, consumersMayStart, (stream) => {
+      for (const session of this.#sessions.values()) session.sendChange(stream);
+    });
+  }
+
+  /** It listens before it recovers the store, so that other openers can tell it from a writer that does not share. */
+  static async start(site: Site, owner: Owner): Promise<Holder> {
+    const { folder, disk, transport } = site;
+    const name = newSocketName();
+    const early: Socket[] = [];
+    let holder: Holder | undefined;
+    let listener: Listener | undefined;
+    const accept = (socket: Socket): void => {
+      if (holder) void holder.#serve(socket);
+      else if (early.length < MAX_HANDSHAKES) early.push(socket);
+      else socket.close();
+    };
+    const onEvent = (event: StoreEvent): unknown => {
+      if (holder) for (const session of holder.#sessions.values()) session.sendEvent(event);
+      return owner.options.onEvent?.(event);
+    };
+    try {
+      const names = await site.names();
+      const isTakeover = names.some((each) => each.startsWith(SOCKET_PREFIX));
+      const leftovers = names.filter((each) => each.startsWith(SOCKET_PREFIX) || each.startsWith(PROOF_PREFIX));
+      listener = await transport.listen(folder, name, accept);
+      await Promise.allSettled(leftovers.map((each) => disk.unlink(join(folder, each))));
+      const dependencies = { ...owner.dependencies, clock: withoutKeepAlive(site.clock) };
+      const store = await LocalStore.open(folder, { ...owner.options, create: true, onEvent }, dependencies);
+      holder = new Holder(site, owner, name, listener, store, isTakeover);
+    } catch (error) {
+      for (const socket of early) socket.close();
+      await Promise.allSettled([listener?.close(), owner.dependencies.lock.release()]);
+      throw error;
+    }
+    for (const socket of early) accept(socket);
+    return holder;
+  }
+
+  /** Returns false, and does nothing, if it would leave other openers without the secret. */
+  async encrypt(encryption: Encryption, job: Job | undefined): Promise<boolean> {
+    const { store } = this.hosted;
+    if (!store.key && (this.#others().length > 0 || this.#handshakes.size > 0)) return false;
+    this.#isStartingToEncrypt = true;
+    try {
+      await store.encrypt(encryption, job);
+    } finally {
+      this.#isStartingToEncrypt = false;
+    }
+    return true;
+  }
+
+  /** Finishes the calls that have begun, and lets go of the lock. The clients repeat the rest with the next holder. */
+  close(): Promise<void> {
+    this.#closed ??= this.#close();
+    return this.#closed;
+  }
+
+  async #close(): Promise<void> {
+    const { folder, disk } = this.#site;
+    const sessions = [...this.#sessions.values()];
+    for (const channel of this.#handshakes) channel.close();
+    for (const session of sessions) session.handOver();
+    this.#cancelReclaim?.();
+    try {
+      // The next holder waits for leases to be claimed only if it finds the name of a socket, as a kill leaves one.
+      if (sessions.some((session) => session.holdsLeases))
+        await disk.open(join(folder, newSocketName()), "create").then((file) => file.close(), noop);
+      await this.hosted.store.close();
+    } finally {
+      for (const session of sessions) session.close();
+      await this.#listener.close().catch(noop);
+    }
+  }
+
+  async #serve(socket: Socket): Promise<void> {
+    if (this.#closed || this.#handshakes.size >= MAX_HANDSHAKES) return socket.close();
+    const { folder, disk, transport } = this.#site;
+    const channel = new Channel(socket);
+    const cancelTimer = transport.after(HANDSHAKE_MS, () => channel.close());
+    const { key } = this.hosted.store;
+    this.#handshakes.add(channel);
+    try {
+      if (this.#isStartingToEncrypt && !key) throw new HandshakeBroken();
+      const venue = { disk, folder, socketName: this.socketName, key };
+      const hello = await answer(channel, venue, (theirs) => this.#admit(theirs));
+      cancelTimer();
+      await this.#replaceSession(hello, channel);
+    } catch {
+      cancelTimer();
+      channel.close();
+    } finally {
+      this.#handshakes.delete(channel);
+    }
+  }
+
+  #admit({ settings, rejoining }: Hello): Welcome {
+    const refusal = settings && contradiction(settings, this.#settings, rejoining);
+    if (!refusal) return { settings: this.#settings };
+    const { makeWay } = this.#owner;
+    if (!makeWay || this.#others().some(({ hello }) => hello.settings)) throw refusal;
+    makeWay();
+    throw new HandshakeBroken();
+  }
+
+  /** The client's earlier calls must have ended before it repeats them, or their receipts would not be there yet. */
+  async #replaceSession(hello: Hello, channel: Channel): Promise<void> {
+    for (let old = this.#sessions.get(hello.client); old; old = this.#sessions.get(hello.client)) {
+      old.close();
+      await old.ended;
+    }
+    if (this.#closed) throw new HandshakeBroken();
+    const session = new Session(hello, channel, this.hosted, this.#site.transport);
+    this.#sessions.set(hello.client, session);
+    void session.ended.then(() => this.#sessions.delete(hello.client));
+    session.start();
+  }
+
+  #others(): Session[] {
+    return [...this.#sessions.values()].filter(({ hello }) => hello.client !== this.#owner.client);
+  }
+}
+
+/** A name is never used twice, so a holder that is slow to clean up cannot remove its successor's socket. */
+function newSocketName(): string {
+  return SOCKET_PREFIX + randomBytes(8).toString("hex");
+}
+
+/** A client's follower must not keep the holder's process alive. The owner's own followers see to that themselves. */
+function withoutKeepAlive(clock: Clock): Clock {
+  return {
+    now: () => clock.now(),
+    nextTurn: () => clock.nextTurn(),
+    after: (delayMs, callback, keepAlive) => clock.after(delayMs, callback, keepAlive && delayMs < KEEP_ALIVE_MS),
+    recheckMs: clock.recheckMs,
+  };
+}
+
+function noop(): void {}

@@ -1,0 +1,176 @@
+// What each method of the protocol does in the holder. One service belongs to one connection.
+
+import type { StreamConfig } from "../../api/config.js";
+import type { Consumer, ConsumerConfig } from "../../api/consumer.js";
+import type { ReadOptions } from "../../api/stream.js";
+import type { Lease } from "../../consumer/delivery/delivered-message.js";
+import type { WrappedKey } from "../../crypto/secret.js";
+import type { Stamp } from "../../log/state/receipts.js";
+import { codeOf } from "../../message/errors.js";
+import { checkValue, text } from "../../message/options.js";
+import type { Method, Reply, StreamDescription } from "../wire/protocol.js";
+import { Cursors } from "./cursors.js";
+import type { HostedStore, HostedStream } from "./hosted-store.js";
+import { StampedCall } from "./stamped.js";
+import { Workers } from "./workers.js";
+
+/** What a method needs to know of its call. */
+export interface CallContext {
+  readonly stamp: Stamp;
+  /** The client has sent the call before, on a connection that ended. */
+  readonly isRepeat: boolean;
+  /** It aborts when the client cancels the call or goes. */
+  readonly signal: AbortSignal;
+}
+
+/** The arguments are whatever the client sent, and the functions that they are passed to check them. */
+type Handler<Target> = (target: Target, call: CallContext, ...args: never[]) => unknown;
+
+export class Service {
+  readonly #client: string;
+  readonly #hosted: HostedStore;
+  readonly #cursors = new Cursors();
+  readonly #workers = new Workers();
+  #keepsLeases = false;
+
+  constructor(client: string, hosted: HostedStore) {
+    this.#client = client;
+    this.#hosted = hosted;
+  }
+
+  get holdsLeases(): boolean {
+    return this.#workers.holdsLeases;
+  }
+
+  /** Starts a call, and returns its result or the promise of it. `stream` is undefined for a method of the store. */
+  perform(method: Method, stream: HostedStream | undefined, call: CallContext, args: unknown[]): unknown {
+    const handlers: Partial<Record<Method, Handler<never>>> = stream ? this.#ofStream : this.#ofStore;
+    const handler = handlers[method];
+    if (handler) return Reflect.apply(handler, undefined, [stream ?? this.#hosted, call, ...args]);
+    // Every other method is passed on as it is, with whatever arguments it has.
+    const [kind, name] = method.split(".");
+    if (kind === "consumer" && stream) return this.#toConsumer(stream, name, args);
+    return invoke(stream?.stream ?? this.#hosted.store, name, args);
+  }
+
+  /** Makes `end` leave the leases running. */
+  keepLeases(): void {
+    this.#keepsLeases = true;
+  }
+
+  /** Lets go of what the client held. */
+  end(): void {
+    this.#cursors.forgetAll();
+    if (!this.#keepsLeases) this.#workers.releaseAll();
+  }
+
+  readonly #ofStore: Partial<Record<Method, Handler<HostedStore>>> = {
+    "store.stream": (hosted, _, name: string, config: StreamConfig, mayCreate: boolean) =>
+      openStream(hosted, name, config, mayCreate),
+    "store.configure": (hosted, _, name: string, config: StreamConfig, mayCreate: boolean) =>
+      openStream(hosted, name, config, mayCreate),
+    "store.find": (hosted, _, name: string) => findStream(hosted, name),
+    "store.deleteStream": async (hosted, { isRepeat }, name: string, id: string) => {
+      // A repeat must spare a stream that another client has since created under the same name.
+      if (!isRepeat || (await findStream(hosted, name)) === id) return hosted.store.deleteStream(name);
+      return true;
+    },
+    "store.saveKey": ({ store }, _, wrapped: WrappedKey) => store.saveKey(() => wrapped),
+    "store.leave": (hosted, _, ids: string[]) => {
+      for (const id of ids) hosted.get(id)?.runtime.log.receipts.forget(this.#client);
+      this.end();
+    },
+  };
+
+  readonly #ofStream: Partial<Record<Method, Handler<HostedStream>>> = {
+    "stream.append": (hosted, call, ...args: Parameters<StampedCall["append"]>) =>
+      stamped(hosted, call).append(...args),
+    "stream.appendBatch": (hosted, call, ...args: Parameters<StampedCall["appendBatch"]>) =>
+      stamped(hosted, call).appendBatch(...args),
+    "stream.restore": (hosted, call, ...args: Parameters<StampedCall["restore"]>) =>
+      stamped(hosted, call).restore(...args),
+    "stream.delete": (hosted, call, ...args: Parameters<StampedCall["delete"]>) =>
+      stamped(hosted, call).delete(...args),
+    "stream.purge": (hosted, call, ...args: Parameters<StampedCall["purge"]>) => stamped(hosted, call).purge(...args),
+    "stream.describe": describe,
+    "stream.update": async (hosted, _, config: StreamConfig) => {
+      const { stream } = hosted;
+      await this.#hosted.changing(
+        stream.name,
+        () => stream.config,
+        () => stream.update(config),
+      );
+      return describe(hosted);
+    },
+    "stream.claim": ({ runtime }, _, id: string) => {
+      checkValue(id, text(1, 1024), "producer's id");
+      return runtime.track(runtime.claimProducer(id));
+    },
+    "stream.page": (hosted, { signal }, id: number, options: ReadOptions) =>
+      this.#cursors.next(hosted, id, options, signal),
+    "stream.follow": (hosted, { signal }, id: number, options: ReadOptions) =>
+      this.#cursors.next(hosted, id, options, signal),
+    "stream.consumer": (hosted, _, name: string, config: ConsumerConfig) =>
+      hosted.withConsumers(name, () =>
+        this.#changingConsumer(hosted, name, () => hosted.stream.consumer(name, config)),
+      ),
+    "stream.deleteConsumer": (hosted, { isRepeat }, name: string) =>
+      // The client has seen that the consumer exists, so if a repeat finds none, it was the first attempt that deleted it.
+      hosted.withConsumers(name, async () => (await hosted.stream.deleteConsumer(name)) || isRepeat),
+    "consumer.describe": ({ runtime }, _, name: string) => runtime.consumers.leasesOf(name)?.config(),
+    "consumer.reset": async (hosted, _, name: string, ...args: Parameters<Consumer["reset"]>) => {
+      const consumer = await hosted.consumer(name);
+      return this.#changingConsumer(hosted, name, () => consumer.reset(...args));
+    },
+    "consumer.fetch": (hosted, { signal }, name: string, options: Parameters<Consumer["fetch"]>[0]) =>
+      this.#workers.fetch(hosted, name, options, signal),
+    "consumer.reply": (hosted, _, name: string, lease: Lease, subject: string, reply: Reply, detail: unknown) =>
+      this.#workers.reply(hosted, name, lease, subject, reply, detail),
+    "consumer.reclaim": (hosted, _, name: string, leases: Lease[]) => this.#workers.reclaim(hosted, name, leases),
+    "consumer.giveBack": (hosted, _, name: string, leases: Lease[]) => this.#workers.giveBack(hosted, name, leases),
+  };
+
+  async #toConsumer(hosted: HostedStream, method: string, [name, ...args]: unknown[]): Promise<unknown> {
+    return invoke(await hosted.consumer(String(name)), method, args);
+  }
+
+  /** Returns the consumer's config as `work` leaves it. */
+  async #changingConsumer(hosted: HostedStream, name: string, work: () => Promise<unknown>): Promise<unknown> {
+    const config = () => hosted.runtime.consumers.leasesOf(name)?.config();
+    await this.#hosted.changing(hosted.stream.name, config, work);
+    return config();
+  }
+}
+
+function invoke(target: object, method: string, args: unknown[]): unknown {
+  return Reflect.apply(Reflect.get(target, method), target, args);
+}
+
+function stamped(hosted: HostedStream, { stamp, isRepeat }: CallContext): StampedCall {
+  return new StampedCall(hosted, stamp, isRepeat);
+}
+
+function describe({ stream: { name, id, config } }: HostedStream): StreamDescription {
+  return { name, id, config };
+}
+
+async function openStream(hosted: HostedStore, name: string, config: StreamConfig, mayCreate: boolean) {
+  const existing = await hosted.open(name).catch((error) => {
+    if (!mayCreate || codeOf(error) !== "NOT_FOUND") throw error;
+  });
+  await hosted.changing(
+    name,
+    () => existing?.stream.config,
+    () => hosted.store.stream(name, config),
+  );
+  return describe(await hosted.open(name));
+}
+
+/** Returns the stream's id, "" if it is too damaged to open, or undefined if there is no such stream. */
+async function findStream(hosted: HostedStore, name: string): Promise<string | undefined> {
+  if (!(await hosted.store.streamNames()).includes(name)) return undefined;
+  return hosted.open(name).then(
+    ({ stream }) => stream.id,
+    (error) => (codeOf(error) === "CLOSED" ? Promise.reject(error) : ""),
+  );
+}

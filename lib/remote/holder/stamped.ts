@@ -1,0 +1,80 @@
+// Carries out a client's calls that change messages, each exactly once however often a takeover makes it repeat them.
+
+import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../../api/message.js";
+import type { AppendResult, BatchOptions, BatchResult } from "../../api/producer.js";
+import type { PurgeOptions } from "../../api/stream.js";
+import { asUncertain } from "../../disk/files.js";
+import type { Outcome, Stamp } from "../../log/state/receipts.js";
+import { codeOf } from "../../message/errors.js";
+import { resultsOf } from "../../policy/deduplication.js";
+import { Purge } from "../../policy/purge.js";
+import { checkDelete } from "../../store/file-stream.js";
+import { overtakenError } from "../../stream/write/admission.js";
+import { checkRestoreOptions, type RestoreOptions } from "../../stream/write/validate.js";
+import type { HostedStream } from "./hosted-store.js";
+
+/** One stamped call. Each method stands for the `Stream` method of its name, and starts its work before it returns. */
+export class StampedCall {
+  readonly #hosted: HostedStream;
+  readonly #stamp: Stamp;
+  /** What the call did the first time, if this is a repeat and it did anything. */
+  readonly #done: Outcome | undefined;
+
+  constructor(hosted: HostedStream, stamp: Stamp, isRepeat: boolean) {
+    const found = isRepeat ? hosted.runtime.log.receipts.find(stamp) : undefined;
+    this.#hosted = hosted;
+    this.#stamp = found === "overtaken" ? { ...stamp, isOvertaken: true } : stamp;
+    this.#done = found === "overtaken" ? undefined : found;
+  }
+
+  append(subject: string, data: Data, options?: AppendOptions): Promise<AppendResult> {
+    if (this.#done) return Promise.resolve({ seq: this.#done.firstSeq, duplicate: false });
+    return this.#written(this.#hosted.runtime.writer.append(subject, data, options, this.#stamp));
+  }
+
+  appendBatch(messages: NewMessage[], options?: BatchOptions): Promise<BatchResult> {
+    if (!this.#done) return this.#written(this.#hosted.runtime.writer.appendBatch(messages, options, this.#stamp));
+    const { firstSeq, lastSeq, skipped } = this.#done;
+    const result: BatchResult = { firstSeq, lastSeq, duplicate: false };
+    if (skipped.length > 0) result.results = resultsOf(messages.length, firstSeq, new Map(skipped));
+    return Promise.resolve(result);
+  }
+
+  restore(messages: RestoredMessage[], options?: RestoreOptions): Promise<void> {
+    const { runtime } = this.#hosted;
+    checkRestoreOptions(options);
+    const done = this.#done;
+    const rest = done ? messages.filter(({ seq }) => seq > done.lastSeq) : messages;
+    return this.#written(runtime.track(runtime.writer.restore(rest, options ?? {}, this.#stamp)));
+  }
+
+  async delete(seq: number, options?: { erase?: boolean }): Promise<boolean> {
+    const { runtime } = this.#hosted;
+    checkDelete(seq, options);
+    if (this.#stamp.isOvertaken) throw overtakenError();
+    if (!this.#done) return runtime.track(runtime.writer.removals.delete(seq, options?.erase, this.#stamp));
+    if (options?.erase) await runtime.track(runtime.writer.maintenance.erase(seq, seq));
+    return this.#done.removed > 0;
+  }
+
+  async purge(options: PurgeOptions): Promise<number> {
+    const { runtime } = this.#hosted;
+    const purge = new Purge(options);
+    if (this.#stamp.isOvertaken) throw overtakenError();
+    if (!this.#done) return runtime.track(runtime.writer.removals.purge(purge, options.erase, this.#stamp));
+    if (options.erase) await runtime.track(runtime.writer.maintenance.erase(0, this.#done.lastSeq, purge.filter));
+    return this.#done.removed;
+  }
+
+  /** A client outlives its holder, so it is not told of an append that is only in the holder's memory. */
+  #written<T>(append: Promise<T>): Promise<T> {
+    const { writes } = this.#hosted;
+    if (!writes) return append;
+    return append.then(async (result) => {
+      await writes.next().catch((error) => {
+        throw codeOf(error) === "CLOSED" ? error : asUncertain(error, "appending");
+      });
+      return result;
+    });
+  }
+}

@@ -1,0 +1,194 @@
+// The back end of a store that was opened with `shared`. Every such opener is a client, and one is also the holder.
+
+import type { StreamConfig } from "../api/config.js";
+import type { Encryption, Secret, StoreOptions, StoreStats } from "../api/store.js";
+import type { Job, Stream } from "../api/stream.js";
+import type { StoreUsage } from "../api/usage.js";
+import { checkSecret } from "../crypto/secret.js";
+import { closedError, codeOf, StoreError } from "../message/errors.js";
+import { checkName } from "../message/names.js";
+import { checkConfig } from "../policy/config.js";
+import type { StoreBackend } from "../store/backend.js";
+import { LocalStore } from "../store/local-store.js";
+import type { Dependencies } from "../store/open.js";
+import { checkJob } from "../util/job.js";
+import { Semaphore } from "../util/semaphore.js";
+import { Calls } from "./client/calls.js";
+import { Connector } from "./client/connector.js";
+import { Link } from "./client/link.js";
+import { SharedStream } from "./client/shared-stream.js";
+import { Site } from "./site.js";
+import type { Channel } from "./wire/channel.js";
+import type { Method, StreamDescription } from "./wire/protocol.js";
+
+/** A close waits this long for the holder to release the opener's leases. A paused holder does so when it goes on. */
+const LEAVE_MS = 1000;
+
+/** The calls are described on `FileStore`, which passes them on. */
+export class SharedStore implements StoreBackend {
+  readonly #site: Site;
+  readonly #options: StoreOptions;
+  readonly #dependencies: Dependencies;
+  readonly #connector: Connector;
+  readonly #calls: Calls;
+  readonly #link: Link;
+  /** By name. */
+  readonly #streams = new Map<string, SharedStream>();
+  /** Deleting a stream takes two calls, and no other call that opens or lists streams may come between them. */
+  readonly #streamChanges = new Semaphore();
+  /** The read-only stores from which backups are being taken. */
+  readonly #backups = new Set<Promise<LocalStore>>();
+  #closed: Promise<void> | undefined;
+
+  private constructor(
+    site: Site,
+    options: StoreOptions,
+    dependencies: Dependencies,
+    connector: Connector,
+    channel: Channel,
+  ) {
+    this.#site = site;
+    this.#options = options;
+    this.#dependencies = dependencies;
+    this.#connector = connector;
+    this.#calls = new Calls(site, connector, channel, {
+      // A listener's failure is the application's own, and must not close the connection.
+      event: (event) => void (async () => options.onEvent?.(event))().catch(() => {}),
+      changed: (name) => this.#refresh(name),
+      reconnected: () => {
+        for (const stream of this.#streams.values()) stream.reclaimLeases();
+        this.#refresh(undefined);
+      },
+    });
+    this.#link = new Link(this.#calls, site.clock, connector, dependencies.isGuest ?? false);
+  }
+
+  /** Takes a folder and options that have been checked. */
+  static async open(folder: string, options: StoreOptions, dependencies: Dependencies): Promise<SharedStore> {
+    const site = new Site(folder, dependencies, options.now);
+    const connector = new Connector(site, options, dependencies);
+    try {
+      return new SharedStore(site, options, dependencies, connector, await connector.connect());
+    } catch (error) {
+      await connector.close().catch(() => {});
+      throw error;
+    }
+  }
+
+  async stream(name: string, config?: StreamConfig): Promise<Stream> {
+    this.#checkOpen();
+    checkName(name, "stream");
+    const fields = checkConfig(config);
+    const method = Object.keys(fields).length > 0 ? "store.configure" : "store.stream";
+    return this.#streamChanges.run(async () => {
+      const found = await this.#call<StreamDescription>(method, name, fields, this.#options.create !== false);
+      const known = this.#streams.get(name);
+      const stream = known?.id === found.id ? known : new SharedStream(this.#link, found);
+      this.#streams.set(name, stream);
+      stream.setConfig(found);
+      return stream;
+    });
+  }
+
+  async streamNames(): Promise<string[]> {
+    this.#checkOpen();
+    return this.#streamChanges.run(() => this.#call("store.streamNames"));
+  }
+
+  async deleteStream(name: string): Promise<boolean> {
+    this.#checkOpen();
+    checkName(name, "stream");
+    return this.#streamChanges.run(async () => {
+      const id = await this.#call<string | undefined>("store.find", name);
+      if (id === undefined) return false;
+      await this.#streams.get(name)?.finish(false);
+      const existed = await this.#call<boolean>("store.deleteStream", name, id);
+      this.#streams.delete(name);
+      return existed;
+    });
+  }
+
+  usage(): Promise<StoreUsage> {
+    return this.#link.call(["store.usage", "", ""]);
+  }
+
+  stats(): Promise<StoreStats> {
+    return this.#link.call(["store.stats", "", ""]);
+  }
+
+  /** A client copies the files itself, so the copy is made with its paths and its rights, and outlasts the holder. */
+  async backup(...args: Parameters<StoreBackend["backup"]>): Promise<void> {
+    this.#checkOpen();
+    const { holder, key } = this.#connector;
+    if (holder && !this.#dependencies.isGuest) return holder.hosted.store.backup(...args);
+    const options = { ...this.#options, readOnly: true, onEvent: undefined };
+    const opening = LocalStore.open(this.#site.folder, options, { ...this.#dependencies, storeKey: key });
+    this.#backups.add(opening);
+    try {
+      const store = await opening;
+      await store.backup(...args).finally(() => store.close());
+    } finally {
+      this.#backups.delete(opening);
+    }
+  }
+
+  /** The key is wrapped here, so that the new secret does not cross the socket. */
+  async rotateKey(next: Secret): Promise<void> {
+    this.#checkOpen();
+    const secret = checkSecret(next);
+    const wrapped = await (await this.#connector.admit()).wrap(secret);
+    await this.#link.call(["store.saveKey", "", "", wrapped]);
+  }
+
+  async encrypt(encryption: Encryption, options?: Job): Promise<void> {
+    this.#checkOpen();
+    const secret = checkSecret(encryption);
+    checkJob(options);
+    if (await this.#connector.holder?.encrypt(secret, options)) return;
+    const meta = await this.#connector.admit();
+    if (meta.isEncrypted && !meta.isConverting) {
+      if (await meta.opensWith(secret)) return;
+      const problem = "The store is already encrypted, under another secret";
+      throw new StoreError("INVALID_ARGUMENT", `${problem}. To change the secret, call rotateKey.`);
+    }
+    const problem = "The store is open elsewhere too, and encrypting it would leave that opener without the secret";
+    throw new StoreError("LOCKED", `${problem}. Close the others, encrypt it, and open them again with the secret.`);
+  }
+
+  close(): Promise<void> {
+    this.#closed ??= this.#close();
+    return this.#closed;
+  }
+
+  async #close(): Promise<void> {
+    const calls = this.#calls;
+    this.#link.startClosing();
+    await Promise.allSettled([...this.#backups].map(async (opening) => (await opening).close()));
+    await this.#streamChanges.drained();
+    const streams = [...this.#streams.values()];
+    const finished = await Promise.allSettled(streams.map((stream) => stream.finish(this.#connector.syncsAtIntervals)));
+    await calls.idle();
+    if (calls.isConnected) await this.#leave(streams.map(({ id }) => id));
+    await calls.close();
+    await this.#connector.close();
+    // A stream that another opener has deleted has nothing to flush.
+    for (const each of finished) if (each.status === "rejected" && codeOf(each.reason) !== "CLOSED") throw each.reason;
+  }
+
+  async #leave(streamIds: string[]): Promise<void> {
+    const { result, cancel } = this.#calls.wait(["store.leave", "", "", streamIds]);
+    await result.catch(() => {}).finally(this.#site.transport.after(LEAVE_MS, cancel));
+  }
+
+  #refresh(name: string | undefined): void {
+    for (const stream of this.#streams.values()) if (name === undefined || name === stream.name) stream.refresh();
+  }
+
+  #call<T>(method: Method, ...args: unknown[]): Promise<T> {
+    return this.#calls.call([method, "", "", ...args]);
+  }
+
+  #checkOpen(): void {
+    if (this.#link.isClosing) throw closedError();
+  }
+}
