@@ -208,16 +208,16 @@ export class AppendFile {
     this.#fileLength = Math.max(this.#fileLength, end + zeros);
     if (zeros > 0) giveBack(padded);
     if (durable || this.#writesThrough) {
-      this.#checkAfterSync(file, end);
+      this.#checkAfterSync(file);
       this.#markSynced(end, [bytes]);
     } else this.#unsynced.push(bytes);
     this.#length = end;
   }
 
   /** A sync can take long, and the file may have gone meanwhile. */
-  #checkAfterSync(file: DiskFile, end: number): void {
+  #checkAfterSync(file: DiskFile): void {
     try {
-      this.#file.checkInPlace(file, end);
+      this.#file.checkAtPath(file);
     } catch (error) {
       this.#syncError ??= error;
       throw asUncertain(error, `writing to ${quote(this.#pooled.path)}`);

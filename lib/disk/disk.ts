@@ -55,6 +55,8 @@ export interface DiskFile {
    * runs at every commit, so it answers at once, and throws where the other calls reject.
    */
   lengthAt(path: string): number | undefined;
+  /** Whether `lengthAt` would give a length, for a disk that can tell that more cheaply. */
+  isAt?(path: string): boolean;
   close(): Promise<void>;
 }
 

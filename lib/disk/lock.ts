@@ -8,7 +8,7 @@ import { promisify } from "node:util";
 import { codeOf } from "../message/errors.js";
 import { loadPackage } from "../util/packages.js";
 import type { WriterLock } from "./disk.js";
-import { identityOf, lengthAt } from "./file-identity.js";
+import { FileIdentity } from "./file-identity.js";
 import {
   type Claim,
   claimsIn,
@@ -95,13 +95,13 @@ function isFallback(claim: Claim): boolean {
 
 /** Ties a claim to the open file LOCK, which shows whether the folder's path still leads to the folder claimed. */
 function heldLock(folder: string, fd: number, claim: WriterLock): WriterLock {
-  const [path, identity] = [join(folder, LOCK_FILE), identityOf(fd)];
+  const [path, identity] = [join(folder, LOCK_FILE), new FileIdentity(fd)];
   let released: Promise<void> | undefined;
   let lost = false;
   return {
     check() {
       // Once LOCK is deleted or its folder is moved, the next writer locks a new file at that path.
-      lost ||= released !== undefined || lengthAt(path, identity) === undefined;
+      lost ||= released !== undefined || !identity.statAt(path);
       if (lost) throw lostLockError(folder);
       claim.check();
     },

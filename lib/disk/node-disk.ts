@@ -4,7 +4,7 @@
 import fs from "node:fs";
 import { codeOf } from "../message/errors.js";
 import type { Disk, DiskFile } from "./disk.js";
-import { type FileIdentity, identityOf, lengthAt } from "./file-identity.js";
+import { FileIdentity } from "./file-identity.js";
 import { InlineGate } from "./inline-gate.js";
 import { lockStore } from "./lock.js";
 import { sleep } from "./real-timers.js";
@@ -92,9 +92,11 @@ class NodeFile implements DiskFile {
   }
 
   lengthAt(path: string): number | undefined {
-    if (this.#closing) throw closedFileError();
-    this.#identity ??= identityOf(this.#fd);
-    return lengthAt(path, this.#identity);
+    return this.#identify().lengthAt(path);
+  }
+
+  isAt(path: string): boolean {
+    return this.#identify().isAt(path);
   }
 
   close(): Promise<void> {
@@ -116,6 +118,12 @@ class NodeFile implements DiskFile {
     } catch {
       return false;
     }
+  }
+
+  #identify(): FileIdentity {
+    if (this.#closing) throw closedFileError();
+    this.#identity ??= new FileIdentity(this.#fd);
+    return this.#identity;
   }
 
   #mayInline(bytes: number): boolean {

@@ -64,6 +64,12 @@ export class OwnedFile {
     if (length === undefined || length < leastLength || length > mostLength) throw this.#lose();
   }
 
+  /** Throws unless the path leads to the open file. */
+  checkAtPath(file: DiskFile): void {
+    const { path } = this.#file;
+    if (!(file.isAt?.(path) ?? file.lengthAt(path) !== undefined)) throw this.#lose();
+  }
+
   async #recognise(file: DiskFile): Promise<void> {
     const { mark, markOffset, leastLength, mostLength } = this.#known();
     this.checkInPlace(file, leastLength, mostLength);

@@ -110,10 +110,10 @@ export class WritableLog extends Log {
     this.checkNotHalted();
     invariant(transaction === this.openTransaction, "only the open transaction is committed");
     if (transaction.frames.length === 0) return transaction.apply();
-    const change = { appended: transaction.lastSeq > this.catalog.lastSeq, removed: transaction.removesAny };
-    const removal = change.removed ? { floor: transaction.floor, seqs: transaction.removedSeqs } : undefined;
+    const [appended, removed] = [transaction.lastSeq > this.catalog.lastSeq, transaction.removesAny];
+    const removal = removed ? { floor: transaction.floor, seqs: transaction.removedSeqs } : undefined;
     await this.#writer.commit(transaction, durable);
-    this.notify({ ...change, removal, rows: transaction.rows });
+    this.notify({ appended, removed, removal, rows: transaction.rows });
   }
 
   isDurable(seq: number): boolean {

@@ -67,11 +67,13 @@ export async function openStreamToWrite(
     journalBytes: () => journalAllowance(config.policies, consumers?.count ?? 0),
   };
 
-  const log = await WritableLog.open(env, () => ({
-    beforeReplacing: writer?.blockWatcher,
-    ...logSettings(config, spareDiskBytes),
-    consumers: consumers?.ackStates.size ? consumers.ackStates : undefined,
-  }));
+  const log = await WritableLog.open(env, () => {
+    // This runs at every commit, and spreading an object into another takes a microsecond or two.
+    const settings = logSettings(config, spareDiskBytes);
+    settings.beforeReplacing = writer?.blockWatcher;
+    settings.consumers = consumers?.ackStates.size ? consumers.ackStates : undefined;
+    return settings;
+  });
   const stream = new StreamContext(log, config, closer.signal);
   writer = new StreamWriter(stream, config, needs, arena, defaults.keyMapBytes);
   const reader = new Reader(stream, writer.queue);

@@ -3,6 +3,7 @@
 import { createHash } from "node:crypto";
 import fs from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { tempFolder } from "../support/folders.js";
@@ -108,6 +109,20 @@ describe("on real files", () => {
     await stream.append("a", "first");
     return { store, stream, other, block: join(dir, "streams/S/msgs/1.blk") };
   }
+
+  it.each([
+    ["removed", (block) => fs.rmSync(block)],
+    ["cut short", (block) => fs.truncateSync(block, 1000)],
+    ["replaced by a copy", (block) => [fs.copyFileSync(block, `${block}.new`), fs.renameSync(`${block}.new`, block)]],
+    ["moved with its folder", (block) => fs.renameSync(join(block, "../.."), join(block, "../../../U"))],
+  ])("refuses the very next append of a busy stream whose block is %s", async (_, change) => {
+    const { store, stream, block } = await openTwo();
+    // The block has to be younger than its folder before the folder's time is relied on.
+    await sleep(20);
+    for (let at = 0; at < 40; at++) await stream.append("a", "busy");
+    change(block);
+    expect([await outcome(stream.append("a", "late")), await outcome(store.close())]).toEqual(["IO", "IO"]);
+  });
 
   it("stops one stream whose block is overwritten in place by an older copy, and no other", async () => {
     const { store, stream, other, block } = await openTwo();
