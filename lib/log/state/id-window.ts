@@ -2,22 +2,16 @@
 // take a third of the memory that objects would and cost the garbage collector nothing.
 
 import type { IdRecord } from "../../block/control-record.js";
-import { ByteReader, ByteWriter } from "../../util/bytes.js";
-import { invariant } from "../../util/invariant.js";
 import { firstWhere } from "../../util/search.js";
+import { IdPage, type IdText, PAGE_BITS, PAGE_IDS } from "./id-page.js";
 
-// Ids are numbered in the order in which they are added. Each has an entry of fixed size in its page, and its text
-// among the page's texts. `older` is the distance back to the previous id in the same bucket of the hash table, or 0.
-// `tag` is the part of the hash that is compared before the text is.
-//
-//   0          8      16          20      24    26
-//   | firstSeq | time | textStart | older | tag |
-const [FIRST_SEQ, TIME, TEXT_START, OLDER, TAG, ENTRY_BYTES] = [0, 8, 16, 20, 24, 26];
-const PAGE_IDS = 256;
 const MIN_BUCKETS = 256;
 const IDS_A_BUCKET = 2;
 // Ids often come from an application's own clients, who must not be able to choose ids that share a bucket.
-const SEED = Math.floor(Math.random() * 2 ** 32);
+const SEED = (Math.random() * 2 ** 32) | 0;
+
+let scratch = Buffer.alloc(0);
+let scratchWords = new DataView(scratch.buffer);
 
 /**
  * A hash table over the ids numbered from `first` up to the next table's `first`. A bucket holds its newest id, which
@@ -38,15 +32,17 @@ export interface IdRange {
   records(isWanted: (firstSeq: number) => boolean): IdRecord[];
 }
 
-/** The ids of one kind, oldest first. Neither their sequences nor their times decrease. */
+/**
+ * The ids of one kind, oldest first. Neither their sequences nor their times decrease. An id's number is its position
+ * counted from the start of the first page.
+ */
 export class IdWindow {
   /** The bytes that the ids' texts take. */
   textBytes = 0;
   readonly #type: IdRecord["type"];
-  #pages: Page[] = [];
+  #pages: IdPage[] = [];
   #tables: Table[] = [];
-  /** These are the numbers of the first page's first id, of the oldest id that is remembered, and of the next id. */
-  #base = 0;
+  /** These are the numbers of the oldest id that is remembered, and of the next id. */
   #oldest = 0;
   #next = 0;
 
@@ -66,39 +62,45 @@ export class IdWindow {
   /** Returns the newest record of an id. */
   get(id: string): IdRecord | undefined {
     if (this.size === 0) return undefined;
-    const hash = hashOf(id);
+    const hash = hashOf(textOf(id));
     for (let at = this.#tables.length - 1; at >= 0; at--) {
       const { first, buckets } = this.#tables[at];
       let step = buckets[hash & (buckets.length - 1)];
       for (let number = first + step - 1; step > 0 && number >= this.#oldest; number -= step) {
         const page = this.#pageOf(number);
-        const entry = entryOf(number);
-        if (page.entries.getUint16(entry + TAG) === hash >>> 16) {
-          const record = page.recordAt(entry, this.#type);
+        if (page.tag(placeOf(number)) === hash >>> 16) {
+          const record = page.record(placeOf(number), this.#type);
           if (record.id === id) return record;
         }
-        step = page.entries.getUint32(entry + OLDER);
+        step = page.older(placeOf(number));
       }
     }
     return undefined;
   }
 
-  add(record: IdRecord): void {
-    this.arrivedBy(record.time);
+  add({ id, firstSeq, lastSeq, time }: IdRecord): void {
+    this.addText(textOf(id), firstSeq, lastSeq, time);
+  }
+
+  /** Adds an id straight from stored bytes, which is how an opening loads a million of them without making strings. */
+  addText(text: IdText, firstSeq: number, lastSeq: number, time: number): void {
+    this.arrivedBy(time);
     const { first, buckets } = this.#tableWithRoom();
     const number = this.#next++;
-    if (number % PAGE_IDS === 0) this.#pages.push(new Page());
-    const hash = hashOf(record.id);
+    if (placeOf(number) === 0) this.#pages.push(new IdPage(this.#pages.at(-1)?.textBytes ?? 0));
+    const page = this.#pageOf(number);
+    const hash = hashOf(text);
     const bucket = hash & (buckets.length - 1);
-    const older = buckets[bucket] === 0 ? 0 : number - (first + buckets[bucket] - 1);
+    page.put(placeOf(number), text, firstSeq, lastSeq, time);
+    page.link(placeOf(number), buckets[bucket] === 0 ? 0 : number - (first + buckets[bucket] - 1), hash >>> 16);
     buckets[bucket] = number - first + 1;
-    this.textBytes += this.#pageOf(number).put(entryOf(number), record, older, hash >>> 16);
+    this.textBytes += text.length;
   }
 
   /** Records that every id so far had arrived by this time. One that seems later met a clock that has since gone back. */
   arrivedBy(time: number): void {
     for (let number = this.#next - 1; number >= this.#oldest && this.#timeOf(number) > time; number--)
-      this.#pageOf(number).entries.setFloat64(entryOf(number) + TIME, time);
+      this.#pageOf(number).setTime(placeOf(number), time);
   }
 
   /** Forgets the ids that arrived at or before this time, and frees their memory. */
@@ -107,12 +109,16 @@ export class IdWindow {
     this.#oldest += firstWhere(this.size, (at) => this.#timeOf(this.#oldest + at) > time);
     if (this.size === 0) {
       [this.#pages, this.#tables] = [[], []];
-      this.#base = this.#oldest = this.#next = this.textBytes = 0;
+      this.#oldest = this.#next = this.textBytes = 0;
       return;
     }
     while (this.#tables.length > 1 && this.#tables[1].first <= this.#oldest) this.#tables.shift();
-    for (; this.#base + PAGE_IDS <= this.#oldest; this.#base += PAGE_IDS)
-      this.textBytes -= this.#pages.shift()?.textBytes ?? 0;
+    const spent = this.#pages.splice(0, this.#oldest >> PAGE_BITS);
+    for (const { textBytes } of spent) this.textBytes -= textBytes;
+    const shift = spent.length * PAGE_IDS;
+    this.#oldest -= shift;
+    this.#next -= shift;
+    for (const table of this.#tables) table.first -= shift;
   }
 
   /** Returns the ids whose first sequence lies in a range. None is decoded until it is asked for. */
@@ -120,20 +126,16 @@ export class IdWindow {
     const numberFrom = (seq: number): number =>
       this.#oldest + firstWhere(this.size, (at) => this.#firstSeqOf(this.#oldest + at) >= seq);
     const [start, end] = [numberFrom(firstSeq), numberFrom(lastSeq + 1)];
-    const pages = this.#pages.slice(
-      Math.floor((start - this.#base) / PAGE_IDS),
-      Math.ceil((end - this.#base) / PAGE_IDS),
-    );
-    const base = start - (start % PAGE_IDS);
+    const firstPage = start >> PAGE_BITS;
+    const pages = this.#pages.slice(firstPage, (end >> PAGE_BITS) + 1);
     return {
       type: this.#type,
       length: end - start,
       records: (isWanted) => {
         const records: IdRecord[] = [];
         for (let number = start; number < end; number++) {
-          const page = pages[Math.floor((number - base) / PAGE_IDS)];
-          const entry = entryOf(number);
-          if (isWanted(page.entries.getFloat64(entry + FIRST_SEQ))) records.push(page.recordAt(entry, this.#type));
+          const page = pages[(number >> PAGE_BITS) - firstPage];
+          if (isWanted(page.firstSeq(placeOf(number)))) records.push(page.record(placeOf(number), this.#type));
         }
         return records;
       },
@@ -144,71 +146,51 @@ export class IdWindow {
   #tableWithRoom(): Table {
     const last = this.#tables[this.#tables.length - 1];
     const isFull = !last || this.#next - last.first >= IDS_A_BUCKET * last.buckets.length;
-    const length = Math.max(MIN_BUCKETS, 2 ** (32 - Math.clz32(this.size)));
+    const length = Math.max(MIN_BUCKETS, 1 << (32 - Math.clz32(this.size)));
     if (!isFull && last.buckets.length <= 8 * length) return last;
     const table = { first: this.#next, buckets: new Uint32Array(length) };
     this.#tables.push(table);
     return table;
   }
 
-  #pageOf(number: number): Page {
-    return this.#pages[Math.floor((number - this.#base) / PAGE_IDS)];
+  #pageOf(number: number): IdPage {
+    return this.#pages[number >> PAGE_BITS];
   }
 
   #timeOf(number: number): number {
-    return this.#pageOf(number).entries.getFloat64(entryOf(number) + TIME);
+    return this.#pageOf(number).time(placeOf(number));
   }
 
   #firstSeqOf(number: number): number {
-    return this.#pageOf(number).entries.getFloat64(entryOf(number) + FIRST_SEQ);
+    return this.#pageOf(number).firstSeq(placeOf(number));
   }
 }
 
-/** The entries and texts of neighbouring ids. Each text is the id, and then how many more sequences it stands for. */
-class Page {
-  readonly entries = new DataView(new ArrayBuffer(PAGE_IDS * ENTRY_BYTES));
-  /** This is a writer while the page fills, and then a copy of exactly the right size. */
-  #texts: ByteWriter | Uint8Array = new ByteWriter();
-
-  get textBytes(): number {
-    return this.#texts.length;
-  }
-
-  /** Fills in the next entry, and returns the size of its text. */
-  put(entry: number, { id, firstSeq, lastSeq, time }: IdRecord, older: number, tag: number): number {
-    const { entries } = this;
-    const texts = this.#texts;
-    invariant(texts instanceof ByteWriter, "no id is added to a full page");
-    const start = texts.length;
-    entries.setFloat64(entry + FIRST_SEQ, firstSeq);
-    entries.setFloat64(entry + TIME, time);
-    entries.setUint32(entry + TEXT_START, start);
-    entries.setUint32(entry + OLDER, older);
-    entries.setUint16(entry + TAG, tag);
-    texts.text(id).varint(lastSeq - firstSeq);
-    if (entry + ENTRY_BYTES === entries.byteLength) this.#texts = new Uint8Array(texts.finish());
-    return texts.length - start;
-  }
-
-  recordAt(entry: number, type: IdRecord["type"]): IdRecord {
-    const { entries } = this;
-    const texts = this.#texts instanceof ByteWriter ? this.#texts.finish() : this.#texts;
-    const reader = new ByteReader(texts.subarray(entries.getUint32(entry + TEXT_START)));
-    const [id, firstSeq] = [reader.text(), entries.getFloat64(entry + FIRST_SEQ)];
-    return { type, id, firstSeq, lastSeq: firstSeq + reader.varint(), time: entries.getFloat64(entry + TIME) };
-  }
+/** The position in its page of the id with this number. */
+function placeOf(number: number): number {
+  return number & (PAGE_IDS - 1);
 }
 
-/** Where in its page the entry of the id with this number starts. */
-function entryOf(number: number): number {
-  return (number % PAGE_IDS) * ENTRY_BYTES;
+/** The text is good only until the next call. */
+function textOf(id: string): IdText {
+  if (3 * id.length > scratch.length) {
+    scratch = Buffer.alloc(3 * id.length);
+    scratchWords = new DataView(scratch.buffer, scratch.byteOffset, scratch.length);
+  }
+  return { words: scratchWords, start: 0, length: scratch.write(id) };
 }
 
-function hashOf(id: string): number {
-  let hash = SEED | 0;
-  for (let at = 0; at < id.length; at++) {
-    hash = Math.imul(hash ^ id.charCodeAt(at), 0x9e3779b1);
-    hash ^= hash >>> 15;
-  }
-  return Math.imul(hash, 0x85ebca6b) ^ (hash >>> 13);
+function hashOf({ words, start, length }: IdText): number {
+  let hash = SEED ^ length;
+  let at = start;
+  for (; at + 4 <= start + length; at += 4) hash = mix(hash ^ words.getInt32(at, true));
+  for (; at < start + length; at++) hash = mix(hash ^ words.getUint8(at));
+  return hash;
+}
+
+/** It takes two rounds for a change in any bit to reach all the others in a way that depends on the seed. */
+function mix(value: number): number {
+  const once = Math.imul(value ^ (value >>> 16), 0x9e3779b1);
+  const twice = Math.imul(once ^ (once >>> 15), 0x85ebca6b);
+  return twice ^ (twice >>> 16);
 }
