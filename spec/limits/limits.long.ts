@@ -10,6 +10,7 @@ it.each([
   ["manyStreams", "BACKPRESSURE"],
   ["manyProducers", "BACKPRESSURE"],
   ["largestBatch", "MESSAGE_TOO_LARGE"],
+  ["compactions", "compacted"],
   ["ids", "BACKPRESSURE"],
   ["longIds", "BACKPRESSURE"],
 ])("on a heap of 256 MiB, %s ends in %s", (name, code) => expectRefusals(256, { [name]: code }));

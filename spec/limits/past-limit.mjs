@@ -1,28 +1,30 @@
 // Goes past the limits that are named on the command line, and prints how each was refused. Tests run it on a small heap.
 
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { FileStore } from "../../dist/lib/index.js";
 
 const MiB = 1024 * 1024;
 const tiny = { subject: "a", data: "x" };
 
-/** Makes calls without awaiting them until one is refused. Every call that was accepted must then succeed. */
+/** Makes calls without awaiting them until one is refused, and waits for the answers to all of them. */
 async function flood(call, yieldToDisk = false) {
-  let [refusal, calls, failures] = [undefined, 0, 0];
-  const fail = (error) => {
-    failures++;
-    refusal ??= error;
+  let [refusal, calls, answers, successes] = [undefined, 0, 0, 0];
+  const succeed = () => {
+    answers++;
+    successes++;
   };
-  let accepted;
+  const fail = (error) => {
+    answers++;
+    if (!refusal || error.code !== "BACKPRESSURE") refusal = error;
+  };
   while (!refusal) {
-    const made = call().catch(fail);
-    accepted ??= made;
+    call().then(succeed, fail);
     if (++calls % 1000 === 0) await null;
-    if (yieldToDisk && calls % 100_000 === 0) await new Promise(setImmediate);
+    if (yieldToDisk && calls % 50_000 === 0) await sleep(0);
   }
-  await accepted;
-  if (failures > 1000) throw new Error(`${failures} of ${calls} calls failed`);
-  throw refusal;
+  while (answers < calls) await sleep(10);
+  throw successes < 10_000 ? new Error(`Only ${successes} calls were accepted`) : refusal;
 }
 
 /** Appends batches of distinct messages until one is refused. */
@@ -83,6 +85,17 @@ const CASES = {
       await stream.appendBatch(Array.from({ length: count }, (_, at) => ({ ...tiny, id: `${count}-${at}` })));
       await stream.seal();
     }
+  },
+  /** Compaction refuses nothing: with less room for keys, it takes more passes. */
+  async compactions(_, store) {
+    const streams = await Promise.all(Array.from({ length: 6 }, (_, at) => store.stream(`S${at}`)));
+    const keyed = (at) => ({ ...tiny, key: `${at}`.padEnd(1000, "-") });
+    for (const stream of streams) {
+      for (let at = 0; at < 45_000; at += 1000)
+        await stream.appendBatch(Array.from({ length: 1000 }, (_, i) => keyed(at + i)));
+    }
+    await Promise.all(streams.map((stream) => stream.update({ compaction: {} }).then(() => stream.compact())));
+    return "compacted";
   },
   ids: (stream) => fillWith(stream, (at) => ({ ...tiny, id: at.toString(36) })),
   longIds: (stream) => fillWith(stream, (at) => ({ ...tiny, id: `${at}`.padEnd(1024, "-") }), 1000),
