@@ -6,6 +6,7 @@ import type { CompactionRecord } from "../block/control-record.js";
 import { detached } from "../log/state/subject-table.js";
 import type { CatalogView } from "../log/views.js";
 import type { Transaction } from "../log/write/transaction.js";
+import { HeapAccount, type HeapPool } from "../util/heap.js";
 import { lastArrivals } from "./arrival.js";
 
 export const KEY_MAP_BYTES = 48 * 1024 * 1024;
@@ -14,6 +15,8 @@ const MAX_HORIZONS = 256;
 // Writers are never slowed for less dirty data than this many blocks, or than this many bytes.
 const FREE_DIRTY_BLOCKS = 4;
 const FREE_DIRTY_BYTES = 1024 * 1024;
+
+const KEY_MAPS: HeapPool = { bytes: 0 };
 
 /** When a log is to be compacted, by Kafka's rules and defaults. */
 export class Compaction {
@@ -84,6 +87,7 @@ export class CompactionPass {
   readonly #expirableSeq: number;
   readonly now: number;
   readonly #newest = new Map<string, number>();
+  readonly #heap = new HeapAccount(KEY_MAPS);
   #spareBytes: number;
   #keptNewTombstone = false;
   #overtaken = false;
@@ -112,10 +116,11 @@ export class CompactionPass {
     if (this.#policy.oldEnoughAt(arrival) > this.now) return false;
     let identity = identityOf(subject, key);
     if (!this.#newest.has(identity)) {
-      this.isFull = this.#spareBytes < 0;
+      this.isFull = this.#spareBytes < 0 || this.#heap.lacksRoomFor(0);
       if (this.isFull) return false;
       identity = detached(identity);
       this.#spareBytes -= BYTES_A_KEY + identity.length;
+      this.#heap.take(BYTES_A_KEY + identity.length);
     }
     this.#newest.set(identity, seq);
     this.lastSeq = seq;
@@ -143,6 +148,12 @@ export class CompactionPass {
     if (this.#keptNewTombstone)
       horizons.push({ lastSeq: this.lastSeq, time: Math.max(0, now) + this.#policy.tombstoneRetentionMs });
     return { cleanSeq: this.lastSeq, horizons: thinned(horizons), overtaken: false };
+  }
+
+  /** Frees the key map, whose memory counts against the passes of all streams. */
+  end(): void {
+    this.#newest.clear();
+    this.#heap.giveAllBack();
   }
 
   #hasPassed({ lastSeq, time }: CompactionRecord["horizons"][number]): boolean {

@@ -41,4 +41,8 @@ export class HeapAccount {
   giveBack(bytes: number): void {
     this.take(-bytes);
   }
+
+  giveAllBack(): void {
+    this.giveBack(this.#bytes);
+  }
 }

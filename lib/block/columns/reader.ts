@@ -49,7 +49,7 @@ export class Columns {
   readonly #seqs: number[] | undefined;
   readonly #batchEnds: number[] | undefined;
   readonly #headerBytes: number[] | undefined;
-  readonly #ids: TextColumn | undefined;
+  readonly ids: TextColumn | undefined;
   readonly #ttls: number[] | undefined;
   readonly #nanos: number[] | undefined;
   readonly #delays: number[] | undefined;
@@ -69,7 +69,7 @@ export class Columns {
     this.#batchEnds = present & BATCH_ENDS ? reader.varints(count) : undefined;
     this.keys = present & KEYS ? new TextColumn(reader, count) : undefined;
     this.#headerBytes = present & HEADERS ? reader.varints(count) : undefined;
-    this.#ids = present & IDS ? new TextColumn(reader, count) : undefined;
+    this.ids = present & IDS ? new TextColumn(reader, count) : undefined;
     this.#ttls = present & TTLS ? reader.varints(count) : undefined;
     this.#seqs = present & SEQ_GAPS ? runningSums(reader, count, 1) : undefined;
     this.#nanos = present & NANOS ? reader.varints(count) : undefined;
@@ -99,7 +99,7 @@ export class Columns {
 
   /** Roughly how many bytes of memory the columns hold. */
   get weight(): number {
-    const perMessage = WEIGHT_PER_MESSAGE + (this.keys ? 64 : 0) + (this.#ids ? 64 : 0);
+    const perMessage = WEIGHT_PER_MESSAGE + (this.keys ? 64 : 0) + (this.ids ? 64 : 0);
     return 400 + 2 * this.subjects.bytes.length + this.count * perMessage;
   }
 
@@ -110,8 +110,8 @@ export class Columns {
       return totalsOf(Array.from({ length: count }, (_, i) => this.rowAt(i, undefined, "")));
     const subjectBytes = this.subjects.bytes.length - (count - 1);
     const bytes = count * logicalSize(0, 0, 0, 0) + subjectBytes + this.bodyBytes;
-    let lastId = this.#ids ? count - 1 : -1;
-    while (lastId >= 0 && !this.#ids?.has(lastId)) lastId--;
+    let lastId = this.ids ? count - 1 : -1;
+    while (lastId >= 0 && !this.ids?.has(lastId)) lastId--;
     const idsBefore = lastId < 0 ? 0 : this.timeAt(lastId) + 1;
     const never = Number.POSITIVE_INFINITY;
     return {
@@ -173,10 +173,6 @@ export class Columns {
     return this.keys?.text(i);
   }
 
-  idAt(i: number): string | undefined {
-    return this.#ids?.text(i);
-  }
-
   bodyStart(i: number): number {
     return i === 0 ? 0 : this.#ends[i - 1];
   }
@@ -207,7 +203,7 @@ export class Columns {
       deliverAt: this.deliverAtOf(i),
       skewMs: this.#skews ? this.#skews[i] : 0,
       batchLastSeq: this.#batchEnds ? this.#batchEnds[i] : seq,
-      id: this.#ids?.text(i),
+      id: this.ids?.text(i),
       nanos: this.#nanos?.[i] || undefined,
       headerBytes,
       source: bodies,
@@ -226,7 +222,7 @@ export class Columns {
     const message = new StoredMessage(seq, this.subjectAt(i), this.timeAt(i), data, length === 0, batchLastSeq);
     if (this.keys?.has(i)) message.key = this.keys.text(i);
     if (headerBytes > 0) message.headers = decodeHeaders(Buffer.from(memory, offset, headerBytes).toString());
-    if (this.#ids?.has(i)) message.id = this.#ids.text(i);
+    if (this.ids?.has(i)) message.id = this.ids.text(i);
     if (this.#ttls?.[i]) message.ttlMs = this.#ttls[i];
     if (this.#nanos?.[i]) message.nanos = this.#nanos[i];
     if (this.#delays?.[i]) message.deliverAt = this.deliverAtOf(i);

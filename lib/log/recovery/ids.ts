@@ -9,7 +9,7 @@ import type { Catalog } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
 
 // Loading an id is about as much work as decoding this many bytes.
-const WORK_AN_ID = 256;
+const WORK_AN_ID = 128;
 
 /**
  * Loads the ids of stored and of removed messages. An id arrived no later than any message after it, whatever the
@@ -43,11 +43,15 @@ async function loadBlock(env: StreamEnv, block: Block, controlState: ControlStat
     while (next < records.length && records[next].firstSeq < seq) controlState.apply(records[next++], block.index);
   };
   const addMessages = (columns: Columns): void => {
+    const { ids } = columns;
     for (let i = 0; i < columns.count; i++) {
-      const [seq, id, time] = [columns.seqAt(i), columns.idAt(i), columns.arrivalAt(i)];
+      const seq = columns.seqAt(i);
+      const time = columns.arrivalAt(i);
       addRecordsBelow(seq);
       if (time < columns.timeAt(i)) controlState.idsArrivedBy(time);
-      if (id !== undefined) controlState.messageIds.add({ type: "messageId", id, firstSeq: seq, lastSeq: seq, time });
+      if (!ids?.has(i)) continue;
+      const text = { words: ids.words, start: ids.start(i), length: ids.byteLength(i) };
+      controlState.messageIds.addText(text, seq, seq, time);
     }
   };
   for (const span of await block.spans()) {

@@ -92,6 +92,7 @@ export class Compactor {
       return pass.hasWork ? await this.#judge(pass, policy, job) : undefined;
     } finally {
       stopTracking();
+      pass.end();
     }
   }
 
