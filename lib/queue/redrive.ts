@@ -87,7 +87,8 @@ class Origin {
   }
 
   static async open(stream: MessageStream, letters: MessageStream, lettersId: string): Promise<Origin> {
-    const producer = await stream.producer({ id: `redrive ${lettersId}` }).catch((error) => {
+    // With retries, a full stream would keep the caller waiting for minutes before it heard of that.
+    const producer = await stream.producer({ id: `redrive ${lettersId}`, retries: 0 }).catch((error) => {
       if (codeOf(error) !== "UNSUPPORTED") throw error;
       return undefined;
     });

@@ -20,7 +20,7 @@ import { DeliveredMessage } from "./delivered-message.js";
 import { Prefetcher } from "./prefetch.js";
 
 /** A worker that has something to do is not kept waiting while more messages than this are deferred. */
-const DEFERRED_AT_ONCE = 2048;
+const DEFERRED_AT_ONCE = 16_384;
 
 /** What one fetch, or one step of a loop, asks for. */
 export interface PullRequest {
