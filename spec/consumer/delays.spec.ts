@@ -27,7 +27,9 @@ describe("a delayed message", () => {
   it("uses up neither maxAckPending nor maxDeliver, and holds back no loop", async () => {
     const rig = await Rig.open();
     const consumer = await rig.stream.consumer("c", { maxAckPending: 2, maxDeliver: 2 });
-    await rig.stream.appendBatch(range(1, 9).map((n) => ({ subject: "a", data: "", delayMs: n % 3 ? 100 : undefined })));
+    await rig.stream.appendBatch(
+      range(1, 9).map((n) => ({ subject: "a", data: "", delayMs: n % 3 ? 100 : undefined })),
+    );
     const given = [];
     for await (const job of consumer.consume()) {
       await job.ack();
@@ -117,13 +119,17 @@ describe("a delayed message", () => {
     expect(messages.map(({ deliverAt }) => deliverAt)).toEqual([now + 5, now + 7, 0]);
   });
 
-  it.each([[{ delayMs: 1, deliverAt: 1 }], [{ delayMs: -1 }], [{ deliverAt: new Date(Number.NaN) }], [{ deliverAt: -1 }]])(
-    "is refused with %o",
-    async (options) => {
-      const { stream } = await Rig.open();
-      await expect(stream.append("a", "", options)).rejects.toMatchObject(code("INVALID_ARGUMENT", Object.keys(options)[0]));
-    },
-  );
+  it.each([
+    [{ delayMs: 1, deliverAt: 1 }],
+    [{ delayMs: -1 }],
+    [{ deliverAt: new Date(Number.NaN) }],
+    [{ deliverAt: -1 }],
+  ])("is refused with %o", async (options) => {
+    const { stream } = await Rig.open();
+    await expect(stream.append("a", "", options)).rejects.toMatchObject(
+      code("INVALID_ARGUMENT", Object.keys(options)[0]),
+    );
+  });
 });
 
 it("thousands of delayed messages leave the journal small, and come in the order of their times", async () => {

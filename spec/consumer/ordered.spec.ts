@@ -49,11 +49,14 @@ describe("an ordered consumer", () => {
     expect(await resumed.state()).toMatchObject({ pending: 0, ackPending: 0 });
   });
 
-  it.each([undefined, "DEAD"])("moves a key on when a message runs out of deliveries (dead letters: %s)", async (deadLetter) => {
-    const { consumer } = await started(["x", "x"], { maxDeliver: 1, deadLetter });
-    await (await consumer.fetch())[0].nak();
-    expect(seqs(await consumer.fetch())).toEqual([2]);
-  });
+  it.each([undefined, "DEAD"])(
+    "moves a key on when a message runs out of deliveries (dead letters: %s)",
+    async (deadLetter) => {
+      const { consumer } = await started(["x", "x"], { maxDeliver: 1, deadLetter });
+      await (await consumer.fetch())[0].nak();
+      expect(seqs(await consumer.fetch())).toEqual([2]);
+    },
+  );
 
   it("lets a worker finish a message that has been replaced before the next one goes out", async () => {
     const { rig, consumer } = await started(["x"], {}, { maxMessagesPerSubject: 1 });

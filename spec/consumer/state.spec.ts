@@ -30,7 +30,16 @@ describe("a consumer's state", () => {
     await rig.crash();
     expect(await stateOf(rig)).toEqual(expected);
     await rig.stream.purge({ beforeSeq: 6 });
-    expect(await stateOf(rig)).toEqual({ ...expected, ackFloor: 4, pending: 1, delayed: 1, ackPending: 0, retrying: 0, exhausted: 0, oldestTime: undefined });
+    expect(await stateOf(rig)).toEqual({
+      ...expected,
+      ackFloor: 4,
+      pending: 1,
+      delayed: 1,
+      ackPending: 0,
+      retrying: 0,
+      exhausted: 0,
+      oldestTime: undefined,
+    });
   });
 
   it("comes with its name, and with the config that is in force", async () => {
@@ -38,7 +47,13 @@ describe("a consumer's state", () => {
     const consumer = await stream.consumer("c", { subjects: "a", maxDeliver: 3 });
     await stream.consumer("c", { ackWaitMs: 5, maxDeliver: null });
     expect(consumer.name).toBe("c");
-    expect(consumer.config).toStrictEqual({ subjects: ["a"], deliver: "all", ack: "explicit", ackWaitMs: 5, maxAckPending: 1000 });
+    expect(consumer.config).toStrictEqual({
+      subjects: ["a"],
+      deliver: "all",
+      ack: "explicit",
+      ackWaitMs: 5,
+      maxAckPending: 1000,
+    });
   });
 });
 
@@ -57,7 +72,9 @@ describe("dropped", () => {
     const [acked] = await some.fetch({ max: 2 });
     await acked.ack();
     for (const round of range(1, 8)) {
-      await rig.stream.appendBatch(range(1, 24).map((n) => ({ subject: ["a", "b.x", "c"][n % 3], data: "x".repeat(1000) })));
+      await rig.stream.appendBatch(
+        range(1, 24).map((n) => ({ subject: ["a", "b.x", "c"][n % 3], data: "x".repeat(1000) })),
+      );
       await rig.pass(10);
       if (round % 3 === 0) await rig.crash();
     }
@@ -103,7 +120,9 @@ it.each([
 ])("a loop gives out nothing that expired after it was read ahead (%o)", async (config, ttlMs, expected, dropped) => {
   const rig = await Rig.open(config);
   const consumer = await rig.stream.consumer("c");
-  await rig.stream.appendBatch(range(1, 6).map((seq) => ({ subject: "a", data: "", ttlMs: seq % 2 ? undefined : ttlMs })));
+  await rig.stream.appendBatch(
+    range(1, 6).map((seq) => ({ subject: "a", data: "", ttlMs: seq % 2 ? undefined : ttlMs })),
+  );
   const given = [];
   for await (const job of consumer.consume()) {
     if (job.subject === "end") break;
@@ -127,7 +146,9 @@ describe("reset", () => {
     await Promise.all([before[0].ack(), before[1].nak()]);
     const waiting = consumer.fetch({ waitMs: 1000 });
     await consumer.reset({ from: 2 });
-    expect((await waiting).map(({ seq, deliveryCount }) => [seq, deliveryCount])).toEqual([2, 3, 4].map((seq) => [seq, 1]));
+    expect((await waiting).map(({ seq, deliveryCount }) => [seq, deliveryCount])).toEqual(
+      [2, 3, 4].map((seq) => [seq, 1]),
+    );
     await Promise.all([before[2].ack(), before[3].term()]);
     expect(await consumer.state()).toMatchObject({ ackPending: 3, exhausted: 0 });
     await consumer.reset();

@@ -38,6 +38,8 @@ export class Application {
   readonly termed: string[] = [];
   /** Marks that may be among the dead letters, where an erase does not reach. */
   readonly givenUp = new Set<string>();
+  /** Marks of the dead letters that are stored for `redrive` to move. */
+  readonly toRedrive: string[] = [];
   messagesMade = 0;
   /** A compressed batch may be on the real threadpool, where the simulation cannot see or wait for it. */
   mayBeCompressing = false;

@@ -33,6 +33,7 @@ const message = record({
   size: one(40, 200, 200, 700, 700, 1500, 1500, 5000, 0, null),
   key: rarely(2, key),
   ttlMs: rarely(12, one(1000, 60_000)),
+  delayMs: rarely(6, one(500, 3000, 100_000)),
   rollup: flag(25),
 });
 
@@ -103,6 +104,7 @@ const anyStep = weighted(
       replies: fc.array(one("ack", "ack", "ack", "nak", "term", "none"), { minLength: 1 }),
     }),
   ],
+  [2, step("redrive", { letters: one(1, 3), limit: rarely(3, one(1)) })],
   [1, step("drain", { stream, consumer })],
   [1, step("deleteConsumer", { stream, consumer })],
   [1, step("changeKey", { cipher: one(...CIPHERS) })],
@@ -123,7 +125,11 @@ const anyStep = weighted(
   [20, step("crash", { crash, inRecovery: fc.array(crash, { maxLength: 3 }), faultyRecovery: flag(8) })],
 );
 
-const streamSetup = record({ retention: one("limits", "limits", "limits", "workqueue", "interest"), config });
+const streamSetup = record({
+  retention: one("limits", "limits", "limits", "workqueue", "interest"),
+  config,
+  ordered: flag(2),
+});
 
 export const histories = record({
   /** For every choice of the disk, the clock and the application. */

@@ -8,6 +8,7 @@ import { demand, Violation } from "./model/events.js";
 import { withUniqueNonces } from "./nonces.js";
 import { drain } from "./steps/consume.js";
 import { close, perform } from "./steps/perform.js";
+import { checkRedriven } from "./steps/redrive.js";
 
 const HANG_MS = 30_000;
 const SHRINK_MS = 20_000;
@@ -79,6 +80,7 @@ class Run {
       const { ok, damage } = await stream.verify();
       demand(ok, () => `verify found ${JSON.stringify(damage)}`);
     }
+    await checkRedriven(app);
     await app.check();
     await close(app);
   }

@@ -7,7 +7,13 @@ import { collect, range } from "../support/stores.js";
 async function failed(count, options = {}, seed = 1) {
   const rig = await Rig.open({ retention: "workqueue" }, options, seed);
   const consumer = await rig.stream.consumer("c", { deadLetter: "DEAD" });
-  const jobs = range(1, count).map((n) => ({ subject: n % 2 ? "odd" : "even", data: `${n}`, id: `${n}`, key: "k", headers: { N: `${n}` } }));
+  const jobs = range(1, count).map((n) => ({
+    subject: n % 2 ? "odd" : "even",
+    data: `${n}`,
+    id: `${n}`,
+    key: "k",
+    headers: { N: `${n}` },
+  }));
   await rig.stream.appendBatch(jobs);
   for (const job of await consumer.fetch()) await job.term();
   return { rig, consumer, dead: await rig.store.stream("DEAD") };

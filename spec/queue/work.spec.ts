@@ -39,7 +39,11 @@ describe("work", () => {
     await until(() => working.settled);
     await working.promise;
     await rig.crash();
-    expect({ runs, aborted, left: await rig.live() }).toEqual({ runs: [1, 2, 3], aborted: [true, true, true], left: range(4, 10) });
+    expect({ runs, aborted, left: await rig.live() }).toEqual({
+      runs: [1, 2, 3],
+      aborted: [true, true, true],
+      left: range(4, 10),
+    });
   });
 
   it("naks at a throw, with the error's text for the dead letter, and respects a handler's own reply", async () => {
@@ -58,7 +62,11 @@ describe("work", () => {
     stop.abort();
     await working;
     const letters = await collect((await rig.store.stream("DEAD")).read());
-    expect(letters.map(({ headers }) => headers["Dead-Letter-Reason"]).sort()).toEqual(["failure 2", "hopeless", "not now"]);
+    expect(letters.map(({ headers }) => headers["Dead-Letter-Reason"]).sort()).toEqual([
+      "failure 2",
+      "hopeless",
+      "not now",
+    ]);
     expect(errors.sort()).toEqual([1, 1, 3, 4]);
   });
 
@@ -97,7 +105,9 @@ describe("work", () => {
     const consumer = await stream.consumer("c", { ack: "all" });
     await expect(consumer.work(undefined)).rejects.toMatchObject(code("INVALID_ARGUMENT", "handler"));
     for (const concurrency of [0, 2])
-      await expect(consumer.work(() => {}, { concurrency })).rejects.toMatchObject(code("INVALID_ARGUMENT", "concurrency"));
+      await expect(consumer.work(() => {}, { concurrency })).rejects.toMatchObject(
+        code("INVALID_ARGUMENT", "concurrency"),
+      );
   });
 });
 

@@ -37,6 +37,7 @@ export interface FetchEvent {
 export interface ConsumerRules {
   subjects: string;
   ack: "explicit" | "all";
+  ordered?: boolean;
 }
 
 export type Action =

@@ -92,9 +92,15 @@ export function logicalBytes({ subject, key = "", data, headers }: Sent) {
   return 30 + subject.length + key.length + (data ?? "").length + headerBytes;
 }
 
-export function demandSame(message: Message, { seq, sent, timestamp, batchLastSeq }: Entry) {
+export function deliverAtOf({ sent, arrival }: Entry) {
+  return sent.delayMs === undefined ? undefined : arrival + sent.delayMs;
+}
+
+export function demandSame(message: Message, entry: Entry) {
+  const { seq, sent, timestamp, batchLastSeq } = entry;
+  const deliverAt = deliverAtOf(entry);
   const { subject, key, id, ttlMs, headers, data } = sent;
-  const expected = { subject, key, id, ttlMs, headers, timestamp, batchLastSeq, tombstone: data === null };
+  const expected = { subject, key, id, ttlMs, deliverAt, headers, timestamp, batchLastSeq, tombstone: data === null };
   for (const [field, value] of Object.entries(expected)) {
     const [found, wanted] = [JSON.stringify(message[field as keyof Message]), JSON.stringify(value)];
     demand(found === wanted, () => `${seq} has ${field} ${found}, not ${wanted}`);

@@ -13,7 +13,7 @@ interface Target {
 }
 
 function rulesOf(app: Application, { stream, consumer }: Target): ConsumerRules {
-  if (consumer === "A") return { subjects: "a.*", ack: "explicit" };
+  if (consumer === "A") return { subjects: "a.*", ack: "explicit", ordered: app.history.streams[stream].ordered };
   const isQueue = app.history.streams[stream].retention === "workqueue";
   return isQueue ? { subjects: "b.*", ack: "explicit" } : { subjects: ">", ack: "all" };
 }

@@ -4,6 +4,7 @@ import { demand } from "../model/events.js";
 import { append } from "./append.js";
 import { consume, deleteConsumer, drain, passTime } from "./consume.js";
 import { displace } from "./displace.js";
+import { redrive } from "./redrive.js";
 import { deleteMessage, deleteStream, purge } from "./remove.js";
 
 async function update(app: Application, { stream: name, config }: StepOf<"update">) {
@@ -78,6 +79,7 @@ const performers = {
   deleteStream,
   consume,
   drain,
+  redrive,
   deleteConsumer,
   changeKey,
   wait,
