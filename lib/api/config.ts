@@ -16,6 +16,15 @@ export interface CompactionConfig {
   minDirtyRatio?: number;
 }
 
+/** When old blocks are compressed again, and how. */
+export interface ColdConfig {
+  /** A sealed block goes cold when its newest message is this old. */
+  afterMs: number;
+  /** Default `"zstd"`. */
+  compression?: Codec;
+  compressionLevel?: number;
+}
+
 /** A stream's settings. A field left out keeps its value; null puts it back to its default. */
 export interface StreamConfig {
   /** Filters that a subject must match. Default: any subject. */
@@ -24,6 +33,8 @@ export interface StreamConfig {
   compression?: StreamCompression | null;
   /** For s2, 1 is fast and 2 better; other codecs have their own scale. */
   compressionLevel?: number | null;
+  /** Present: old blocks are rewritten in a stronger codec. An update replaces it whole. */
+  cold?: ColdConfig | null;
   /** 4 KiB to 64 MiB. Default 8 MiB, or less under a small byte limit. */
   blockSize?: number | null;
   /** Seals a block whose first message is this old, even if it has gone quiet. */

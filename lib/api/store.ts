@@ -85,6 +85,8 @@ export interface StoreOptions {
   create?: boolean;
   /** One budget for the whole store. Default 64 MiB. */
   cacheBytes?: number;
+  /** A cap on the whole folder, at its peak. A read-only store takes no notice of it. */
+  maxDiskBytes?: number;
   /** Default `Date.now`. */
   now?: () => number;
   onEvent?: (event: StoreEvent) => void;

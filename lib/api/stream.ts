@@ -2,7 +2,7 @@ import type { StreamConfig } from "./config.js";
 import type { Consumer, ConsumerConfig } from "./consumer.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "./message.js";
 import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "./producer.js";
-import type { StreamUsage } from "./usage.js";
+import type { StreamUsage, UsageOptions } from "./usage.js";
 
 /** Control of long work. An abort rejects with the signal's reason and leaves the store sound. */
 export interface Job {
@@ -122,7 +122,7 @@ export interface MessageStream {
 export interface Stream extends MessageStream {
   /** Random at creation: tells a recreated stream from the old one. */
   readonly id: string;
-  usage(): Promise<StreamUsage>;
+  usage(options?: UsageOptions): Promise<StreamUsage>;
 
   /**
    * Appends messages under their own sequences and times, for imports. Sequences must rise from above `lastSeq`;

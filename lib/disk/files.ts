@@ -201,19 +201,6 @@ export class Files {
     return names.filter((name) => !name.endsWith(TEMP_SUFFIX));
   }
 
-  /** Returns the size of each file and folder at or below `root`, as `du` counts it. */
-  async measure(root: string, wanted: (path: string) => boolean = () => true): Promise<Map<string, Footprint>> {
-    const sizes = new Map<string, Footprint>();
-    const visit = async (path: string): Promise<void> => {
-      const stat = wanted(path) && (await this.stat(path, path === root));
-      if (!stat) return;
-      sizes.set(path, { fileBytes: stat.isFolder ? 0 : stat.fileBytes, diskBytes: stat.diskBytes });
-      if (stat.isFolder) await Promise.all((await this.list(path)).map((name) => visit(join(path, name))));
-    };
-    await visit(root);
-    return sizes;
-  }
-
   #whileClosed(paths: string[], work: () => Promise<void>): Promise<void> {
     return this.#pool.renames?.whileClosed(paths, work) ?? work();
   }

@@ -6,7 +6,7 @@ import { codeOf } from "../message/errors.js";
 import { Semaphore } from "../util/semaphore.js";
 import type { Files } from "./files.js";
 
-const RESERVE_BYTES = 128 * 1024;
+export const RESERVE_BYTES = 128 * 1024;
 
 /** Creates, spends and restores a store's reserve file. */
 export class Reserve {

@@ -11,6 +11,8 @@ export interface LogSettings {
   duplicateWindowMs: number;
   /** How many more bytes the stream's folder may hold just now. */
   spareDiskBytes(): number;
+  /** It is absent unless the whole store has a `maxDiskBytes`. */
+  storeBudget?: StoreBudgetGate;
   /** It is awaited before blocks are replaced or unlinked, and must not reject. */
   beforeReplacing?: BlockWatcher;
   /** With no consumers, evictions are not looked into. */
@@ -24,6 +26,14 @@ export interface WaitingConsumers {
   firstAwaitedSeq(): number;
   /** Returns the ids of the consumers that have yet to settle a message. */
   awaiting(seq: number, subject: string): readonly string[];
+}
+
+/** What a log asks before it writes a file whose size the store's budget cannot know in advance. */
+export interface StoreBudgetGate {
+  /** The length that the active block's file may reach, with any zeros. */
+  readonly activeLimit: number;
+  admitsCheckpoint(fileBytes: number): boolean;
+  admitsRewrite(fileBytes: number, grows: boolean): boolean;
 }
 
 export interface RewriteOptions {

@@ -24,7 +24,6 @@ export class WritableLog extends Log {
   readonly #rewriter: Rewriter;
   readonly #checkpointer: Checkpointer;
   readonly #unguard: () => void;
-  #pins = 0;
 
   private constructor(
     env: StreamEnv,
@@ -85,19 +84,15 @@ export class WritableLog extends Log {
     return this.#writer.mustRotate;
   }
 
-  /** Whether a backup is keeping every file from being replaced, so that nobody should wait for a rewrite. */
-  get isPinned(): boolean {
-    return this.#pins > 0;
-  }
-
   /** What the active block's file holds past its frames. It never takes the file past the block size. */
   get zeroedBytes(): number {
     return this.#writer.zeroedBytes;
   }
 
-  /** What the checkpoint, and the temporary file of a rewrite under way, take on disk. */
-  get overheadBytes(): { checkpointBytes: number; tempBytes: number } {
-    return { checkpointBytes: this.#checkpointer.fileBytes, tempBytes: this.#rewriter.tempBytes };
+  /** What the log has on disk that its catalog does not show, and how much rewrites have added since it was opened. */
+  get overheadBytes(): { checkpointBytes: number; tempBytes: number; leftoverBytes: number; grownBytes: number } {
+    const { tempBytes, leftoverBytes, grownBytes } = this.#rewriter;
+    return { checkpointBytes: this.#checkpointer.fileBytes, tempBytes, leftoverBytes, grownBytes };
   }
 
   /** When the oldest id that is remembered arrived, or Infinity if there is none. */
@@ -180,9 +175,8 @@ export class WritableLog extends Log {
 
   /** Keeps every file from being replaced until the function that it resolves with is called. */
   pinFiles(): Promise<() => void> {
-    this.#pins++;
     return new Promise((pinned) => {
-      void this.#rewriter.mutex.run(() => new Promise<void>((release) => pinned(release))).then(() => this.#pins--);
+      void this.#rewriter.mutex.run(() => new Promise<void>((release) => pinned(release)));
     });
   }
 

@@ -1,6 +1,6 @@
 // Checks and merges a stream's config, and derives the settings that depend on several of its fields.
 
-import type { Codec, CompactionConfig, StreamCompression, StreamConfig } from "../api/config.js";
+import type { Codec, ColdConfig, CompactionConfig, StreamCompression, StreamConfig } from "../api/config.js";
 import type { CompressionSetting } from "../block/compression.js";
 import { CODECS, levelRule } from "../codec/index.js";
 import { quote, StoreError } from "../message/errors.js";
@@ -22,6 +22,7 @@ import { checkFilter } from "../message/subjects.js";
 const [KiB, MiB] = [1024, 1024 * 1024];
 const MIN_BLOCK_SIZE = 4 * KiB;
 export const DEFAULT_BLOCK_SIZE = 8 * MiB;
+export const COLD_CODEC: Codec = "zstd";
 export const DEFAULT_DUPLICATE_WINDOW_MS = 120_000;
 export const MAX_MESSAGE_SIZE = 64 * MiB;
 
@@ -33,6 +34,7 @@ const CONFIG_RULES: Rules<StreamConfig> = {
   subjects: nullable(listOf(string)),
   compression: nullable(COMPRESSION),
   compressionLevel: nullable(rule("a whole number", Number.isSafeInteger)),
+  cold: nullable(object),
   blockSize: nullable(integer(MIN_BLOCK_SIZE, 64 * MiB)),
   maxBlockAgeMs: LIMIT,
   retention: nullable(oneOf("limits", "interest", "workqueue")),
@@ -50,6 +52,12 @@ const CONFIG_RULES: Rules<StreamConfig> = {
   compaction: nullable(object),
 };
 
+const COLD_RULES: Rules<ColdConfig> = {
+  afterMs: integer(0),
+  compression: oneOf(...CODECS),
+  compressionLevel: rule("a whole number", Number.isSafeInteger),
+};
+
 const COMPACTION_RULES: Rules<CompactionConfig> = {
   minLagMs: integer(0),
   maxLagMs: integer(1),
@@ -60,7 +68,8 @@ const COMPACTION_RULES: Rules<CompactionConfig> = {
 /** Checks each field on its own, and returns a private copy. */
 export function checkConfig(config: StreamConfig | undefined): StreamConfig {
   checkOptions(config, CONFIG_RULES, "the stream's config", "INVALID_CONFIG");
-  const { subjects, compaction } = config ?? {};
+  const { subjects, compaction, cold } = config ?? {};
+  if (cold) checkCold(cold);
   for (const filter of subjects ?? []) checkFilter(filter);
   checkOptions(compaction ?? undefined, COMPACTION_RULES, "compaction", "INVALID_CONFIG");
   if ((compaction?.minLagMs ?? 0) > (compaction?.maxLagMs ?? Number.POSITIVE_INFINITY)) {
@@ -105,18 +114,29 @@ export function compressionOf(config: StreamConfig, storeCompression: StreamComp
 
 /** Every compression that a stream with this config writes. */
 export function codecsOf(config: StreamConfig, storeCompression: StreamCompression): StreamCompression[] {
-  return [config.compression ?? storeCompression];
+  const cold = config.cold ? [config.cold.compression ?? COLD_CODEC] : [];
+  return [config.compression ?? storeCompression, ...cold];
 }
 
-/** Space comes back a block at a time, so a small limit needs small blocks. */
-export function blockSizeOf({ blockSize, maxBytes, maxDiskBytes }: StreamConfig): number {
+/** Space comes back a block at a time, so a small limit, or a small budget for the store, needs small blocks. */
+export function blockSizeOf(
+  { blockSize, maxBytes, maxDiskBytes }: StreamConfig,
+  storeCap = Number.POSITIVE_INFINITY,
+): number {
   const cap = maxDiskBytes || Number.POSITIVE_INFINITY;
   const byDefault = Math.min(
     DEFAULT_BLOCK_SIZE,
     Math.max(32 * KiB, (maxBytes || Number.POSITIVE_INFINITY) / 4),
     cap / 16,
+    storeCap / 64,
   );
-  return Math.floor(Math.max(MIN_BLOCK_SIZE, Math.min(blockSize ?? byDefault, cap / 8)));
+  return Math.floor(Math.max(MIN_BLOCK_SIZE, Math.min(blockSize ?? byDefault, cap / 8, storeCap / 32)));
+}
+
+function checkCold(cold: ColdConfig): void {
+  checkOptions(cold, COLD_RULES, "cold", "INVALID_CONFIG");
+  checkValue(cold.afterMs, integer(0), "afterMs in cold", "INVALID_CONFIG");
+  if (cold.compressionLevel !== undefined) checkLevel(cold.compression ?? COLD_CODEC, cold.compressionLevel);
 }
 
 function levelsOf(compression: StreamCompression): Rule | undefined {

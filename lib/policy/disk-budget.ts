@@ -5,7 +5,7 @@ import type { CatalogView } from "../log/views.js";
 
 // The stream's folder and its blocks' folder, two copies of meta.json and their temporary file, and the
 // header of the next block.
-const FIXED_PAGES = 6;
+export const FIXED_PAGES = 6;
 const FOLDER_BYTES_A_BLOCK = 48;
 
 /** What a stream's folder holds besides its blocks. */
@@ -58,6 +58,7 @@ export class DiskBudget {
   }
 }
 
-function allocated(fileBytes: number): number {
+/** What a file of this length takes on disk. */
+export function allocated(fileBytes: number): number {
   return Math.ceil(fileBytes / PAGE_BYTES) * PAGE_BYTES;
 }

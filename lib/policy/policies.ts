@@ -4,6 +4,7 @@ import type { StreamCompression, StreamConfig } from "../api/config.js";
 import type { CompressionSetting } from "../block/compression.js";
 import { SubjectFilter } from "../message/subjects.js";
 import { sameJson } from "../util/same-json.js";
+import { Cold } from "./cold.js";
 import { Compaction } from "./compaction.js";
 import { blockSizeOf, compressionOf, DEFAULT_DUPLICATE_WINDOW_MS } from "./config.js";
 import { Deduplication } from "./deduplication.js";
@@ -16,6 +17,7 @@ export class Policies {
   readonly config: Readonly<StreamConfig>;
   readonly subjects: SubjectFilter | undefined;
   readonly compression: CompressionSetting;
+  readonly cold: Cold | undefined;
   readonly blockSize: number;
   readonly maxBlockAgeMs: number;
   readonly maxMessageSize: number;
@@ -26,15 +28,25 @@ export class Policies {
   readonly compaction: Compaction | undefined;
   readonly diskBudget: DiskBudget | undefined;
 
+  /** The budget of the whole store, if it has one. */
+  readonly storeMaxDiskBytes: number | undefined;
+
   readonly #storeCompression: StreamCompression;
 
-  constructor(config: Readonly<StreamConfig>, storeCompression: StreamCompression, compaction?: Compaction) {
+  constructor(
+    config: Readonly<StreamConfig>,
+    storeCompression: StreamCompression,
+    storeMaxDiskBytes?: number,
+    compaction?: Compaction,
+  ) {
+    this.storeMaxDiskBytes = storeMaxDiskBytes;
     this.#storeCompression = storeCompression;
     const unlimited = Number.POSITIVE_INFINITY;
     this.config = config;
     this.subjects = config.subjects?.length ? new SubjectFilter(config.subjects) : undefined;
     this.compression = compressionOf(config, storeCompression);
-    this.blockSize = blockSizeOf(config);
+    this.cold = config.cold ? new Cold(config.cold) : undefined;
+    this.blockSize = blockSizeOf(config, storeMaxDiskBytes);
     this.maxBlockAgeMs = config.maxBlockAgeMs || unlimited;
     this.maxMessageSize = config.maxMessageSize || 8 * 1024 * 1024;
     this.retention = config.retention ?? "limits";
@@ -53,6 +65,6 @@ export class Policies {
   /** The policies for a new config. A compaction pass under way goes on for as long as its policy is the same object. */
   updated(config: Readonly<StreamConfig>): Policies {
     const isSame = sameJson(config.compaction, this.config.compaction);
-    return new Policies(config, this.#storeCompression, isSame ? this.compaction : undefined);
+    return new Policies(config, this.#storeCompression, this.storeMaxDiskBytes, isSame ? this.compaction : undefined);
   }
 }

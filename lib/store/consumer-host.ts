@@ -8,6 +8,7 @@ import { refuseDamage } from "../log/blocks/damage.js";
 import type { Visitor } from "../log/scanner.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { Policies } from "../policy/policies.js";
+import { journalBytesUnder } from "../policy/store-budget.js";
 import type { WriteQueue } from "../stream/context.js";
 import { readPage } from "../stream/read/page.js";
 import type { Reader } from "../stream/read/reader.js";
@@ -16,7 +17,6 @@ import { RangeSet } from "../util/range-set.js";
 import { lookUpEach } from "./look-up.js";
 
 const SCAN_BYTES = 4 * 1024 * 1024;
-const JOURNAL_BYTES = 64 * 1024;
 
 /** Appends durably to another stream of the same store. */
 export type AppendTo = (stream: string, message: NewMessage) => Promise<void>;
@@ -142,7 +142,13 @@ export function journalAllowance(policies: Policies, consumers: number): number 
 
 function journalBudget(policies: Policies): number {
   return Math.floor(
-    Math.max(4096, Math.min(JOURNAL_BYTES, (policies.diskBudget?.maxDiskBytes ?? Number.POSITIVE_INFINITY) / 128)),
+    Math.max(
+      4096,
+      Math.min(
+        journalBytesUnder(policies.storeMaxDiskBytes ?? Number.POSITIVE_INFINITY),
+        (policies.diskBudget?.maxDiskBytes ?? Number.POSITIVE_INFINITY) / 128,
+      ),
+    ),
   );
 }
 

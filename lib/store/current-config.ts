@@ -12,10 +12,10 @@ export class CurrentConfig {
   readonly #storeCompression: StreamCompression;
   #policies: Policies;
 
-  constructor(meta: StreamMeta, storeCompression: StreamCompression) {
+  constructor(meta: StreamMeta, storeCompression: StreamCompression, storeMaxDiskBytes?: number) {
     this.meta = meta;
     this.#storeCompression = storeCompression;
-    this.#policies = new Policies(this.#stored(), storeCompression);
+    this.#policies = new Policies(this.#stored(), storeCompression, storeMaxDiskBytes);
   }
 
   get policies(): Policies {

@@ -49,8 +49,9 @@ export class FileStore implements MessageStore {
   /** The sizes of a store's files, which need no secret. Messages, logical sizes and codecs are left empty. */
   static async physicalUsage(dir: string): Promise<StoreUsage> {
     const [folder, files] = [checkFolder(dir), new Files(nodeDisk)];
-    if (!(await new StoreMeta(files, folder).load())) throw noSuchStore(folder);
-    return physicalUsage(files, folder);
+    const storeMeta = new StoreMeta(files, folder);
+    if (!(await storeMeta.load())) throw noSuchStore(folder);
+    return { ...(await physicalUsage(files, folder)), maxDiskBytes: storeMeta.maxDiskBytes };
   }
 
   /** Opens the stream, creating it if need be, and applies the config fields given. */

@@ -14,7 +14,7 @@ import type {
   Stream,
   StreamState,
 } from "../api/stream.js";
-import type { StreamUsage } from "../api/usage.js";
+import type { StreamUsage, UsageOptions } from "../api/usage.js";
 import { closedError, readOnlyError } from "../message/errors.js";
 import { boolean, checkOptions, checkValue, integer, string } from "../message/options.js";
 import { SubjectFilter } from "../message/subjects.js";
@@ -25,6 +25,7 @@ import { messageReader } from "../stream/read/iterator.js";
 import { checkRestoreOptions, type RestoreOptions } from "../stream/write/validate.js";
 import { checkJob } from "../util/job.js";
 import type { StreamRuntime } from "./stream-runtime.js";
+import { subjectUsage } from "./subject-usage.js";
 import { streamUsage } from "./usage.js";
 
 const SEQUENCE = integer(0);
@@ -108,10 +109,13 @@ export class FileStream implements Stream {
     return this.#runtime.reader.state();
   }
 
-  usage(): Promise<StreamUsage> {
+  usage(options?: UsageOptions): Promise<StreamUsage> {
     return this.#call(async () => {
+      checkOptions(options, { subjectDepth: integer(1) }, "the options of usage");
       await this.#runtime.refreshFiles();
-      return streamUsage(this.#runtime);
+      const usage = await streamUsage(this.#runtime);
+      const depth = options?.subjectDepth;
+      return depth ? { ...usage, subjects: await subjectUsage(this.#runtime, depth) } : usage;
     });
   }
 
@@ -161,7 +165,7 @@ export class FileStream implements Stream {
   }
 
   consumer(name: string, config?: ConsumerConfig): Promise<Consumer> {
-    return this.#call(() => this.#runtime.consumers.consumer(name, config));
+    return this.#call(() => this.#runtime.consumer(name, config));
   }
 
   consumerNames(): Promise<string[]> {

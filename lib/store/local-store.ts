@@ -21,6 +21,7 @@ import { backUp } from "./backup/backup.js";
 import { finishEncrypting } from "./encrypt.js";
 import { FileStream } from "./file-stream.js";
 import { checkFolder, type Dependencies, type Opened, openFolder } from "./open.js";
+import { StoreBudget } from "./store-budget.js";
 import { STREAMS_FOLDER } from "./stream-folders.js";
 import { StreamRegistry } from "./stream-registry.js";
 import type { StreamRuntime } from "./stream-runtime.js";
@@ -33,6 +34,7 @@ export class LocalStore implements StoreBackend {
   readonly #streams: StreamRegistry;
   /** Each open stream has one public object, however often it is asked for. */
   readonly #handles = new WeakMap<StreamRuntime, FileStream>();
+  readonly #budget: StoreBudget | undefined;
   readonly #mayCreate: boolean;
   /** Keeps backups and changes of key from overlapping. */
   readonly #wholeStoreJobs = new Semaphore();
@@ -42,7 +44,9 @@ export class LocalStore implements StoreBackend {
   private constructor(dir: string, opened: Opened, options: StoreOptions, keyMapBytes: number) {
     this.#dir = dir;
     this.#opened = opened;
-    const defaults = { compression: options.compression ?? "s2", keyMapBytes };
+    const maxDiskBytes = options.readOnly ? opened.storeMeta.maxDiskBytes : options.maxDiskBytes || undefined;
+    this.#budget = maxDiskBytes && !options.readOnly ? new StoreBudget(opened.env, dir, maxDiskBytes) : undefined;
+    const defaults = { compression: options.compression ?? "s2", keyMapBytes, maxDiskBytes, budget: this.#budget };
     this.#streams = new StreamRegistry(opened.env, join(dir, STREAMS_FOLDER), defaults, new Arena());
     this.#mayCreate = !options.readOnly && options.create !== false;
   }
@@ -51,6 +55,12 @@ export class LocalStore implements StoreBackend {
   static async open(folder: string, options: StoreOptions, dependencies: Dependencies): Promise<LocalStore> {
     const opened = await openFolder(folder, options, dependencies);
     const store = new LocalStore(folder, opened, options, dependencies.keyMapBytes ?? KEY_MAP_BYTES);
+    if (!options.readOnly) {
+      await store.#startBudget().catch(async (error) => {
+        await store.close().catch(() => {});
+        throw error;
+      });
+    }
     if (opened.storeMeta.isConverting && !options.readOnly) {
       // The store is usable meanwhile, and a full disk or damage must not keep it shut.
       const { env, storeMeta } = opened;
@@ -101,7 +111,7 @@ export class LocalStore implements StoreBackend {
     this.#checkOpen();
     const usage = await storeUsage(this.#opened.env.files, this.#dir, await this.#streams.openAll());
     this.#checkOpen();
-    return usage;
+    return { ...usage, maxDiskBytes: this.#opened.storeMeta.maxDiskBytes };
   }
 
   async backup(toDir: string, options?: BackupOptions): Promise<void> {
@@ -160,6 +170,16 @@ export class LocalStore implements StoreBackend {
   close(): Promise<void> {
     this.#closed ??= this.#close();
     return this.#closed;
+  }
+
+  /** A budget covers every stream, so under one they are all opened at once. */
+  async #startBudget(): Promise<void> {
+    const { env, storeMeta } = this.#opened;
+    const budget = this.#budget;
+    const isNew = (budget?.maxDiskBytes ?? 0) < (storeMeta.maxDiskBytes ?? Number.POSITIVE_INFINITY);
+    await budget?.start(() => this.#streams.openAll(), isNew);
+    // A store must open on a full disk, so that something can be removed.
+    await storeMeta.recordBudget(budget?.maxDiskBytes).catch((error) => env.emit({ type: "error", error }));
   }
 
   async #close(): Promise<void> {

@@ -15,6 +15,7 @@ import { Reader } from "../stream/read/reader.js";
 import type { Arena } from "../stream/write/arena.js";
 import { type AppendTo, consumerHost, journalAllowance } from "./consumer-host.js";
 import { CurrentConfig } from "./current-config.js";
+import type { StoreBudget } from "./store-budget.js";
 import type { StreamMeta } from "./stream-meta.js";
 import { StreamRuntime } from "./stream-runtime.js";
 import { type ConsumerNeeds, StreamWriter } from "./stream-writer.js";
@@ -23,6 +24,10 @@ import { type ConsumerNeeds, StreamWriter } from "./stream-writer.js";
 export interface StreamDefaults {
   compression: StreamCompression;
   keyMapBytes: number;
+  /** In a read-only store, this is the budget that the writer last had. */
+  maxDiskBytes: number | undefined;
+  /** Only a store that writes keeps to it. */
+  budget: StoreBudget | undefined;
 }
 
 export async function openStreamToRead(
@@ -31,7 +36,7 @@ export async function openStreamToRead(
   defaults: StreamDefaults,
   appendTo: AppendTo,
 ): Promise<StreamRuntime> {
-  const config = new CurrentConfig(meta, defaults.compression);
+  const config = new CurrentConfig(meta, defaults.compression, defaults.maxDiskBytes);
   const closer = newCloser();
   const log = await ReadOnlyLog.open(env, () => logSettings(config, () => Number.POSITIVE_INFINITY));
   const stream = new StreamContext(log, config, closer.signal);
@@ -55,7 +60,7 @@ export async function openStreamToWrite(
   appendTo: AppendTo,
   arena: Arena,
 ): Promise<StreamRuntime> {
-  const config = new CurrentConfig(meta, defaults.compression);
+  const config = new CurrentConfig(meta, defaults.compression, defaults.maxDiskBytes);
   const closer = newCloser();
   // The log is opened before there is a writer, and the writer is made before the consumers are loaded. Until then
   // the disk has no budget, and no message may be dropped for want of a consumer.
@@ -71,11 +76,12 @@ export async function openStreamToWrite(
     // This runs at every commit, and spreading an object into another takes a microsecond or two.
     const settings = logSettings(config, spareDiskBytes);
     settings.beforeReplacing = writer?.blockWatcher;
+    settings.storeBudget = writer?.share;
     settings.consumers = consumers?.ackStates.size ? consumers.ackStates : undefined;
     return settings;
   });
   const stream = new StreamContext(log, config, closer.signal);
-  writer = new StreamWriter(stream, config, needs, arena, defaults.keyMapBytes);
+  writer = new StreamWriter(stream, config, needs, arena, defaults.keyMapBytes, defaults.budget);
   const reader = new Reader(stream, writer.queue);
   const journals = new Journals(env);
   try {
@@ -89,6 +95,7 @@ export async function openStreamToWrite(
     closer.abort(closedError());
     await consumers?.close().catch(() => {});
     await writer.stop(true);
+    defaults.budget?.leave(env.name);
     await log.close();
     throw error;
   }

@@ -28,6 +28,7 @@ import {
   rule,
 } from "../message/options.js";
 import { COMPRESSION } from "../policy/config.js";
+import { checkBudget, NEW_STORE_NEEDS } from "../policy/store-budget.js";
 import { Pacer } from "../util/pacer.js";
 import { Semaphore } from "../util/semaphore.js";
 import { withBackupFinished } from "./backup/unfinished.js";
@@ -54,6 +55,7 @@ const STORE_RULES: Rules<StoreOptions> = {
   lockWaitMs: integer(0),
   create: boolean,
   cacheBytes: integer(0),
+  maxDiskBytes: integer(0),
   now: callback,
   onEvent: callback,
 };
@@ -132,12 +134,13 @@ export async function openFolder(dir: string, options: StoreOptions, dependencie
 export async function admitOpener(
   storeMeta: StoreMeta,
   dir: string,
-  { encryption, readOnly, create }: StoreOptions,
+  { encryption, readOnly, create, maxDiskBytes }: StoreOptions,
   storeKey: StoreKey | undefined,
 ): Promise<boolean> {
   const before = storeMeta.text;
   const exists = await storeMeta.load();
   if (!exists && (readOnly || create === false)) throw noSuchStore(dir);
+  if (!exists && maxDiskBytes) checkBudget(maxDiskBytes, NEW_STORE_NEEDS);
   if (storeMeta.text !== before) await storeMeta.unlock(encryption, storeKey);
   if (exists && encryption && !storeMeta.isEncrypted && (await storeMeta.hasStreams())) {
     const wayOut = "Open it without a secret and call encrypt(), or run blkstore encrypt.";
@@ -216,7 +219,8 @@ function environment(
     reserve: new Reserve(files, join(dir, RESERVE_FILE)),
     syncMode: typeof sync === "object" ? "interval" : (sync ?? "always"),
     syncIntervalMs: typeof sync === "object" ? sync.intervalMs : undefined,
-    rewrites: new Semaphore(REWRITES_AT_ONCE),
+    // A budget keeps room for the temporary file of one rewrite.
+    rewrites: new Semaphore(options.maxDiskBytes ? 1 : REWRITES_AT_ONCE),
     backlog: { queuedBytes: 0, unwrittenBytes: 0 },
   };
 }

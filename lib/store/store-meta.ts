@@ -57,6 +57,12 @@ export class StoreMeta {
     return typeof id === "string" ? id : undefined;
   }
 
+  /** The budget that the store was last opened to write with. It is recorded for reports, and binds no later opening. */
+  get maxDiskBytes(): number | undefined {
+    const recorded = this.#good?.fields?.maxDiskBytes;
+    return typeof recorded === "number" ? recorded : undefined;
+  }
+
   get isConverting(): boolean {
     return this.#encryption?.converting ?? false;
   }
@@ -156,6 +162,10 @@ export class StoreMeta {
     if (this.#good?.version !== FORMAT_VERSION) await this.#save(this.#encryption);
   }
 
+  async recordBudget(maxDiskBytes: number | undefined): Promise<void> {
+    if (maxDiskBytes !== this.maxDiskBytes) await this.#save(this.#encryption, { maxDiskBytes });
+  }
+
   /** From here on, new files are encrypted. With `converting`, plain ones are still read. */
   async startEncrypting(encryption: Encryption, converting: boolean): Promise<void> {
     const key = new StoreKey(encryption.cipher ?? "aes-256-gcm");
@@ -205,8 +215,8 @@ export class StoreMeta {
     Object.assign(this.protection, { key, acceptsPlain: converting });
   }
 
-  async #save(record: EncryptionRecord | undefined): Promise<void> {
-    const fields = { store: "blkstore", id: this.id ?? randomBytes(16).toString("hex"), encryption: record };
+  async #save(record: EncryptionRecord | undefined, budget = { maxDiskBytes: this.maxDiskBytes }): Promise<void> {
+    const fields = { store: "blkstore", id: this.id ?? randomBytes(16).toString("hex"), ...budget, encryption: record };
     const text = MirroredJson.format(fields);
     await this.#json.write(text);
     this.#encryption = record;

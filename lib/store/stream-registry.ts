@@ -11,6 +11,7 @@ import { Log } from "../log/log.js";
 import { closedError, type ErrorCode, quote, StoreError } from "../message/errors.js";
 import { canonicalName, checkNameIsDistinct, findName } from "../message/names.js";
 import { codecsOf, mergeConfig } from "../policy/config.js";
+import { EMPTY_STREAM_BYTES } from "../policy/store-budget.js";
 import type { Arena } from "../stream/write/arena.js";
 import { Semaphore } from "../util/semaphore.js";
 import type { AppendTo } from "./consumer-host.js";
@@ -125,14 +126,25 @@ export class StreamRegistry {
     if (!names.includes(name)) {
       if (!configIfNew) throw noSuchStream(name);
       checkNameIsDistinct(name, names, "stream");
-      await this.#create(name, folder, mergeConfig(undefined, configIfNew, this.#defaults.compression));
-    } else if (!(await isStreamFolder(env.files, this.#folder, name))) {
+      const config = mergeConfig(undefined, configIfNew, this.#defaults.compression);
+      const create = async (): Promise<StreamRuntime> => {
+        await this.#create(name, folder, config);
+        return this.#openFolder(name, folder);
+      };
+      return this.#defaults.budget?.withRoom(EMPTY_STREAM_BYTES, create) ?? create();
+    }
+    if (!(await isStreamFolder(env.files, this.#folder, name))) {
       if (!configIfNew) throw noSuchStream(name);
       throw new StoreError(
         "INVALID_NAME",
         `${quote(folder)} is there, and is not a stream. Move it away, or use another name.`,
       );
     }
+    return this.#openFolder(name, folder);
+  }
+
+  async #openFolder(name: string, folder: string): Promise<StreamRuntime> {
+    const [env, known] = [this.#env, this.#open.get(canonicalName(name))];
     if (!env.readOnly) await env.files.sweep(folder);
     const meta = new StreamMeta(env, name, folder);
     await meta.load();
@@ -176,12 +188,14 @@ export class StreamRegistry {
       const open = this.#open.get(canonicalName(name));
       this.#open.delete(canonicalName(name));
       if (open) await open.close().catch(() => {});
+      this.#defaults.budget?.leave(open?.log.env.name ?? name);
       const found = findName(name, await this.names());
       const trash = this.#tempFolder();
       if (found) await reserve.spend(() => files.rename(join(this.#folder, found), trash));
       await files.syncFolder(this.#folder);
       // The stream is deleted by now. What cannot be removed now goes when the store is next opened.
       await files.remove(trash).catch((error) => emit({ type: "error", stream: name, error }));
+      this.#defaults.budget?.filesChanged();
       return found !== undefined;
     });
   }

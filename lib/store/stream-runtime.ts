@@ -1,6 +1,7 @@
 // One open stream. It does the work that spans the log, the config and the consumers, and closes them in order.
 
 import type { StreamConfig } from "../api/config.js";
+import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { NewMessage } from "../api/message.js";
 import type { BatchOptions, BatchResult, Producer, ProducerOptions } from "../api/producer.js";
 import type { Damage, Job } from "../api/stream.js";
@@ -15,6 +16,7 @@ import { verifyLog } from "../stream/maintenance/verify.js";
 import type { ReadOnlyQueue } from "../stream/read/read-only-queue.js";
 import type { Reader } from "../stream/read/reader.js";
 import { checkMessage, measureRow } from "../stream/write/validate.js";
+import { journalAllowance } from "./consumer-host.js";
 import type { CurrentConfig } from "./current-config.js";
 import { StreamWriter } from "./stream-writer.js";
 
@@ -125,6 +127,14 @@ export class StreamRuntime {
     this.#producers.add(producer);
     if (this.#clientsClosed) await producer.abandon(closedError());
     return producer;
+  }
+
+  /** Opens a consumer. Under a store's budget, room for the journal of a new one is found first. */
+  async consumer(name: string, config: ConsumerConfig | undefined): Promise<Consumer> {
+    const open = (): Promise<Consumer> => this.consumers.consumer(name, config);
+    const budget = this.#access instanceof StreamWriter ? this.#access.budget : undefined;
+    if (!budget || (await this.consumers.names()).includes(name)) return open();
+    return budget.withRoom(journalAllowance(this.policies, 1), open);
   }
 
   /** Checks every file of the stream, and returns the damage found. */

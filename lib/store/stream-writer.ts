@@ -10,18 +10,22 @@ import type { Stamp } from "../log/state/receipts.js";
 import type { WritableLog } from "../log/writable-log.js";
 import { TimestampTally } from "../policy/timestamps.js";
 import type { StreamContext } from "../stream/context.js";
+import { BudgetMember } from "../stream/maintenance/budget-member.js";
 import { Compactor } from "../stream/maintenance/compactor.js";
+import { Cooler } from "../stream/maintenance/cooler.js";
 import { MaintenanceOperations } from "../stream/maintenance/operations.js";
 import { Reclaimer } from "../stream/maintenance/reclaimer.js";
 import { Removals } from "../stream/maintenance/removals.js";
 import { MaintenanceScheduler } from "../stream/maintenance/scheduler.js";
 import { Admission } from "../stream/write/admission.js";
 import type { Arena } from "../stream/write/arena.js";
+import { BudgetShare } from "../stream/write/budget-share.js";
 import { CommitQueue } from "../stream/write/commit-queue.js";
 import { batchRequest, restoreRequests, singleRequest } from "../stream/write/request.js";
 import { SpaceManager } from "../stream/write/space.js";
 import type { RestoreOptions } from "../stream/write/validate.js";
 import type { CurrentConfig } from "./current-config.js";
+import type { StoreBudget } from "./store-budget.js";
 
 /** A restore is committed in requests of at most this size. */
 const RESTORE_BYTES = 256 * 1024;
@@ -39,6 +43,9 @@ export class StreamWriter {
   readonly queue: CommitQueue;
   readonly maintenance: MaintenanceOperations;
   readonly removals: Removals;
+  /** The store's budget and the stream's share of it, if the store has one. */
+  readonly budget: StoreBudget | undefined;
+  readonly share: BudgetShare | undefined;
   readonly #stream: StreamContext<WritableLog>;
   readonly #config: CurrentConfig;
   readonly #arena: Arena;
@@ -52,12 +59,17 @@ export class StreamWriter {
     consumers: ConsumerNeeds,
     arena: Arena,
     keyMapBytes: number,
+    budget: StoreBudget | undefined,
   ) {
     const admission = new Admission(stream, consumers.isWanted);
     const reclaimer = new Reclaimer(stream);
-    const space = new SpaceManager(stream, reclaimer, consumers.journalBytes);
+    const share = budget && new BudgetShare(stream, budget, consumers.journalBytes);
+    const space = new SpaceManager(stream, reclaimer, consumers.journalBytes, share);
     const queue = new CommitQueue(stream, admission, space, arena);
     const compactor = new Compactor(stream, queue, keyMapBytes);
+    if (share) budget.join(new BudgetMember(stream, share, queue, admission, space, reclaimer));
+    this.budget = budget;
+    this.share = share;
     this.queue = queue;
     this.maintenance = new MaintenanceOperations(stream, queue, admission, space, compactor, reclaimer);
     this.removals = new Removals(stream.log, queue, admission, this.maintenance);
@@ -65,7 +77,15 @@ export class StreamWriter {
     this.#config = config;
     this.#arena = arena;
     this.#space = space;
-    this.#scheduler = new MaintenanceScheduler(stream, queue, space, compactor, reclaimer, this.maintenance);
+    this.#scheduler = new MaintenanceScheduler(
+      stream,
+      queue,
+      space,
+      compactor,
+      reclaimer,
+      new Cooler(stream),
+      this.maintenance,
+    );
   }
 
   /** Finishes what the last process left undone, and starts background maintenance. */

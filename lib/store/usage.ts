@@ -9,7 +9,7 @@ import { BLOCKS_FOLDER, blockIndexes, blockPath } from "../log/filenames.js";
 import { readHeader } from "../log/recovery/inventory.js";
 import { codeOf, StoreError } from "../message/errors.js";
 import { DEFAULT_BLOCK_SIZE } from "../policy/config.js";
-import { isOutdated } from "../stream/maintenance/operations.js";
+import { isOutdated } from "../policy/recompression.js";
 import { isBlockFile, isStoreMetadata, isStreamMetadata } from "./store-files.js";
 import { STREAMS_FOLDER, streamFolders } from "./stream-folders.js";
 import type { AllStreams, Unopened } from "./stream-registry.js";
@@ -39,8 +39,11 @@ export async function streamUsage({ log, policies }: StreamRuntime, linksSeen?: 
       messages,
       logicalBytes: bytes,
       ...footprint,
-      outdated: isOutdated(block, policies),
+      outdated: isOutdated(block, policies, log.env.clock.now()),
       format: header.version,
+      cold: messages > 0 && (policies.cold?.holds(block) ?? false),
+      indexBytes: block.indexBytes,
+      zeroedBytes: block === log.catalog.active ? Math.max(0, footprint.fileBytes - block.fileBytes) : 0,
     };
   });
   const { messages, bytes } = log.catalog;
@@ -51,6 +54,7 @@ export async function streamUsage({ log, policies }: StreamRuntime, linksSeen?: 
     logicalBytes: bytes,
     ...whereBytesAre(folder, measured, blocks),
     reclaimableBytes,
+    maxDiskBytes: policies.config.maxDiskBytes || undefined,
     blockSize,
     compression: compression.compression,
     blocks,
@@ -110,6 +114,9 @@ async function physicalStreamUsage(
       ...(measured.get(path) ?? NOTHING),
       outdated: false,
       format: header?.version ?? 0,
+      cold: false,
+      indexBytes: 0,
+      zeroedBytes: 0,
     });
   }
   const unknown = {
@@ -159,14 +166,21 @@ function whereBytesAre(
   folder: string,
   measured: Measured,
   blocks: BlockUsage[],
-): Footprint & Leftovers & { metadataBytes: number } {
+): Footprint & Leftovers & Pick<StreamUsage, "metadataBytes" | "indexBytes" | "zeroedBytes" | "coldBytes"> {
   const all = total([...measured.values()]);
   const blockPaths = new Set(blocks.map(({ index }) => blockPath(folder, index)));
   // A folder is measured with a length of 0, which no journal has.
   const isOwn = (path: string): boolean =>
     blockPaths.has(path) || isStreamMetadata(relative(folder, path), measured.get(path)?.fileBytes === 0);
   const leftovers = leftoversIn(folder, measured, isOwn);
-  return { ...all, metadataBytes: all.diskBytes - leftovers.leftoverBytes - total(blocks).diskBytes, ...leftovers };
+  return {
+    ...all,
+    metadataBytes: all.diskBytes - leftovers.leftoverBytes - total(blocks).diskBytes,
+    ...leftovers,
+    indexBytes: blocks.reduce((sum, block) => sum + block.indexBytes, 0),
+    zeroedBytes: blocks.reduce((sum, block) => sum + block.zeroedBytes, 0),
+    coldBytes: total(blocks.filter(({ cold }) => cold)).diskBytes,
+  };
 }
 
 /** Adds up what is not the store's own. A foreign folder is named once, with all that is in it. */

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse } from "csv-parse/sync";
 import { expect, it } from "vitest";
-import { freshPath, json, launch, numbers, ok, withStore } from "./support.js";
+import { freshPath, json, launch, numbers, ok, run, withStore } from "./support.js";
 
 const tool = "du-report";
 const PARTS = ["activeBytes", "sealedBytes", "removedBytes", "metadataBytes", "leftoversBytes"];
@@ -19,9 +19,9 @@ it.skipIf(process.platform !== "linux")("prints usage(), with totals and parts t
 
   expect(await json([dir], { tool })).toEqual(await withStore(dir, (store) => store.usage(), { readOnly: true }));
   const rows = parse(await ok([dir, "--csv"], { tool }), { columns: true, cast: true });
-  expect(rows.map((row) => row.stream)).toEqual(["EMPTY", "S", ""]);
+  expect(rows.map((row) => row.stream)).toEqual(["S", "EMPTY", ""]);
   expect(rows[2]).toMatchObject({ diskBytes: du, messages: 4500 });
-  expect(rows[1].leftoversBytes).toBeGreaterThan(0);
+  expect(rows[0].leftoversBytes).toBeGreaterThan(0);
   for (const row of rows) expect(PARTS.reduce((sum, part) => sum + row[part], 0)).toBe(row.diskBytes);
 });
 
@@ -57,6 +57,55 @@ it("keeps names as text in the page, the CSV and the commands that it suggests",
   expect(html).toContain("&#60;img src=x&#62;");
   expect(html).not.toMatch(/<img|<script|<link|https?:/);
   expect(await ok([dir, "--csv", "--blocks"], { tool })).toContain("\n'=1+1&$(x),1,");
+});
+
+it("ranks advice by what it saves, leaves out trifles, names large leftovers and keeps to 80 columns", async () => {
+  const [dir, long] = [freshPath(), "L".repeat(65)];
+  const fill = async (store) => {
+    for (const name of ["A", "B"]) await (await store.stream(name)).append("a", "x");
+    await (await store.stream(long, { compression: "none" })).append(`${long}.b`, "x".repeat(400_000));
+  };
+  await withStore(dir, fill, { maxDiskBytes: 64 * 2 ** 20 });
+  writeFileSync(join(dir, "streams/dump.sql"), "x".repeat(900_000));
+  const report = await ok([dir, "--subjects", "--blocks", "--estimate"], { tool });
+  expect(report.split("\n").filter((line) => line.length > 80)).toEqual([]);
+  expect(report).toMatch(/Stream +Messages.*\n +L{65}\n +1 .*\n +A .*\n +B /);
+  expect(report).toMatch(/Whole store +64(\.0)? MiB/);
+  expect(report).toMatch(/Cold blocks.*\n +Indexes.*\n +Zeros written ahead/);
+  const advice = report.slice(report.indexOf("What to do"));
+  expect(advice).toMatch(/"streams\/dump.sql"\s+\(880\s+KiB\).*compression\s+is\s+off/s);
+  expect(advice).not.toContain("no block has filled");
+});
+
+it("adds up subjects and their prefixes exactly", async () => {
+  const dir = await numbers(2000, { blockSize: 16_384 });
+  await withStore(dir, async (store) => {
+    const stream = await store.stream("S");
+    await stream.append("n", "top", { key: "k", headers: { a: "b" } });
+    await stream.purge({ subject: "n.odd", beforeSeq: 1000 });
+  });
+  const [{ subjects, logicalBytes }] = (await json([dir, "--subjects"], { tool })).streams;
+  expect(subjects.map(({ subject, messages }) => [subject, messages])).toEqual([
+    ["n.even", 1000],
+    ["n.odd", 500],
+    ["n", 1],
+  ]);
+  expect(subjects[1].logicalBytes).toBe(500 * (30 + "n.odd".length + 4));
+  expect(subjects.reduce((sum, each) => sum + each.logicalBytes, 0)).toBe(logicalBytes);
+  expect(await ok([dir, "--subjects", 1], { tool })).toMatch(
+    /Disk \(estimate\)\n +n\.> +1,500 .* ~[\d.]+ KiB\n +n +1 /,
+  );
+  expect((await run([dir, "--subjects", 0], { tool })).status).toBe(2);
+});
+
+it("replaces an earlier report, but no other file unless it is told to", async () => {
+  const [dir, page] = [await numbers(1), freshPath("index.html")];
+  writeFileSync(page, "<!doctype html>\n<title>My site</title>");
+  const refused = await run([dir, "--html", page], { tool });
+  expect([refused.status, refused.err]).toEqual([2, expect.stringContaining("--yes")]);
+  expect(readFileSync(page, "utf8")).toContain("My site");
+  await ok([dir, "--html", page, "--yes"], { tool });
+  await ok([dir, "--html", page], { tool });
 });
 
 it("runs the demo, which ends with the report and draws what it measured", async () => {

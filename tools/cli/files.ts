@@ -1,7 +1,9 @@
 // The tools' own files: exports, reports and keys. A store's files are the library's business.
-import { existsSync, statSync } from "node:fs";
+
+import { createReadStream, existsSync, statSync } from "node:fs";
 import { rename, rm, writeFile } from "node:fs/promises";
 import { resolve } from "node:path";
+import { text as readText } from "node:stream/consumers";
 import { getSystemErrorMap } from "node:util";
 import { Failure, messageOf, UsageError } from "./failure.js";
 import { quote } from "./internal.js";
@@ -17,6 +19,14 @@ export function checkOutside(path: string, storeDir: string): void {
   if (`${resolve(path)}/`.replaceAll("\\", "/").startsWith(`${resolve(storeDir)}/`.replaceAll("\\", "/"))) {
     throw new UsageError(`${quote(path)} is inside the store. Choose a place outside it.`);
   }
+}
+
+/** The first kilobyte of a file, or nothing if there is no ordinary file at the path. */
+export async function startOfFile(path: string): Promise<string> {
+  if (!existsSync(path) || isSpecial(path)) return "";
+  return readText(createReadStream(path, { end: 1023 })).catch((error) =>
+    Promise.reject(cannotUse(`read ${quote(path)}`, error)),
+  );
 }
 
 /** Replaces a report, which can always be made again. write-file-atomic takes a short write for success, hence the check. */

@@ -77,7 +77,8 @@ export class Checkpointer {
     const { written } = this.#writer;
     this.#controlState.forgetProducers(env.clock.now());
     const bytes = await encodeCheckpoint(env, this.#catalog, this.#controlState, clean);
-    if (bytes.length > this.#settings().spareDiskBytes()) return;
+    const { spareDiskBytes, storeBudget } = this.#settings();
+    if (bytes.length > spareDiskBytes() || storeBudget?.admitsCheckpoint(bytes.length) === false) return;
     // Invariant: the checkpoint describes only what is durable.
     await this.#writer.sync();
     this.#mayBeClean ||= clean;

@@ -3,7 +3,7 @@
 import { join } from "node:path";
 import type { Damage } from "../../api/stream.js";
 import { MAX_FILE_BYTES } from "../../block/header.js";
-import { sealedSizeOf } from "../../block/sealed/trailer.js";
+import { PAGE_BYTES, sealedSizeOf } from "../../block/sealed/trailer.js";
 import { giveBack } from "../../disk/buffers.js";
 import { TEMP_SUFFIX } from "../../disk/files.js";
 import { StoreError } from "../../message/errors.js";
@@ -35,6 +35,8 @@ export class Rewriter {
   swapping: Promise<unknown> | undefined;
   /** The size of the temporary file being written. */
   tempBytes = 0;
+  /** The total by which rewrites have made blocks larger than their sealing was expected to. */
+  grownBytes = 0;
   readonly #env: StreamEnv;
   readonly #catalog: Catalog;
   readonly #controlState: ControlState;
@@ -42,8 +44,8 @@ export class Rewriter {
   readonly #checkpointer: Checkpointer;
   readonly #settings: () => LogSettings;
   readonly #listener: RewriteListener;
-  /** Files that a merge has replaced, or that a failed write may have left. */
-  readonly #leftovers: Set<string>;
+  /** Files that a merge has replaced, or that a failed write may have left, with their sizes. */
+  readonly #leftovers: Map<string, number>;
   #folderUnsynced = false;
   /** A block that was renamed in, and whose folder then failed to sync. */
   #unsyncedRename: Block | undefined;
@@ -63,7 +65,14 @@ export class Rewriter {
     this.#checkpointer = checkpointer;
     this.#settings = settings;
     this.#listener = listener;
-    this.#leftovers = new Set(superseded.map((index) => blockPath(env.folder, index)));
+    this.#leftovers = new Map(superseded.map((index) => [blockPath(env.folder, index), 0]));
+  }
+
+  /** What the files that are still to be unlinked take on disk. */
+  get leftoverBytes(): number {
+    let bytes = 0;
+    for (const fileBytes of this.#leftovers.values()) bytes += fileBytes + PAGE_BYTES;
+    return bytes;
   }
 
   /** Runs `work` while no file is being replaced, after finishing whatever an earlier failure or crash left undone. */
@@ -139,6 +148,11 @@ export class Rewriter {
       );
     }
     await this.#prepare(group);
+    // Nothing is awaited between this question and the setting of `tempBytes`, from which the budget then counts it.
+    if (block.messages > 0 && this.#settings().storeBudget?.admitsRewrite(file.length, grows) === false) {
+      const problem = "Rewriting a block would take the store past its maxDiskBytes";
+      throw new StoreError("STREAM_FULL", `${problem}. Raise it, or purge first.`);
+    }
 
     let retiring: Promise<void> | undefined;
     // The rename is the commit: the new header names every index that it replaces.
@@ -147,13 +161,15 @@ export class Rewriter {
       catalog.replace(group, block);
       this.#listener.watchBlock(block);
       this.#unsyncedRename = block;
+      const expected = group[0].sealed ? before : sealedSizeOf(before);
+      if (file.length > expected) this.grownBytes += file.length - expected + PAGE_BYTES;
       this.tempBytes = 0;
       retiring = this.#discard(group, group.slice(1));
     };
     const replace = (): Promise<void> => env.files.replace(block.path, file, { onRenamed });
     this.tempBytes = file.length;
     const swap = grows && block.messages > 0 && !options.giveUp ? replace() : env.reserve.spend(replace);
-    this.swapping = swap.catch(() => this.#leftovers.add(block.path + TEMP_SUFFIX));
+    this.swapping = swap.catch(() => this.#leftovers.set(block.path + TEMP_SUFFIX, file.length));
     try {
       await swap;
       this.#unsyncedRename = undefined;
@@ -175,7 +191,7 @@ export class Rewriter {
   }
 
   async #discard(retired: readonly Block[], unlinked: readonly Block[]): Promise<void> {
-    for (const { path } of unlinked) this.#leftovers.add(path);
+    for (const { path, fileBytes } of unlinked) this.#leftovers.set(path, fileBytes);
     await Promise.all(retired.map((block) => block.retire()));
   }
 
@@ -196,7 +212,7 @@ export class Rewriter {
       await block.file.reopen();
       this.#unsyncedRename = undefined;
     }
-    for (const path of this.#leftovers) {
+    for (const path of this.#leftovers.keys()) {
       await files.unlink(path);
       this.#leftovers.delete(path);
       this.#folderUnsynced = true;

@@ -182,9 +182,10 @@ export class Writer {
 
   /** Messages are admitted only once the disk budget has set a whole block aside. Other commits have no such room. */
   #zeroLimit(transaction: Transaction): number {
-    const { blockSize, spareDiskBytes } = this.#settings();
-    if (transaction.rows.length > 0) return blockSize;
-    return Math.min(blockSize, this.#catalog.active.fileBytes + spareDiskBytes());
+    const { blockSize, spareDiskBytes, storeBudget } = this.#settings();
+    const limit = Math.min(blockSize, storeBudget?.activeLimit ?? blockSize);
+    if (transaction.rows.length > 0) return limit;
+    return Math.min(limit, this.#catalog.active.fileBytes + spareDiskBytes());
   }
 
   #record(transaction: Transaction): void {

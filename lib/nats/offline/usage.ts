@@ -61,6 +61,9 @@ async function streamUsage(folder: StreamFolder): Promise<StreamUsage> {
       // The server cannot recompress.
       outdated: false,
       format: 0,
+      cold: false,
+      indexBytes: 0,
+      zeroedBytes: 0,
       logicalBytes,
       ...sizes,
     });
@@ -78,6 +81,9 @@ async function streamUsage(folder: StreamFolder): Promise<StreamUsage> {
     metadataBytes,
     leftoverBytes: Math.max(0, sizes.diskBytes - metadataBytes - sum(blocks, "diskBytes")),
     leftovers: [],
+    indexBytes: 0,
+    zeroedBytes: 0,
+    coldBytes: 0,
     blockSize: blockSizeOf(config, blocks[0]?.encrypted),
     compression: config.compression === "s2" ? "s2" : "none",
     blocks,

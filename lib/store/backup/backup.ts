@@ -131,7 +131,7 @@ class Backup {
   async #copyJournals({ journals, log: { env } }: StreamRuntime): Promise<void> {
     await this.#target.addStream(env.name, env.id);
     for (const name of await journals.names()) {
-      const bytes = await env.files.read(journals.pathOf(name), MAX_FILE_BYTES);
+      const bytes = await journals.readBytes(name);
       if (bytes) await this.#target.put(env.name, `${CONSUMERS_FOLDER}/${name}`, bytes);
     }
   }

@@ -1,7 +1,6 @@
 // The work on a stream's files that the application asks for by name, such as seal, compact and repair.
 
 import type { Job } from "../../api/stream.js";
-import { sameSetting } from "../../block/compression.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
 import { dropTrimmedTails } from "../../log/recovery/torn-tail.js";
 import type { RewriteOptions } from "../../log/settings.js";
@@ -9,7 +8,7 @@ import type { BlockView } from "../../log/views.js";
 import type { WritableLog } from "../../log/writable-log.js";
 import { codeOf, StoreError } from "../../message/errors.js";
 import type { SubjectFilter } from "../../message/subjects.js";
-import type { Policies } from "../../policy/policies.js";
+import { isOutdated, settingFor } from "../../policy/recompression.js";
 import { eachStep } from "../../util/job.js";
 import { firstWhere } from "../../util/search.js";
 import type { StreamContext, WriteQueue } from "../context.js";
@@ -17,16 +16,6 @@ import type { Admission } from "../write/admission.js";
 import type { SpaceManager } from "../write/space.js";
 import type { Compactor } from "./compactor.js";
 import type { Reclaimer } from "./reclaimer.js";
-
-/** Whether `recompress` would rewrite a block. The "producer" setting keeps whatever is there. */
-export function isOutdated(block: BlockView, { compression }: Policies): boolean {
-  return (
-    block.sealed &&
-    block.messages > 0 &&
-    compression.compression !== "producer" &&
-    !sameSetting(block.setting, compression)
-  );
-}
 
 export class MaintenanceOperations {
   readonly #stream: StreamContext<WritableLog>;
@@ -115,7 +104,6 @@ export class MaintenanceOperations {
 
   /** Unlinks the blocks that hold no live message below the floor, the active one included. */
   async dropRemoved(): Promise<void> {
-    if (this.#stream.log.isPinned) return;
     await this.#reclaimer.dropBelowFloor();
     const isSpent = (active: BlockView): boolean => active.messages === 0 && this.#reclaimer.activeIsWasteful;
     if (!isSpent(this.#stream.log.catalog.active)) return;
@@ -124,9 +112,11 @@ export class MaintenanceOperations {
   }
 
   async recompress(job: Job | undefined): Promise<void> {
-    const { policies } = this.#stream;
+    const { log, policies } = this.#stream;
     await this.#reclaimer.sealClosed();
-    await this.#rewriteAll((block) => isOutdated(block, policies), { setting: policies.compression }, job);
+    const now = log.env.clock.now();
+    const optionsFor = (block: BlockView): RewriteOptions => ({ setting: settingFor(block, policies, now) });
+    await this.#rewriteAll((block) => isOutdated(block, policies, now), optionsFor, job);
   }
 
   /** Rewrites every block that still holds a removed message in this range, so that no file has its bytes. */
@@ -145,7 +135,7 @@ export class MaintenanceOperations {
       await dropTrimmedTails(log.env);
       await this.#reclaimer.dropBelowFloor();
       await this.#closeActiveIf(holdsRemoved);
-      await this.#rewriteAll(holdsRemoved, {}, undefined, false);
+      await this.#rewriteAll(holdsRemoved, () => ({}), undefined, false);
       await log.finishCleanup();
     } catch (error) {
       const code = codeOf(error);
@@ -159,7 +149,11 @@ export class MaintenanceOperations {
   async encrypt(job: Job | undefined): Promise<void> {
     const { log } = this.#stream;
     await this.#queue.exclusive(() => (log.catalog.active.header.encrypted ? undefined : log.rotate()));
-    await this.#rewriteAll((block) => !block.header.encrypted, {}, job);
+    await this.#rewriteAll(
+      (block) => !block.header.encrypted,
+      () => ({}),
+      job,
+    );
     await log.renewCheckpoint();
     await dropTrimmedTails(log.env);
   }
@@ -191,7 +185,7 @@ export class MaintenanceOperations {
   /** Rewrites the wanted blocks. It finds each by index, since background maintenance may replace a block meanwhile. */
   async #rewriteAll(
     wanted: (block: BlockView) => boolean | Promise<boolean>,
-    options: RewriteOptions,
+    optionsFor: (block: BlockView) => RewriteOptions,
     job: Job | undefined,
     abortable = true,
   ): Promise<void> {
@@ -205,7 +199,7 @@ export class MaintenanceOperations {
         const block = blocks[firstWhere(blocks.length, (at) => blocks[at].header.lastIndex >= index)];
         if (!block || block.index > index) return;
         const rewrite = await wanted(block);
-        if (rewrite ? await log.rewrite([block], options) : !block.retired) return;
+        if (rewrite ? await log.rewrite([block], optionsFor(block)) : !block.retired) return;
       }
     });
   }

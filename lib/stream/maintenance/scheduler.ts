@@ -1,4 +1,4 @@
-// Decides when maintenance runs without being asked for: sealing, expiry, compaction and freeing space.
+// Decides when maintenance runs without being asked for: sealing, expiry, compaction, cold blocks and freeing space.
 
 import type { CancelTimer } from "../../disk/clock.js";
 import type { Change } from "../../log/log.js";
@@ -7,6 +7,7 @@ import type { StreamContext } from "../context.js";
 import type { CommitQueue } from "../write/commit-queue.js";
 import type { SpaceManager } from "../write/space.js";
 import type { Compactor } from "./compactor.js";
+import type { Cooler } from "./cooler.js";
 import type { MaintenanceOperations } from "./operations.js";
 import type { Reclaimer } from "./reclaimer.js";
 import { CompactionThrottle } from "./throttle.js";
@@ -29,6 +30,7 @@ export class MaintenanceScheduler {
   readonly #space: SpaceManager;
   readonly #compactor: Compactor;
   readonly #reclaimer: Reclaimer;
+  readonly #cooler: Cooler;
   readonly #maintenance: MaintenanceOperations;
   readonly #throttle: CompactionThrottle;
   readonly #unwatch: () => void;
@@ -53,6 +55,7 @@ export class MaintenanceScheduler {
     space: SpaceManager,
     compactor: Compactor,
     reclaimer: Reclaimer,
+    cooler: Cooler,
     maintenance: MaintenanceOperations,
   ) {
     this.#stream = stream;
@@ -60,6 +63,7 @@ export class MaintenanceScheduler {
     this.#space = space;
     this.#compactor = compactor;
     this.#reclaimer = reclaimer;
+    this.#cooler = cooler;
     this.#maintenance = maintenance;
     this.#throttle = new CompactionThrottle(stream, queue, compactor, reclaimer);
     const { catalog } = stream.log;
@@ -195,6 +199,7 @@ export class MaintenanceScheduler {
       "freeing space": () => this.#reclaimer.freeSpace(closeActive),
       "keeping to maxDiskBytes": async () =>
         this.#stream.policies.diskBudget && this.#queue.exclusive(() => this.#space.stayWithinBudget()),
+      "rewriting cold blocks": () => this.#cooler.run(),
       "writing the checkpoint": () => log.checkpointIfDue(),
       "planning upkeep": async () => {
         nextAt = await this.#nextDeadline();
@@ -234,7 +239,13 @@ export class MaintenanceScheduler {
     for (const { idsBefore } of catalog.closed)
       if (idsBefore > 0 && idsBefore + windowMs > now) idsGoAt = Math.min(idsGoAt, idsBefore + windowMs);
     const compactAt = Math.min(this.#scrubAt, (await this.#compactor.due()).at);
-    return Math.min(policies.expiry.dueAt(catalog), await this.#activeExpiresAt(), compactAt, Math.ceil(idsGoAt));
+    return Math.min(
+      policies.expiry.dueAt(catalog),
+      await this.#activeExpiresAt(),
+      compactAt,
+      this.#cooler.dueAt,
+      Math.ceil(idsGoAt),
+    );
   }
 
   async #activeExpiresAt(): Promise<number> {

@@ -1,4 +1,4 @@
-// Keeps a stream's writes within the block size, its disk budget and the free space of the disk.
+// Keeps a stream's writes within the block size, its own and the store's disk budgets, and the free space of the disk.
 
 import { join } from "node:path";
 import { FIRST_FRAME_OFFSET } from "../../block/header.js";
@@ -13,6 +13,7 @@ import { streamFull } from "../../policy/limits.js";
 import { invariant } from "../../util/invariant.js";
 import type { StreamContext } from "../context.js";
 import type { Reclaimer } from "../maintenance/reclaimer.js";
+import type { BudgetShare } from "./budget-share.js";
 import type { CommitGroup } from "./commit-group.js";
 import type { AppendRequest } from "./request.js";
 
@@ -24,12 +25,19 @@ export class SpaceManager {
   readonly #stream: StreamContext<WritableLog>;
   readonly #reclaimer: Reclaimer;
   readonly #journalBytes: () => number;
+  readonly #share: BudgetShare | undefined;
   /** The size that the budget has set aside for the active block. */
   #reserved: { block: BlockView; budget: DiskBudget; bytes: number; journalBytes: number } | undefined;
   #trimmedBytes = 0;
 
   /** `journalBytes` gives the most that the consumers' journals may take on disk. */
-  constructor(stream: StreamContext<WritableLog>, reclaimer: Reclaimer, journalBytes: () => number) {
+  constructor(
+    stream: StreamContext<WritableLog>,
+    reclaimer: Reclaimer,
+    journalBytes: () => number,
+    share: BudgetShare | undefined,
+  ) {
+    this.#share = share;
     this.#journalBytes = journalBytes;
     this.#stream = stream;
     this.#reclaimer = reclaimer;
@@ -39,6 +47,7 @@ export class SpaceManager {
     const { log, policies } = this.#stream;
     if (log.mustRotate || !log.env.reserve.held) return false;
     if (policies.diskBudget && this.#reservedBytes < request.fileBytes + BLOCK_OVERHEAD_BYTES) return false;
+    if (this.#share?.covers(group.fileBytes + request.fileBytes) === false) return false;
     const isAlone = log.catalog.active.isEmpty && group.transaction.changes === 0;
     return (
       isAlone || this.#blockHolds(group.transaction.addedBytes + request.bytes, group.fileBytes + request.fileBytes)
@@ -64,6 +73,7 @@ export class SpaceManager {
     }
     if (policies.diskBudget && !(await this.stayWithinBudget(blockBytes)))
       throw streamFull(`maxDiskBytes (${policies.diskBudget.maxDiskBytes})`);
+    await this.#share?.reserve(request.fileBytes + BLOCK_OVERHEAD_BYTES);
   }
 
   /** Closes the active block, if anything is in it, even on a full disk. */
@@ -74,6 +84,52 @@ export class SpaceManager {
 
   /** Commits a transaction that adds no messages, even on a full disk. */
   async commitControl(transaction: Transaction): Promise<void> {
+    const writes = transaction.frames.length > 0;
+    await this.#commitControl(transaction);
+    if (writes) await this.#share?.payForRecords();
+  }
+
+  /** Runs and commits a transaction that adds no messages, for a caller that has the queue's turn already. */
+  async transact(work: (transaction: Transaction) => Promise<unknown>): Promise<void> {
+    const { log } = this.#stream;
+    if (log.totalsAreStale) await log.recomputeTotals();
+    const transaction = log.begin();
+    try {
+      await work(transaction);
+      transaction.cutFrame();
+      await this.#commitControl(transaction);
+    } catch (error) {
+      transaction.abort();
+      throw error;
+    }
+  }
+
+  /**
+   * Evicts the oldest closed blocks that take about `fileBytes`, and one at least. Returns false if there is none. A
+   * block from before the cap was set may hold most of the stream, so it is evicted a quarter at a time.
+   */
+  async evictOldest(fileBytes = 0): Promise<boolean> {
+    const { log, policies } = this.#stream;
+    const { catalog } = log;
+    if (log.totalsAreStale) await log.recomputeTotals();
+    const [first, active] = [catalog.positionOf(catalog.floor), catalog.blocks.length - 1];
+    if (first === active) return false;
+    const oldest = catalog.blocks[first];
+    const isLarge = oldest.messages >= 8 && oldest.bytes > 2 * policies.blockSize && !oldest.hasLoss(catalog.floor);
+    const inPart = isLarge && (first + 1 === active || oldest.fileBytes > fileBytes);
+    let [last, taken] = [first, oldest.fileBytes];
+    while (last + 2 < active && taken + catalog.blocks[last + 1].fileBytes <= fileBytes)
+      taken += catalog.blocks[++last].fileBytes;
+    const [quarter, nextSeq] = [oldest.messages / 4, catalog.blocks[last].lastSeq + 1];
+    await this.transact((transaction) =>
+      inPart ? transaction.evictOldest(() => transaction.removedMessages < quarter) : transaction.evictBelow(nextSeq),
+    );
+    if (inPart) await log.rewrite([oldest]);
+    await this.#reclaimer.dropBelowFloor({ dropIds: true });
+    return true;
+  }
+
+  async #commitControl(transaction: Transaction): Promise<void> {
     invariant(transaction.rows.length === 0, "only a transaction without messages may use the reserve");
     const { log, policies } = this.#stream;
     if (transaction.frames.length > 0 && (log.mustRotate || log.catalog.active.fileBytes >= policies.blockSize)) {
@@ -99,17 +155,7 @@ export class SpaceManager {
     if (log.catalog.active.fileBytes > Math.max(activeBytes, this.#reservedBytes)) await this.rotate();
     if (!holds()) await this.#reclaimer.freeSpace(async () => {}).catch((error) => log.report(error, "freeing space"));
     if (!holds()) await this.#reclaimer.dropBelowFloor({ dropIds: true });
-    while (!holds() && limits.discard === "old") {
-      const oldest = log.catalog.closed.find((block) => block.lastSeq >= log.catalog.floor);
-      if (!oldest) break;
-      if (log.totalsAreStale) await log.recomputeTotals();
-      // A block from before the cap was set may hold most of the stream, so it is evicted a quarter at a time.
-      const inPart =
-        oldest.messages >= 8 && oldest.bytes > 2 * policies.blockSize && !oldest.hasLoss(log.catalog.floor);
-      await this.#evict(oldest, inPart);
-      if (inPart) await log.rewrite([oldest]);
-      await this.#reclaimer.dropBelowFloor({ dropIds: true });
-    }
+    while (!holds() && limits.discard === "old") if (!(await this.evictOldest())) break;
     const reserved = {
       block: log.catalog.active,
       budget,
@@ -125,22 +171,6 @@ export class SpaceManager {
     return (
       policies.diskBudget?.spareBytes(log.catalog, this.#overheads(this.#reservedBytes)) ?? Number.POSITIVE_INFINITY
     );
-  }
-
-  /** Removes the messages of the oldest block: all of them or, with `inPart`, the first quarter. */
-  async #evict(oldest: BlockView, inPart: boolean): Promise<void> {
-    const quarter = oldest.messages / 4;
-    const transaction = this.#stream.log.begin();
-    try {
-      await (inPart
-        ? transaction.evictOldest(() => transaction.removedMessages < quarter)
-        : transaction.evictBelow(oldest.lastSeq + 1));
-      transaction.cutFrame();
-      await this.commitControl(transaction);
-    } catch (error) {
-      transaction.abort();
-      throw error;
-    }
   }
 
   get #reservedBytes(): number {

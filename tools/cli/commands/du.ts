@@ -1,13 +1,14 @@
 // Defines the disk report, which is both `blkstore du` and `du-report`.
 
-import { type Command, Option } from "commander";
-import { checkOutside, writeReport } from "../files.js";
+import { type Command, InvalidArgumentError, Option } from "commander";
+import { checkOutside, startOfFile, writeReport } from "../files.js";
 import { quote } from "../internal.js";
 import type { MeasureOptions } from "../report/measure.js";
+import { confirm } from "../terminal/confirm.js";
 import { notify, print, printResult } from "../terminal/output.js";
-import { describe, NATS_KEY_OPTION, onStore } from "./define.js";
+import { describe, NATS_KEY_OPTION, onStore, YES_OPTION } from "./define.js";
 
-type DuOptions = MeasureOptions & { blocks?: boolean; csv?: boolean; html?: string };
+type DuOptions = MeasureOptions & { blocks?: boolean; csv?: boolean; html?: string; yes?: boolean };
 
 /** Makes `command` the disk report. `name` is how the user calls it. */
 export function defineDu(command: Command, name: string): Command {
@@ -17,22 +18,40 @@ export function defineDu(command: Command, name: string): Command {
     examples: [
       `${name} ./data`,
       `${name} ./data --estimate --html report.html`,
+      `${name} ./data --subjects 2`,
       `${name} /var/lib/nats/jetstream --blocks`,
     ],
   };
   return onStore(describe(command, about))
     .option("--blocks", "list every block")
+    .addOption(
+      new Option("--subjects [depth]", "list the largest subjects, or their prefixes of so many tokens")
+        .preset("all")
+        .argParser(parseDepth),
+    )
     .option("--estimate", "try each codec on a sample of the payloads")
     .option("--json", "print what store.usage() returns")
-    .addOption(new Option("--csv", "print a row for each stream, or with --blocks each block").conflicts("json"))
+    .addOption(new Option("--csv", "print a row for each stream, or else each subject or block").conflicts("json"))
     .option("--html <file>", "also write one self-contained page with charts")
+    .option(...YES_OPTION)
     .option(...NATS_KEY_OPTION)
     .action(du);
 }
 
+function parseDepth(text: string): number {
+  if (text === "all") return Number.MAX_SAFE_INTEGER;
+  if (/^[1-9]\d*$/.test(text) && Number.isSafeInteger(Number(text))) return Number(text);
+  throw new InvalidArgumentError("Give a number of tokens, such as 2, or put --subjects after the folder.");
+}
+
 async function du(dir: string, options: DuOptions): Promise<void> {
   const { html } = options;
-  if (html !== undefined) checkOutside(html, dir);
+  if (html !== undefined) {
+    checkOutside(html, dir);
+    const start = await startOfFile(html);
+    if (start && !(await import("../report/html.js")).isReportPage(start))
+      await confirm(options, `${quote(html)} is not an earlier report, and this replaces it.`);
+  }
   const report = await (await import("../report/measure.js")).measure(dir, options);
   if (html !== undefined) {
     const page = (await import("../report/html.js")).htmlReport(report, options);

@@ -1,102 +1,165 @@
-// Works out the advice that the disk report gives on each stream.
+// Works out the advice that the disk report gives, and ranks it by the bytes that it would save.
 
-import type { StreamUsage } from "../../../lib/index.js";
+import type { Leftover, StreamUsage } from "../../../lib/index.js";
+import { quote } from "../internal.js";
 import { counted, formatPercent, formatSize } from "../units.js";
 import { type Report, sum } from "./model.js";
 
-/** Something that explains a stream's size, and the command that would change it. */
+/** Something that explains a store's size, and the words of the command that would change it. */
 export interface Advice {
   stream?: string;
   text: string;
-  command?: string;
+  command?: string[];
 }
 
-/** `command` is the words of a `blkstore` command, without the folder and the stream. */
-type Finding = { text: string; command?: [name: string, ...options: string[]] } | undefined;
-type Check = (stream: StreamUsage, report: Report) => Finding;
+interface Finding {
+  text: string;
+  /** The words of a `blkstore` command, without the folder and the stream. */
+  command?: [name: string, ...options: string[]];
+  savedBytes: number;
+  /** It is worth saying, however little it saves. */
+  isKept?: boolean;
+}
+type Check = (stream: StreamUsage, report: Report) => Finding | undefined;
 
-// Less than this is not worth anyone's time.
-const NOTABLE_BYTES = 64 * 1024;
+const [KiB, MiB] = [1024, 1024 * 1024];
+// Advice is left out if it saves less than this share of the store, within these bounds.
+const TRIFLE = { share: 0.005, leastBytes: 16 * KiB, mostBytes: 16 * MiB };
+const NAMED_LEFTOVER_BYTES = 64 * KiB;
 const NOTABLE_SHARE = 0.1;
-const PAGE_BYTES = 4096;
+// A scan of less than this takes a few milliseconds, so an index would not be noticed.
+const WORTH_INDEXING_BYTES = MiB;
 
-const firstBlockFilling: Check = ({ blocks, blockSize, compression, messages }, { physicalOnly }) => {
+/** The share that compression would save: by the sample if there is one, by the sealed blocks if not, or else a guess. */
+function compressionGain({ name, blocks, compression }: StreamUsage, { estimates }: Report): number {
+  const sampled = estimates?.get(name)?.find(({ codec }) => codec === (compression === "none" ? "s2" : compression));
+  if (sampled) return Math.max(0, 1 - sampled.compressedBytes / sampled.sampledBytes);
+  const compressed = blocks.filter((block) => block.sealed && block.messages > 0 && !isPlain(block));
+  const logicalBytes = sum(compressed, (block) => block.logicalBytes);
+  return logicalBytes > 0 ? Math.max(0, 1 - sum(compressed, (block) => block.fileBytes) / logicalBytes) : 0.5;
+}
+
+function isPlain({ codecs }: { codecs: string[] }): boolean {
+  return codecs.every((codec) => codec === "none");
+}
+
+const firstBlockFilling: Check = (stream, report) => {
+  const { blocks, blockSize, compression, messages } = stream;
   if (blocks.length !== 1 || blocks[0].sealed || compression === "none") return;
-  if (physicalOnly) return { text: "no block has filled yet, and a block is compressed only when it does" };
+  const writtenBytes = blocks[0].fileBytes - blocks[0].zeroedBytes;
+  const savedBytes = writtenBytes * compressionGain(stream, report);
+  if (report.physicalOnly)
+    return { text: "no block has filled yet, and a block is compressed only when it does", savedBytes };
   if (messages === 0 || blocks[0].index > 1) return;
-  const filled = Math.min(1, Math.max(blocks[0].logicalBytes, blocks[0].fileBytes) / blockSize);
+  const filled = Math.min(1, Math.max(blocks[0].logicalBytes, writtenBytes) / blockSize);
   const text = `no block has filled yet: ${formatPercent(filled)} of the first`;
-  return { text: `${text}. A block is compressed when it reaches ${formatSize(blockSize)}` };
+  return { text: `${text}. A block is compressed when it reaches ${formatSize(blockSize)}`, savedBytes };
 };
 
-const outdatedBlocks: Check = ({ blocks, compression }) => {
-  const outdated = blocks.filter((block) => block.outdated);
-  if (outdated.length === 0) return;
-  const plain = outdated.every(({ codecs }) => codecs.every((codec) => codec === "none"));
-  const what = plain ? "compression" : `the present compression setting (${compression})`;
-  const text = `${counted(outdated.length, "block")} ${outdated.length === 1 ? "predates" : "predate"} ${what}`;
-  return { text: `${text}: run recompress`, command: ["recompress"] };
+const outdatedBlocks: Check = (stream, report) => {
+  const outdated = stream.blocks.filter((block) => block.outdated);
+  // A block in format 1 that is compressed may lack nothing but its index, which `oldFormat` speaks of.
+  const stale = outdated.filter(
+    (block) => block.format !== 1 || !["producer", ...block.codecs].includes(stream.compression),
+  );
+  if (stale.length === 0) return;
+  const what = stale.every(isPlain) ? "compression" : `the present compression setting (${stream.compression})`;
+  const text = `${counted(stale.length, "block")} ${stale.length === 1 ? "predates" : "predate"} ${what}`;
+  const gain = compressionGain(stream, report);
+  const savedBytes = sum(stale, (block) => block.diskBytes * (isPlain(block) ? gain : NOTABLE_SHARE));
+  return { text: `${text}: run recompress`, command: ["recompress"], savedBytes };
 };
 
-const compressionOff: Check = ({ compression, diskBytes }, { physicalOnly }) => {
-  if (physicalOnly || compression !== "none" || diskBytes < NOTABLE_BYTES) return;
-  return { text: "compression is off", command: ["config", "--compression", "s2"] };
+const oldFormat: Check = ({ blocks }) => {
+  const old = blocks.filter(({ outdated, format }) => outdated && format === 1);
+  const logicalBytes = sum(old, (block) => block.logicalBytes);
+  if (logicalBytes < WORTH_INDEXING_BYTES) return;
+  const what = `${formatSize(logicalBytes)} of messages, in ${counted(old.length, "block")} of format 1, have no index`;
+  const text = `${what}, so a read by subject or key scans them. If you make such reads, run recompress`;
+  return { text, command: ["recompress"], savedBytes: 0, isKept: true };
 };
 
-const removedMessages: Check = ({ reclaimableBytes, diskBytes }, { owner }) => {
-  if (reclaimableBytes < Math.min(NOTABLE_BYTES, diskBytes * NOTABLE_SHARE) || reclaimableBytes <= PAGE_BYTES) return;
+const compressionOff: Check = (stream, report) => {
+  if (report.physicalOnly || stream.compression !== "none") return;
+  const plainBytes = sum(stream.blocks.filter(isPlain), (block) => block.fileBytes - block.zeroedBytes);
+  const savedBytes = plainBytes * compressionGain(stream, report);
+  return { text: "compression is off", command: ["config", "--compression", "s2"], savedBytes };
+};
+
+const removedMessages: Check = ({ reclaimableBytes }, { owner }) => {
   const text = `about ${formatSize(reclaimableBytes)} holds messages that were removed`;
-  return { text: owner === "blkstore" ? `${text}: run reclaim` : text, command: ["reclaim"] };
+  return {
+    text: owner === "blkstore" ? `${text}: run reclaim` : text,
+    command: ["reclaim"],
+    savedBytes: reclaimableBytes,
+  };
 };
 
-const leftovers: Check = ({ leftoverBytes }) => {
-  if (leftoverBytes === 0) return;
+function leftoversOf(
+  place: string,
+  { leftoverBytes, leftovers }: { leftoverBytes: number; leftovers: Leftover[] },
+): Finding {
+  const large = leftovers.filter(({ diskBytes }) => diskBytes >= NAMED_LEFTOVER_BYTES);
+  const named = large.map(({ path, diskBytes }) => `${quote(path)} (${formatSize(diskBytes)})`).join(", ");
   const text = `${formatSize(leftoverBytes)} is in temporary files, writes that a crash cut short, or stray files`;
-  return { text: `${text}. Look in the stream's folder while nothing is writing` };
-};
+  const wayOut = `Look in the ${place}'s folder while nothing is writing`;
+  return { text: `${text}${named && `: ${named}`}. ${wayOut}`, savedBytes: leftoverBytes };
+}
 
 const smallBlocks: Check = ({ blocks }) => {
   const padding = sum(blocks, (block) => block.diskBytes - block.fileBytes);
-  if (padding < NOTABLE_BYTES || padding < sum(blocks, (block) => block.diskBytes) / 3) return;
+  if (padding < sum(blocks, (block) => block.diskBytes) / 3) return;
   const text = `the file system rounds ${counted(blocks.length, "small block")} up by ${formatSize(padding)}`;
-  return { text: `${text}: a larger block size or block age would waste less` };
+  return { text: `${text}: a larger block size or block age would waste less`, savedBytes: padding };
 };
 
-const betterCodec: Check = ({ name, compression, diskBytes }, { estimates }) => {
+const betterCodec: Check = ({ name, compression, diskBytes, coldBytes }, { estimates }) => {
   const all = estimates?.get(name) ?? [];
   const current = all.find(({ codec }) => codec === compression);
-  if (!current || diskBytes < NOTABLE_BYTES) return;
+  if (!current) return;
   // The codecs come fastest first, so a later one has to be clearly smaller.
   const smallest = Math.min(...all.map((each) => each.compressedBytes));
   const best = all.find((each) => each.compressedBytes <= smallest * (1 + NOTABLE_SHARE)) ?? current;
   const gain = current.compressedBytes - best.compressedBytes;
   if (gain < current.compressedBytes * NOTABLE_SHARE || gain < current.sampledBytes / 100) return;
-  const text = `${best.codec} would make payloads about ${formatPercent(gain / current.compressedBytes)} smaller`;
-  return { text: `${text} than ${compression} does`, command: ["config", "--compression", best.codec] };
+  const share = gain / current.compressedBytes;
+  const text = `${best.codec} would make payloads about ${formatPercent(share)} smaller than ${compression} does`;
+  return { text, command: ["config", "--compression", best.codec], savedBytes: (diskBytes - coldBytes) * share };
 };
 
-const CHECKS = [
+const CHECKS: Check[] = [
   firstBlockFilling,
   outdatedBlocks,
+  oldFormat,
   compressionOff,
   removedMessages,
-  leftovers,
+  (stream) => leftoversOf("stream", stream),
   smallBlocks,
   betterCodec,
 ];
 
+/** What keeps the report from being complete comes first, and then the largest savings. */
 export function adviceFor(report: Report): Advice[] {
-  const advice: Advice[] = [];
+  const { usage, dir, owner } = report;
+  const advice: Advice[] = usage.unopened.map(({ name, reason }) => ({
+    stream: name,
+    text: `it cannot be opened, so only its size is known. ${reason.replace(/\.$/, "")}`,
+  }));
   if (report.physicalOnly) {
     const secret = "--key-file or BLKSTORE_PASSPHRASE";
     advice.push({ text: `The store is encrypted. For messages and logical sizes, give its secret by ${secret}` });
   }
-  for (const stream of report.usage.streams) {
-    for (const { text, command } of CHECKS.flatMap((check) => check(stream, report) ?? [])) {
-      const words = command && ["blkstore", command[0], report.dir, stream.name, ...command.slice(1)];
-      const line = report.owner === "blkstore" ? words?.map(shellWord).join(" ") : undefined;
-      advice.push({ stream: stream.name, text, command: line });
-    }
+  const findings: (Finding & { stream?: string })[] = [
+    leftoversOf("store", usage),
+    ...usage.streams.flatMap((stream) =>
+      CHECKS.flatMap((check) => check(stream, report) ?? []).map((finding) => ({ ...finding, stream: stream.name })),
+    ),
+  ];
+  const trifle = Math.max(TRIFLE.leastBytes, Math.min(TRIFLE.mostBytes, usage.diskBytes * TRIFLE.share));
+  const worthSaying = findings.filter(({ savedBytes, isKept }) => isKept || savedBytes >= trifle);
+  for (const { stream, text, command } of worthSaying.sort((a, b) => b.savedBytes - a.savedBytes)) {
+    const words = command && stream ? ["blkstore", command[0], dir, stream, ...command.slice(1)] : undefined;
+    advice.push({ stream, text, command: owner === "blkstore" ? words?.map(shellWord) : undefined });
   }
   return advice;
 }

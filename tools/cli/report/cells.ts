@@ -1,7 +1,18 @@
 // The wording of figures, shared by the terminal and the page.
-import type { StreamUsage } from "../../../lib/index.js";
-import { formatCount, formatPercent, formatSize } from "../units.js";
-import { type Figures, figuresOf, isKnown, PART_NAMES, type Report, type Summary, stateOf } from "./model.js";
+import type { StreamUsage, SubjectUsage } from "../../../lib/index.js";
+import { counted, formatCount, formatPercent, formatSize } from "../units.js";
+import {
+  DETAIL_NAMES,
+  type Figures,
+  figuresOf,
+  isKnown,
+  largestFirst,
+  PART_NAMES,
+  type Report,
+  type Summary,
+  stateOf,
+  sum,
+} from "./model.js";
 
 export const UNKNOWN = "unknown";
 
@@ -12,6 +23,7 @@ export interface Cells {
   rows: string[][];
 }
 
+const SUBJECTS_SHOWN = 20;
 const FIGURES = ["Messages", "Logical", "On disk", "Saving"];
 
 /** Messages, logical size, size on disk and saving. */
@@ -31,6 +43,46 @@ export function partTable(report: Report, summaries: Summary[]): Cells {
     ...PART_NAMES.map((part) => (isKnown(report, part) ? formatSize(parts[part]) : UNKNOWN)),
   ]);
   return { align: "lrrrrr", heading: ["Stream", "Active", "Sealed", "Removed", "Metadata", "Leftovers"], rows };
+}
+
+/** Undefined if no stream's details are known. */
+export function detailTable(summaries: Summary[]): Cells | undefined {
+  const rows = summaries.flatMap(({ name, details }) =>
+    details ? [[name, ...DETAIL_NAMES.map((detail) => formatSize(details[detail]))]] : [],
+  );
+  return rows.length > 0 ? { align: "lrrr", heading: ["Stream", "Cold", "Index", "Zeroed"], rows } : undefined;
+}
+
+/** The store's budget and each stream's own, with how much of each is used. Undefined if there is none. */
+export function budgetTable(report: Report): Cells | undefined {
+  const capped = [{ ...report.usage, name: "Whole store" }, ...largestFirst(report)];
+  const rows = capped.flatMap(({ name, diskBytes, maxDiskBytes }) =>
+    maxDiskBytes
+      ? [[name, formatSize(maxDiskBytes), formatSize(diskBytes), formatPercent(diskBytes / maxDiskBytes)]]
+      : [],
+  );
+  return rows.length > 0 ? { align: "lrrr", heading: ["Of", "Budget", "On disk", "Used"], rows } : undefined;
+}
+
+/** The largest subjects, and one row for the rest. A tilde marks each size on disk as an estimate. */
+export function subjectTable(subjects: SubjectUsage[]): Cells {
+  const allBytes = sum(subjects, ({ logicalBytes }) => logicalBytes);
+  const row = (label: string, some: SubjectUsage[]): string[] => {
+    const logicalBytes = sum(some, (each) => each.logicalBytes);
+    const diskBytes = sum(some, (each) => each.estimatedDiskBytes);
+    const messages = formatCount(sum(some, (each) => each.messages));
+    return [
+      label,
+      messages,
+      formatSize(logicalBytes),
+      formatPercent(logicalBytes / allBytes),
+      `~${formatSize(diskBytes)}`,
+    ];
+  };
+  const rest = subjects.slice(SUBJECTS_SHOWN);
+  const rows = subjects.slice(0, SUBJECTS_SHOWN).map((each) => row(each.subject, [each]));
+  if (rest.length > 0) rows.push(row(counted(rest.length, "other"), rest));
+  return { align: "lrrrr", heading: ["Subject", "Messages", "Logical", "Share", "Disk (estimate)"], rows };
 }
 
 export function blockTable(report: Report, stream: StreamUsage): Cells {

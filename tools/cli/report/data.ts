@@ -1,15 +1,32 @@
 // The report for programs and spreadsheets.
 import { printable } from "../internal.js";
-import { type Figures, figuresOf, isKnown, PART_NAMES, type Report, stateOf, summarise } from "./model.js";
+import {
+  DETAIL_NAMES,
+  type Figures,
+  figuresOf,
+  isKnown,
+  largestFirst,
+  PART_NAMES,
+  type Report,
+  stateOf,
+  summarise,
+} from "./model.js";
 
 type Cell = string | number | boolean | undefined;
 
 const FIGURES = ["messages", "logicalBytes", "fileBytes", "diskBytes", "saving"] as const;
 
-/** What `store.usage()` returns, with null for what cannot be known, and any estimates on their streams. */
-export function jsonReport({ usage, physicalOnly, estimates }: Report): unknown {
+/** What `store.usage()` returns, with null for what cannot be known, and any estimates and subjects on their streams. */
+export function jsonReport({ usage, physicalOnly, estimates, subjects }: Report): unknown {
   if (!physicalOnly) {
-    return { ...usage, streams: usage.streams.map((each) => ({ ...each, estimates: estimates?.get(each.name) })) };
+    return {
+      ...usage,
+      streams: usage.streams.map((each) => ({
+        ...each,
+        estimates: estimates?.get(each.name),
+        subjects: subjects?.get(each.name),
+      })),
+    };
   }
   const unknown = { messages: null, logicalBytes: null };
   const streams = usage.streams.map((stream) => ({
@@ -18,14 +35,26 @@ export function jsonReport({ usage, physicalOnly, estimates }: Report): unknown 
     reclaimableBytes: null,
     blockSize: null,
     compression: null,
-    blocks: stream.blocks.map((block) => ({ ...block, ...unknown, codecs: null, outdated: null })),
+    indexBytes: null,
+    zeroedBytes: null,
+    coldBytes: null,
+    blocks: stream.blocks.map((block) => ({
+      ...block,
+      ...unknown,
+      codecs: null,
+      outdated: null,
+      cold: null,
+      indexBytes: null,
+      zeroedBytes: null,
+    })),
   }));
   return { ...usage, logicalBytes: null, streams };
 }
 
-/** A row for each stream and one, with no name, for the total; or a row for each block. Unknown is empty. */
+/** A row for each stream and one, with no name, for the total; or a row for each block or subject. Unknown is empty. */
 export function csvReport(report: Report, options: { blocks?: boolean }): string[] {
-  return (options.blocks ? blockRows(report) : streamRows(report)).map((row) => row.map(csvCell).join(","));
+  const rows = report.subjects ? subjectRows(report) : options.blocks ? blockRows(report) : streamRows(report);
+  return rows.map((row) => row.map(csvCell).join(","));
 }
 
 function streamRows(report: Report): Cell[][] {
@@ -39,19 +68,29 @@ function streamRows(report: Report): Cell[][] {
       const estimate = report.estimates?.get(summary.name)?.find((each) => each.codec === codec);
       return estimate && rounded(1 - estimate.compressedBytes / estimate.sampledBytes);
     }),
+    ...DETAIL_NAMES.map((detail) => summary.details?.[detail]),
+    (summary.name === "" ? report.usage : report.usage.streams.find(({ name }) => name === summary.name))?.maxDiskBytes,
   ]);
   const extra = [...PART_NAMES.map((part) => `${part}Bytes`), ...codecs.map((codec) => `${codec}Saving`)];
-  return [["stream", ...FIGURES, ...extra], ...rows];
+  return [["stream", ...FIGURES, ...extra, ...DETAIL_NAMES.map((detail) => `${detail}Bytes`), "maxDiskBytes"], ...rows];
 }
 
 function blockRows(report: Report): Cell[][] {
-  const rows = report.usage.streams.flatMap(({ name, blocks }) =>
+  const rows = largestFirst(report).flatMap(({ name, blocks }) =>
     blocks.map((block) => [
       ...[name, block.index, stateOf(block), block.codecs.join("+"), block.encrypted],
       ...figureCells(figuresOf(report, block)),
     ]),
   );
   return [["stream", "block", "state", "codecs", "encrypted", ...FIGURES], ...rows];
+}
+
+function subjectRows(report: Report): Cell[][] {
+  const fields = ["subject", "messages", "logicalBytes", "estimatedDiskBytes"] as const;
+  const rows = largestFirst(report).flatMap(({ name }) =>
+    (report.subjects?.get(name) ?? []).map((each) => [name, ...fields.map((field) => each[field])]),
+  );
+  return [["stream", ...fields], ...rows];
 }
 
 function figureCells(figures: Figures): Cell[] {

@@ -36,7 +36,11 @@ export function partsChart(report: Report, total: Summary): Markup {
 
 /** The colours of `blocksChart`. */
 export function blocksLegend(report: Report): Markup {
-  const keys = [key("sealed", "Sealed, on disk"), key("active", "Active, on disk")];
+  const keys = [
+    key("sealed", "Sealed, on disk"),
+    report.usage.streams.some(({ coldBytes }) => coldBytes > 0) && key("cold", "Cold, on disk"),
+    key("active", "Active, on disk"),
+  ];
   return markup`<ul class="legend">${!report.physicalOnly && key("logical", "Logical size")}${keys}</ul>`;
 }
 

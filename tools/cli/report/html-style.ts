@@ -4,7 +4,7 @@ import { markup } from "./markup.js";
 
 export const STYLE = markup`
 :root { color-scheme: light dark; --page: #f6f7f9; --card: #fff; --ink: #1b2230; --soft: #5b6577; --line: #e1e5eb;
-  --logical: #c3cad6; --active: #14a3a8; --sealed: #2f62d8; --removed: #e8a020; --metadata: #7d8798; --leftovers: #c2479c; }
+  --logical: #c3cad6; --active: #14a3a8; --sealed: #2f62d8; --cold: #7a4fd0; --removed: #e8a020; --metadata: #7d8798; --leftovers: #c2479c; }
 @media (prefers-color-scheme: dark) {
   :root { --page: #12151b; --card: #1b2029; --ink: #e7eaf0; --soft: #9ba5b5; --line: #2d3441;
     --logical: #465063; --sealed: #5f8cf5; --metadata: #98a2b3; }
@@ -25,6 +25,7 @@ dd { margin: 0; font-size: 24px; font-weight: 650; }
 table { width: 100%; margin-top: 12px; border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: 6px 10px; border-top: 1px solid var(--line); text-align: left; white-space: nowrap; }
 th { border: 0; color: var(--soft); font-weight: 500; }
+td.l:first-child { min-width: 7em; white-space: normal; }
 .r { text-align: right; }
 .pairs { display: grid; grid-template-columns: fit-content(30%) 1fr; gap: 14px 16px; align-items: center; }
 .track { display: flex; align-items: center; gap: 8px; margin-right: 76px; font-size: 13px; white-space: nowrap; }
@@ -42,5 +43,23 @@ th { border: 0; color: var(--soft); font-weight: 500; }
 code { display: table; margin-top: 4px; padding: 3px 8px; background: var(--page); border-radius: 5px; font-size: 13px; }
 summary { color: var(--soft); cursor: pointer; }
 .logical { background: var(--logical); } .active { background: var(--active); } .sealed { background: var(--sealed); }
+.cold { background: var(--cold); }
 .removed { background: var(--removed); } .metadata { background: var(--metadata); } .leftovers { background: var(--leftovers); }
+@media (max-width: 560px) {
+  body { padding: 20px 10px; }
+  h1 { font-size: 20px; }
+  section, .figures div { padding: 14px 12px; }
+  .figures { grid-template-columns: 1fr 1fr; gap: 10px; }
+  dd { font-size: 20px; }
+  .pairs { grid-template-columns: minmax(0, 1fr); gap: 2px; }
+  .pairs > :nth-child(even) { margin-bottom: 10px; }
+  table { font-size: 12px; }
+  th, td { padding: 5px 4px; }
+  th { white-space: normal; overflow-wrap: normal; }
+  table, thead, tbody { display: block; }
+  tr { display: grid; grid-template-columns: repeat(var(--cells), minmax(0, 1fr)); }
+  .named th:first-child, .named td:first-child { grid-column: 1 / -1; padding-bottom: 0; font-weight: 600; }
+  .named td + td { border: 0; }
+  td { white-space: normal; }
+}
 `;

@@ -2,16 +2,27 @@
 
 import { counted, formatTime } from "../units.js";
 import { adviceFor } from "./advice.js";
-import { blockTable, type Cells, estimateTable, figureCells, partTable, sizeTable } from "./cells.js";
+import {
+  blockTable,
+  budgetTable,
+  type Cells,
+  detailTable,
+  estimateTable,
+  figureCells,
+  partTable,
+  sizeTable,
+  subjectTable,
+} from "./cells.js";
 import { blocksChart, blocksLegend, comparisonChart, partsChart } from "./html-charts.js";
 import { STYLE } from "./html-style.js";
 import { type Markup, markup } from "./markup.js";
-import { type Report, summarise } from "./model.js";
+import { largestFirst, type Report, summarise } from "./model.js";
 
 /** The report as one page that loads nothing and runs nothing. */
 export function htmlReport(report: Report, options: { blocks?: boolean }): string {
   const { streams, total } = summarise(report);
   const estimates = estimateTable(report);
+  const [budgets, details] = [budgetTable(report), detailTable([...streams, total])];
   const figures = figureCells(total);
   const cards = ["Messages", "Logical size", "On disk", "Saving"].map(
     (label, at) => markup`<div><dt>${label}</dt><dd>${figures[at]}</dd></div>`,
@@ -19,11 +30,14 @@ export function htmlReport(report: Report, options: { blocks?: boolean }): strin
   const measured = `${formatTime(Date.now()).slice(0, 16).replace("T", " ")} UTC`;
   const sections = [
     section("What to do", advice(report)),
+    budgets && section("Budget", [table(budgets)]),
     section(report.physicalOnly ? "Size on disk" : "Logical size against disk", [
       comparisonChart(report, streams),
       table(sizeTable([...streams, total])),
     ]),
     section("Where the bytes are", [partsChart(report, total), table(partTable(report, [...streams, total]))]),
+    details && section("Within the blocks", [table(details)]),
+    section("Subjects", subjects(report)),
     estimates && section("What each codec would save on payloads, from a sample", [table(estimates)]),
     section("Blocks", blocks(report, options)),
   ];
@@ -45,6 +59,11 @@ ${sections}</body>
 `.source;
 }
 
+/** Whether a file that starts with this text is a page that this release or an earlier one wrote. */
+export function isReportPage(start: string): boolean {
+  return /^<!doctype html>\n.*"default-src 'none'; style-src 'unsafe-inline'">\n<title>Disk usage of /s.test(start);
+}
+
 function section(title: string, content: Markup[]): Markup | false {
   return content.length > 0 && markup`<section><h2>${title}</h2>\n${content}</section>\n`;
 }
@@ -54,19 +73,28 @@ function table({ align, heading, rows }: Cells): Markup {
   const body = rows.map(
     (row) => markup`<tr>${row.map((cell, at) => markup`<td class="${align[at]}">${cell}</td>`)}</tr>\n`,
   );
-  return markup`<div class="scroll"><table><thead><tr>${head}</tr></thead><tbody>\n${body}</tbody></table></div>`;
+  // On a narrow screen, a name takes a line of its own above its figures.
+  const isNamed = align[0] === "l";
+  return markup`<div class="scroll"><table class="${isNamed && "named"}" style="--cells:${align.length - Number(isNamed)}"><thead><tr>${head}</tr></thead><tbody>\n${body}</tbody></table></div>`;
 }
 
 function advice(report: Report): Markup[] {
   const items = adviceFor(report).map(
     ({ stream, text, command }) =>
-      markup`<li>${stream && markup`<b>${stream}</b>: `}${text}.${command && markup`<code>${command}</code>`}</li>\n`,
+      markup`<li>${stream && markup`<b>${stream}</b>: `}${text}.${command && markup`<code>${command.join(" ")}</code>`}</li>\n`,
   );
   return items.length > 0 ? [markup`<ul class="advice">${items}</ul>`] : [];
 }
 
+function subjects(report: Report): Markup[] {
+  return largestFirst(report).flatMap(({ name }) => {
+    const found = report.subjects?.get(name) ?? [];
+    return found.length > 0 ? markup`<h3>${name}</h3>${table(subjectTable(found))}\n` : [];
+  });
+}
+
 function blocks(report: Report, options: { blocks?: boolean }): Markup[] {
-  const charts = report.usage.streams
+  const charts = largestFirst(report)
     .filter((stream) => stream.blocks.length > 0)
     .map((stream) => {
       const count = counted(stream.blocks.length, "block");

@@ -2,22 +2,30 @@
 
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { FileStore } from "../../../lib/index.js";
+import { FileStore, type Stream } from "../../../lib/index.js";
 import { UsageError } from "../failure.js";
 import { codeOf } from "../internal.js";
 import { type OpenOptions, withStore } from "../open.js";
 import { withNatsKey } from "../secrets.js";
-import type { Estimate, Report } from "./model.js";
+import type { Report } from "./model.js";
 
-export type MeasureOptions = OpenOptions & { natsKeyFile?: string; estimate?: boolean };
+export type MeasureOptions = OpenOptions & {
+  natsKeyFile?: string;
+  estimate?: boolean /** How many tokens of each subject to group by. */;
+  subjects?: number;
+};
 
 /** Measures a store of ours or of nats-server, without writing to it. */
 export async function measure(dir: string, options: MeasureOptions): Promise<Report> {
+  const subjectDepth = options.subjects;
+  const readsMessages = options.estimate || subjectDepth !== undefined;
   if (!existsSync(join(dir, "store.json"))) {
     const { isNatsFolder, natsUsage } = await import("../../../lib/nats/index.js");
     if (await isNatsFolder(dir)) {
-      if (options.estimate)
-        throw new UsageError("--estimate needs a store of blkstore. Copy a stream in with import-nats.");
+      if (readsMessages)
+        throw new UsageError(
+          `${options.estimate ? "--estimate" : "--subjects"} needs a store of blkstore. Copy a stream in with import-nats.`,
+        );
       const usage = await withNatsKey(options.natsKeyFile, (natsKey) => natsUsage(dir, { natsKey }));
       return { dir, owner: "nats-server", physicalOnly: false, usage };
     }
@@ -25,18 +33,19 @@ export async function measure(dir: string, options: MeasureOptions): Promise<Rep
   try {
     return await withStore(dir, "read", options, async (store) => {
       const usage = await store.usage();
-      const estimates = options.estimate ? await estimateAll(store) : undefined;
-      return { dir, owner: "blkstore", physicalOnly: false, usage, estimates };
+      const byStream = async <T>(work: (stream: Stream) => Promise<T>): Promise<Map<string, T>> => {
+        const results = new Map<string, T>();
+        for (const { name } of usage.streams) results.set(name, await work(await store.stream(name)));
+        return results;
+      };
+      const estimates = options.estimate ? await byStream((await import("./estimate.js")).estimate) : undefined;
+      const subjects = subjectDepth
+        ? await byStream(async (stream) => (await stream.usage({ subjectDepth })).subjects ?? [])
+        : undefined;
+      return { dir, owner: "blkstore", physicalOnly: false, usage, estimates, subjects };
     });
   } catch (error) {
-    if (codeOf(error) !== "KEY_REQUIRED" || options.estimate) throw error;
+    if (codeOf(error) !== "KEY_REQUIRED" || readsMessages) throw error;
     return { dir, owner: "blkstore", physicalOnly: true, usage: await FileStore.physicalUsage(dir) };
   }
-}
-
-async function estimateAll(store: FileStore): Promise<Map<string, Estimate[]>> {
-  const { estimate } = await import("./estimate.js");
-  const estimates = new Map<string, Estimate[]>();
-  for (const name of await store.streamNames()) estimates.set(name, await estimate(await store.stream(name)));
-  return estimates;
 }

@@ -1,6 +1,6 @@
 // Defines the data that every form of the disk report is drawn from.
 
-import type { BlockUsage, Codec, Sizes, StoreUsage, StreamUsage } from "../../../lib/index.js";
+import type { BlockUsage, Codec, Sizes, StoreUsage, StreamUsage, SubjectUsage } from "../../../lib/index.js";
 
 /** What a codec made of a sample of one stream's payloads. */
 export interface Estimate {
@@ -19,6 +19,8 @@ export interface Report {
   usage: StoreUsage;
   /** By stream name, if asked for. */
   estimates?: Map<string, Estimate[]>;
+  /** By stream name, if asked for. */
+  subjects?: Map<string, SubjectUsage[]>;
 }
 
 /** The places where bytes can be, in the order in which reports list them. */
@@ -32,6 +34,16 @@ export const PARTS = {
 
 export type Part = keyof typeof PARTS;
 export const PART_NAMES = Object.keys(PARTS) as Part[];
+
+/** Bytes that lie within the blocks, and so are counted among the parts too. */
+export const DETAILS = {
+  cold: "Cold blocks",
+  index: "Indexes",
+  zeroed: "Zeros written ahead",
+};
+
+export type Detail = keyof typeof DETAILS;
+export const DETAIL_NAMES = Object.keys(DETAILS) as Detail[];
 
 /** One row of a report: a stream, a block or the total. What cannot be known is undefined. */
 export interface Figures {
@@ -47,6 +59,8 @@ export interface Figures {
 export interface Summary extends Figures {
   name: string;
   parts: Record<Part, number>;
+  /** They are undefined if they cannot be known. */
+  details?: Record<Detail, number>;
 }
 
 export function sum<T>(items: readonly T[], valueFor: (item: T) => number): number {
@@ -72,18 +86,44 @@ function summaryOf(report: Report, stream: StreamUsage): Summary {
     metadata: stream.diskBytes - closed - open - stream.leftoverBytes,
     leftovers: stream.leftoverBytes,
   };
-  return { name: stream.name, ...figuresOf(report, stream), parts };
+  return { name: stream.name, ...figuresOf(report, stream), parts, details: detailsOf(report, [stream]) };
 }
 
-/** Each stream, and the total, which also counts the store's own files as metadata. */
+function detailsOf(report: Report, streams: StreamUsage[]): Summary["details"] {
+  if (report.physicalOnly || report.owner !== "blkstore") return undefined;
+  const total = (detail: Detail): number => sum(streams, (stream) => stream[`${detail}Bytes`]);
+  return { cold: total("cold"), index: total("index"), zeroed: total("zeroed") };
+}
+
+/** The streams that could be measured, the largest first. */
+export function largestFirst({ usage }: Report): StreamUsage[] {
+  return usage.streams.toSorted((a, b) => b.diskBytes - a.diskBytes);
+}
+
+/** Each stream, the largest first, and the total, which also counts what lies outside every stream. */
 export function summarise(report: Report): { streams: Summary[]; total: Summary } {
   const { usage } = report;
   const streams = usage.streams.map((stream) => summaryOf(report, stream));
+  // The store can make no use of a stream that it cannot open.
+  for (const { name, diskBytes } of usage.unopened) {
+    const parts = { active: 0, sealed: 0, removed: 0, metadata: 0, leftovers: diskBytes };
+    streams.push({ name, fileBytes: diskBytes, diskBytes, parts });
+  }
+  streams.sort((a, b) => b.diskBytes - a.diskBytes);
   const entries = PART_NAMES.map((part) => [part, sum(streams, ({ parts }) => parts[part])]);
   const parts = Object.fromEntries(entries) as Summary["parts"];
-  parts.metadata += usage.diskBytes - sum(streams, (stream) => stream.diskBytes);
+  parts.leftovers += usage.leftoverBytes;
+  parts.metadata += usage.diskBytes - usage.leftoverBytes - sum(streams, (stream) => stream.diskBytes);
   const messages = sum(usage.streams, (stream) => stream.messages);
-  return { streams, total: { name: "Total", ...figuresOf(report, { ...usage, messages }), parts } };
+  return {
+    streams,
+    total: {
+      name: "Total",
+      ...figuresOf(report, { ...usage, messages }),
+      parts,
+      details: detailsOf(report, usage.streams),
+    },
+  };
 }
 
 /** Without the secret, messages that were removed look like any others. */
@@ -92,5 +132,5 @@ export function isKnown(report: Report, part: Part): boolean {
 }
 
 export function stateOf(block: BlockUsage): string {
-  return block.sealed ? "sealed" : "active";
+  return block.cold ? "cold" : block.sealed ? "sealed" : "active";
 }

@@ -38,6 +38,24 @@ export function indent(lines: string[]): string[] {
   return lines.map((line) => line && `  ${line}`);
 }
 
+/** Breaks printable text into lines of at most `width` cells: between words, or within a word that is too long. */
+export function wrap(text: string, width: number): string[] {
+  const lines = [""];
+  for (const word of text.split(" ")) {
+    const last = lines.length - 1;
+    if (lines[last] !== "" && widthOf(`${lines[last]} ${word}`) <= width) {
+      lines[last] += ` ${word}`;
+      continue;
+    }
+    if (lines[last] !== "") lines.push("");
+    for (const character of word) {
+      if (widthOf(lines[lines.length - 1] + character) > width) lines.push("");
+      lines[lines.length - 1] += character;
+    }
+  }
+  return lines;
+}
+
 /** A bar of up to `cells` characters. Anything above zero shows. */
 export function bar(value: number, largest: number, cells: number): string {
   const eighths = value > 0 ? Math.max(1, Math.round((value / largest) * cells * 8)) : 0;
@@ -45,7 +63,7 @@ export function bar(value: number, largest: number, cells: number): string {
 }
 
 /** The cells that a terminal gives to the text. Loading `string-width` is slow, so plain ASCII does without it. */
-function widthOf(cell: string): number {
+export function widthOf(cell: string): number {
   if (/^[ -~]*$/.test(cell)) return cell.length;
   const { default: stringWidth }: typeof import("string-width") = require("string-width");
   return stringWidth(cell);
