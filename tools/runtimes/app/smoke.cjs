@@ -124,6 +124,20 @@ const checks = {
     }
   },
 
+  async "works a queue and a bucket in memory"({ FileStore }) {
+    const store = await FileStore.memory();
+    const [stream, bucket] = [await store.stream("JOBS"), await store.bucket("done")];
+    await stream.appendBatch(["a", "b"].map((data) => ({ subject: "job", data })));
+    const consumer = await stream.consumer("worker");
+    const stop = new AbortController();
+    const working = consumer.work((job) => bucket.put(job.text(), "yes"), { signal: stop.signal });
+    await consumer.drained();
+    stop.abort();
+    await working;
+    assert.equal((await bucket.get("b")).text(), "yes");
+    await store.close();
+  },
+
   async "refuses a second writer, in either direction"({ FileStore }, dir, { peer, lock }) {
     const store = await FileStore.open(dir);
     const claims = fs.readdirSync(dir).filter((name) => name.startsWith("LOCK."));
