@@ -1,57 +1,33 @@
-// A job queue: three workers share one consumer, failures are retried with backoff, and jobs that
+// A job queue: three handlers share one consumer, failures are retried with backoff, and jobs that
 // cannot succeed end in a dead-letter stream.
 //
 //   node docs/examples/job-queue.mjs DIR
-import { setTimeout } from "node:timers/promises";
-import { FileStore } from "blkstore";
+import { FileStore, subjectToken } from "blkstore";
 
 const store = await FileStore.open(process.argv[2] ?? "./queue-data");
 const jobs = await store.stream("JOBS", { retention: "workqueue" });
-const mailer = await jobs.consumer("mailer", {
-  subjects: "mail.*",
-  ackWaitMs: 10_000,
-  backoffMs: [20, 100],
-  maxDeliver: 3,
-  deadLetter: "FAILED",
-});
-
-/** Stands in for a mail server, of which one domain is flaky and one is down. */
-async function sendMail(address, attempt) {
-  await setTimeout(5);
-  if (address.endsWith("@down.example")) throw new Error("connection refused");
-  if (address.endsWith("@flaky.example") && attempt === 1) throw new Error("try again later");
-}
-
-async function work(signal) {
-  for await (const job of mailer.consume({ signal })) {
-    const { to } = job.json();
-    if (!to.includes("@")) {
-      await job.term("not an address");
-      continue;
-    }
-    try {
-      await sendMail(to, job.deliveryCount);
-    } catch {
-      await job.nak();
-      continue;
-    }
-    await job.ack();
-    console.log(`sent to ${to} at attempt ${job.deliveryCount}`);
-  }
-}
-
-const stop = new AbortController();
-const workers = [work(stop.signal), work(stop.signal), work(stop.signal)];
+const mailer = await jobs.consumer("mailer", { backoffMs: [20, 100], maxDeliver: 3, deadLetter: "FAILED" });
 
 for (const to of ["ada@ok.example", "bob@flaky.example", "cy@down.example", "nobody"]) {
   // The id makes it safe to submit a job again when unsure whether it was taken.
-  await jobs.append("mail.welcome", JSON.stringify({ to }), { id: `welcome ${to}` });
+  await jobs.append(`mail.${subjectToken(to)}`, JSON.stringify({ to }), { id: `welcome ${to}` });
 }
 
-// A service would run until it is told to stop. This one stops when the queue is empty.
-while ((await jobs.state()).messages > 0) await setTimeout(20);
+/** Stands in for a mail client. One domain is flaky and one is down. A return acks the job, and a throw retries it. */
+async function sendMail(job) {
+  const { to } = job.json();
+  if (!to.includes("@")) return job.term("not an address");
+  if (to.endsWith("@down.example")) throw new Error("connection refused");
+  if (to.endsWith("@flaky.example") && job.deliveryCount === 1) throw new Error("try again later");
+  console.log(`sent to ${to} at attempt ${job.deliveryCount}`);
+}
+
+// A service would work until it is told to stop. This one stops when the queue is empty.
+const stop = new AbortController();
+const working = mailer.work(sendMail, { concurrency: 3, signal: stop.signal });
+await mailer.drained();
 stop.abort();
-await Promise.all(workers);
+await working;
 
 for await (const letter of (await store.stream("FAILED")).read()) {
   console.log(`gave up on ${letter.json().to}: ${letter.headers["Dead-Letter-Reason"]}`);

@@ -25,7 +25,7 @@ it("the bank never overdraws, and its projection resumes", async () => {
 
 it("the job queue retries, and gives up with the reason", async () => {
   expect((await run("job-queue", tempFolder())).sort()).toEqual([
-    "gave up on cy@down.example: maxDeliver reached: delivery 3 was refused with nak",
+    "gave up on cy@down.example: connection refused",
     "gave up on nobody: not an address",
     "sent to ada@ok.example at attempt 1",
     "sent to bob@flaky.example at attempt 2",

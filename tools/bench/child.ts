@@ -4,7 +4,7 @@ import { writeSync } from "node:fs";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { FileStore, type Stream, type StreamConfig } from "../../lib/index.js";
 import { check } from "./checks.js";
-import { type Figures, lookupRate, peakMegabytes, rateOf, scanRate } from "./measure.js";
+import { type Figures, liveBytes, lookupRate, peakMegabytes, rateOf, scanRate } from "./measure.js";
 import { STREAM, scanMessages, withStream } from "./stores/ours.js";
 import { GENERATED, type Sample } from "./workloads.js";
 
@@ -48,16 +48,6 @@ async function delayDuring(work: () => Promise<unknown>): Promise<{ p99: number;
   await tick();
   histogram.disable();
   return { p99: histogram.percentile(99) / 1e6, max: histogram.max / 1e6 };
-}
-
-async function liveBytes(): Promise<number> {
-  // Buffers are freed a little after the collection that finds them dead.
-  for (let pass = 0; pass < 3; pass++) {
-    globalThis.gc?.();
-    await new Promise((resolve) => setTimeout(resolve, 10));
-  }
-  const { heapUsed, external } = process.memoryUsage();
-  return heapUsed + external;
 }
 
 const TASKS = {

@@ -12,6 +12,7 @@ import { duReport, put } from "./suites/commands.js";
 import { codecs, s2 } from "./suites/compression.js";
 import { consume, queue } from "./suites/consumers.js";
 import { delay, life, rare, streams } from "./suites/footprint.js";
+import { backedOff, delayedJobs, work } from "./suites/jobs.js";
 import { lookups } from "./suites/lookups.js";
 import { compaction, encryption, maxBytes, subjects } from "./suites/policies.js";
 import { producer } from "./suites/producer.js";
@@ -25,6 +26,7 @@ import { GENERATED, recorded } from "./workloads.js";
 const SUITES = [
   ...[importing, inMemory, s2, codecs, duReport, put, sizes, lookups, life, delay, streams, subjects],
   ...[ids, busyCompaction, mixedTtl, manyBlocks],
+  ...[work, delayedJobs, backedOff],
   ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, consume, queue],
 ];
 const NAMES = SUITES.flatMap((suite) => suite.names);

@@ -8,7 +8,16 @@ import type { Sample, Workload } from "./workloads.js";
 /** The checkout, seen from dist/tools/bench. */
 export const ROOT = fileURLToPath(new URL("../../..", import.meta.url));
 
-export const PEERS = ["bare", "classic-level", "better-sqlite3", "lmdb", "nats-server", "nats-store", "s2ref"] as const;
+export const PEERS = [
+  "bare",
+  "classic-level",
+  "better-sqlite3",
+  "lmdb",
+  "plainjob",
+  "nats-server",
+  "nats-store",
+  "s2ref",
+] as const;
 export type Peer = (typeof PEERS)[number];
 
 export interface Settings {

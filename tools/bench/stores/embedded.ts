@@ -13,7 +13,7 @@ import { type Opener, withGroupCommit } from "./contender.js";
 const CACHE_BYTES = 64 * 2 ** 20;
 
 // Untyped on purpose: the project compiles without these packages.
-const requirePeer = createRequire(join(ROOT, "tools/bench/package.json"));
+export const requirePeer = createRequire(join(ROOT, "tools/bench/package.json"));
 
 /** Writes the subject's length in 2 bytes, the subject and the data, and returns where they end. */
 function writeValue(target: Buffer, at: number, { subject, data }: Sample): number {
@@ -175,7 +175,7 @@ export function embeddedPeers(run: Run): [Peer, Opener][] {
 /** Whether a peer that is a package can be loaded; true for any other. */
 export function isInstalled(peer: string): boolean {
   try {
-    return !(peer in DURABLE_PEERS) || Boolean(requirePeer.resolve(peer));
+    return !(peer in DURABLE_PEERS || peer === "plainjob") || Boolean(requirePeer.resolve(peer));
   } catch {
     return false;
   }
