@@ -99,6 +99,11 @@ export function mergeConfig(
       "Retention cannot change to or from workqueue. Create a new stream with the retention you want.",
     );
   }
+  if (merged.expiryMarkerTtlMs && merged.compaction) {
+    const problem =
+      "expiryMarkerTtlMs empties whole subjects, so it cannot be combined with compaction, which keeps each key";
+    throw new StoreError("INVALID_CONFIG", `${problem}. Leave one of them out.`);
+  }
   const fields = Object.keys(CONFIG_RULES) as (keyof StreamConfig)[];
   const set = fields.filter((field) => merged[field] !== null && merged[field] !== undefined);
   return Object.freeze(Object.fromEntries(set.map((field) => [field, Object.freeze(merged[field])])));

@@ -5,12 +5,16 @@ import { arrivalOf, type Entry, expiryOf } from "../block/columns/row.js";
 import type { Deadlines, Span } from "../block/span.js";
 import type { CatalogView } from "../log/views.js";
 import type { Transaction } from "../log/write/transaction.js";
+import { type AddMarker, ExpiredSubjects } from "./expired-subjects.js";
 
 export class Expiry {
   readonly maxAgeMs: number;
+  /** How long the tombstone lives that is left when a subject's newest message expires, if one is left. */
+  readonly markerTtlMs: number | undefined;
 
-  constructor(maxAgeMs: number) {
+  constructor(maxAgeMs: number, markerTtlMs: number | undefined) {
     this.maxAgeMs = maxAgeMs;
+    this.markerTtlMs = markerTtlMs;
   }
 
   /** Nothing expires before this. */
@@ -20,46 +24,67 @@ export class Expiry {
       : Math.min(Math.min(catalog.oldestTime, catalog.oldestSkewed) + this.maxAgeMs, catalog.nextExpiry);
   }
 
-  async sweep(transaction: Transaction, now: number): Promise<void> {
+  /** With `addMarker`, a subject whose newest message has expired is emptied, and given a marker. */
+  async sweep(transaction: Transaction, now: number, addMarker?: AddMarker): Promise<void> {
+    const subjects = addMarker && new ExpiredSubjects(transaction, addMarker);
     const { catalog } = transaction;
     const cutoffs: Deadlines = { nextExpiry: now, oldestSkewed: now - this.maxAgeMs };
-    if (catalog.oldestTime + this.maxAgeMs <= now) await this.#sweepOldest(transaction, now - this.maxAgeMs);
-    if (!isDue(catalog, cutoffs)) return;
+    const hasAged = catalog.oldestTime + this.maxAgeMs <= now;
+    const oldestTime = hasAged ? await this.#sweepOldest(transaction, now - this.maxAgeMs, subjects) : undefined;
+    const hasDueBlocks = isDue(catalog, cutoffs);
     const swept = [];
-    for (const block of catalog.blocksDueBy(cutoffs)) {
+    for (const block of hasDueBlocks ? catalog.blocksDueBy(cutoffs) : []) {
       const spans = block.lastSeq < transaction.floor ? [] : await block.spans();
       const next = new Map<Span, Deadlines>();
       for (const span of spans.filter((each) => isDue(each, cutoffs)))
-        next.set(span, await this.#sweepSpan(transaction, span, cutoffs));
+        next.set(span, await this.#sweepSpan(transaction, span, cutoffs, subjects));
       swept.push({ block, spans, next });
     }
-    transaction.tightenDeadlines(swept);
+    await subjects?.finish();
+    if (oldestTime !== undefined) transaction.tightenOldestTime(oldestTime);
+    if (hasDueBlocks) transaction.tightenDeadlines(swept);
   }
 
-  /** Timestamps never decrease, so the messages that are too old by their timestamps lie at the start of the log. */
-  async #sweepOldest(transaction: Transaction, cutoff: number): Promise<void> {
+  /**
+   * Timestamps never decrease, so the messages that are too old by their timestamps lie at the start of the log.
+   * Returns a time that no message left is older than.
+   */
+  async #sweepOldest(transaction: Transaction, cutoff: number, subjects: ExpiredSubjects | undefined): Promise<number> {
+    let oldestTime = transaction.lastTime;
+    const isTooOld = ({ time }: Entry): boolean => {
+      oldestTime = time;
+      return time <= cutoff;
+    };
+    if (subjects) {
+      await transaction.visit({}, (entry) => {
+        if (entry.time <= cutoff) subjects.add(entry);
+        return isTooOld(entry);
+      });
+      return oldestTime;
+    }
     const { blocks } = transaction.catalog;
     let aged = 0;
     while (aged < blocks.length && blocks[aged].lastTime <= cutoff) aged++;
     if (aged > 0) await transaction.evictBelow(blocks[aged - 1].lastSeq + 1);
-    let oldestTime = transaction.lastTime;
-    await transaction.evictOldest(({ time }) => {
-      oldestTime = time;
-      return time <= cutoff;
-    });
-    transaction.tightenOldestTime(oldestTime);
+    await transaction.evictOldest(isTooOld);
+    return oldestTime;
   }
 
   /** Removes the messages of a span that expire out of order, and returns the deadlines of those that stay. */
-  async #sweepSpan(transaction: Transaction, span: Span, cutoffs: Deadlines): Promise<Deadlines> {
+  async #sweepSpan(
+    transaction: Transaction,
+    span: Span,
+    cutoffs: Deadlines,
+    subjects: ExpiredSubjects | undefined,
+  ): Promise<Deadlines> {
     const next = { nextExpiry: Number.POSITIVE_INFINITY, oldestSkewed: Number.POSITIVE_INFINITY };
     await transaction.visit({ from: span.firstSeq, to: span.lastSeq }, (entry) => {
       const own = deadlinesOf(entry);
-      if (isDue(own, cutoffs)) transaction.evict(entry, true);
-      else {
+      if (!isDue(own, cutoffs)) {
         next.nextExpiry = Math.min(next.nextExpiry, own.nextExpiry);
         next.oldestSkewed = Math.min(next.oldestSkewed, own.oldestSkewed);
-      }
+      } else if (subjects) subjects.add(entry);
+      else transaction.evict(entry, true);
       return true;
     });
     return next;

@@ -56,7 +56,7 @@ export class Policies {
       maxPerSubject: config.maxMessagesPerSubject || unlimited,
       discard: config.discard ?? (this.retention === "workqueue" ? "new" : "old"),
     });
-    this.expiry = new Expiry(config.maxAgeMs || unlimited);
+    this.expiry = new Expiry(config.maxAgeMs || unlimited, config.expiryMarkerTtlMs || undefined);
     this.deduplication = new Deduplication(config.duplicateWindowMs || DEFAULT_DUPLICATE_WINDOW_MS);
     this.compaction = config.compaction ? (compaction ?? new Compaction(config.compaction)) : undefined;
     this.diskBudget = config.maxDiskBytes ? new DiskBudget(config.maxDiskBytes, this.blockSize) : undefined;

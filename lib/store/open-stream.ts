@@ -10,6 +10,7 @@ import type { LogSettings } from "../log/settings.js";
 import { WritableLog } from "../log/writable-log.js";
 import { closedError } from "../message/errors.js";
 import { StreamContext } from "../stream/context.js";
+import { ExpiryMarkers } from "../stream/expiry-markers.js";
 import { ReadOnlyQueue } from "../stream/read/read-only-queue.js";
 import { Reader } from "../stream/read/reader.js";
 import type { Arena } from "../stream/write/arena.js";
@@ -39,7 +40,7 @@ export async function openStreamToRead(
   const config = new CurrentConfig(meta, defaults.compression, defaults.maxDiskBytes);
   const closer = newCloser();
   const log = await ReadOnlyLog.open(env, () => logSettings(config, () => Number.POSITIVE_INFINITY));
-  const stream = new StreamContext(log, config, closer.signal);
+  const stream = new StreamContext(log, config, closer.signal, new ExpiryMarkers(log, () => 0));
   const queue = new ReadOnlyQueue(log, () => config.reload());
   const reader = new Reader(stream, queue);
   const journals = new Journals(env);
@@ -80,7 +81,7 @@ export async function openStreamToWrite(
     settings.consumers = consumers?.ackStates.size ? consumers.ackStates : undefined;
     return settings;
   });
-  const stream = new StreamContext(log, config, closer.signal);
+  const stream = new StreamContext(log, config, closer.signal, new ExpiryMarkers(log, spareDiskBytes));
   writer = new StreamWriter(stream, config, needs, arena, defaults.keyMapBytes, defaults.budget);
   const reader = new Reader(stream, writer.queue);
   const journals = new Journals(env);

@@ -178,6 +178,7 @@ export class StreamRuntime {
     try {
       if (this.#access instanceof StreamWriter) await this.#access.stop(false);
     } finally {
+      this.#stream.counters.close();
       await this.log.close();
     }
   }

@@ -126,7 +126,13 @@ export class StreamWriter {
         await this.queue.appendBatch(request.stamped(stamp));
         for (const [at, { time }] of request.rows.entries()) tally.add(given[at], time);
       }
-      if (lastSeq !== undefined) await this.queue.transact((transaction) => transaction.skipTo(lastSeq));
+      if (lastSeq !== undefined) {
+        await this.queue.transact((transaction) => {
+          transaction.cutFrame();
+          transaction.skipTo(lastSeq);
+        });
+        this.#stream.markers.noteRestoreEnded();
+      }
       // A last time that belongs to no message can be stored only in the header of a new block.
       await this.queue.exclusive(() => (lastTime > log.catalog.active.lastTime ? log.rotate(lastTime) : undefined));
       if (lastTime > tally.lastTime) tally.add(lastTime);

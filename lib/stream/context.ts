@@ -3,6 +3,8 @@
 import type { Log } from "../log/log.js";
 import type { Transaction } from "../log/write/transaction.js";
 import type { Policies } from "../policy/policies.js";
+import { StreamCounters } from "./counters.js";
+import type { ExpiryMarkers } from "./expiry-markers.js";
 
 export interface TransactOptions {
   /** While the queue is held for background work, this transaction goes ahead of the calls that are waiting. */
@@ -19,21 +21,30 @@ export interface WriteQueue {
   catchUp(): Promise<void> | undefined;
 }
 
-/** A stream's log, its current policies and its closing signal. */
+/** A stream's log, its current policies, its counters and its closing signal. */
 export class StreamContext<L extends Log = Log> {
   readonly log: L;
   /** Aborts, with `CLOSED`, when the stream starts to close. */
   readonly closing: AbortSignal;
+  readonly counters: StreamCounters;
+  readonly markers: ExpiryMarkers;
   readonly #config: { readonly policies: Policies };
 
-  constructor(log: L, config: { readonly policies: Policies }, closing: AbortSignal) {
+  constructor(log: L, config: { readonly policies: Policies }, closing: AbortSignal, markers: ExpiryMarkers) {
     this.log = log;
     this.#config = config;
     this.closing = closing;
+    this.counters = new StreamCounters(log.env);
+    this.markers = markers;
   }
 
   /** An update of the config replaces the policies, so they may differ after any `await`. */
   get policies(): Policies {
     return this.#config.policies;
+  }
+
+  /** Removes the messages that have expired, leaves their markers, and counts them. */
+  sweep(transaction: Transaction, now: number): Promise<void> {
+    return this.counters.evicting(transaction, "age", () => this.markers.sweep(transaction, this.policies, now));
   }
 }

@@ -70,6 +70,8 @@ export class Transaction {
   /** The key is the block's first sequence, because a merge may replace the block itself before the commit. */
   #removedByBlock = new Map<number, Removed>();
   #removedRevision: number;
+  /** The highest sequence removed since `measureRemovals` was last called. */
+  #lastRemovedSeq = 0;
   readonly #afterCommit: (() => void)[] = [];
 
   constructor(source: ScanSource, controlState: ControlState, consumers: WaitingConsumers | undefined) {
@@ -141,6 +143,14 @@ export class Transaction {
     this.changes++;
   }
 
+  /** Uses up a sequence as a gap, so that even a reader at the end of the log learns that it has missed something. */
+  appendGap(): void {
+    this.cutFrame();
+    this.skipTo(this.lastSeq + 1);
+    this.#gapSeq = this.lastSeq;
+    this.cutFrame();
+  }
+
   addRecord(record: ControlRecord): void {
     this.#records.push(record);
     this.controlState.add(record);
@@ -159,6 +169,7 @@ export class Transaction {
   remove(entry: Removable, leavesGap: boolean): void {
     this.subjects.remove(entry.subject, entry.seq);
     this.#removed.add(entry.seq);
+    this.#lastRemovedSeq = Math.max(this.#lastRemovedSeq, entry.seq);
     this.#countRemoved(this.#catalog.blockAt(entry.seq), 1, entry.size);
     if (leavesGap) this.#gapSeq = Math.max(this.#gapSeq, entry.seq);
   }
@@ -204,6 +215,7 @@ export class Transaction {
       const { messages, bytes } = this.#removedFrom(block);
       if (block.messages > messages) this.subjects.forget();
       this.#countRemoved(block, block.messages - messages, block.bytes - bytes);
+      this.#lastRemovedSeq = Math.max(this.#lastRemovedSeq, block.lastSeq);
       this.floor = Math.max(this.floor, block.lastSeq + 1);
     }
     await this.#removeOldest((entry) => entry.seq < seq, dropCounter);
@@ -264,6 +276,18 @@ export class Transaction {
   /** Records the deadlines that a sweep has left in each span that it read. They too take effect after the commit. */
   tightenDeadlines(swept: readonly SweptBlock[]): void {
     this.#afterCommit.push(() => this.#catalog.tightenDeadlines(swept));
+  }
+
+  /** Returns a function that tells how many messages have been removed since this call, and the highest sequence. */
+  measureRemovals(): () => { messages: number; lastSeq: number } {
+    const before = this.removedMessages;
+    this.#lastRemovedSeq = 0;
+    return () => ({ messages: this.removedMessages - before, lastSeq: this.#lastRemovedSeq });
+  }
+
+  /** Runs `update` once the transaction is stored, and never if it is aborted. */
+  afterCommit(update: () => void): void {
+    this.#afterCommit.push(update);
   }
 
   /** Ends the transaction without storing it. */

@@ -1,6 +1,7 @@
 // Where a stream's followers wait for more. They share one timer, and one listener for each abort signal.
 
 import type { CancelTimer } from "../../disk/clock.js";
+import type { Change } from "../../log/log.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import type { StreamContext, WriteQueue } from "../context.js";
 import type { Subscription, Subscriptions } from "./subscriptions.js";
@@ -39,17 +40,17 @@ export class Followers {
   #soonest = { to: Number.POSITIVE_INFINITY, until: Number.POSITIVE_INFINITY };
   /** The timer is also what keeps the process alive while a follower waits. */
   #timer: { cancel: CancelTimer; isSoon: boolean } | undefined;
-  #polledSeq = 0;
+  /** The end of the log at the last commit, or in a read-only store at the last poll. */
+  #seenSeq: number;
   #isPolling = false;
 
   constructor(stream: StreamContext, queue: WriteQueue, subscriptions: Subscriptions) {
     this.#stream = stream;
     this.#queue = queue;
     this.#subscriptions = subscriptions;
-    stream.closing.addEventListener("abort", () => {
-      for (const follower of this.#registered.keys()) this.leave(follower);
-    });
-    stream.log.watch(({ appended }) => appended && this.#wakeEnded());
+    this.#seenSeq = stream.log.catalog.lastSeq;
+    stream.closing.addEventListener("abort", () => this.#leaveAll());
+    stream.log.watch((change) => this.#onChange(change));
   }
 
   /** Resolves when there may be a match, or the read may have ended. The caller has just seen the end of the log. */
@@ -141,6 +142,19 @@ export class Followers {
     this.#soonest.until = Math.min(this.#soonest.until, until);
   }
 
+  #onChange({ appended, rows }: Change): void {
+    if (!appended || !rows) return;
+    const { lastSeq, gapSeq } = this.#stream.log.catalog;
+    // A gap that never held a message stands for missing markers, which may have been on any subject.
+    if (gapSeq > this.#seenSeq && !rows.some(({ seq }) => seq === gapSeq)) this.#leaveAll();
+    this.#seenSeq = lastSeq;
+    this.#wakeEnded();
+  }
+
+  #leaveAll(): void {
+    for (const follower of this.#registered.keys()) this.leave(follower);
+  }
+
   #wakeEnded(): void {
     const { lastSeq, active } = this.#stream.log.catalog;
     if (lastSeq < this.#soonest.to && active.lastTime <= this.#soonest.until) return;
@@ -172,10 +186,10 @@ export class Followers {
     try {
       await this.#queue.catchUp();
       const { lastSeq } = this.#stream.log.catalog;
-      if (lastSeq === this.#polledSeq) return;
-      this.#polledSeq = lastSeq;
+      if (lastSeq === this.#seenSeq) return;
+      this.#seenSeq = lastSeq;
     } catch {
-      this.#polledSeq = 0;
+      this.#seenSeq = 0;
     } finally {
       this.#isPolling = false;
     }

@@ -23,6 +23,8 @@ export interface PageSource {
 /** Which messages a read is after, besides their range. */
 export interface Selection extends Pick<ScanOptions, "reverse" | "filter" | "key" | "streaming"> {
   since?: number;
+  /** The page ends at the first expired message, where it would otherwise pass over it. */
+  endsAtExpired?: boolean;
   onDamage?: (damage: Damage) => void;
 }
 
@@ -95,7 +97,7 @@ export async function readPage(
     if (mayExpire) {
       const expiresAt = Math.min(columns.arrivalAt(i) + maxAgeMs, columns.expiryAt(i));
       metExpired ||= expiresAt <= now;
-      if (expiresAt <= now) return true;
+      if (expiresAt <= now) return !selection.endsAtExpired;
       page.expiresAt = Math.min(page.expiresAt, expiresAt);
     }
     const run = runs.length > 0 ? runs[runs.length - 1] : undefined;

@@ -38,10 +38,19 @@ export class Reader implements PageSource {
     const { log } = this.stream;
     const behind = this.catchUp();
     if (behind) await behind;
+    // With expiry markers, a subject's older messages expire with its newest, though no sweep has removed them yet.
+    const endsAtExpired =
+      filter?.literal !== undefined && key === undefined && this.stream.policies.expiry.markerTtlMs !== undefined;
     // If nothing is found, what was the newest may have been replaced during the search.
     for (let searchedTo = 0; searchedTo < log.catalog.lastSeq; ) {
       const { lastSeq } = log.catalog;
-      const { messages } = await readPage(this, { reverse: true, filter, key }, lastSeq, searchedTo + 1, 1);
+      const { messages } = await readPage(
+        this,
+        { reverse: true, filter, key, endsAtExpired },
+        lastSeq,
+        searchedTo + 1,
+        1,
+      );
       if (messages.length > 0) return messages[0];
       searchedTo = lastSeq;
     }
@@ -115,7 +124,7 @@ export class Reader implements PageSource {
     const { log } = this.stream;
     if (log.isHalted) return Promise.resolve();
     this.#expiring ??= this.#queue
-      .transact((transaction) => this.stream.policies.expiry.sweep(transaction, log.env.clock.now()))
+      .transact((transaction) => this.stream.sweep(transaction, log.env.clock.now()))
       .catch((error) => log.report(error, "removing expired messages"))
       .finally(() => {
         this.#expiring = undefined;

@@ -10,6 +10,7 @@ import { quote, StoreError } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
 import type { DedupResult } from "../../policy/deduplication.js";
 import type { StreamContext } from "../context.js";
+import { place, placeRestored } from "./place.js";
 import type { AppendRequest, Conditions } from "./request.js";
 
 /** Unless a limit needs their room, appends leave expired messages this long, and then remove them in bulk. */
@@ -70,10 +71,12 @@ export class Admission {
         actualSeq: transaction.lastSeq,
       });
     }
+    if (conditions.restored) this.#stream.markers.noteRestore(time);
+    else this.#stream.markers.noteRestoreEnded();
     // What follows must see the stream as the earlier appends of this transaction leave it.
     if (this.#looksAtSubjects({ conditions }) || limits.discard === "new") await this.enforce(transaction, time);
     for (const expectation of conditions.expectations ?? []) await this.#expect(transaction, expectation);
-    if (limits.discard === "new") await limits.checkRoom(transaction, verdict.rows);
+    if (limits.discard === "new") await this.#checkRoom(transaction, verdict.rows);
     if (stamp?.isOvertaken) throw overtakenError();
     return verdict;
   }
@@ -90,13 +93,14 @@ export class Admission {
     else if (rows.length > 0) place(transaction, rows, time);
     const result = deduplication.record(transaction, verdict, given.length, conditions, time);
     if (stamp && rows.length > 0) transaction.addReceipt(stamp, storedOutcome(rows, verdict.skipped), time);
+    this.#stream.counters.duplicates += given.length - rows.length;
     const unwanted =
       retention === "interest" && !conditions.restored ? rows.filter((row) => !this.#isWanted(row.subject)) : [];
     for (const row of unwanted) transaction.remove(row, false);
     if (limits.perSubject || conditions.rollups) {
       transaction.pendingRemovals = async () => {
         if (limits.perSubject) await limits.trimSubjects(transaction, rows);
-        if (conditions.rollups) await limits.evict(transaction);
+        if (conditions.rollups && limits.mustEvict(transaction)) await this.#evict(transaction);
         // A rollup that was left out as a duplicate has no sequence, and replaces nothing.
         for (const row of conditions.rollups ?? []) if (row.seq > 0) await limits.rollUp(transaction, row);
         transaction.pendingRemovals = undefined;
@@ -119,10 +123,33 @@ export class Admission {
   async enforce(transaction: Transaction, now: number): Promise<void> {
     const { expiry, limits } = this.#stream.policies;
     if (transaction.sweptAt !== now && expiry.dueAt(transaction.catalog) <= now) {
-      await expiry.sweep(transaction, now);
+      await this.#stream.sweep(transaction, now);
       transaction.sweptAt = now;
     }
-    if (limits.mustEvict(transaction)) await limits.evict(transaction);
+    if (limits.mustEvict(transaction)) await this.#evict(transaction);
+  }
+
+  /** Both limits may be passed at once. `maxBytes` is named if it took more messages than `maxMessages` would have. */
+  #evict(transaction: Transaction): Promise<void> {
+    const { limits, config } = this.#stream.policies;
+    const tooMany = transaction.messages - (config.maxMessages || Number.POSITIVE_INFINITY);
+    return this.#stream.counters.evicting(
+      transaction,
+      (messages) => (messages > tooMany ? "bytes" : "messages"),
+      () => limits.evict(transaction),
+    );
+  }
+
+  /**
+   * In a stream with expiry markers, a subject that has messages may always be given a tombstone, or nothing could be
+   * deleted from a full bucket. The limit for each subject bounds what that adds.
+   */
+  async #checkRoom(transaction: Transaction, rows: readonly Row[]): Promise<void> {
+    const { limits, expiry } = this.#stream.policies;
+    let onlyDeletes = expiry.markerTtlMs !== undefined && limits.perSubject && rows.every(({ tombstone }) => tombstone);
+    for (const { subject } of onlyDeletes ? rows : [])
+      onlyDeletes &&= (await this.#lastSeqOf(transaction, subject)) > 0;
+    if (!onlyDeletes) await limits.checkRoom(transaction, rows);
   }
 
   async #expect(
@@ -158,29 +185,4 @@ export function overtakenError(): StoreError {
 
 function storedOutcome(rows: readonly Row[], skipped: Outcome["skipped"]): Outcome {
   return { firstSeq: rows[0].seq, lastSeq: rows[rows.length - 1].seq, removed: 0, skipped };
-}
-
-function place(transaction: Transaction, rows: readonly Row[], now: number): void {
-  const time = Math.max(now, transaction.lastTime);
-  const skewMs = time - Math.max(0, now);
-  const batchLastSeq = transaction.lastSeq + rows.length;
-  let seq = transaction.lastSeq;
-  for (const row of rows) {
-    row.seq = ++seq;
-    row.time = time;
-    row.skewMs = skewMs;
-    row.batchLastSeq = batchLastSeq;
-  }
-  transaction.add(rows);
-}
-
-/** A restored message is as old as its timestamp says, unless that lies in the future: then its age counts from now. */
-function placeRestored(transaction: Transaction, rows: readonly Row[], now: number): void {
-  let time = transaction.lastTime;
-  for (const row of rows) {
-    time = Math.max(time, row.time);
-    row.time = time;
-    row.skewMs = Math.max(0, time - Math.max(0, now));
-  }
-  transaction.add(rows);
 }

@@ -20,7 +20,7 @@ export interface Waiter {
  * The calls that share one write. They are all of one kind, because they fail together:
  * - "awaited" appends are answered after the write, and refused if it fails;
  * - "writeBehind" appends (interval sync only) were answered at once, so the write is tried until it succeeds;
- * - "control" transactions add no messages. They are always synced, and may use the reserve on a full disk.
+ * - "control" transactions add no messages but expiry markers. They are always synced, and may use the reserve.
  */
 export class CommitGroup {
   readonly kind: "awaited" | "writeBehind" | "control";

@@ -47,6 +47,7 @@ export class CommitQueue implements WriteQueue {
   #cancelRetry: CancelTimer | undefined;
   #wakeHold: (() => void) | undefined;
   #lastWasShared = true;
+  readonly #committed = { messages: 0, bytes: 0 };
   #stopped = false;
   /** The bug that kept acknowledged appends from being written, if there was one. */
   #lostTo: Error | undefined;
@@ -57,6 +58,12 @@ export class CommitQueue implements WriteQueue {
     this.#space = space;
     this.#arena = arena;
     this.#backlog = new Backlog(stream.log.env.backlog);
+  }
+
+  /** The messages that have been committed or acknowledged since the stream was opened, and their logical bytes. */
+  get appended(): { messages: number; bytes: number } {
+    const { rows = [], addedBytes = 0 } = this.#group?.kind === "writeBehind" ? this.#group.transaction : {};
+    return { messages: this.#committed.messages + rows.length, bytes: this.#committed.bytes + addedBytes };
   }
 
   /** Appends a request of one message. It throws, and does not reject, if the request cannot be queued. */
@@ -332,6 +339,7 @@ export class CommitQueue implements WriteQueue {
   /** Returns the open group, or else opens one of this kind. */
   async #open(kind: CommitGroup["kind"]): Promise<CommitGroup> {
     const { log } = this.#stream;
+    if (!this.#group && this.#stream.policies.expiry.markerTtlMs) await this.#space.prepareForMarkers();
     if (!this.#group && log.totalsAreStale) await log.recomputeTotals();
     return this.#ensureGroup(kind);
   }
@@ -375,6 +383,8 @@ export class CommitQueue implements WriteQueue {
       throw error;
     }
     this.#forgetGroup();
+    this.#committed.messages += group.transaction.rows.length;
+    this.#committed.bytes += group.transaction.addedBytes;
     if (group.kind === "awaited") this.#lastWasShared = group.isShared;
     this.#arena.release(group.transaction.rows);
     group.succeed();

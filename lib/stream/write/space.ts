@@ -7,10 +7,9 @@ import { TRIMMED_FOLDER } from "../../log/filenames.js";
 import type { BlockView } from "../../log/views.js";
 import type { WritableLog } from "../../log/writable-log.js";
 import type { Transaction } from "../../log/write/transaction.js";
-import { StoreError } from "../../message/errors.js";
+import { codeOf, StoreError } from "../../message/errors.js";
 import type { DiskBudget, Overheads } from "../../policy/disk-budget.js";
 import { streamFull } from "../../policy/limits.js";
-import { invariant } from "../../util/invariant.js";
 import type { StreamContext } from "../context.js";
 import type { Reclaimer } from "../maintenance/reclaimer.js";
 import type { BudgetShare } from "./budget-share.js";
@@ -82,7 +81,12 @@ export class SpaceManager {
     if (log.mustRotate || !log.catalog.active.isEmpty) await log.env.reserve.spend(() => log.rotate());
   }
 
-  /** Commits a transaction that adds no messages, even on a full disk. */
+  /** Any transaction of a stream with expiry markers may add rows, after which it is too late to rotate. */
+  async prepareForMarkers(): Promise<void> {
+    if (this.#activeIsSpent) await this.rotate();
+  }
+
+  /** Commits a transaction that adds no messages but expiry markers. Without those, it does so even on a full disk. */
   async commitControl(transaction: Transaction): Promise<void> {
     const writes = transaction.frames.length > 0;
     await this.#commitControl(transaction);
@@ -122,7 +126,9 @@ export class SpaceManager {
       taken += catalog.blocks[++last].fileBytes;
     const [quarter, nextSeq] = [oldest.messages / 4, catalog.blocks[last].lastSeq + 1];
     await this.transact((transaction) =>
-      inPart ? transaction.evictOldest(() => transaction.removedMessages < quarter) : transaction.evictBelow(nextSeq),
+      this.#stream.counters.evicting(transaction, "disk", () =>
+        inPart ? transaction.evictOldest(() => transaction.removedMessages < quarter) : transaction.evictBelow(nextSeq),
+      ),
     );
     if (inPart) await log.rewrite([oldest]);
     await this.#reclaimer.dropBelowFloor({ dropIds: true });
@@ -130,15 +136,20 @@ export class SpaceManager {
   }
 
   async #commitControl(transaction: Transaction): Promise<void> {
-    invariant(transaction.rows.length === 0, "only a transaction without messages may use the reserve");
     const { log, policies } = this.#stream;
-    if (transaction.frames.length > 0 && (log.mustRotate || log.catalog.active.fileBytes >= policies.blockSize)) {
+    if (transaction.frames.length > 0 && transaction.rows.length === 0 && this.#activeIsSpent) {
       await this.rotate();
       // Records of removals fill blocks too, and can do so faster than background maintenance frees them.
       if (policies.diskBudget)
         await this.#reclaimer.freeSpace(async () => {}).catch((error) => log.report(error, "freeing space"));
     }
-    await log.env.reserve.spend(() => log.commit(transaction, true));
+    if (transaction.rows.length === 0) await log.env.reserve.spend(() => log.commit(transaction, true));
+    else {
+      await log.commit(transaction, true).catch((error) => {
+        if (codeOf(error) === "DISK_FULL") this.#stream.markers.noteFullDisk();
+        throw error;
+      });
+    }
     // Even a transaction that changed nothing tells its caller what the log holds, so that must be durable.
     if (!log.isDurable(0)) await log.sync();
   }
@@ -171,6 +182,11 @@ export class SpaceManager {
     return (
       policies.diskBudget?.spareBytes(log.catalog, this.#overheads(this.#reservedBytes)) ?? Number.POSITIVE_INFINITY
     );
+  }
+
+  get #activeIsSpent(): boolean {
+    const { log, policies } = this.#stream;
+    return log.mustRotate || log.catalog.active.fileBytes >= policies.blockSize;
   }
 
   get #reservedBytes(): number {
