@@ -84,6 +84,11 @@ export class WritableLog extends Log {
     return this.#writer.mustRotate;
   }
 
+  /** How many syncs have made commits durable since the log was opened. */
+  get syncs(): number {
+    return this.#writer.syncs;
+  }
+
   /** What the active block's file holds past its frames. It never takes the file past the block size. */
   get zeroedBytes(): number {
     return this.#writer.zeroedBytes;

@@ -2,7 +2,7 @@
 
 import type { Bucket, BucketConfig } from "../api/bucket.js";
 import type { StreamConfig } from "../api/config.js";
-import type { BackupOptions, Encryption, MessageStore, Secret, StoreOptions } from "../api/store.js";
+import type { BackupOptions, Encryption, MessageStore, Secret, StoreOptions, StoreStats } from "../api/store.js";
 import type { Job, Stream } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 import { Files } from "../disk/files.js";
@@ -72,6 +72,11 @@ export class FileStore implements MessageStore {
   /** Removes a stream with its messages and consumers. Returns whether there was one. */
   deleteStream(name: string): Promise<boolean> {
     return this.#backend.deleteStream(name);
+  }
+
+  /** Counts since the writer opened the store, for metrics. It does no I/O. */
+  stats(): Promise<StoreStats> {
+    return this.#backend.stats();
   }
 
   /** Logical, file and allocated bytes, by stream and block. */

@@ -2,7 +2,7 @@
 
 import { join } from "node:path";
 import type { StreamConfig } from "../api/config.js";
-import type { BackupOptions, Encryption, Secret, StoreOptions } from "../api/store.js";
+import type { BackupOptions, Encryption, Secret, StoreOptions, StoreStats } from "../api/store.js";
 import type { Job, Stream } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 import type { WrappedKey } from "../crypto/secret.js";
@@ -105,6 +105,16 @@ export class LocalStore implements StoreBackend {
     this.#checkWritable();
     checkName(name, "stream");
     return this.#streams.delete(name);
+  }
+
+  async stats(): Promise<StoreStats> {
+    this.#checkOpen();
+    const { bytes, hits, misses } = this.#opened.env.cache;
+    // fromEntries defines properties rather than assigning them, so "__proto__" is only a stream's name.
+    const streams = Object.fromEntries(
+      this.#streams.opened().map((runtime) => [runtime.log.env.name, runtime.stats()]),
+    );
+    return { streams, cache: { bytes, hits, misses } };
   }
 
   async usage(): Promise<StoreUsage> {

@@ -57,6 +57,11 @@ export class StreamRegistry {
     return streamFolders(this.#env.files, this.#folder);
   }
 
+  /** The streams that are open now. */
+  opened(): StreamRuntime[] {
+    return [...this.#open.values()];
+  }
+
   /** Opens a stream. If it is missing and a config is given, it is created with that config. */
   async open(name: string, configIfNew?: StreamConfig): Promise<StreamRuntime> {
     const key = canonicalName(name);

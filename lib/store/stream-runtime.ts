@@ -4,10 +4,12 @@ import type { StreamConfig } from "../api/config.js";
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { NewMessage } from "../api/message.js";
 import type { BatchOptions, BatchResult, Producer, ProducerOptions } from "../api/producer.js";
+import type { StreamStats } from "../api/store.js";
 import type { Damage, Job } from "../api/stream.js";
 import type { ConsumerRegistry } from "../consumer/registry.js";
 import type { Journals } from "../consumer/state/journal.js";
 import type { Log } from "../log/log.js";
+import { WritableLog } from "../log/writable-log.js";
 import { closedError, readOnlyError } from "../message/errors.js";
 import type { Policies } from "../policy/policies.js";
 import { type BufferedProducer, openProducer, type ProducerHost } from "../producer/index.js";
@@ -73,6 +75,13 @@ export class StreamRuntime {
   get writer(): StreamWriter {
     if (this.#access instanceof StreamWriter) return this.#access;
     throw readOnlyError();
+  }
+
+  stats(): StreamStats {
+    const { duplicates, evicted } = this.#stream.counters;
+    const { messages = 0, bytes = 0 } = this.#access instanceof StreamWriter ? this.#access.queue.appended : {};
+    const syncs = this.log instanceof WritableLog ? this.log.syncs : 0;
+    return { appended: messages, appendedBytes: bytes, duplicates, evicted, syncs, consumers: this.consumers.stats() };
   }
 
   /** Makes a close wait for this call, and passes on its outcome. */

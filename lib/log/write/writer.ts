@@ -34,6 +34,8 @@ interface EncodedFrame {
 export class Writer {
   /** Bytes written since the log was opened. */
   written = 0;
+  /** The syncs that have made commits durable since then. */
+  syncs = 0;
   /** Nothing more may go into the active block: its file is unfit or of an older format, or a next block may already vouch for its length. */
   mustRotate: boolean;
   readonly #env: StreamEnv;
@@ -205,6 +207,7 @@ export class Writer {
   }
 
   #markDurable(lastSeq: number, recordCommits: number): void {
+    if (lastSeq > this.#durableSeq || recordCommits > this.#durableRecordCommits) this.syncs++;
     this.#durableSeq = Math.max(this.#durableSeq, lastSeq);
     this.#durableRecordCommits = Math.max(this.#durableRecordCommits, recordCommits);
   }
