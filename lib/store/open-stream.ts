@@ -40,7 +40,7 @@ export async function openStreamToRead(
   const config = new CurrentConfig(meta, defaults.compression, defaults.maxDiskBytes);
   const closer = newCloser();
   const log = await ReadOnlyLog.open(env, () => logSettings(config, () => Number.POSITIVE_INFINITY));
-  const stream = new StreamContext(log, config, closer.signal, new ExpiryMarkers(log, () => 0));
+  const stream = new StreamContext(log, config, closer.signal, new ExpiryMarkers(log, () => false));
   const queue = new ReadOnlyQueue(log, () => config.reload());
   const reader = new Reader(stream, queue);
   const journals = new Journals(env);
@@ -81,7 +81,8 @@ export async function openStreamToWrite(
     settings.consumers = consumers?.ackStates.size ? consumers.ackStates : undefined;
     return settings;
   });
-  const stream = new StreamContext(log, config, closer.signal, new ExpiryMarkers(log, spareDiskBytes));
+  const markers = new ExpiryMarkers(log, (addedBytes) => writer?.hasRoomForMarkers(addedBytes) ?? false);
+  const stream = new StreamContext(log, config, closer.signal, markers);
   writer = new StreamWriter(stream, config, needs, arena, defaults.keyMapBytes, defaults.budget);
   const reader = new Reader(stream, writer.queue);
   const journals = new Journals(env);

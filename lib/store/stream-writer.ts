@@ -197,6 +197,10 @@ export class StreamWriter {
     return this.#space.spareDiskBytes();
   }
 
+  hasRoomForMarkers(addedBytes: number): boolean {
+    return this.#space.hasRoomForMarkers(addedBytes);
+  }
+
   /** Commits what is queued and stops maintenance. With `discard`, it makes no last sync and writes no checkpoint. */
   async stop(discard: boolean): Promise<void> {
     const { log } = this.#stream;

@@ -17,13 +17,14 @@ const NO_RULES = { subjects: undefined, maxMessageSize: Number.POSITIVE_INFINITY
 
 export class ExpiryMarkers {
   readonly #log: Log;
-  readonly #spareDiskBytes: () => number;
+  readonly #hasRoom: (addedBytes: number) => boolean;
   #restoredAt = Number.NEGATIVE_INFINITY;
   #diskWasFullAt = Number.NEGATIVE_INFINITY;
 
-  constructor(log: Log, spareDiskBytes: () => number) {
+  /** `hasRoom` tells whether the disk budgets allow a transaction that adds so many bytes. */
+  constructor(log: Log, hasRoom: (addedBytes: number) => boolean) {
     this.#log = log;
-    this.#spareDiskBytes = spareDiskBytes;
+    this.#hasRoom = hasRoom;
   }
 
   /** A marker would take a sequence that the next restored message needs, so sweeps wait until the restores end. */
@@ -41,7 +42,7 @@ export class ExpiryMarkers {
   }
 
   /** Removes what has expired. It does so without markers in a stream that asks for none. */
-  async sweep(transaction: Transaction, { expiry, blockSize }: Policies, now: number): Promise<void> {
+  async sweep(transaction: Transaction, { expiry }: Policies, now: number): Promise<void> {
     const { markerTtlMs } = expiry;
     if (markerTtlMs === undefined) return expiry.sweep(transaction, now);
     // The writing process appends the markers, and a read-only one sees them then.
@@ -49,16 +50,13 @@ export class ExpiryMarkers {
     // Reads skip expired messages, so a sweep can wait until its markers can be appended.
     if (this.#log.mustRotate || Math.abs(now - this.#restoredAt) < PAUSE_MS) return;
 
-    // A disk budget has set the whole active block aside. Beyond that, a block needs room for a copy when it is sealed.
-    const leftInBlock = blockSize - transaction.catalog.active.fileBytes - transaction.addedBytes;
-    let room = Math.abs(now - this.#diskWasFullAt) < PAUSE_MS ? 0 : Math.max(leftInBlock, this.#spareDiskBytes() / 2);
+    const diskIsFull = Math.abs(now - this.#diskWasFullAt) < PAUSE_MS;
     let frameBytes = 0;
     let missedAny = false;
     await expiry.sweep(transaction, now, (subject) => {
       const row = measureRow(subject, null, { headers: HEADERS, ttlMs: markerTtlMs }, NO_RULES);
       if (missedAny) return false;
-      room -= row.size;
-      missedAny = room < 0;
+      missedAny = diskIsFull || !this.#hasRoom(transaction.addedBytes + row.size);
       if (missedAny) {
         transaction.appendGap();
         return false;

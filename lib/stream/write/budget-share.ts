@@ -108,6 +108,11 @@ export class BudgetShare {
     }
   }
 
+  /** Gets the same right from inside a transaction, if nothing has to be freed for it. */
+  reserveAtOnce(addedBytes: number): boolean {
+    return this.covers(addedBytes) || this.#budget.grantAtOnce(this.#claim(addedBytes + PAGE_BYTES));
+  }
+
   /** Pays for records that have been written already, out of the headroom if there is no other room. */
   async payForRecords(): Promise<void> {
     await this.reserve(0).catch(() => this.#claim(PAGE_BYTES).take());

@@ -18,6 +18,8 @@ import type { AppendRequest } from "./request.js";
 
 // This covers the headers of a block, and the frame around a batch that has a block to itself.
 const BLOCK_OVERHEAD_BYTES = FIRST_FRAME_OFFSET + 256;
+// A sweep has this much of the store's budget freed for its markers. Any more must fit the room that is there.
+const MARKER_BYTES = 16 * 1024;
 
 /** Finds room for appends. Its methods that change the log must be called from inside the commit queue. */
 export class SpaceManager {
@@ -81,9 +83,22 @@ export class SpaceManager {
     if (log.mustRotate || !log.catalog.active.isEmpty) await log.env.reserve.spend(() => log.rotate());
   }
 
-  /** Any transaction of a stream with expiry markers may add rows, after which it is too late to rotate. */
+  /** Any transaction of a stream with expiry markers may add rows, after which it is too late to make room. */
   async prepareForMarkers(): Promise<void> {
+    const { log, policies } = this.#stream;
     if (this.#activeIsSpent) await this.rotate();
+    if (this.#share && policies.expiry.dueAt(log.catalog) <= log.env.clock.now())
+      await this.#share.reserve(MARKER_BYTES).catch(() => {});
+  }
+
+  /** Whether the budgets let the active block grow by so much, with nothing freed for it. */
+  hasRoomForMarkers(addedBytes: number): boolean {
+    const fileBytes = addedBytes + BLOCK_OVERHEAD_BYTES;
+    const { log, policies } = this.#stream;
+    // The stream's budget has set a whole block aside. Past that, a block needs room for a copy when it is sealed.
+    const fits =
+      log.catalog.active.fileBytes + addedBytes <= policies.blockSize || 2 * fileBytes <= this.spareDiskBytes();
+    return fits && (this.#share?.reserveAtOnce(fileBytes) ?? true);
   }
 
   /** Commits a transaction that adds no messages but expiry markers. Without those, it does so even on a full disk. */
