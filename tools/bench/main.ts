@@ -8,9 +8,11 @@ import { parseList, parseOrdinal } from "../cli/units.js";
 import { mapBy, PEERS, ROOT, Run, type Settings } from "./run.js";
 import { isInstalled } from "./stores/embedded.js";
 import { inFlight, interval, single } from "./suites/appends.js";
+import { buckets } from "./suites/buckets.js";
 import { duReport, put } from "./suites/commands.js";
 import { codecs, s2 } from "./suites/compression.js";
 import { consume, queue } from "./suites/consumers.js";
+import { followers } from "./suites/followers.js";
 import { delay, life, rare, streams } from "./suites/footprint.js";
 import { backedOff, delayedJobs, work } from "./suites/jobs.js";
 import { lookups } from "./suites/lookups.js";
@@ -26,8 +28,9 @@ import { GENERATED, recorded } from "./workloads.js";
 const SUITES = [
   ...[importing, inMemory, s2, codecs, duReport, put, sizes, lookups, life, delay, streams, subjects],
   ...[ids, busyCompaction, mixedTtl, manyBlocks],
-  ...[work, delayedJobs, backedOff],
+  ...[work, delayedJobs, backedOff, followers],
   ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, consume, queue],
+  buckets,
 ];
 const NAMES = SUITES.flatMap((suite) => suite.names);
 const USUAL_DATA = ["spans", "metrics"].map((name) => join(ROOT, `../shared/data/${name}.jsonl.gz`));

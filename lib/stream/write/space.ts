@@ -48,7 +48,9 @@ export class SpaceManager {
     const { log, policies } = this.#stream;
     if (log.mustRotate || !log.env.reserve.held) return false;
     if (policies.diskBudget && this.#reservedBytes < request.fileBytes + BLOCK_OVERHEAD_BYTES) return false;
-    if (this.#share?.covers(group.fileBytes + request.fileBytes) === false) return false;
+    // The group counts only its appends, and the transaction counts expiry markers too.
+    const groupBytes = Math.max(group.fileBytes, policies.expiry.markerTtlMs ? group.transaction.addedBytes : 0);
+    if (this.#share?.covers(groupBytes + request.fileBytes) === false) return false;
     const isAlone = log.catalog.active.isEmpty && group.transaction.changes === 0;
     return (
       isAlone || this.#blockHolds(group.transaction.addedBytes + request.bytes, group.fileBytes + request.fileBytes)
