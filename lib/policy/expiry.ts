@@ -1,11 +1,12 @@
 // Removal by time: the stream's `maxAgeMs` or a message's `ttlMs`, whichever runs out first. Both count from a
 // message's arrival, which is its timestamp unless the clock had gone back.
 
-import { arrivalOf, type Entry, expiryOf } from "../block/columns/row.js";
+import type { Entry } from "../block/columns/row.js";
 import type { Deadlines, Span } from "../block/span.js";
 import type { CatalogView } from "../log/views.js";
 import type { Transaction } from "../log/write/transaction.js";
 import { type AddMarker, ExpiredSubjects } from "./expired-subjects.js";
+import { sweepSpan } from "./span-sweep.js";
 
 export class Expiry {
   readonly maxAgeMs: number;
@@ -32,12 +33,13 @@ export class Expiry {
     const hasAged = catalog.oldestTime + this.maxAgeMs <= now;
     const oldestTime = hasAged ? await this.#sweepOldest(transaction, now - this.maxAgeMs, subjects) : undefined;
     const hasDueBlocks = isDue(catalog, cutoffs);
+    const expire = (entry: Entry): void => (subjects ? subjects.add(entry) : transaction.evict(entry, true));
     const swept = [];
     for (const block of hasDueBlocks ? catalog.blocksDueBy(cutoffs) : []) {
       const spans = block.lastSeq < transaction.floor ? [] : await block.spans();
       const next = new Map<Span, Deadlines>();
       for (const span of spans.filter((each) => isDue(each, cutoffs)))
-        next.set(span, await this.#sweepSpan(transaction, span, cutoffs, subjects));
+        next.set(span, await sweepSpan(transaction, span, cutoffs, expire));
       swept.push({ block, spans, next });
     }
     await subjects?.finish();
@@ -69,30 +71,6 @@ export class Expiry {
     await transaction.evictOldest(isTooOld);
     return oldestTime;
   }
-
-  /** Removes the messages of a span that expire out of order, and returns the deadlines of those that stay. */
-  async #sweepSpan(
-    transaction: Transaction,
-    span: Span,
-    cutoffs: Deadlines,
-    subjects: ExpiredSubjects | undefined,
-  ): Promise<Deadlines> {
-    const next = { nextExpiry: Number.POSITIVE_INFINITY, oldestSkewed: Number.POSITIVE_INFINITY };
-    await transaction.visit({ from: span.firstSeq, to: span.lastSeq }, (entry) => {
-      const own = deadlinesOf(entry);
-      if (!isDue(own, cutoffs)) {
-        next.nextExpiry = Math.min(next.nextExpiry, own.nextExpiry);
-        next.oldestSkewed = Math.min(next.oldestSkewed, own.oldestSkewed);
-      } else if (subjects) subjects.add(entry);
-      else transaction.evict(entry, true);
-      return true;
-    });
-    return next;
-  }
-}
-
-function deadlinesOf(entry: Entry): Deadlines {
-  return { nextExpiry: expiryOf(entry), oldestSkewed: entry.skewMs > 0 ? arrivalOf(entry) : Number.POSITIVE_INFINITY };
 }
 
 function isDue(deadlines: Readonly<Deadlines>, cutoffs: Deadlines): boolean {

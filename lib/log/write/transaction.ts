@@ -1,6 +1,7 @@
 // The next commit, and a view of the log as it will be after that commit.
 
 import type { Damage } from "../../api/stream.js";
+import type { Columns } from "../../block/columns/reader.js";
 import { type Entry, expiryOf, type Row } from "../../block/columns/row.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import type { FrameContents } from "../../block/frame.js";
@@ -30,6 +31,8 @@ export interface VisitOptions {
   reverse?: boolean;
   filter?: SubjectFilter;
   key?: string;
+  /** Picks among the stored messages by their columns, which spares building an entry for each of the others. */
+  isWanted?: (columns: Columns, i: number) => boolean;
   /** Without this, damage is passed over. */
   onDamage?: (damage: Damage) => void;
 }
@@ -360,7 +363,7 @@ export class Transaction {
   async #visitStored(
     low: number,
     high: number,
-    { reverse, filter, key, onDamage }: VisitOptions,
+    { reverse, filter, key, isWanted, onDamage }: VisitOptions,
     visitor: (entry: Entry) => boolean,
   ): Promise<boolean> {
     let [from, to] = reverse ? [high, low] : [this.#removed.skip(low), high];
@@ -377,7 +380,7 @@ export class Transaction {
         this.#source,
         { from, to, reverse, filter, key, onDamage: meetDamage, streaming: !filter || filter.hasWildcards },
         ({ columns }, i) => {
-          going = this.#removed.has(columns.seqAt(i)) || visitor(columns.rowAt(i));
+          going = this.#removed.has(columns.seqAt(i)) || isWanted?.(columns, i) === false || visitor(columns.rowAt(i));
           return going;
         },
       ).run();
