@@ -1,6 +1,7 @@
 // The blocks of one stream, as any process reads them. This and its two subclasses are the only way into `log/`.
 
 import type { Damage } from "../api/stream.js";
+import type { Chunk } from "../block/chunk.js";
 import type { Entry } from "../block/columns/row.js";
 import type { CompactionRecord } from "../block/control-record.js";
 import { newHeader } from "../block/header.js";
@@ -116,6 +117,16 @@ export abstract class Log {
   /** Visits live messages, and returns the sequence to go on from. */
   scan(options: ScanOptions, visitor: Visitor): Promise<number> {
     return new Scanner(this.state, options, visitor).run();
+  }
+
+  /**
+   * The small chunk that may hold a live message with this sequence, if it can be read without waiting. It is good only
+   * until the caller next waits or reads. If this gives none, a scan will tell.
+   */
+  peek(seq: number): Chunk | undefined {
+    const { catalog } = this.state;
+    const block = catalog.blockAt(seq);
+    return seq < catalog.floor || block.retired || block.dead.has(seq) ? undefined : block.smallChunkNow(seq, 1);
   }
 
   /** Calls the watcher after every change, until the function returned is called. */

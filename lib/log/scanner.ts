@@ -101,8 +101,10 @@ export class Scanner {
       if (this.#skipToCandidate(block)) continue;
 
       const from = this.#position;
-      const reading = this.#readsLittle(block) ? block.smallChunk(from, this.#step) : undefined;
-      const chunk = reading instanceof Promise ? await reading : reading;
+      const readsLittle = this.#readsLittle(block);
+      const atOnce = readsLittle ? block.smallChunkNow(from, this.#step) : undefined;
+      const reading = readsLittle && !atOnce ? block.smallChunk(from, this.#step) : undefined;
+      const chunk = reading ? await reading : atOnce;
       if (block.retired) continue;
       this.#matched = false;
       if (chunk) {
@@ -125,7 +127,8 @@ export class Scanner {
     const { catalog } = this.#source;
     const step = this.#step;
     while (!this.#stopped && this.#enter(catalog.floor, catalog.lastSeq)) {
-      const block = catalog.blocks[this.#passRuledOut(catalog.positionOf(this.#position))];
+      const block = this.#firstNotRuledOut(catalog.positionOf(this.#position));
+      if (!block) break;
       if (block.retired) throw closedError();
       if (!this.#enter(block.firstSeq, block.lastSeq)) {
         // In reverse, a gap between blocks can only lie below the floor.
@@ -141,16 +144,18 @@ export class Scanner {
     return undefined;
   }
 
-  /** Goes from one position in the catalog past the blocks whose filters rule the query out, but not past the last. */
-  #passRuledOut(start: number): number {
+  /** Goes from a position in the catalog to the first block in the scan's range whose filter may hold the query. */
+  #firstNotRuledOut(start: number): Block | undefined {
     const query = this.#query;
     const { catalog } = this.#source;
     const { blocks } = catalog;
-    if (!query || blocks[start] === this.#lookup?.block) return start;
-    const end = catalog.positionOf(this.#options.to);
-    let at = start;
-    while (at !== end && (blocks[at].rulesOut(query) || blocks[at].lastSeq < blocks[at].firstSeq)) at += this.#step;
-    return at;
+    if (!query || blocks[start] === this.#lookup?.block) return blocks[start];
+    const end = catalog.positionOf(this.#options.to) + this.#step;
+    for (let at = start; at !== end; at += this.#step) {
+      const block = blocks[at];
+      if (!block.rulesOut(query) && block.lastSeq >= block.firstSeq) return block;
+    }
+    return undefined;
   }
 
   #needsLookup(query: Query, block: Block): boolean {

@@ -155,14 +155,14 @@ const PARSERS = {
   "a table of chunks": [
     () => {
       const writer = new ChunkTableWriter(3);
-      for (const n of range(1, 9)) writer.add(100 * n, 100, 10 * n, 10 * n + 4);
+      for (const n of range(1, 30)) writer.add({ offset: 100 * n, length: 100, firstSeq: 10 * n, lastSeq: 10 * n + 4 });
       return writer.finish();
     },
     (bytes) => {
       const table = new ChunkTable(bytes, 3);
-      return [table.find(24, 1), table.find(25, 1), table.find(25, -1), table.find(95, 1), table.offset(2)];
+      return [3, 24, 25, 247, 305].flatMap((seq) => [table.find(seq, 1)?.offset, table.find(seq, -1)?.offset]);
     },
-    (found) => expect(found).toEqual([1, 2, 1, -1, 300]),
+    (found) => expect(found).toEqual([100, undefined, 200, 200, 300, 200, 2500, 2400, undefined, 3000]),
   ],
   "a small chunk": [
     () => Buffer.concat(encodeSmall(4, Buffer.concat([columnsOf(rows), bodies]), 1, dictionary)),

@@ -5,6 +5,7 @@ import { LINE_FEED, wordsOf } from "./subject-list-writer.js";
 
 // Up to this many lookups, finding one name is cheaper than making strings of them all.
 const LOOKUPS_BEFORE_SPLITTING = 2;
+const SHORT_LIST_BYTES = 512;
 
 /** The subjects of one chunk. Only the subjects that are asked for are decoded. */
 export class SubjectList {
@@ -13,6 +14,8 @@ export class SubjectList {
   #starts: number[] | undefined;
   #names: string[] | undefined;
   #lookups = 0;
+  #foundAt = -1;
+  #found = "";
 
   constructor(bytes: Buffer) {
     this.bytes = bytes;
@@ -43,7 +46,13 @@ export class SubjectList {
   }
 
   name(position: number): string {
-    if (!this.#names && ++this.#lookups <= LOOKUPS_BEFORE_SPLITTING) return this.#find(position);
+    // A filter asks for a name, and then the message that it has matched asks for the same one.
+    if (position === this.#foundAt) return this.#found;
+    if (!this.#names && ++this.#lookups <= LOOKUPS_BEFORE_SPLITTING) {
+      this.#found = this.#find(position);
+      this.#foundAt = position;
+      return this.#found;
+    }
     const name = this.decodeAll()[position];
     if (name === undefined) throw malformed("a message has no subject");
     return name;
@@ -56,17 +65,20 @@ export class SubjectList {
   }
 
   #find(position: number): string {
-    const { bytes, words } = this;
+    const { bytes } = this;
     let start = 0;
     let passed = 0;
-    // A word holds at most four line feeds, so this never passes the one sought.
-    for (; passed + 4 < position && start + 4 <= bytes.length; start += 4) passed += lineFeedsIn(words.getInt32(start));
+    // A word holds at most four line feeds, so this never passes the one sought. A short list is not worth a view.
+    const words = bytes.length > SHORT_LIST_BYTES ? this.words : undefined;
+    for (; words && passed + 4 < position && start + 4 <= bytes.length; start += 4)
+      passed += lineFeedsIn(words.getInt32(start));
     for (; passed < position; start++) {
       if (start >= bytes.length) throw malformed("a message has no subject");
       if (bytes[start] === LINE_FEED) passed++;
     }
-    const end = bytes.indexOf(LINE_FEED, start);
-    return bytes.toString("utf8", start, end < 0 ? bytes.length : end);
+    let end = start;
+    while (end < bytes.length && bytes[end] !== LINE_FEED) end++;
+    return bytes.toString("utf8", start, end);
   }
 }
 

@@ -29,9 +29,9 @@ const SPAN_BODY_BYTES = 64 * 1024;
 const SPAN_LOGICAL_BYTES = 160 * 1024;
 // A small chunk is what a lookup decodes. It grows where the data compresses so well that the fixed cost of a chunk
 // would show on disk, and in an encrypted file, where each chunk also costs a call of the cipher.
-const LEAST_SMALL_BYTES = Number(process.env.LEAST ?? 4096);
+const LEAST_SMALL_BYTES = 4096;
 const MOST_SMALL_BYTES = 16 * 1024;
-const LEAST_PACKED_BYTES = Number(process.env.PACKED ?? 1024);
+const LEAST_PACKED_BYTES = 1280;
 // A dictionary that compresses less than this is not worth its two copies, as the messages will not match it either.
 const MOST_DICTIONARY_SHARE = 0.9;
 
@@ -193,7 +193,7 @@ export class SealedBlockBuilder {
 
   #putChunk(parts: Uint8Array[], firstSeq: number, lastSeq: number, shrank: boolean): void {
     const { offset, length } = this.#file.put(parts);
-    this.#table.add(offset, length, firstSeq, lastSeq);
+    this.#table.add({ offset, length, firstSeq, lastSeq });
     this.#contents.codecs = withCodec(this.#contents.codecs, this.#codec, shrank);
   }
 

@@ -1,14 +1,28 @@
 // The table of a sealed block's chunks, which lets a read of one message fetch only the small chunk that holds it.
 //
-//   | count | offset of the first | lengths | sequences skipped before each | sequences covered by each, less one |
+//   | offset of the first chunk | list of groups | entries |
+//
+// An entry is a chunk's length, the sequences skipped before it, and the sequences that it covers, less one. A group
+// is the sums of those over neighbouring entries: their size, the chunks' length, and the sequences that they pass.
+// Only the groups are decoded in advance, so that the first read from a block costs little more than any other.
 
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
 
+const CHUNKS_A_GROUP = 24;
+// What is kept of the start of each group, and of the end of the last.
+const [POSITION, OFFSET, SEQ, FIELDS] = [0, 1, 2, 3];
+
+export interface ChunkPlace {
+  offset: number;
+  length: number;
+  firstSeq: number;
+  lastSeq: number;
+}
+
 export class ChunkTableWriter {
   count = 0;
-  readonly #lengths = new ByteWriter();
-  readonly #gaps = new ByteWriter();
-  readonly #widths = new ByteWriter();
+  readonly #entries = new ByteWriter();
+  readonly #groups: { size: number; length: number; seqs: number }[] = [];
   #firstOffset = 0;
   #lastSeq: number;
 
@@ -18,78 +32,80 @@ export class ChunkTableWriter {
   }
 
   /** Chunks must lie end to end. */
-  add(offset: number, length: number, firstSeq: number, lastSeq: number): void {
-    if (this.count++ === 0) this.#firstOffset = offset;
-    this.#lengths.varint(length);
-    this.#gaps.varint(firstSeq - this.#lastSeq - 1);
-    this.#widths.varint(lastSeq - firstSeq);
+  add({ offset, length, firstSeq, lastSeq }: ChunkPlace): void {
+    if (this.count === 0) this.#firstOffset = offset;
+    if (this.count++ % CHUNKS_A_GROUP === 0) this.#groups.push({ size: 0, length: 0, seqs: 0 });
+    const [group, before] = [this.#groups[this.#groups.length - 1], this.#entries.length];
+    this.#entries
+      .varint(length)
+      .varint(firstSeq - this.#lastSeq - 1)
+      .varint(lastSeq - firstSeq);
+    group.size += this.#entries.length - before;
+    group.length += length;
+    group.seqs += lastSeq - this.#lastSeq;
     this.#lastSeq = lastSeq;
   }
 
   finish(): Buffer {
-    const writer = new ByteWriter().varint(this.count).varint(this.#firstOffset);
-    return writer.append(this.#lengths).append(this.#gaps).append(this.#widths).finish();
+    const writer = new ByteWriter().varint(this.#firstOffset);
+    writer.list(this.#groups, ({ size, length, seqs }) => writer.varint(size).varint(length).varint(seqs));
+    return writer.append(this.#entries).finish();
   }
 }
 
 export class ChunkTable {
-  /** Each chunk's offset in the file, and then the end of the last. */
-  readonly #offsets: Uint32Array;
-  /** Each chunk's first and last sequence. */
-  readonly #seqs: Float64Array;
+  readonly #entries: Buffer;
+  readonly #groups: number;
+  readonly #starts: Float64Array;
 
   /** `firstSeq` is the block's. */
   constructor(bytes: Buffer, firstSeq: number) {
     const reader = new ByteReader(bytes);
-    const count = reader.count();
-    let offset = reader.varint();
-    const [lengths, gaps, widths] = [reader.varints(count), reader.varints(count), reader.varints(count)];
-    const [offsets, seqs] = [new Uint32Array(count + 1), new Float64Array(2 * count)];
-    for (let at = 0, next = firstSeq; at < count; at++) {
-      offsets[at] = offset;
-      offset += lengths[at];
-      seqs[2 * at] = next + gaps[at];
-      next += gaps[at] + widths[at] + 1;
-      seqs[2 * at + 1] = next - 1;
-    }
-    offsets[count] = offset;
-    if (offset >= 2 ** 32) throw malformed("a chunk lies past the end of any file");
-    this.#offsets = offsets;
-    this.#seqs = seqs;
+    const offset = reader.varint();
+    this.#groups = reader.count();
+    const starts = new Float64Array(FIELDS * (this.#groups + 1));
+    starts.set([0, offset, firstSeq]);
+    for (let at = FIELDS; at < starts.length; at++) starts[at] = starts[at - FIELDS] + reader.varint();
+    this.#starts = starts;
+    this.#entries = reader.rest();
+    if (starts[FIELDS * this.#groups + POSITION] !== this.#entries.length)
+      throw malformed("a table differs from its sums");
   }
 
   /** The bytes of memory that it holds. */
   get weight(): number {
-    return 400 + this.#offsets.byteLength + this.#seqs.byteLength;
+    return 600 + this.#entries.length + 2 * this.#starts.byteLength;
   }
 
-  /** The number of the chunk that holds `seq`, or else of the nearest in the direction given. It is -1 if there is none. */
-  find(seq: number, step: 1 | -1): number {
-    const seqs = this.#seqs;
-    const count = seqs.length >>> 1;
-    let low = 0;
-    for (let high = count; low < high; ) {
-      const middle = (low + high) >>> 1;
-      if (seqs[2 * middle + 1] >= seq) high = middle;
-      else low = middle + 1;
+  /** The chunk that holds `seq`, or else the nearest in the direction given, if there is one. */
+  find(seq: number, step: 1 | -1): ChunkPlace | undefined {
+    const starts = this.#starts;
+    const end = starts[FIELDS * this.#groups + SEQ];
+    if (seq >= end) return step > 0 || this.#groups === 0 ? undefined : this.#firstReaching(end - 1)?.place;
+    const found = this.#firstReaching(seq);
+    if (!found || step > 0 || found.place.firstSeq <= seq) return found?.place;
+    return found.after > starts[SEQ] ? this.#firstReaching(found.after - 1)?.place : undefined;
+  }
+
+  /** The first chunk that ends at or after `seq`, and the sequence after the end of the chunk before it. */
+  #firstReaching(seq: number): { place: ChunkPlace; after: number } | undefined {
+    const starts = this.#starts;
+    let group = 0;
+    for (let high = this.#groups - 1; group < high; ) {
+      const middle = (group + high) >>> 1;
+      if (starts[FIELDS * (middle + 1) + SEQ] > seq) high = middle;
+      else group = middle + 1;
     }
-    if (step > 0) return low < count ? low : -1;
-    return low < count && seqs[2 * low] <= seq ? low : low - 1;
-  }
-
-  offset(chunk: number): number {
-    return this.#offsets[chunk];
-  }
-
-  length(chunk: number): number {
-    return this.#offsets[chunk + 1] - this.#offsets[chunk];
-  }
-
-  firstSeq(chunk: number): number {
-    return this.#seqs[2 * chunk];
-  }
-
-  lastSeq(chunk: number): number {
-    return this.#seqs[2 * chunk + 1];
+    const reader = new ByteReader(this.#entries, starts[FIELDS * group + POSITION]);
+    let offset = starts[FIELDS * group + OFFSET];
+    for (let after = starts[FIELDS * group + SEQ]; !reader.done; ) {
+      const length = reader.varint();
+      const firstSeq = after + reader.varint();
+      const lastSeq = firstSeq + reader.varint();
+      if (lastSeq >= seq) return { place: { offset, length, firstSeq, lastSeq }, after };
+      offset += length;
+      after = lastSeq + 1;
+    }
+    return undefined;
   }
 }

@@ -52,26 +52,33 @@ export function decodeSection(body: Buffer, clock: Clock): Promise<Buffer> {
   return unpack(body.subarray(1), MAX_PLAIN_BYTES, clock);
 }
 
+/** The sections come first, so that a lookup can find them without decoding the spans. */
 export function encodeContents({ setting, codecs, idsBefore, indexBytes, spans, sections }: Contents): Buffer {
   const writer = new ByteWriter();
+  writer.list(sections, ({ type, offset, length }) => writer.u8(type).varint(offset).varint(length));
   writeSetting(writer, setting);
   writer.varint(codecs).varint(idsBefore).varint(indexBytes);
   writeSpans(writer.varint(spans[0]?.offset ?? 0), spans);
-  return writer.list(sections, ({ type, offset, length }) => writer.u8(type).varint(offset).varint(length)).finish();
+  return writer.finish();
 }
 
 export function decodeContents(bytes: Buffer, version: number): Contents {
   const reader = new ByteReader(bytes);
-  const contents = {
+  const sections = version >= 2 ? readSectionPlaces(reader, version) : undefined;
+  return {
     setting: readSetting(reader),
     codecs: reader.varint(),
     idsBefore: reader.varint(),
     indexBytes: version >= 2 ? reader.varint() : 0,
     spans: readSpans(reader, version >= 2 ? reader.varint() : HEADER_BYTES, version),
-    sections: reader.list(() => ({ type: reader.u8(), offset: reader.varint(), length: reader.varint() })),
+    sections: sections ?? readSectionPlaces(reader, version),
   };
+}
+
+export function readSectionPlaces(reader: ByteReader, version: number): SectionPlace[] {
+  const sections = reader.list(() => ({ type: reader.u8(), offset: reader.varint(), length: reader.varint() }));
   const lastKnown = version >= 2 ? SECTIONS.keys : SECTIONS.records;
-  const needed = contents.sections.find(({ type }) => type > lastKnown && type < FIRST_OPTIONAL_SECTION);
+  const needed = sections.find(({ type }) => type > lastKnown && type < FIRST_OPTIONAL_SECTION);
   if (needed) throw newerFormat(`a block has a section of type ${needed.type}`);
-  return contents;
+  return sections;
 }

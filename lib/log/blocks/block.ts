@@ -105,10 +105,15 @@ export abstract class Block implements BlockView {
   }
 
   /**
-   * Reads only the small chunk that holds `seq`, or the nearest in the direction given. The chunk is good until the
-   * caller next waits or reads. It is undefined if there is no such chunk or it is bad: then `load` the whole span.
+   * Reads only the small chunk that holds `seq`, or the nearest in the direction given. It gives undefined if there is
+   * no such chunk or it is bad, and the caller then loads the whole span.
    */
-  smallChunk(_seq: number, _step: 1 | -1): Chunk | undefined | Promise<Chunk | undefined> {
+  smallChunk(_seq: number, _step: 1 | -1): Promise<Chunk | undefined> | undefined {
+    return undefined;
+  }
+
+  /** The same, if that needs no wait. The chunk is good only until the caller next waits or reads. */
+  smallChunkNow(_seq: number, _step: 1 | -1): Chunk | undefined {
     return undefined;
   }
 

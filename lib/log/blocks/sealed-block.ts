@@ -7,7 +7,7 @@ import { type ControlRecord, readControlRecords } from "../../block/control-reco
 import { type FileHeader, MAX_FILE_BYTES } from "../../block/header.js";
 import { IndexDirectory, type PagePlace } from "../../block/index/directory.js";
 import type { IndexedField } from "../../block/index/writer.js";
-import { ChunkTable } from "../../block/sealed/chunk-table.js";
+import { type ChunkPlace, ChunkTable } from "../../block/sealed/chunk-table.js";
 import { type Contents, SECTIONS } from "../../block/sealed/footer.js";
 import { decodeSmall, decodeSmallChunk, plainLengthOf } from "../../block/sealed/small-chunk.js";
 import type { Span } from "../../block/span.js";
@@ -21,12 +21,20 @@ import { Block } from "./block.js";
 import type { ReadBuffer } from "./read-buffer.js";
 import { SealedFile, SHORT_READ_BYTES } from "./sealed-file.js";
 import { type IndexSource, SealedIndex, type SubjectEntry } from "./sealed-index.js";
-import { checkFooter, decodeAnyChunk, type Layout, readLayout, salvageLayout, unlessCorrupt } from "./sealed-reader.js";
+import {
+  checkFooter,
+  decodeAnyChunk,
+  type Layout,
+  readLayout,
+  readSectionList,
+  salvageLayout,
+  unlessCorrupt,
+} from "./sealed-reader.js";
 
 // A lookup decodes and uses a small chunk without waiting in between, so the whole process needs only one buffer for
 // that. The chunk that is in it serves the next lookup too, if that wants the same one.
 const scratch = Buffer.allocUnsafeSlow(SHORT_READ_BYTES);
-let inScratch: { table: ChunkTable; number: number; chunk: Chunk } | undefined;
+let inScratch: { table: ChunkTable; offset: number; chunk: Chunk } | undefined;
 
 export class SealedBlock extends Block implements IndexSource {
   readonly sealed = true;
@@ -38,6 +46,7 @@ export class SealedBlock extends Block implements IndexSource {
   /** These hold null if the block has no such section, or it is damaged. */
   readonly #dictionary: LoadingSlot<Dictionary | null>;
   readonly #chunkTable: LoadingSlot<ChunkTable | null>;
+  #sections: Pick<Layout, "sections" | "salvaged"> | undefined;
   #isScrubbed = false;
 
   constructor(env: StreamEnv, header: FileHeader, setting: CompressionSetting) {
@@ -87,32 +96,44 @@ export class SealedBlock extends Block implements IndexSource {
     return (await this.#bytes.withHealing(() => this.#readWhole(span, buffer))) ?? this.#readAroundDamage(span);
   }
 
-  override smallChunk(seq: number, step: 1 | -1): Chunk | undefined | Promise<Chunk | undefined> {
+  override smallChunkNow(seq: number, step: 1 | -1): Chunk | undefined {
     const table = this.#chunkTable.get();
     const dictionary = this.#dictionary.get();
-    if (table === null || this.damage.length > 0) return undefined;
-    if (!table || dictionary === undefined) return this.#loadSmallChunk(seq, step);
-    const number = table.find(seq, step);
-    if (number < 0) return undefined;
-    if (inScratch?.table === table && inScratch.number === number) {
-      this.env.cache.hits++;
-      return inScratch.chunk;
-    }
-    const body = this.#bytes.readEnvelopeNow(table.offset(number), table.length(number));
-    if (!body) return this.#loadSmallChunk(seq, step);
-    if (body[0] !== SECTIONS.smallChunk) return undefined;
-    inScratch = undefined;
+    if (!table || dictionary === undefined || this.damage.length > 0) return undefined;
     try {
+      const place = table.find(seq, step);
+      if (!place) return undefined;
+      if (inScratch?.table === table && inScratch.offset === place.offset) {
+        this.env.cache.hits++;
+        return inScratch.chunk;
+      }
+      const body = this.#bytes.readEnvelopeNow(place.offset, place.length);
+      if (body?.[0] !== SECTIONS.smallChunk) return undefined;
+      inScratch = undefined;
       const chunk = decodeSmallChunk(body, scratch, 0, dictionary ?? undefined);
-      if (!isAsListed(chunk, table, number)) return undefined;
+      if (!isAt(chunk, place)) return undefined;
       this.env.cache.misses++;
-      inScratch = { table, number, chunk };
+      inScratch = { table, offset: place.offset, chunk };
       return chunk;
     } catch (error) {
-      // The chunk is bad, or only too large for the buffer. Reading the whole span deals with either.
+      // The chunk is bad, or only too large for the buffer. The slower ways deal with either.
       if (isCorrupt(error)) return undefined;
       throw error;
     }
+  }
+
+  override smallChunk(seq: number, step: 1 | -1): Promise<Chunk | undefined> | undefined {
+    if (this.#chunkTable.value === null || this.damage.length > 0) return undefined;
+    return unlessCorrupt(async () => {
+      const place = (await this.#chunkTable.load())?.find(seq, step);
+      if (!place || place.length > SHORT_READ_BYTES) return undefined;
+      const dictionary = (await this.#dictionary.load()) ?? undefined;
+      const body = await this.#bytes.readEnvelope(place);
+      if (body?.[0] !== SECTIONS.smallChunk) return undefined;
+      this.env.cache.misses++;
+      const chunk = await decodeAnyChunk(body, dictionary, this.env.clock);
+      return isAt(chunk, place) ? chunk : undefined;
+    });
   }
 
   async records(): Promise<ControlRecord[] | undefined> {
@@ -134,7 +155,7 @@ export class SealedBlock extends Block implements IndexSource {
   }
 
   async readDirectory(field: IndexedField): Promise<IndexDirectory | "empty" | undefined> {
-    const { salvaged, sections } = await this.layout();
+    const { salvaged, sections } = await this.#sectionList();
     const type = field === "subject" ? SECTIONS.subjects : SECTIONS.keys;
     const directory = await this.#bytes.readSection(sections, type, (bytes) => new IndexDirectory(bytes));
     const wouldBeListed = this.header.version >= 2 && !salvaged;
@@ -198,6 +219,7 @@ export class SealedBlock extends Block implements IndexSource {
   }
 
   #forgetSections(): void {
+    this.#sections = undefined;
     for (const part of [this.#layout, this.#dictionary, this.#chunkTable, this.#index]) part.forget();
   }
 
@@ -249,17 +271,14 @@ export class SealedBlock extends Block implements IndexSource {
     return found;
   }
 
-  /** The way of `smallChunk` when something has to be loaded, or the disk is not to be read on this thread. */
-  async #loadSmallChunk(seq: number, step: 1 | -1): Promise<Chunk | undefined> {
-    const table = await this.#chunkTable.load();
-    const number = table?.find(seq, step) ?? -1;
-    if (!table || number < 0 || table.length(number) > SHORT_READ_BYTES) return undefined;
-    const dictionary = (await this.#dictionary.load()) ?? undefined;
-    const body = await this.#bytes.readEnvelope({ offset: table.offset(number), length: table.length(number) });
-    if (body?.[0] !== SECTIONS.smallChunk) return undefined;
-    this.env.cache.misses++;
-    const chunk = await unlessCorrupt(() => decodeAnyChunk(body, dictionary, this.env.clock));
-    return chunk && isAsListed(chunk, table, number) ? chunk : undefined;
+  /** Where the sections lie. Unless the footer is damaged, this does not decode the rest of the layout. */
+  async #sectionList(): Promise<Pick<Layout, "sections" | "salvaged">> {
+    const known = this.#layout.value ?? this.#sections;
+    if (known) return known;
+    const sections = await unlessCorrupt(() => readSectionList(this, this.env.clock));
+    if (!sections) return this.layout();
+    this.#sections = { sections };
+    return this.#sections;
   }
 
   async #loadLayout(): Promise<Layout> {
@@ -267,12 +286,12 @@ export class SealedBlock extends Block implements IndexSource {
   }
 
   async #loadDictionary(): Promise<Dictionary | null> {
-    const { sections } = await this.layout();
+    const { sections } = await this.#sectionList();
     return (await this.#bytes.readSection(sections, SECTIONS.dictionary, (bytes) => Dictionary.parse(bytes))) ?? null;
   }
 
   async #loadChunkTable(): Promise<ChunkTable | null> {
-    const { sections } = await this.layout();
+    const { sections } = await this.#sectionList();
     return (
       (await this.#bytes.readSection(sections, SECTIONS.chunks, (bytes) => new ChunkTable(bytes, this.firstSeq))) ??
       null
@@ -299,8 +318,8 @@ function tableWeight(table: ChunkTable | null): number {
   return table?.weight ?? 100;
 }
 
-function isAsListed({ columns }: Chunk, table: ChunkTable, number: number): boolean {
-  return columns.firstSeq === table.firstSeq(number) && columns.lastSeq === table.lastSeq(number);
+function isAt({ columns }: Chunk, { firstSeq, lastSeq }: ChunkPlace): boolean {
+  return columns.firstSeq === firstSeq && columns.lastSeq === lastSeq;
 }
 
 /** An index page in memory of its own, or undefined if the body of its envelope is missing or bad. */

@@ -5,13 +5,20 @@ import { CHUNK_TYPE, decodeChunk } from "../../block/chunk.js";
 import { withCodec } from "../../block/compression.js";
 import { ENVELOPE_BYTES } from "../../block/envelope.js";
 import { encodeHeader, HEADER_BYTES } from "../../block/header.js";
-import { type Contents, decodeContents, decodeSection, SECTIONS } from "../../block/sealed/footer.js";
+import {
+  type Contents,
+  decodeContents,
+  decodeSection,
+  readSectionPlaces,
+  SECTIONS,
+  type SectionPlace,
+} from "../../block/sealed/footer.js";
 import { decodeSmallChunk, plainLengthOf } from "../../block/sealed/small-chunk.js";
 import { decodeTrailer, footerIsSound, tailBytes } from "../../block/sealed/trailer.js";
 import { spanOf, totalsOf } from "../../block/span.js";
 import type { Clock } from "../../disk/clock.js";
 import { Dictionary } from "../../s2-wasm/dictionary.js";
-import { isCorrupt } from "../../util/bytes.js";
+import { ByteReader, isCorrupt } from "../../util/bytes.js";
 import type { StreamEnv } from "../environment.js";
 import type { Block } from "./block.js";
 
@@ -44,6 +51,20 @@ export async function readLayout(block: Block, env: StreamEnv): Promise<Layout |
   );
   const contents = body && (await readContents(body, fileLength, block.header.version, env));
   return contents && { ...contents, fileLength };
+}
+
+/** The places of the sections of a format 2 block, which is all that a lookup needs of the layout. Undefined if bad. */
+export async function readSectionList(block: Block, clock: Clock): Promise<SectionPlace[] | undefined> {
+  const fileLength = (await block.file.length()) ?? 0;
+  const tail = await readTail(block, fileLength);
+  const offset = decodeTrailer(tail, fileLength)?.contentsOffset;
+  if (offset === undefined || block.header.version < 2) return undefined;
+  const inTail = offset - (fileLength - tail.length);
+  const bytes = inTail >= 0 ? tail.subarray(inTail) : await block.readBytes(offset, fileLength - offset);
+  const body = block.envelopes.unwrap(bytes, offset);
+  if (body?.[0] !== SECTIONS.contents) return undefined;
+  const sections = readSectionPlaces(new ByteReader(await decodeSection(body, clock)), block.header.version);
+  return sections.every(({ offset, length }) => offset + length <= fileLength) ? sections : undefined;
 }
 
 /** Whether every byte past the chunks is as it was written. */

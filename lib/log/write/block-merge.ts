@@ -17,7 +17,7 @@ import { LiveSet } from "./live-set.js";
 
 // In a smaller block, a dictionary's two copies would cost more than small chunks could save.
 const LEAST_SMALL_CHUNK_BLOCK_BYTES = 128 * 1024;
-const MOST_DICTIONARY_BYTES = Number(process.env.DICT ?? 32) * 1024;
+const MOST_DICTIONARY_BYTES = 40 * 1024;
 
 /** It takes the blocks as they stand when it is made, and never changes which messages live. */
 export class BlockMerge {

@@ -2,16 +2,16 @@
 
 import { Chunk, type DamagedRange } from "../../block/chunk.js";
 import type { SealedBlockBuilder } from "../../block/sealed/builder.js";
+import { Sample } from "../../block/sealed/sample.js";
 import type { Span } from "../../block/span.js";
 import type { Clock } from "../../disk/clock.js";
-import { ByteWriter } from "../../util/bytes.js";
 import type { Pacer } from "../../util/pacer.js";
 import type { RangeSet } from "../../util/range-set.js";
 import type { Block } from "../blocks/block.js";
 import { ReadBuffer } from "../blocks/read-buffer.js";
 
 // A sample is taken from this many places, so that it has some of each stretch of a block whose messages drift.
-const SAMPLED_SPANS = Number(process.env.SPANS ?? 32);
+const SAMPLED_SPANS = 32;
 
 export class LiveSet {
   readonly floor: number;
@@ -56,37 +56,23 @@ export class LiveSet {
     for (const block of blocks) {
       for (const span of await block.spans()) if (span.messages > 0 && this.anyWithin(span)) all.push([block, span]);
     }
-    const [sample, buffer] = [new ByteWriter(size), new ReadBuffer()];
+    const [sample, buffer] = [new Sample(), new ReadBuffer()];
     const places = Math.min(all.length, SAMPLED_SPANS);
     for (let place = 0; place < places; place++) {
       const [block, span] = all[Math.floor(((place + 0.5) * all.length) / places)];
-      const end = Math.floor(((place + 1) * size) / places);
+      const limit = Math.floor(((place + 1) * size) / places);
+      // Neighbouring messages are alike, so single ones from all over the span make a better dictionary than a run.
+      const stride = Math.ceil(span.bytes / Math.max(1, limit - sample.length));
+      let passed = 0;
       for (const chunk of await block.read(span, buffer)) {
-        if (chunk instanceof Chunk && sample.length < end)
-          this.#sampleChunk(chunk, await chunk.bodies(clock), sample, end);
+        if (!(chunk instanceof Chunk)) continue;
+        const positions = this.#positionsIn(chunk).filter(() => passed++ % stride === 0);
+        if (positions.length > 0) sample.add(chunk.columns, await chunk.bodies(clock), positions, limit);
       }
       buffer.end();
       await clock.nextTurn();
     }
     return sample.finish();
-  }
-
-  /** Adds the subjects and then the bodies of a chunk's first live messages, as a chunk lays them out, up to `end`. */
-  #sampleChunk(chunk: Chunk, bodies: Buffer, sample: ByteWriter, end: number): void {
-    const { columns } = chunk;
-    const subjects = new Set<string>();
-    const taken: Buffer[] = [];
-    let room = end - sample.length;
-    for (const i of this.#positionsIn(chunk)) {
-      if (room <= 0) break;
-      const subject = columns.subjectAt(i);
-      if (!subjects.has(subject)) room -= subject.length + 1;
-      subjects.add(subject);
-      taken.push(bodies.subarray(columns.bodyStart(i), columns.bodyEnd(i)));
-      room -= columns.bodyEnd(i) - columns.bodyStart(i);
-    }
-    for (const bytes of [Buffer.from([...subjects].join("\n")), ...taken])
-      sample.bytes(bytes.subarray(0, end - sample.length));
   }
 
   #positionsIn({ columns }: Chunk): number[] {

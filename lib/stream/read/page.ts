@@ -3,11 +3,13 @@
 import type { Message } from "../../api/message.js";
 import type { Damage } from "../../api/stream.js";
 import type { Chunk } from "../../block/chunk.js";
-import { type Clock, nowForCaller } from "../../disk/clock.js";
+import type { Columns } from "../../block/columns/reader.js";
+import { nowForCaller } from "../../disk/clock.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
 import type { ScanOptions } from "../../log/scanner.js";
 import type { CatalogView } from "../../log/views.js";
 import type { StreamContext } from "../context.js";
+import { MessageBuilder, type Run } from "./message-builder.js";
 
 // A page ends with the read that takes it past either of these.
 const PAGE_BYTES = 32 * 1024;
@@ -53,11 +55,19 @@ export class ReadPage {
   }
 }
 
-/** Neighbouring messages of one chunk, from position `start` up to `end`. */
-interface Run {
-  chunk: Chunk;
-  start: number;
-  end: number;
+/** The message at a sequence, if it lives and can be read without waiting. Otherwise `readPage` has to tell. */
+export function readAtOnce({ log, policies }: StreamContext, seq: number): Message | undefined {
+  // The application's clock is asked first, since the chunk lasts only until the next read, and the clock may make one.
+  const now = nowForCaller(log.env.clock);
+  const chunk = log.isDurable(seq) ? log.peek(seq) : undefined;
+  if (!chunk) return undefined;
+  const { columns } = chunk;
+  const i = columns.positionOf(seq);
+  if (i === columns.count || columns.seqAt(i) !== seq || expiresAt(columns, i, policies.expiry.maxAgeMs) <= now)
+    return undefined;
+  const body = Buffer.allocUnsafeSlow(columns.bodyEnd(i) - columns.bodyStart(i));
+  chunk.plainBodies?.copy(body, 0, columns.bodyStart(i), columns.bodyEnd(i));
+  return columns.messageAt(i, body.buffer, body.byteOffset);
 }
 
 /**
@@ -78,9 +88,9 @@ export async function readPage(
   const now = nowForCaller(log.env.clock);
   const page = new ReadPage(log.catalog);
   const { messages } = page;
+  const builder = new MessageBuilder(messages, reverse);
   let runs: Run[] = [];
   let count = 0;
-  let bytes = 0;
   let metExpired = false;
   let damage: Damage | undefined;
 
@@ -95,10 +105,10 @@ export async function readPage(
     const { columns } = chunk;
     if (since > 0 && columns.timeAt(i) < since) return true;
     if (mayExpire) {
-      const expiresAt = Math.min(columns.arrivalAt(i) + maxAgeMs, columns.expiryAt(i));
-      metExpired ||= expiresAt <= now;
-      if (expiresAt <= now) return !selection.endsAtExpired;
-      page.expiresAt = Math.min(page.expiresAt, expiresAt);
+      const expiry = expiresAt(columns, i, maxAgeMs);
+      metExpired ||= expiry <= now;
+      if (expiry <= now) return !selection.endsAtExpired;
+      page.expiresAt = Math.min(page.expiresAt, expiry);
     }
     const run = runs.length > 0 ? runs[runs.length - 1] : undefined;
     if (run?.chunk === chunk && run.end === i) run.end++;
@@ -106,17 +116,15 @@ export async function readPage(
     else runs.push({ chunk, start: i, end: i + 1 });
     return ++count < limit;
   };
-  const afterCopy = (copied: number): boolean => {
-    bytes += copied;
-    return bytes < PAGE_BYTES && count < PAGE_MESSAGES;
-  };
+  const hasRoom = (): boolean => builder.bytes < PAGE_BYTES && count < PAGE_MESSAGES;
   const afterRead = (): boolean | Promise<boolean> => {
     // What has been found is not kept waiting while the search crosses a long stretch with no match.
     if (runs.length === 0) return count === 0;
     const taken = runs;
     runs = [];
-    if (taken[0].chunk.plainBodies) return afterCopy(copyOut(taken, reverse, messages));
-    return unpackOut(taken, reverse, messages, log.env.clock).then(afterCopy);
+    if (!taken[0].chunk.plainBodies) return builder.addPacked(taken, log.env.clock).then(hasRoom);
+    builder.add(taken);
+    return hasRoom();
   };
   const meetDamage = (met: Damage): false => {
     damage = met;
@@ -136,55 +144,6 @@ export async function readPage(
   return page;
 }
 
-/**
- * Makes messages of runs, in one buffer that holds nothing else, and returns its size. The bodies are the chunks' own,
- * or else `unpacked`, which holds those of a single chunk from `unpackedFrom` on.
- */
-function copyOut(
-  runs: readonly Run[],
-  reverse: boolean,
-  messages: Message[],
-  unpacked?: Buffer,
-  unpackedFrom = 0,
-): number {
-  let size = 0;
-  for (const { chunk, start, end } of runs) size += chunk.columns.bodyEnd(end - 1) - chunk.columns.bodyStart(start);
-  const memory = Buffer.allocUnsafeSlow(size);
-  const { buffer, byteOffset } = memory;
-  let at = 0;
-  for (const run of runs) {
-    const { columns, plainBodies } = run.chunk;
-    const start = columns.bodyStart(run.start);
-    const end = columns.bodyEnd(run.end - 1);
-    (unpacked ?? plainBodies)?.copy(memory, at, start - unpackedFrom, end - unpackedFrom);
-    addMessages(run, reverse, buffer, byteOffset + at - start, messages);
-    at += end - start;
-  }
-  return size;
-}
-
-/** The same for runs of one chunk whose bodies are packed. It decodes no more of them than it must. */
-async function unpackOut(runs: readonly Run[], reverse: boolean, messages: Message[], clock: Clock): Promise<number> {
-  const [lowest, highest] = reverse ? [runs[runs.length - 1], runs[0]] : [runs[0], runs[runs.length - 1]];
-  const { chunk } = lowest;
-  const start = chunk.columns.bodyStart(lowest.start);
-  const bodies = await chunk.ownBodies(start, chunk.columns.bodyEnd(highest.end - 1), clock);
-  if (runs.length > 1) return copyOut(runs, reverse, messages, bodies, start);
-  addMessages(lowest, reverse, bodies.buffer, bodies.byteOffset - start, messages);
-  return bodies.length;
-}
-
-/** `base` is the offset in `memory` at which the body of the chunk's first message would start. */
-function addMessages(
-  { chunk: { columns }, start, end }: Run,
-  reverse: boolean,
-  memory: ArrayBufferLike,
-  base: number,
-  messages: Message[],
-): void {
-  if (end - start > 2) columns.subjects.decodeAll();
-  for (let n = start; n < end; n++) {
-    const i = reverse ? start + end - 1 - n : n;
-    messages.push(columns.messageAt(i, memory, base + columns.bodyStart(i)));
-  }
+function expiresAt(columns: Columns, i: number, maxAgeMs: number): number {
+  return Math.min(columns.arrivalAt(i) + maxAgeMs, columns.expiryAt(i));
 }

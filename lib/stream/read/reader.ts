@@ -8,7 +8,7 @@ import type { SubjectFilter } from "../../message/subjects.js";
 import { firstWhere } from "../../util/search.js";
 import type { StreamContext, WriteQueue } from "../context.js";
 import { Followers } from "./followers.js";
-import { type PageSource, readPage } from "./page.js";
+import { type PageSource, readAtOnce, readPage } from "./page.js";
 import { Subscriptions } from "./subscriptions.js";
 
 /** Answers questions about a stream. Every answer counts the appends acknowledged so far, and is durable. */
@@ -31,7 +31,7 @@ export class Reader implements PageSource {
   async get(seq: number): Promise<Message | undefined> {
     const behind = this.catchUp();
     if (behind) await behind;
-    return (await readPage(this, {}, seq, seq, 1)).messages[0];
+    return readAtOnce(this.stream, seq) ?? (await readPage(this, {}, seq, seq, 1)).messages[0];
   }
 
   async last(filter: SubjectFilter | undefined, key: string | undefined): Promise<Message | undefined> {

@@ -1,6 +1,6 @@
 // Lookups by sequence, subject and key, against SQLite with an index on what is looked up.
 
-import { mkdtempSync, rmSync } from "node:fs";
+import { mkdtempSync, readdirSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { LookupJob } from "../lookup-child.js";
@@ -32,6 +32,11 @@ async function inChild(job: LookupJob): Promise<Figures> {
   return JSON.parse(await outputOf(process.execPath, [script, JSON.stringify(job)]));
 }
 
+function warmPageCache(folder: string): void {
+  for (const entry of readdirSync(folder, { recursive: true, withFileTypes: true }))
+    if (entry.isFile()) readFileSync(join(entry.parentPath, entry.name));
+}
+
 /** Fills each store once, and measures it in a new process in every round. */
 async function measureShape(run: Run, shape: LookupJob["shape"]): Promise<Results> {
   const { count, peers, scratch } = run.settings;
@@ -42,10 +47,13 @@ async function measureShape(run: Run, shape: LookupJob["shape"]): Promise<Result
       shape,
       folder: mkdtempSync(join(root, "store-")),
       count: messages,
-      durationMs: run.durationMs / 2,
+      durationMs: run.durationMs,
     };
     await inChild({ ...job, task: "fill" });
-    return () => inChild({ ...job, task: "measure" });
+    return () => {
+      warmPageCache(job.folder);
+      return inChild({ ...job, task: "measure" });
+    };
   };
   const results = await run.interleave({
     [OURS]: await filled("blkstore", count),
@@ -64,7 +72,7 @@ export const lookups: Suite = {
       const results = await measureShape(run, shape);
       const method =
         `${run.describe(run.settings.count, "orders")} as ${SHAPES[shape]}, with default options. Lookups a second, ` +
-        "at random, in a new process after a close. SQLite has an index on what is looked up, and returns whole rows.";
+        "at random, in a new process after a close, with the page cache warm. SQLite has an index on what is looked up, and returns whole rows.";
       const headings = Object.fromEntries(Object.entries(RATES).map(([figure, [heading]]) => [figure, heading]));
       report.table(`Lookups: ${SHAPES[shape]}`, method, results, {
         ...headings,
