@@ -193,7 +193,7 @@ export class StoreBudget implements Budget {
     if (!largest || this.#shortfall(claim, canEvict) > 0) return false;
     // A little more is evicted than is needed, so that the next claims are granted at once.
     const wanted = this.#shortfall(claim) + headroomOf(this.maxDiskBytes) / 2;
-    const lead = largest.share.bytes - (second?.share.bytes ?? 0);
+    const lead = this.#sizeOf(largest) - (second ? this.#sizeOf(second) : 0);
     if (!(await largest.evict(Math.min(wanted, lead)).catch((error) => note(failures, error)))) spent.add(largest);
     return true;
   }
@@ -226,8 +226,14 @@ export class StoreBudget implements Budget {
     });
   }
 
+  /** A block from before the budget was set costs its size twice, as there must be room to rewrite it. */
+  #sizeOf(member: BudgetMember): number {
+    const { bytes, largestBlockBytes } = member.share;
+    return bytes + Math.max(0, largestBlockBytes - member.blockSizeUnder(this.maxDiskBytes));
+  }
+
   #largestFirst(): BudgetMember[] {
-    const sizes = [...this.#members.values()].map((member) => ({ member, bytes: member.share.bytes }));
+    const sizes = [...this.#members.values()].map((member) => ({ member, bytes: this.#sizeOf(member) }));
     return sizes.sort((a, b) => b.bytes - a.bytes).map(({ member }) => member);
   }
 

@@ -20,11 +20,15 @@ const INTERVAL_MS = 50;
 
 /** What the application remembers of one stream, through crashes too. */
 export class Memory {
-  readonly model = new StreamModel();
+  readonly model: StreamModel;
   readonly sentAt = new Map<number, Sent>();
   /** A guess, for choosing arguments. The model does not rely on it. */
   lastSeq = 0;
   stamp = { epoch: 1, sequence: 0, count: 0 };
+
+  constructor(hasBudget: boolean) {
+    this.model = new StreamModel(hasBudget);
+  }
 }
 
 /** A program that uses the store and takes down all it is told, for the models to judge. */
@@ -32,7 +36,7 @@ export class Application {
   readonly machine: Machine;
   readonly history: History;
   readonly random: Random;
-  readonly memories = { S: new Memory(), T: new Memory() };
+  readonly memories: Record<StreamName, Memory>;
   /** Marks of payloads that must be nowhere on the disk, and that must be among the dead letters. */
   readonly erased: string[] = [];
   readonly termed: string[] = [];
@@ -49,10 +53,16 @@ export class Application {
   store!: FileStore;
   handles = new Map<StreamName, { stream: Stream; consumers: Map<string, Consumer> }>();
   readonly #alarms: Error[] = [];
+  #maxDiskBytes: number | undefined;
+  readonly #peakBytes: () => number;
 
   constructor(machine: Machine, history: History) {
     this.machine = machine;
     this.history = history;
+    this.#maxDiskBytes = history.maxDiskBytes;
+    this.#peakBytes = machine.disk.watchPeak(FOLDER);
+    const hasBudget = history.maxDiskBytes !== undefined;
+    this.memories = { S: new Memory(hasBudget), T: new Memory(hasBudget) };
     this.random = new Random(history.seed + 1);
     this.encryption = history.cipher && this.newEncryption(history.cipher);
   }
@@ -81,6 +91,12 @@ export class Application {
       try {
         return await this.machine.call(call(attempt > 0));
       } catch (error) {
+        if (isAtDiskCap(error) && this.#maxDiskBytes && /the store/.test((error as Error).message)) {
+          // The way out is to start again with a larger budget.
+          this.#checkBudget();
+          this.#maxDiskBytes *= 2;
+          throw new Crashed();
+        }
         if (isAtDiskCap(error) && attempt < 2) {
           await this.#liftDiskCaps();
           continue;
@@ -152,6 +168,7 @@ export class Application {
   }
 
   checkDisk() {
+    this.#checkBudget();
     const forbidden = this.encryption && !this.nextEncryption ? [MARK] : this.erased;
     for (const [path, bytes] of forbidden.length > 0 ? this.machine.disk.snapshot() : []) {
       for (const mark of forbidden) {
@@ -159,6 +176,11 @@ export class Application {
         demand(!found, () => `${path} holds ${mark === MARK ? "a payload in clear" : `${mark}, which was erased`}`);
       }
     }
+  }
+
+  #checkBudget() {
+    const [peak, budget = Infinity] = [this.#peakBytes(), this.#maxDiskBytes];
+    demand(peak <= budget, () => `The store has taken ${peak} bytes, under a budget of ${budget}`);
   }
 
   async #liftDiskCaps() {
@@ -174,14 +196,15 @@ export class Application {
     const { syncMode, cacheBytes, keyMapBytes, busyCommits } = this.history;
     const onEvent = (event: StoreEvent) => {
       if (disk !== this.machine.disk) return;
-      if (event.type === "error" && !this.isExcused(event.error)) this.#alarms.push(event.error);
+      if (event.type === "error" && !this.isExcused(event.error) && !(this.#maxDiskBytes && isAtDiskCap(event.error)))
+        this.#alarms.push(event.error);
       // A crash tears only what nobody was promised, so it never looks like damage.
       if (event.type === "damage" || event.type === "healed") this.#alarms.push(new Violation(JSON.stringify(event)));
     };
     const sync = syncMode === "interval" ? { intervalMs: INTERVAL_MS } : syncMode;
     return FileStore.open(
       FOLDER,
-      { sync, cacheBytes, encryption, onEvent },
+      { sync, cacheBytes, maxDiskBytes: this.#maxDiskBytes, encryption, onEvent },
       { disk: disk.adapted, clock, keyMapBytes, busyCommits },
     );
   }

@@ -50,6 +50,7 @@ const append = record({
 const limit = <T>(odds: number, ...values: T[]) => rarely(odds, one<(T | null)[]>(...values, null));
 const config = record({
   blockSize: rarely(5, one(4096, 6000, 8192)),
+  cold: limit(10, { afterMs: 1000, compression: "s2" as const, compressionLevel: 2 }),
   compression: limit(4, ...CODECS, "none" as const, "producer" as const),
   maxMessages: limit(6, 3, 10, 30),
   maxBytes: limit(8, 6000, 20_000),
@@ -139,6 +140,8 @@ export const histories = record({
   busyCommits: one(1, 1, 3, undefined),
   canWriteThrough: one(true, true, false),
   cipher: one(undefined, undefined, ...CIPHERS),
+  /** The store's budget: room for three streams and a few blocks, so that most histories fill it. */
+  maxDiskBytes: rarely(6, one(360_000, 420_000)),
   cacheBytes: one(undefined, 65_536),
   /** So small that compaction takes a pass for every few keys. */
   keyMapBytes: one(undefined, 200),

@@ -17,3 +17,7 @@ describe.each(SYNC_MODES)("random histories with crashes (sync: %s)", (syncMode)
     expect(failure.cause?.code ?? failure.cause?.name).toMatch(/^(Violation|CORRUPT)$/);
   });
 });
+
+it("keeps a store within its budget through random histories", async () => {
+  expect((await search({ seed: 22, runs: 20, fixed: { maxDiskBytes: 360_000 } })).crashes).toBeGreaterThan(30);
+});

@@ -34,11 +34,11 @@ it("the job queue retries, and gives up with the reason", async () => {
 
 it("the sensor gateway stays within its budget, and uploads all that it kept", async () => {
   const lines = await run("sensor-gateway", tempFolder());
-  const [[taken, kept], [, used, budget], [, round], [uploaded, left]] = lines.map((line) =>
+  const [[taken, kept], [, used, budget], [, round], [uploaded, left], [alarms]] = lines.map((line) =>
     (line.match(/\d+/g) ?? []).map(Number),
   );
   expect(kept).toBeLessThan(taken);
   expect(kept).toBeGreaterThan(5000);
   expect(used).toBeLessThanOrEqual(budget);
-  expect({ round, uploaded, left }).toEqual({ round: 999, uploaded: kept, left: 0 });
+  expect({ round, uploaded, left, alarms }).toEqual({ round: 999, uploaded: kept, left: 0, alarms: 1 });
 });

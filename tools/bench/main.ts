@@ -12,6 +12,7 @@ import { buckets } from "./suites/buckets.js";
 import { duReport, put } from "./suites/commands.js";
 import { codecs, s2 } from "./suites/compression.js";
 import { consume, queue } from "./suites/consumers.js";
+import { backup, budget } from "./suites/disk.js";
 import { followers } from "./suites/followers.js";
 import { delay, life, rare, streams } from "./suites/footprint.js";
 import { backedOff, delayedJobs, work } from "./suites/jobs.js";
@@ -31,6 +32,7 @@ const SUITES = [
   ...[work, delayedJobs, backedOff, followers],
   ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, consume, queue],
   buckets,
+  ...[budget, backup],
 ];
 const NAMES = SUITES.flatMap((suite) => suite.names);
 const USUAL_DATA = ["spans", "metrics"].map((name) => join(ROOT, `../shared/data/${name}.jsonl.gz`));

@@ -32,3 +32,14 @@ export async function syncFolder(path: string): Promise<void> {
   const { nodeDisk } = await import("../../lib/disk/node-disk.js");
   await nodeDisk.syncFolder(path);
 }
+
+/** The budget that the store in a folder was last opened with, if it is a store and had one. */
+export async function recordedBudget(dir: string): Promise<number | undefined> {
+  const { Files } = await import("../../lib/disk/files.js");
+  const { nodeDisk } = await import("../../lib/disk/node-disk.js");
+  const { StoreMeta } = await import("../../lib/store/store-meta.js");
+  const storeMeta = new StoreMeta(new Files(nodeDisk), dir);
+  // Whatever is wrong with the folder is for the opening of the store to report.
+  await storeMeta.load().catch(() => {});
+  return storeMeta.maxDiskBytes;
+}

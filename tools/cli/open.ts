@@ -2,7 +2,7 @@
 
 import type { Damage, FileStore, Secret, StoreEvent, Stream } from "../../lib/index.js";
 import { Failure, messageOf } from "./failure.js";
-import { checkName, codeOf, quote, StoreError } from "./internal.js";
+import { checkName, codeOf, quote, recordedBudget, StoreError } from "./internal.js";
 import { readSecret } from "./secrets.js";
 import { notify } from "./terminal/output.js";
 import { formatSize } from "./units.js";
@@ -30,7 +30,9 @@ export async function openStore(
   const onEvent = (event: StoreEvent): void =>
     event.type === "damage" ? onDamage?.(event.stream, event.damage) : announce(event);
   const { FileStore } = await import("../../lib/index.js");
-  const mode = { readOnly: access === "read", create: access === "create" };
+  // A command that writes keeps to the application's budget.
+  const maxDiskBytes = access === "read" ? undefined : await recordedBudget(dir);
+  const mode = { maxDiskBytes, readOnly: access === "read", create: access === "create" };
   try {
     return await FileStore.open(dir, { ...mode, encryption, cacheBytes: CACHE_BYTES, onEvent });
   } catch (cause) {

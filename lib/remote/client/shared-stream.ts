@@ -14,7 +14,7 @@ import type {
   Stream,
   StreamState,
 } from "../../api/stream.js";
-import type { StreamUsage } from "../../api/usage.js";
+import type { StreamUsage, UsageOptions } from "../../api/usage.js";
 import { checkConsumerConfig } from "../../consumer/config.js";
 import { closedError } from "../../message/errors.js";
 import { checkName } from "../../message/names.js";
@@ -100,8 +100,8 @@ export class SharedStream implements Stream {
     return this.#call("stream.state");
   }
 
-  usage(): Promise<StreamUsage> {
-    return this.#call("stream.usage");
+  usage(options?: UsageOptions): Promise<StreamUsage> {
+    return this.#call("stream.usage", options);
   }
 
   delete(seq: number, options?: { erase?: boolean }): Promise<boolean> {

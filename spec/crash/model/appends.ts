@@ -48,7 +48,7 @@ function possibleAnswers(world: World, event: Append) {
   const overflows =
     sizes.length > (maxMessages ?? Infinity) || sizes.reduce((sum, size) => sum + size) > (maxBytes ?? Infinity);
   if (overflows && !discardsOld(world)) answers.add("STREAM_FULL");
-  if (world.config.maxDiskBytes) answers.add("STREAM_FULL").add("MESSAGE_TOO_LARGE");
+  if (world.config.maxDiskBytes || world.hasBudget) answers.add("STREAM_FULL").add("MESSAGE_TOO_LARGE");
   return verdicts.includes(true) ? answers : answers.add("stored");
 }
 

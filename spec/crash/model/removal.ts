@@ -63,6 +63,7 @@ export function allowUpkeep(world: World, now: number) {
     if (retention === "interest" && isUnwanted(world, entry, "maybeAcked")) entry.doubtful = true;
     // What a stream takes on disk is the store's own affair.
     if (world.config.maxDiskBytes && discardsOld(world)) entry.doubtful = true;
+    if (world.hasBudget && discardsOld(world) && retention !== "workqueue") entry.doubtful = true;
     if (!compaction) continue;
     if (newerKeys.has(keyOf(entry)) && age >= (compaction.minLagMs ?? 0)) entry.doubtful = true;
     newerKeys.add(keyOf(entry));
@@ -72,7 +73,7 @@ export function allowUpkeep(world: World, now: number) {
     id.time = Math.min(id.time, now);
     if (now - id.time >= Math.min(DUPLICATE_WINDOW_MS, maxAgeMs ?? Infinity)) id.lapsed = true;
     // To keep to its cap, a stream gives up the ids of removed messages early.
-    if (world.config.maxDiskBytes) id.lapsed = true;
+    if (world.config.maxDiskBytes || world.hasBudget) id.lapsed = true;
   }
   if (world.producer && now - world.producer.time >= DAY_MS) world.producer.lapsed = true;
   for (const entry of compaction ? world.entries : []) {

@@ -34,7 +34,7 @@ function apply(world: World, event: Event, exposed: boolean): World[] {
         return changed;
       });
     case "deleteStream":
-      return eitherWay(world, event.done, emptyWorld);
+      return eitherWay(world, event.done, () => emptyWorld(world.hasBudget));
     case "openConsumer":
       if (world.consumers.has(event.consumer)) return [world];
       return eitherWay(world, event.done, (changed) => {
@@ -76,8 +76,12 @@ function apply(world: World, event: Event, exposed: boolean): World[] {
  * one way, within the store's promises, in which those events could have led there.
  */
 export class StreamModel {
-  #worlds = [emptyWorld()];
+  #worlds: World[];
   #events: Event[] = [];
+
+  constructor(hasBudget: boolean) {
+    this.#worlds = [emptyWorld(hasBudget)];
+  }
 
   /** How things stood at the last observation. */
   get known() {

@@ -39,6 +39,8 @@ interface Remembered {
 export interface World {
   exists: boolean;
   config: StreamConfig;
+  /** The store has a budget, which may evict from the stream or refuse its appends as its own cap would. */
+  hasBudget: boolean;
   entries: Entry[];
   lastSeq: number;
   lastTime: number;
@@ -57,10 +59,11 @@ export interface World {
   limbo: (AppendEvent & { now: number })[];
 }
 
-export function emptyWorld(): World {
+export function emptyWorld(hasBudget: boolean): World {
   return {
     exists: false,
     config: {},
+    hasBudget,
     entries: [],
     lastSeq: 0,
     lastTime: 0,

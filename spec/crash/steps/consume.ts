@@ -57,7 +57,7 @@ export async function consume(app: Application, step: StepOf<"consume">) {
     const mark = how === "term" && markOf(delivery.text());
     if (mark) app.givenUp.add(mark);
     await reply(app, step, delivery, how);
-    if (mark && !compaction && !maxDiskBytes) app.termed.push(mark);
+    if (mark && !compaction && !maxDiskBytes && !app.history.maxDiskBytes) app.termed.push(mark);
   });
   await settleAll(replies);
 }

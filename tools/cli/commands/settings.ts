@@ -1,6 +1,6 @@
 // A stream's settings as options of `config`, and as text.
 import { Option } from "commander";
-import type { CompactionConfig, StreamConfig } from "../../../lib/index.js";
+import type { ColdConfig, CompactionConfig, StreamConfig } from "../../../lib/index.js";
 import { UsageError } from "../failure.js";
 import { printable } from "../internal.js";
 import { paint } from "../terminal/layout.js";
@@ -48,18 +48,32 @@ const COMPACTION_SETTINGS: Setting<CompactionConfig>[] = [
   ["minDirtyRatio", "min-dirty-ratio", share, "50%", "the uncompacted share that starts compaction"],
 ];
 
+const COLD_SETTINGS: Setting<ColdConfig>[] = [
+  ["afterMs", "cold-after", time, "never", "compresses blocks again once they are this old"],
+  ["compression", "cold-compression", word, "zstd", "the codec of cold blocks"],
+  ["compressionLevel", "cold-compression-level", count, "the codec's", "the level of cold blocks"],
+];
+
 /** Commander takes null for no value, so a return to the default travels as this. */
 const DEFAULT = Symbol("default");
 
 export function settingOptions(): Option[] {
-  const optionFor = ([, flag, kind, , meaning]: Setting<StreamConfig> | Setting<CompactionConfig>): Option => {
+  const optionFor = ([, flag, kind, , meaning]:
+    | Setting<StreamConfig>
+    | Setting<CompactionConfig>
+    | Setting<ColdConfig>): Option => {
     const reset = kind === word ? /^default$/i : /^(default|none|unlimited)$/i;
     return new Option(`--${flag} <${kind.placeholder}>`, meaning).argParser((text) =>
       reset.test(text) ? DEFAULT : kind.parse(text),
     );
   };
   const compaction = new Option("--compaction <state>", "keep only the newest message of each subject and key");
-  return [...SETTINGS.map(optionFor), compaction.choices(["on", "off"]), ...COMPACTION_SETTINGS.map(optionFor)];
+  return [
+    ...SETTINGS.map(optionFor),
+    compaction.choices(["on", "off"]),
+    ...COMPACTION_SETTINGS.map(optionFor),
+    ...COLD_SETTINGS.map(optionFor),
+  ];
 }
 
 /** The update that the options ask for. */
@@ -73,7 +87,18 @@ export function changesFrom(options: Record<string, unknown>, current: StreamCon
     const merged = Object.entries({ ...current.compaction, ...Object.fromEntries(tuning) });
     changes.compaction = Object.fromEntries(merged.filter(([, value]) => value !== null));
   }
+  const cold = given(COLD_SETTINGS, options);
+  if (Object.keys(cold).length > 0) changes.cold = coldFrom(cold, current.cold);
   return changes;
+}
+
+function coldFrom(changes: Partial<ColdConfig>, current: StreamConfig["cold"]): ColdConfig | null {
+  // A level belongs to its codec's scale.
+  const level = changes.compression === undefined ? current?.compressionLevel : undefined;
+  const { afterMs, compression, compressionLevel } = { ...current, compressionLevel: level, ...changes };
+  if (afterMs === undefined) throw new UsageError("Those settings are for cold blocks: add --cold-after.");
+  if (afterMs === null) return null;
+  return { afterMs, compression: compression ?? undefined, compressionLevel: compressionLevel ?? undefined };
 }
 
 /** Whether the options change any setting. */
@@ -93,6 +118,7 @@ export function settingRows(config: StreamConfig, withDefaults: boolean): string
     );
   return [
     ...rows(SETTINGS, config),
+    ...(config.cold ? rows(COLD_SETTINGS, config.cold) : row("cold-after", undefined, "never")),
     ...row("compaction", config.compaction ? "on" : undefined, "off"),
     ...(config.compaction ? rows(COMPACTION_SETTINGS, config.compaction) : []),
   ];
