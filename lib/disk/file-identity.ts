@@ -56,6 +56,11 @@ export class FileIdentity {
     return seen && this.#endsAt(seen.length) ? seen.length : this.#look(path);
   }
 
+  /** Notes a write that ends at `end`, so that the file's own growth is no reason to look at it. */
+  expectWriteTo(end: number): void {
+    if (this.#sighting) this.#sighting.length = Math.max(this.#sighting.length, end);
+  }
+
   #trustedSighting(path: string): Sighting | undefined {
     const seen = this.#sighting;
     if (seen?.path !== path || performance.now() > seen.trustedUntil) return undefined;

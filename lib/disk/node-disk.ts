@@ -71,6 +71,7 @@ class NodeFile implements DiskFile {
   }
 
   write(bytes: Uint8Array, position: number): Promise<number> {
+    this.#identity?.expectWriteTo(position + bytes.length);
     return !this.#writesThrough && this.#mayInline(bytes.length)
       ? inline(() => fs.writeSync(this.#fd, bytes, 0, bytes.length, position))
       : this.#pooled((done) => fs.write(this.#fd, bytes, 0, bytes.length, position, done));
