@@ -7,6 +7,8 @@ import type { SeqBitmap } from "../util/seq-bitmap.js";
 /** Reading on through so many other messages costs about as much as starting a new scan. */
 const MAX_GAP = 64;
 const MAX_SCAN = 4096;
+/** A longer scan keeps out of the cache, which a million delayed messages would fill for nothing. */
+const MAX_CACHED = 256;
 
 /** Does what `ConsumerHost.visitEach` describes. */
 export async function lookUpEach(log: Log, seqs: SeqBitmap, visitor: EachVisitor): Promise<void> {
@@ -21,7 +23,7 @@ export async function lookUpEach(log: Log, seqs: SeqBitmap, visitor: EachVisitor
     const to = endOfCluster(seqs, from);
     const onDamage = ({ firstSeq = from, lastSeq = to }): boolean =>
       passBelow(firstSeq, visitor.gone) && passBelow(lastSeq + 1, visitor.unreadable);
-    await log.scan({ from, to, onDamage }, ({ columns }, i) => {
+    await log.scan({ from, to, onDamage, streaming: to - from > MAX_CACHED }, ({ columns }, i) => {
       const found = columns.seqAt(i);
       return passBelow(found, visitor.gone) && passBelow(found + 1, () => visitor.live?.(columns.rowAt(i)));
     });
