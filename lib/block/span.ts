@@ -30,6 +30,8 @@ export interface Totals extends Pick<Span, "messages" | "bytes" | "nextExpiry" |
   lastTime: number | undefined;
   /** One more than the arrival of the last message that has an id, or 0 if none has. */
   idsBefore: number;
+  /** The latest `deliverAt`, or 0 if no message has one. */
+  lastDeliverAt: number;
 }
 
 export function totalsOf(rows: readonly Row[]): Totals {
@@ -37,13 +39,23 @@ export function totalsOf(rows: readonly Row[]): Totals {
   let nextExpiry = Number.POSITIVE_INFINITY;
   let oldestSkewed = Number.POSITIVE_INFINITY;
   let idsBefore = 0;
+  let lastDeliverAt = 0;
   for (const row of rows) {
     bytes += row.size;
     if (row.id !== undefined) idsBefore = arrivalOf(row) + 1;
     if (row.ttlMs !== undefined) nextExpiry = Math.min(nextExpiry, expiryOf(row));
+    if (row.deliverAt !== undefined) lastDeliverAt = Math.max(lastDeliverAt, row.deliverAt);
     if (row.skewMs > 0) oldestSkewed = Math.min(oldestSkewed, arrivalOf(row));
   }
-  return { messages: rows.length, bytes, nextExpiry, oldestSkewed, lastTime: rows.at(-1)?.time, idsBefore };
+  return {
+    messages: rows.length,
+    bytes,
+    nextExpiry,
+    oldestSkewed,
+    lastTime: rows.at(-1)?.time,
+    idsBefore,
+    lastDeliverAt,
+  };
 }
 
 export function spanOf(

@@ -57,7 +57,14 @@ export interface ConsumerHost {
    * returns false. It passes over damage, unless `refuseDamage` has it throw `CORRUPT`.
    */
   visit(
-    range: { from: number; to: number; filter?: SubjectFilter; reverse?: boolean; refuseDamage?: boolean },
+    range: {
+      from: number;
+      to: number;
+      filter?: SubjectFilter;
+      key?: string;
+      reverse?: boolean;
+      refuseDamage?: boolean;
+    },
     visit: (entry: Entry) => boolean,
   ): Promise<void>;
   /** Looks up the members of a set in ascending order, without their payloads. The set may change meanwhile. */

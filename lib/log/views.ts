@@ -37,6 +37,8 @@ export interface BlockView {
   readonly oldestSkewed: number;
   /** Every message id and batch id here arrived before this time. It is 0 if there are none. */
   readonly idsBefore: number;
+  /** Every message here is due by this time. It is 0 if none was delayed. */
+  readonly lastDeliverAt: number;
   /** The block's removed messages, apart from those that are simply below the floor. */
   readonly dead: Pick<RangeSet, "isEmpty" | "has" | "overlaps" | "skip">;
   /** What reads have found wrong with the file. */

@@ -29,14 +29,14 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
   const subscriptions = new WeakMap<SubjectFilter, Subscription>();
 
   const scanColumns = async (range: Parameters<ConsumerHost["visit"]>[0], visitor: Visitor): Promise<void> => {
-    const { from, to, filter, reverse } = range;
+    const { from, to, filter, key, reverse } = range;
     const onDamage = range.refuseDamage ? refuseDamage : undefined;
     await reader.refreshTotals();
     const { lastSeq } = log.catalog;
     const [low, high] = reverse && from > to ? [to, from] : [from, to];
     const [start, end] = reverse ? [Math.min(high, lastSeq), low] : [low, Math.min(high, lastSeq)];
     await log.scan(
-      { from: start, to: end, filter, reverse, onDamage, streaming: Math.abs(end - start) > 4096 },
+      { from: start, to: end, filter, key, reverse, onDamage, streaming: Math.abs(end - start) > 4096 },
       visitor,
     );
     await reader.confirm(Math.min(high, lastSeq));
@@ -103,10 +103,16 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
     async count(from: number, filter: SubjectFilter | undefined) {
       await reader.refreshTotals();
       const { catalog } = log;
+      if (filter) {
+        const { lastSeq } = catalog;
+        const matches = await log.count(filter, from);
+        await reader.confirm(lastSeq);
+        return matches;
+      }
       // Without a filter, only the first block has to be looked into.
-      const to = filter ? catalog.lastSeq : catalog.blockAt(from).lastSeq;
+      const to = catalog.blockAt(from).lastSeq;
       let count = catalog.blocks.reduce((sum, block) => sum + (block.firstSeq > to ? block.messages : 0), 0);
-      await scanColumns({ from, to, filter }, () => ++count > 0);
+      await scanColumns({ from, to }, () => ++count > 0);
       return count;
     },
 
@@ -118,11 +124,15 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
     },
 
     async countDelayed(from, filter, now) {
+      await reader.refreshTotals();
       let count = 0;
-      await scanColumns({ from, to: Number.POSITIVE_INFINITY, filter }, ({ columns }, i) => {
-        if ((columns.deliverAtOf(i) ?? 0) > now) count++;
-        return true;
-      });
+      const blocks = log.catalog.blocks.filter((block) => block.lastDeliverAt > now && block.lastSeq >= from);
+      for (const { firstSeq, lastSeq } of blocks) {
+        await scanColumns({ from: Math.max(from, firstSeq), to: lastSeq, filter }, ({ columns }, i) => {
+          if ((columns.deliverAtOf(i) ?? 0) > now) count++;
+          return true;
+        });
+      }
       return count;
     },
 

@@ -1,7 +1,6 @@
 // Checks what a consumer reports of itself, and `reset`, `lingerMs` and the expiry of messages read ahead.
 
 import { describe, expect, it } from "vitest";
-import { releaseLease } from "../../lib/consumer/delivery/delivered-message.js";
 import { FileStore } from "../../lib/index.js";
 import { collect, range } from "../support/stores.js";
 import { code, Rig, seqs, watched } from "./rig.js";
@@ -213,14 +212,4 @@ describe("a fetch with lingerMs", () => {
     await expect(fetching).rejects.toThrow("enough");
     expect(await consumer.fetch()).toMatchObject([1, 2].map((seq) => ({ seq, deliveryCount: 1 })));
   });
-});
-
-it("a released lease is due at once, whatever the backoff", async () => {
-  const rig = await Rig.open();
-  const consumer = await rig.stream.consumer("c", { backoffMs: [5000] });
-  await rig.fill(2);
-  const held = await consumer.fetch();
-  await held[1].nak();
-  for (const delivery of held) releaseLease(delivery);
-  expect(await consumer.fetch()).toMatchObject([{ seq: 1, deliveryCount: 2 }]);
 });

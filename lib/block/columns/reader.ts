@@ -106,7 +106,7 @@ export class Columns {
   /** Recovery needs the totals of every frame, so plain messages are added up without visiting each one. */
   totals(): Totals {
     const { count } = this;
-    if (count === 0 || this.#subjectIds || this.keys || this.#headerBytes || this.#ttls || this.#skews)
+    if (count === 0 || this.#subjectIds || this.keys || this.#headerBytes || this.#ttls || this.#skews || this.#delays)
       return totalsOf(Array.from({ length: count }, (_, i) => this.rowAt(i, undefined, "")));
     const subjectBytes = this.subjects.bytes.length - (count - 1);
     const bytes = count * logicalSize(0, 0, 0, 0) + subjectBytes + this.bodyBytes;
@@ -121,6 +121,7 @@ export class Columns {
       oldestSkewed: never,
       lastTime: this.timeAt(count - 1),
       idsBefore,
+      lastDeliverAt: 0,
     };
   }
 

@@ -56,7 +56,7 @@ export class SealedBlockBuilder {
   #spanBodyBytes = 0;
 
   constructor(header: FileHeader, setting: CompressionSetting, protection: Protection, clock: Clock) {
-    this.#contents = { setting, codecs: 0, idsBefore: 0, indexBytes: 0, spans: [], sections: [] };
+    this.#contents = { setting, codecs: 0, idsBefore: 0, lastDeliverAt: 0, indexBytes: 0, spans: [], sections: [] };
     this.#file = new SealedFileWriter(header, protection);
     this.#clock = clock;
     this.#subjects = new IndexWriter("subject", header.firstSeq);
@@ -153,6 +153,8 @@ export class SealedBlockBuilder {
     span.bytes += row.size;
     if (row.ttlMs !== undefined) span.nextExpiry = Math.min(span.nextExpiry, expiryOf(row));
     if (row.skewMs > 0) span.oldestSkewed = Math.min(span.oldestSkewed, arrivalOf(row));
+    if (row.deliverAt !== undefined)
+      this.#contents.lastDeliverAt = Math.max(this.#contents.lastDeliverAt, row.deliverAt);
     if (row.id === undefined) return;
     this.idSeqs.add(row.seq);
     this.#contents.idsBefore = arrivalOf(row) + 1;

@@ -39,6 +39,8 @@ export interface Contents {
   idsBefore: number;
   /** What the indexes of subjects and keys take in the file. */
   indexBytes: number;
+  /** Every message in the block is due by this time. It is 0 if none was delayed. */
+  lastDeliverAt: number;
   spans: Span[];
   sections: SectionPlace[];
 }
@@ -53,11 +55,12 @@ export function decodeSection(body: Buffer, clock: Clock): Promise<Buffer> {
 }
 
 /** The sections come first, so that a lookup can find them without decoding the spans. */
-export function encodeContents({ setting, codecs, idsBefore, indexBytes, spans, sections }: Contents): Buffer {
+export function encodeContents(contents: Contents): Buffer {
+  const { setting, codecs, idsBefore, indexBytes, lastDeliverAt, spans, sections } = contents;
   const writer = new ByteWriter();
   writer.list(sections, ({ type, offset, length }) => writer.u8(type).varint(offset).varint(length));
   writeSetting(writer, setting);
-  writer.varint(codecs).varint(idsBefore).varint(indexBytes);
+  writer.varint(codecs).varint(idsBefore).varint(indexBytes).varint(lastDeliverAt);
   writeSpans(writer.varint(spans[0]?.offset ?? 0), spans);
   return writer.finish();
 }
@@ -70,6 +73,7 @@ export function decodeContents(bytes: Buffer, version: number): Contents {
     codecs: reader.varint(),
     idsBefore: reader.varint(),
     indexBytes: version >= 2 ? reader.varint() : 0,
+    lastDeliverAt: version >= 2 ? reader.varint() : 0,
     spans: readSpans(reader, version >= 2 ? reader.varint() : HEADER_BYTES, version),
     sections: sections ?? readSectionPlaces(reader, version),
   };

@@ -215,7 +215,7 @@ export class Deferrals {
     const { deferred, next } = this.#ackState;
     const found: number[] = [];
     const range = { from: queue.unlistedFrom, to: next - 1, filter: new SubjectFilter(queue.subject) };
-    await this.#host.visit({ ...range, refuseDamage: true }, ({ seq, key }) => {
+    await this.#host.visit({ ...range, key: queue.key, refuseDamage: true }, ({ seq, key }) => {
       if (key === queue.key && deferred.has(seq) && !this.#delayed.has(seq) && !this.#due.has(seq)) found.push(seq);
       return found.length <= MAX_LISTED;
     });

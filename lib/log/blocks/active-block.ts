@@ -92,6 +92,7 @@ export class ActiveBlock extends Block {
     if (span.messages > 0) this.codecs = withCodec(this.codecs, codec, shrank);
     const batchId = records.findLast((record): record is IdRecord => record.type === "batchId");
     this.idsBefore = Math.max(totals.idsBefore, batchId ? batchId.time + 1 : 0) || this.idsBefore;
+    this.lastDeliverAt = Math.max(this.lastDeliverAt, totals.lastDeliverAt);
   }
 
   async read(span: Span, buffer?: ReadBuffer): Promise<ChunkOrDamage[]> {

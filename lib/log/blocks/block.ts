@@ -41,6 +41,7 @@ export abstract class Block implements BlockView {
   nextExpiry = Number.POSITIVE_INFINITY;
   oldestSkewed = Number.POSITIVE_INFINITY;
   idsBefore = 0;
+  lastDeliverAt = 0;
   dead = new RangeSet();
   damage: Damage[] = [];
   totalsAreStale = false;

@@ -68,6 +68,7 @@ export class SealedBlock extends Block implements IndexSource {
     this.setting = contents.setting;
     this.codecs = contents.codecs;
     this.idsBefore = contents.idsBefore;
+    this.lastDeliverAt = contents.lastDeliverAt;
     this.indexBytes = contents.indexBytes;
     this.fileBytes = fileBytes;
     for (const span of contents.spans) {

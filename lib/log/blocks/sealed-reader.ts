@@ -93,6 +93,7 @@ export async function salvageLayout(block: Block, env: StreamEnv): Promise<Layou
     setting: block.setting,
     codecs: 0,
     idsBefore: block.lastTime + 1,
+    lastDeliverAt: Number.MAX_SAFE_INTEGER,
     indexBytes: 0,
     spans: [],
     sections: [],

@@ -143,7 +143,7 @@ function writeBlock(writer: ByteWriter, block: Block, floor: number): void {
   writeSetting(writer, block.setting);
   if (block instanceof ActiveBlock) writeSpans(writer, block.knownSpans());
   for (const field of TOTALS) writer.varint(Math.max(0, block[field]));
-  writer.deadline(block.nextExpiry).deadline(block.oldestSkewed).varint(block.indexBytes);
+  writer.deadline(block.nextExpiry).deadline(block.oldestSkewed).varint(block.indexBytes).varint(block.lastDeliverAt);
   block.dead.within(floor).write(writer);
   block.removals.within(floor).write(writer);
 }
@@ -168,6 +168,7 @@ function readBlock(reader: ByteReader, env: StreamEnv, version: number, suspects
   for (const field of TOTALS) block[field] = reader.varint();
   block.nextExpiry = reader.deadline();
   if (version >= 2) [block.oldestSkewed, block.indexBytes] = [reader.deadline(), reader.varint()];
+  if (version >= 2) block.lastDeliverAt = reader.varint();
   block.dead = RangeSet.read(reader);
   block.removals = RangeSet.read(reader);
   block.recordsLost = (flags & RECORDS_LOST) !== 0;

@@ -62,6 +62,7 @@ export function readControlRecord(cursor) {
       skipped: cursor.list(() => cursor.varints("place", "seq")),
     };
   }
+  if (type === 6) return { type, serial: cursor.varint(), totals: cursor.list(() => [cursor.text(), cursor.varint()]) };
   if (type === 7) {
     return {
       ...{ type, client: cursor.text() },

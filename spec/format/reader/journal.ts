@@ -1,0 +1,58 @@
+// Replays the records of a consumer's journal, as docs/consumers.md describes them.
+
+import assert from "node:assert/strict";
+import { Cursor, times } from "./values.js";
+
+const STATES = ["settled", "leased", "waiting", "exhausted", "deferred"];
+
+/** Returns the settings, the position and the state of each message that is not settled; or else the marker. */
+export function readJournal(records, name) {
+  const [first, ...changes] = records.map((record) => new Cursor(record));
+  const kind = first.u8();
+  if (kind === 3 || kind === 4) return { marker: kind === 3 ? "vacant" : "deleted" };
+  assert.ok(kind === 1 || kind === 5);
+  const journal = { kind, settings: JSON.parse(first.text()), id: name, entries: {} };
+  if (kind === 5) {
+    journal.id = first.text();
+    for (const state of ["deferred", "exhausted"]) for (const seq of readSet(first)) journal.entries[seq] = { state };
+  }
+  journal.picksTo = first.varint();
+  journal.picks = readSequences(first, (seq) => seq);
+  readProgress(first, journal);
+  for (const cursor of changes) {
+    assert.equal(cursor.u8(), 2);
+    readProgress(cursor, journal);
+  }
+  return journal;
+}
+
+function readSet(cursor) {
+  let end = 0;
+  const readRun = () => {
+    const [first, length] = [end + cursor.varint(), cursor.varint()];
+    assert.ok(length <= 1024);
+    end = first + length;
+    return times(length, (at) => first + at);
+  };
+  return cursor.list(readRun).flat();
+}
+
+function readSequences(cursor, readRest) {
+  let seq = 0;
+  return cursor.list(() => {
+    seq += cursor.varint();
+    return readRest(seq);
+  });
+}
+
+function readProgress(cursor, journal) {
+  Object.assign(journal, cursor.varints("next", "delivered", "reservedTo"));
+  readSequences(cursor, (seq) => {
+    const state = STATES[cursor.u8()];
+    assert.ok(state && (journal.kind === 5 || state !== "deferred"));
+    const fields = { leased: ["deliveries"], waiting: ["deliveries", "dueAt", "waitMs"] }[state] ?? [];
+    if (state === "settled") delete journal.entries[seq];
+    else journal.entries[seq] = { state, ...cursor.varints(...fields) };
+  });
+  cursor.end();
+}
