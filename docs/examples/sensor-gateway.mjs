@@ -12,7 +12,11 @@ const subjectOf = (id) => `sensor.${subjectToken(id)}`;
 
 const store = await FileStore.open(process.argv[2] ?? "./gateway-data", { maxDiskBytes: BUDGET });
 // Readings that have waited an hour are compressed harder, so that a long outage loses fewer of them.
-const readings = await store.stream("READINGS", { subjects: ["sensor.*"], cold: { afterMs: 3_600_000 } });
+const readings = await store.stream("READINGS", {
+  subjects: ["sensor.*"],
+  blockSize: 32 * 1024,
+  cold: { afterMs: 3_600_000 },
+});
 // Alarms share the budget, but are never evicted.
 const alarms = await store.stream("ALARMS", { discard: "new" });
 await alarms.append("alarm.uplink", "the uplink is down");
