@@ -25,13 +25,16 @@ export class Chunk {
   #bodies: Buffer;
   #packed: boolean;
   #reads = 0;
+  readonly #decodeTo: ((end: number) => void) | undefined;
 
-  constructor(columns: Columns, codec: Compression, bodies: Buffer, packed: boolean) {
+  /** If `decodeTo` is given, `bodies` holds only as many bytes as that has been asked for. */
+  constructor(columns: Columns, codec: Compression, bodies: Buffer, packed: boolean, decodeTo?: (end: number) => void) {
     if (!packed && bodies.length !== columns.bodyBytes) throw malformed("the payloads differ from their lengths");
     this.columns = columns;
     this.codec = codec;
     this.#bodies = bodies;
     this.#packed = packed;
+    this.#decodeTo = decodeTo;
   }
 
   /** The bytes of memory that the chunk may come to hold, once its bodies are unpacked. */
@@ -39,13 +42,20 @@ export class Chunk {
     return this.columns.weight + this.columns.bodyBytes;
   }
 
-  /** The bodies of all the messages, if they need no decoding. The caller must not change them. */
-  get plainBodies(): Buffer | undefined {
-    return this.#packed ? undefined : this.#bodies;
+  /** Whether getting at the bodies may have to wait for a codec. */
+  get isPacked(): boolean {
+    return this.#packed;
+  }
+
+  /** Copies the bodies' bytes from `start` up to `end`, for a chunk that is not packed. */
+  copyBodies(start: number, end: number, target: Uint8Array, at: number): void {
+    this.#decodeTo?.(end);
+    this.#bodies.copy(target, at, start, end);
   }
 
   /** Returns the bodies of all the messages. The buffer may be shared, so the caller must not change it. */
   async bodies(clock: Clock): Promise<Buffer> {
+    this.#decodeTo?.(this.columns.bodyBytes);
     return this.#packed ? this.ownBodies(0, this.columns.bodyBytes, clock) : this.#bodies;
   }
 
@@ -63,7 +73,7 @@ export class Chunk {
       this.#packed = false;
     }
     const copy = Buffer.allocUnsafeSlow(end - start);
-    this.#bodies.copy(copy, 0, start, end);
+    this.copyBodies(start, end, copy, 0);
     return copy;
   }
 }

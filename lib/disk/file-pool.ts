@@ -127,8 +127,9 @@ export class PooledFile {
   /** Reads at once if the file is open and the disk allows it. See `DiskFile.readNow`. */
   readNow(into: Uint8Array, length: number, position: number): number | undefined {
     if (!this.#file || this.#closeWhenIdle) return undefined;
-    // The file goes to the back of the queue for closing.
-    if (this.#pool.idle.delete(this)) this.#pool.idle.add(this);
+    // The file goes to the back of the queue for closing, which matters only once the pool is nearly full.
+    const { idle } = this.#pool;
+    if (2 * idle.size > MAX_OPEN_FILES && idle.delete(this)) idle.add(this);
     return this.#file.readNow?.(into, length, position);
   }
 

@@ -127,7 +127,7 @@ export class Scanner {
     const { catalog } = this.#source;
     const step = this.#step;
     while (!this.#stopped && this.#enter(catalog.floor, catalog.lastSeq)) {
-      const block = this.#firstNotRuledOut(catalog.positionOf(this.#position));
+      const block = this.#blockLookedUp() ?? this.#firstNotRuledOut(catalog.positionOf(this.#position));
       if (!block) break;
       if (block.retired) throw closedError();
       if (!this.#enter(block.firstSeq, block.lastSeq)) {
@@ -144,12 +144,21 @@ export class Scanner {
     return undefined;
   }
 
+  /** The block whose index was last asked, while the position is still within what it said. */
+  #blockLookedUp(): Block | undefined {
+    const lookup = this.#lookup;
+    const position = this.#position;
+    return lookup && !lookup.block.retired && position >= lookup.block.firstSeq && position <= lookup.lastSeq
+      ? lookup.block
+      : undefined;
+  }
+
   /** Goes from a position in the catalog to the first block in the scan's range whose filter may hold the query. */
   #firstNotRuledOut(start: number): Block | undefined {
     const query = this.#query;
     const { catalog } = this.#source;
     const { blocks } = catalog;
-    if (!query || blocks[start] === this.#lookup?.block) return blocks[start];
+    if (!query) return blocks[start];
     const end = catalog.positionOf(this.#options.to) + this.#step;
     for (let at = start; at !== end; at += this.#step) {
       const block = blocks[at];

@@ -18,6 +18,31 @@ interface Slot {
   isEvicted: boolean;
 }
 
+/** One block that is decoded only as far as it is needed. */
+export class Decoding {
+  /** The whole output, of which only what `decodeTo` has reached is there yet. */
+  readonly plain: Buffer;
+  /** This turns false when another block is decoded, after which neither `plain` nor `decodeTo` may be used. */
+  isCurrent = true;
+  private readonly engine: Engine;
+  private readonly size: number;
+  private readonly target: number;
+
+  constructor(engine: Engine, size: number, target: number, length: number) {
+    this.engine = engine;
+    this.size = size;
+    this.target = target;
+    this.plain = engine.bytes.subarray(target, target + length);
+  }
+
+  /** Returns false if the elements are corrupt up to there. */
+  decodeTo(end: number): boolean {
+    const { wasm, source } = this.engine;
+    const { length } = this.plain;
+    return wasm.decodeWithDictionary(source, this.size, this.target, length, Math.min(end, length)) !== 0;
+  }
+}
+
 /** An instance whose memory holds one input, its output, and then the most recently used dictionaries. */
 class CachingDecoder {
   private readonly engine = new Engine();
@@ -26,23 +51,19 @@ class CachingDecoder {
   private readonly slots: Slot[] = [];
   private readonly slotByContent = new WeakMap<Uint8Array, Slot>();
   private uses = 0;
+  private current: Decoding | undefined;
 
-  decode(content: Uint8Array, repeat: number, elements: Uint8Array, length: number): Uint8Array | undefined {
+  /** Ends the decoding that was begun before. */
+  begin(content: Uint8Array, repeat: number, elements: Uint8Array, length: number): Decoding {
     let slot = this.slotByContent.get(content);
     if (!slot || slot.isEvicted) slot = this.load(content);
     slot.lastUse = ++this.uses;
-    const { memory, source, wasm } = this.engine;
-    memory.set(elements, source);
-    const isWhole = wasm.decodeWithDictionary(
-      source,
-      elements.length,
-      this.target,
-      length,
-      slot.address,
-      content.length,
-      repeat,
-    );
-    return isWhole ? memory.subarray(this.target, this.target + length) : undefined;
+    const { engine, target } = this;
+    engine.memory.set(elements, engine.source);
+    engine.wasm.beginWithDictionary(engine.source, elements.length, target, slot.address, content.length, repeat);
+    if (this.current) this.current.isCurrent = false;
+    this.current = new Decoding(engine, elements.length, target, length);
+    return this.current;
   }
 
   private load(content: Uint8Array): Slot {
@@ -75,9 +96,21 @@ export function decodeAgainst(
   elements: Uint8Array,
   length: number,
 ): Uint8Array | undefined {
-  if (elements.length > BUFFER_BYTES || length > BUFFER_BYTES) return decodeLarge(content, repeat, elements, length);
+  const decoding = beginDecoding(content, repeat, elements, length);
+  if (!decoding) return decodeLarge(content, repeat, elements, length);
+  return decoding.decodeTo(length) ? decoding.plain : undefined;
+}
+
+/** It is undefined if the block is too large to be decoded in steps. */
+export function beginDecoding(
+  content: Uint8Array,
+  repeat: number,
+  elements: Uint8Array,
+  length: number,
+): Decoding | undefined {
+  if (elements.length > BUFFER_BYTES || length > BUFFER_BYTES) return undefined;
   decoder ??= new CachingDecoder();
-  return decoder.decode(content, repeat, elements, length);
+  return decoder.begin(content, repeat, elements, length);
 }
 
 function decodeLarge(
@@ -95,6 +128,7 @@ function decodeLarge(
   const address = engine.load(elements, content.length + length);
   const target = address + content.length;
   engine.memory.set(content, address);
-  const isWhole = wasm.decodeWithDictionary(source, elements.length, target, length, address, content.length, repeat);
+  wasm.beginWithDictionary(source, elements.length, target, address, content.length, repeat);
+  const isWhole = wasm.decodeWithDictionary(source, elements.length, target, length, length);
   return isWhole ? engine.memory.subarray(target, target + length) : undefined;
 }

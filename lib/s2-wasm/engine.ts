@@ -16,15 +16,15 @@ interface Exports {
   indexForFast(dictionarySize: number): void;
   indexForBetter(dictionarySize: number): void;
   encodeChunk(dictionarySize: number, length: number, target: number, level: Level): number;
-  decodeWithDictionary(
+  beginWithDictionary(
     source: number,
     size: number,
     target: number,
-    length: number,
     content: number,
     contentSize: number,
     repeat: number,
-  ): number;
+  ): void;
+  decodeWithDictionary(source: number, size: number, target: number, length: number, wanted: number): number;
   validateWithDictionary(source: number, size: number, length: number, contentSize: number, repeat: number): number;
   crc32c(source: number, length: number): number;
 }
@@ -51,6 +51,8 @@ export class Engine {
   readonly wasm: Exports;
   readonly source: number;
   memory: Uint8Array;
+  /** The same memory, for callers that want their views of it to be Buffers. */
+  bytes: Buffer;
 
   constructor() {
     try {
@@ -62,6 +64,7 @@ export class Engine {
     }
     this.source = this.wasm.sourceAddress();
     this.memory = new Uint8Array(this.wasm.memory.buffer);
+    this.bytes = Buffer.from(this.wasm.memory.buffer);
   }
 
   /** Copies the input to `source`, and returns an address with room for the output. */
@@ -85,6 +88,7 @@ export class Engine {
       throw new StoreError("UNSUPPORTED", `S2 could not get ${bytes} bytes of memory. Use smaller blocks.`, { cause });
     }
     this.memory = new Uint8Array(this.wasm.memory.buffer);
+    this.bytes = Buffer.from(this.wasm.memory.buffer);
   }
 }
 

@@ -15,7 +15,7 @@ import { IndexWriter } from "../../lib/block/index/writer.js";
 import { SealedBlockBuilder } from "../../lib/block/sealed/builder.js";
 import { ChunkTable, ChunkTableWriter } from "../../lib/block/sealed/chunk-table.js";
 import { decodeContents, decodeSection, encodeContents, encodeSection } from "../../lib/block/sealed/footer.js";
-import { decodeSmallChunk, encodeSmall } from "../../lib/block/sealed/small-chunk.js";
+import { decodeSmallChunk, encodeSmallChunk, openSmallChunk } from "../../lib/block/sealed/small-chunk.js";
 import { decodeTrailer, footerIsSound, healPage } from "../../lib/block/sealed/trailer.js";
 import { COMPRESSIONS } from "../../lib/codec/index.js";
 import { Dictionary } from "../../lib/s2-wasm/dictionary.js";
@@ -95,6 +95,8 @@ function entriesOf(page, term) {
 }
 
 const dictionary = new Dictionary(bodies.subarray(0, 200));
+const smallChunk = () =>
+  Buffer.concat(encodeSmallChunk(Buffer.concat([columnsOf(rows), bodies]), columnsOf(rows).length, 1, dictionary));
 
 async function sealedFile(from) {
   const writer = new SealedBlockBuilder(header, { compression: "s2" }, PLAIN, clock);
@@ -165,8 +167,16 @@ const PARSERS = {
     (found) => expect(found).toEqual([100, undefined, 200, 200, 300, 200, 2500, 2400, undefined, 3000]),
   ],
   "a small chunk": [
-    () => Buffer.concat(encodeSmall(4, Buffer.concat([columnsOf(rows), bodies]), 1, dictionary)),
+    smallChunk,
     (bytes) => useChunk(decodeSmallChunk(bytes, Buffer.alloc(4096), 0, dictionary)),
+    sameRows,
+  ],
+  "a small chunk in steps": [
+    smallChunk,
+    (bytes) => {
+      const opened = openSmallChunk(bytes, dictionary);
+      return opened && useChunk(opened.chunk);
+    },
     sameRows,
   ],
   "a header whose checksum is made right": [

@@ -3,7 +3,6 @@
 //   | offset of the first page | list of pages: stored length, first term | filter |
 
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
-import { firstWhere } from "../../util/search.js";
 import { BUCKET_BYTES } from "./bloom.js";
 import type { Term } from "./term.js";
 
@@ -58,12 +57,24 @@ export class IndexDirectory {
 
   /** The first and last of the pages that may hold entries for the term. If none may, the last is before the first. */
   pagesFor(term: Term): [first: number, last: number] {
-    if (!term.mayBeIn(this.filter)) return [0, -1];
-    const last = firstWhere(this.pages, (page) => this.#compare(page, term.bytes, term.isPrefix) > 0) - 1;
-    const first = term.isPrefix
-      ? firstWhere(this.pages, (page) => this.#compare(page, term.bytes, false) > 0) - 1
-      : last;
-    return [Math.max(0, first), last];
+    const last = this.lastPageFor(term);
+    return [Math.max(0, last >= 0 && term.isPrefix ? this.#lastUpTo(term.bytes, false) : last), last];
+  }
+
+  /** The last page that may hold an entry for the term, and the only one unless it is a prefix. It is -1 if none may. */
+  lastPageFor(term: Term): number {
+    return term.mayBeIn(this.filter) ? this.#lastUpTo(term.bytes, term.isPrefix) : -1;
+  }
+
+  /** The last page whose first term does not sort after these bytes. */
+  #lastUpTo(wanted: Uint8Array, asPrefix: boolean): number {
+    let low = 0;
+    for (let high = this.pages; low < high; ) {
+      const middle = (low + high) >>> 1;
+      if (this.#compare(middle, wanted, asPrefix) > 0) high = middle;
+      else low = middle + 1;
+    }
+    return low - 1;
   }
 
   /** Compares a page's first term with these bytes. With `asPrefix`, a term that starts with them counts as equal. */

@@ -72,6 +72,8 @@ export class PageCursor {
     // The last term seen sorts before the one wanted, and agrees with it in this many bytes.
     let agreed = 0;
     while (!reader.done) {
+      reader.skip(skipLaterSiblings(page, reader.position, agreed) - reader.position);
+      if (reader.done) break;
       const shared = reader.varint();
       const length = reader.varint();
       const start = reader.skip(length);
@@ -108,4 +110,18 @@ export class PageCursor {
   #postings(): ByteReader {
     return new ByteReader(this.#page, this.#postingsAt);
   }
+}
+
+/**
+ * Steps from `from` over the entries that share more than `agreed` bytes with the one before, and so cannot match.
+ * Most of a search is this, so it takes only entries whose three numbers are a byte each, with no checks.
+ */
+function skipLaterSiblings(page: Buffer, from: number, agreed: number): number {
+  let at = from;
+  while (at + 2 < page.length && page[at] > agreed && (page[at] | page[at + 1]) < 0x80) {
+    const head = at + 2 + page[at + 1];
+    if (head >= page.length || page[head] >= 0x80) break;
+    at = head + 1 + (page[head] >> 1);
+  }
+  return at;
 }

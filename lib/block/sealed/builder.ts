@@ -21,7 +21,7 @@ import { ChunkTableWriter } from "./chunk-table.js";
 import { SealedFileWriter } from "./file-writer.js";
 import { type Contents, encodeContents, encodeSection, SECTIONS } from "./footer.js";
 import { OpenChunk } from "./open-chunk.js";
-import { encodeSmall, MAX_SMALL_MESSAGE_BYTES } from "./small-chunk.js";
+import { encodeIndexPage, encodeSmallChunk, MAX_SMALL_MESSAGE_BYTES } from "./small-chunk.js";
 
 // An ordinary chunk is large enough to compress well alone. Its logical size is bounded too, which bounds the columns
 // when payloads are tiny or subjects are long. A span of small chunks has the same bounds.
@@ -168,7 +168,7 @@ export class SealedBlockBuilder {
     const columnBytes = columns.writeTo(plain).length;
     plain.bytes(this.#chunk.takeBodies());
     const level = this.#contents.setting.level === 2 ? 2 : 1;
-    const parts = encodeSmall(SECTIONS.smallChunk, plain.finish(), level, this.#dictionary?.loaded);
+    const parts = encodeSmallChunk(plain.finish(), columnBytes, level, this.#dictionary?.loaded);
     const packedBytes = parts[1].length;
     // Columns nearly always shrink a little, which alone does not make the messages compressible.
     this.#putChunk(parts, firstSeq, lastSeq, plain.length - packedBytes > Math.min(columnBytes, plain.length / 8));
@@ -205,7 +205,7 @@ export class SealedBlockBuilder {
     const messages = this.#contents.spans.reduce((sum, span) => sum + span.messages, 0);
     const directory = await index.finish(
       Math.ceil(messages / this.#table.count),
-      (page) => this.#file.put(encodeSmall(SECTIONS.indexPage, page, 1)),
+      (page) => this.#file.put(encodeIndexPage(page)),
       pacer,
     );
     await this.#addSection(type, directory);

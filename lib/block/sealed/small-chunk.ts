@@ -1,46 +1,104 @@
 // Encodes and decodes the short units that a lookup reads: small chunks and index pages. Each is a single S2 block,
 // which takes a few microseconds and needs no codec to be loaded, so none of this waits.
 //
-//   | type | plain length | S2 elements |
+//   index page    | type | plain length | S2 elements |
+//   small chunk   | type | plain length | length of the columns | S2 elements |
 //
 // A small chunk's plain bytes are its columns and then its bodies, compressed against the block's dictionary.
 
 import { type Dictionary, decodeWith, encodeWith } from "../../s2-wasm/dictionary.js";
+import { beginDecoding, type Decoding } from "../../s2-wasm/dictionary-decoder.js";
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
+import { invariant } from "../../util/invariant.js";
 import { Chunk } from "../chunk.js";
 import { Columns } from "../columns/reader.js";
+import { SECTIONS } from "./footer.js";
 
-/** A message that is larger goes into an ordinary chunk, whose columns can be read without its payload. */
+/** A message that is larger goes into an ordinary chunk, so that a small chunk's size stays bounded. */
 export const MAX_SMALL_MESSAGE_BYTES = 64 * 1024;
 /** No small chunk or index page is longer. The longest is a page with one subject of a million scattered messages. */
 const MAX_PLAIN_BYTES = 16 * 1024 * 1024;
+// Against this, any copy from a dictionary fails, so a chunk whose dictionary is lost cannot decode to wrong bytes.
+const NO_DICTIONARY = { content: new Uint8Array(0), repeat: 0 };
 
 const head = new ByteWriter(16);
 
 /** Returns the body of the envelope, in parts that are good until the next call of this or of the S2 codec. */
-export function encodeSmall(type: number, plain: Uint8Array, level: 1 | 2, dictionary?: Dictionary): Uint8Array[] {
+export function encodeSmallChunk(
+  plain: Uint8Array,
+  columnBytes: number,
+  level: 1 | 2,
+  dictionary: Dictionary | undefined,
+): Uint8Array[] {
   head.clear();
-  return [head.u8(type).varint(plain.length).finish(), encodeWith(dictionary, plain, plain.length, level)];
+  head.u8(SECTIONS.smallChunk).varint(plain.length).varint(columnBytes);
+  return [head.finish(), encodeWith(dictionary, plain, plain.length, level)];
 }
 
-/** The length that the body of an envelope decodes to. */
+/** The parts are good for as long as those of a small chunk. */
+export function encodeIndexPage(plain: Uint8Array): Uint8Array[] {
+  head.clear();
+  return [head.u8(SECTIONS.indexPage).varint(plain.length).finish(), encodeWith(undefined, plain, plain.length, 1)];
+}
+
+/** The length that the body of either kind of envelope decodes to. */
 export function plainLengthOf(body: Buffer): number {
-  const length = new ByteReader(body, 1).varint();
+  return readPlainLength(new ByteReader(body, 1));
+}
+
+/** Decodes an index page into memory of its own. */
+export function decodeIndexPage(body: Buffer): Buffer {
+  const reader = new ByteReader(body, 1);
+  const page = Buffer.allocUnsafeSlow(readPlainLength(reader));
+  if (!decodeWith(undefined, body, reader.position, body.length, page, 0, page.length)) throw undecodable();
+  return page;
+}
+
+/** Decodes a whole small chunk into `memory` at `at`. The chunk is good for as long as that is not used again. */
+export function decodeSmallChunk(body: Buffer, memory: Buffer, at: number, dictionary: Dictionary | undefined): Chunk {
+  const reader = new ByteReader(body, 1);
+  const length = readPlainLength(reader);
+  const columnBytes = reader.varint();
+  if (at + length > memory.length || !decodeWith(dictionary, body, reader.position, body.length, memory, at, length))
+    throw undecodable();
+  return chunkIn(memory.subarray(at, at + length), columnBytes);
+}
+
+/**
+ * Decodes a small chunk's columns, and its bodies only as far as they come to be asked for. It copies nothing out of
+ * the codec's memory, so the chunk is good only while `decoding.isCurrent`. It is undefined for a chunk that is too large.
+ */
+export function openSmallChunk(
+  body: Buffer,
+  dictionary: Dictionary | undefined,
+): { chunk: Chunk; decoding: Decoding } | undefined {
+  const reader = new ByteReader(body, 1);
+  const length = readPlainLength(reader);
+  const columnBytes = reader.varint();
+  const { content, repeat } = dictionary ?? NO_DICTIONARY;
+  const decoding = beginDecoding(content, repeat, reader.rest(), length);
+  if (!decoding) return undefined;
+  const decodeBodiesTo = (end: number): void => {
+    invariant(decoding.isCurrent, "a small chunk is used before the next is read");
+    if (!decoding.decodeTo(columnBytes + end)) throw undecodable();
+  };
+  decodeBodiesTo(0);
+  return { chunk: chunkIn(decoding.plain, columnBytes, decodeBodiesTo), decoding };
+}
+
+function chunkIn(plain: Buffer, columnBytes: number, decodeBodiesTo?: (end: number) => void): Chunk {
+  const reader = new ByteReader(plain);
+  const columns = new Columns(reader);
+  if (reader.position !== columnBytes) throw malformed("a small chunk's columns differ from their length");
+  return new Chunk(columns, "s2", reader.rest(), false, decodeBodiesTo);
+}
+
+function readPlainLength(reader: ByteReader): number {
+  const length = reader.varint();
   if (length > MAX_PLAIN_BYTES) throw malformed("a small chunk or an index page is too long");
   return length;
 }
 
-/** Decodes the body of an envelope into `memory` at `at`, which must have room, and returns a view of the result. */
-export function decodeSmall(body: Buffer, memory: Buffer, at: number, dictionary?: Dictionary): Buffer {
-  const reader = new ByteReader(body, 1);
-  const length = reader.varint();
-  if (at + length > memory.length || !decodeWith(dictionary, body, reader.position, body.length, memory, at, length))
-    throw malformed("a small chunk or an index page does not decode");
-  return memory.subarray(at, at + length);
-}
-
-/** The chunk is good for as long as `memory` is not used again. */
-export function decodeSmallChunk(body: Buffer, memory: Buffer, at: number, dictionary: Dictionary | undefined): Chunk {
-  const reader = new ByteReader(decodeSmall(body, memory, at, dictionary));
-  return new Chunk(new Columns(reader), "s2", reader.rest(), false);
+function undecodable(): Error {
+  return malformed("a small chunk or an index page does not decode");
 }

@@ -3,7 +3,7 @@
 import type { IndexDirectory, PagePlace } from "../../block/index/directory.js";
 import { PageCursor } from "../../block/index/page.js";
 import type { Term } from "../../block/index/term.js";
-import { malformed } from "../../util/bytes.js";
+import { isCorrupt, malformed } from "../../util/bytes.js";
 import type { Pacer } from "../../util/pacer.js";
 import { type Cache, Slot } from "../cache.js";
 
@@ -29,17 +29,21 @@ export class PagedIndex {
     this.#pages = new Array(directory.pages).fill(undefined);
   }
 
-  /**
-   * Visits the entries that the term stands for, and throws `CORRUPT` if a page is damaged. It returns a promise only
-   * if it has to wait, which for a single page is rare.
-   */
-  search(term: Term, visit: (entry: PageCursor) => void): Promise<void> | undefined {
-    const [first, last] = this.#directory.pagesFor(term);
-    if (first > last) return undefined;
-    const page = first === last ? this.#pageNow(first) : undefined;
-    if (!page) return this.#searchPages(term, first, last, visit);
-    for (const entry = new PageCursor(page, term); entry.next(); ) visit(entry);
-    return undefined;
+  /** The bounds of the ranges that hold one term's messages. It is undefined if that would have to wait, or meets damage. */
+  rangesNow(term: Term, firstSeq: number): number[] | undefined {
+    const bounds: number[] = [];
+    const number = this.#directory.lastPageFor(term);
+    if (number < 0) return bounds;
+    const page = this.#pageNow(number);
+    if (!page) return undefined;
+    try {
+      const entry = new PageCursor(page, term);
+      if (entry.next()) entry.addRanges(firstSeq, bounds);
+      return bounds;
+    } catch (error) {
+      if (isCorrupt(error)) return undefined;
+      throw error;
+    }
   }
 
   /** Takes its pages out of the cache. */
@@ -47,7 +51,9 @@ export class PagedIndex {
     for (const slot of this.#pages) if (slot) this.#cache.empty(slot);
   }
 
-  async #searchPages(term: Term, first: number, last: number, visit: (entry: PageCursor) => void): Promise<void> {
+  /** Visits the entries that the term stands for, and throws `CORRUPT` if a page is damaged. */
+  async search(term: Term, visit: (entry: PageCursor) => void): Promise<void> {
+    const [first, last] = this.#directory.pagesFor(term);
     for (let number = first; number <= last; number++) {
       const page =
         this.#pageNow(number) ?? this.#keep(number, await this.#source.readPage(this.#directory.placeOf(number)));

@@ -9,9 +9,10 @@ import { IndexDirectory, type PagePlace } from "../../block/index/directory.js";
 import type { IndexedField } from "../../block/index/writer.js";
 import { type ChunkPlace, ChunkTable } from "../../block/sealed/chunk-table.js";
 import { type Contents, SECTIONS } from "../../block/sealed/footer.js";
-import { decodeSmall, decodeSmallChunk, plainLengthOf } from "../../block/sealed/small-chunk.js";
+import { decodeIndexPage, decodeSmallChunk, openSmallChunk, plainLengthOf } from "../../block/sealed/small-chunk.js";
 import type { Span } from "../../block/span.js";
 import { Dictionary } from "../../s2-wasm/dictionary.js";
+import type { Decoding } from "../../s2-wasm/dictionary-decoder.js";
 import { ByteReader, isCorrupt } from "../../util/bytes.js";
 import type { RangeSet } from "../../util/range-set.js";
 import { LoadingSlot } from "../cache.js";
@@ -31,10 +32,8 @@ import {
   unlessCorrupt,
 } from "./sealed-reader.js";
 
-// A lookup decodes and uses a small chunk without waiting in between, so the whole process needs only one buffer for
-// that. The chunk that is in it serves the next lookup too, if that wants the same one.
-const scratch = Buffer.allocUnsafeSlow(SHORT_READ_BYTES);
-let inScratch: { table: ChunkTable; offset: number; chunk: Chunk } | undefined;
+// The small chunk that was opened last serves the next lookup too, if that wants the same one.
+let lastOpened: { table: ChunkTable; offset: number; chunk: Chunk; decoding: Decoding } | undefined;
 
 export class SealedBlock extends Block implements IndexSource {
   readonly sealed = true;
@@ -104,20 +103,19 @@ export class SealedBlock extends Block implements IndexSource {
     try {
       const place = table.find(seq, step);
       if (!place) return undefined;
-      if (inScratch?.table === table && inScratch.offset === place.offset) {
+      if (lastOpened?.table === table && lastOpened.offset === place.offset && lastOpened.decoding.isCurrent) {
         this.env.cache.hits++;
-        return inScratch.chunk;
+        return lastOpened.chunk;
       }
       const body = this.#bytes.readEnvelopeNow(place.offset, place.length);
       if (body?.[0] !== SECTIONS.smallChunk) return undefined;
-      inScratch = undefined;
-      const chunk = decodeSmallChunk(body, scratch, 0, dictionary ?? undefined);
-      if (!isAt(chunk, place)) return undefined;
+      const opened = openSmallChunk(body, dictionary ?? undefined);
+      if (!opened || !isAt(opened.chunk, place)) return undefined;
       this.env.cache.misses++;
-      inScratch = { table, offset: place.offset, chunk };
-      return chunk;
+      lastOpened = { table, offset: place.offset, chunk: opened.chunk, decoding: opened.decoding };
+      return opened.chunk;
     } catch (error) {
-      // The chunk is bad, or only too large for the buffer. The slower ways deal with either.
+      // Reading the whole span will heal the chunk, or report it.
       if (isCorrupt(error)) return undefined;
       throw error;
     }
@@ -147,7 +145,7 @@ export class SealedBlock extends Block implements IndexSource {
     return this.#index.rulesOut(query);
   }
 
-  candidates(query: Query): Promise<RangeSet> {
+  candidates(query: Query): RangeSet | Promise<RangeSet> {
     return this.#index.candidates(query);
   }
 
@@ -326,9 +324,7 @@ function isAt({ columns }: Chunk, { firstSeq, lastSeq }: ChunkPlace): boolean {
 /** An index page in memory of its own, or undefined if the body of its envelope is missing or bad. */
 function decodePage(body: Buffer | undefined): Buffer | undefined {
   try {
-    return body?.[0] === SECTIONS.indexPage
-      ? decodeSmall(body, Buffer.allocUnsafeSlow(plainLengthOf(body)), 0)
-      : undefined;
+    return body?.[0] === SECTIONS.indexPage ? decodeIndexPage(body) : undefined;
   } catch (error) {
     if (isCorrupt(error)) return undefined;
     throw error;

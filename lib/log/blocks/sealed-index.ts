@@ -73,9 +73,23 @@ export class SealedIndex {
   }
 
   /** Sequences among which are all of the query's matches. */
-  async candidates(query: Query): Promise<RangeSet> {
+  candidates(query: Query): RangeSet | Promise<RangeSet> {
+    if (query.lastFound?.salt === this.#source.header.salt) return query.lastFound.candidates;
+    return this.#candidatesNow(query) ?? this.#gather(query);
+  }
+
+  /** Answers the usual query, for one subject or for a key with few messages, if that needs no wait. */
+  #candidatesNow({ filter, subjects, key }: Query): RangeSet | undefined {
+    const term = key ?? (filter?.literal === undefined ? undefined : subjects[0]);
+    const loaded = (key ? this.#keys : this.#subjects).get();
+    if (!term || !loaded?.index || loaded.unreadable) return undefined;
+    const bounds = loaded.index.rangesNow(term, this.#source.header.firstSeq);
+    const candidates = bounds && RangeSet.of(bounds);
+    return key && filter && candidates?.exceeds(FEW_CANDIDATES) ? undefined : candidates;
+  }
+
+  async #gather(query: Query): Promise<RangeSet> {
     const { salt, firstSeq } = this.#source.header;
-    if (query.lastFound?.salt === salt) return query.lastFound.candidates;
     const { filter, subjects, key } = query;
     const addRanges = (entry: PageCursor, bounds: number[]): void => entry.addRanges(firstSeq, bounds);
     let candidates = key && seqsOf(await this.#search(this.#keys, [key], addRanges));
@@ -120,8 +134,7 @@ export class SealedIndex {
       const found: T[] = [];
       try {
         for (const term of terms) {
-          const searching = loaded.index?.search(term, (entry) => collect(entry, found));
-          if (searching) await searching;
+          await loaded.index?.search(term, (entry) => collect(entry, found));
         }
         return { found, unreadable: loaded.unreadable };
       } catch (error) {

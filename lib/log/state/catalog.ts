@@ -73,7 +73,15 @@ export class Catalog implements CatalogView {
   }
 
   positionOf(seq: number): number {
-    return firstWhere(this.blocks.length - 1, (at) => this.blocks[at].lastSeq >= seq);
+    // Every lookup does this several times, so the search is written out.
+    const { blocks } = this;
+    let low = 0;
+    for (let high = blocks.length - 1; low < high; ) {
+      const middle = (low + high) >>> 1;
+      if (blocks[middle].lastSeq >= seq) high = middle;
+      else low = middle + 1;
+    }
+    return low;
   }
 
   blockAt(seq: number): Block {

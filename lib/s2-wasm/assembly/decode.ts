@@ -91,14 +91,18 @@ let dictionarySize: u32;
   for (const distance = target - from; target < end; target += 32) copy32(target, target - distance);
 }
 
+@inline function begin(source: u32, size: u32, start: u32, firstOffset: u32): void {
+  at = source;
+  out = start;
+  lastOffset = firstOffset;
+  memory.fill(source + size, <u8>COPY_4, LONGEST_COPY);
+}
+
+/** Goes on from where `begin`, or the last call, left off. */
 @inline function run(source: u32, size: u32, start: u32, length: u32, wanted: u32, writes: bool, hasDictionary: bool): bool {
   const inputEnd = source + size;
   const end = start + length;
   const stop = start + wanted;
-  at = source;
-  out = start;
-  if (!hasDictionary) lastOffset = 0;
-  memory.fill(inputEnd, <u8>COPY_4, LONGEST_COPY);
 
   while (true) {
     if (writes) {
@@ -161,27 +165,31 @@ let dictionarySize: u32;
  * False if they are corrupt as far as they were read.
  */
 export function decode(source: u32, size: u32, target: u32, length: u32, wanted: u32): bool {
+  begin(source, size, target, 0);
   return run(source, size, target, length, wanted, true, false);
 }
 
 /** Whether `decode` would succeed. Needs no room for the output. */
 export function validate(source: u32, size: u32, length: u32): bool {
+  begin(source, size, 0, 0);
   return run(source, size, 0, length, length, false, false);
 }
 
-/** Like `decode` for the whole output, with `contentSize` bytes of dictionary at `content`. */
-export function decodeWithDictionary(
-  source: u32, size: u32, target: u32, length: u32, content: u32, contentSize: u32, repeat: u32,
-): bool {
+/** Prepares to decode against `contentSize` bytes of dictionary at `content`. */
+export function beginWithDictionary(source: u32, size: u32, target: u32, content: u32, contentSize: u32, repeat: u32): void {
   dictionaryEnd = content + contentSize;
   dictionarySize = contentSize;
-  lastOffset = contentSize - repeat;
-  return run(source, size, target, length, length, true, true);
+  begin(source, size, target, contentSize - repeat);
+}
+
+/** Like `decode`, after `beginWithDictionary`. It may be called again for more, if nothing else was decoded since. */
+export function decodeWithDictionary(source: u32, size: u32, target: u32, length: u32, wanted: u32): bool {
+  return run(source, size, target, length, wanted, true, true);
 }
 
 /** Whether `decodeWithDictionary` would succeed. Needs neither room for the output nor the dictionary's content. */
 export function validateWithDictionary(source: u32, size: u32, length: u32, contentSize: u32, repeat: u32): bool {
   dictionarySize = contentSize;
-  lastOffset = contentSize - repeat;
+  begin(source, size, 0, contentSize - repeat);
   return run(source, size, 0, length, length, false, true);
 }

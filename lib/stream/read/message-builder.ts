@@ -37,10 +37,11 @@ export class MessageBuilder {
     this.#makeRoom(size);
     const memory = this.#memory;
     for (const run of runs) {
-      const { columns, plainBodies } = run.chunk;
+      const { columns } = run.chunk;
       const start = columns.bodyStart(run.start);
       const end = columns.bodyEnd(run.end - 1);
-      (unpacked ?? plainBodies)?.copy(memory, this.#used, start - unpackedFrom, end - unpackedFrom);
+      if (unpacked) unpacked.copy(memory, this.#used, start - unpackedFrom, end - unpackedFrom);
+      else run.chunk.copyBodies(start, end, memory, this.#used);
       this.#addMessages(run, memory.buffer, memory.byteOffset + this.#used - start);
       this.#used += end - start;
     }

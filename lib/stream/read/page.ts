@@ -66,7 +66,7 @@ export function readAtOnce({ log, policies }: StreamContext, seq: number): Messa
   if (i === columns.count || columns.seqAt(i) !== seq || expiresAt(columns, i, policies.expiry.maxAgeMs) <= now)
     return undefined;
   const body = Buffer.allocUnsafeSlow(columns.bodyEnd(i) - columns.bodyStart(i));
-  chunk.plainBodies?.copy(body, 0, columns.bodyStart(i), columns.bodyEnd(i));
+  chunk.copyBodies(columns.bodyStart(i), columns.bodyEnd(i), body, 0);
   return columns.messageAt(i, body.buffer, body.byteOffset);
 }
 
@@ -122,7 +122,7 @@ export async function readPage(
     if (runs.length === 0) return count === 0;
     const taken = runs;
     runs = [];
-    if (!taken[0].chunk.plainBodies) return builder.addPacked(taken, log.env.clock).then(hasRoom);
+    if (taken[0].chunk.isPacked) return builder.addPacked(taken, log.env.clock).then(hasRoom);
     builder.add(taken);
     return hasRoom();
   };
