@@ -143,7 +143,8 @@ export class StreamBucket implements Bucket {
         const { subject, data, ...options } = messages[0];
         return (await this.#stream.append(subject, data, options)).seq;
       } catch (cause) {
-        if (codeOf(cause) === "STREAM_FULL") {
+        // A disk budget's refusal names its own way out. That of the stream's limits would advise evicting.
+        if (codeOf(cause) === "STREAM_FULL" && !(cause as Error).message.includes("maxDiskBytes")) {
           const wayOut = "Delete keys (with erase, if the bucket keeps history), or raise the limit.";
           throw new StoreError("STREAM_FULL", `The bucket ${quote(this.name)} is full. ${wayOut}`, { cause });
         }

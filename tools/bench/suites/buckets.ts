@@ -79,7 +79,8 @@ async function trial(open: () => Promise<KeyValueStore>, entries: Sample[], dura
     const found = store.get(entries[at].subject);
     return found instanceof Promise ? found.then((entry) => verify(entry?.data)) : verify(found);
   };
-  await rateWithin(durationMs / 2, checkGet);
+  // Both stores are warmed by the same number of gets.
+  await rateWithin(Number.POSITIVE_INFINITY, checkGet, entries.length / 25);
   const get = (await rateWithin(durationMs, checkGet)).rate;
   const changes = Array.from({ length: Math.ceil(entries.length / 5) }, () => {
     const at = below(entries.length);
