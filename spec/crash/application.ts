@@ -5,6 +5,7 @@ import type { Encryption, StoreEvent } from "../../lib/api/store.js";
 import type { Stream } from "../../lib/api/stream.js";
 import { FileStore, StoreError } from "../../lib/index.js";
 import { Random } from "../support/random.js";
+import { BucketUser } from "./bucket-user.js";
 import type { History, StreamName } from "./history.js";
 import { Crashed, type Machine } from "./machine.js";
 import { type Action, demand, type Observation, type Sent, Violation } from "./model/events.js";
@@ -37,6 +38,7 @@ export class Application {
   readonly history: History;
   readonly random: Random;
   readonly memories: Record<StreamName, Memory>;
+  readonly bucket = new BucketUser(this);
   /** Marks of payloads that must be nowhere on the disk, and that must be among the dead letters. */
   readonly erased: string[] = [];
   readonly termed: string[] = [];
@@ -77,6 +79,7 @@ export class Application {
 
   recordForAll(type: "flushed" | "timePassed" | "restart") {
     for (const name of STREAM_NAMES) this.record(name, { type });
+    this.bucket.note(type);
   }
 
   /** Whether injected trouble accounts for this error. */
@@ -163,6 +166,7 @@ export class Application {
       memory.stamp = { epoch: producer?.epoch ?? 1, sequence: 0, count: 0, ...producer?.recent.at(-1) };
     }
     this.mayBeCompressing = false;
+    await this.bucket.check();
     await this.#checkDeadLetters();
     this.checkDisk();
   }

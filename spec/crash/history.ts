@@ -71,6 +71,13 @@ const purge = record({
   erase: flag(4),
 });
 
+const bucketChange = record({
+  key: one("k1", "k2", "k.*"),
+  /** Null deletes the key. */
+  size: one(20, 700, 1500, null),
+  ttlMs: rarely(3, one(100, 5000)),
+});
+
 const crash = record({
   how: one("powerCut", "powerCut", "kill"),
   /** Disk calls from now. */
@@ -106,6 +113,10 @@ const anyStep = weighted(
     }),
   ],
   [2, step("redrive", { letters: one(1, 3), limit: rarely(3, one(1)) })],
+  [
+    8,
+    step("bucket", { changes: fc.array(bucketChange, { minLength: 1, maxLength: 3 }), erase: flag(8), flush: flag(3) }),
+  ],
   [1, step("drain", { stream, consumer })],
   [1, step("deleteConsumer", { stream, consumer })],
   [1, step("changeKey", { cipher: one(...CIPHERS) })],

@@ -86,6 +86,7 @@ const performers = {
   jump,
   reopen,
   displace,
+  bucket: (app: Application, step: StepOf<"bucket">) => app.bucket.write(step),
   check: (app: Application) => app.check(),
   faults: (app: Application, { rate }: StepOf<"faults">) => app.machine.injectFaults(rate),
   fillDisk: (app: Application, { freePages }: StepOf<"fillDisk">) => app.machine.fillDisk(freePages * 4096),

@@ -1,0 +1,118 @@
+// The part of the application that keeps a bucket, and a copy of it that a watch brings up to date after each crash.
+
+import { isDeepStrictEqual } from "node:util";
+import type { Bucket, FileStore } from "../../lib/index.js";
+import type { History, StepOf } from "./history.js";
+import type { Machine } from "./machine.js";
+import { BucketModel } from "./model/bucket-model.js";
+import { demand } from "./model/events.js";
+
+const DAY_MS = 86_400_000;
+
+/** What the bucket's user needs of the application. */
+interface Host {
+  machine: Machine;
+  history: History;
+  store: FileStore;
+  erased: string[];
+  messagesMade: number;
+  persist<T>(call: () => Promise<T>): Promise<T>;
+}
+
+export class BucketUser {
+  readonly #app: Host;
+  readonly #model = new BucketModel();
+  /** The marks of every value that each key has been given. */
+  readonly #marks = new Map<string, string[]>();
+  #isUsed = false;
+  #copy = new Map<string, string>();
+  #nextRevision = 1;
+  #earliestNow = Number.POSITIVE_INFINITY;
+  /** A marker may have been dropped, for its age or for want of room. */
+  #mayHaveGap = false;
+
+  constructor(app: Host) {
+    this.#app = app;
+  }
+
+  note(type: "flushed" | "timePassed" | "restart") {
+    const { clock, troubled } = this.#app.machine;
+    this.#model.note(type, clock.now());
+    this.#earliestNow = Math.min(this.#earliestNow, clock.now());
+    this.#mayHaveGap ||=
+      troubled || this.#app.history.maxDiskBytes !== undefined || clock.now() - this.#earliestNow >= DAY_MS;
+  }
+
+  async write({ changes: plans, erase, flush }: StepOf<"bucket">) {
+    const app = this.#app;
+    const { bucket, stream } = await this.#open();
+    this.note("timePassed");
+    const changes = (erase ? [{ ...plans[0], size: null }] : plans).map(({ key, size, ttlMs }) => {
+      if (size === null) return { key, value: null };
+      const mark = `<#${++app.messagesMade}#>`;
+      this.#marks.set(key, [...(this.#marks.get(key) ?? []), mark]);
+      return { key, value: mark.padEnd(size, "v"), ttlMs };
+    });
+    const now = app.machine.clock.now();
+    const write = this.#model.begin(
+      changes.map(({ key, value, ttlMs }) => ({ key, value, expiresAt: now + (ttlMs ?? Number.POSITIVE_INFINITY) })),
+    );
+    await app.persist<unknown>(() => (erase ? bucket.delete(changes[0].key, { erase }) : bucket.batch(changes)));
+    if (erase) app.erased.push(...(this.#marks.get(changes[0].key) ?? []));
+    if (flush) await app.persist(() => stream.flush());
+    write.durable = Boolean(app.history.syncMode !== "interval" || erase || flush);
+  }
+
+  async check() {
+    if (!this.#isUsed) return;
+    const app = this.#app;
+    const { bucket, stream } = await this.#open();
+    this.note("timePassed");
+    await app.persist(() => stream.flush());
+    const seen = await app.persist(async () => {
+      const values = new Map<string, string>();
+      for await (const entry of bucket.entries()) values.set(entry.key, entry.text());
+      return values;
+    });
+    this.#model.judge(seen, app.machine.clock.now());
+    for (const key of this.#marks.keys()) {
+      const value = (await app.persist(() => bucket.get(key)))?.text();
+      demand(value === seen.get(key), () => `get gives ${value?.slice(0, 10)} for ${key}, and entries does not`);
+    }
+    // While the disk fails, a value may have expired whose marker cannot be written yet.
+    if (app.machine.troubled) return;
+    await app.machine.call(this.#catchUp(bucket, this.#nextRevision)).catch((error) => {
+      if (error.code !== "GAP" || !this.#mayHaveGap) throw error;
+      return app.machine.call(this.#catchUp(bucket, undefined));
+    });
+    demand(
+      isDeepStrictEqual(this.#copy, seen),
+      () => `a watch has [${[...this.#copy.keys()]}], not [${[...seen.keys()]}]`,
+    );
+  }
+
+  async #open() {
+    const app = this.#app;
+    this.#isUsed = true;
+    const bucket = await app.persist(() => app.store.bucket("B", { history: 1 + (app.history.seed % 3) }));
+    return { bucket, stream: await app.persist(() => app.store.stream("KV_B", { blockSize: 4096 })) };
+  }
+
+  /** The copy and its position change together, as they would in an application that saves both. */
+  async #catchUp(bucket: Bucket, from: number | undefined) {
+    const copy = new Map(from === undefined ? [] : this.#copy);
+    let next = from ?? 1;
+    const stop = new AbortController();
+    try {
+      for await (const entry of bucket.watch({ from, signal: stop.signal, onCaughtUp: () => stop.abort() })) {
+        demand(entry.revision >= next, () => `a watch gave revision ${entry.revision} again`);
+        next = entry.revision + 1;
+        if (entry.deleted) copy.delete(entry.key);
+        else copy.set(entry.key, entry.text());
+      }
+    } catch (error) {
+      if (error !== stop.signal.reason) throw error;
+    }
+    [this.#copy, this.#nextRevision] = [copy, next];
+  }
+}
