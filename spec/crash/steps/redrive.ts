@@ -7,7 +7,9 @@ import { demand } from "../model/events.js";
 
 const [ORIGIN, LETTERS] = ["Origin", "Letters"];
 
-const open = (app: Application, name: string) => app.persist(() => app.store.stream(name, { blockSize: 4096 }));
+// The store's budget may evict from any stream that discards old messages.
+const open = (app: Application, name: string) =>
+  app.persist(() => app.store.stream(name, { blockSize: 4096, discard: "new" }));
 
 async function marksIn(app: Application, name: string) {
   const stream = await open(app, name);
