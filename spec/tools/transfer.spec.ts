@@ -20,7 +20,13 @@ it("gives an identical stream after export and import", async () => {
       ["__proto__", "x"],
       ["Many", ["a", " b "]],
     ]);
-    await stream.append("a.é", Uint8Array.from([0, 255, 27, 10]), { key: "k\n\u009b", headers, id: "i", ttlMs: 1e10 });
+    await stream.append("a.é", Uint8Array.from([0, 255, 27, 10]), {
+      key: "k\n\u009b",
+      headers,
+      id: "i",
+      ttlMs: 1e10,
+      delayMs: 1e9,
+    });
     await stream.appendBatch(["", null, "two\nlines \u202e", "gone"].map((data) => ({ subject: "a.b", data })));
     await stream.append("a.b", "the last, removed");
     for (const seq of [12, 13]) await stream.delete(seq);
