@@ -2,6 +2,7 @@
 
 import { StoreError } from "../message/errors.js";
 import { SubjectFilter } from "../message/subjects.js";
+import { exceedsHeapShare } from "../util/heap.js";
 import { RangeSet } from "../util/range-set.js";
 import type { Block } from "./blocks/block.js";
 import type { SubjectEntry } from "./blocks/sealed-index.js";
@@ -10,6 +11,8 @@ import { Scanner, type ScanSource } from "./scanner.js";
 
 /** Just under what a Map can hold. */
 const MAX_LISTED_SUBJECTS = 16_000_000;
+/** The heap that a listed subject takes besides its characters, allowing for the growth of the Map. */
+const LISTED_SUBJECT_BYTES = 100;
 const NOTHING = new RangeSet();
 
 export interface CountOptions {
@@ -55,10 +58,14 @@ export async function countBySubject(
 /** The number of matches on each subject that has any. */
 export async function listSubjects(source: ScanSource, options: CountOptions): Promise<Map<string, number>> {
   const counts = new Map<string, number>();
+  let heapBytes = 0;
   await countBySubject(source, options, (subject, messages) => {
-    counts.set(subject, (counts.get(subject) ?? 0) + messages);
-    if (counts.size <= MAX_LISTED_SUBJECTS) return;
-    const problem = `This stream has over ${MAX_LISTED_SUBJECTS} matching subjects, too many to list`;
+    const known = counts.get(subject);
+    counts.set(subject, (known ?? 0) + messages);
+    if (known === undefined) heapBytes += LISTED_SUBJECT_BYTES + subject.length;
+    // The list is the application's own answer, so it may take twice the share of a queue.
+    if (counts.size <= MAX_LISTED_SUBJECTS && !exceedsHeapShare(heapBytes / 2)) return;
+    const problem = `This stream has over ${counts.size - 1} matching subjects, too many to list in memory`;
     throw new StoreError("UNSUPPORTED", `${problem}. Use a narrower filter, or put the varying part in the key.`);
   });
   return counts;

@@ -35,5 +35,5 @@ export class Upcoming {
 }
 
 function nthSmallest(values: readonly number[], position: number): number {
-  return Float64Array.from(values).sort()[position];
+  return new Float64Array(values).sort()[position];
 }

@@ -11,6 +11,7 @@ it.each([
   ["manyProducers", "BACKPRESSURE"],
   ["largestBatch", "MESSAGE_TOO_LARGE"],
   ["compactions", "compacted"],
+  ["subjects", "UNSUPPORTED"],
   ["ids", "BACKPRESSURE"],
   ["longIds", "BACKPRESSURE"],
 ])("on a heap of 256 MiB, %s ends in %s", (name, code) => expectRefusals(256, { [name]: code }));

@@ -97,6 +97,14 @@ const CASES = {
     await Promise.all(streams.map((stream) => stream.update({ compaction: {} }).then(() => stream.compact())));
     return "compacted";
   },
+  async subjects(stream) {
+    const padding = "s".repeat(1000);
+    for (let at = 0; at < 200_000; at += 1000)
+      await stream.appendBatch(
+        Array.from({ length: 1000 }, (_, i) => ({ subject: `${at + i}.${padding}`, data: "x" })),
+      );
+    await stream.subjects();
+  },
   ids: (stream) => fillWith(stream, (at) => ({ ...tiny, id: at.toString(36) })),
   longIds: (stream) => fillWith(stream, (at) => ({ ...tiny, id: `${at}`.padEnd(1024, "-") }), 1000),
 };
