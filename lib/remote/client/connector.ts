@@ -138,11 +138,7 @@ export class Connector {
         rejoining: this.#hasJoined,
         wantsEvents: !this.#holder && this.#options.onEvent !== undefined,
       });
-      const {
-        sync,
-        compression = settings.compression,
-        maxDiskBytes = settings.maxDiskBytes,
-      } = settingsOf(this.#options);
+      const { sync, compression = settings.compression, maxDiskBytes = settings.maxDiskBytes } = this.#options;
       this.#settings = isGuest ? settings : { sync, compression, maxDiskBytes };
       this.#hasJoined = true;
       this.#madeWay = undefined;

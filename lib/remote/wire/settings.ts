@@ -3,9 +3,9 @@
 import type { StoreOptions } from "../../api/store.js";
 import { StoreError } from "../../message/errors.js";
 
-export type Settings = Pick<StoreOptions, "sync" | "compression"> & { maxDiskBytes?: number };
+export type Settings = Pick<StoreOptions, "sync" | "compression" | "maxDiskBytes">;
 
-export function settingsOf({ sync, compression, maxDiskBytes }: Settings): Settings {
+export function settingsOf({ sync, compression, maxDiskBytes }: StoreOptions): Settings {
   return { sync, compression, maxDiskBytes };
 }
 
@@ -19,9 +19,9 @@ export function contradiction(wanted: Settings, held: Settings, rejoining: boole
   if (rejoining ? heldMs > 0 && wantedMs === 0 : heldMs !== wantedMs)
     return refusal("sync", wanted.sync ?? "always", held.sync ?? "always");
   if (rejoining) return undefined;
-  const inForce = { compression: held.compression ?? "s2", maxDiskBytes: held.maxDiskBytes };
+  const inForce = { compression: held.compression ?? "s2", maxDiskBytes: held.maxDiskBytes || undefined };
   for (const name of ["compression", "maxDiskBytes"] as const)
-    if (wanted[name] !== undefined && wanted[name] !== inForce[name]) return refusal(name, wanted[name], inForce[name]);
+    if (wanted[name] !== undefined && (wanted[name] || undefined) !== inForce[name]) return refusal(name, wanted[name], inForce[name]);
   return undefined;
 }
 

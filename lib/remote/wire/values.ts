@@ -153,9 +153,9 @@ function writeStoredMessage(writer: ByteWriter, message: StoredMessage, depth: n
 function writeError(writer: ByteWriter, error: Error, depth: number): void {
   // Only one level of causes crosses, which is where the system's error is.
   const cause = depth < 4 && isNativeError(error.cause) ? error.cause : undefined;
-  const fields = { ...error, cause };
+  const fields = { ...error, name: error.name, message: error.message, cause };
   const names = Object.keys(fields).filter((name) => name === "cause" || typeof Reflect.get(error, name) !== "object");
-  writeFields(writer.u8(Tag.error).text(error.name).text(error.message), fields, names, {}, depth + 2);
+  writeFields(writer.u8(Tag.error), fields, names, {}, depth + 2);
 }
 
 class Decoder {
@@ -265,8 +265,12 @@ class Decoder {
   }
 
   #error(depth: number): Error {
-    const [name, message] = [this.#reader.text(), this.#reader.text()];
-    const { cause, ...fields } = this.#fields<{ cause?: unknown; code?: ErrorCode }>({}, depth);
+    const {
+      name = "Error",
+      message = "",
+      cause,
+      ...fields
+    } = this.#fields<Partial<Error & { code: ErrorCode }>>({}, depth);
     if (name === "StoreError") return Object.assign(new StoreError(fields.code ?? "IO", message, { cause }), fields);
     return Object.assign(new Error(message, cause ? { cause } : undefined), { name }, fields);
   }
