@@ -85,7 +85,7 @@ it("runs the writing commands beside a shared application, whatever its options"
   const folder = tempFolder();
   const stream = await (await openShared(folder, { sync: { intervalMs: 20 }, compression: "none" })).stream("S");
   await ok(["put", folder, "S", "--subject", "a"], { input: "1\n2\n3\n" });
-  await ok(["config", folder, "S", "--max-messages", "2"]);
+  await ok(["config", folder, "S", "--max-messages", "2", "--yes"]);
   await ok(["repair", folder, "--yes"]);
   expect([stream.config.maxMessages, await texts(stream)]).toEqual([2, ["2", "3"]]);
   expect(await run(["encrypt", folder], { env: { BLKSTORE_PASSPHRASE: "secret" } })).toMatchObject({

@@ -19,6 +19,7 @@ import { backedOff, delayedJobs, work } from "./suites/jobs.js";
 import { lookups } from "./suites/lookups.js";
 import { compaction, encryption, maxBytes, subjects } from "./suites/policies.js";
 import { producer } from "./suites/producer.js";
+import { shared } from "./suites/shared.js";
 import { sizes } from "./suites/sizes.js";
 import { importing, inMemory } from "./suites/startup.js";
 import { throughput } from "./suites/throughput.js";
@@ -30,7 +31,7 @@ const SUITES = [
   ...[importing, inMemory, s2, codecs, duReport, put, sizes, lookups, life, delay, streams, subjects],
   ...[ids, busyCompaction, mixedTtl, manyBlocks],
   ...[work, delayedJobs, backedOff, followers],
-  ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, consume, queue],
+  ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, shared, consume, queue],
   buckets,
   ...[budget, backup],
 ];

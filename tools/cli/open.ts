@@ -33,11 +33,21 @@ export async function openStore(
   // A command that writes keeps to the application's budget.
   const maxDiskBytes = access === "read" ? undefined : await recordedBudget(dir);
   const mode = { maxDiskBytes, readOnly: access === "read", create: access === "create" };
+  const options = { ...mode, encryption, cacheBytes: CACHE_BYTES, onEvent };
   try {
-    return await FileStore.open(dir, { ...mode, encryption, cacheBytes: CACHE_BYTES, onEvent });
+    // As a guest, a command joins a shared application whatever its options are, and never keeps one from starting.
+    return await FileStore.open(dir, { ...options, shared: true }, { isGuest: true }).catch((error) =>
+      canMakeNoSocket(error) ? FileStore.open(dir, options) : Promise.reject(error),
+    );
   } catch (cause) {
     throw forOperators(cause, dir);
   }
+}
+
+/** Some file systems have no sockets, and a full one may have no room for one. A command must work on both. */
+function canMakeNoSocket(error: unknown): boolean {
+  const code = codeOf(error);
+  return code === "DISK_FULL" || (code === "UNSUPPORTED" && error instanceof Error && error.cause !== undefined);
 }
 
 /** The library's way out of a failure to open is for programs. */

@@ -21,7 +21,8 @@ export function contradiction(wanted: Settings, held: Settings, rejoining: boole
   if (rejoining) return undefined;
   const inForce = { compression: held.compression ?? "s2", maxDiskBytes: held.maxDiskBytes || undefined };
   for (const name of ["compression", "maxDiskBytes"] as const)
-    if (wanted[name] !== undefined && (wanted[name] || undefined) !== inForce[name]) return refusal(name, wanted[name], inForce[name]);
+    if (wanted[name] !== undefined && (wanted[name] || undefined) !== inForce[name])
+      return refusal(name, wanted[name], inForce[name]);
   return undefined;
 }
 
