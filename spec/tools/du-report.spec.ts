@@ -73,7 +73,7 @@ it("ranks advice by what it saves, leaves out trifles, names large leftovers and
   expect(report).toMatch(/Whole store +64(\.0)? MiB/);
   expect(report).toMatch(/Cold blocks.*\n +Indexes.*\n +Zeros written ahead/);
   const advice = report.slice(report.indexOf("What to do"));
-  expect(advice).toMatch(/"streams\/dump.sql"\s+\(880\s+KiB\).*compression\s+is\s+off/s);
+  expect(advice).toMatch(/"streams\/dump.sql"\s+\(880\.0\s+KiB\).*compression\s+is\s+off/s);
   expect(advice).not.toContain("no block has filled");
 });
 
