@@ -88,7 +88,7 @@ it("runs the writing commands beside a shared application, whatever its options"
   await ok(["config", folder, "S", "--max-messages", "2", "--yes"]);
   await ok(["repair", folder, "--yes"]);
   expect([stream.config.maxMessages, await texts(stream)]).toEqual([2, ["2", "3"]]);
-  expect(await run(["encrypt", folder], { env: { BLKSTORE_PASSPHRASE: "secret" } })).toMatchObject({
+  expect(await run(["encrypt", folder, "--yes"], { env: { BLKSTORE_PASSPHRASE: "secret" } })).toMatchObject({
     status: 1,
     err: expect.stringContaining("open elsewhere too"),
   });
