@@ -150,6 +150,26 @@ const checks = {
     await peer.ask("close");
   },
 
+  async "shares a store, as its holder and as a client, and takes it over"({ FileStore }, dir, { peer }) {
+    const cipher = "aes-256-gcm";
+    const options = { shared: true, ...keyed(cipher) };
+    const holder = await FileStore.open(dir, options);
+    assert.equal((await (await holder.stream("S")).append("s", textOf(1))).seq, 1);
+    assert.equal(await peer.ask("open", dir, { shared: true, cipher }), "ok");
+    assert.equal(await peer.ask("append", "S", textOf(2)), 2);
+    await holder.close();
+    assert.equal(await peer.ask("append", "S", textOf(3)), 3);
+
+    const client = await FileStore.open(dir, options);
+    const stream = await client.stream("S");
+    assert.equal((await stream.append("s", textOf(4))).seq, 4);
+    assert.equal(await countOf(stream), 4);
+    await peer.ask("close");
+    assert.equal((await stream.append("s", textOf(5))).seq, 5);
+    assert.equal(await countOf(stream), 5);
+    await client.close();
+  },
+
   async "uses each codec, or says what to install"({ FileStore }, dir, { codecs }) {
     const store = await FileStore.open(dir);
     for (const compression of ["s2", "snappy", "lz4", "zstd", "gzip"]) {
