@@ -1,13 +1,15 @@
 // The library's one source of time and timers, so that a simulation can replace it.
 
 import { asStoreError, StoreError } from "../message/errors.js";
-import { nextTurn } from "./real-timers.js";
+import { after as afterRealTime, nextTurn } from "./real-timers.js";
 
 export interface Clock {
   /** Whole milliseconds since 1970. It may jump either way. */
   now(): number;
   /** Calls back once after a delay of any length. The timer holds the process open only with `keepAlive`. */
   after(delayMs: number, callback: () => void, keepAlive?: boolean): CancelTimer;
+  /** Like `after`, for a short pause between polls, which a test's fake timers must not stop. */
+  afterRealTime?: Clock["after"];
   /** Resolves once the event loop has had a turn. */
   nextTurn(): Promise<void>;
   /** Timers take no notice of a jump in `now`, so code that waits for a time checks the clock this often. */
@@ -38,6 +40,7 @@ export function systemClock(now?: () => number): Clock {
     now: now ? () => askTime(now) : () => Date.now(),
     recheckMs: now ? 500 : 60_000,
     nextTurn,
+    afterRealTime,
     after(delayMs, callback, keepAlive = false) {
       // A test may install or remove fake timers meanwhile, and a timer can be cleared only by its own kind.
       const { setTimeout, clearTimeout } = globalThis;

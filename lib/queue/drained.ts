@@ -31,7 +31,7 @@ function pause(clock: Clock, delayMs: number, signal: AbortSignal | undefined): 
       signal?.removeEventListener("abort", end);
       resolve();
     };
-    const cancel = clock.after(delayMs, end, true);
+    const cancel = clock.afterRealTime?.(delayMs, end, true) ?? clock.after(delayMs, end, true);
     signal?.addEventListener("abort", end);
   });
 }
