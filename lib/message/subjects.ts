@@ -6,7 +6,8 @@ export const MAX_SUBJECT_BYTES = 4096;
 
 // Nearly every subject is printable ASCII with no wildcard character, and this pattern accepts those in one step.
 const PLAIN_SUBJECT = /^[!-)+-\-/-=?-~]+(?:\.[!-)+-\-/-=?-~]+)*$/;
-const FORBIDDEN = /[\s\p{Cc}\p{Cs}]/u;
+// NATS splits its protocol only at ASCII whitespace, so other kinds of space, such as U+3000, are ordinary characters.
+const FORBIDDEN = /[ \p{Cc}\p{Cs}]/u;
 
 /** Returns true for a valid ASCII subject. Other subjects may be valid too, which `checkSubject` decides. */
 export function isPlainSubject(subject: unknown): subject is string {

@@ -1,6 +1,12 @@
+// Translates a JetStream stream's config into ours, for the cluster store and for the import.
+
 import type { StreamConfig } from "../api/config.js";
+import { isWaitingSubject } from "./schedules.js";
 
 export const NANOS_PER_MS = 1_000_000;
+
+/** In a stream's metadata, this says `"new"` where `discard` had to be `"old"` for the sake of schedules. */
+export const OWN_DISCARD = "blkstore.discard";
 
 /** Our limits, each with JetStream's name for it and how many of its units make one of ours. */
 export const LIMITS = [
@@ -10,6 +16,7 @@ export const LIMITS = [
   ["maxMessagesPerSubject", "max_msgs_per_subject", 1],
   ["maxMessageSize", "max_msg_size", 1],
   ["duplicateWindowMs", "duplicate_window", NANOS_PER_MS],
+  ["expiryMarkerTtlMs", "subject_delete_marker_ttl", NANOS_PER_MS],
 ] as const;
 
 /** JetStream writes "no limit" as zero or less. */
@@ -28,15 +35,21 @@ export function takesAnySubject(nats: Record<string, unknown>): boolean {
   return transform?.src === `${privatePrefixOf(String(nats.name))}>` && transform.dest === ">";
 }
 
+/** Whether the stream listens on the subjects where the delayed messages of a `NatsStore` wait. */
+export function takesDelayedMessages(nats: Record<string, unknown>): boolean {
+  return takesAnySubject(nats) || (Array.isArray(nats.subjects) && nats.subjects.some(isWaitingSubject));
+}
+
 /** Every setting of a JetStream stream that has a counterpart here. */
 export function fromNatsConfig(nats: Record<string, unknown>): StreamConfig {
   const config: StreamConfig = {};
   if (Array.isArray(nats.subjects) && nats.subjects.length > 0 && !takesAnySubject(nats)) {
-    config.subjects = nats.subjects;
+    config.subjects = nats.subjects.filter((filter) => !isWaitingSubject(filter));
   }
   config.compression = nats.compression === "s2" ? "s2" : "none";
   config.retention = nats.retention === "interest" || nats.retention === "workqueue" ? nats.retention : "limits";
-  config.discard = nats.discard === "new" ? "new" : "old";
+  const metadata = nats.metadata as Record<string, unknown> | undefined;
+  config.discard = (metadata?.[OWN_DISCARD] ?? nats.discard) === "new" ? "new" : "old";
   for (const [ours, theirs, units] of LIMITS) {
     const limit = limitOf(nats[theirs]);
     if (limit !== undefined) config[ours] = Math.min(Math.ceil(limit / units), Number.MAX_SAFE_INTEGER);

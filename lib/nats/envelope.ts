@@ -1,5 +1,8 @@
+// Carries in headers what JetStream has no field for, and takes it out again.
+
 import type { Headers, MessageOptions } from "../api/message.js";
-import { decodeHeaders } from "../message/headers.js";
+import { decodeHeaders, MARKER_REASON } from "../message/headers.js";
+import { SCHEDULER } from "./schedules.js";
 
 /** The headers in which what JetStream has no field for travels. */
 export const OURS = {
@@ -13,6 +16,8 @@ export const OURS = {
   headers: "Blkstore-Headers",
   /** The stream id, sequence and timestamp that a mirrored message had at its source. */
   origin: "Blkstore-Origin",
+  /** When a delayed message is due, in milliseconds since 1970. */
+  deliverAt: "Blkstore-Deliver-At",
 } as const;
 
 export const MESSAGE_ID = "Nats-Msg-Id";
@@ -21,12 +26,14 @@ export const TIME_TO_LIVE = "Nats-TTL";
 export const OWN_ID_PREFIX = "%blkstore:";
 
 const INSTRUCTION = /^(Blkstore-|Nats-(Msg-Id$|TTL$|Rollup$|Expected-|Batch-))/;
+const SCHEDULING = /^Nats-Schedule/;
 const NANOS_PER_UNIT: Record<string, number> = { ns: 1, us: 1e3, µs: 1e3, ms: 1e6, s: 1e9, m: 6e10, h: 3.6e12 };
 
 /** What the headers of a JetStream message say in our terms. */
 export interface Envelope extends Omit<MessageOptions, "rollup" | "delayMs" | "deliverAt"> {
   tombstone: boolean;
   batchRest: number;
+  deliverAt?: number;
 }
 
 /** Makes any text safe as a header's value, and leaves plain ASCII readable. */
@@ -61,16 +68,20 @@ export function unwrap(wire: Headers): Envelope {
     return value === undefined ? undefined : unescapeValue(value);
   };
   const envelope: Envelope = {
-    tombstone: firstValue(wire, OURS.tombstone) !== undefined,
+    tombstone: (firstValue(wire, OURS.tombstone) ?? firstValue(wire, MARKER_REASON)) !== undefined,
     batchRest: Number(/^\d{1,9}$/.exec(firstValue(wire, OURS.batchRest) ?? "")?.[0] ?? 0),
   };
+  const deliverAt = /^\d{1,16}$/.exec(firstValue(wire, OURS.deliverAt) ?? "");
+  if (deliverAt) envelope.deliverAt = Number(deliverAt[0]);
+  // The copy of a delayed message stands alone, though it has the headers of the batch that the message came in.
+  if (Object.hasOwn(wire, SCHEDULER)) envelope.batchRest = 0;
   const key = text(OURS.key);
   if (key !== undefined) envelope.key = key;
-  const id = text(firstValue(wire, MESSAGE_ID)?.startsWith(OWN_ID_PREFIX) ? OURS.id : MESSAGE_ID);
+  const id = text(OURS.id) ?? (firstValue(wire, MESSAGE_ID)?.startsWith(OWN_ID_PREFIX) ? undefined : text(MESSAGE_ID));
   if (id) envelope.id = id;
   const ttlMs = ttlOf(wire);
   if (typeof ttlMs === "number") envelope.ttlMs = ttlMs;
-  const own = Object.entries(wire).filter(([name]) => !INSTRUCTION.test(name));
+  const own = Object.entries(wire).filter(([name]) => !INSTRUCTION.test(name) && !(deliverAt && SCHEDULING.test(name)));
   own.push(...Object.entries(decodeHeaders(text(OURS.headers) ?? "")));
   if (own.length > 0) envelope.headers = Object.fromEntries(own);
   return envelope;

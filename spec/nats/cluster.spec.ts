@@ -34,6 +34,17 @@ describe("NatsStore.connect", () => {
     await expect(NatsStore.connect(options)).rejects.toMatchObject(failure("UNSUPPORTED", /encryption/));
   });
 
+  it.each([
+    [{ replica: 3 }, /no option "replica"/],
+    [{ domain: "hub", apiPrefix: "$JS.hub.API" }, /Leave one out/],
+    [{ domain: "a.b" }, /domain/],
+    [{ apiPrefix: "JS.>" }, /apiPrefix/],
+  ])("refuses %j", async (options, message) => {
+    withoutClient();
+    const connecting = NatsStore.connect({ servers: `127.0.0.1:${await freePort()}`, ...options });
+    await expect(connecting).rejects.toMatchObject(failure("INVALID_ARGUMENT", message));
+  });
+
   it("names an unreachable server, but not its password", async () => {
     const address = `127.0.0.1:${await freePort()}`;
     const error = await NatsStore.connect({ servers: `nats://me:hunter2@${address}` }).catch((thrown) => thrown);
@@ -85,8 +96,9 @@ describe.skipIf(!PEERS)(`NatsStore${NEEDS_SERVERS}`, () => {
       () => stream.producer({ compression: "lz4" }),
       () => stream.producer({ maxInFlight: 2 }),
       () => stream.producer({ deliveryTimeoutMs: 600_000 }),
-      () => stream.consumer("c", { deadLetter: "DEAD" }),
-      () => stream.consumer("c", { backoffMs: [10] }),
+      () => stream.consumer("c", { ordered: true }),
+      () => stream.append("a", "", { delayMs: 1000, rollup: true }),
+      () => stream.append("a", "", { deliverAt: Date.UTC(2300, 0) }),
     ];
     for (const request of requests)
       await expect(request(), String(request)).rejects.toMatchObject(failure("UNSUPPORTED"));
@@ -99,6 +111,7 @@ describe.skipIf(!PEERS)(`NatsStore${NEEDS_SERVERS}`, () => {
     const batch = range(1, 2).map(() => ({ subject: "a", data: "" }));
     await expect(stream.appendBatch(batch)).rejects.toMatchObject(failure("UNSUPPORTED", /2\.12/));
     await expect(stream.append("a", "", { ttlMs: 1000 })).rejects.toMatchObject(failure("UNSUPPORTED", /2\.11/));
+    await expect(stream.append("a", "", { delayMs: 1000 })).rejects.toMatchObject(failure("UNSUPPORTED", /2\.12/));
   });
 
   it("names the server's limit on a message, and stays connected", async () => {

@@ -1,13 +1,12 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { jetstreamManager } from "@nats-io/jetstream";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { type MessageStream, StoreError, type Stream } from "../../lib/index.js";
 import { type MirrorOptions, mirror } from "../../lib/nats/index.js";
 import { tempFolder } from "../support/folders.js";
 import { range, texts as textsOf } from "../support/stores.js";
-import { eventually, NEEDS_SERVERS, PEERS, startCluster } from "./support/servers.js";
+import { eventually, NEEDS_SERVERS, PEERS } from "./support/servers.js";
 import { clusterStore, failure, fill, localStore, ownServer, readAll } from "./support/stores.js";
 
 async function sourceOf(count: number) {
@@ -170,27 +169,30 @@ describe.skipIf(!PEERS)(`mirror into JetStream${NEEDS_SERVERS}`, () => {
     expect(await textsOf(target)).toEqual(await textsOf(source));
   });
 
-  it.each(["newest", "2.10"] as const)(
-    "loses and doubles nothing when the leader of three %s nodes is killed",
-    async (version) => {
-      const servers = await startCluster(version);
-      onTestFinished(async () => void (await Promise.all(servers.map((server) => server.remove()))));
-      const source = await sourceOf(6000);
-      const target = await (await clusterStore(servers, { replicas: 3, requestTimeoutMs: 1000 })).stream("S");
-      const nats = await servers[0].connect();
-      const { cluster } = await (await jetstreamManager(nats)).streams.info("S");
-      await nats.close();
-      expect(cluster?.replicas).toHaveLength(2);
-
-      let killed: Promise<void> | undefined;
-      const leader = servers[Number(cluster?.leader?.slice(1))];
-      const onProgress = (done: number) => {
-        // A moment later, so that the next window is in flight.
-        if (done >= 2000) killed ??= sleep(5).then(() => leader.stop("SIGKILL"));
-      };
-      await mirror(source, target, { onProgress, outageMs: 60_000 });
-      expect(killed).toBeDefined();
-      expect(await eventually(() => textsOf(target))).toEqual(range(1, 6000).map(String));
+  it.each(["limits", "workqueue"] as const)(
+    "carries delayed messages, and keeps its place as they come due under %s",
+    async (retention) => {
+      const source = await (await localStore()).stream("S");
+      const target = await (await clusterStore(await ownServer("newest"))).stream("S", { retention });
+      const worker = await target.consumer("worker");
+      const [done, stop] = [[] as string[], new AbortController()];
+      const working = worker.work((job) => done.push(Date.now() >= (job.deliverAt ?? 0) ? job.text() : "early"), {
+        signal: stop.signal,
+      });
+      await source.append("a", "never", { delayMs: 3_600_000 });
+      for (const round of [1, 2]) {
+        await source.append("a", `late ${round}`, { delayMs: 700 });
+        await source.append("a", `now ${round}`);
+        await mirror(source, target);
+        await eventually(() => done.length >= 2 * round);
+        await worker.drained();
+      }
+      await mirror(source, target);
+      await worker.drained();
+      stop.abort();
+      await working;
+      expect(done.sort()).toEqual(["late 1", "late 2", "now 1", "now 2"]);
+      expect(await worker.state()).toMatchObject({ pending: 1, delayed: 1, ackPending: 0 });
     },
   );
 });

@@ -1,13 +1,15 @@
+// The connection to a cluster: the official client, loaded on demand, and the requests that JetStream answers.
+
 import { setMaxListeners } from "node:events";
 import type { ConnectionOptions, Msg, MsgHdrs, NatsConnection, Subscription } from "@nats-io/transport-node";
 import { type Clock, systemClock } from "../../disk/clock.js";
 import { codeOf, printable, StoreError } from "../../message/errors.js";
+import { type ConnectSettings, DEFAULT_API_PREFIX } from "./connect-options.js";
 import { type Refusal, refusalOf, refused, unsupported } from "./errors.js";
 import { backoffMs, pause } from "./waiting.js";
 
 type Client = typeof import("@nats-io/transport-node");
 
-const API = "$JS.API.";
 const LAST_WORD_MS = 1000;
 const MOST_TRIES_UNHEARD = 4;
 const NO_RESPONDERS = 503;
@@ -24,32 +26,50 @@ export interface Outgoing {
 export class Connection {
   readonly clock: Clock = systemClock();
   readonly timeoutMs: number;
+  readonly apiPrefix: string;
   /** The servers as errors name them, without credentials. */
   readonly #servers: string;
   readonly #client: Client;
   readonly #nats: NatsConnection;
   readonly #inboxPrefix: string | undefined;
   readonly #closing = new AbortController();
+  /** Each of these hears of every subject that the server forbids us to publish on. */
+  readonly #onForbidden = new Set<(error: Error & { subject: string }) => void>();
+  readonly #unfinished = new Set<Promise<unknown>>();
   #info: NatsConnection["info"];
+  #lost: StoreError | undefined;
+  #crossesLeaf = false;
 
-  private constructor(client: Client, nats: NatsConnection, servers: string, timeoutMs: number, inboxPrefix?: string) {
+  private constructor(
+    client: Client,
+    nats: NatsConnection,
+    servers: string,
+    settings: ConnectSettings,
+    inboxPrefix?: string,
+  ) {
     this.#client = client;
     this.#nats = nats;
     this.#servers = servers;
-    this.timeoutMs = timeoutMs;
+    this.timeoutMs = settings.timeoutMs;
+    this.apiPrefix = settings.apiPrefix;
     this.#inboxPrefix = inboxPrefix;
     this.#info = nats.info;
     setMaxListeners(0, this.#closing.signal);
-    void nats.closed().then(() => this.#closing.abort(closed()));
+    void this.#watch();
+    void nats.closed().then((cause) => {
+      if (cause && !this.closing.aborted) this.#lost = closed(cause);
+      this.#closing.abort(this.#lost ?? closed());
+    });
   }
 
-  static async open(servers: string[], timeoutMs: number, clientOptions: Record<string, unknown>): Promise<Connection> {
+  static async open(settings: ConnectSettings): Promise<Connection> {
+    const { servers } = settings;
     const client = await loadClient();
     const named = printable(servers.map((server) => server.replace(/^(.*:\/\/)?.*@/s, "$1")).join(", "));
     // The client's own default gives up after twenty seconds offline, which no store should.
-    const options: ConnectionOptions = { maxReconnectAttempts: -1, noAsyncTraces: true, ...clientOptions, servers };
+    const options: ConnectionOptions = { maxReconnectAttempts: -1, noAsyncTraces: true, ...settings.client, servers };
     try {
-      return new Connection(client, await client.connect(options), named, timeoutMs, options.inboxPrefix);
+      return new Connection(client, await client.connect(options), named, settings, options.inboxPrefix);
     } catch (cause) {
       const isMisuse = cause instanceof client.InvalidArgumentError;
       const wayOut = isMisuse
@@ -70,6 +90,11 @@ export class Connection {
     return this.#server.max_payload;
   }
 
+  /** Whether JetStream may lie beyond a leaf node's link, which a message of over `max_payload` would break. */
+  get crossesLeaf(): boolean {
+    return this.#crossesLeaf;
+  }
+
   /** Whether the server is at least version 2.`minor`. */
   isAtLeast(minor: number): boolean {
     const [ownMajor, ownMinor] = this.#server.version.split(".").map(Number);
@@ -85,16 +110,29 @@ export class Connection {
   /** Throws `UNSUPPORTED` if the server runs without JetStream, or the account may not use it. */
   async requireJetStream(): Promise<void> {
     try {
-      await this.api("INFO", undefined, "connecting");
+      const { domain } = await this.api<{ domain?: string }>("INFO", undefined, "connecting");
+      const server: { jetstream?: boolean; domain?: string } = this.#server;
+      this.#crossesLeaf = !server.jetstream || domain !== server.domain || this.apiPrefix !== DEFAULT_API_PREFIX;
     } catch (error) {
-      if (this.#server.jetstream || codeOf(error) !== "IO") throw error;
-      const message = `The server at ${this.#servers} runs without JetStream. Start it with -js.`;
+      if (codeOf(error) !== "IO") throw error;
+      if (this.apiPrefix !== DEFAULT_API_PREFIX) {
+        const problem = `No JetStream answers on ${printable(this.apiPrefix)} at ${this.#servers}`;
+        const wayOut = "Check domain or apiPrefix, and that the leaf node's link is up.";
+        throw new StoreError("IO", `${problem}. ${wayOut}`, { cause: error });
+      }
+      if (this.#server.jetstream) throw error;
+      const message = `The server at ${this.#servers} runs without JetStream. Start it with -js, or on a leaf node pass domain.`;
       throw new StoreError("UNSUPPORTED", message, { cause: error });
     }
   }
 
   checkOpen(): void {
     this.closing.throwIfAborted();
+  }
+
+  /** Throws if the client has given up, as it does when its login is revoked. A loop must not end quietly at that. */
+  checkNotLost(): void {
+    if (this.#lost) throw this.#lost;
   }
 
   /** Calls JetStream's API. */
@@ -127,7 +165,7 @@ export class Connection {
   /** As `api`, for tidying up, which may go on while the store closes. */
   apiWhileClosing<Answer>(verb: string, body: object | undefined, doing: string): Promise<Answer> {
     const data = body ? Buffer.from(JSON.stringify(body)) : NO_PAYLOAD;
-    return this.ask({ subject: API + verb, data, headers: new Map() }, doing);
+    return this.ask({ subject: `${this.apiPrefix}.${verb}`, data, headers: new Map() }, doing);
   }
 
   /** Sends a message before it returns, and resolves to JetStream's answer. */
@@ -164,6 +202,7 @@ export class Connection {
   /** Calls JetStream's API and passes on each of its answers, until the subscription is ended. */
   listen(verb: string, body: object, doing: string, onAnswer: (answer: Msg | StoreError) => void): Subscription {
     this.checkOpen();
+    const subject = `${this.apiPrefix}.${verb}`;
     const reply = this.#client.createInbox(this.#inboxPrefix);
     const subscription = this.#nats.subscribe(reply, {
       callback: (error, answer) => {
@@ -173,7 +212,12 @@ export class Connection {
         else onAnswer(this.#failure(new RequestError("no responders", { cause: new NoRespondersError(verb) }), doing));
       },
     });
-    this.#nats.publish(API + verb, JSON.stringify(body), { reply });
+    const onForbidden = (error: Error & { subject: string }): void => {
+      if (error.subject === subject) onAnswer(this.#failure(error, doing));
+    };
+    this.#onForbidden.add(onForbidden);
+    void subscription.closed.then(() => this.#onForbidden.delete(onForbidden));
+    this.#nats.publish(subject, JSON.stringify(body), { reply });
     return subscription;
   }
 
@@ -198,17 +242,38 @@ export class Connection {
     return this.#failure(new Error("timeout"), doing);
   }
 
-  refuseNewWork(): void {
+  /** Has the store's closing wait for work of several steps. A failure that nobody awaits is ignored. */
+  finishBeforeClosing<T>(work: Promise<T>): Promise<T> {
+    const finished = (): boolean => this.#unfinished.delete(work);
+    this.#unfinished.add(work);
+    work.then(finished, finished);
+    return work;
+  }
+
+  /** Waits for the work that was to finish first, though not for long if no server is there to answer. */
+  async refuseNewWork(): Promise<void> {
+    if (this.#unfinished.size > 0) await this.#briefly(Promise.allSettled(this.#unfinished));
     this.#closing.abort(closed());
   }
 
   async disconnect(): Promise<void> {
-    // A round trip sees off acks that nobody awaited. With no server to hear them, it is not waited for long.
-    const heard = new AbortController();
-    const flushed = this.#nats.flush().catch(() => {});
-    await Promise.race([flushed, pause(this.clock, LAST_WORD_MS, heard.signal)]);
-    heard.abort();
+    // A round trip sees off whatever expects no answer.
+    await this.#briefly(this.#nats.flush().catch(() => {}));
     await this.#nats.close();
+  }
+
+  async #briefly(work: Promise<unknown>): Promise<void> {
+    const done = new AbortController();
+    await Promise.race([work, pause(this.clock, LAST_WORD_MS, done.signal)]);
+    done.abort();
+  }
+
+  // The server answers a forbidden publish on the connection, and not on the reply subject.
+  async #watch(): Promise<void> {
+    for await (const status of this.#nats.status()) {
+      if (status.type !== "error" || !(status.error instanceof this.#client.PermissionViolationError)) continue;
+      for (const listener of this.#onForbidden) listener(status.error);
+    }
   }
 
   // The client forgets the server while it is reconnecting.
@@ -225,14 +290,19 @@ export class Connection {
   }
 
   #failure(cause: unknown, doing: string): StoreError {
-    if (this.#nats.isClosed() && cause instanceof this.#client.ClosedConnectionError) return closed();
+    if (this.#nats.isClosed() && cause instanceof this.#client.ClosedConnectionError) return this.#lost ?? closed();
+    if ([cause, (cause as Error)?.cause].some((each) => each instanceof this.#client.PermissionViolationError)) {
+      const problem = `The server at ${this.#servers} refused while ${doing}: ${detailOf(cause)}`;
+      return new StoreError("UNSUPPORTED", `${problem}. Give the user that permission.`, { cause });
+    }
     const problem = `No answer from JetStream at ${this.#servers} while ${doing}: ${detailOf(cause)}`;
     return new StoreError("IO", `${problem}. Check the servers and that the stream exists, then try again.`, { cause });
   }
 }
 
-function closed(): StoreError {
-  return new StoreError("CLOSED", "The connection to NATS is closed. Connect again.");
+function closed(cause?: Error): StoreError {
+  const why = cause ? `: ${detailOf(cause)}` : "";
+  return new StoreError("CLOSED", `The connection to NATS is closed${why}. Connect again.`, { cause });
 }
 
 function detailOf(error: unknown): string {

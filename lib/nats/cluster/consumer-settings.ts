@@ -1,10 +1,22 @@
+// Translates a consumer's settings to JetStream's config and back. Those that JetStream lacks go in its metadata.
+
+import { randomUUID } from "node:crypto";
 import type { ConsumerConfig as JetStreamConfig } from "@nats-io/jetstream";
 import type { ConsumerConfig } from "../../api/consumer.js";
-import { applyConfig, type Settings, type Start } from "../../consumer/config.js";
+import { applyConfig, checkConsumerConfig, type Settings, type Start } from "../../consumer/config.js";
+import { StoreError } from "../../message/errors.js";
 import { limitOf, NANOS_PER_MS } from "../config.js";
 import { refuseOptions } from "./errors.js";
+import { filterFields } from "./temporary-consumer.js";
 
 const POLICIES = { all: "all", new: "new", last: "last", lastPerSubject: "last_per_subject" } as const;
+
+/** Holds `deadLetter`, `backoffMs` and whatever else the server's config cannot say, as JSON. */
+const OWN_SETTINGS = "blkstore.settings";
+/** Tells a consumer from every other that has had its name, and from itself before a reset. */
+const ID = "blkstore.id";
+/** How far `max_ack_pending` has been raised for the delayed messages that the consumer holds. */
+const EXTRA_ROOM = "blkstore.room";
 
 /** A consumer's JetStream config once a checked config of ours is applied, by the same rules as for a local one. */
 export function consumerConfigFor(
@@ -13,38 +25,89 @@ export function consumerConfigFor(
   existing: JetStreamConfig | undefined,
   config: ConsumerConfig,
 ): object {
-  refuseOptions(
-    { ...config, ordered: config.ordered || undefined },
-    {
-      ordered: "Set maxAckPending to 1, or give each subject its own consumer",
-      backoffMs: "Its own backoff replaces the lease instead of following it. Pass a delay to nak",
-      deadLetter: "Append to that stream yourself before calling term",
-    },
-  );
+  refuseOptions(config, { ordered: "Set maxAckPending to 1, or give each subject its own consumer" });
   // JetStream has no sequence 0 to start from.
   const isFromZero = typeof config.deliver === "object" && "from" in config.deliver && config.deliver.from === 0;
   const changes = isFromZero ? { ...config, deliver: { from: 1 } } : config;
   const settings = applyConfig(existing && settingsOf(existing), changes, stream);
-  const { subjects = settings.deliver === "lastPerSubject" ? [">"] : [] } = settings;
-  return {
+  const { subjects = settings.deliver === "lastPerSubject" ? [">"] : [], backoffMs, deadLetter, maxDeliver } = settings;
+  const next: Record<string, unknown> = {
     ...(existing ?? { durable_name: name, ack_policy: settings.ack, ...policyFor(settings.deliver) }),
-    filter_subject: subjects.length === 1 ? subjects[0] : undefined,
-    filter_subjects: subjects.length > 1 ? subjects : undefined,
-    ack_wait: settings.ackWaitMs * NANOS_PER_MS,
-    max_deliver: settings.maxDeliver ?? -1,
-    max_ack_pending: settings.ack === "none" ? undefined : settings.maxAckPending,
+    ...filterFields(subjects),
+    // The server would stop silently at its own limit, so with a dead-letter stream it is the client that counts.
+    max_deliver: deadLetter === undefined ? (maxDeliver ?? -1) : -1,
   };
+  // A field that the user has not set is not sent, so that the server picks a default within its limits.
+  if (config.ackWaitMs !== undefined || config.backoffMs !== undefined) {
+    // The server's backoff is the whole time from one delivery to the next, so each step includes the lease.
+    const steps = backoffMs?.map((waitMs) => (settings.ackWaitMs + waitMs) * NANOS_PER_MS) ?? [];
+    next.ack_wait = steps[0] ?? settings.ackWaitMs * NANOS_PER_MS;
+    next.backoff = steps.length > 0 ? steps : undefined;
+  }
+  if (config.maxAckPending !== undefined && settings.ack !== "none") {
+    next.max_ack_pending = config.maxAckPending ? config.maxAckPending + extraRoomOf(existing) : undefined;
+  }
+  const own = { ...ownSettingsOf(existing), backoffMs, deadLetter, maxDeliver: deadLetter && maxDeliver };
+  next.metadata = {
+    [ID]: randomUUID(),
+    ...existing?.metadata,
+    ...(config.maxAckPending === null && { [EXTRA_ROOM]: "0" }),
+    [OWN_SETTINGS]: JSON.stringify(own),
+  };
+  return next;
 }
 
 export function settingsOf(config: JetStreamConfig): Settings {
+  const { backoffMs, deadLetter, maxDeliver, deliver } = ownSettingsOf(config);
   return {
     subjects: config.filter_subject ? [config.filter_subject] : config.filter_subjects,
-    deliver: startOf(config),
+    deliver: (deliver as Start | undefined) ?? startOf(config),
     ack: config.ack_policy as Settings["ack"],
-    ackWaitMs: (config.ack_wait ?? 0) / NANOS_PER_MS,
-    maxDeliver: limitOf(config.max_deliver),
-    maxAckPending: config.max_ack_pending ?? -1,
+    ackWaitMs: (config.ack_wait ?? 0) / NANOS_PER_MS - (backoffMs?.[0] ?? 0),
+    backoffMs: backoffMs ?? undefined,
+    maxDeliver: maxDeliver ?? limitOf(config.max_deliver),
+    maxAckPending: (config.max_ack_pending ?? -1) - extraRoomOf(config),
+    deadLetter: deadLetter ?? undefined,
   };
+}
+
+export function consumerIdOf(config: JetStreamConfig): string {
+  return config.metadata?.[ID] ?? "";
+}
+
+/** The config with a new id, for a consumer that has been reset. */
+export function withNewId(config: JetStreamConfig): JetStreamConfig {
+  return { ...config, metadata: { ...config.metadata, [ID]: randomUUID() } };
+}
+
+/** The config of a consumer that starts at another place, and still reports the `deliver` that it was created with. */
+export function withStart(config: JetStreamConfig, start: Start): object {
+  const { opt_start_seq: _seq, opt_start_time: _time, ...rest } = withNewId(withExtraRoom(config, 0));
+  const own = { ...ownSettingsOf(config), deliver: settingsOf(config).deliver };
+  const needsFilter = start === "lastPerSubject" && !settingsOf(config).subjects;
+  const metadata = { ...rest.metadata, [OWN_SETTINGS]: JSON.stringify(own) };
+  return { ...rest, ...policyFor(start), ...(needsFilter && filterFields([">"])), metadata };
+}
+
+export function extraRoomOf(config: JetStreamConfig | undefined): number {
+  return Number(config?.metadata?.[EXTRA_ROOM]) || 0;
+}
+
+/** The config with room for this many unsettled messages beyond the user's `maxAckPending`. */
+export function withExtraRoom(config: JetStreamConfig, extra: number): JetStreamConfig {
+  const limit = limitOf(config.max_ack_pending);
+  if (limit === undefined) return config;
+  const metadata = { ...config.metadata, [EXTRA_ROOM]: String(extra) };
+  return { ...config, max_ack_pending: limit - extraRoomOf(config) + extra, metadata };
+}
+
+function ownSettingsOf(config: JetStreamConfig | undefined): ConsumerConfig {
+  try {
+    return checkConsumerConfig(JSON.parse(config?.metadata?.[OWN_SETTINGS] ?? "{}"));
+  } catch (cause) {
+    const problem = `The consumer's metadata ${OWN_SETTINGS} is not as blkstore wrote it`;
+    throw new StoreError("INVALID_CONFIG", `${problem}. Remove that entry on the server.`, { cause });
+  }
 }
 
 function startOf({ deliver_policy, opt_start_seq, opt_start_time }: JetStreamConfig): Start {
@@ -55,6 +118,6 @@ function startOf({ deliver_policy, opt_start_seq, opt_start_time }: JetStreamCon
 
 function policyFor(start: Start): object {
   if (typeof start === "string") return { deliver_policy: POLICIES[start] };
-  if ("from" in start) return { deliver_policy: "by_start_sequence", opt_start_seq: start.from };
+  if ("from" in start) return { deliver_policy: "by_start_sequence", opt_start_seq: Math.max(1, start.from) };
   return { deliver_policy: "by_start_time", opt_start_time: new Date(start.since).toISOString() };
 }

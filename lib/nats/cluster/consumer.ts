@@ -1,75 +1,87 @@
+// A consumer of a `NatsStore`: a durable pull consumer on the server, with what JetStream lacks done in the client.
+
 import type { ConsumerInfo } from "@nats-io/jetstream";
 import type {
   Consumer,
   ConsumerConfig,
   ConsumerState,
   Delivery,
-  NakOptions,
   WorkHandler,
   WorkOptions,
 } from "../../api/consumer.js";
+import { checkConsumerConfig, checkFitsWorkqueue, configOf, type Start } from "../../consumer/config.js";
 import { codeOf, quote } from "../../message/errors.js";
-import { checkOptions, checkValue, integer, signal, string } from "../../message/options.js";
+import { checkOptions, integer, signal } from "../../message/options.js";
 import { drained } from "../../queue/drained.js";
-import { checkNak } from "../../queue/nak.js";
 import { work } from "../../queue/work.js";
-import { limitOf, NANOS_PER_MS } from "../config.js";
-import type { Outgoing } from "./connection.js";
-import { consumerConfigFor, settingsOf } from "./consumer-settings.js";
+import { limitOf } from "../config.js";
+import { isWaitingSubject } from "../schedules.js";
+import { consumerConfigFor } from "./consumer-settings.js";
+import { Delays } from "./delays.js";
 import { REFUSED, unsupported } from "./errors.js";
-import { toMessage } from "./incoming.js";
-import { type Pulled, pull } from "./pull.js";
-import type { Remote } from "./remote.js";
-import { persist } from "./waiting.js";
+import { type Pulled, Puller } from "./pull.js";
+import { inOrder, type Remote } from "./remote.js";
+import { type OpenStream, Replies } from "./replies.js";
+import { resetRemote } from "./reset.js";
+import { pause, persist } from "./waiting.js";
 
 /** A pull is lost without a word when its server goes, so none waits longer than this. */
 const LONGEST_PULL_MS = 5000;
 /** `consume` takes more at a time only while the loop gets through them this fast: leases run from the pull. */
 const QUICK_BATCH_MS = 50;
 const MAX_CONSUME_BATCH = 64;
+/** A reset in another process may delete the consumer, and has this long to create it again. */
+const RESET_MS = 250;
+const FETCH_RULES = { max: integer(1), waitMs: integer(0), lingerMs: integer(0), signal };
 
-type FetchOptions = { max?: number; waitMs?: number; signal?: AbortSignal };
+type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
 
 /** A durable pull consumer on the cluster. */
 export class NatsConsumer implements Consumer {
-  readonly #remote: Remote;
   readonly name: string;
-  readonly config: Readonly<ConsumerConfig>;
-  readonly #needsAcks: boolean;
+  readonly #remote: Remote;
+  readonly #puller: Puller;
+  readonly #replies: Replies;
+  readonly #delays: Delays;
+  #resetting: Promise<unknown> | undefined;
 
-  private constructor(remote: Remote, { name, config }: ConsumerInfo) {
+  private constructor(remote: Remote, info: ConsumerInfo, openStream: OpenStream) {
+    this.name = info.name;
     this.#remote = remote;
-    this.name = name;
-    this.config = settingsOf(config);
-    this.#needsAcks = config.ack_policy !== "none";
+    this.#puller = new Puller(remote.connection, info);
+    this.#replies = new Replies(remote.connection, this.#puller, openStream);
+    this.#delays = new Delays(remote, this.#puller, this.#replies);
   }
 
   /** Creates or updates the consumer. The name and config have been checked. */
-  static async open(remote: Remote, name: string, config: ConsumerConfig): Promise<NatsConsumer> {
+  static async open(
+    remote: Remote,
+    name: string,
+    config: ConsumerConfig,
+    openStream: OpenStream,
+  ): Promise<NatsConsumer> {
     const { connection } = remote;
     const [path, doing] = [`${remote.name}.${name}`, remote.doing(`opening the consumer ${quote(name)} of`)];
     const absent = [REFUSED.consumerNotFound];
     const existing = await connection.apiUnless<ConsumerInfo>(absent, `CONSUMER.INFO.${path}`, undefined, doing);
     if (existing && Object.values(config).every((value) => value === undefined))
-      return new NatsConsumer(remote, existing);
+      return new NatsConsumer(remote, existing, openStream);
     const request = {
       stream_name: remote.name,
       config: consumerConfigFor(remote.name, name, existing?.config, config),
     };
-    return new NatsConsumer(remote, await connection.api(`CONSUMER.CREATE.${path}`, request, doing));
+    if (config.deadLetter) await openStream(config.deadLetter);
+    return new NatsConsumer(remote, await connection.api(`CONSUMER.CREATE.${path}`, request, doing), openStream);
+  }
+
+  get config(): Readonly<ConsumerConfig> {
+    return configOf(this.#replies.settings);
   }
 
   async fetch(options: FetchOptions = {}): Promise<Delivery[]> {
-    checkOptions(options, { max: integer(1), waitMs: integer(0), signal }, "the options of fetch");
+    checkOptions(options, FETCH_RULES, "the options of fetch");
     this.#remote.connection.checkOpen();
-    try {
-      return (await this.#pull(options)).map((pulled) => this.#toDelivery(pulled));
-    } catch (error) {
-      if (codeOf(error) === "CLOSED") return [];
-      // A consumer that is gone looks like an outage, until the server is asked.
-      if (codeOf(error) === "IO") await this.#info();
-      throw error;
-    }
+    return (await this.#fetch(options)).map((pulled) => this.#replies.toDelivery(pulled));
   }
 
   consume(options: { signal?: AbortSignal } = {}): AsyncIterable<Delivery> {
@@ -77,108 +89,153 @@ export class NatsConsumer implements Consumer {
     return this.#consume(options.signal);
   }
 
-  work(handler: WorkHandler, options?: WorkOptions): Promise<void> {
-    return work(this, this.#remote.connection.clock, handler, options);
+  async work(handler: WorkHandler, options?: WorkOptions): Promise<void> {
+    const { connection } = this.#remote;
+    const fetch = (asked?: FetchOptions): Promise<Delivery[]> =>
+      persist(connection.clock, asked?.signal, () => this.fetch(asked));
+    await work({ config: this.config, fetch }, connection.clock, handler, options);
+    connection.checkNotLost();
   }
 
   drained(options?: { signal?: AbortSignal }): Promise<void> {
-    return drained(this, this.#remote.connection.clock, options);
+    const { clock } = this.#remote.connection;
+    return drained({ state: () => persist(clock, options?.signal, () => this.state()) }, clock, options);
   }
 
-  async reset(): Promise<void> {
-    throw unsupported("reset", "Delete the consumer, and create it again");
+  async reset(deliver?: ConsumerConfig["deliver"]): Promise<void> {
+    const { settings } = this.#replies;
+    const start = (checkConsumerConfig({ deliver }).deliver as Start | undefined) ?? settings.deliver;
+    if (this.#remote.config.retention === "workqueue") checkFitsWorkqueue({ ...settings, deliver: start }, []);
+    const resetting = resetRemote(this.#remote, this.#puller, start);
+    this.#resetting = resetting.catch(() => {});
+    await resetting;
+    this.#replies.forgetNaks();
   }
 
   async state(): Promise<ConsumerState> {
-    const info = await this.#info();
-    return {
+    const { info, delayed, ahead, held } = await this.#delays.count();
+    const [ackPending, due] = [info.num_ack_pending - held, info.num_pending - ahead];
+    const state: ConsumerState = {
       delivered: info.delivered.stream_seq,
       ackFloor: info.ack_floor.stream_seq,
-      ackPending: info.num_ack_pending,
-      pending: info.num_pending,
-      delayed: 0,
-      retrying: 0,
-      exhausted: 0,
+      ackPending,
+      pending: due + delayed,
+      delayed,
+      retrying: Math.min(ackPending, this.#replies.retrying),
+      // The server counts together the messages that have come again and those that have run out of deliveries.
+      exhausted: limitOf(info.config.max_deliver) ? Math.max(0, info.num_redelivered - ackPending) : 0,
       dropped: 0,
     };
+    const oldestTime =
+      ackPending + due > 0
+        ? await this.#timeOfFirstAfter(ackPending > 0 ? state.ackFloor : state.delivered)
+        : undefined;
+    return oldestTime === undefined ? state : { ...state, oldestTime };
   }
 
-  #info(): Promise<ConsumerInfo> {
-    const remote = this.#remote;
-    const doing = remote.doing(`looking at the consumer ${quote(this.name)} of`);
-    return remote.connection.api(`CONSUMER.INFO.${remote.name}.${this.name}`, undefined, doing);
+  /** The timestamp of the first match after a sequence, unless that one is not due yet. */
+  async #timeOfFirstAfter(seq: number): Promise<number | undefined> {
+    const { subjects = [">"] } = this.#replies.settings;
+    const [first] = inOrder(await Promise.all(subjects.map((filter) => this.#remote.nextStored(seq + 1, filter))));
+    return first && !isWaitingSubject(first.subject) ? first.timestamp : undefined;
   }
 
   async *#consume(signal: AbortSignal | undefined): AsyncGenerator<Delivery> {
-    const { clock, closing } = this.#remote.connection;
+    const { connection } = this.#remote;
+    const { clock, closing } = connection;
     closing.throwIfAborted();
     const isEnded = (): boolean => closing.aborted || signal?.aborted === true;
-    let held: Delivery[] = [];
+    let held: Pulled[] = [];
     try {
       for (let max = 1; !isEnded(); ) {
-        held = await persist(clock, signal, () => this.fetch({ max, waitMs: LONGEST_PULL_MS, signal }));
+        held = await persist(clock, signal, () => this.#fetch({ max, waitMs: LONGEST_PULL_MS, signal }));
         const start = clock.now();
-        while (held.length > 0 && !isEnded()) yield held.shift() as Delivery;
-        // Without acks, whatever is held when the loop ends could not be given back.
-        const isQuick = this.#needsAcks && clock.now() - start < QUICK_BATCH_MS;
-        max = isQuick ? Math.min(2 * max, MAX_CONSUME_BATCH) : 1;
+        while (held.length > 0 && !isEnded()) yield this.#replies.toDelivery(held.shift() as Pulled);
+        // What is held when the loop ends cannot be given back without acks, and giving it back uses up a delivery.
+        const { ack, maxDeliver } = this.#replies.settings;
+        const looksAhead = ack !== "none" && maxDeliver === undefined && clock.now() - start < QUICK_BATCH_MS;
+        max = looksAhead ? Math.min(2 * max, MAX_CONSUME_BATCH) : 1;
       }
     } catch (error) {
       if (!isEnded()) throw error;
     } finally {
-      await Promise.allSettled(held.map((delivery) => delivery.nak()));
+      await Promise.allSettled(held.map((pulled) => this.#replies.putOff(pulled, 0)));
     }
+    connection.checkNotLost();
   }
 
-  async #pull({ max = 100, waitMs = 0, signal }: FetchOptions): Promise<Pulled[]> {
-    const { clock } = this.#remote.connection;
-    const isBlocked = async (): Promise<boolean> => {
-      const { config, num_ack_pending } = await this.#info();
-      return num_ack_pending >= (limitOf(config.max_ack_pending) ?? Infinity);
-    };
-    const take = (count: number, wait: number): Promise<Pulled[]> =>
-      pull(this.#remote, this.name, { max: count, waitMs: wait, signal, isBlocked });
-    const ready = await this.#remote.connection.onceHeard(() => take(max, 0));
-    if (ready.length > 0) return ready;
-    const deadline = clock.now() + waitMs;
-    for (let left = waitMs; left > 0; left = deadline - clock.now()) {
-      // The server would wait for a whole batch, so it is asked for one, and then for what else there is.
-      const [first] = await take(1, Math.min(left, LONGEST_PULL_MS));
-      if (first) return [first, ...(max > 1 ? await take(max - 1, 0).catch(() => []) : [])];
-    }
-    return [];
-  }
-
-  #toDelivery(pulled: Pulled): Delivery {
+  async #fetch({ max = 100, waitMs = 0, lingerMs = 0, signal }: FetchOptions): Promise<Pulled[]> {
     const { connection } = this.#remote;
-    const doing = this.#remote.doing(`settling message ${pulled.seq} of`);
-    const reply = (text: string): Outgoing => ({ subject: pulled.reply, data: Buffer.from(text), headers: new Map() });
-    const settle = (text: () => string): Promise<void> => {
-      const settled = (async (): Promise<void> => {
-        connection.checkOpen();
-        const message = reply(text());
-        if (this.#needsAcks) await connection.request(message, doing);
-      })();
-      // One that nobody awaits must not end the process; the message simply comes again.
-      settled.catch(() => {});
-      return settled;
-    };
-    return Object.assign(toMessage(pulled), {
-      deliveryCount: pulled.deliveryCount,
-      ack: () => settle(() => "+ACK"),
-      nak: (options?: number | NakOptions) =>
-        settle(() => {
-          const { delayMs = 0 } = checkNak(options);
-          return delayMs > 0 ? `-NAK ${JSON.stringify({ delay: delayMs * NANOS_PER_MS })}` : "-NAK";
-        }),
-      term: (reason = "") =>
-        settle(() => {
-          checkValue(reason, string, "reason of term");
-          return `+TERM ${reason}`.trim();
-        }),
-      working(): void {
-        if (!connection.closing.aborted) connection.tell(reply("+WPI"), doing);
-      },
+    const { clock } = connection;
+    if (this.#puller.config.deliver_subject) {
+      throw unsupported(
+        `a fetch from ${quote(this.name)}, which is a push consumer`,
+        "Delete it, or use a consumer of another name",
+      );
+    }
+    const taken: Pulled[] = [];
+    try {
+      await connection.onceHeard(() => this.#takeReady(taken, max, signal));
+      const deadline = clock.now() + waitMs;
+      while (taken.length === 0 && clock.now() < deadline) {
+        // The server would wait for a whole batch, so it is asked for one, and then for what else there is.
+        if ((await this.#take(taken, 1, deadline - clock.now(), signal)) > 0) await this.#takeReady(taken, max, signal);
+      }
+      const lingersTo = clock.now() + lingerMs;
+      while (taken.length > 0 && taken.length < max && clock.now() < lingersTo) {
+        await this.#take(taken, max - taken.length, lingersTo - clock.now(), signal);
+      }
+    } catch (error) {
+      // What has arrived counts as delivered, so it is handed on even if the rest fails.
+      if (taken.length > 0 || codeOf(error) === "CLOSED") return taken;
+      // A consumer that is gone looks like an outage, until the server is asked.
+      if (codeOf(error) === "IO") await this.#checkExists(signal);
+      throw error;
+    }
+    return taken;
+  }
+
+  /** Adds what is ready to `taken`, up to `max` in all, in as many requests as the server's limit makes it take. */
+  async #takeReady(taken: Pulled[], max: number, signal: AbortSignal | undefined): Promise<void> {
+    while (taken.length < max) {
+      const [before, wanted] = [taken.length, max - taken.length];
+      const arrived = await this.#take(taken, wanted, 0, signal);
+      // Messages that were sifted out may have kept others back.
+      if (arrived < Math.min(wanted, this.#puller.maxBatch) && arrived === taken.length - before) return;
+    }
+  }
+
+  /** Makes one request, adds to `taken` the messages that the application is to have, and returns how many arrived. */
+  async #take(taken: Pulled[], max: number, waitMs: number, signal: AbortSignal | undefined): Promise<number> {
+    const request = { max, waitMs: Math.min(waitMs, LONGEST_PULL_MS), signal, isBlocked: () => this.#isBlocked() };
+    const pulled = await this.#puller.pull(request).catch(async (error) => {
+      if (codeOf(error) !== "NOT_FOUND") throw error;
+      await this.#checkExists(signal);
+      return [];
     });
+    const due = await this.#delays.sift(pulled);
+    taken.push(...due.filter((each) => !this.#replies.isSpent(each)));
+    // A dead letter that is refused must not stop the other messages. It is tried again when it next comes.
+    await Promise.allSettled(
+      due.filter((each) => this.#replies.isSpent(each)).map((each) => this.#replies.retire(each)),
+    );
+    return pulled.length;
+  }
+
+  async #isBlocked(): Promise<boolean> {
+    const { config, num_ack_pending } = await this.#puller.info();
+    return num_ack_pending >= (limitOf(config.max_ack_pending) ?? Infinity) && !(await this.#delays.fitRoom());
+  }
+
+  /** Throws `NOT_FOUND` if the consumer is gone, and not just being reset. */
+  async #checkExists(signal: AbortSignal | undefined): Promise<void> {
+    await this.#resetting;
+    try {
+      await this.#puller.info();
+    } catch (error) {
+      if (codeOf(error) !== "NOT_FOUND") throw error;
+      await pause(this.#remote.connection.clock, RESET_MS, signal);
+      await this.#puller.info();
+    }
   }
 }

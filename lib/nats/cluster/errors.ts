@@ -1,3 +1,5 @@
+// Turns JetStream's refusals into StoreErrors, and refuses what JetStream cannot honour.
+
 import { type ErrorCode, printable, StoreError } from "../../message/errors.js";
 
 /** What JetStream answers when it refuses. */

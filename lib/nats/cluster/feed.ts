@@ -1,20 +1,14 @@
-import { randomUUID } from "node:crypto";
+// Reads a stream in pages, through a temporary consumer.
+
 import { codeOf } from "../../message/errors.js";
-import { NANOS_PER_MS } from "../config.js";
+import { filtersOverlap } from "../../message/subjects.js";
 import type { Incoming } from "./incoming.js";
-import { pull } from "./pull.js";
+import type { Puller } from "./pull.js";
 import type { Remote } from "./remote.js";
+import { createTemporary, deleteTemporary } from "./temporary-consumer.js";
 
 const PAGE_MESSAGES = 1024;
 const PAGE_BYTES = 4 * 1024 * 1024;
-/** The server deletes a feed's consumer this long after its last use, should the reader die. */
-const ABANDONED_AFTER_MS = 30_000;
-const NAME_PREFIX = "blkstore-read-";
-
-/** Whether a consumer of this name belongs to a read in progress. */
-export function isFeed(consumer: string): boolean {
-  return consumer.startsWith(NAME_PREFIX);
-}
 
 /**
  * The fast way through a stream: a temporary consumer that needs no acks. It may lag or fail,
@@ -23,7 +17,7 @@ export function isFeed(consumer: string): boolean {
 export class Feed {
   readonly #remote: Remote;
   readonly #filter: string | undefined;
-  #consumer: string | undefined;
+  #consumer: Puller | undefined;
   #deliveries = 0;
 
   constructor(remote: Remote, filter: string | undefined) {
@@ -42,7 +36,7 @@ export class Feed {
       this.#consumer ??= await this.#create(from);
       const maxBytes = PAGE_BYTES + this.#remote.connection.maxPayload;
       const request = { max: waitMs > 0 ? 1 : PAGE_MESSAGES, maxBytes, waitMs, signal };
-      const pulled = await pull(this.#remote, this.#consumer, request);
+      const pulled = await this.#consumer.pull(request);
       if (pulled.every(({ deliverySeq }) => deliverySeq === ++this.#deliveries)) {
         return pulled.filter(({ seq }) => seq >= from);
       }
@@ -54,32 +48,16 @@ export class Feed {
   }
 
   async close(): Promise<void> {
-    if (this.#consumer === undefined) return;
-    const { connection, name } = this.#remote;
-    const verb = `CONSUMER.DELETE.${name}.${this.#consumer}`;
+    const consumer = this.#consumer;
     this.#consumer = undefined;
-    await connection.apiWhileClosing(verb, undefined, this.#remote.doing("reading")).catch(() => {});
+    if (consumer) await deleteTemporary(this.#remote.connection, consumer);
   }
 
-  async #create(from: number): Promise<string> {
-    const { connection, name: stream } = this.#remote;
-    const name = NAME_PREFIX + randomUUID();
-    const config = {
-      name,
-      deliver_policy: "by_start_sequence",
-      opt_start_seq: from,
-      filter_subject: this.#filter,
-      ack_policy: "none",
-      inactive_threshold: ABANDONED_AFTER_MS * NANOS_PER_MS,
-      num_replicas: 1,
-      mem_storage: true,
-    };
+  #create(from: number): Promise<Puller> {
+    const filters = this.#filter === undefined ? [] : this.#remote.storedFilters(this.#filter);
+    // The server refuses filters that overlap. The reader sifts what comes in any case.
+    const overlap = filters.length > 1 && filtersOverlap(filters[0], filters[1]);
     this.#deliveries = 0;
-    await connection.api(
-      `CONSUMER.CREATE.${stream}.${name}`,
-      { stream_name: stream, config },
-      this.#remote.doing("reading"),
-    );
-    return name;
+    return createTemporary(this.#remote.connection, this.#remote.name, from, overlap ? [] : filters);
   }
 }

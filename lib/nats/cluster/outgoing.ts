@@ -1,9 +1,14 @@
+// Puts a message into the form in which JetStream takes it.
+
+import { randomBytes } from "node:crypto";
 import type { NewMessage } from "../../api/message.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
 import { type Admissible, measureRow } from "../../stream/write/validate.js";
-import { limitOf, privatePrefixOf, takesAnySubject } from "../config.js";
-import { escapeValue, MESSAGE_ID, TIME_TO_LIVE, wrap } from "../envelope.js";
+import { limitOf, NANOS_PER_MS, privatePrefixOf, takesAnySubject } from "../config.js";
+import { escapeValue, MESSAGE_ID, OURS, TIME_TO_LIVE, wrap } from "../envelope.js";
+import { isWaitingSubject, SCHEDULE, waitingSubjectOf } from "../schedules.js";
+import { DEFAULT_API_PREFIX } from "./connect-options.js";
 import type { Outgoing } from "./connection.js";
 import { unsupported } from "./errors.js";
 import type { Remote } from "./remote.js";
@@ -18,14 +23,14 @@ const MAX_SUBJECT_BYTES = 3800;
 const MAX_HEADER_BYTES = 65_535;
 // What every store asks of a message. The stream's own subjects and sizes are checked on the wire form.
 const ANY_MESSAGE: Admissible = { subjects: undefined, maxMessageSize: Infinity };
+/** The server reads a schedule's time in nanoseconds, of which 63 bits reach into the year 2262. */
+const LATEST_DUE_TIME = Date.UTC(2262, 0);
 const EMPTY_HEADERS_BYTES = "NATS/1.0\r\n\r\n".length;
 
 /** Puts a message whose options have been checked into JetStream's form, with a copy of its payload. */
 export function toOutgoing(remote: Remote, message: NewMessage): Outgoing {
   const { data, id, ttlMs, expectLastSeq, expectLastSubjectSeq } = message;
   measureRow(message.subject, data, message, ANY_MESSAGE);
-  if (message.delayMs !== undefined || message.deliverAt !== undefined)
-    throw unsupported("a delayed message", "Leave out delayMs and deliverAt");
   const headers = wrap(message.key, data === null, message.headers);
   if (id !== undefined) headers.set(MESSAGE_ID, [escapeValue(id)]);
   if (expectLastSeq !== undefined) headers.set(EXPECT_LAST_SEQ, [String(expectLastSeq)]);
@@ -41,9 +46,43 @@ export function toOutgoing(remote: Remote, message: NewMessage): Outgoing {
   if (ttlMs !== undefined) {
     remote.connection.require(11, "ttlMs");
     if (ttlMs % 1000 !== 0) throw unsupported(`a ttlMs of ${ttlMs}`, "Pass whole seconds");
+    const shortestMs =
+      remote.config.max_msgs_per_subject === 1 ? 0 : (remote.config.subject_delete_marker_ttl ?? 0) / NANOS_PER_MS;
+    if (ttlMs < shortestMs)
+      throw unsupported(
+        `a ttlMs below the stream's expiryMarkerTtlMs of ${shortestMs}`,
+        "Raise the one or lower the other",
+      );
     headers.set(TIME_TO_LIVE, [String(ttlMs / 1000)]);
   }
-  return { subject: routeOf(remote, message.subject), data: Buffer.from(data ?? ""), headers };
+  checkListensOn(remote, message.subject);
+  const subject = addDelay(remote, message, headers);
+  return { subject: routeOf(remote, subject), data: Buffer.from(data ?? ""), headers };
+}
+
+/** Adds the headers of a delayed message, and returns the subject on which the message is to be stored. */
+function addDelay(remote: Remote, message: NewMessage, headers: Outgoing["headers"]): string {
+  const { subject, delayMs, deliverAt, id, ttlMs } = message;
+  if (delayMs === undefined && deliverAt === undefined) return subject;
+  const now = remote.connection.clock.now();
+  const dueAt = Math.ceil(delayMs === undefined ? Number(deliverAt) : now + delayMs);
+  headers.set(OURS.deliverAt, [String(dueAt)]);
+  if (delayMs === 0 || dueAt <= now) return subject;
+
+  remote.connection.require(12, "a delayed message");
+  if (remote.config.retention === "interest")
+    throw unsupported('a delayed message under "interest" retention', "Use another retention");
+  if (message.rollup) throw unsupported("a delayed rollup", "Leave out the delay or the rollup");
+  if (dueAt > LATEST_DUE_TIME) throw unsupported("a delay that ends after the year 2261", "Pass an earlier time");
+  headers
+    .set(SCHEDULE, [`@at ${new Date(dueAt).toISOString()}`])
+    .set("Nats-Schedule-Target", [routeOf(remote, subject)]);
+  // The copy that the server appends loses the id and the time to live, unless they are given again.
+  if (id !== undefined) headers.set(OURS.id, [escapeValue(id)]);
+  if (ttlMs !== undefined)
+    headers.set("Nats-Schedule-TTL", [String(Math.max(1, Math.ceil((now + ttlMs - dueAt) / 1000)))]);
+  if (headers.has(EXPECT_LAST_SUBJECT_SEQ)) headers.set(EXPECT_ON_SUBJECT, [subject]);
+  return waitingSubjectOf(remote.name, randomBytes(12).toString("base64url"), subject);
 }
 
 /** The size of a message's headers and payload. Throws if the server or the stream would refuse it. */
@@ -65,13 +104,21 @@ export function checkSize({ connection, config }: Remote, { subject, data, heade
 }
 
 // A subject that the stream does not listen on would reach whatever else does, the server's own API included.
-function routeOf({ config, name }: Remote, subject: string): string {
-  const isPrivate = takesAnySubject({ ...config });
-  if (!isPrivate && !new SubjectFilter(config.subjects ?? []).matches(subject)) {
+function checkListensOn({ config, name }: Remote, subject: string): void {
+  if (isWaitingSubject(subject))
+    throw unsupported(`the subject ${quote(subject)}`, "Delayed messages wait there, so use another");
+  if (!takesAnySubject({ ...config }) && !new SubjectFilter(config.subjects ?? []).matches(subject)) {
     const problem = `The subject ${quote(subject)} matches none of the subjects of ${quote(name)}`;
     throw new StoreError("INVALID_SUBJECT", `${problem}. Use one that does, or update the stream.`);
   }
-  const route = isPrivate ? privatePrefixOf(name) + subject : subject;
+}
+
+/** Where to publish a message, so that the stream stores it on this subject. */
+function routeOf({ config, name, connection }: Remote, subject: string): string {
+  // A bucket's subjects do not cross from one domain to another, so the server also takes them under its API's prefix.
+  const isRemoteKey = subject.startsWith("$KV.") && connection.apiPrefix !== DEFAULT_API_PREFIX;
+  const prefix = takesAnySubject({ ...config }) ? privatePrefixOf(name) : isRemoteKey ? `${connection.apiPrefix}.` : "";
+  const route = prefix + subject;
   if (Buffer.byteLength(route) > MAX_SUBJECT_BYTES) throw unsupported("a subject this long", "Keep it to 3,500 bytes");
   return route;
 }

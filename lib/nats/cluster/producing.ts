@@ -1,3 +1,5 @@
+// Connects the producer to a stream of the cluster.
+
 import type { NewMessage } from "../../api/message.js";
 import type { BatchOptions, BatchResult, ProducerOptions, ProducerStamp } from "../../api/producer.js";
 import { codeOf, StoreError } from "../../message/errors.js";

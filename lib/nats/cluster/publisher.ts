@@ -1,8 +1,11 @@
+// Appends messages and atomic batches to a stream on the cluster, and tells duplicates from refusals.
+
 import { randomUUID } from "node:crypto";
 import type { NewMessage } from "../../api/message.js";
 import type { AppendResult, BatchResult } from "../../api/producer.js";
 import { quote, StoreError } from "../../message/errors.js";
-import { escapeValue, MESSAGE_ID, OURS, OWN_ID_PREFIX } from "../envelope.js";
+import { escapeValue, MESSAGE_ID, OURS, OWN_ID_PREFIX, TIME_TO_LIVE } from "../envelope.js";
+import { SCHEDULE } from "../schedules.js";
 import type { Outgoing } from "./connection.js";
 import { REFUSED, refusalOf, unsupported } from "./errors.js";
 import { toMessage } from "./incoming.js";
@@ -16,16 +19,23 @@ import {
   toOutgoing,
 } from "./outgoing.js";
 import type { Remote } from "./remote.js";
+import { type Feature, withFeature } from "./settings.js";
 import { backoffMs, pause } from "./waiting.js";
 
 const MAX_BATCH_MESSAGES = 1000;
 const MAX_WAITS_FOR_ORIGINAL = 4;
+
+/** An update that turns a feature on. The appends behind it in the outbox fail if it has. */
+interface Enabling {
+  failure?: unknown;
+}
 
 /** Appends to one stream on the cluster. Each call has taken its place in the order by the time it returns. */
 export class Publisher {
   readonly outbox = new Outbox();
   readonly #remote: Remote;
   readonly #doing: string;
+  readonly #enablings = new Map<Feature, Enabling>();
   #posted = 0;
 
   constructor(remote: Remote) {
@@ -57,8 +67,6 @@ export class Publisher {
       return this.send(batch[0]).then(({ seq, duplicate }) => ({ firstSeq: seq, lastSeq: seq, duplicate }));
     }
     this.#remote.connection.require(12, "an atomic batch");
-    if (!this.#remote.config.allow_atomic)
-      throw unsupported("a batch on this stream", "Set allow_atomic on the server");
     if (batch.length > MAX_BATCH_MESSAGES) throw unsupported("a batch of over 1,000 messages", "Split it");
 
     hoistExpectations(batch);
@@ -75,15 +83,34 @@ export class Publisher {
     this.#remote.connection.checkOpen();
     const bytes = messages.reduce((sum, message) => sum + checkSize(this.#remote, message), 0);
     // A replicated stream refuses to check a subject's sequence while an append to that subject is in flight.
-    const alone =
+    const waits =
       this.#remote.config.num_replicas > 1 && messages.some(({ headers }) => headers.has(EXPECT_LAST_SUBJECT_SEQ));
-    // The first append may have to be repeated until a new stream is heard, so the second waits for its answer.
+    const enablings = featuresOf(messages).map((feature) => this.#enable(feature));
+    // The first append may have to be repeated until a new stream or subject is heard, so the second waits for it.
     const place = this.#posted++;
-    return this.outbox.post(
-      bytes,
-      alone || place === 1,
-      place === 0 ? () => this.#remote.connection.onceHeard(publish) : publish,
-    );
+    return this.outbox.post(bytes, waits || place === 1 ? "after" : "together", () => {
+      const failure = enablings.find((each) => each?.failure)?.failure;
+      if (failure) return Promise.reject(failure);
+      const answer = place === 0 ? this.#remote.connection.onceHeard(publish) : publish();
+      return this.#remote.getter.noteAppend(bytes, answer);
+    });
+  }
+
+  /** A stream may be older than its server, and schedules restrict a stream, so a feature is turned on at first use. */
+  #enable(feature: Feature): Enabling | undefined {
+    if (this.#remote.config[feature] || this.#enablings.has(feature)) return this.#enablings.get(feature);
+    const enabling: Enabling = {};
+    void this.outbox.post(0, "alone", async () => {
+      try {
+        await this.#remote.reconfigure((config) => withFeature(config, feature));
+      } catch (error) {
+        enabling.failure = error;
+      }
+      this.#enablings.delete(feature);
+    });
+    this.#enablings.set(feature, enabling);
+    this.#posted = 0;
+    return enabling;
   }
 
   async #publish(message: Outgoing): Promise<AppendResult> {
@@ -163,6 +190,13 @@ export class Publisher {
     const isSame = seqs.every((seq, index) => seq === firstSeq + index);
     return isSame ? { firstSeq, lastSeq: firstSeq + batch.length - 1, duplicate: true } : undefined;
   }
+}
+
+function featuresOf(messages: Outgoing[]): Feature[] {
+  const features: Feature[] = messages.length > 1 ? ["allow_atomic"] : [];
+  if (messages.some(({ headers }) => headers.has(TIME_TO_LIVE))) features.push("allow_msg_ttl");
+  if (messages.some(({ headers }) => headers.has(SCHEDULE))) features.push("allow_msg_schedules");
+  return features;
 }
 
 // Expectations see the state before the batch, so each may move to the first message on which JetStream accepts it.

@@ -1,8 +1,11 @@
+// Asks a consumer on the server for messages, within the limits that the server sets on one request.
+
+import type { ConsumerInfo, ConsumerConfig as JetStreamConfig } from "@nats-io/jetstream";
 import type { Msg } from "@nats-io/transport-node";
-import { printable, StoreError } from "../../message/errors.js";
-import { NANOS_PER_MS } from "../config.js";
-import type { Incoming } from "./incoming.js";
-import type { Remote } from "./remote.js";
+import { printable, quote, StoreError } from "../../message/errors.js";
+import { limitOf, NANOS_PER_MS } from "../config.js";
+import type { Connection } from "./connection.js";
+import { type Incoming, wireOf } from "./incoming.js";
 import { onAbort } from "./waiting.js";
 
 // The server's ways of saying "no more for now".
@@ -10,6 +13,9 @@ const NOTHING_THERE = 404;
 const EXPIRED = 408;
 const CUT_SHORT = 409;
 const PAUSE_MS = 25;
+/** Refusals that end with an election, a restart, or the end of other clients' requests. */
+const WILL_PASS = /Leadership|Shutdown|MaxWaiting/i;
+const OVER_LIMIT = /Exceeded MaxRequest/i;
 
 /** A message that a consumer on the server handed out. */
 export interface Pulled extends Incoming {
@@ -30,13 +36,74 @@ export interface PullRequest {
   isBlocked?: () => Promise<boolean>;
 }
 
-/** Asks a consumer for messages. The client's own `fetch` cannot: it waits a second at the least. */
-export function pull(remote: Remote, consumer: string, request: PullRequest): Promise<Pulled[]> {
-  const { connection } = remote;
+/** A pull consumer on the server. The client's own `fetch` would not do, since it waits a second at the least. */
+export class Puller {
+  readonly #connection: Connection;
+  readonly stream: string;
+  readonly name: string;
+  /** The consumer's config as last seen. */
+  config: JetStreamConfig;
+
+  constructor(connection: Connection, { stream_name, name, config }: ConsumerInfo) {
+    this.#connection = connection;
+    this.stream = stream_name;
+    this.name = name;
+    this.config = config;
+  }
+
+  async info(): Promise<ConsumerInfo> {
+    const doing = `looking at the consumer ${quote(this.name)} of ${quote(this.stream)}`;
+    const info = await this.#connection.api<ConsumerInfo>(
+      `CONSUMER.INFO.${this.stream}.${this.name}`,
+      undefined,
+      doing,
+    );
+    this.config = info.config;
+    return info;
+  }
+
+  /** Replaces the consumer's config. The action says whether the consumer must exist already, or must not. */
+  async configure(action: "create" | "update", config: object): Promise<void> {
+    const doing = `updating the consumer ${quote(this.name)} of ${quote(this.stream)}`;
+    const [verb, request] = [
+      `CONSUMER.CREATE.${this.stream}.${this.name}`,
+      { stream_name: this.stream, config, action },
+    ];
+    this.config = (await this.#connection.api<ConsumerInfo>(verb, request, doing)).config;
+  }
+
+  /** The most that one pull can bring. */
+  get maxBatch(): number {
+    return limitOf(this.config.max_batch) ?? Infinity;
+  }
+
+  /** Makes one request, which is cut down to the consumer's limits. */
+  async pull(request: PullRequest): Promise<Pulled[]> {
+    try {
+      return await this.#pullWithinLimits(request);
+    } catch (error) {
+      if (!(error instanceof StoreError && OVER_LIMIT.test(error.message))) throw error;
+      await this.info();
+      return this.#pullWithinLimits(request);
+    }
+  }
+
+  #pullWithinLimits(request: PullRequest): Promise<Pulled[]> {
+    const { max_expires, max_bytes } = this.config;
+    return pull(this.#connection, this.stream, this.name, {
+      ...request,
+      max: Math.min(request.max, this.maxBatch),
+      maxBytes: request.maxBytes && Math.min(request.maxBytes, limitOf(max_bytes) ?? Infinity),
+      waitMs: Math.min(request.waitMs, (limitOf(max_expires) ?? Infinity) / NANOS_PER_MS),
+    });
+  }
+}
+
+function pull(connection: Connection, stream: string, consumer: string, request: PullRequest): Promise<Pulled[]> {
   const { clock, closing } = connection;
   const { max, maxBytes, waitMs, signal, isBlocked } = request;
-  const doing = remote.doing("fetching from");
-  const wait = waitMs > 0 ? { expires: waitMs * NANOS_PER_MS } : { no_wait: true };
+  const doing = `fetching from ${quote(stream)}`;
+  const wait = waitMs > 0 ? { expires: Math.floor(waitMs * NANOS_PER_MS) } : { no_wait: true };
   const pulled: Pulled[] = [];
 
   return new Promise((resolve, reject) => {
@@ -65,7 +132,7 @@ export function pull(remote: Remote, consumer: string, request: PullRequest): Pr
       stops.push(clock.after(PAUSE_MS, () => look().catch(finish)));
     };
 
-    const verb = `CONSUMER.MSG.NEXT.${remote.name}.${consumer}`;
+    const verb = `CONSUMER.MSG.NEXT.${stream}.${consumer}`;
     const subscription = connection.listen(verb, { batch: max, max_bytes: maxBytes, ...wait }, doing, onAnswer);
     const stops = [
       clock.after(waitMs + connection.timeoutMs, () => finish(connection.unanswered(doing)), true),
@@ -78,24 +145,26 @@ export function pull(remote: Remote, consumer: string, request: PullRequest): Pr
 function failureIn({ headers }: Msg, doing: string): StoreError | undefined {
   const { code = 0, description = "" } = headers ?? {};
   if (code === NOTHING_THERE || code === EXPIRED) return undefined;
-  if (code === CUT_SHORT && /MaxBytes|Batch Completed/i.test(description)) return undefined;
+  if (code === CUT_SHORT && /Size Exceeds MaxBytes|Batch Completed/i.test(description)) return undefined;
   const problem = `JetStream answered ${code} ${printable(description)} while ${doing}`;
-  return /deleted/i.test(description)
-    ? new StoreError("NOT_FOUND", `${problem}. Open the consumer again to create it.`)
-    : new StoreError("IO", `${problem}. Check the servers and that the consumer exists, then try again.`);
+  if (/deleted/i.test(description))
+    return new StoreError("NOT_FOUND", `${problem}. Open the consumer again to create it.`);
+  if (code >= 500 || WILL_PASS.test(description)) {
+    return new StoreError("IO", `${problem}. Check the servers and that the consumer exists, then try again.`);
+  }
+  return new StoreError("UNSUPPORTED", `${problem}. Change the consumer on the server, or use one of another name.`);
 }
 
 // $JS.ACK.[domain.account.]stream.consumer.deliveries.seq.deliverySeq.nanoseconds.pending
 function toPulled({ subject, data, headers }: Msg, reply: string): Pulled {
   const tokens = reply.split(".");
   const [deliveries, seq, deliverySeq, nanos] = tokens.slice(tokens.length === 9 ? 4 : 6);
-  const entries = [...(headers ?? [])].map(([name, values]) => [name, values.length === 1 ? values[0] : values]);
   return {
     seq: Number(seq),
     subject,
     timestamp: Number(nanos.slice(0, -6)),
     data,
-    wire: headers && Object.fromEntries(entries),
+    wire: headers && wireOf(headers),
     reply,
     deliveryCount: Number(deliveries),
     deliverySeq: Number(deliverySeq),

@@ -1,25 +1,29 @@
+// The calls on one JetStream stream that the rest of the cluster store is built from.
+
 import type { StreamConfig as JetStreamConfig, StreamInfo } from "@nats-io/jetstream";
 import { quote } from "../../message/errors.js";
-import { decodeHeaders } from "../../message/headers.js";
+import { SubjectFilter } from "../../message/subjects.js";
 import { Semaphore } from "../../util/semaphore.js";
+import { realSubjectOf, waitingFilterOf } from "../schedules.js";
 import type { Connection } from "./connection.js";
-import { REFUSED } from "./errors.js";
+import { Getter } from "./getter.js";
 import type { Incoming } from "./incoming.js";
 
-interface Stored {
-  message: { seq: number; subject: string; time: string; data?: string; hdrs?: string };
-}
+/** The server lists no subjects from past the end, but still counts them. */
+const PAST_EVERY_SUBJECT = 2 ** 31 - 1;
 
 /** One stream on the cluster: the calls that its leader answers, and its config as last seen. */
 export class Remote {
   readonly connection: Connection;
   readonly name: string;
+  readonly getter: Getter;
   config: JetStreamConfig;
   readonly #changes = new Semaphore();
 
   constructor(connection: Connection, config: JetStreamConfig) {
     this.connection = connection;
     this.name = config.name;
+    this.getter = new Getter(connection, config.name);
     this.config = config;
   }
 
@@ -45,17 +49,58 @@ export class Remote {
     });
   }
 
+  /** The filters on stored subjects that find the matches of a filter, the delayed messages among them included. */
+  storedFilters(filter: string): string[] {
+    return this.config.allow_msg_schedules && filter !== ">" ? [filter, waitingFilterOf(this.name, filter)] : [filter];
+  }
+
   get(seq: number): Promise<Incoming | undefined> {
-    return this.#message({ seq });
+    return this.getter.get(this.config, { seq });
   }
 
   /** The first match at or after a sequence. */
-  next(seq: number, filter = ">"): Promise<Incoming | undefined> {
-    return this.#message({ seq, next_by_subj: filter });
+  async next(seq: number, filter = ">"): Promise<Incoming | undefined> {
+    return inOrder(await Promise.all(this.storedFilters(filter).map((each) => this.nextStored(seq, each)))).at(0);
   }
 
-  last(filter = ">"): Promise<Incoming | undefined> {
-    return this.#message({ last_by_subj: filter });
+  /** The first message at or after a sequence whose subject matches as it is stored. */
+  nextStored(seq: number, filter: string): Promise<Incoming | undefined> {
+    return this.getter.get(this.config, { seq, next_by_subj: filter });
+  }
+
+  async last(filter = ">"): Promise<Incoming | undefined> {
+    const asked = this.storedFilters(filter).map((each) => this.getter.get(this.config, { last_by_subj: each }));
+    return inOrder(await Promise.all(asked)).at(-1);
+  }
+
+  /** The number of messages on each subject that matches one of the filters. */
+  async subjects(filters: string[]): Promise<Map<string, number>> {
+    const stored = new Map<string, number>();
+    for (const filter of filters.flatMap((each) => this.storedFilters(each))) {
+      for (let offset = 0; ; ) {
+        const { state, total = 0 } = await this.info({ subjects_filter: filter, offset });
+        const page = Object.entries(state.subjects ?? {});
+        for (const [subject, count] of page) stored.set(subject, count);
+        offset += page.length;
+        if (page.length === 0 || offset >= total) break;
+      }
+    }
+    if (!this.config.allow_msg_schedules) return stored;
+    const [counts, wanted] = [new Map<string, number>(), new SubjectFilter(filters)];
+    for (const [each, count] of stored) {
+      const subject = realSubjectOf(each);
+      if (wanted.matches(subject)) counts.set(subject, (counts.get(subject) ?? 0) + count);
+    }
+    return counts;
+  }
+
+  /** How many delayed messages that match the filter are not due yet, and the stream's last sequence at that time. */
+  async waiting(filter?: string): Promise<{ count: number; lastSeq: number }> {
+    const { state, total = 0 } = await this.info({
+      subjects_filter: waitingFilterOf(this.name, filter),
+      offset: PAST_EVERY_SUBJECT,
+    });
+    return { count: total, lastSeq: state.last_seq };
   }
 
   /** The first sequence from which every message is stamped at or after this time. */
@@ -70,18 +115,9 @@ export class Remote {
     }
     return low;
   }
+}
 
-  async #message(query: object): Promise<Incoming | undefined> {
-    const verb = `STREAM.MSG.GET.${this.name}`;
-    const found = await this.connection.apiUnless<Stored>(
-      [REFUSED.messageNotFound],
-      verb,
-      query,
-      this.doing("reading"),
-    );
-    if (!found) return undefined;
-    const { seq, subject, time, data = "", hdrs } = found.message;
-    const wire = hdrs ? decodeHeaders(Buffer.from(hdrs, "base64").toString()) : undefined;
-    return { seq, subject, timestamp: Date.parse(time), data: Buffer.from(data, "base64"), wire };
-  }
+/** The messages that were found, in order of sequence. */
+export function inOrder(found: (Incoming | undefined)[]): Incoming[] {
+  return found.filter((message) => message !== undefined).sort((a, b) => a.seq - b.seq);
 }

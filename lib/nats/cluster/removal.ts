@@ -1,5 +1,9 @@
+// Implements `delete` and `purge` on a stream of the cluster.
+
 import type { PurgeOptions } from "../../api/stream.js";
 import { StoreError } from "../../message/errors.js";
+import { filtersOverlap } from "../../message/subjects.js";
+import { waitingFilterOf } from "../schedules.js";
 import { REFUSED, refusalOf, refuseOptions } from "./errors.js";
 import { readRemote } from "./reading.js";
 import type { Remote } from "./remote.js";
@@ -48,11 +52,16 @@ export async function purgeRemote(remote: Remote, options: PurgeOptions): Promis
   }
   if (before <= 1) return 0;
 
-  if (options.key === undefined) {
-    const [verb, request] = [`STREAM.PURGE.${remote.name}`, { filter: options.subject, seq: before }];
-    return (await remote.connection.api<{ purged: number }>(verb, request, remote.doing("purging"))).purged;
-  }
+  const filters = options.subject === undefined ? [undefined] : remote.storedFilters(options.subject);
+  // A filter that starts with a wildcard could match the subject on which some other message waits for its time.
+  const isExact = filters.length === 1 || !filtersOverlap(options.subject ?? ">", waitingFilterOf(remote.name));
   let removed = 0;
+  if (options.key === undefined && isExact) {
+    const [verb, doing] = [`STREAM.PURGE.${remote.name}`, remote.doing("purging")];
+    for (const filter of filters)
+      removed += (await remote.connection.api<{ purged: number }>(verb, { filter, seq: before }, doing)).purged;
+    return removed;
+  }
   for await (const { seq } of readRemote(remote, { ...matches, to: before - 1 })) {
     if (await deleteSeen(remote, seq)) removed++;
   }

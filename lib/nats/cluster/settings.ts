@@ -1,9 +1,20 @@
+// Applies our stream config to a JetStream one. Only what the user set is sent, so the server's limits pick the rest.
+
 import type { StreamConfig as JetStreamConfig } from "@nats-io/jetstream";
 import type { StreamConfig } from "../../api/config.js";
 import { quote } from "../../message/errors.js";
 import { filtersOverlap } from "../../message/subjects.js";
 import { DEFAULT_DUPLICATE_WINDOW_MS, mergeConfig } from "../../policy/config.js";
-import { fromNatsConfig, LIMITS, NANOS_PER_MS, privatePrefixOf, takesAnySubject } from "../config.js";
+import {
+  fromNatsConfig,
+  LIMITS,
+  limitOf,
+  NANOS_PER_MS,
+  OWN_DISCARD,
+  privatePrefixOf,
+  takesAnySubject,
+} from "../config.js";
+import { waitingFilterOf } from "../schedules.js";
 import type { Connection } from "./connection.js";
 import { refuseOptions, unsupported } from "./errors.js";
 
@@ -16,15 +27,20 @@ const LOCAL_ONLY = {
   blockSize: OWN_BLOCKS,
   maxBlockAgeMs: OWN_BLOCKS,
   maxDiskBytes: "Use maxBytes, which counts logical bytes",
-  expiryMarkerTtlMs: "Leave it out",
   compaction: "Put the key in the subject, and set maxMessagesPerSubject to 1",
 };
+
+/** What a stream on the server must allow before a message may use it. */
+export type Feature = "allow_msg_ttl" | "allow_atomic" | "allow_msg_schedules";
 
 /** The fields that have been set: by us, or to something other than our default by anyone. */
 export function configOf(nats: JetStreamConfig): Readonly<StreamConfig> {
   const all = fromNatsConfig({ ...nats });
   const defaults: Record<string, unknown> = defaultsFor(all);
   const set = nats.metadata?.[FIELDS_SET]?.split(",") ?? [];
+  // A server's limit lowers its default window.
+  if (isOurs(nats) && Number(all.duplicateWindowMs) < Number(defaults.duplicateWindowMs))
+    defaults.duplicateWindowMs = all.duplicateWindowMs;
   const fields = Object.entries(all).filter(([field, value]) => set.includes(field) || value !== defaults[field]);
   return Object.freeze(Object.fromEntries(fields));
 }
@@ -33,6 +49,7 @@ export function configOf(nats: JetStreamConfig): Readonly<StreamConfig> {
 export function blankConfig(connection: Connection, name: string, replicas: number): JetStreamConfig {
   const features = {
     allow_rollup_hdrs: true,
+    allow_direct: true,
     ...(connection.isAtLeast(11) && { allow_msg_ttl: true }),
     ...(connection.isAtLeast(12) && { allow_atomic: true }),
   };
@@ -45,17 +62,47 @@ export function withChanges(connection: Connection, nats: JetStreamConfig, chang
   const merged = mergeConfig(isNew(nats) ? undefined : configOf(nats), changes, "s2");
   // A limit of 0 is its default.
   const wanted: StreamConfig = Object.fromEntries(Object.entries(merged).filter(([, value]) => value !== 0));
-  refuseWhatCannotBe(connection, wanted);
+  refuseWhatCannotBe(connection, wanted, changes);
 
   const config = { ...defaultsFor(wanted), ...wanted };
   const next: Record<string, unknown> = { ...nats, ...routing(nats, changes) };
   for (const field of ["compression", "retention", "discard"] as const) next[field] = config[field];
   for (const [ours, theirs, units] of LIMITS) {
-    const limit = config[ours];
-    next[theirs] = limit ? limit * units : units === NANOS_PER_MS ? 0 : -1;
+    const limit = wanted[ours];
+    if (changes[ours] !== undefined) next[theirs] = limit ? limit * units : units === NANOS_PER_MS ? 0 : -1;
   }
-  next.metadata = { ...nats.metadata, [FIELDS_SET]: Object.keys(wanted).sort().join(",") };
-  return next as JetStreamConfig;
+  // At 0 the server picks a window that suits the new age limit and its own limits.
+  if (next.max_age !== nats.max_age && wanted.duplicateWindowMs === undefined) next.duplicate_window = 0;
+  if (changes.expiryMarkerTtlMs) next.allow_msg_ttl = true;
+  const { [OWN_DISCARD]: _, ...metadata } = nats.metadata ?? {};
+  next.metadata = { ...metadata, [FIELDS_SET]: Object.keys(wanted).sort().join(",") };
+  return fitForSchedules(next as JetStreamConfig);
+}
+
+/** A config that allows a feature too. Most cannot be turned off again, so another client's stream is refused. */
+export function withFeature(nats: JetStreamConfig, feature: Feature): JetStreamConfig {
+  if (nats[feature]) return nats;
+  if (isOurs(nats)) return fitForSchedules({ ...nats, [feature]: true });
+  throw unsupported(`this message on ${quote(nats.name)}, which another client made`, `Set ${feature} on the server`);
+}
+
+function isOurs(nats: JetStreamConfig): boolean {
+  return nats.metadata?.[FIELDS_SET] !== undefined;
+}
+
+/** A stream with schedules listens on the subjects where they wait, and may not say that it discards new messages. */
+function fitForSchedules(nats: JetStreamConfig): JetStreamConfig {
+  if (!nats.allow_msg_schedules) return nats;
+  const subjects = takesAnySubject({ ...nats })
+    ? nats.subjects
+    : [...new Set([...nats.subjects, waitingFilterOf(nats.name)])];
+  if (nats.discard !== "new") return { ...nats, subjects };
+  // With no limit to reach, the two policies do the same.
+  if (!limitOf(nats.max_msgs) && !limitOf(nats.max_bytes)) {
+    return { ...nats, subjects, discard: "old", metadata: { ...nats.metadata, [OWN_DISCARD]: "new" } };
+  }
+  const what = 'delayed messages together with a maxMessages or maxBytes under discard "new"';
+  throw unsupported(what, 'Remove the limit, or set discard to "old"');
 }
 
 // The server has not yet filled in a new stream's defaults.
@@ -86,15 +133,22 @@ function routing(nats: JetStreamConfig, { subjects }: StreamConfig): object {
   return { subjects: [own], subject_transform: { src: own, dest: ">" } };
 }
 
-function refuseWhatCannotBe(connection: Connection, config: StreamConfig): void {
-  const { compression, maxAgeMs, duplicateWindowMs, maxMessageSize } = config;
+function refuseWhatCannotBe(connection: Connection, config: StreamConfig, changes: StreamConfig): void {
+  // Whatever does not change is the server's already, and stands even if we would have refused it.
+  const { compression, maxMessageSize, expiryMarkerTtlMs } = changes;
+  const { maxAgeMs, duplicateWindowMs } = changes.maxAgeMs || changes.duplicateWindowMs ? config : changes;
+  if (expiryMarkerTtlMs) {
+    connection.require(11, "expiryMarkerTtlMs");
+    if (expiryMarkerTtlMs % 1000 !== 0)
+      throw unsupported(`an expiryMarkerTtlMs of ${expiryMarkerTtlMs}`, "Pass whole seconds");
+  }
   if (compression && compression !== "s2" && compression !== "none") {
     throw unsupported(`compression ${quote(compression)}`, 'Use "s2" or "none"');
   }
-  if (Math.min(maxAgeMs ?? Infinity, duplicateWindowMs ?? Infinity) < SHORTEST_DURATION_MS) {
+  if (Math.min(maxAgeMs || Infinity, duplicateWindowMs || Infinity) < SHORTEST_DURATION_MS) {
     throw unsupported("a maxAgeMs or duplicateWindowMs below 100", "Raise it");
   }
-  if ((duplicateWindowMs ?? 0) > (maxAgeMs ?? Infinity)) {
+  if ((duplicateWindowMs ?? 0) > (maxAgeMs || Infinity)) {
     throw unsupported("a duplicateWindowMs above maxAgeMs", "Lower it, or leave it out");
   }
   if ((maxMessageSize ?? 0) > connection.maxPayload) {

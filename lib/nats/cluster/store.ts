@@ -1,73 +1,45 @@
+// `NatsStore`: opens streams and buckets on a JetStream cluster.
+
 import type { StreamInfo } from "@nats-io/jetstream";
 import type { Bucket, BucketConfig } from "../../api/bucket.js";
 import type { StreamConfig } from "../../api/config.js";
 import type { MessageStore } from "../../api/store.js";
 import type { MessageStream } from "../../api/stream.js";
-import { Buckets } from "../../kv/buckets.js";
+import { Buckets, MARKER_TTL_MS } from "../../kv/buckets.js";
 import { quote } from "../../message/errors.js";
 import { checkName } from "../../message/names.js";
-import { checkValue, integer, object, rule } from "../../message/options.js";
 import { checkConfig } from "../../policy/config.js";
+import { checkConnectOptions, type NatsStoreOptions } from "./connect-options.js";
 import { Connection } from "./connection.js";
-import { REFUSED, refuseOptions } from "./errors.js";
+import { REFUSED } from "./errors.js";
 import { Remote } from "./remote.js";
 import { blankConfig, withChanges } from "./settings.js";
 import { NatsStream } from "./stream.js";
 
-/** Options of `NatsStore.connect`. */
-export interface NatsStoreOptions {
-  /** Such as `"nats://10.0.0.5:4222"`. There is no default. */
-  servers: string | string[];
-  /** For the streams that it creates. Default 1. */
-  replicas?: number;
-  /** How long an answer may take before the call fails with `IO`. Default 5,000. */
-  requestTimeoutMs?: number;
-  /** Anything else goes to the client's own `connect`: `user`, `pass`, `token`, `tls`, `authenticator` and so on. */
-  [clientOption: string]: unknown;
-}
-
-// The client takes an empty address for its default one.
-const isAddress = (value: unknown): boolean =>
-  typeof value === "string" && /^[^\s:/@]|^::/.test(value.replace(/^.*(:\/\/|@)/, ""));
-const SERVERS = rule('an address such as "nats://10.0.0.5:4222", or several in an array', (value) => {
-  const all = [value].flat();
-  return all.length > 0 && all.every(isAddress);
-});
-const SERVER_SIDE = "That is for the servers' own config, so leave it out";
-const FILE_STORE_OPTIONS = {
-  sync: SERVER_SIDE,
-  encryption: SERVER_SIDE,
-  cacheBytes: SERVER_SIDE,
-  compression: "Set it on each stream",
-  readOnly: "Connect as a user who may not write",
-  now: "The servers stamp messages, so leave it out",
-  onEvent: "Leave it out",
-};
+/** The server raises a shorter `ttlMs` to the life of the expiry markers, unless a subject keeps only one message. */
+const MARKER_TTL_WITH_HISTORY_MS = 1000;
 
 /** A `MessageStore` on a JetStream cluster. What JetStream cannot honour is `UNSUPPORTED` when it is asked for. */
 export class NatsStore implements MessageStore {
   readonly #connection: Connection;
   readonly #replicas: number;
   readonly #streams = new Map<string, NatsStream>();
-  readonly #buckets = new Buckets(this, { expiryMarkers: false, expiryTakesHistory: false, erase: false, gaps: false });
+  readonly #buckets: Buckets;
   #closing: Promise<void> | undefined;
 
   private constructor(connection: Connection, replicas: number) {
     this.#connection = connection;
     this.#replicas = replicas;
+    this.#buckets = new Buckets(
+      { stream: (name, config) => this.#bucketStream(name, config), streamNames: () => this.streamNames() },
+      { expiryMarkers: connection.isAtLeast(11), expiryTakesHistory: false, erase: false, gaps: false },
+    );
   }
 
   /** Connects through the official client, which must be installed. Needs nats-server 2.10 or later. */
   static async connect(options: NatsStoreOptions): Promise<NatsStore> {
-    checkValue(options, object, "options of NatsStore.connect, which must name servers");
-    const { servers, replicas = 1, requestTimeoutMs = 5000, ...clientOptions } = options;
-    checkValue(servers, SERVERS, "servers");
-    checkValue(replicas, integer(1, 5), "replicas");
-    checkValue(requestTimeoutMs, integer(1, 2 ** 31 - 1), "requestTimeoutMs");
-    refuseOptions(clientOptions, FILE_STORE_OPTIONS);
-    if (clientOptions.create === false) refuseOptions({ create: true }, { create: "Look in streamNames() first" });
-
-    const connection = await Connection.open([servers].flat(), requestTimeoutMs, clientOptions);
+    const { replicas, ...settings } = checkConnectOptions(options);
+    const connection = await Connection.open(settings);
     try {
       connection.require(10, "NatsStore");
       await connection.requireJetStream();
@@ -94,7 +66,7 @@ export class NatsStore implements MessageStore {
       return connection.api(`STREAM.CREATE.${name}`, withChanges(connection, blank, changes), doing);
     };
     const info = found ?? (await create());
-    const stream = this.#streams.get(name) ?? new NatsStream(new Remote(connection, info.config));
+    const stream = this.#streams.get(name) ?? new NatsStream(new Remote(connection, info.config), this);
     this.#streams.set(name, stream);
     stream.remote.config = info.config;
     if (!found) stream.publisher.startAfresh();
@@ -127,10 +99,23 @@ export class NatsStore implements MessageStore {
     return this.close();
   }
 
+  /** Opens a bucket's stream, with expiry markers whose life suits its history. */
+  async #bucketStream(name: string, config: StreamConfig = {}): Promise<MessageStream> {
+    const history = config.maxMessagesPerSubject;
+    if (!history) return this.stream(name, config);
+    // A config with subjects creates the bucket. Any other changes one that exists, whose owner may have chosen a life.
+    const { expiryMarkerTtlMs: present } = config.subjects ? config : (await this.stream(name)).config;
+    if (present !== MARKER_TTL_MS && present !== MARKER_TTL_WITH_HISTORY_MS) return this.stream(name, config);
+    return this.stream(name, {
+      ...config,
+      expiryMarkerTtlMs: history === 1 ? MARKER_TTL_MS : MARKER_TTL_WITH_HISTORY_MS,
+    });
+  }
+
   async #close(): Promise<void> {
     const streams = [...this.#streams.values()];
     await Promise.all(streams.map((stream) => stream.closeProducers()));
-    this.#connection.refuseNewWork();
+    await this.#connection.refuseNewWork();
     await Promise.all(streams.map((stream) => stream.publisher.outbox.settled()));
     await this.#connection.disconnect();
   }

@@ -1,19 +1,29 @@
+// A stream of a `NatsStore`. It checks each call as a local stream does, and hands it to the part that does the work.
+
 import type { StreamConfig } from "../../api/config.js";
 import type { Consumer, ConsumerConfig } from "../../api/consumer.js";
 import type { AppendOptions, Data, Message, NewMessage } from "../../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "../../api/producer.js";
-import type { MessageReader, MessageStream, PurgeOptions, ReadOptions, StreamState } from "../../api/stream.js";
+import type { MessageStore } from "../../api/store.js";
+import type {
+  MessageReader,
+  MessageStream,
+  PurgeOptions,
+  ReadOptions,
+  RedriveOptions,
+  StreamState,
+} from "../../api/stream.js";
 import { checkConsumerConfig } from "../../consumer/config.js";
-import { codeOf, quote } from "../../message/errors.js";
+import { codeOf, quote, StoreError } from "../../message/errors.js";
 import { checkName } from "../../message/names.js";
 import { boolean, checkOptions, checkValue, integer, string } from "../../message/options.js";
-import { checkFilter } from "../../message/subjects.js";
+import { checkFilter, SubjectFilter } from "../../message/subjects.js";
 import { checkConfig } from "../../policy/config.js";
 import { checkPurge } from "../../policy/purge.js";
+import { redrive } from "../../queue/redrive.js";
 import { APPEND_RULES, checkBatch, checkMessage } from "../../stream/write/validate.js";
 import { NatsConsumer } from "./consumer.js";
 import { REFUSED, refuseOptions, unsupported } from "./errors.js";
-import { isFeed } from "./feed.js";
 import { toMessage } from "./incoming.js";
 import { openRemoteProducer } from "./producing.js";
 import { Publisher } from "./publisher.js";
@@ -21,15 +31,21 @@ import { readRemote } from "./reading.js";
 import type { Remote } from "./remote.js";
 import { deleteRemote, purgeRemote } from "./removal.js";
 import { configOf, withChanges } from "./settings.js";
+import { isTemporary } from "./temporary-consumer.js";
+
+/** The store's other streams, which dead letters go to and come back to. */
+type Neighbours = Pick<MessageStore, "stream" | "streamNames">;
 
 /** A stream on a JetStream cluster. */
 export class NatsStream implements MessageStream {
   readonly name: string;
   readonly remote: Remote;
   readonly publisher: Publisher;
+  readonly #neighbours: Neighbours;
   readonly #producers = new Set<Producer>();
 
-  constructor(remote: Remote) {
+  constructor(remote: Remote, neighbours: Neighbours) {
+    this.#neighbours = neighbours;
     this.name = remote.name;
     this.remote = remote;
     this.publisher = new Publisher(remote);
@@ -82,7 +98,10 @@ export class NatsStream implements MessageStream {
     checkOptions(options, { key: string }, "the options of last");
     if (options.key === undefined) {
       const found = await this.remote.last(subjectFilter);
-      return found && toMessage(found);
+      const message = found && toMessage(found);
+      // A filter that starts with a wildcard can match the subject on which some other message waits for its time.
+      if (message?.deliverAt === undefined || new SubjectFilter(subjectFilter ?? ">").matches(message.subject))
+        return message;
     }
     for await (const message of this.read({ subjects: subjectFilter, key: options.key, reverse: true })) return message;
     return undefined;
@@ -94,14 +113,7 @@ export class NatsStream implements MessageStream {
 
   async subjects(filter = ">"): Promise<Map<string, number>> {
     checkFilter(filter);
-    const counts = new Map<string, number>();
-    for (let offset = 0; ; ) {
-      const { state, total = 0 } = await this.remote.info({ subjects_filter: filter, offset });
-      const page = Object.entries(state.subjects ?? {});
-      for (const [subject, count] of page) counts.set(subject, count);
-      offset += page.length;
-      if (page.length === 0 || offset >= total) return counts;
-    }
+    return this.remote.subjects([filter]);
   }
 
   async delete(seq: number, options?: { erase?: boolean }): Promise<boolean> {
@@ -136,13 +148,13 @@ export class NatsStream implements MessageStream {
 
   async consumer(name: string, config: ConsumerConfig = {}): Promise<Consumer> {
     checkName(name, "consumer");
-    return NatsConsumer.open(this.remote, name, checkConsumerConfig(config));
+    return NatsConsumer.open(this.remote, name, checkConsumerConfig(config), (other) => this.#neighbours.stream(other));
   }
 
   async consumerNames(): Promise<string[]> {
     const { connection } = this.remote;
     const names = await connection.names(`CONSUMER.NAMES.${this.name}`, "consumers", this.remote.doing("looking at"));
-    return names.filter((name) => !isFeed(name));
+    return names.filter((name) => !isTemporary(name));
   }
 
   async deleteConsumer(name: string): Promise<boolean> {
@@ -152,8 +164,14 @@ export class NatsStream implements MessageStream {
     return (await this.remote.connection.apiUnless([REFUSED.consumerNotFound], verb, undefined, doing)) !== undefined;
   }
 
-  async redrive(): Promise<number> {
-    throw unsupported("redrive", "Append the dead letters to their streams yourself");
+  async redrive(options?: RedriveOptions): Promise<number> {
+    const openExisting = async (name: string): Promise<MessageStream> => {
+      if ((await this.#neighbours.streamNames()).includes(name)) return this.#neighbours.stream(name);
+      const problem = `A dead letter in ${quote(this.name)} came from ${quote(name)}, which no longer exists`;
+      throw new StoreError("NOT_FOUND", `${problem}. Create that stream, or delete the dead letter.`);
+    };
+    const { created } = await this.remote.info();
+    return redrive(this, `${this.name} ${created}`, openExisting, options);
   }
 
   /** Lets producers send what they hold. Their senders hear of any failure. */

@@ -1,3 +1,5 @@
+// Pauses and retries, on the store's clock.
+
 import type { Clock } from "../../disk/clock.js";
 import { codeOf } from "../../message/errors.js";
 

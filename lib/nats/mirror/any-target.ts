@@ -1,3 +1,5 @@
+// A mirror's target that is reached through the public interface alone.
+
 import type { Message } from "../../api/message.js";
 import type { MessageStream } from "../../api/stream.js";
 import { OURS } from "../envelope.js";
@@ -31,6 +33,7 @@ export class AnyTarget implements MirrorTarget {
       data: message.tombstone ? null : message.data,
       key: message.key,
       ttlMs: message.ttlMs,
+      deliverAt: message.deliverAt,
       headers: { ...message.headers, [OURS.origin]: originOf(this.#sourceId, message) },
       expectLastSeq: at.targetSeq,
     }));

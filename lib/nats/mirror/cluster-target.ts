@@ -1,22 +1,30 @@
+// A mirror's target on a JetStream cluster.
+
 import { randomBytes } from "node:crypto";
 import type { Message } from "../../api/message.js";
 import { codeOf, StoreError } from "../../message/errors.js";
 import type { Outgoing } from "../cluster/connection.js";
+import type { Incoming } from "../cluster/incoming.js";
 import { checkSize, EXPECT_LAST_ID, toOutgoing } from "../cluster/outgoing.js";
+import { backwards } from "../cluster/pages.js";
 import type { NatsStream } from "../cluster/stream.js";
 import { escapeValue, firstValue, MESSAGE_ID, OURS, OWN_ID_PREFIX } from "../envelope.js";
+import { SCHEDULE, SCHEDULER } from "../schedules.js";
 import { type MirrorTarget, notOurs, originOf, type Position, sourceSeqIn } from "./target.js";
 
 const PLAN = "blkstore.mirror";
 
 /**
- * Which source message each of the target's sequences is for. From each anchor on, both count up together.
+ * Which source message each of the target's slots is for. From each anchor on, both count up together.
  * It is kept in the stream's metadata before those messages are sent, and so still tells the position
  * when the target has dropped its newest copy, as a work queue or an age limit will.
+ *
+ * The slots in use are the target's sequences, plus one for each delayed message that is still waiting. The server
+ * appends such a message again when it is due, so counting that sequence in advance keeps the plan true meanwhile.
  */
 interface Plan {
   source: string;
-  anchors: [targetSeq: number, sourceSeq: number][];
+  anchors: [slot: number, sourceSeq: number][];
 }
 
 /** A stream of a `NatsStore` as a mirror's target. */
@@ -24,8 +32,10 @@ export class ClusterTarget implements MirrorTarget {
   readonly #stream: NatsStream;
   readonly #sourceId: string;
   #plan: Plan | undefined;
-  /** The highest of the target's sequences that may hold a message of ours. Unknown until one has been stored. */
+  /** The highest of the target's slots that may hold a message of ours. Unknown until one has been stored. */
   #oursUpTo: number | undefined;
+  /** How many delayed messages were waiting in the target at the last known position. */
+  #waiting = 0;
 
   constructor(stream: NatsStream, sourceId: string) {
     this.#stream = stream;
@@ -34,32 +44,67 @@ export class ClusterTarget implements MirrorTarget {
 
   async position(): Promise<Position> {
     const { remote, name } = this.#stream;
-    const { state, config } = await remote.info();
-    const targetSeq = state.last_seq;
-    const plan = parsePlan(config.metadata?.[PLAN]);
+    const targetSeq = await this.#look();
+    const plan = parsePlan(remote.config.metadata?.[PLAN]);
     this.#plan = plan?.source === this.#sourceId ? plan : undefined;
 
-    const newest = state.messages > 0 ? await remote.last() : undefined;
+    const newest = await remote.last();
+    let seen = 0;
     if (newest) {
-      const sourceSeq = sourceSeqIn(firstValue(newest.wire ?? {}, OURS.origin), this.#sourceId, name);
-      if (newest.seq >= targetSeq) return { targetSeq: newest.seq, sourceSeq };
+      seen = this.#sourceSeqOf(newest);
+      if (newest.seq > targetSeq && remote.config.allow_msg_schedules) return this.position();
+      if (cameDue(newest)) seen = await this.#highestCopyUpTo(newest.seq);
+      else if (newest.seq >= targetSeq) return { targetSeq: newest.seq, sourceSeq: seen };
     } else if (!this.#plan) {
       return { targetSeq, sourceSeq: 0 };
     }
-    const sourceSeq = targetSeq <= (this.#oursUpTo ?? targetSeq) ? plannedFor(this.#plan, targetSeq) : undefined;
-    if (sourceSeq === undefined) throw notOurs(name, "a removed message that may not be the mirror's");
-    return { targetSeq, sourceSeq };
+    const slot = targetSeq + this.#waiting;
+    const planned = slot <= (this.#oursUpTo ?? slot) ? plannedFor(this.#plan, slot) : undefined;
+    // Removing a message that waits gives up a slot, so the copies that can be seen have the last word.
+    if (planned === undefined && newest?.seq !== targetSeq)
+      throw notOurs(name, "a removed message that may not be the mirror's");
+    return { targetSeq, sourceSeq: Math.max(planned ?? 0, seen) };
   }
 
   async store(messages: Message[], at: Position): Promise<void> {
     const { chain, refusal } = this.#chain(messages, at);
-    await this.#keepPlan(messages.slice(0, chain.length), at);
+    const slots = [at.targetSeq + this.#waiting];
+    for (const { headers } of chain) slots.push(slots[slots.length - 1] + (headers.has(SCHEDULE) ? 2 : 1));
+    await this.#keepPlan(slots, [at.sourceSeq, ...messages.map(({ seq }) => seq)]);
     const outcomes = await Promise.allSettled(chain.map(async (link) => this.#stream.publisher.send(link)));
     const mayBeStored =
       outcomes.findLastIndex((each) => each.status === "fulfilled" || codeOf(each.reason) === "IO") + 1;
-    if (mayBeStored > 0) this.#oursUpTo = Math.max(this.#oursUpTo ?? 0, at.targetSeq + mayBeStored);
+    if (mayBeStored > 0) this.#oursUpTo = Math.max(this.#oursUpTo ?? 0, slots[mayBeStored]);
     for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
     if (refusal) throw refusal;
+    this.#waiting += chain.filter(({ headers }) => headers.has(SCHEDULE)).length;
+  }
+
+  /** Returns the target's last sequence, and counts what waits there. It looks until no message came due meanwhile. */
+  async #look(): Promise<number> {
+    const { remote } = this.#stream;
+    for (let before = await remote.waiting(); ; ) {
+      const after = remote.config.allow_msg_schedules ? await remote.waiting() : before;
+      this.#waiting = after.count;
+      if (after.count === before.count && after.lastSeq === before.lastSeq) return after.lastSeq;
+      before = after;
+    }
+  }
+
+  /** Messages that came due lie out of the source's order, so this looks back to the newest that the mirror stored. */
+  async #highestCopyUpTo(high: number): Promise<number> {
+    let highest = 0;
+    for await (const page of backwards(this.#stream.remote, { low: 1, high, filter: undefined })) {
+      for (const copy of page) {
+        highest = Math.max(highest, this.#sourceSeqOf(copy));
+        if (!cameDue(copy)) return highest;
+      }
+    }
+    return highest;
+  }
+
+  #sourceSeqOf({ wire = {} }: Incoming): number {
+    return sourceSeqIn(firstValue(wire, OURS.origin), this.#sourceId, this.#stream.name);
   }
 
   // Each link expects the sequence and the id of the one before, so none is stored unless all before it were.
@@ -70,13 +115,14 @@ export class ClusterTarget implements MirrorTarget {
     const now = remote.connection.clock.now();
     const chain: Outgoing[] = [];
     for (const message of messages) {
-      const { subject, key, headers, id, ttlMs, timestamp } = message;
+      const { subject, key, headers, id, ttlMs, deliverAt, timestamp } = message;
       try {
         const link = toOutgoing(remote, {
           subject,
           data: message.tombstone ? null : message.data,
           key,
           headers,
+          deliverAt,
           ttlMs: ttlMs && 1000 * Math.max(1, Math.ceil(Math.min(ttlMs, timestamp + ttlMs - now) / 1000)),
           expectLastSeq: at.targetSeq + chain.length,
         });
@@ -94,12 +140,12 @@ export class ClusterTarget implements MirrorTarget {
     return { chain };
   }
 
-  async #keepPlan(messages: Message[], at: Position): Promise<void> {
-    const sourceSeqs = [at.sourceSeq, ...messages.map(({ seq }) => seq)];
-    if (sourceSeqs.every((seq, i) => plannedFor(this.#plan, at.targetSeq + i) === seq)) return;
+  /** Makes sure that the plan gives each slot the source's sequence at the same index. */
+  async #keepPlan(slots: number[], sourceSeqs: number[]): Promise<void> {
+    if (slots.every((slot, i) => plannedFor(this.#plan, slot) === sourceSeqs[i])) return;
     const plan: Plan = { source: this.#sourceId, anchors: [] };
-    sourceSeqs.forEach((seq, i) => {
-      if (seq !== sourceSeqs[i - 1] + 1) plan.anchors.push([at.targetSeq + i, seq]);
+    slots.forEach((slot, i) => {
+      if (plannedFor(plan, slot) !== sourceSeqs[i]) plan.anchors.push([slot, sourceSeqs[i]]);
     });
     const metadata = { [PLAN]: JSON.stringify(plan) };
     await this.#stream.remote.reconfigure((config) => ({ ...config, metadata: { ...config.metadata, ...metadata } }));
@@ -107,9 +153,13 @@ export class ClusterTarget implements MirrorTarget {
   }
 }
 
-function plannedFor(plan: Plan | undefined, targetSeq: number): number | undefined {
-  const anchor = plan?.anchors.findLast(([start]) => start <= targetSeq);
-  return anchor && anchor[1] + targetSeq - anchor[0];
+function cameDue({ wire = {} }: Incoming): boolean {
+  return Object.hasOwn(wire, SCHEDULER);
+}
+
+function plannedFor(plan: Plan | undefined, slot: number): number | undefined {
+  const anchor = plan?.anchors.findLast(([start]) => start <= slot);
+  return anchor && anchor[1] + slot - anchor[0];
 }
 
 function parsePlan(text: string | undefined): Plan | undefined {

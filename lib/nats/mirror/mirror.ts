@@ -1,3 +1,5 @@
+// `mirror`: copies a local stream into another, each message once and in order.
+
 import type { Message } from "../../api/message.js";
 import type { Job, MessageStream, Stream } from "../../api/stream.js";
 import { systemClock } from "../../disk/clock.js";

@@ -1,3 +1,5 @@
+// What a mirror needs of its target, and the mark by which it knows its own copies.
+
 import type { Message } from "../../api/message.js";
 import { quote, StoreError } from "../../message/errors.js";
 

@@ -127,7 +127,9 @@ async function importStream(
   const { config, remarks } = translateConfig(source.config);
   const translator = new MessageTranslator(source.config);
   // Compression should apply from the first block, and a stream is a work queue from its creation or never.
-  const fromStart = { compression: config.compression, retention: config.retention };
+  // Without expiry markers, a bucket's value that expired during the import would bring an older one back.
+  const { compression, retention, expiryMarkerTtlMs } = config;
+  const fromStart = { compression, retention, expiryMarkerTtlMs };
   const stream = await store.stream(name, (await store.streamNames()).includes(name) ? undefined : fromStart);
   const overlap = new Overlap(stream, (await stream.state()).lastSeq, survey.lastSeq);
 
@@ -146,7 +148,8 @@ async function importStream(
   }
   options.signal?.throwIfAborted();
   await overlap.confirm();
-  if (survey.lastSeq > (await stream.state()).lastSeq) await stream.restore([], { lastSeq: survey.lastSeq });
+  // This also tells the stream that no more is to be restored, so that it may append its expiry markers.
+  if (survey.lastSeq >= (await stream.state()).lastSeq) await stream.restore([], { lastSeq: survey.lastSeq });
 
   // The config comes last, since a stream may hold what its present subjects and limits would refuse.
   const before = await stream.state();

@@ -14,6 +14,8 @@ export interface BlockIndex {
   firstSeq: number;
   lastSeq: number;
   deleted: SeqSet;
+  /** Its count of messages disagrees with its range and its deletions. */
+  miscounted?: boolean;
 }
 
 /** What a server from 2.10 on keeps in `index.db`. */
@@ -39,10 +41,10 @@ export function readStreamIndex(
   return plain && unlessDamaged(() => parseStreamIndex(new Cursor(plain, file), file));
 }
 
-/** Reads the `N.idx` that 2.9 keeps beside each block; undefined if it does not add up. */
+/** Reads the `N.idx` that 2.9 keeps beside each block; undefined if it cannot be parsed. */
 export function readBlockIndex(stored: Buffer, file: string, key?: FileKey): BlockIndex | undefined {
   const plain = key ? key.open(stored) : stored;
-  return plain && unlessDamaged(() => parseBlockIndex(new Cursor(plain, file), file));
+  return plain && unlessDamaged(() => parseBlockIndex(plain, file));
 }
 
 //   | magic | version | messages | bytes | range | subjects | blocks | last block's number | its last 8 bytes |
@@ -80,7 +82,11 @@ function parseStreamIndex(cursor: Cursor, file: string): StreamIndex | undefined
 }
 
 //   | magic | version | messages | bytes | range | number of deletions | the block's last 8 bytes | deletions |
-function parseBlockIndex(cursor: Cursor, file: string): BlockIndex | undefined {
+//
+// The server goes by the range and the deletions whatever the counts say. After a purge, its number of deletions still
+// includes those below the new first sequence, which are not listed.
+function parseBlockIndex(bytes: Buffer, file: string): BlockIndex | undefined {
+  const cursor = new Cursor(bytes, file);
   if (cursor.byte() !== BLOCK_INDEX_MAGIC) return undefined;
   const version = cursor.byte();
   const messages = cursor.count();
@@ -88,11 +94,15 @@ function parseBlockIndex(cursor: Cursor, file: string): BlockIndex | undefined {
   const { firstSeq, lastSeq } = readRange(cursor);
   const deletions = cursor.count();
   cursor.take(CHECKSUM_BYTES);
-  if (!Number.isSafeInteger(lastSeq) || messages !== lastSeq - firstSeq + 1 - deletions) return undefined;
-  if (version > 1 && deletions > 0) return { firstSeq, lastSeq, deleted: readSeqSet(cursor, file) };
-  const deleted = new SeqSet();
-  for (let left = deletions; left > 0; left--) deleted.add(firstSeq + cursor.count());
-  return { firstSeq, lastSeq, deleted };
+  if (!Number.isSafeInteger(lastSeq)) return undefined;
+  const deleted = version > 1 && deletions > 0 ? readSeqSet(cursor, file) : new SeqSet();
+  let listed = version > 1 ? deletions : 0;
+  for (; listed < deletions && cursor.offset < bytes.length; listed++) {
+    const offset = cursor.count();
+    if (offset === 0) break;
+    deleted.add(firstSeq + offset);
+  }
+  return { firstSeq, lastSeq, deleted, miscounted: lastSeq > 0 && messages !== lastSeq - firstSeq + 1 - listed };
 }
 
 //   | first seq | its time | last seq | its time |

@@ -115,6 +115,11 @@ async function rebuild(files: BlockFiles, signal?: AbortSignal): Promise<Recover
       if (kind === "tombstone") deleted.add(seq);
       lastSeq = Math.max(lastSeq, seq);
     }
+    if (files.blockIndexes.get(block.number)?.miscounted) {
+      remarks.add(
+        `The counts in ${block.number}.idx disagree. Its list of removed messages was followed, as the server would.`,
+      );
+    }
     const newest = records.at(-1);
     if (newest && newest.seq > (files.blockIndexes.get(block.number)?.lastSeq ?? 0)) remarks.add(REBUILT);
     if (tornBytes > 0)

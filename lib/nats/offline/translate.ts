@@ -1,13 +1,15 @@
 import { isUtf8 } from "node:buffer";
 import type { StreamConfig } from "../../api/config.js";
 import type { RestoredMessage } from "../../api/message.js";
+import { isBucket, MARKER_TTL_MS } from "../../kv/buckets.js";
 import { codeOf, quote } from "../../message/errors.js";
 import { decodeHeaders } from "../../message/headers.js";
 import { checkFilter, checkSubject } from "../../message/subjects.js";
 import { MAX_MESSAGE_SIZE } from "../../policy/config.js";
 import { APPEND_RULES } from "../../stream/write/validate.js";
-import { fromNatsConfig, limitOf, NANOS_PER_MS, takesAnySubject } from "../config.js";
+import { fromNatsConfig, limitOf, NANOS_PER_MS, takesAnySubject, takesDelayedMessages } from "../config.js";
 import { firstValue, MESSAGE_ID, OURS, ttlOf, unwrap } from "../envelope.js";
+import { realSubjectOf } from "../schedules.js";
 import type { NatsMessage } from "./records.js";
 import type { NatsConfig } from "./source.js";
 
@@ -27,7 +29,6 @@ const LEFT_BEHIND = [
   "deny_delete",
   "deny_purge",
   "no_ack",
-  "subject_delete_marker_ttl",
   "allow_msg_counter",
   "allow_msg_schedules",
   "persist_mode",
@@ -37,8 +38,18 @@ const LEFT_BEHIND = [
 export function translateConfig(nats: NatsConfig): { config: StreamConfig; remarks: string[] } {
   const { compression, ...config }: StreamConfig = fromNatsConfig(nats);
   const remarks: string[] = [];
-  const lost = LEFT_BEHIND.filter((field) => nats[field] && nats[field] !== -1);
-  if (takesAnySubject(nats)) lost.splice(lost.indexOf("subject_transform"), 1);
+  const isKeyValue = isBucket(nats.name, config);
+  // These are only the means by which the server does what the copy does anyway.
+  const implied = [
+    takesAnySubject(nats) && "subject_transform",
+    takesDelayedMessages(nats) && "allow_msg_schedules",
+    isKeyValue && "deny_delete",
+  ];
+  const lost = LEFT_BEHIND.filter((field) => nats[field] && nats[field] !== -1 && !implied.includes(field));
+  if (isKeyValue) {
+    config.discard = "new";
+    config.expiryMarkerTtlMs = Math.max(config.expiryMarkerTtlMs ?? 0, MARKER_TTL_MS);
+  }
   if ((limitOf(nats.num_replicas) ?? 1) > 1) lost.push("num_replicas");
   if (Object.keys(nats.metadata ?? {}).some((name) => !/^(_nats|blkstore)\./.test(name))) lost.push("metadata");
   if (config.subjects && !config.subjects.every((filter) => passes(() => checkFilter(filter)))) {
@@ -71,7 +82,8 @@ export class MessageTranslator {
   get remarks(): string[] {
     const remarks: string[] = [];
     if (this.#refused > 0) {
-      const why = "a subject here cannot hold a wildcard, a control character or invalid UTF-8, or pass 4,096 bytes";
+      const why =
+        "a subject here cannot hold a wildcard, an empty token, a space, a control character or invalid UTF-8, or pass 4,096 bytes";
       remarks.push(`Messages left out: ${this.#refused}, because ${why}. The first is ${this.#firstRefused}.`);
     }
     if (this.#immortal > 0 && limitOf(this.#config.max_age)) {
@@ -82,7 +94,7 @@ export class MessageTranslator {
 
   /** Undefined for a message that no stream of ours can hold. */
   translate({ seq, time, subject: subjectBytes, headers, data }: NatsMessage): RestoredMessage | undefined {
-    const subject = subjectBytes.toString();
+    const subject = realSubjectOf(subjectBytes.toString());
     if (!passes(() => checkSubject(subject)) || !isUtf8(subjectBytes)) {
       if (this.#refused++ === 0) this.#firstRefused = `sequence ${seq} on ${quote(subject)}`;
       return undefined;

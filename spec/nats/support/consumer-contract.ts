@@ -15,7 +15,7 @@ export function consumerContract(open: () => Promise<MessageStore>) {
     const [first, second, third] = await consumer.fetch({ max: 3, waitMs: 5000 });
     await Promise.all([first.ack(), second.nak(), third.term("bad")]);
     await eventually(async () => {
-      expect(await consumer.state()).toEqual({ delivered: 3, ackFloor: 1, ackPending: 1, pending: 2 });
+      expect(await consumer.state()).toMatchObject({ delivered: 3, ackFloor: 1, ackPending: 1, pending: 2 });
     });
     const again = await (await stream.consumer("c")).fetch();
     expect(again.map(({ seq, deliveryCount }) => `${seq}x${deliveryCount}`)).toEqual(["2x2", "4x1", "5x1"]);

@@ -40,9 +40,11 @@ export class Server {
   readonly folder = join(this.#home, "store");
   #process?: ChildProcess;
   #port = -1;
+  /** What the server has printed since its last start. */
+  log = "";
 
   constructor(
-    readonly version: Version,
+    public version: Version,
     private readonly settings: { jetstream?: string | false; rest?: string } = {},
   ) {}
 
@@ -66,13 +68,13 @@ export class Server {
       stdio: ["ignore", "ignore", "pipe"],
     });
     this.#process = child;
-    let log = "";
+    this.log = "";
     await new Promise<void>((resolve, reject) => {
-      child.on("error", reject).on("exit", () => reject(new Error(`nats-server ended:\n${log}`)));
+      child.on("error", reject).on("exit", () => reject(new Error(`nats-server ended:\n${this.log}`)));
       child.stderr.on("data", (text) => {
-        log += text;
-        const port = /client connections on 127.0.0.1:(\d+)/.exec(log)?.[1];
-        if (!port || !log.includes("Server is ready")) return;
+        this.log += text;
+        const port = /client connections on 127.0.0.1:(\d+)/.exec(this.log)?.[1];
+        if (!port || !this.log.includes("Server is ready")) return;
         this.#port = Number(port);
         resolve();
       });

@@ -20,6 +20,20 @@ export async function clusterStore(servers: Server | Server[], options = {}) {
   return store;
 }
 
+/** The same, on servers that earlier tests have used. */
+export async function emptyClusterStore(...args: Parameters<typeof clusterStore>) {
+  const store = await clusterStore(...args);
+  for (const name of await store.streamNames()) await store.deleteStream(name);
+  return store;
+}
+
+/** The official client's connection, which is closed when the current test ends. */
+export async function officialClient(server: Server, options = {}) {
+  const nats = await server.connect(options);
+  onTestFinished(() => nats.close());
+  return nats;
+}
+
 /** A server that is removed when the current test ends. */
 export async function ownServer(...args: Parameters<typeof Server.start>) {
   const server = await Server.start(...args);

@@ -1,0 +1,59 @@
+// Runs queues, reads and buckets on a FileStore and on single servers, and checks what is particular to the servers.
+
+import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { range } from "../support/stores.js";
+import { applicationContract } from "./support/application-contract.js";
+import { imported } from "./support/imports.js";
+import { NEEDS_SERVERS, PEERS, Server } from "./support/servers.js";
+import { clusterStore, emptyClusterStore, failure, localStore, ownServer, readAll } from "./support/stores.js";
+
+describe("an application on a FileStore", () => applicationContract(localStore, { recent: true }));
+
+describe.skipIf(!PEERS).each(["newest", "2.10"] as const)(`an application on %s${NEEDS_SERVERS}`, (version) => {
+  let server: Server;
+  beforeAll(async () => {
+    server = await Server.start(version);
+  });
+  afterAll(() => server.remove());
+  applicationContract(() => emptyClusterStore(server), { recent: version === "newest" });
+});
+
+describe.skipIf(!PEERS)(`delayed messages on a server${NEEDS_SERVERS}`, () => {
+  it("keep their place in the order of appends, and survive an import", async () => {
+    const server = await ownServer("newest");
+    const store = await clusterStore(server);
+    const stream = await store.stream("S", { subjects: ["a.*"], retention: "workqueue" });
+    const deliverAt = Date.now() + 3_600_000;
+    const appends = range(1, 6).map((n) => stream.append(`a.${n}`, "", n % 2 ? {} : { deliverAt, key: "k" }));
+    expect((await Promise.all(appends)).map(({ seq }) => seq)).toEqual(range(1, 6));
+    expect(stream.config).toEqual({ subjects: ["a.*"], retention: "workqueue" });
+    await store.close();
+    await server.stop();
+
+    const { store: local, notices } = await imported(server.folder);
+    const copy = await local.stream("S");
+    expect(notices).toEqual([]);
+    expect(copy.config).toMatchObject({ subjects: ["a.*"], discard: "new" });
+    const second = await copy.get(2);
+    expect([second?.subject, second?.deliverAt, second?.key, second?.headers]).toEqual([
+      "a.2",
+      deliverAt,
+      "k",
+      undefined,
+    ]);
+    expect((await (await copy.consumer("c")).fetch()).map(({ seq }) => seq)).toEqual([1, 3, 5]);
+  });
+
+  it("are refused where the server would lose them or evict for them, and other appends go on", async () => {
+    const store = await clusterStore(await ownServer("newest"));
+    const capped = await store.stream("CAPPED", { retention: "workqueue", maxMessages: 5 });
+    const [refused, stored] = [capped.append("a", "", { delayMs: 1000 }), capped.append("a", "")];
+    await expect(refused).rejects.toMatchObject(failure("UNSUPPORTED", /discard/));
+    expect([(await stored).seq, (await readAll(capped)).length]).toEqual([1, 1]);
+    const open = await store.stream("OPEN", { retention: "workqueue" });
+    await open.append("a", "", { delayMs: 60_000 });
+    await expect(open.update({ maxMessages: 5 })).rejects.toMatchObject(failure("UNSUPPORTED", /discard/));
+    const interest = await store.stream("INTEREST", { retention: "interest" });
+    await expect(interest.append("a", "", { delayMs: 1000 })).rejects.toMatchObject(failure("UNSUPPORTED", /interest/));
+  });
+});
