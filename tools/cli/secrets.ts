@@ -32,7 +32,11 @@ export async function withNatsKey<T>(keyFile: string | undefined, work: (key?: s
 export async function readNatsLogin(credsFile?: string): Promise<Record<string, unknown>> {
   const { BLKSTORE_NATS_TOKEN: token, BLKSTORE_NATS_USER: user, BLKSTORE_NATS_PASSWORD: pass } = process.env;
   if (credsFile === undefined) return token ? { token } : user ? { user, pass } : {};
-  const creds = await readKeyFile(credsFile);
+  // The client's parser needs the last line to end, and says nothing useful of a file that it cannot parse.
+  const creds = Buffer.from(`${textOf(await readKeyFile(credsFile))}\n`);
+  if (!creds.includes("BEGIN NATS USER JWT") || !creds.includes("BEGIN USER NKEY SEED")) {
+    throw new Failure(`${quote(credsFile)} is not a NATS credentials file. It must hold a user's JWT and nkey seed.`);
+  }
   // If the client is not installed, connecting says so.
   const client = await import("@nats-io/transport-node").catch(() => undefined);
   return { authenticator: client?.credsAuthenticator(creds) };

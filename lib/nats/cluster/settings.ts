@@ -25,6 +25,7 @@ const OWN_BLOCKS = "The server lays out its own blocks, so leave it out";
 const LOCAL_ONLY = {
   compressionLevel: OWN_BLOCKS,
   blockSize: OWN_BLOCKS,
+  cold: OWN_BLOCKS,
   maxBlockAgeMs: OWN_BLOCKS,
   maxDiskBytes: "Use maxBytes, which counts logical bytes",
   compaction: "Put the key in the subject, and set maxMessagesPerSubject to 1",

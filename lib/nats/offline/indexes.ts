@@ -102,7 +102,10 @@ function parseBlockIndex(bytes: Buffer, file: string): BlockIndex | undefined {
     if (offset === 0) break;
     deleted.add(firstSeq + offset);
   }
-  return { firstSeq, lastSeq, deleted, miscounted: lastSeq > 0 && messages !== lastSeq - firstSeq + 1 - listed };
+  // A purge can also leave the first sequence on a removed message, which the list has no way to name.
+  const surplus = lastSeq - firstSeq + 1 - listed - messages;
+  const addsUp = lastSeq === 0 || surplus === 0 || (surplus === 1 && listed < deletions);
+  return { firstSeq, lastSeq, deleted, miscounted: !addsUp };
 }
 
 //   | first seq | its time | last seq | its time |
