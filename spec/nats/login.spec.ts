@@ -50,7 +50,8 @@ describe.skipIf(!PEERS)(`blkstore mirror --creds${NEEDS_SERVERS}`, () => {
 
     for (const contents of [creds, Buffer.from(`\ufeff${creds.trim().replaceAll("\n", "\r\n")}`, "utf16le")]) {
       await fill(source, 3);
-      expect(await mirrorWith(contents)).toMatchObject({ status: 0 });
+      const { status, stderr } = await mirrorWith(contents);
+      expect(status, stderr).toBe(0);
     }
     const cluster = await clusterStore(server, { authenticator: credsAuthenticator(Buffer.from(creds)) });
     expect(await texts(await cluster.stream("S"))).toEqual(await texts(source));

@@ -32,8 +32,8 @@ export async function withNatsKey<T>(keyFile: string | undefined, work: (key?: s
 export async function readNatsLogin(credsFile?: string): Promise<Record<string, unknown>> {
   const { BLKSTORE_NATS_TOKEN: token, BLKSTORE_NATS_USER: user, BLKSTORE_NATS_PASSWORD: pass } = process.env;
   if (credsFile === undefined) return token ? { token } : user ? { user, pass } : {};
-  // The client's parser needs the last line to end, and says nothing useful of a file that it cannot parse.
-  const creds = Buffer.from(`${textOf(await readKeyFile(credsFile))}\n`);
+  // The client's parser needs every line to end in a bare line feed, and says nothing useful of a file that it cannot parse.
+  const creds = Buffer.from(`${textOf(await readKeyFile(credsFile)).replaceAll("\r", "")}\n`);
   if (!creds.includes("BEGIN NATS USER JWT") || !creds.includes("BEGIN USER NKEY SEED")) {
     throw new Failure(`${quote(credsFile)} is not a NATS credentials file. It must hold a user's JWT and nkey seed.`);
   }

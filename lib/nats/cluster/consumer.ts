@@ -165,8 +165,7 @@ export class NatsConsumer implements Consumer {
   }
 
   async #fetch({ max = 100, waitMs = 0, lingerMs = 0, signal }: FetchOptions): Promise<Pulled[]> {
-    const { connection } = this.#remote;
-    const { clock } = connection;
+    const { clock } = this.#remote.connection;
     if (this.#puller.config.deliver_subject) {
       throw unsupported(
         `a fetch from ${quote(this.name)}, which is a push consumer`,
@@ -175,7 +174,7 @@ export class NatsConsumer implements Consumer {
     }
     const taken: Pulled[] = [];
     try {
-      await connection.onceHeard(() => this.#takeReady(taken, max, signal));
+      await this.#takeReady(taken, max, signal);
       const deadline = clock.now() + waitMs;
       while (taken.length === 0 && clock.now() < deadline) {
         // The server would wait for a whole batch, so it is asked for one, and then for what else there is.
@@ -208,7 +207,8 @@ export class NatsConsumer implements Consumer {
   /** Makes one request, adds to `taken` the messages that the application is to have, and returns how many arrived. */
   async #take(taken: Pulled[], max: number, waitMs: number, signal: AbortSignal | undefined): Promise<number> {
     const request = { max, waitMs: Math.min(waitMs, LONGEST_PULL_MS), signal, isBlocked: () => this.#isBlocked() };
-    const pulled = await this.#puller.pull(request).catch(async (error) => {
+    const pulling = this.#remote.connection.onceHeard(() => this.#puller.pull(request));
+    const pulled = await pulling.catch(async (error) => {
       if (codeOf(error) !== "NOT_FOUND") throw error;
       await this.#checkExists(signal);
       return [];
