@@ -45,6 +45,7 @@ function finishedView(disk: Disk, dir: string, { streams }: Manifest): Disk {
   };
 
   return {
+    openFilesBlockRenames: disk.openFilesBlockRenames,
     open: (path, mode) => (mode === "read" ? atAnyName(path, (each) => disk.open(each, mode)) : disk.open(path, mode)),
     stat: (path, followLink) => atAnyName(path, (each) => disk.stat(each, followLink)),
     list,
