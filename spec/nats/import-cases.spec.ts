@@ -26,6 +26,21 @@ describe.skipIf(!PEERS)(`importNats${NEEDS_SERVERS}`, () => {
     expect([await holdingsIn(store), notices]).toEqual([expected, []]);
   });
 
+  it("says so when 2.9 would bring a deleted message back", async () => {
+    const server = await ownServer("2.9");
+    const nats = await officialClient(server);
+    const { streams } = await jetstreamManager(nats);
+    await streams.add({ name: "S", subjects: ["a"] });
+    for (const _ of range(1, 10)) await jetstream(nats).publish("a", "");
+    for (const seq of [2, 8]) await streams.deleteMessage("S", seq, false);
+    await streams.purge("S", { seq: 5 });
+    await server.stop();
+    const { store, notices } = await imported(server.folder);
+    await server.start();
+    expect(await holdingsIn(store)).toEqual(await holdingsOf(await officialClient(server)));
+    expect(notices).toEqual([expect.stringMatching(/Deleted messages that are back.*: 1\./)]);
+  });
+
   it("accepts the kinds of space that NATS accepts in a subject", async () => {
     const server = await ownServer("newest");
     const nats = await officialClient(server);

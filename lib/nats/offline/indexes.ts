@@ -14,8 +14,8 @@ export interface BlockIndex {
   firstSeq: number;
   lastSeq: number;
   deleted: SeqSet;
-  /** Its count of messages disagrees with its range and its deletions. */
-  miscounted?: boolean;
+  /** Deletions that are listed, but that a restarted server does not go by. */
+  forgotten?: SeqSet;
 }
 
 /** What a server from 2.10 on keeps in `index.db`. */
@@ -83,8 +83,8 @@ function parseStreamIndex(cursor: Cursor, file: string): StreamIndex | undefined
 
 //   | magic | version | messages | bytes | range | number of deletions | the block's last 8 bytes | deletions |
 //
-// The server goes by the range and the deletions whatever the counts say. After a purge, its number of deletions still
-// includes those below the new first sequence, which are not listed.
+// After a purge, the number of deletions still includes those below the new first sequence, which are not listed. Where
+// the counts disagree like that, a restarted server keeps the first sequence, and forgets the deletions.
 function parseBlockIndex(bytes: Buffer, file: string): BlockIndex | undefined {
   const cursor = new Cursor(bytes, file);
   if (cursor.byte() !== BLOCK_INDEX_MAGIC) return undefined;
@@ -96,16 +96,11 @@ function parseBlockIndex(bytes: Buffer, file: string): BlockIndex | undefined {
   cursor.take(CHECKSUM_BYTES);
   if (!Number.isSafeInteger(lastSeq)) return undefined;
   const deleted = version > 1 && deletions > 0 ? readSeqSet(cursor, file) : new SeqSet();
-  let listed = version > 1 ? deletions : 0;
-  for (; listed < deletions && cursor.offset < bytes.length; listed++) {
-    const offset = cursor.count();
-    if (offset === 0) break;
-    deleted.add(firstSeq + offset);
+  for (let left = version > 1 ? 0 : deletions; left > 0 && cursor.offset < bytes.length; left--) {
+    deleted.add(firstSeq + cursor.count());
   }
-  // A purge can also leave the first sequence on a removed message, which the list has no way to name.
-  const surplus = lastSeq - firstSeq + 1 - listed - messages;
-  const addsUp = lastSeq === 0 || surplus === 0 || (surplus === 1 && listed < deletions);
-  return { firstSeq, lastSeq, deleted, miscounted: !addsUp };
+  if (messages === lastSeq - firstSeq + 1 - deletions) return { firstSeq, lastSeq, deleted };
+  return { firstSeq, lastSeq, deleted: new SeqSet(), forgotten: deleted };
 }
 
 //   | first seq | its time | last seq | its time |

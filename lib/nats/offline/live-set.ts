@@ -62,11 +62,19 @@ export async function surveyBlocks<Block extends PlainBlock>(
 
   async function* liveBlocks(): AsyncGenerator<{ block: Block; live: NatsRecord[] }> {
     const [isUndeleted, isWithinLimits] = [inOrder(recovery.undeleted), newLimiter()];
-    let found = 0;
+    let [found, revived] = [0, 0];
     for await (const { block, records } of scan(files, signal)) {
       const undeleted = records.filter((record) => isUndeleted(record, block.number));
       found += undeleted.length;
-      yield { block, live: undeleted.filter(isWithinLimits) };
+      const live = undeleted.filter(isWithinLimits);
+      const forgotten = files.blockIndexes.get(block.number)?.forgotten;
+      if (forgotten) revived += live.filter(({ seq }) => forgotten.has(seq)).length;
+      yield { block, live };
+    }
+    if (revived > 0) {
+      recovery.remarks.push(
+        `Deleted messages that are back, as after a restart of this server, whose index miscounts them: ${revived}.`,
+      );
     }
     // More is no loss: some servers leave a message that a limit evicted out of the count alone.
     if (found < recovery.promised) {
@@ -114,11 +122,6 @@ async function rebuild(files: BlockFiles, signal?: AbortSignal): Promise<Recover
     for (const { kind, seq } of records) {
       if (kind === "tombstone") deleted.add(seq);
       lastSeq = Math.max(lastSeq, seq);
-    }
-    if (files.blockIndexes.get(block.number)?.miscounted) {
-      remarks.add(
-        `The counts in ${block.number}.idx disagree. Its list of removed messages was followed, as the server would.`,
-      );
     }
     const newest = records.at(-1);
     if (newest && newest.seq > (files.blockIndexes.get(block.number)?.lastSeq ?? 0)) remarks.add(REBUILT);
