@@ -5,8 +5,8 @@ import type { NatsStream } from "../../lib/nats/cluster/stream.js";
 import { mirror } from "../../lib/nats/index.js";
 import { range, texts } from "../support/stores.js";
 import { applicationContract } from "./support/application-contract.js";
-import { eventually, NEEDS_SERVERS, PEERS, type Server, startCluster } from "./support/servers.js";
-import { clusterStore, emptyClusterStore, fill, localStore } from "./support/stores.js";
+import { eventually, freePort, NEEDS_SERVERS, PEERS, type Server, startCluster } from "./support/servers.js";
+import { clusterStore, emptyClusterStore, fill, localStore, ownServer } from "./support/stores.js";
 
 describe.skipIf(!PEERS).each(["newest", "2.10"] as const)(`three replicas of %s${NEEDS_SERVERS}`, (version) => {
   describe("under an application", () => {
@@ -16,6 +16,25 @@ describe.skipIf(!PEERS).each(["newest", "2.10"] as const)(`three replicas of %s$
     });
     afterAll(() => Promise.all(servers.map((server) => server.remove())));
     applicationContract(() => emptyClusterStore(servers, { replicas: 3 }), { recent: version === "newest" });
+  });
+
+  it("give a leaf node what it has just written, large or small, and its link stays up", async () => {
+    const address = `127.0.0.1:${await freePort()}`;
+    const servers = await startCluster(version, address);
+    onTestFinished(async () => void (await Promise.all(servers.map((server) => server.remove()))));
+    const edge = await ownServer(version, {
+      jetstream: false,
+      rest: `leafnodes { remotes [{ url: "nats://${address}" }] }`,
+    });
+    const store = await eventually(() => clusterStore(edge, { domain: "hub", replicas: 3 }));
+    const bucket = await store.bucket("B");
+    for (const n of range(1, 12)) {
+      const value = Buffer.alloc(n % 3 === 0 ? 900_000 : n);
+      const revision = await bucket.put("k", value);
+      const entry = await bucket.get("k");
+      expect([entry?.revision, entry?.data.length]).toEqual([revision, value.length]);
+    }
+    expect(edge.log).not.toMatch(/Leafnode connection closed|maximum payload/i);
   });
 
   it("lose and double nothing of a mirror when their leader is killed", async () => {

@@ -98,18 +98,22 @@ export class Server {
   }
 }
 
-/** Three servers, named n0 to n2, that have elected a leader. */
-export function startCluster(version: Version) {
+/** Three servers, named n0 to n2, that have elected a leader. With `leafAddress`, they are the domain "hub". */
+export function startCluster(version: Version, leafAddress?: string) {
   // Servers that miss each other's first greeting wait half a minute for the next. Starting anew is quicker.
-  return eventually(() => tryCluster(version), 60_000);
+  return eventually(() => tryCluster(version, leafAddress), 60_000);
 }
 
-async function tryCluster(version: Version) {
+async function tryCluster(version: Version, leafAddress?: string) {
   const ports = [await freePort(), await freePort(), await freePort()];
   const routes = ports.map((port) => `"nats://127.0.0.1:${port}"`).join(", ");
   const servers = ports.map((port, i) => {
     const rest = `server_name: n${i}\ncluster { name: test, listen: "127.0.0.1:${port}", routes: [${routes}] }`;
-    return new Server(version, { rest });
+    if (!leafAddress) return new Server(version, { rest });
+    return new Server(version, {
+      jetstream: "domain: hub",
+      rest: i > 0 ? rest : `${rest}\nleafnodes { listen: "${leafAddress}" }`,
+    });
   });
   let nats: NatsConnection | undefined;
   const ask = async (verb: string, body = {}) =>
