@@ -5,6 +5,7 @@ import { Application } from "./application.js";
 import { type History, histories, type Step, type StepOf } from "./history.js";
 import { Crashed, Machine } from "./machine.js";
 import { demand, Violation } from "./model/events.js";
+import { Undecided } from "./model/stream-model.js";
 import { withUniqueNonces } from "./nonces.js";
 import { drain } from "./steps/consume.js";
 import { close, perform } from "./steps/perform.js";
@@ -122,22 +123,28 @@ export interface Search {
   fixed?: Partial<History>;
   suppress?: SyncKind;
   shrink?: boolean;
+  /** Called for a history that the model cannot judge. Without it, such a history fails the search. */
+  onUndecided?: () => void;
 }
 
 /** Plays the histories of a seed. At the first that fails, throws with the seed and the shortest history found. */
-export async function search({ seed, runs, fixed, suppress, shrink = true }: Search) {
+export async function search({ seed, runs, fixed, suppress, shrink = true, onUndecided }: Search) {
   const totals = { histories: 0, crashes: 0, encryptions: 0 };
   let shrinkUntil = Infinity;
   const property = fc.asyncProperty(histories, async (history) => {
     if (performance.now() > shrinkUntil) return;
     const played = simulate({ ...history, ...fixed }, new Machine(history.seed, suppress, fixed?.platform));
-    played.catch(() => {
+    try {
+      const { crashes, encryptions } = await played;
+      totals.histories++;
+      totals.crashes += crashes;
+      totals.encryptions += encryptions;
+    } catch (error) {
+      // Only a soak, which draws its own seeds, may set a history aside. It reports how many.
+      if (error instanceof Undecided && onUndecided) return onUndecided();
       shrinkUntil = Math.min(shrinkUntil, performance.now() + SHRINK_MS);
-    });
-    const { crashes, encryptions } = await played;
-    totals.histories++;
-    totals.crashes += crashes;
-    totals.encryptions += encryptions;
+      throw error;
+    }
   });
   const result = await fc.check(property, { seed, numRuns: runs, endOnFailure: !shrink });
   if (!result.failed) return totals;

@@ -6,6 +6,12 @@ import { applyObservation } from "./observation.js";
 import { allowUpkeep, applyCompaction, applyRemoval, applyStreamLimits, applySubjectLimit } from "./removal.js";
 import { emptyWorld, fork, type World } from "./world.js";
 
+/** Each call with an unknown outcome multiplies the worlds, so only the likeliest are followed past this number. */
+const MAX_WORLDS = 20_000;
+
+/** No world that was followed explains the stream, but one that was dropped might have. */
+export class Undecided extends Error {}
+
 /** Whether every append before this event was durable once it had its answer. */
 function syncs(event: Event) {
   if (event.type === "remove") return (event.count ?? 0) > 0;
@@ -78,6 +84,7 @@ function apply(world: World, event: Event, exposed: boolean): World[] {
 export class StreamModel {
   #worlds: World[];
   #events: Event[] = [];
+  #hasDroppedWorlds = false;
 
   constructor(hasBudget: boolean) {
     this.#worlds = [emptyWorld(hasBudget)];
@@ -111,6 +118,11 @@ export class StreamModel {
           return [];
         }
       });
+      if (this.#worlds.length > MAX_WORLDS) {
+        this.#worlds.length = MAX_WORLDS;
+        this.#hasDroppedWorlds = true;
+      }
+      if (this.#worlds.length === 0 && this.#hasDroppedWorlds) throw new Undecided("Too many worlds to follow");
       demand(this.#worlds.length > 0, () => [...complaints].slice(0, 8).join("\n  or else "));
     };
 
