@@ -15,7 +15,7 @@ export const MARKER_TTL_MS = 24 * 3_600_000;
 /** What the streams of a `FileStore` can do, through whichever process they are reached. */
 export const FULL_SUPPORT: BucketSupport = { expiryMarkers: true, expiryTakesHistory: true, erase: true, gaps: true };
 
-const STREAM_PREFIX = "KV_";
+export const STREAM_PREFIX = "KV_";
 const NAME = /^[-\w]{1,252}$/;
 const LIMIT = nullable(integer(0));
 const CONFIG_RULES: Rules<BucketConfig> = { history: integer(1), ttlMs: LIMIT, maxBytes: LIMIT };

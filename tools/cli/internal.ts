@@ -15,6 +15,12 @@ export async function loadCodecs() {
   return { CODECS, pack };
 }
 
+/** Loads what tells the stream of a bucket from other streams. */
+export async function loadBuckets() {
+  const { isBucket, STREAM_PREFIX } = await import("../../lib/kv/buckets.js");
+  return { isBucket, STREAM_PREFIX };
+}
+
 /** Loads the real clock, which `pack` needs. */
 export async function loadClock() {
   const { systemClock } = await import("../../lib/disk/clock.js");

@@ -8,7 +8,7 @@ import { describeDamage, type OpenOptions, withStream } from "../open.js";
 import { interruption, untilInterrupted } from "../terminal/interrupt.js";
 import { paint } from "../terminal/layout.js";
 import { notify, print, write } from "../terminal/output.js";
-import { payloadLine } from "../terminal/payload.js";
+import { checkRawOutput, payloadLine } from "../terminal/payload.js";
 import { messageLine } from "../transfer/format.js";
 import { formatTime, parseOrdinal, parseTime } from "../units.js";
 import { repeated, streamCommand } from "./define.js";
@@ -67,9 +67,7 @@ export function damageReporter({ skipDamage }: { skipDamage?: boolean }): ReadOp
 }
 
 async function cat(dir: string, name: string, options: CatOptions): Promise<void> {
-  if (options.raw && process.stdout.isTTY) {
-    throw new UsageError("--raw could send control codes to this terminal. Send the output to a file or a pipe.");
-  }
+  checkRawOutput(options);
   const { from = 0, to = Number.POSITIVE_INFINITY } = options;
   if (from > to && !options.reverse) throw new UsageError("--from is above --to. For newest first, add --reverse.");
   const work = withStream(dir, name, "read", options, async (stream) => {

@@ -7,6 +7,7 @@ import { type OpenOptions, withStore, withStream } from "../open.js";
 import { columns, section, table } from "../terminal/layout.js";
 import { printResult } from "../terminal/output.js";
 import { formatCount, formatSize, formatTime } from "../units.js";
+import { consumerReports } from "./consumers.js";
 import { JSON_OPTION, storeCommand, streamCommand } from "./define.js";
 import { settingRows } from "./settings.js";
 
@@ -55,6 +56,7 @@ async function info(dir: string, name: string, options: OpenOptions & { subjects
       id: stream.id,
       config: stream.config,
       consumers: await stream.consumerNames(),
+      consumerStates: await consumerReports(stream),
       subjects: counts ? Object.fromEntries([...counts].sort(([a], [b]) => (a < b ? -1 : 1))) : undefined,
     };
   });
@@ -70,9 +72,14 @@ async function info(dir: string, name: string, options: OpenOptions & { subjects
     ["Consumers", facts.consumers.map(printable).join(", ") || "none"],
   ];
   const subjects = Object.entries(facts.subjects ?? {}).map(([subject, n]) => [printable(subject), formatCount(n)]);
+  const lags = facts.consumerStates.map((report) => [
+    printable(report.name),
+    report.damaged ? "damaged" : formatCount(report.lag),
+  ]);
   const lines = [
     ...section(printable(name), columns("ll", state)),
     ...section("Settings", columns("ll", settingRows(facts.config, false))),
+    ...section("Lag of each consumer", columns("lr", lags)),
     ...section("Subjects", columns("lr", subjects)),
   ];
   await printResult(options, facts, lines.slice(1).join("\n"));

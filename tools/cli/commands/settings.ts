@@ -35,6 +35,7 @@ const SETTINGS: Setting<StreamConfig>[] = [
   ["maxBytes", "max-bytes", size, NO_LIMIT, "the largest logical size"],
   ["maxDiskBytes", "max-disk-bytes", size, NO_LIMIT, "the largest size on disk"],
   ["maxAgeMs", "max-age", time, NO_LIMIT, "how long to keep a message"],
+  ["expiryMarkerTtlMs", "expiry-marker-ttl", time, "no markers", "how long a tombstone marks an expired subject"],
   ["maxMessagesPerSubject", "max-messages-per-subject", count, NO_LIMIT, "the most to keep on one subject"],
   ["maxMessageSize", "max-message-size", size, "8 MiB", "the largest message that it takes"],
   ["discard", "discard", word, "old; new for a workqueue", "what gives way at a limit: old or new"],

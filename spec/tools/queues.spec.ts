@@ -1,0 +1,67 @@
+// Tests the commands for consumers, dead letters and buckets.
+
+import { readdirSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, it, vi } from "vitest";
+import { freshPath, json, numbers, ok, run, start, textsOf, withStore } from "./support.js";
+
+it("shows the lag beside a writer, and resets or deletes a consumer with consent", async () => {
+  const dir = await numbers(10);
+  await withStore(dir, async (store) => {
+    const consumer = await (await store.stream("S")).consumer("mailer");
+    const [first, second] = await consumer.fetch({ max: 2 });
+    await second.nak(600_000);
+    await first.ack();
+    expect(await ok(["consumers", dir])).toMatch(/S +mailer +9 +1 +1 +0 +0 +0 +20\d\d-/);
+    expect(await json(["info", dir, "S"])).toMatchObject({ consumers: ["mailer"], consumerStates: [{ lag: 9 }] });
+  });
+  expect((await run(["consumers", dir, "S", "--reset", "mailer"])).status).toBe(2);
+  expect((await run(["consumers", dir, "S", "--reset", "maler", "-y"])).err).toContain('Its consumers are "mailer"');
+  await ok(["consumers", dir, "S", "--reset", "mailer", "--from", 8, "-y"]);
+  expect(await json(["consumers", dir, "S"])).toMatchObject([{ name: "mailer", lag: 3, ackPending: 0 }]);
+  await ok(["consumers", dir, "S", "--delete", "mailer", "-y"]);
+  expect(await json(["consumers", dir])).toEqual([]);
+});
+
+it("shows the other consumers when one is damaged", async () => {
+  const dir = await numbers(2);
+  await withStore(dir, async (store) => {
+    for (const name of ["bad", "good"]) await (await store.stream("S")).consumer(name);
+  });
+  const folder = join(dir, "streams/S/consumers");
+  for (const file of readdirSync(folder).filter((name) => name.startsWith("bad")))
+    writeFileSync(join(folder, file), "x".repeat(200));
+  const listed = await run(["consumers", dir]);
+  expect(listed).toMatchObject({ status: 1, out: expect.stringMatching(/bad +damaged\n.*good +2 /) });
+  expect(await ok(["info", dir, "S"])).toMatch(/good +2/);
+});
+
+it("redrives dead letters", async () => {
+  const dir = await numbers(3);
+  await withStore(dir, async (store) => {
+    await store.stream("DEAD");
+    const consumer = await (await store.stream("S")).consumer("c", { deadLetter: "DEAD" });
+    for (const delivery of await consumer.fetch()) await delivery.term("no");
+  });
+  expect(await json(["redrive", dir, "DEAD", "--from", 2, "-n", 1])).toEqual({ stream: "DEAD", moved: 1, left: 2 });
+  expect(await textsOf(dir)).toEqual(["1", "2", "3", "2"]);
+});
+
+it("puts, gets, lists, watches and deletes keys", async () => {
+  const dir = freshPath();
+  expect(await json(["kv", "put", dir, "b", "a@b.c", "one"])).toMatchObject({ revision: 1 });
+  await ok(["kv", "put", dir, "b", "lines"], { input: "x\ny" });
+  expect((await run(["kv", "put", dir, "b", "lines", "z", "--if-revision", 0])).status).toBe(1);
+  expect(await ok(["kv", "get", dir, "b", "lines", "--raw"])).toBe("x\ny");
+  expect(await ok(["kv", "ls", dir, "b"])).toBe("a@b.c\nlines\n");
+  expect((await run(["kv", "del", dir, "typo", "lines"])).err).toContain('no bucket "typo"');
+  expect(await json(["kv", "ls", dir])).toEqual(["b"]);
+
+  const { child, result, ended } = start(["kv", "watch", dir, "b"]);
+  await vi.waitFor(() => expect(result.out).toContain("lines  x\\ny"), 60_000);
+  expect(await json(["kv", "del", dir, "b", "lines"])).toMatchObject({ deleted: true });
+  await vi.waitFor(() => expect(result.out).toContain("lines  (deleted)"), 60_000);
+  child.kill("SIGINT");
+  expect((await ended).status).toBe(0);
+  expect(await run(["kv", "get", dir, "b", "lines"])).toMatchObject({ status: 1, out: "" });
+});
