@@ -22,7 +22,7 @@ function expectCheckpointToAgree({ checkpoint, blocks, messages, floor }) {
     const live = stored.filter((message) => messages.includes(message));
     return {
       ...{ salt: header.salt, lastSeq, fileBytes, ...(setting && { setting }) },
-      flags: (header.kind === "sealed" ? 1 : 0) + (header.cipher ? 2 : 0),
+      flags: (header.kind === "sealed" ? 1 : 0) + (header.cipher ? 2 : 0) + 16 * (header.version - 1),
       position: Object.fromEntries(POSITION.map((field) => [field, header[field]])),
       ...{ messages: live.length, bytes: sizeOf(live), storedMessages: stored.length, storedBytes: sizeOf(stored) },
     };
@@ -91,6 +91,7 @@ describe("a reader written from docs/format.md", () => {
 it("the frame that docs/format.md takes apart is the one that the store writes", async () => {
   const page = readFileSync(new URL("../../docs/format.md", import.meta.url), "utf8");
   const shown = page
+    .slice(page.indexOf("## Active blocks"))
     .match(/^([0-9a-f]{2} )+(?= )/gm)
     .join("")
     .replaceAll(" ", "");

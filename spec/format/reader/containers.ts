@@ -1,3 +1,5 @@
+// Reads what surrounds the records: the JSON files, keys, headers, envelopes and a sealed block's trailer.
+
 import assert from "node:assert/strict";
 import { createDecipheriv, createHmac, hkdfSync, scryptSync } from "node:crypto";
 import { readFileSync } from "node:fs";
@@ -127,7 +129,7 @@ export function readTrailer(file) {
   const hasParity = file.length >= 65_536;
   const end = file.length - (hasParity ? PAGE : 0);
   const trailer = file.subarray(end - TRAILER, end);
-  const [footerOffset, indexOffset, footerCrc, digest, parityCrc] = [0, 4, 8, 12, 16].map((at) =>
+  const [footerOffset, contentsOffset, footerCrc, digest, parityCrc] = [0, 4, 8, 12, 16].map((at) =>
     trailer.readUInt32LE(at),
   );
   assert.equal(trailer.readUInt32LE(152), crc32(file.subarray(Math.max(0, end - PAGE), end - 4)));
@@ -143,5 +145,5 @@ export function readTrailer(file) {
     assert.equal(parityCrc, crc32(xor(before)));
     assert.equal(digest, before.reduce((sum, page, at) => sum + crc32(page) * (2 * at + 1), 0) % 2 ** 32);
   } else assert.deepEqual([digest, parityCrc], [0, 0]);
-  return { footerOffset, indexOffset, trailerOffset: end - TRAILER, hasParity };
+  return { footerOffset, contentsOffset, trailerOffset: end - TRAILER, hasParity };
 }

@@ -1,4 +1,4 @@
-// Replays the records of a consumer's journal, as docs/consumers.md describes them.
+// Replays the records of a consumer's journal, as docs/format.md describes them.
 
 import assert from "node:assert/strict";
 import { Cursor, times } from "./values.js";

@@ -1,6 +1,8 @@
+// Decodes the bodies of envelopes: frames, chunks, control records and sections.
+
 import assert from "node:assert/strict";
 import { HEADER, POSITION } from "./containers.js";
-import { Cursor, times, unpack } from "./values.js";
+import { Cursor, decodeElements, times, unpack } from "./values.js";
 
 /** Reads columns, and then takes the bodies from what `bodiesOf` gives. */
 function readMessages(cursor, bodiesOf) {
@@ -19,6 +21,9 @@ function readMessages(cursor, bodiesOf) {
   const ttls = column(64);
   const seqGaps = column(128, count - 1);
   const nanos = column(256);
+  const delays = column(512);
+  const skews = column(1024);
+  assert(present < 2048);
 
   const bodies = bodiesOf();
   let [seq, timestamp, batchLastSeq, namesUsed] = [firstSeq - 1, firstTime, 0, 0];
@@ -36,11 +41,18 @@ function readMessages(cursor, bodiesOf) {
       headers: wire.length > 0 ? parseHeaders(wire.toString()) : undefined,
       ttlMs: ttls[at] || undefined,
       nanos: nanos[at] || undefined,
+      deliverAt: delays[at] ? readDeliverAt(delays[at], timestamp) : undefined,
+      arrival: timestamp - (skews[at] ?? 0),
       size: 30 + Buffer.byteLength(subject + (keys[at] ?? "")) + data.length + headerSize,
     };
   });
   bodies.end();
   return { messages, lastSeq: seq, present };
+}
+
+function readDeliverAt(stored, timestamp) {
+  const most = 2 ** 53 - 1;
+  return stored > most - timestamp ? most - stored : timestamp + stored - 1;
 }
 
 function parseHeaders(wire) {
@@ -94,6 +106,16 @@ export function readChunk(body) {
   return { codec, ...run };
 }
 
+export function readSmallChunk(body, dictionary) {
+  const cursor = new Cursor(body.subarray(1));
+  const { length, columnBytes } = cursor.varints("length", "columnBytes");
+  const plain = new Cursor(decodeElements(length, cursor.rest(), dictionary));
+  const columns = new Cursor(plain.take(columnBytes));
+  const run = readMessages(columns, () => plain);
+  columns.end();
+  return { codec: 1, ...run };
+}
+
 /** Reads a section of this type with `read`, which must use all of it. */
 export function readSection(body, type, read) {
   assert.equal(body[0], type);
@@ -103,12 +125,13 @@ export function readSection(body, type, read) {
   return contents;
 }
 
-export function readIndex(cursor) {
+export function readContents(cursor, version) {
+  const sections = () => cursor.list(() => ({ type: cursor.u8(), ...cursor.varints("offset", "length") }));
+  const common = () => ({ setting: cursor.setting(), ...cursor.varints("codecs", "idsBefore") });
+  if (version === 1) return { ...common(), spans: cursor.spans(HEADER, version), sections: sections() };
   return {
-    setting: cursor.setting(),
-    ...cursor.varints("codecs", "idsBefore"),
-    spans: cursor.spans(HEADER),
-    sections: cursor.list(() => ({ type: cursor.u8(), ...cursor.varints("offset", "length") })),
+    ...{ sections: sections(), ...common(), ...cursor.varints("indexBytes", "lastDeliverAt") },
+    spans: cursor.spans(cursor.varint(), version),
   };
 }
 
@@ -122,15 +145,17 @@ export function readSubjects(cursor) {
   });
 }
 
-export function readState(cursor) {
+export function readState(cursor, version) {
   const block = () => {
     const flags = cursor.u8();
     return {
       ...{ flags, salt: cursor.take(16), position: cursor.varints(...POSITION), setting: cursor.setting() },
-      spans: flags & 1 ? undefined : cursor.spans(2 * HEADER),
+      spans: flags & 1 ? undefined : cursor.spans(2 * HEADER, version),
       ...cursor.varints("lastSeq", "lastTime", "fileBytes", "codecs", "messages", "bytes"),
       ...cursor.varints("storedMessages", "storedBytes", "idsBefore"),
-      ...{ nextExpiry: cursor.deadline(), dead: cursor.ranges(), removals: cursor.ranges() },
+      nextExpiry: cursor.deadline(),
+      ...(version >= 2 && { oldestSkewed: cursor.deadline(), ...cursor.varints("indexBytes", "lastDeliverAt") }),
+      ...{ dead: cursor.ranges(), removals: cursor.ranges() },
     };
   };
   return {

@@ -1,8 +1,8 @@
-// This folder is a second reader of format 1. It follows docs/format.md and shares only the S2 decoder with lib,
+// This folder is a second reader of formats 1 and 2. It follows docs/format.md and shares only the S2 decoder with lib,
 // so that it fails when the two part ways. It expects a sound store, and asserts every check that the format has.
 
 import assert from "node:assert/strict";
-import { decode } from "../../../lib/s2-wasm/index.js";
+import { decode, loadDictionary } from "../../../lib/s2-wasm/index.js";
 
 const PIECE = 262_144;
 
@@ -83,7 +83,7 @@ export class Cursor {
     return { compression, level: level === 0 ? undefined : level % 2 === 1 ? (level - 1) / 2 : -level / 2 };
   }
 
-  spans(offset) {
+  spans(offset, version) {
     let before = { offset, length: 0, lastSeq: 0, lastTime: 0 };
     return this.list(() => {
       const { length, gap, width, later, messages, bytes } = this.varints(
@@ -97,6 +97,7 @@ export class Cursor {
       const firstSeq = before.lastSeq + 1 + gap;
       const place = { offset: before.offset + before.length, length, firstSeq, lastSeq: firstSeq + width - 1 };
       before = { ...place, lastTime: before.lastTime + later, messages, bytes, nextExpiry: this.deadline() };
+      before.oldestSkewed = version >= 2 ? this.deadline() : Number.POSITIVE_INFINITY;
       return before;
     });
   }
@@ -112,9 +113,15 @@ export function unpack(packed) {
     const left = length - at * PIECE;
     const piece = left > PIECE ? cursor.take(cursor.varint()) : cursor.rest();
     const plainLength = Math.min(left, PIECE);
-    return piece.length === plainLength ? piece : decode(Uint8Array.from([...varint(plainLength), ...piece]));
+    return piece.length === plainLength ? piece : decodeElements(plainLength, piece);
   });
   return Buffer.concat(pieces);
+}
+
+/** Decodes an S2 block that lacks its leading length. The dictionary is in its stored form. */
+export function decodeElements(length, elements, dictionary = undefined) {
+  const block = Buffer.concat([Buffer.from(varint(length)), elements]);
+  return Buffer.from(decode(block, { dictionary: dictionary && loadDictionary(dictionary) }));
 }
 
 function varint(value) {
