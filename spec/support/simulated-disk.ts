@@ -143,7 +143,9 @@ export class SimulatedDisk implements Disk {
   kill() {
     this.#halted = true;
     this.#volume.locked.clear();
-    this.#volume.handles.clear();
+    // Other processes may share the volume, and their files stay open.
+    for (const handle of this.#volume.handles)
+      if (!(handle instanceof SimulatedFile) || handle.host === this.#host) this.#volume.handles.delete(handle);
     const next = new SimulatedDisk({ seed: this.#random.below(2 ** 32), suppress: this.#suppress }, this.#volume);
     next.canWriteThrough = this.canWriteThrough;
     next.scanRate = this.scanRate;
@@ -153,6 +155,7 @@ export class SimulatedDisk implements Disk {
   /** As `kill`, and any part of what was not synced is lost. */
   powerCut() {
     this.#volume.root = this.#volume.root.afterPowerCut(this.#random);
+    this.#volume.handles.clear();
     return this.kill();
   }
 

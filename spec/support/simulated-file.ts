@@ -16,13 +16,13 @@ export interface FileHost {
 /** An open file of a `SimulatedDisk`. */
 export class SimulatedFile implements DiskFile {
   readonly node: FileNode;
-  readonly #host: FileHost;
+  readonly host: FileHost;
   readonly #path: string;
   readonly #mode: OpenMode;
 
   constructor(host: FileHost, node: FileNode, path: string, mode: OpenMode) {
     this.node = node;
-    this.#host = host;
+    this.host = host;
     this.#path = path;
     this.#mode = mode;
     host.volume.handles.add(this);
@@ -35,7 +35,7 @@ export class SimulatedFile implements DiskFile {
   /** Writing through is two calls, so that a fault or a crash can come between the cache and the medium. */
   write(bytes: Uint8Array, position: number) {
     const written = this.#call("write", this.#mode !== "read", (short) =>
-      this.#host.volume.write(this.node, this.#part(bytes, short), position, this.#path),
+      this.host.volume.write(this.node, this.#part(bytes, short), position, this.#path),
     );
     if (this.#mode !== "writeThrough") return written;
     return written.then((count) => this.#sync(false, position, position + count).then(() => count));
@@ -43,7 +43,7 @@ export class SimulatedFile implements DiskFile {
 
   truncate(length: number) {
     return this.#call("truncate", this.#mode !== "read", () =>
-      this.#host.volume.truncate(this.node, length, this.#path),
+      this.host.volume.truncate(this.node, length, this.#path),
     );
   }
 
@@ -52,7 +52,7 @@ export class SimulatedFile implements DiskFile {
   }
 
   lengthAt(path: string) {
-    const { volume } = this.#host;
+    const { volume } = this.host;
     if (!volume.handles.has(this)) throw systemError("EBADF", this.#path);
     return volume.find(path) === this.node ? this.node.length : undefined;
   }
@@ -62,7 +62,7 @@ export class SimulatedFile implements DiskFile {
   }
 
   #sync(inline: boolean, from?: number, to?: number) {
-    const { volume, random, suppress } = this.#host;
+    const { volume, random, suppress } = this.host;
     const { version } = this.node;
     const isTemporary = this.#path.endsWith(".tmp") && volume.find(this.#path) === this.node;
     const suppressed = suppress === (isTemporary ? "temporary" : "file");
@@ -78,23 +78,23 @@ export class SimulatedFile implements DiskFile {
   /** The descriptor is freed even if this fails. */
   close() {
     const free = this.#free.bind(this);
-    return this.#host.call("close", this.#path, free, free);
+    return this.host.call("close", this.#path, free, free);
   }
 
   #free() {
-    this.#host.volume.handles.delete(this);
+    this.host.volume.handles.delete(this);
   }
 
   #part(bytes: Uint8Array, short: boolean) {
-    return short ? bytes.subarray(0, 1 + this.#host.random.below(bytes.length)) : bytes;
+    return short ? bytes.subarray(0, 1 + this.host.random.below(bytes.length)) : bytes;
   }
 
   #call<T>(call: Call, allowed: boolean, work: (short: boolean) => T, onFailure?: () => void, inline = false) {
-    return this.#host.call(
+    return this.host.call(
       call,
       this.#path,
       (short) => {
-        if (!allowed || !this.#host.volume.handles.has(this)) throw systemError("EBADF", this.#path);
+        if (!allowed || !this.host.volume.handles.has(this)) throw systemError("EBADF", this.#path);
         return work(short);
       },
       onFailure,
