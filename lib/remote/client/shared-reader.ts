@@ -45,7 +45,7 @@ export function sharedReader(
       async *[Symbol.asyncIterator]() {
         const cursor = newCursor();
         for (let page = await cursor.next(); page.length > 0; page = await cursor.next()) {
-          cursor.pass(page[page.length - 1].seq, page.length);
+          for (const message of page) cursor.pass(message);
           yield page;
         }
       },
@@ -65,6 +65,10 @@ class SharedCursor {
   #lastSeq: number | undefined;
   #passed = 0;
   #hasAsked = false;
+  /** A follower with `lastPerSubject` has given the newest messages as of its start. */
+  #isPastStart = false;
+  /** The subjects that any other read with `lastPerSubject` has given. A new cursor in the holder does not know them. */
+  #subjects: Set<string> | undefined;
 
   constructor(link: Link, stream: StreamAddress, options: ReadOptions | undefined) {
     this.#link = link;
@@ -87,25 +91,35 @@ class SharedCursor {
       // Closing is how a follower is meant to end. Any other read would be cut short.
       if (this.#link.isClosing && follow) break;
       if (this.#link.isClosing) throw closedError();
+      const method = rest.follow ? "stream.follow" : "stream.page";
       const page = await this.#link
-        .wait<Page>([follow ? "stream.follow" : "stream.page", name, id, this.#id, rest], [signal, this.#stop.signal])
+        .wait<Page>([method, name, id, this.#id, rest], [signal, this.#stop.signal])
         .catch((error) => this.#survive(error));
       this.#hasAsked = true;
       if (page === INTERRUPTED) {
         this.restart();
         continue;
       }
-      this.#startedAt ??= page?.startedAt;
-      for (const damage of page?.damage ?? []) onDamage?.(damage);
-      return page?.messages ?? [];
+      if (!page) break;
+      const knewStart = this.#startedAt !== undefined;
+      this.#startedAt ??= page.startedAt;
+      for (const damage of page.damage) onDamage?.(damage);
+      const messages = this.#notYetGiven(page.messages);
+      if (messages.length > 0) return messages;
+      if (page.messages.length > 0) continue;
+      if (!follow || rest.follow) break;
+      // A follower with `lastPerSubject` has ended one of its steps, and takes the next with a new cursor.
+      this.#isPastStart = knewStart;
+      this.restart();
     }
     return [];
   }
 
-  /** Notes that so many more messages have been handed over, of which the last had this sequence. */
-  pass(seq: number, count: number): void {
+  /** Notes that a message has been handed over. */
+  pass({ seq, subject }: Message): void {
     this.#lastSeq = seq;
-    this.#passed += count;
+    this.#passed++;
+    this.#subjects?.add(subject);
   }
 
   /** Leaves the holder's cursor behind, so that the next page starts after the last message handed over. */
@@ -122,7 +136,15 @@ class SharedCursor {
     const options = { ...this.#given };
     if (options.subjects !== undefined) void new SubjectFilter(options.subjects);
     if (this.#link.isClosing) throw closedError();
+    if (options.lastPerSubject && !options.follow) this.#subjects = new Set();
     return options;
+  }
+
+  #notYetGiven(messages: Message[]): Message[] {
+    const given = this.#subjects;
+    if (!given) return messages;
+    const room = (this.#options?.limit ?? Number.POSITIVE_INFINITY) - this.#passed;
+    return messages.filter(({ subject }) => !given.has(subject)).slice(0, room);
   }
 
   /** A follower outlasts a silent holder, and ends quietly if its stream is deleted. */
@@ -136,18 +158,32 @@ class SharedCursor {
   #rest(): ReadOptions | undefined {
     const { signal: _, ...options } = this.#options ?? {};
     const [last, startedAt = 0] = [this.#lastSeq, this.#startedAt];
-    if (last === undefined) return options;
     const { from, to, reverse, follow, lastPerSubject, limit } = options;
     if (limit !== undefined) options.limit = limit - this.#passed;
-    if (options.limit === 0) return undefined;
+    if (last !== undefined && options.limit === 0) return undefined;
+    if (follow && lastPerSubject) return this.#stepOfNewestThenAll(options);
+    if (last === undefined) return options;
     if (reverse) {
       const lowest = Math.max(1, to === undefined ? 0 : Math.min(to, from ?? to));
       return last > lowest ? { ...options, from: last - 1, to: lowest } : undefined;
     }
-    if (follow) return { ...options, from: last + 1, lastPerSubject: lastPerSubject && last < startedAt };
-    // A subject's newest message may have been replaced by now, so that read has no end before the stream's.
-    const end = lastPerSubject ? to : Math.min(to ?? Number.POSITIVE_INFINITY, Math.max(startedAt, last));
-    return { ...options, from: last + 1, to: end };
+    if (follow) return { ...options, from: last + 1 };
+    // A subject's newest message may have been replaced by now, so that read has no end before the stream's. The
+    // holder would count the subjects that come a second time, so the limit is applied here.
+    if (lastPerSubject) return { ...options, from: last + 1, limit: undefined };
+    return { ...options, from: last + 1, to: Math.min(to ?? Number.POSITIVE_INFINITY, Math.max(startedAt, last)) };
+  }
+
+  /**
+   * A follower with `lastPerSubject` learns the last sequence, reads the newest messages up to it, and follows from
+   * there. As one read, it would take a later start with each holder, and skip the messages in between.
+   */
+  #stepOfNewestThenAll(options: ReadOptions): ReadOptions {
+    const startedAt = this.#startedAt;
+    if (startedAt === undefined) return { limit: 0 };
+    const from = Math.max(options.from ?? 0, (this.#lastSeq ?? 0) + 1);
+    if (this.#isPastStart) return { ...options, from: Math.max(from, startedAt + 1), lastPerSubject: false };
+    return { ...options, from, to: Math.min(options.to ?? startedAt, startedAt), follow: false };
   }
 }
 
@@ -191,7 +227,7 @@ class SharedIterator implements AsyncIterableIterator<Message> {
 
   #take(): IteratorResult<Message> {
     const value = this.#page[this.#at++];
-    this.#cursor.pass(value.seq, 1);
+    this.#cursor.pass(value);
     return { value, done: false };
   }
 
