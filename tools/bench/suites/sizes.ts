@@ -12,7 +12,7 @@ import { logicalBytesOf, type Sample, type Workload } from "../workloads.js";
 
 const BLOCK_BYTES = 8 * 2 ** 20;
 const FULL_BLOCKS = 3;
-const MOST_SHARE: Partial<Record<string, number>> = { constant: 0.02, metrics: 0.5, spans: 0.85, orders: 0.85 };
+const MOST_SHARE: Partial<Record<string, number>> = { constant: 0.02, metrics: 0.3, spans: 0.85, orders: 0.85 };
 const MOST_COLD_SHARE: Partial<Record<string, number>> = { metrics: 0.17, spans: 0.55, orders: 0.55 };
 
 /** Enough messages to fill up to FULL_BLOCKS, then the one that starts the next. */
