@@ -13,6 +13,7 @@ export class Reserve {
   readonly #files: Files;
   readonly #path: string;
   readonly #mutex = new Semaphore();
+  readonly #largeWrites = new Set<Promise<unknown>>();
   #held = false;
 
   constructor(files: Files, path: string) {
@@ -46,12 +47,31 @@ export class Reserve {
     try {
       return await write();
     } catch (error) {
-      if (codeOf(error) !== "DISK_FULL") throw error;
-      return this.#mutex.run(async () => {
-        this.#held = false;
-        await this.#files.unlink(this.#path);
-        return write();
-      });
+      return this.#retryWithoutReserve(error, write);
     }
+  }
+
+  /**
+   * Runs a large write, such as a block's. On a full disk it takes every free byte before it fails, so it never runs
+   * while another write is using the room that the reserve gave.
+   */
+  async writeLarge(write: () => Promise<void>, { maySpend }: { maySpend: boolean }): Promise<void> {
+    const { running } = await this.#mutex.run(async () => {
+      const running = write();
+      const settled: Promise<unknown> = running.catch(() => {}).then(() => this.#largeWrites.delete(settled));
+      this.#largeWrites.add(settled);
+      return { running };
+    });
+    return maySpend ? running.catch((error) => this.#retryWithoutReserve(error, write)) : running;
+  }
+
+  async #retryWithoutReserve<T>(error: unknown, write: () => Promise<T>): Promise<T> {
+    if (codeOf(error) !== "DISK_FULL") throw error;
+    return this.#mutex.run(async () => {
+      await Promise.all(this.#largeWrites);
+      this.#held = false;
+      await this.#files.unlink(this.#path);
+      return write();
+    });
   }
 }

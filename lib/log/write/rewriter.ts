@@ -168,7 +168,7 @@ export class Rewriter {
     };
     const replace = (): Promise<void> => env.files.replace(block.path, file, { onRenamed });
     this.tempBytes = file.length;
-    const swap = grows && block.messages > 0 && !options.giveUp ? replace() : env.reserve.spend(replace);
+    const swap = env.reserve.writeLarge(replace, { maySpend: !grows || block.messages === 0 || !!options.giveUp });
     this.swapping = swap.catch(() => this.#leftovers.set(block.path + TEMP_SUFFIX, file.length));
     try {
       await swap;
