@@ -31,7 +31,8 @@ it("purges only with a condition and consent, then reclaims and deletes", async 
 });
 
 it("compacts and recompresses", async () => {
-  const dir = await numbers(2000, { blockSize: 16_384, compression: "none" });
+  // Advice is given only where it would save a notable amount.
+  const dir = await numbers(60_000, { blockSize: 262_144, compression: "none" });
   await ok(["config", dir, "S", "--compression", "gzip"]);
   expect(await ok(["du", dir])).toMatch(/\d blocks predate compression: run recompress/);
   await ok(["recompress", dir, "S"]);
@@ -39,7 +40,7 @@ it("compacts and recompresses", async () => {
   expect((await run(["compact", dir, "S", "--yes"])).err).toContain("Compaction is off for S");
   await ok(["config", dir, "S", "--compaction", "on", "--yes"]);
   await ok(["compact", dir, "--yes"]);
-  expect(await textsOf(dir)).toEqual(["1999", "2000"]);
+  expect(await textsOf(dir)).toEqual(["59999", "60000"]);
 });
 
 it("finds damage, reads around it, and gives it up only with consent", async () => {

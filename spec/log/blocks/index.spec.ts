@@ -1,5 +1,6 @@
 // Lookups by subject and key, in blocks that are large enough to have small chunks and a dictionary.
 
+import { deepStrictEqual } from "node:assert";
 import { readFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { Envelopes } from "../../../lib/block/envelope.js";
@@ -99,23 +100,22 @@ describe("lookups agree with a list of the messages", () => {
         const [from, reverse] = [1 + random.below(firstSeq + 1799), random.chance(0.4)];
         const what = JSON.stringify({ round, subjects, wanted, from, reverse });
         const having = (filters, only) =>
-          live.filter((each) => filters.some((one) => matches(one, each.subject)) && (only ?? each.key) === each.key);
+          live.filter((each) => (only ?? each.key) === each.key && filters.some((one) => matches(one, each.subject)));
+        const ofFirst = having([subjects[0]]);
         const all = having(subjects, wanted).map(({ seq }) => seq);
         const expected = reverse ? all.filter((seq) => seq <= from).reverse() : all.filter((seq) => seq >= from);
-        expect(await seqs(stream, { subjects, key: wanted, from, reverse }), what).toEqual(expected);
+        deepStrictEqual(await seqs(stream, { subjects, key: wanted, from, reverse }), expected, what);
         expect((await stream.last(subjects[0], { key: wanted }))?.seq, what).toBe(
           having([subjects[0]], wanted).at(-1)?.seq,
         );
         expect((await stream.last(">", { key: wanted }))?.seq, what).toBe(having([">"], wanted).at(-1)?.seq);
         expect((await stream.get(from))?.text(), what).toBe(live.find(({ seq }) => seq === from)?.data);
         const counts = new Map();
-        for (const each of having([subjects[0]])) counts.set(each.subject, (counts.get(each.subject) ?? 0) + 1);
-        expect([...(await stream.subjects(subjects[0]))].sort(), what).toEqual([...counts].sort());
+        for (const each of ofFirst) counts.set(each.subject, (counts.get(each.subject) ?? 0) + 1);
+        deepStrictEqual(await stream.subjects(subjects[0]), counts, what);
         if (query > 1) continue;
         const consumer = await stream.consumer(`c${round}-${query}`, { subjects: subjects[0], deliver: { from } });
-        expect((await consumer.state()).pending, what).toBe(
-          having([subjects[0]]).filter(({ seq }) => seq >= from).length,
-        );
+        expect((await consumer.state()).pending, what).toBe(ofFirst.filter(({ seq }) => seq >= from).length);
       }
     }
     expect((await fixture.stream.verify()).ok).toBe(true);
