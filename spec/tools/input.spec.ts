@@ -5,6 +5,7 @@ import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { readRecords } from "../../tools/cli/input/index.js";
+import { readJson } from "../../tools/cli/input/json.js";
 import { readLines } from "../../tools/cli/input/lines.js";
 import { readText } from "../../tools/cli/input/text.js";
 import { tempFolder } from "../support/folders.js";
@@ -20,7 +21,7 @@ async function read(name, contents, options = {}) {
   } catch (error) {
     result.error = error.message;
   }
-  result.payloads = result.records.map(({ payload }) => payload);
+  result.payloads = result.records.map(({ payload }) => payload.toString());
   return result;
 }
 
@@ -53,6 +54,10 @@ describe("CSV", () => {
     '{"subject":"a.b","name":"Set, metric","price":"1.5"}',
     '{"subject":"a.c","name":"Saw","price":"2"}',
   ];
+  const OPEN_QUOTE = 'id\ttext\n1\t"so\n2\tplain\n3\ton"\n4\tlast\n';
+  const QUOTED_WORD = 'id\ttext\n1\t"Big" news\n2\tplain\n';
+  const NO_HEADER = "ida,Rome,owner\nleo,Bern,guest\nmia,Graz,guest\n";
+  const FEW_NAMES = "name,note,,,\nIda,new,red,tall,Rome\nLeo,old,tan,short,Bern\n";
   const separated = (by) => CLEAN.replace(/,(?! )/g, by);
 
   describe.each([[["subject"]], [[]]])("with the fields %j", (fields) => {
@@ -63,6 +68,8 @@ describe("CSV", () => {
         "spaces after separators": separated(", "),
         "a sep= line": `sep=|\n${separated("|")}`,
         "a title": `Stock list\n\n${CLEAN}`,
+        "a title with a comma": `Stock list, March\n${CLEAN}`,
+        comments: `# by the till\n# shop: 4, floor: 2, unit: EUR\n${CLEAN}`,
         "a padded title": `Stock list,,\n,,\n${CLEAN}`,
         "a title with a stray quote": `"Stock list\n${CLEAN}`,
         "details above the table": `Subject,Stock\nCreated,2026-03-01\n\n${CLEAN}`,
@@ -77,7 +84,10 @@ describe("CSV", () => {
 
   it("says what it skipped above the header", async () => {
     const { notices } = await read("s.csv", `Stock list\n\n${CLEAN}`);
-    expect(notices).toEqual(['Took line 3 as the header, and skipped "Stock list" above it.']);
+    expect(notices).toEqual([
+      'Took line 3 as the header, and skipped "Stock list" above it.',
+      'Took the columns "subject", "name", "price" from line 3. If that is no header, pass --header-line or --no-header.',
+    ]);
   });
 
   it("follows the letter case of the field asked for", async () => {
@@ -102,6 +112,32 @@ describe("CSV", () => {
     expect(await read("s.csv", text, options)).toMatchObject({ payloads: [payload], error: undefined });
   });
 
+  it.each([
+    ["quotes as text", OPEN_QUOTE, { quotes: false }, "text", ['"so', "plain", 'on"', "last"]],
+    ["quotes around lines", OPEN_QUOTE, { quotes: true }, "text", ["so\n2\tplain\n3\ton", "last"]],
+    ["a quoted word", QUOTED_WORD, { quotes: false }, "text", ['"Big" news', "plain"]],
+    ["a spreadsheet's line break", 'id\ttext\n1\t"a\nb"\n', {}, "text", ["a\nb"]],
+    ["a title with a comma", "Costs, May\narea,sum\neast,1\nwest,2\n", {}, "sum", ["1", "2"]],
+    ["a comment with a comma", "# v2\n# at: home, in: C\ntime,temp\n9:00,1\n", {}, "temp", ["1"]],
+    ["a header with few names", FEW_NAMES, { headerLine: 1 }, "column5", ["Rome", "Bern"]],
+    ["files joined in another order", "a,b\n1,2\nb,a\n4,3\na,b\n5,6\n", {}, "a", ["1", "3", "5"]],
+    ["years as names", "land,2021,2022\nChad,1,2\nMali,3,4\n", {}, "2022", ["2", "4"]],
+    ["missing values first", "a,b\nNA,NA\n1,2\n", {}, "a", ["NA", "1"]],
+    ["a name twice", "a,a,a_2\n1,2,3\n", {}, "a_3", ["2"]],
+    ["a value longer than a chunk", `a,b\n"${"x\n".repeat(2e5)}",1\ny,2\n`, {}, "b", ["1", "2"]],
+  ])("reads %s", async (_, text, options, column, values) => {
+    const { payloads, error } = await read("s.csv", text, options);
+    expect([error, payloads.map((payload) => JSON.parse(payload)[column])]).toEqual([undefined, values]);
+  });
+
+  it("can skip bad rows", async () => {
+    const bad = [];
+    const text = 'a,b\n1,2\n3\n"4"x,5\n6,7\n"8,9\n10,11\n';
+    const { records } = await read("s.csv", text, { onBad: ({ message }) => bad.push(message.slice(0, 6)) });
+    expect(records.map(({ line }) => line)).toEqual([2, 5, 7]);
+    expect(bad).toEqual(["Line 3", "Line 4", "Line 6"]);
+  });
+
   it("keeps a row named Total that is not the last", async () => {
     expect((await read("s.csv", "a,b\nx,1\ntotal,2\ny,3\n")).payloads).toHaveLength(3);
   });
@@ -115,7 +151,12 @@ describe("CSV", () => {
     ["a row of totals", "a,b\nx,1\nTotal,1\n", 1, /^Line 3: this looks like a row of totals/],
     ["a row of units", "a,b\n,kg\nx,1\n", 0, /^Line 2: this looks like a row of units/],
     ["no header", "x,1\ny,2\n", 0, /^Line 1: this should be the header/],
-    ["two columns of one name", "a,a\n1,2\n", 0, /two columns are named "a"/],
+    ["a quote that joins rows of tabs", OPEN_QUOTE, 0, /^Line 2: a quote here joins 3 lines.*--no-quotes.*--quotes/],
+    ["quotes that are text", QUOTED_WORD, 0, /^Line 2: .*--no-quotes/],
+    ["words with no header", NO_HEADER, 0, /^Line 1: .*looks like the rows below.*--no-header/],
+    ["a header with few names", FEW_NAMES, 0, /^Line 1: this could be a title.*--header-line/],
+    ["a title as wide as the table", "Sales,March\nregion,amount\nn,1\ns,2\n", 0, /header on line 2.*--header-line/],
+    ["years that are values", "x,2023,2024\ny,2020,2021\n", 0, /"2023" is no column name/],
     ["two possible delimiters", "a,b;c\n1,2;3\n", 0, /"," or ";".*--delimiter/],
     ["Latin-1", Buffer.from("a,b\n1,2\n3,\xe9\n", "latin1"), 1, /^Line 3: the text is not valid UTF-8.*--encoding/],
     ["a workbook", Buffer.from("PK\x03\x04..."), 0, /save the sheet as CSV/],
@@ -142,16 +183,62 @@ describe("JSON Lines", () => {
     ['{"s":"a"}\n{"s":', /^Line 2: it is not valid JSON/],
     ['{"s":"a"}\n{"t":1}', /^Line 2: the record has no field "s". Its fields are "t"/],
     ['{"s":null}', /^Line 1: the field "s" must hold text or a number, not null/],
-    ['[\n{"s":"a"}\n]', /^Line 1: a JSON array/],
-    ['[{"s":"a"}]', /^Line 1: a JSON array/],
-    ['{\n"s":"a"\n}', /^Line 1: a record is spread over several lines/],
+    ['[\n{"s":"a"},\n{"t":1}\n]', /^Line 3: the record has no field "s"/],
+    ['[\n{"s":"a"},\n{"s" 1}\n]', /^Line 3: it is not valid JSON/],
+    ['[\n{"s":"a"},\n]', /^Line 3: it is not valid JSON/],
+    ['[{"s":"a"},\n{"s":', /^Line 2: the JSON is cut short/],
+    ['{"s":"a"}\n{\n"s":"a"\n}', /^Line 2: .*several lines.*--format json/],
+    [`[\n${"[".repeat(1001)}`, /^Line 2: .*nested more than 1000 deep/],
     [gzipSync('{"s":"a"}\n{"s":"b"}\n').subarray(0, -4), /^Line 3: the gzip data is cut short/],
   ])("explains %j", async (text, message) => {
     expect((await read("s.jsonl", text, { fields: ["s"] })).error).toMatch(message);
   });
 });
 
+describe("JSON over several lines", () => {
+  const RECORDS = ['{"id":9007199254740993,"n":1.50,"t":"a \\u00e9 ]"}', '{"id":2,"o":[{}]}'];
+  const pretty = (record) => record.replace(/^\{/, "{\n  ").replace(/\}$/, "\n}");
+
+  it.each([
+    ["an array on one line", `[${RECORDS}]`],
+    ["an array", `[\r\n  ${RECORDS.join(",\r\n  ")}\r\n]\r\n`],
+    ["pretty-printed objects", RECORDS.map(pretty).join("\n")],
+  ])("reads %s, with every digit and escape", async (_, text) => {
+    for (const name of ["s.json", "s"])
+      expect(await read(name, text)).toMatchObject({ payloads: RECORDS, error: undefined });
+  });
+
+  it("keeps an array as one record if asked, and finds none in an empty one", async () => {
+    expect((await read("s.json", '[{"a":1}]\n', { literal: true })).payloads).toEqual(['[{"a":1}]']);
+    expect(await read("s.json", "[]\n")).toMatchObject({ payloads: [], error: undefined });
+  });
+
+  it("gives the same elements wherever the chunks are cut", async () => {
+    const text = fc.string({
+      unit: fc.constantFrom("a", " ", "é", "😀", '"', "\\", "\n", "\x01", "\ud800", "\ufeff", "]"),
+    });
+    const check = async (values, size) => {
+      const characters = [...JSON.stringify(values, null, 1)];
+      const chunks = [];
+      while (characters.length > 0) chunks.push(characters.splice(0, size).join(""));
+      const payloads = [];
+      for await (const group of readJson(Readable.from(chunks), { fields: [] }))
+        payloads.push(...group.map(({ payload }) => payload));
+      expect(payloads).toEqual(values.map((value) => JSON.stringify(value)));
+    };
+    const values = fc.array(fc.oneof(text, fc.dictionary(text, text), fc.jsonValue({ maxDepth: 2 })));
+    await fc.assert(fc.asyncProperty(values, fc.integer({ min: 1, max: 40 }), check), { seed: 8 });
+  });
+});
+
 describe("lines", () => {
+  it("are stored byte for byte, unless their encoding is named", async () => {
+    const lines = [Buffer.from("Zürich à"), Buffer.from("caf\xe9", "latin1"), Buffer.from([0xa0])];
+    const { records } = await read("s.log", Buffer.concat(lines.flatMap((line) => [line, Buffer.from("\n")])));
+    expect(records.map(({ payload }) => payload)).toEqual(lines);
+    expect((await read("s.log", lines[1], { encoding: "windows-1252" })).payloads).toEqual(["café"]);
+  });
+
   async function linesOf(chunks, maxLength = 1000) {
     const lines = [];
     for await (const { texts } of readLines(readText(Readable.from(chunks)), maxLength)) lines.push(...texts);

@@ -98,3 +98,36 @@ it.each([
   expect(await run(["put", dir, ...args])).toMatchObject({ status, err: expect.stringMatching(message) });
   expect(existsSync(dir)).toBe(false);
 });
+
+it("makes a subject of any text with --subject-token, and names that flag without it", async () => {
+  const dir = freshPath();
+  const input = "city,temp\nSan Jose,9\nSt. Paul,11\n";
+  const args = ["put", dir, "S", "--subject-field", "city"];
+  expect((await run(args, { input })).err).toMatch(/Took the columns "city", "temp".*Line 2: .*--subject-token/s);
+  await ok([...args, "--subject-token", "--subject-prefix", "t"], { input });
+  expect((await messagesOf(dir)).map(({ subject }) => subject)).toEqual(["t.San=20Jose", "t.St=2E=20Paul"]);
+});
+
+it("stores every row of a CSV pipe that stays open", async () => {
+  const dir = await numbers(0);
+  const { child, ended } = start(["put", dir, "S", "-s", "a", "--format", "csv"]);
+  child.stdin.write("n,m\n1,2\n3,4\n");
+  await vi.waitFor(async () => expect(await textsOf(dir)).toHaveLength(2), { timeout: 60_000, interval: 200 });
+  child.stdin.end("5,6\n");
+  expect((await ended).status).toBe(0);
+  expect((await textsOf(dir)).map((text) => JSON.parse(text).n)).toEqual(["1", "3", "5"]);
+});
+
+it("reports and skips bad records with --skip-bad, and can resume", async () => {
+  const dir = await numbers(0, { maxMessageSize: 1000, subjects: ["a.*"] });
+  const [first, last] = records(2);
+  const large = JSON.stringify({ subject: "a.b", pad: "x".repeat(2000) });
+  const input = [first, "{oops", "{}", '{"subject":"a b"}', '{"subject":"z"}', large, last].join("\n");
+  const args = ["put", dir, "S", ...BY_FIELD, "--skip-bad"];
+  const { status, out, err } = await run(args, { input });
+  expect([status, out]).toEqual([0, "Stored 2 messages in S (sequences 1 to 2). Skipped 5 bad records.\n"]);
+  expect(err.match(/(?<=Line )\d/g).sort()).toEqual(["2", "3", "4", "5", "6"]);
+  expect(await json([...args, "--resume"], { input })).toMatchObject({ stored: 0, skipped: 2, bad: 5 });
+  expect(await textsOf(dir)).toEqual([first, last]);
+  expect((await run(args, { input: "{}\n" })).status).toBe(1);
+});

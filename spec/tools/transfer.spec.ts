@@ -93,3 +93,17 @@ it("says when it raises a timestamp, or meets one in the future", async () => {
   expect(err).toMatch(/Timestamps raised .*: 1\./);
   expect(err).toContain("Timestamps in the future, up to 2200-01-01T00:00:00.000Z: 1.");
 });
+
+it("says that an old export's settings will remove its messages, and can leave them out", async () => {
+  const input = [
+    '{"blkstore":1,"stream":"S","config":{"maxAgeMs":60000}}',
+    '{"seq":1,"timestamp":1000,"subject":"a","data":"old"}',
+    '{"end":true,"messages":1,"lastSeq":1}',
+  ].join("\n");
+  const dir = freshPath();
+  const { out, err } = await run(["import", dir, "S"], { input });
+  expect(err).toMatch(/maximum age .* will remove .* --no-settings/);
+  expect(out).toMatch(/settings then removed 1\./);
+  expect(await ok(["import", dir, "T", "--no-settings"], { input })).toBe("Imported 1 message into T.\n");
+  expect(await textsOf(dir, "T")).toEqual(["old"]);
+});

@@ -1,11 +1,14 @@
 // Everything that the commands take from the library other than through its public entry points.
 // Every command loads this file at start-up, so it imports only small modules and loads the others on demand.
 
+import type { StreamConfig } from "../../lib/index.js";
+
 export { asBuffer } from "../../lib/codec/compressor.js";
 // StoreError is public, but importing it from lib/index.ts would load the whole store, even for `--help`.
 export { codeOf, printable, quote, StoreError } from "../../lib/message/errors.js";
 export { checkName } from "../../lib/message/names.js";
 export * as is from "../../lib/message/options.js";
+export { subjectToken } from "../../lib/message/subject-token.js";
 export { checkSubject } from "../../lib/message/subjects.js";
 export type { TimestampTally } from "../../lib/policy/timestamps.js";
 
@@ -25,6 +28,14 @@ export async function loadBuckets() {
 export async function loadClock() {
   const { systemClock } = await import("../../lib/disk/clock.js");
   return systemClock();
+}
+
+/** Loads the check that a stream with these settings makes of each message. The check throws if it refuses one. */
+export async function loadMessageCheck(config: StreamConfig) {
+  const { Policies } = await import("../../lib/policy/policies.js");
+  const { measureRow } = await import("../../lib/stream/write/validate.js");
+  const rules = new Policies(config, "s2");
+  return (subject: string, data: string | Buffer, key?: string) => void measureRow(subject, data, { key }, rules);
 }
 
 /** Starts a count of the timestamps that an import raises, or finds in the future. */

@@ -36,6 +36,7 @@ export function defineTransfer(program: Command): void {
     examples: ["blkstore import ./copy ORDERS orders.jsonl.gz"],
   })
     .addArgument(inputArgument())
+    .option("--no-settings", "leave out the export's settings, whose limits may remove its messages")
     .option(...JSON_OPTION)
     .action(runImport);
 }
@@ -65,7 +66,12 @@ async function runExport(dir: string, name: string, file: string | undefined, op
   });
 }
 
-async function runImport(dir: string, name: string, file: string, options: OpenOptions): Promise<void> {
+async function runImport(
+  dir: string,
+  name: string,
+  file: string,
+  options: OpenOptions & { settings: boolean },
+): Promise<void> {
   checkInput(file);
   const { Import, readExport } = await import("../transfer/import.js");
   const { outcome, summary } = await withProgress(`Importing ${name}`, async (job) => {
@@ -73,7 +79,7 @@ async function runImport(dir: string, name: string, file: string, options: OpenO
     const [head, lines] = await peek(readExport(file, job), () => true);
     if (head.length === 0) throw new Failure("The input is empty, which no export is. Nothing was imported.");
     return withStream(dir, name, "create", options, async (stream) => {
-      const work = await Import.into(stream);
+      const work = await Import.into(stream, options.settings);
       await work.run(lines);
       return work;
     });

@@ -17,12 +17,16 @@ interface Column {
 
 /** The names of a table's columns, which turn each row into a record. */
 export class Header {
+  /** The names under which the columns are stored. */
+  readonly stored: string[];
   readonly #line: number;
   readonly #names: string[];
   readonly #columns: Column[];
   readonly #fields: number[];
   /** A row may leave out the unnamed columns at the end. */
   readonly #minCells: number;
+  /** Where each column now is, after a later header has put them in another order. */
+  #order: number[] | undefined;
 
   constructor({ line, cells }: Row, options: InputOptions) {
     this.#line = line;
@@ -30,13 +34,8 @@ export class Header {
     this.#minCells = this.#names.findLastIndex((name) => name !== "") + 1;
     this.#fields = options.fields.map((field) => this.#find(field));
     const spellings = options.columns ?? this.#inCaseOfFields(options);
-    const stored = spellings.map((name, at) => name || `column${at + 1}`);
-    const seen = new Set<string>();
-    const twice = stored.find((name) => seen.size === seen.add(name).size);
-    if (twice) {
-      const wayOut = "Rename one, or name the header's line with --header-line.";
-      throw new BadLine(line, `two columns are named ${quote(twice)}. ${wayOut}`);
-    }
+    const stored = distinct(spellings.map((name, at) => name || `column${at + 1}`));
+    this.stored = stored.filter((_, at) => spellings[at] !== "" || at < this.#minCells);
     this.#columns = spellings.map((name, at) => ({
       at: options.columns && options.header !== false ? this.#find(name) : at,
       prefix: `${JSON.stringify(stored[at])}:`,
@@ -44,9 +43,19 @@ export class Header {
     }));
   }
 
-  /** Whether the row is this header again, as where files have been joined. */
-  isRepeatedBy({ cells }: Row): boolean {
-    return this.#minCells > 1 && this.#names.every((name, at) => cells[at] === name);
+  /** Whether the row is this header again, as where files have been joined. Later rows follow its order. */
+  followRepeat({ cells }: Row): boolean {
+    if (this.#minCells < 2 || !this.#names.includes(cells[0])) return false;
+    const order: number[] = [];
+    const unused: (string | undefined)[] = this.#names.map((_, at) => cells[at] ?? "");
+    for (const name of this.#names) {
+      const at = unused.indexOf(name);
+      if (at < 0) return false;
+      unused[at] = undefined;
+      order.push(at);
+    }
+    this.#order = order.some((at, position) => at !== position) ? order : undefined;
+    return true;
   }
 
   toRecord({ line, cells }: Row): InputRecord {
@@ -57,6 +66,7 @@ export class Header {
       const found = `the row starting ${quote(cells[0])} has ${counted(cells.length, "cell")}`;
       throw new BadLine(line, `${found}, but the table has ${counted(expected, "column")}. ${wayOut}.`);
     }
+    if (this.#order) cells = this.#order.map((at) => cells[at] ?? "");
     // Written out by hand, since an object would put names such as "2024" first.
     let members = "";
     for (const { at, prefix, named } of this.#columns) {
@@ -86,4 +96,16 @@ export class Header {
     onNotice(`The header spells ${quote(recased)} with capitals, so every column name is stored in lower case.`);
     return this.#names.map(foldName);
   }
+}
+
+/** Numbers each name that came before, as in `School_2`, so that no value hides another. */
+function distinct(names: readonly string[]): string[] {
+  const taken = new Set(names);
+  const counts = new Map<string, number>();
+  return names.map((name) => {
+    let count = (counts.get(name) ?? 0) + 1;
+    while (count > 1 && taken.has(`${name}_${count}`)) count++;
+    counts.set(name, count);
+    return count > 1 ? `${name}_${count}` : name;
+  });
 }

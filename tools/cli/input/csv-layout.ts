@@ -1,5 +1,5 @@
 // Works out, from the first lines of a CSV file, what separates its cells and where its table starts.
-import { parse } from "csv-parse/sync";
+import { type Options, parse } from "csv-parse/sync";
 import { BadLine, Failure } from "../failure.js";
 import { quote } from "../internal.js";
 import { parserOptions, type Row } from "./csv-rows.js";
@@ -10,6 +10,12 @@ export const SAMPLE_LINES = 50;
 
 const DELIMITERS = [",", ";", "\t", "|"];
 const NUMBER_OR_DATE = /^[-+]?\d[\d\s.,:/TZ+-]*$/;
+const YEAR = /^(1[89]|2[01])\d\d$/;
+const NAME = /^[\p{L}_][\p{L}\w ]*$/u;
+export const AMOUNT = /^[-+(\p{Sc}\s]*\d[\d\s.,'%)\p{Sc}]*$/u;
+/** The ways in which programs write that a value is missing. */
+export const MISSING = /^(#?n\/?a|nan|null|none|nil|\\N|[-–.?]+)$/i;
+const NAME_THE_HEADER = "Name the header's line with --header-line, or pass --no-header and --columns.";
 
 export interface Layout {
   delimiter: string;
@@ -32,7 +38,7 @@ export function findLayout(sample: readonly string[], options: InputOptions): La
   const declared = /^"?sep=(.)"?/i.exec(sample[0])?.[1];
   const top = options.headerLine ?? (declared ? 2 : 1);
   const given = options.delimiter ?? declared;
-  const readings = (given ? [given] : DELIMITERS).map((delimiter) => read(sample, top, delimiter));
+  const readings = (given ? [given] : DELIMITERS).map((delimiter) => read(sample, top, delimiter, options));
   const wanted = options.header === false ? [] : [...options.fields, ...(options.columns ?? [])];
   const naming = readings.filter(({ rows }) => rows.some((row) => names(row, wanted)));
   const reading = best(naming.length > 0 ? naming : readings);
@@ -41,7 +47,7 @@ export function findLayout(sample: readonly string[], options: InputOptions): La
     return { delimiter, start: top };
   }
 
-  const start = findHeader(reading, wanted).line;
+  const start = findHeader(reading, wanted, sample).line;
   if (start > rows[0].line) {
     options.onNotice(`Took line ${start} as the header, and skipped ${quote(sample[rows[0].line - 1])} above it.`);
   }
@@ -52,13 +58,13 @@ export function filledCells(row: Row): string[] {
   return row.cells.filter((cell) => cell !== "");
 }
 
-function read(sample: readonly string[], top: number, delimiter: string): Reading {
+function read(sample: readonly string[], top: number, delimiter: string, { quotes }: InputOptions): Reading {
   const rows: Row[] = [];
   // Row by row, so that a stray quote in a title, or a wrong delimiter, spoils only its own line.
   for (let at = top - 1; at < sample.length; at++) {
     const line = at + 1;
     for (let end = at + 1; end <= sample.length; end++) {
-      const cells = parseRow(sample.slice(at, end).join("\n"), delimiter);
+      const cells = parseRow(sample.slice(at, end).join("\n"), parserOptions(delimiter, { quotes }));
       if (cells === "unfinished") continue;
       if (cells !== "invalid") {
         rows.push({ line, cells });
@@ -72,9 +78,9 @@ function read(sample: readonly string[], top: number, delimiter: string): Readin
   return { delimiter, rows: filled, width, agreeing };
 }
 
-function parseRow(text: string, delimiter: string): string[] | "unfinished" | "invalid" {
+function parseRow(text: string, options: Options): string[] | "unfinished" | "invalid" {
   try {
-    return parse(text, parserOptions(delimiter))[0] ?? [];
+    return parse(text, options)[0] ?? [];
   } catch (error) {
     return (error as { code: string }).code === "CSV_QUOTE_NOT_CLOSED" ? "unfinished" : "invalid";
   }
@@ -102,7 +108,7 @@ function names(row: Row, wanted: readonly string[]): boolean {
   return wanted.length > 0 && wanted.every((name) => present.has(foldName(name)));
 }
 
-function findHeader({ rows, width }: Reading, wanted: readonly string[]): Row {
+function findHeader({ rows, width, delimiter }: Reading, wanted: readonly string[], sample: readonly string[]): Row {
   const fullest = Math.max(
     0,
     ...rows.filter(({ cells }) => cells.length === width).map((row) => filledCells(row).length),
@@ -116,16 +122,71 @@ function findHeader({ rows, width }: Reading, wanted: readonly string[]): Row {
   const named = rows.filter((row) => names(row, wanted));
   if (named.length > 0) return named.find((row) => !isPreamble(row)) ?? named[0];
 
-  const header = rows.find((row) => !isPreamble(row)) ?? rows[0];
+  // A sentence has a space after its comma, which makes it as wide as a table that has none.
+  const isSpaced = (row: Row): boolean => sample[row.line - 1].includes(`${delimiter} `);
+  const isSentence = (row: Row, at: number): boolean => {
+    const isComment = row.cells[0].startsWith("# ");
+    const next = rows[at + 1];
+    if (!next) return false;
+    if (isComment && next.cells[0].startsWith("#")) return true;
+    if (!isSpaced(row) || isSpaced(next)) return false;
+    return isComment || headsAmounts(next, rows.slice(at + 2));
+  };
+  const header = rows.find((row, at) => !isPreamble(row) && !isSentence(row, at)) ?? rows[0];
   // The missing name is the better thing to report, and the caller does.
-  if (wanted.length > 0) return header;
-  const wayOut = "Name the header's line with --header-line, or pass --no-header and --columns.";
-  const value = header.cells.find((cell) => NUMBER_OR_DATE.test(cell) || cell.endsWith(":"));
-  if (value)
-    throw new BadLine(header.line, `this should be the header, but ${quote(value)} is no column name. ${wayOut}`);
-  const above = rows[rows.indexOf(header) - 1];
-  if (above?.line === header.line - 1 && above.cells.every((cell) => /^\w+$/.test(cell))) {
-    throw new BadLine(above.line, `this could be a title, or a header with too few names. ${wayOut}`);
-  }
+  if (wanted.length === 0)
+    checkHeader(
+      header,
+      rows.filter((row, at) => row.line >= header.line || !isSentence(row, at)),
+    );
   return header;
+}
+
+/** Refuses a header that could as well be a record or a title, or that could have the true header above it. */
+function checkHeader(header: Row, rows: readonly Row[]): void {
+  const at = rows.indexOf(header);
+  const below = rows.slice(at + 1);
+  const doubt = (row: Row, problem: string): BadLine => new BadLine(row.line, `${problem}. ${NAME_THE_HEADER}`);
+  const years = namesYears(header, below);
+  const value = header.cells.find(
+    (cell) => (NUMBER_OR_DATE.test(cell) && !(years && YEAR.test(cell))) || cell.endsWith(":"),
+  );
+  if (value) throw doubt(header, `this should be the header, but ${quote(value)} is no column name`);
+  if (isLikeRecords(header, below))
+    throw doubt(header, "this should be the header, but it looks like the rows below it");
+  const above = rows[at - 1];
+  if (above?.line === header.line - 1) {
+    const leading = above.cells.slice(0, filledCells(above).length);
+    const isPadded = leading.length > 1 && leading.length < above.cells.length;
+    if (isPadded ? leading.every((cell) => NAME.test(cell)) : above.cells.every((cell) => /^\w+$/.test(cell))) {
+      throw doubt(above, "this could be a title, or a header with too few names");
+    }
+  }
+  // A row that stands over nothing but amounts is reported later, as a row of units.
+  const [next, ...rest] = below;
+  if (rest.length > 1 && headsAmounts(next, rest) && !rest[0].cells.every((cell) => AMOUNT.test(cell))) {
+    throw doubt(header, `this could be the header, or a title above the header on line ${next.line}`);
+  }
+}
+
+/** Whether every cell of a row is a name, and one of them stands over a column of amounts. */
+function headsAmounts({ cells }: Row, below: readonly Row[]): boolean {
+  if (below.length === 0 || !cells.every((cell) => /^\p{L}/u.test(cell) && !MISSING.test(cell))) return false;
+  return cells.some((_, at) => below.every((row) => AMOUNT.test(row.cells[at] ?? "")));
+}
+
+/** Whether the row names a series of years, over columns that hold something else. */
+function namesYears({ cells }: Row, below: readonly Row[]): boolean {
+  const columns = [...cells.keys()].filter((at) => YEAR.test(cells[at]));
+  const steps = columns.slice(1).map((at, before) => Math.abs(Number(cells[at]) - Number(cells[columns[before]])));
+  const holdsYears = (at: number): boolean => below.every((row) => YEAR.test(row.cells[at] ?? ""));
+  return steps.length > 0 && steps.every((step) => step >= 1 && step <= 10) && !columns.every(holdsYears);
+}
+
+/** Column names share one use of capitals. Words that differ in it, each as its column does, are more likely values. */
+function isLikeRecords({ cells }: Row, below: readonly Row[]): boolean {
+  const styleOf = (cell = ""): number => [/^\p{Ll}+$/u, /^\p{Lu}\p{Ll}/u].findIndex((style) => style.test(cell));
+  const styles = cells.map((cell) => styleOf(cell));
+  if (below.length < 2 || styles.includes(-1) || new Set(styles).size < 2) return false;
+  return below.every((row) => styles.every((style, at) => styleOf(row.cells[at]) === style));
 }

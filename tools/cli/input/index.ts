@@ -1,42 +1,47 @@
-// Input goes through stages, each in constant memory: bytes, text, lines, records.
+// Chooses the format of an input, and reads it in stages, each in constant memory: bytes, text, lines, records.
 import type { Job } from "../../../lib/index.js";
 import { readJsonLines } from "./json-lines.js";
-import { type Lines, readLines } from "./lines.js";
+import { readLines } from "./lines.js";
 import { peek } from "./peek.js";
+import { readPlainLines } from "./plain-lines.js";
 import { type InputOptions, type InputRecord, MAX_RECORD_BYTES } from "./record.js";
-import { readBytes } from "./source.js";
-import { readText } from "./text.js";
+import { isPipe, peekBytes, readBytes } from "./source.js";
+import { encodingOf, readText } from "./text.js";
+
+type Format = NonNullable<InputOptions["format"]>;
+
+const MAX_HEAD_BYTES = 64 * 1024;
+/** A whole line that holds more than opening brackets is enough to tell the formats apart. */
+const TELLING_LINE = /^[\s[{]*[^\s[{][^\r\n]*[\r\n]/;
+const ARRAY_OF_OBJECTS = /^\s*\[\s*\{/;
+/** The first line opens an array or an object, and breaks off where only pretty-printed JSON does. */
+const SPREAD_OVER_LINES = /^\s*(\[|\{|\{[^\r\n]*([[{:]|[^}\s],)|\[\s*\{[^\r\n]*[^\]\s])[ \t]*[\r\n]/;
 
 /** The records of a file, or of standard input for `-`, in groups. Every record before a bad one is given. */
 export async function* readRecords(path: string, options: InputOptions, job?: Job): AsyncGenerator<InputRecord[]> {
-  const text = readText(readBytes(path, job), options.encoding);
-  const [head, lines] = await peek(
-    readLines(text, MAX_RECORD_BYTES),
-    (seen) => seen.length > 16 || firstText(seen) !== undefined,
-  );
-  const format = options.format ?? guessFormat(path, firstText(head) ?? "", options);
-  if (format === "csv") yield* (await import("./csv.js")).readCsv(lines, options);
-  else yield* (format === "jsonl" ? readJsonLines : readPlainLines)(lines, options);
+  const [mark, chunks] = await peekBytes(readBytes(path, job));
+  const encoding = encodingOf(mark, options.encoding);
+  const textOf = (seen: Buffer[]): string => new TextDecoder(encoding).decode(Buffer.concat(seen), { stream: true });
+  const [head, bytes] = await peek(chunks, (seen) => {
+    return Buffer.concat(seen).length >= MAX_HEAD_BYTES || TELLING_LINE.test(textOf(seen));
+  });
+  const format = options.format ?? guessFormat(path, textOf(head), options);
+  if (format === "lines") return yield* readPlainLines(bytes, { ...options, encoding });
+  const text = readText(bytes, encoding);
+  if (format === "json") return yield* (await import("./json.js")).readJson(text, options);
+  const lines = readLines(text, MAX_RECORD_BYTES);
+  if (format === "jsonl") yield* readJsonLines(lines, options);
+  else yield* (await import("./csv.js")).readCsv(lines, options, await isPipe(path));
 }
 
-function firstText(groups: Lines[]): string | undefined {
-  return groups.flatMap(({ texts }) => texts).find((text) => text.trim() !== "");
-}
-
-function guessFormat(path: string, firstLine: string, options: InputOptions): InputOptions["format"] {
-  if (options.delimiter || options.headerLine || options.columns) return "csv";
+function guessFormat(path: string, head: string, options: InputOptions): Format {
+  if (options.delimiter || options.headerLine || options.columns || options.quotes !== undefined) return "csv";
   const extension = /\.(\w+)$/.exec(path.toLowerCase().replace(/\.gz$/, ""))?.[1] ?? "";
   if (["csv", "tsv"].includes(extension)) return "csv";
-  if (["jsonl", "ndjson", "json"].includes(extension)) return "jsonl";
-  if (options.fields.length > 0) return /^\s*(\{|\[\s*(\{|$))/.test(firstLine) ? "jsonl" : "csv";
-  return !["txt", "log"].includes(extension) && /^\s*\{\s*"/.test(firstLine) ? "jsonl" : "lines";
-}
-
-async function* readPlainLines(lines: AsyncIterable<Lines>, { literal }: InputOptions): AsyncGenerator<InputRecord[]> {
-  const values: string[] = [];
-  for await (const { first, texts } of lines) {
-    const all = texts.map((payload, at) => ({ line: first + at, payload, values }));
-    const records = literal ? all : all.filter(({ payload }) => payload.trim() !== "");
-    if (records.length > 0) yield records;
-  }
+  if (extension === "json" && head.trim() === "[]" && !options.literal) return "json";
+  const json = SPREAD_OVER_LINES.test(head) || (ARRAY_OF_OBJECTS.test(head) && !options.literal) ? "json" : "jsonl";
+  if (["jsonl", "ndjson", "json"].includes(extension)) return json;
+  if (options.fields.length > 0) return /^\s*(\{|\[\s*\{|\[[ \t]*[\r\n])/.test(head) ? json : "csv";
+  if (["txt", "log"].includes(extension) || (options.literal && !/^\s*\{[ \t]*"/.test(head))) return "lines";
+  return /^\s*(\[\s*)?\{\s*"/.test(head) ? json : "lines";
 }

@@ -4,15 +4,12 @@ import { BadLine, messageOf } from "../failure.js";
 import { quote } from "../internal.js";
 import type { Lines } from "./lines.js";
 import { collect } from "./peek.js";
-import { type InputOptions, type InputRecord, matchNames } from "./record.js";
+import { type InputOptions, type InputRecord, matchNames, unlessBad } from "./record.js";
 
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d[\d.eE+-]*)/g;
-const ONE_A_LINE = "Write one record a line, as jq -c does";
 
 /** What a line that is not JSON most likely is. */
 const MISTAKES: readonly [looksLike: RegExp, problem: string][] = [
-  [/^\[\s*(\{.*)?$/, `a JSON array starts here. ${ONE_A_LINE}: jq -c '.[]'.`],
-  [/^\{$/, `a record is spread over several lines. ${ONE_A_LINE}.`],
   [/^```/, "this is a Markdown code fence. Delete it."],
   [/^(\/\/|#|\/\*)/, "this is a comment, which JSON does not allow. Delete it."],
   [/,\s*[}\]]*$/, "it ends in a comma, which JSON does not allow. Delete the comma, or finish the record."],
@@ -30,22 +27,32 @@ export async function* readJsonLines(
         const payload = text.trim();
         if (payload === "") continue;
         const line = first + at;
-        const record = parseJsonLine(payload, line);
-        if (isFirst && !options.literal && Array.isArray(record) && isObject(record[0])) {
-          throw new BadLine(line, `${MISTAKES[0][1]} If the array is one record, pass --literal.`);
+        if (isFirst && !options.literal && /^\[\s*\{/.test(payload)) {
+          throw new BadLine(
+            line,
+            `a JSON array starts here. Pass --format json, or --literal if the array is one record.`,
+          );
         }
         isFirst = false;
-        const values = options.fields.map((field) => fieldText(record, field, payload, line));
-        records.push({ line, payload: options.literal ? text : payload, values });
+        unlessBad(options, () => records.push(toJsonRecord(options.literal ? text : payload, line, options)));
       }
     });
   }
 }
 
-export function parseJsonLine(text: string, line: number): unknown {
+/** Checks that the payload is JSON, and finds the fields in it. */
+export function toJsonRecord(payload: string, line: number, { fields }: InputOptions): InputRecord {
+  const source = payload.trim();
+  const record = parseJsonLine(source, line, "To read it so, pass --format json.");
+  return { line, payload, values: fields.map((field) => fieldText(record, field, source, line)) };
+}
+
+/** `ifSpread` is the way out for JSON that takes several lines. */
+export function parseJsonLine(text: string, line: number, ifSpread: string): unknown {
   try {
     return JSON.parse(text);
   } catch (error) {
+    if (/^(\{|\[|\[\s*\{.*)$/.test(text)) throw new BadLine(line, `the JSON is spread over several lines. ${ifSpread}`);
     const known = MISTAKES.find(([looksLike]) => looksLike.test(text));
     throw new BadLine(line, known?.[1] ?? `it is not valid JSON (${messageOf(error)}).`);
   }

@@ -1,15 +1,17 @@
 // Defines the records and options that all input formats share.
 
+import { BadLine } from "../failure.js";
+
 /** The largest message that any stream takes. */
 export const MAX_RECORD_BYTES = 64 * 1024 * 1024;
 
-export const FORMATS = ["jsonl", "csv", "lines"] as const;
+export const FORMATS = ["jsonl", "json", "csv", "lines"] as const;
 
 /** One record of the input. */
 export interface InputRecord {
   /** Where it begins. */
   line: number;
-  payload: string;
+  payload: string | Buffer;
   /** The value of each of the `fields` asked for. None is empty. */
   values: string[];
 }
@@ -23,6 +25,8 @@ export interface InputOptions {
   /** Tidy nothing, and take no record for a mistake. */
   literal?: boolean;
   delimiter?: string;
+  /** Whether a quote at the start of a CSV cell encloses a value. It does, unless this is false. */
+  quotes?: boolean;
   headerLine?: number;
   /** False if the CSV has no header, and `columns` names its columns. */
   header?: boolean;
@@ -30,6 +34,18 @@ export interface InputOptions {
   columns?: string[];
   /** Hears of whatever was skipped or changed that the user might not expect. */
   onNotice(text: string): void;
+  /** Hears of each bad record, which is then skipped. Without it, a bad record ends the input. */
+  onBad?(error: BadLine): void;
+}
+
+/** Runs the work for one record. If the record is bad and bad records are skipped, it reports that and goes on. */
+export function unlessBad({ onBad }: Pick<InputOptions, "onBad">, work: () => void): void {
+  try {
+    work();
+  } catch (error) {
+    if (!onBad || !(error instanceof BadLine)) throw error;
+    onBad(error);
+  }
 }
 
 /** A name without its letter case and surrounding spaces. */

@@ -1,6 +1,6 @@
 // Reads the bytes of an input file or of standard input.
 
-import { open } from "node:fs/promises";
+import { open, stat } from "node:fs/promises";
 import { addAbortSignal, pipeline, Readable } from "node:stream";
 import { createGunzip } from "node:zlib";
 import type { Job } from "../../../lib/index.js";
@@ -39,6 +39,11 @@ export async function peekBytes(chunks: AsyncIterable<Buffer>): Promise<[Buffer,
     return bytes.length >= 4 || bytes.includes("\n");
   });
   return [Buffer.concat(head), all];
+}
+
+/** Whether the input may fall silent without ending. */
+export async function isPipe(path: string): Promise<boolean> {
+  return path === "-" || !(await stat(path)).isFile();
 }
 
 async function* rawBytes(path: string, { signal, onProgress }: Job): AsyncGenerator<Buffer> {

@@ -1,31 +1,45 @@
-// Decodes the bytes of an input file into text.
+// Names the encoding of an input file, and decodes its bytes into text.
 
-import { isUtf8 } from "node:buffer";
+import { codeOf } from "../internal.js";
 import { BadBytes, peekBytes } from "./source.js";
 
-/** Decodes the next chunk, or with none the end. Bytes that are not valid come out as U+FFFD. */
-type Decoder = (chunk?: Buffer) => { text: string; valid: boolean };
-
-/** Decodes by the byte-order mark, or as `encoding`, or as UTF-8 or UTF-16. No byte is ever silently replaced. */
-export async function* readText(bytes: AsyncIterable<Buffer>, encoding?: string): AsyncGenerator<string> {
-  const [head, chunks] = await peekBytes(bytes);
-  const name = markedEncoding(head) ?? encoding ?? unmarkedUtf16(head) ?? "utf-8";
-  const decode = name === "utf-8" ? utf8Decoder() : otherDecoder(name);
-  function* checked({ text, valid }: ReturnType<Decoder>): Generator<string> {
-    yield valid ? text : text.slice(0, text.indexOf("\ufffd"));
-    if (valid) return;
-    const wayOut = "Save the file as UTF-8, or name its encoding, as in --encoding windows-1252.";
-    throw new BadBytes(`the text is not valid ${name.toUpperCase()}. ${wayOut}`);
-  }
-  for await (const chunk of chunks) yield* checked(decode(chunk));
-  yield* checked(decode());
-}
-
-function markedEncoding(head: Buffer): string | undefined {
+/** The encoding that a byte-order mark names, or else the one `given`, or UTF-16. Otherwise it is not known. */
+export function encodingOf(head: Buffer, given?: string): string | undefined {
   const mark = head.toString("hex", 0, 3);
   if (mark.startsWith("fffe")) return "utf-16le";
   if (mark.startsWith("feff")) return "utf-16be";
-  return mark === "efbbbf" ? "utf-8" : undefined;
+  return mark === "efbbbf" ? "utf-8" : (given ?? unmarkedUtf16(head));
+}
+
+/** Decodes the bytes, as UTF-8 if their encoding is not known. No byte is ever silently replaced. */
+export async function* readText(bytes: AsyncIterable<Buffer>, encoding?: string): AsyncGenerator<string> {
+  const [head, chunks] = await peekBytes(bytes);
+  const decoder = new TextDecoder(encodingOf(head, encoding), { fatal: true });
+  let text = "";
+  try {
+    for await (const chunk of chunks) {
+      // A call that fails returns nothing, so each call gets one line, and the lines before a bad byte are kept.
+      for (const line of cutAfterLineEnds(chunk)) text += decoder.decode(line, { stream: true });
+      yield text;
+      text = "";
+    }
+    yield decoder.decode();
+  } catch (error) {
+    if (codeOf(error) !== "ERR_ENCODING_INVALID_ENCODED_DATA") throw error;
+    yield text;
+    const wayOut = "Save the file as UTF-8, or name its encoding, as in --encoding windows-1252.";
+    throw new BadBytes(`the text is not valid ${decoder.encoding.toUpperCase()}. ${wayOut}`);
+  }
+}
+
+/** Cuts bytes after each LF, or after each CR if they hold no LF. */
+export function* cutAfterLineEnds(bytes: Buffer): Generator<Buffer> {
+  const lineEnd = bytes.includes(0x0a) ? 0x0a : 0x0d;
+  for (let start = 0; start < bytes.length; ) {
+    const end = bytes.indexOf(lineEnd, start) + 1 || bytes.length;
+    yield bytes.subarray(start, end);
+    start = end;
+  }
 }
 
 /** In UTF-16 the upper byte of a line end or a separator is zero, and always on the same side. */
@@ -35,39 +49,4 @@ function unmarkedUtf16(head: Buffer): string | undefined {
   for (const [at, byte] of sample.entries()) if (byte === 0) zeros[at % 2]++;
   if (Math.abs(zeros[0] - zeros[1]) < Math.max(2, sample.length / 8)) return undefined;
   return zeros[1] > zeros[0] ? "utf-16le" : "utf-16be";
-}
-
-// Several times faster than a streaming TextDecoder, and nearly all input comes this way.
-function utf8Decoder(): Decoder {
-  let carried: Buffer = Buffer.alloc(0);
-  return (chunk) => {
-    const bytes = chunk && carried.length > 0 ? Buffer.concat([carried, chunk]) : (chunk ?? carried);
-    const whole = chunk ? bytes.subarray(0, startOfLastCharacter(bytes)) : bytes;
-    carried = bytes.subarray(whole.length);
-    return { text: whole.toString(), valid: isUtf8(whole) };
-  };
-}
-
-/** Where a final character that may be incomplete begins; the end, after ASCII. */
-function startOfLastCharacter(bytes: Buffer): number {
-  for (let at = bytes.length - 1; at >= Math.max(0, bytes.length - 3) && bytes[at] >= 0x80; at--) {
-    if (bytes[at] >= 0xc0) return at;
-  }
-  return bytes.length;
-}
-
-function otherDecoder(encoding: string): Decoder {
-  // The strict one says whether a chunk is valid, and the lenient one how far.
-  const strict = new TextDecoder(encoding, { fatal: true });
-  const lenient = new TextDecoder(encoding);
-  return (chunk) => {
-    const options = { stream: chunk !== undefined };
-    const text = lenient.decode(chunk, options);
-    try {
-      strict.decode(chunk, options);
-      return { text, valid: true };
-    } catch {
-      return { text, valid: false };
-    }
-  };
 }

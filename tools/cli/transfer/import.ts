@@ -10,7 +10,7 @@ import { readBytes } from "../input/source.js";
 import { readText } from "../input/text.js";
 import { newTimestampTally, StoreError, type TimestampTally } from "../internal.js";
 import { notify } from "../terminal/output.js";
-import { counted, formatCount } from "../units.js";
+import { counted, formatCount, formatDuration, formatTime } from "../units.js";
 import { type ExportLine, readExportLine } from "./format.js";
 import { keepHeapSmall } from "./heap.js";
 
@@ -20,6 +20,7 @@ type NumberedLine = ExportLine & { line: number };
 const MAX_LINE_LENGTH = 7 * MAX_RECORD_BYTES;
 // Each restore waits for the disk, so it should carry a good deal.
 const BATCH_BYTES = 1024 * 1024;
+const TO_KEEP_ALL = "To keep every message, import into a new stream with --no-settings.";
 
 /** The checked lines of an export, in groups. */
 export async function* readExport(file: string, job: Job): AsyncGenerator<NumberedLine[]> {
@@ -28,7 +29,7 @@ export async function* readExport(file: string, job: Job): AsyncGenerator<Number
       for (const [at, text] of texts.entries()) {
         if (text.trim() === "") continue;
         const line = first + at;
-        const value = parseJsonLine(text, line);
+        const value = parseJsonLine(text, line, "Put each value on one line, as jq -c does.");
         try {
           group.push({ line, ...readExportLine(value) });
         } catch (error) {
@@ -41,7 +42,8 @@ export async function* readExport(file: string, job: Job): AsyncGenerator<Number
 
 /** One run of `import`. Messages that an earlier run stored are passed over, so it can be run again. */
 export class Import {
-  readonly outcome: { stream: string; stored: number; skipped: number };
+  readonly outcome: { stream: string; stored: number; skipped: number; removed?: number };
+  readonly #withSettings: boolean;
   readonly #stream: Stream;
   /** Where the stream stood before this run. */
   #before: { lastSeq: number; last?: Message } = { lastSeq: 0 };
@@ -54,20 +56,22 @@ export class Import {
   #batchBytes = 0;
   readonly #timestamps: TimestampTally;
 
-  private constructor(stream: Stream, timestamps: TimestampTally) {
+  private constructor(stream: Stream, timestamps: TimestampTally, withSettings: boolean) {
+    this.#withSettings = withSettings;
     this.#timestamps = timestamps;
     this.#stream = stream;
     this.outcome = { stream: stream.name, stored: 0, skipped: 0 };
   }
 
-  static async into(stream: Stream): Promise<Import> {
-    return new Import(stream, await newTimestampTally((await stream.state()).lastTime ?? 0));
+  static async into(stream: Stream, withSettings: boolean): Promise<Import> {
+    return new Import(stream, await newTimestampTally((await stream.state()).lastTime ?? 0), withSettings);
   }
 
   get summary(): string {
-    const { stream, stored, skipped } = this.outcome;
+    const { stream, stored, skipped, removed } = this.outcome;
     const earlier = skipped > 0 ? `, after ${formatCount(skipped)} that it had already` : "";
-    return `Imported ${counted(stored, "message")} into ${stream}${earlier}.`;
+    const loss = removed ? ` The export's settings then removed ${formatCount(removed)}. ${TO_KEEP_ALL}` : "";
+    return `Imported ${counted(stored, "message")} into ${stream}${earlier}.${loss}`;
   }
 
   async run(groups: AsyncIterable<NumberedLine[]>): Promise<void> {
@@ -103,7 +107,7 @@ export class Import {
   async #start({ line, config }: NumberedLine & { kind: "start" }): Promise<void> {
     if (this.#config || this.#read > 0) throw new BadLine(line, "another export starts here. Import one at a time.");
     this.#config = config;
-    if (this.#before.lastSeq > 0) return;
+    if (this.#before.lastSeq > 0 || !this.#withSettings) return;
     const { compression, compressionLevel, blockSize } = config;
     await this.#stream.update({ compression, compressionLevel, blockSize, ...this.#stream.config });
   }
@@ -121,8 +125,24 @@ export class Import {
       return;
     }
     this.#checkHistory();
+    if (this.#read === this.outcome.skipped + 1) this.#warnOfExpiry(message);
     this.#batch.push({ line, message });
     this.#batchBytes += 100 + (message.data?.length ?? 0);
+  }
+
+  /** A stream that had other messages keeps its settings: the export's limits might remove them. */
+  get #takesSettings(): boolean {
+    return this.#withSettings && (this.#before.lastSeq === 0 || this.#sameHistory);
+  }
+
+  /** Time has passed since the export, so its age limit may now remove messages that it then allowed. */
+  #warnOfExpiry({ timestamp }: RestoredMessage): void {
+    const maxAgeMs = this.#config?.maxAgeMs;
+    if (!this.#takesSettings || !maxAgeMs || "maxAgeMs" in this.#stream.config) return;
+    const cutoff = Date.now() - maxAgeMs;
+    if (timestamp >= cutoff) return;
+    const limit = `The export sets a maximum age of ${formatDuration(maxAgeMs)}`;
+    notify(`${limit}, which will remove its messages from before ${formatTime(cutoff)}. ${TO_KEEP_ALL}`);
   }
 
   async #end({ line, messages, lastSeq, lastTime }: NumberedLine & { kind: "end" }): Promise<void> {
@@ -135,15 +155,17 @@ export class Import {
     }
     if (lastSeq > (await this.#stream.state()).lastSeq) await this.#stream.restore([], { lastSeq, lastTime });
     if (lastTime !== undefined && lastTime > this.#timestamps.lastTime) this.#timestamps.add(lastTime);
-    // A stream that had other messages keeps its settings: the export's limits might remove them.
-    if (this.#before.lastSeq > 0 && !this.#sameHistory) return;
+    if (!this.#takesSettings) return;
     const { retention, ...others } = this.#config ?? {};
     if (retention === "interest") {
       notify(
         "Consumers are not exported, and without them interest retention keeps nothing. Create them, then set it.",
       );
     }
+    const { messages: held } = await this.#stream.state();
     await this.#stream.update({ ...(retention === "interest" ? others : this.#config), ...this.#stream.config });
+    const removed = held - (await this.#stream.state()).messages;
+    if (removed > 0) this.outcome.removed = removed;
   }
 
   #checkHistory(): void {

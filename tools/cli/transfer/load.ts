@@ -17,7 +17,7 @@ export interface Entry {
   line: number;
   subject: string;
   key: string | undefined;
-  payload: string;
+  payload: string | Buffer;
 }
 
 // One retry, so that a full stream or disk is reported rather than waited for.
@@ -110,7 +110,10 @@ export class Load {
   }
 
   #cursorAfter({ subject, key, payload }: Entry): string {
-    this.#checksum = crc32(`${subject} ${key ?? ""}\n${payload}\n`, this.#checksum);
+    this.#checksum =
+      typeof payload === "string"
+        ? crc32(`${subject} ${key ?? ""}\n${payload}\n`, this.#checksum)
+        : crc32("\n", crc32(payload, crc32(`${subject} ${key ?? ""}\n`, this.#checksum)));
     return `${++this.#records}:${this.#checksum}`;
   }
 
