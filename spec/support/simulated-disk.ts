@@ -230,6 +230,8 @@ export class SimulatedDisk implements Disk {
       let [held, lost] = [true, false];
       return {
         check: () => {
+          // A dead process learns nothing, so it cannot answer its callers with an error.
+          if (this.#halted) return;
           lost ||= !held || this.#volume.find(join(path, "LOCK")) !== lockFile;
           if (lost) throw new StoreError("LOCKED", `The lock on ${path} was released, or its folder was moved.`);
         },
