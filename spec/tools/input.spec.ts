@@ -186,6 +186,7 @@ describe("JSON Lines", () => {
     ['[\n{"s":"a"},\n{"t":1}\n]', /^Line 3: the record has no field "s"/],
     ['[\n{"s":"a"},\n{"s" 1}\n]', /^Line 3: it is not valid JSON/],
     ['[\n{"s":"a"},\n]', /^Line 3: it is not valid JSON/],
+    ['[\n{"s":NaN}]', /^Line 2: it is not valid JSON \(Unexpected "N"\)/],
     ['[{"s":"a"},\n{"s":', /^Line 2: the JSON is cut short/],
     ['{"s":"a"}\n{\n"s":"a"\n}', /^Line 2: .*several lines.*--format json/],
     [`[\n${"[".repeat(1001)}`, /^Line 2: .*nested more than 1000 deep/],

@@ -55,10 +55,9 @@ class Splitter {
     this.#tokenizer.onError = (error) => {
       if (error instanceof BadLine) throw error;
       const wayOut = "Correct it, or pass --format jsonl if each line is meant to be a record.";
-      throw new BadLine(
-        this.line,
-        `it is not valid JSON (${messageOf(error).replace(/ (at|in) (position|state) .*/s, "")}). ${wayOut}`,
-      );
+      // The parser's positions and states mean nothing to the reader, who is given the line.
+      const cause = messageOf(error).replace(/ (at (chunk )?position|in state) .*/s, "");
+      throw new BadLine(this.line, `it is not valid JSON (${cause}). ${wayOut}`);
     };
   }
 
