@@ -4,7 +4,7 @@ import { randomBytes } from "node:crypto";
 import { join } from "node:path";
 import type { Encryption, StoreEvent, StoreOptions } from "../../api/store.js";
 import type { Job } from "../../api/stream.js";
-import type { CancelTimer, Clock } from "../../disk/clock.js";
+import type { Clock } from "../../disk/clock.js";
 import type { WriterLock } from "../../disk/disk.js";
 import { PROOF_PREFIX, SOCKET_PREFIX } from "../../disk/lock-claim.js";
 import type { Listener, Socket } from "../../disk/transport.js";
@@ -43,9 +43,10 @@ export class Holder {
   readonly #listener: Listener;
   readonly #sessions = new Map<string, Session>();
   readonly #handshakes = new Set<Channel>();
-  #startConsumers = (): void => {};
-  #cancelReclaim: CancelTimer | undefined;
+  /** Resolves when the clients of the last holder have had their time to claim leases. */
+  readonly #reclaimed: Promise<void>;
   #isStartingToEncrypt = false;
+  #isHandingOver = false;
   #closed: Promise<void> | undefined;
 
   private constructor(site: Site, owner: Owner, name: string, listener: Listener, store: LocalStore, waits: boolean) {
@@ -54,12 +55,9 @@ export class Holder {
     this.#owner = owner;
     this.#settings = settingsOf(owner.options);
     this.#listener = listener;
-    const consumersMayStart = new Promise<void>((resolve) => {
-      this.#startConsumers = resolve;
-    });
-    if (waits) this.#cancelReclaim = site.transport.after(RECLAIM_MS, this.#startConsumers);
-    else this.#startConsumers();
-    this.hosted = new HostedStore(store, consumersMayStart, (stream) => {
+    // The timer keeps the process alive, since a holder that went sooner would leave its successor no sign of leases.
+    this.#reclaimed = new Promise((resolve) => (waits ? site.transport.after(RECLAIM_MS, resolve, true) : resolve()));
+    this.hosted = new HostedStore(store, this.#reclaimed, (stream) => {
       for (const session of this.#sessions.values()) session.sendChange(stream);
     });
   }
@@ -113,16 +111,17 @@ export class Holder {
 
   /** Finishes the calls that have begun, and lets go of the lock. The clients repeat the rest with the next holder. */
   close(): Promise<void> {
-    this.#closed ??= this.#close();
+    // Until the clients have claimed their leases, this holder cannot know whether the next must wait for them.
+    this.#closed ??= this.#reclaimed.then(() => this.#close());
     return this.#closed;
   }
 
   async #close(): Promise<void> {
     const { folder, disk } = this.#site;
     const sessions = [...this.#sessions.values()];
+    this.#isHandingOver = true;
     for (const channel of this.#handshakes) channel.close();
     for (const session of sessions) session.handOver();
-    this.#cancelReclaim?.();
     try {
       // The next holder waits for leases to be claimed only if it finds the name of a socket, as a kill leaves one.
       if (sessions.some((session) => session.holdsLeases))
@@ -135,7 +134,7 @@ export class Holder {
   }
 
   async #serve(socket: Socket): Promise<void> {
-    if (this.#closed || this.#handshakes.size >= MAX_HANDSHAKES) return socket.close();
+    if (this.#isHandingOver || this.#handshakes.size >= MAX_HANDSHAKES) return socket.close();
     const { folder, disk, transport } = this.#site;
     const channel = new Channel(socket);
     const cancelTimer = transport.after(HANDSHAKE_MS, () => channel.close());
@@ -170,7 +169,7 @@ export class Holder {
       old.close();
       await old.ended;
     }
-    if (this.#closed) throw new HandshakeBroken();
+    if (this.#isHandingOver) throw new HandshakeBroken();
     const session = new Session(hello, channel, this.hosted, this.#site.transport);
     this.#sessions.set(hello.client, session);
     void session.ended.then(() => this.#sessions.delete(hello.client));
