@@ -185,9 +185,11 @@ export class Connector {
     await holder?.close();
   }
 
-  #pause(delayMs: number): Promise<void> {
+  async #pause(delayMs: number): Promise<void> {
+    // This timer may not keep the process alive, so a close that waited for it might never finish.
+    if (this.#isStopped) return;
     return new Promise((resolve) => {
-      const cancel = this.#site.transport.after(this.#isStopped ? 0 : delayMs, resolve, !this.#hasJoined);
+      const cancel = this.#site.transport.after(delayMs, resolve, !this.#hasJoined);
       this.#interrupt = () => {
         cancel();
         resolve();

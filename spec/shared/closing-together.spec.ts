@@ -1,4 +1,4 @@
-// Two takeovers in quick succession, as when several processes of a service are stopped together.
+// Openers that close in the middle of a takeover, as when several processes of a service are stopped together.
 
 import { setTimeout } from "node:timers/promises";
 import { expect, it } from "vitest";
@@ -58,4 +58,20 @@ it("leaves a delivery with its worker, though the next holder closes before the 
   await clock.advance(300);
   expect(await rival).toEqual([]);
   await delivery.ack();
+});
+
+it("closes while it is looking for the next holder, with no help from a timer that would let the process end", async () => {
+  const [folder, gate] = [tempFolder(), gated()];
+  const after = (delayMs, callback, keepAlive) =>
+    nodeTransport.after(delayMs, keepAlive ? callback : () => {}, keepAlive);
+  const first = await openShared(folder);
+  const client = await openShared(folder, {}, { disk: gate.disk, transport: { ...gate.transport, after } });
+  gate.shut();
+  await first.close();
+  await setTimeout(50);
+  await openShared(folder);
+  const closing = client.close();
+  await setTimeout(50);
+  gate.open();
+  await expect(closing).resolves.toBeUndefined();
 });
