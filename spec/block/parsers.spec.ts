@@ -101,7 +101,7 @@ const smallChunk = () =>
 async function sealedFile(from) {
   const writer = new SealedBlockBuilder(header, { compression: "s2" }, PLAIN, clock);
   await writer.add(await chunkOf(from), [...from.keys()]);
-  return writer.finish(records, pacer);
+  return writer.finish(records, true, pacer);
 }
 
 /** Everything that a reader asks of a chunk. */

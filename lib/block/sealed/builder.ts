@@ -98,7 +98,11 @@ export class SealedBlockBuilder {
   }
 
   /** Returns the whole file, in a borrowed buffer that the caller should give back. */
-  async finish(records: readonly ControlRecord[], pacer: Pacer): Promise<{ file: Buffer; contents: Contents }> {
+  async finish(
+    records: readonly ControlRecord[],
+    withIndexes: boolean,
+    pacer: Pacer,
+  ): Promise<{ file: Buffer; contents: Contents }> {
     const contents = this.#contents;
     await this.#closeSpan();
     for (const record of records) {
@@ -109,8 +113,10 @@ export class SealedBlockBuilder {
     // Losing the dictionary would lose every chunk, so its two copies lie on either side of them.
     if (this.#dictionary) this.#putSection(this.#dictionary.section);
     if (this.#table.count > contents.spans.length) await this.#addSection(SECTIONS.chunks, this.#table.finish());
-    await this.#addIndex(SECTIONS.subjects, this.#subjects, pacer);
-    await this.#addIndex(SECTIONS.keys, this.#keys, pacer);
+    if (withIndexes) {
+      await this.#addIndex(SECTIONS.subjects, this.#subjects, pacer);
+      await this.#addIndex(SECTIONS.keys, this.#keys, pacer);
+    }
     if (records.length > 0)
       await this.#addSection(SECTIONS.records, writeControlRecords(new ByteWriter(), records).finish());
     const { offset } = this.#file.put(await encodeSection(SECTIONS.contents, encodeContents(contents), this.#clock));

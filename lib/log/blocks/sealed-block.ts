@@ -157,7 +157,8 @@ export class SealedBlock extends Block implements IndexSource {
     const { salvaged, sections } = await this.#sectionList();
     const type = field === "subject" ? SECTIONS.subjects : SECTIONS.keys;
     const directory = await this.#bytes.readSection(sections, type, (bytes) => new IndexDirectory(bytes));
-    const wouldBeListed = this.header.version >= 2 && !salvaged;
+    // Every message has a subject, so a block that lists no index of subjects was written with no indexes.
+    const wouldBeListed = !salvaged && sections.some((section) => section.type === SECTIONS.subjects);
     return wouldBeListed && !sections.some((section) => section.type === type) ? "empty" : directory;
   }
 
@@ -251,6 +252,8 @@ export class SealedBlock extends Block implements IndexSource {
     const isShort = length !== undefined && length < Math.max(this.fileBytes, span.offset + span.length);
     const reason =
       length === undefined ? "the file is missing" : isShort ? "the file is cut short" : "a chunk fails its checks";
+    // A dictionary that was unreadable may be readable now, and without it every sound chunk would count as lost.
+    if (this.#dictionary.value === null) this.#dictionary.forget();
     const dictionary = (await this.#dictionary.load()) ?? undefined;
     const found: ChunkOrDamage[] = [];
     let [next, mayHaveLost] = [span.firstSeq, true];

@@ -57,6 +57,7 @@ export class BlockMerge {
   /** Lays the new file out in a borrowed buffer. `onDamage` must throw, unless the damage is being given up. */
   async build(
     setting: CompressionSetting,
+    withIndexes: boolean,
     onDamage: (block: Block, damage: Damage) => void,
   ): Promise<{ block: SealedBlock; file: Buffer }> {
     const { id, protection, clock, pacer } = this.#env;
@@ -97,7 +98,7 @@ export class BlockMerge {
     );
     const records = [...this.#records, ...ids];
     if (!this.#removals.isEmpty) records.push({ type: "removal", floor: 0, gapSeq: 0, removed: this.#removals });
-    const { file, contents } = await builder.finish(records, pacer);
+    const { file, contents } = await builder.finish(records, withIndexes, pacer);
     const block = new SealedBlock(this.#env, header, setting);
     block.describe(contents, file.length);
     block.removals = this.#removals;

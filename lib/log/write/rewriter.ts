@@ -133,13 +133,19 @@ export class Rewriter {
   async #replace(group: readonly Block[], merge: BlockMerge, options: RewriteOptions): Promise<boolean> {
     const [env, catalog] = [this.#env, this.#catalog];
     const setting = options.setting ?? (group.find((block) => block.messages > 0) ?? group[0]).setting;
-    const { block, file } = await merge.build(setting, (source, damage) => {
+    const onDamage = (source: Block, damage: Damage): void => {
       this.#listener.reportDamage(source, damage);
       if (!options.giveUp || source.totalsAreStale) refuseDamage(damage);
-    });
+    };
     const before = group.reduce((sum, each) => sum + each.fileBytes, 0);
+    let { block, file } = await merge.build(setting, true, onDamage);
+    // An index can be as large as the messages. Lookups can do without it, but a seal or an erase must not be refused.
+    if (!options.setting && block.indexBytes > 0 && !this.#canAfford(file.length, before)) {
+      giveBack(file);
+      ({ block, file } = await merge.build(setting, false, onDamage));
+    }
     const grows = file.length > before;
-    // The budget keeps room for a footer, tags and parity. Only a weaker codec, or very long subjects, need more.
+    // The budget keeps room for a footer, tags and parity. Only a weaker codec, or a large index, needs more.
     const isProvidedFor = block.messages === 0 || (!options.setting && file.length <= sealedSizeOf(before));
     if (grows && !isProvidedFor && file.length > this.#settings().spareDiskBytes()) {
       throw new StoreError(
@@ -188,6 +194,15 @@ export class Rewriter {
         fileBytes: file.length,
       });
     return true;
+  }
+
+  /** Whether the budgets let files of `before` bytes become one of `after`, and still leave room to rewrite any block. */
+  #canAfford(after: number, before: number): boolean {
+    if (after <= sealedSizeOf(before)) return true;
+    const largest = this.#catalog.blocks.reduce((most, { fileBytes }) => Math.max(most, fileBytes), after);
+    const needed = after - before + sealedSizeOf(largest);
+    const settings = this.#settings();
+    return needed <= settings.spareDiskBytes() && settings.storeBudget?.admitsRewrite(needed, true) !== false;
   }
 
   async #discard(retired: readonly Block[], unlinked: readonly Block[]): Promise<void> {

@@ -49,9 +49,10 @@ export function readSealed({ bytes, header }, envelopes) {
   }
   const tables = all(6, (cursor) => checkChunkTable(cursor, runs, header.firstSeq));
   assert.equal(tables.length, Number(runs.length > spans.length));
+  const isIndexed = sections.some(({ type }) => type === 8);
   for (const [at, field] of ["subject", "key"].entries()) {
     const found = all(8 + at, (cursor) => checkIndex(cursor, field, messages, header.firstSeq, bodyAt));
-    assert.equal(found.length, Number(messages.some((message) => message[field] !== undefined)));
+    assert.equal(found.length, Number(isIndexed && messages.some((message) => message[field] !== undefined)));
     block.indexes.push(...found);
   }
   const directories = sections.filter(({ type }) => type === 8 || type === 9);
