@@ -1,3 +1,5 @@
+// The second reader, which follows docs/format.md, agrees with the store about the samples and about new files.
+
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
@@ -6,13 +8,16 @@ import { confide, KEY } from "../crypto/support.js";
 import { collect, fill, testStore } from "../support/stores.js";
 import { POSITION } from "./reader/containers.js";
 import { readStore } from "./reader/store.js";
-import { describeMessage, expectedOf, SAMPLES_FOLDER, sampleNames, secretOf } from "./samples.js";
+import { allSamples, describeMessage, expectedOf, samplesFolder, secretOf } from "./samples.js";
 
 const OTHER_CODECS = ["snappy", "lz4", "zstd", "gzip", "mixed-codecs"];
-const NAMES = sampleNames().filter((name) => !OTHER_CODECS.includes(name));
-const samples = Object.fromEntries(
-  NAMES.map((name) => [name, readStore(join(SAMPLES_FOLDER, name), secretOf(expectedOf(name)))]),
-);
+const SAMPLES = allSamples()
+  .filter(([name]) => !OTHER_CODECS.includes(name))
+  .map(([name, format]) => {
+    const expected = expectedOf(name, format);
+    return [name, format, expected, readStore(join(samplesFolder(format), name), secretOf(expected))];
+  });
+const streamsOf = (wanted) => SAMPLES.flatMap(([, format, , read]) => (format === wanted ? Object.values(read) : []));
 
 /** The checkpoint says of each block what the block itself does. */
 function expectCheckpointToAgree({ checkpoint, blocks, messages, floor }) {
@@ -33,11 +38,10 @@ function expectCheckpointToAgree({ checkpoint, blocks, messages, floor }) {
 }
 
 describe("a reader written from docs/format.md", () => {
-  it.each(NAMES)("reads the sample %s", (name) => {
-    const { streams, trimmedBytes } = expectedOf(name);
-    expect(Object.keys(samples[name]).sort()).toEqual(Object.keys(streams).sort());
+  it.each(SAMPLES)("reads the sample %s of format %i", (_name, _format, { streams, trimmedBytes }, read) => {
+    expect(Object.keys(read).sort()).toEqual(Object.keys(streams).sort());
     for (const [each, { id, config, lastSeq, messages, cursors, batchIds, consumers }] of Object.entries(streams)) {
-      const stream = samples[name][each];
+      const stream = read[each];
       expect({ id: stream.id, config: stream.config, lastSeq: stream.lastSeq }).toEqual({ id, config, lastSeq });
       expect(stream.messages.map(describeMessage)).toEqual(messages);
       expect(stream.blocks.at(-1).tornBytes).toBe(trimmedBytes);
@@ -48,12 +52,12 @@ describe("a reader written from docs/format.md", () => {
       expect(Object.fromEntries(notes(4).map((note) => [note.id, note.cursor]))).toEqual(cursors);
       expect(Object.keys(stream.journals).sort()).toEqual(Object.keys(consumers).sort());
       for (const [snapshot] of Object.values(stream.journals)) expect(snapshot.toString()).toContain('"ackWaitMs"');
-      if (trimmedBytes === 0) expectCheckpointToAgree(stream);
+      if (trimmedBytes === 0 && !stream.blocks.at(-1).zeroedBytes) expectCheckpointToAgree(stream);
     }
   });
 
-  it("meets every column, note and kind of block in the samples", () => {
-    const streams = Object.values(samples).flatMap(Object.values);
+  it("meets every column, note and kind of block in the samples of format 1", () => {
+    const streams = streamsOf(1);
     const blocks = streams.flatMap((stream) => stream.blocks);
     expect(blocks.flatMap(({ runs }) => runs).reduce((bits, { present }) => bits | present, 0)).toBe(511);
     expect(new Set(streams.flatMap(({ notes }) => notes.map(({ type }) => type)))).toEqual(new Set([1, 2, 3, 4, 5]));
@@ -61,6 +65,34 @@ describe("a reader written from docs/format.md", () => {
     expect(blocks.some(({ header }) => header.lastIndex > header.index)).toBe(true);
     expect(streams.some((stream) => stream.blocks[0].header.index > 1)).toBe(true);
     expect(streams.some(({ checkpoint }) => checkpoint?.subjects.length > 0)).toBe(true);
+  });
+
+  it("meets what format 2 adds in its samples", () => {
+    const streams = streamsOf(2);
+    const blocks = streams.flatMap((stream) => stream.blocks);
+    for (const kind of ["active", "sealed"]) {
+      const runs = blocks.flatMap((block) => (block.header.kind === kind ? block.runs : []));
+      expect(runs.reduce((bits, { present }) => bits | present, 0) & 1536).toBe(1536);
+    }
+    const indexes = blocks.flatMap((block) => block.indexes ?? []);
+    expect(indexes.some(({ pages }) => pages > 1) && indexes.some(({ hasRanges }) => hasRanges)).toBe(true);
+    expect(blocks.some(({ dictionary, header }) => dictionary && header.cipher)).toBe(true);
+    expect(blocks.some(({ runs }) => new Set(runs.map(({ isSmall }) => isSmall)).size === 2)).toBe(true);
+    expect(blocks.some(({ zeroedBytes }) => zeroedBytes > 0)).toBe(true);
+    expect(streams.some((each) => new Set(each.blocks.map(({ header }) => header.version)).size === 2)).toBe(true);
+    expect(streams.some(({ notes }) => notes.some(({ type }) => type === 6))).toBe(true);
+  });
+
+  it("reads a block whose chunk table has several groups", async () => {
+    const { dir, store, stream } = await testStore();
+    await fill(stream, 2000, { batch: 500 });
+    await stream.purge({ subject: "s.3" });
+    await stream.seal();
+    await store.close();
+    const { S } = readStore(dir);
+    expect(S.blocks[0].runs.length).toBeGreaterThan(24);
+    expect(S.blocks[0].indexes).toHaveLength(1);
+    expect(S.messages).toHaveLength(1800);
   });
 
   it.each([undefined, "aes-256-gcm", "chacha20-poly1305"])(

@@ -1,3 +1,5 @@
+// The sample stores of every format open whole, whatever has changed in the code since they were made.
+
 import { cpSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
@@ -5,11 +7,20 @@ import { FileStore } from "../../lib/index.js";
 import { reword } from "../crypto/support.js";
 import { tempFolder } from "../support/folders.js";
 import { alter, flip, refusal } from "../support/stores.js";
-import { expectedOf, messagesOf, observe, SAMPLES_FOLDER, sampleNames, secretOf } from "./samples.js";
+import {
+  allSamples,
+  expectedOf,
+  messagesOf,
+  observe,
+  SAMPLES_FOLDER,
+  sampleNames,
+  samplesFolder,
+  secretOf,
+} from "./samples.js";
 
-function copyOf(name) {
+function copyOf(name, format = 1) {
   const dir = join(tempFolder(), name);
-  cpSync(join(SAMPLES_FOLDER, name), dir, { recursive: true });
+  cpSync(join(samplesFolder(format), name), dir, { recursive: true });
   return dir;
 }
 
@@ -23,28 +34,29 @@ it("has a sample of each codec, cipher and kind of state", () => {
   const codecs = ["none", "s2", "snappy", "lz4", "zstd", "gzip", "mixed-codecs"];
   const others = ["aes", "chacha", "passphrase", "clients", "compacted", "imported", "limited", "parity", "torn-tail"];
   expect(sampleNames()).toEqual(expect.arrayContaining([...codecs, ...others]));
+  expect(sampleNames(2)).toEqual(expect.arrayContaining(["indexed", "aes", "times", "zeroed-tail", "bucket", "mixed"]));
 });
 
-describe.each(sampleNames())("the sample %s", (name) => {
-  const expected = expectedOf(name);
+describe.each(allSamples())("the sample %s of format %i", (name, format) => {
+  const expected = expectedOf(name, format);
 
   it("holds what is expected", async () => {
-    expect(await observe(copyOf(name), expected)).toEqual(expected);
+    expect(await observe(copyOf(name, format), expected)).toEqual(expected);
   });
 
   it("holds the same without its checkpoints", async () => {
-    const dir = copyOf(name);
+    const dir = copyOf(name, format);
     for (const stream in expected.streams) rmSync(join(dir, "streams", stream, "checkpoint"), { force: true });
     expect(await observe(dir, expected)).toEqual(expected);
   });
 
   it("can be read, written to and sealed a century on", async () => {
-    const [dir, now] = [copyOf(name), () => Date.UTC(2126, 0, 1)];
+    const [dir, now] = [copyOf(name, format), () => Date.UTC(2126, 0, 1)];
     const reader = await open(dir, expected, { now, readOnly: true });
     const writer = await open(dir, expected, { now });
     for (const [each, { messages, lastSeq }] of Object.entries(expected.streams)) {
       expect(await messagesOf(await reader.stream(each))).toEqual(messages);
-      const stream = await writer.stream(each, { maxMessages: null });
+      const stream = await writer.stream(each, { maxMessages: null, subjects: null });
       expect((await stream.append("orders.new", "new")).seq).toBe(lastSeq + 1);
       await stream.seal();
       await stream.reclaim();
@@ -72,6 +84,12 @@ it("the sample's parity heals a page", async () => {
   expect(await messagesOf(await store.stream("LARGE"))).toEqual(expected.streams.LARGE.messages);
   await store.close();
   expect(readFileSync(join(dir, block)).equals(readFileSync(join(SAMPLES_FOLDER, "parity", block)))).toBe(true);
+});
+
+it("the sample bucket opens as one", async () => {
+  const bucket = await (await open(copyOf("bucket", 2), expectedOf("bucket", 2))).bucket("settings");
+  expect((await bucket.get("theme")).revision).toBe(3);
+  expect((await bucket.get("user.1.name")).revision).toBe(2);
 });
 
 describe("a later format", () => {

@@ -1,25 +1,31 @@
+// Finds the sample stores of each format, and describes what a store holds in the form of their expected contents.
+
 import { createHash } from "node:crypto";
 import { readdirSync, readFileSync } from "node:fs";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { FileStore } from "../../lib/index.js";
 
-export const SAMPLES_FOLDER = fileURLToPath(new URL("../../data-samples/format-1", import.meta.url));
+export const samplesFolder = (format) => fileURLToPath(new URL(`../../data-samples/format-${format}`, import.meta.url));
+export const SAMPLES_FOLDER = samplesFolder(1);
 
-export const sampleNames = () =>
-  readdirSync(SAMPLES_FOLDER).flatMap((file) => (file.endsWith(".json") ? [file.slice(0, -".json".length)] : []));
-export const expectedOf = (name) => JSON.parse(readFileSync(join(SAMPLES_FOLDER, `${name}.json`), "utf8"));
+export const sampleNames = (format = 1) =>
+  readdirSync(samplesFolder(format)).flatMap((file) => (file.endsWith(".json") ? [basename(file, ".json")] : []));
+/** Every sample, as its name and its format. */
+export const allSamples = () => [1, 2].flatMap((format) => sampleNames(format).map((name) => [name, format]));
+export const expectedOf = (name, format = 1) =>
+  JSON.parse(readFileSync(join(samplesFolder(format), `${name}.json`), "utf8"));
 export const secretOf = ({ secret }) => (secret?.key ? { ...secret, key: Buffer.from(secret.key, "hex") } : secret);
 
 /** A message as the expected contents have it: a payload is text, or hex if it is not text, or a hash if it is long. */
 export function describeMessage({ seq, subject, timestamp, batchLastSeq, data, tombstone, ...more }) {
-  const { key, headers, id, ttlMs, nanos } = more;
+  const { key, headers, id, ttlMs, nanos, deliverAt } = more;
   const bytes = Buffer.from(data ?? "");
   let payload = { text: bytes.toString() };
   if (tombstone || data === null) payload = { tombstone: true };
   else if (bytes.length > 1000) payload = { sha256: createHash("sha256").update(bytes).digest("hex") };
   else if (!bytes.equals(Buffer.from(payload.text))) payload = { hex: bytes.toString("hex") };
-  const described = { seq, subject, timestamp, nanos, batchLastSeq, key, headers, id, ttlMs, ...payload };
+  const described = { seq, subject, timestamp, nanos, batchLastSeq, key, headers, id, ttlMs, deliverAt, ...payload };
   return JSON.parse(JSON.stringify(described));
 }
 
