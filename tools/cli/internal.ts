@@ -1,7 +1,7 @@
 // Everything that the commands take from the library other than through its public entry points.
 // Every command loads this file at start-up, so it imports only small modules and loads the others on demand.
 
-import type { StreamConfig } from "../../lib/index.js";
+import type { Message, StreamConfig } from "../../lib/index.js";
 
 export { asBuffer } from "../../lib/codec/compressor.js";
 // StoreError is public, but importing it from lib/index.ts would load the whole store, even for `--help`.
@@ -22,6 +22,23 @@ export async function loadCodecs() {
 export async function loadBuckets() {
   const { isBucket, STREAM_PREFIX } = await import("../../lib/kv/buckets.js");
   return { isBucket, STREAM_PREFIX };
+}
+
+/** The config that a stream would have after the changes. It throws if the store would refuse them. */
+export async function changedConfig(current: StreamConfig | undefined, changes: StreamConfig): Promise<StreamConfig> {
+  const { checkConfig, mergeConfig } = await import("../../lib/policy/config.js");
+  // A command opens a store with the default codec.
+  return mergeConfig(current, checkConfig(changes), "s2");
+}
+
+/** Loads the function that gives a message's logical size, which is what `maxBytes` counts. */
+export async function loadMessageSize(): Promise<(message: Message) => number> {
+  const { encodeHeaders } = await import("../../lib/message/headers.js");
+  const { logicalSize } = await import("../../lib/message/message.js");
+  return ({ subject, key = "", headers, data }) => {
+    const headerBytes = (headers && encodeHeaders(headers)?.length) ?? 0;
+    return logicalSize(Buffer.byteLength(subject), Buffer.byteLength(key), headerBytes, data.length);
+  };
 }
 
 /** Loads the real clock, which `pack` needs. */

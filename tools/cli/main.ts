@@ -2,7 +2,7 @@
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
 import { defineCat } from "./commands/cat.js";
-import { defineConfig } from "./commands/config.js";
+import { defineConfig, defineCreate } from "./commands/config.js";
 import { defineConsumers, defineRedrive } from "./commands/consumers.js";
 import { describe } from "./commands/define.js";
 import { defineDu } from "./commands/du.js";
@@ -43,6 +43,7 @@ export function blkstore(): Promise<void> {
   defineTransfer(program);
   defineNats(program);
   program.commandsGroup("Manage:");
+  defineCreate(program);
   defineConfig(program);
   defineRemoval(program);
   defineMaintenance(program);

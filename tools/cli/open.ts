@@ -1,5 +1,7 @@
 // Opens a store or a stream for a command, and closes it afterwards.
 
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import type { Damage, FileStore, Secret, StoreEvent, Stream } from "../../lib/index.js";
 import { Failure, messageOf } from "./failure.js";
 import { checkName, codeOf, quote, recordedBudget, StoreError } from "./internal.js";
@@ -40,8 +42,20 @@ export async function openStore(
       canMakeNoSocket(error) ? FileStore.open(dir, options) : Promise.reject(error),
     );
   } catch (cause) {
+    if (await belongsToNats(dir)) {
+      const wayOut =
+        'Copy its streams into a store with "blkstore import-nats SOURCE DIR", or measure it with "blkstore du".';
+      throw new Failure(`${quote(dir)} is a folder of nats-server, not a store of blkstore. ${wayOut}`);
+    }
     throw forOperators(cause, dir);
   }
+}
+
+async function belongsToNats(dir: string): Promise<boolean> {
+  if (!existsSync(dir) || existsSync(join(dir, "store.json"))) return false;
+  const { isNatsFolder } = await import("../../lib/nats/index.js");
+  // The failure to open is the one to report if the folder cannot be searched.
+  return isNatsFolder(dir).catch(() => false);
 }
 
 /** Some file systems have no sockets, and a full one may have no room for one. A command must work on both. */
@@ -57,8 +71,6 @@ function forOperators(cause: unknown, dir: string): unknown {
       const wayOut = "Give its secret by --key-file or BLKSTORE_PASSPHRASE.";
       return new StoreError("KEY_REQUIRED", `The store ${quote(dir)} is encrypted. ${wayOut}`, { cause });
     }
-    case "NOT_FOUND":
-      return new Failure(`There is no store in ${quote(dir)}. Check the path.`);
     default:
       // A folder that holds something else is a failure, not wrong usage.
       return codeOf(cause)?.startsWith("INVALID_") ? new Failure(messageOf(cause)) : cause;

@@ -5,24 +5,30 @@ import { Failure, UsageError } from "./failure.js";
 import { StoreError } from "./internal.js";
 import { Interrupted } from "./terminal/interrupt.js";
 import { notify, OutputClosed } from "./terminal/output.js";
+import { inCommandTerms } from "./wording.js";
 
 /** Runs a program on the process's arguments, and turns its failure into a message and an exit status. */
 export async function run(program: Command): Promise<void> {
   // A write that fails reports to its caller. Unheard, the event would also end the process with a stack trace.
   for (const output of [process.stdout, process.stderr]) output.on("error", () => {});
+  let running = program;
+  program.hook("preAction", (_, command) => {
+    running = command;
+  });
   try {
     await program.parseAsync();
   } catch (error) {
-    if (!(error instanceof OutputClosed)) process.exitCode = report(program.name(), error);
+    if (!(error instanceof OutputClosed)) process.exitCode = report(program.name(), running, error);
   }
 }
 
 /** Says what went wrong, and gives the exit status. */
-function report(program: string, error: unknown): number {
+function report(program: string, command: Command, error: unknown): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
   const status = exitStatusOf(error);
   if (status === undefined) throw error;
-  notify(`${program}: ${(error as Error).message}`);
+  const flags = command.options.map(({ long }) => long);
+  notify(`${program}: ${inCommandTerms((error as Error).message, flags)}`);
   return status;
 }
 

@@ -2,6 +2,7 @@
 
 import { type Command, Option } from "commander";
 import type { Message, ReadOptions, Stream } from "../../../lib/index.js";
+import { countMatches } from "../counts.js";
 import { UsageError } from "../failure.js";
 import { printable } from "../internal.js";
 import { describeDamage, type OpenOptions, withStream } from "../open.js";
@@ -20,6 +21,7 @@ interface CatOptions extends OpenOptions, Pick<ReadOptions, "key" | "from" | "to
   tail?: number;
   long?: boolean;
   raw?: boolean;
+  count?: boolean;
   skipDamage?: boolean;
 }
 
@@ -50,9 +52,10 @@ export function defineCat(program: Command): void {
     .addOption(new Option("--tail <n>", "start this many from the end").argParser(parseOrdinal).conflicts("reverse"))
     .option("-r, --reverse", "newest first")
     .addOption(new Option("-f, --follow", "wait for more").conflicts(["reverse", "until"]))
-    .option("-l, --long", "with sequence, time, subject and key")
+    .option("-l, --long", "with sequence, time, subject, key and headers")
     .addOption(new Option("--json", "every field, as JSON Lines").conflicts("long"))
     .addOption(new Option("--raw", "exact bytes, to a file or a pipe").conflicts(["long", "json"]))
+    .addOption(new Option("-c, --count", "print only how many messages match").conflicts(["long", "raw", "follow"]))
     .option(...SKIP_DAMAGE_OPTION)
     .action(cat);
 }
@@ -72,6 +75,7 @@ async function cat(dir: string, name: string, options: CatOptions): Promise<void
   if (from > to && !options.reverse) throw new UsageError("--from is above --to. For newest first, add --reverse.");
   const work = withStream(dir, name, "read", options, async (stream) => {
     const selection = await select(stream, options);
+    if (options.count) return print([String(selection ? await countMatches(stream, selection) : 0)]);
     if (!selection) return;
     for await (const batch of stream.read(selection).batches()) {
       if (options.raw) await write(Buffer.concat(batch.flatMap(({ data }) => [data, NEWLINE])));
@@ -100,8 +104,10 @@ async function select(stream: Stream, options: CatOptions): Promise<ReadOptions 
   return { ...filters, from: reverse ? high : low, to: reverse ? low : high, limit, reverse, follow };
 }
 
-function longLine({ seq, timestamp, subject, key, data, tombstone }: Message): string {
-  const address = printable(key === undefined ? subject : `${subject} [${key}]`);
+function longLine({ seq, timestamp, subject, key, headers, data, tombstone }: Message): string {
+  const address = printable(
+    [subject, key !== undefined && `[${key}]`, headers && JSON.stringify(headers)].filter(Boolean).join(" "),
+  );
   const payload = tombstone ? paint("dim", "(tombstone)") : payloadLine(data);
   return `${paint("dim", `${seq}  ${formatTime(timestamp)}`)}  ${paint("cyan", address)}  ${payload}`;
 }

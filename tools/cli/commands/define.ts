@@ -4,6 +4,7 @@ import { UsageError } from "../failure.js";
 
 export const JSON_OPTION = ["--json", "print the result as JSON"] as const;
 export const YES_OPTION = ["-y, --yes", "do not ask first"] as const;
+export const DRY_RUN_OPTION = ["--dry-run", "say how many messages would go, and change nothing"] as const;
 export const NATS_KEY_OPTION = [
   "--nats-key-file <file>",
   "the key that nats-server encrypted with (or set BLKSTORE_NATS_KEY)",

@@ -1,4 +1,4 @@
-// Defines the commands `reclaim`, `compact` and `recompress`.
+// Defines the commands `seal`, `reclaim`, `compact` and `recompress`.
 
 import type { Command } from "commander";
 import type { Stream } from "../../../lib/index.js";
@@ -10,11 +10,17 @@ import { withProgress } from "../terminal/progress.js";
 import { counted, formatSize } from "../units.js";
 import { streamsCommand, YES_OPTION } from "./define.js";
 
-const DOING = { reclaim: "Reclaiming", compact: "Compacting", recompress: "Recompressing" };
+const DOING = { seal: "Sealing", reclaim: "Reclaiming", compact: "Compacting", recompress: "Recompressing" };
 
 type UpkeepOptions = OpenOptions & { yes?: boolean };
 
 export function defineMaintenance(program: Command): void {
+  streamsCommand(program, "seal", {
+    summary: "close the block being written, and compress it",
+    details: "The stream goes on taking messages, in a new block.",
+    examples: ["blkstore seal ./data", "blkstore seal ./data ORDERS"],
+  }).action(upkeep("seal"));
+
   streamsCommand(program, "reclaim", {
     summary: "give back the space of removed messages",
     examples: ["blkstore reclaim ./data", "blkstore reclaim ./data ORDERS"],

@@ -1,14 +1,15 @@
 // Defines the commands `purge` and `delete`.
 
 import { type Command, Option } from "commander";
-import type { PurgeOptions } from "../../../lib/index.js";
+import type { PurgeOptions, Stream } from "../../../lib/index.js";
+import { countPurged } from "../counts.js";
 import { UsageError } from "../failure.js";
 import { quote } from "../internal.js";
 import { existingStreams, type OpenOptions, withStore, withStream } from "../open.js";
 import { confirm } from "../terminal/confirm.js";
 import { printResult } from "../terminal/output.js";
 import { counted, formatCount, formatTime, parseCount, parseOrdinal, parseTime } from "../units.js";
-import { JSON_OPTION, streamCommand, YES_OPTION } from "./define.js";
+import { DRY_RUN_OPTION, JSON_OPTION, streamCommand, YES_OPTION } from "./define.js";
 
 type RemoveOptions = OpenOptions & { yes?: boolean };
 
@@ -32,6 +33,7 @@ export function defineRemoval(program: Command): void {
     .addOption(new Option("--seq <seq>", "just this one").argParser(parseOrdinal).conflicts([...CONDITIONS, "all"]))
     .addOption(new Option("--all", "every message").conflicts(CONDITIONS))
     .option("--erase", "also rewrite every file that holds their bytes")
+    .option(...DRY_RUN_OPTION)
     .option(...YES_OPTION)
     .option(...JSON_OPTION)
     .action(purge);
@@ -54,9 +56,9 @@ function once(value: string, earlier?: string): string {
 async function purge(
   dir: string,
   name: string,
-  options: RemoveOptions & PurgeOptions & { seq?: number },
+  options: RemoveOptions & PurgeOptions & { seq?: number; dryRun?: boolean },
 ): Promise<void> {
-  const { seq, subject, key, beforeSeq, olderThan, keep, all, erase } = options;
+  const { seq, subject, key, beforeSeq, olderThan, keep, all, erase, dryRun } = options;
   const conditions = [
     subject !== undefined && `on ${quote(subject)}`,
     key !== undefined && `with the key ${quote(key)}`,
@@ -67,10 +69,27 @@ async function purge(
   if (conditions.length === 0 && !all && !seq) {
     throw new UsageError("Say what to remove: --subject, --key, --before-seq, --older-than, --keep, --seq or --all.");
   }
+  const which = seq ? `message ${seq}` : ["every message", ...conditions].join(" ");
+  const forecast = async (stream: Stream) => {
+    const { messages, lastSeq } = await stream.state();
+    if (beforeSeq && beforeSeq > lastSeq + 1) {
+      const problem = `--before-seq is ${beforeSeq}, but the stream ends at ${lastSeq}`;
+      throw new UsageError(`${problem}. Pass at most ${lastSeq + 1}, or --all.`);
+    }
+    const count = await countPurged(stream, options);
+    return { count, share: `${formatCount(count)} of the ${counted(messages, "message")} in ${name}` };
+  };
+  if (dryRun) {
+    const { count, share } = await withStream(dir, name, "read", options, forecast);
+    const line = `This would ${erase ? "erase" : "remove"} ${share}: ${which}. Nothing was changed.`;
+    return printResult(options, { stream: name, dryRun, wouldRemove: count }, line);
+  }
   const removed = await withStream(dir, name, "write", options, async (stream) => {
-    const which = seq ? `message ${seq}` : ["every message", ...conditions].join(" ");
-    const held = counted((await stream.state()).messages, "message");
-    await confirm(options, `${name} holds ${held}. This ${erase ? "erases" : "removes"} ${which}, for good.`);
+    // Counting reads the matches, which is wasted when there is no question to ask.
+    if (!options.yes) {
+      const { share } = await forecast(stream);
+      await confirm(options, `This ${erase ? "erases" : "removes"} ${share}, for good: ${which}.`);
+    }
     if (seq) return Number(await stream.delete(seq, { erase }));
     return stream.purge({ subject, key, beforeSeq, olderThan, keep, all, erase });
   });

@@ -1,4 +1,4 @@
-// A stream's settings as options of `config`, and as text.
+// A stream's settings as options of `config` and `create`, and as text.
 import { Option } from "commander";
 import type { ColdConfig, CompactionConfig, StreamConfig } from "../../../lib/index.js";
 import { UsageError } from "../failure.js";
@@ -53,6 +53,15 @@ const COLD_SETTINGS: Setting<ColdConfig>[] = [
   ["afterMs", "cold-after", time, "never", "compresses blocks again once they are this old"],
   ["compression", "cold-compression", word, "zstd", "the codec of cold blocks"],
   ["compressionLevel", "cold-compression-level", count, "the codec's", "the level of cold blocks"],
+];
+
+/** Each field of a config, as the library's errors name it, with its flag. */
+export const SETTING_FLAGS: [field: string, flag: string][] = [
+  ...[...SETTINGS, ...COMPACTION_SETTINGS].map(([field, flag]): [string, string] => [field, `--${flag}`]),
+  ...COLD_SETTINGS.map(([field, flag]): [string, string] => [
+    field === "afterMs" ? field : `cold.${field}`,
+    `--${flag}`,
+  ]),
 ];
 
 /** Commander takes null for no value, so a return to the default travels as this. */
