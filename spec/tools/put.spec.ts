@@ -24,7 +24,7 @@ it("stores JSON as written and CSV rows as objects, under the subjects and keys 
 it.each([
   ["is not JSON", "{oops", /not valid JSON/],
   ["has a bad subject", '{"subject":"a b"}', /not a valid subject/],
-  ["is too large for the stream", JSON.stringify({ subject: "a.b", pad: "x".repeat(2000) }), /maxMessageSize/],
+  ["is too large for the stream", JSON.stringify({ subject: "a.b", pad: "x".repeat(2000) }), /--max-message-size/],
 ])("names the line that %s, and resumes after it from a corrected copy", async (_, bad, message) => {
   const dir = await numbers(0, { maxMessageSize: 1000 });
   const good = records(5000);
