@@ -26,7 +26,9 @@ export function withoutZeroedTail(bytes: Buffer, offset: number): Buffer {
 export class ZeroedTails {
   readonly busyCommits: number;
   /** The tails that may have zeros on disk. */
-  readonly held = new Set<ZeroedTail>();
+  readonly #held = new Set<ZeroedTail>();
+  /** How many times a tail has been allowed to write zeros. */
+  #grants = 0;
   #writesShortOfRoom = 0;
 
   constructor(busyCommits: number = BUSY_COMMITS) {
@@ -37,17 +39,28 @@ export class ZeroedTails {
     return this.#writesShortOfRoom === 0;
   }
 
+  /** Records that a tail is about to write zeros. */
+  hold(tail: ZeroedTail): void {
+    this.#held.add(tail);
+    this.#grants++;
+  }
+
+  release(tail: ZeroedTail): void {
+    this.#held.delete(tail);
+  }
+
   /** Runs a write. If the disk is full and zeros may be the reason, it gives them all back and runs the write again. */
   async makingRoom<T>(write: () => Promise<T>): Promise<T> {
-    const hadZeros = this.held.size > 0;
+    const [hadZeros, grants] = [this.#held.size > 0, this.#grants];
     try {
       return await write();
     } catch (error) {
-      if (codeOf(error) !== "DISK_FULL" || !(hadZeros || this.held.size > 0)) throw error;
+      // Zeros that came during the write may be gone again by now, if another write found the disk full too.
+      if (codeOf(error) !== "DISK_FULL" || !(hadZeros || this.#grants > grants)) throw error;
     }
     this.#writesShortOfRoom++;
     try {
-      await Promise.all([...this.held].map((tail) => tail.giveBack()));
+      await Promise.all([...this.#held].map((tail) => tail.giveBack()));
       return await write();
     } finally {
       this.#writesShortOfRoom--;
@@ -80,7 +93,7 @@ export class ZeroedTail {
     if (bytes > SMALL_COMMIT_BYTES || !this.#countCommit() || end <= fileLength || !this.#tails.mayGrow) return 0;
     const newLength = Math.floor(Math.min(end + TAIL_BYTES, limit()) / PAGE_BYTES) * PAGE_BYTES;
     if (newLength <= end) return 0;
-    this.#tails.held.add(this);
+    this.#tails.hold(this);
     this.#cancelExpiry?.();
     this.#cancelExpiry = this.#clock.after(KEEP_MS, () => void this.giveBack());
     return newLength - end;
@@ -93,7 +106,7 @@ export class ZeroedTail {
 
   /** Records that the file has no zeros to give back. It must prove busy again before it gets more. */
   forget(): void {
-    this.#tails.held.delete(this);
+    this.#tails.release(this);
     this.#cancelExpiry?.();
     this.#cancelWindow?.();
     this.#cancelExpiry = this.#cancelWindow = undefined;

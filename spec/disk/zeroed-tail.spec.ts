@@ -156,3 +156,16 @@ it("gives a busy journal zeros too, which recovery passes over and a close remov
     expect(after.events).toEqual([]);
   }
 });
+
+it("does not fail a write for its own zeros when another write has just given them back", async () => {
+  for (let seed = 1; seed <= 4; seed++) {
+    const disk = new SimulatedDisk({ seed });
+    const { store } = await openOn(disk);
+    const streams = await Promise.all(["A", "B", "C", "D"].map((name) => store.stream(name)));
+    // The streams become busy in the same instant, on a disk with room for their messages but for no zeroed tail.
+    for (const stream of streams) await appendSingly(stream, 31);
+    disk.capacity = disk.usedBytes + 8 * 4096;
+    await Promise.all(streams.map((stream) => appendSingly(stream, 2)));
+    for (const stream of streams) expect((await stream.state()).messages).toBe(33);
+  }
+});
