@@ -2,14 +2,17 @@
 
 import { join } from "node:path";
 import { ENVELOPE_BYTES } from "../block/envelope.js";
+import type { FileHeader } from "../block/header.js";
 import { quote, StoreError } from "../message/errors.js";
 import { Semaphore } from "../util/semaphore.js";
+import { ActiveBlock } from "./blocks/active-block.js";
 import type { Block } from "./blocks/block.js";
 import type { StreamEnv } from "./environment.js";
 import { BLOCKS_FOLDER, blockIndexes, blockPath, checkpointPath } from "./filenames.js";
 import { Log } from "./log.js";
-import { readHeader } from "./recovery/inventory.js";
+import { readHeader, readOwnHeader } from "./recovery/inventory.js";
 import { applyRecords, type Recovered, recover } from "./recovery/recovery.js";
+import { loadSealedSince } from "./recovery/sealed-since.js";
 import type { LogSettings } from "./settings.js";
 import type { BlockView } from "./views.js";
 import type { Transaction } from "./write/transaction.js";
@@ -37,11 +40,11 @@ export class ReadOnlyLog extends Log {
   refresh(fully = false): Promise<void> {
     return this.#mutex.run(async () => {
       const { files, folder } = this.env;
+      const look = ({ path, header }: Block) =>
+        Promise.all([files.stat(path), files.stat(blockPath(folder, header.lastIndex + 1))]);
+      let [own, next] = await look(this.state.catalog.active);
+      while (next && !fully && (await this.#followRotation())) [own, next] = await look(this.state.catalog.active);
       const { active } = this.state.catalog;
-      const [own, next] = await Promise.all([
-        files.stat(active.path),
-        files.stat(blockPath(folder, active.header.lastIndex + 1)),
-      ]);
       const length = own?.fileBytes ?? -1;
       const known = active.fileBytes;
       // Frames that fill a zeroed tail leave the length as it was, so a longer file has to be read.
@@ -53,6 +56,7 @@ export class ReadOnlyLog extends Log {
       const rewritten = this.#tailMark !== (await this.#markTail());
       if (fully || next || replaced || rewritten) await this.#reload();
       else if (!unchanged && (length < active.fileBytes || !(await this.#readOn()))) await this.#reload();
+      if (!(await this.#takeInSealed())) await this.#reload();
       const { active: now } = this.state.catalog;
       if (now !== active || now.fileBytes !== known) this.#tailMark = await this.#markTail();
       this.#endSeen = end;
@@ -98,10 +102,16 @@ export class ReadOnlyLog extends Log {
 
   /** The checksum, as it is on disk now, of the last frame taken in. */
   async #markTail(): Promise<string | undefined> {
+    await this.state.catalog.active.file.reopen();
+    return this.#readTailMark();
+  }
+
+  async #readTailMark(): Promise<string | undefined> {
     const { active } = this.state.catalog;
     const last = active.knownSpans().at(-1);
-    await active.file.reopen();
-    return last && (await active.readBytes(last.offset, ENVELOPE_BYTES)).toString("hex");
+    // An empty block is read too, which leaves its descriptor open for the next rotation.
+    const mark = await active.readBytes(last?.offset ?? 0, ENVELOPE_BYTES);
+    return last && mark.toString("hex");
   }
 
   /** The length of the active block's file, and the bytes at which its next frame would start. */
@@ -111,15 +121,64 @@ export class ReadOnlyLog extends Log {
     return `${length} ${active.fileBytes} ${next.toString("hex")}`;
   }
 
-  /** Reads the frames added to the active block. False if that met anything odd. */
-  async #readOn(): Promise<boolean> {
+  /**
+   * Reads the active block to its end, and makes the next block the active one. False if the log must be reloaded.
+   * Only the frames will do, since a sealed block leaves out the removals that rewrites of older blocks have carried
+   * out. The descriptor that is open since the last look still leads to the frames after the block has been sealed.
+   */
+  async #followRotation(): Promise<boolean> {
+    const { catalog } = this.state;
+    const { active } = catalog;
+    if (this.#closed || active.damage.length > 0) return false;
+    const header = await readOwnHeader(this.env, active.header.lastIndex + 1, 0);
+    if (header?.kind !== "active") return false;
+    const head = active.emptyFile();
+    const hasFrames =
+      (await active.readBytes(0, head.length)).equals(head) &&
+      (await active.file.length()) === header.previousLength &&
+      (await this.#readTailMark()) === this.#tailMark;
+    if (!hasFrames || !(await this.#readOn(header))) return false;
+    catalog.add(new ActiveBlock(this.env, header, active.setting));
+    this.#tailMark = undefined;
+    await this.#letGoOfOldFiles();
+    return true;
+  }
+
+  /** An open descriptor would keep a file on the disk after the writer has unlinked or replaced it. */
+  async #letGoOfOldFiles(): Promise<void> {
+    const { catalog } = this.state;
+    const dropped = catalog.blocks.slice(0, catalog.positionOf(catalog.floor));
+    if (dropped.length > 0) catalog.replace(dropped);
+    await Promise.all(dropped.map((block) => block.retire()));
+    for (const { file } of catalog.blocks) if (file.isOpen) await file.reopen();
+  }
+
+  /** Swaps closed blocks for the sealed files that have replaced them. False if the log must be reloaded. */
+  async #takeInSealed(): Promise<boolean> {
+    const { catalog } = this.state;
+    for (const closed of catalog.unsealed) {
+      if (this.#closed || closed.damage.length > 0) continue;
+      const header = await readOwnHeader(this.env, closed.index, closed.header.generation);
+      // Blocks are sealed in order, so the later ones need no look.
+      if (!header || header.salt === closed.header.salt) break;
+      const sealed = await loadSealedSince(this.env, closed, header, catalog.floor);
+      if (!sealed) return false;
+      catalog.replace([closed], sealed);
+      this.watchBlock(sealed);
+      await closed.retire();
+    }
+    return true;
+  }
+
+  /** Reads the frames added to the active block, which `next` may have closed. False if that met anything odd. */
+  async #readOn(next?: FileHeader): Promise<boolean> {
     const { catalog, controlState } = this.state;
     const { active } = catalog;
     const known = active.fileBytes;
-    await active.file.reopen();
-    const { records, damaged } = await active.replay();
+    if (!next) await active.file.reopen();
+    const { records, damaged } = await active.replay(next);
     // Sealed since the last look, its bytes would pass for a torn tail.
-    if (damaged || (await isReplaced(this.env, active))) return false;
+    if (damaged || (!next && (await isReplaced(this.env, active)))) return false;
     if (active.fileBytes === known) return true;
     applyRecords(catalog, controlState, records, active);
     let sound = true;
