@@ -4,10 +4,11 @@ import { StoreError } from "../message/errors.js";
 import { SubjectFilter } from "../message/subjects.js";
 import { exceedsHeapShare } from "../util/heap.js";
 import { RangeSet } from "../util/range-set.js";
+import { ActiveBlock } from "./blocks/active-block.js";
 import type { Block } from "./blocks/block.js";
 import type { SubjectEntry } from "./blocks/sealed-index.js";
 import { Query } from "./query.js";
-import { Scanner, type ScanSource } from "./scanner.js";
+import { Scanner, type ScanSource, UNINDEXED_RANGE } from "./scanner.js";
 
 /** Just under what a Map can hold. */
 const MAX_LISTED_SUBJECTS = 16_000_000;
@@ -38,8 +39,9 @@ export async function countBySubject(
     const block = blocks[at];
     const first = Math.max(position, block.firstSeq);
     const last = at === blocks.length - 1 ? lastSeq : Math.min(lastSeq, block.lastSeq);
-    const entries =
-      block.sealed && last === block.lastSeq ? await liveEntries(source, block, query, first, removed) : undefined;
+    let entries: SubjectEntry[] | undefined;
+    if (block instanceof ActiveBlock) entries = await literalEntry(source, block, query, first, last, removed);
+    else if (last === block.lastSeq) entries = await liveEntries(source, block, query, first, removed);
     for (const { subject, messages } of entries ?? []) {
       if (messages > 0) add(subject, messages);
       const pause = source.env.pacer.spend(256);
@@ -69,6 +71,22 @@ export async function listSubjects(source: ScanSource, options: CountOptions): P
     throw new StoreError("UNSUPPORTED", `${problem}. Use a narrower filter, or put the varying part in the key.`);
   });
   return counts;
+}
+
+/** A literal subject's live messages in a range of a block of frames, or undefined if they have to be read. */
+async function literalEntry(
+  source: ScanSource,
+  block: ActiveBlock,
+  { filter, subjects: terms }: Query,
+  first: number,
+  last: number,
+  removed: RangeSet,
+): Promise<SubjectEntry[] | undefined> {
+  if (filter?.literal === undefined || last - first <= UNINDEXED_RANGE || block.damage.length > 0) return undefined;
+  const stored = await block.seqsOn(terms[0]);
+  if (!stored || block.retired) return undefined;
+  const live = stored.within(Math.max(first, source.catalog.floor), last).without(block.dead).without(removed);
+  return [{ subject: filter.literal, messages: live.size, seqs: live }];
 }
 
 /** A sealed block's matching subjects with their live messages from `first` on, or undefined if its index cannot tell. */

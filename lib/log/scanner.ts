@@ -18,7 +18,7 @@ import type { BlockView } from "./views.js";
 // Up to this many sequences, reading small chunks one by one is cheaper than reading a whole span.
 const SHORT_RANGE = 64;
 // Up to this many sequences, reading the frames is cheaper than keeping up an index of them.
-const UNINDEXED_RANGE = 256;
+export const UNINDEXED_RANGE = 256;
 // If more than this share of a block's messages are candidates, most chunks have one, and whole spans are read.
 const DENSE_SHARE = 1 / 32;
 

@@ -7,6 +7,7 @@ import type { ControlRecord, IdRecord } from "../../block/control-record.js";
 import type { Piece } from "../../block/envelope.js";
 import { type DecodedFrame, decodeFrame, type FrameContents } from "../../block/frame.js";
 import { encodeHeader, FIRST_FRAME_OFFSET, type FileHeader } from "../../block/header.js";
+import type { Term } from "../../block/index/term.js";
 import { joinSpans, type Span, spanOf, type Totals, totalsOf } from "../../block/span.js";
 import { withoutZeroedTail } from "../../disk/zeroed-tail.js";
 import { isCorrupt } from "../../util/bytes.js";
@@ -120,6 +121,12 @@ export class ActiveBlock extends Block {
   candidates(query: Query): RangeSet | undefined | Promise<RangeSet | undefined> {
     this.#index ??= new ActiveIndex(this, this.env.pacer);
     return this.#index.candidates(query);
+  }
+
+  /** Exactly the sequences stored on one subject, or undefined if some frames cannot be read. */
+  seqsOn(subject: Term): Promise<RangeSet | undefined> {
+    this.#index ??= new ActiveIndex(this, this.env.pacer);
+    return this.#index.seqsOn(subject);
   }
 
   async records(): Promise<ControlRecord[]> {

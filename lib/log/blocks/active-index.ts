@@ -48,6 +48,13 @@ export class ActiveIndex {
     return this.#update(tables, lastSeq).then(() => this.#find(subjects, key));
   }
 
+  /** Exactly the sequences stored on one subject, or undefined if some frames cannot be read. They must not be changed. */
+  async seqsOn(subject: Term): Promise<RangeSet | undefined> {
+    const table = this.#table("subject");
+    await this.#update([table], this.#source.lastSeq);
+    return table.isExact ? table.get(subject) : undefined;
+  }
+
   #find(subjects: readonly Term[], key: Term | undefined): RangeSet | undefined {
     const byKey = key && this.#table("key").get(key);
     if (subjects.length === 0) return byKey;
@@ -91,6 +98,10 @@ class Table {
 
   constructor(field: Field) {
     this.#field = field;
+  }
+
+  get isExact(): boolean {
+    return this.#unreadable.isEmpty;
   }
 
   add(chunks: readonly ChunkOrDamage[]): void {

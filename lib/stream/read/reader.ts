@@ -4,6 +4,7 @@ import type { Message } from "../../api/message.js";
 import type { StreamState } from "../../api/stream.js";
 import { nowForCaller } from "../../disk/clock.js";
 import { ReadOnlyLog } from "../../log/read-only-log.js";
+import type { CatalogView } from "../../log/views.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { firstWhere } from "../../util/search.js";
 import type { StreamContext, WriteQueue } from "../context.js";
@@ -20,6 +21,8 @@ export class Reader implements PageSource {
   #expiring: Promise<void> | undefined;
   /** No live message lies below this sequence. */
   #firstSeq = 0;
+  /** The first live message, which stays so until the catalog that it was found in has had another removal. */
+  #first: { seq: number; time: number; catalog: CatalogView; removalCount: number } | undefined;
 
   constructor(stream: StreamContext, queue: WriteQueue) {
     this.stream = stream;
@@ -72,7 +75,9 @@ export class Reader implements PageSource {
     let state: StreamState | undefined;
     // The totals are taken in the same instant as the first message is seen.
     const take = (firstSeq: number, firstTime?: number): false => {
-      const { messages, bytes, lastSeq, active } = log.catalog;
+      const { catalog } = log;
+      const { messages, bytes, lastSeq, active, removalCount } = catalog;
+      if (firstTime !== undefined) this.#first = { seq: firstSeq, time: firstTime, catalog, removalCount };
       state = { messages, bytes, firstSeq, lastSeq };
       if (firstTime !== undefined) state.firstTime = firstTime;
       if (lastSeq > 0) state.lastTime = active.lastTime;
@@ -80,7 +85,9 @@ export class Reader implements PageSource {
     };
     for (let from = log instanceof ReadOnlyLog || log.isDamaged ? 0 : this.#firstSeq; !state; ) {
       const { lastSeq } = log.catalog;
-      if (from > lastSeq) take(lastSeq === 0 ? 0 : lastSeq + 1);
+      const known = this.#firstWithoutReading(from);
+      if (known) take(known.seq, known.time);
+      else if (from > lastSeq) take(lastSeq === 0 ? 0 : lastSeq + 1);
       else from = await log.scan({ from, to: lastSeq }, ({ columns }, i) => take(columns.seqAt(i), columns.timeAt(i)));
       if (!log.totalsAreStale) continue;
       await this.refreshTotals();
@@ -89,6 +96,21 @@ export class Reader implements PageSource {
     if (!log.isDamaged) this.#firstSeq = state.firstSeq;
     await this.confirm(state.lastSeq);
     return state;
+  }
+
+  /** The first live message, if memory tells which it is and when it was stamped. None lives below `from`. */
+  #firstWithoutReading(from: number): { seq: number; time: number } | undefined {
+    const { catalog, isDamaged } = this.stream.log;
+    if (isDamaged) return undefined;
+    if (this.#first?.catalog === catalog && this.#first.removalCount === catalog.removalCount) return this.#first;
+    // A span records the time of its last message, and a large message usually has a span to itself.
+    const lowest = Math.max(from, catalog.floor);
+    const block = catalog.blockAt(lowest);
+    const seq = block.dead.skip(lowest);
+    const spans = block.knownSpans() ?? [];
+    const span = spans[firstWhere(spans.length, (at) => spans[at].lastSeq >= seq)];
+    const isAlone = span?.messages === 1 && span.firstSeq === seq && span.lastSeq === seq;
+    return isAlone && block.damage.length === 0 ? { seq, time: span.lastTime } : undefined;
   }
 
   /** The first sequence stamped at or after a time, or else one past the last. */
