@@ -8,7 +8,6 @@ export { asBuffer } from "../../lib/codec/compressor.js";
 export { codeOf, printable, quote, StoreError } from "../../lib/message/errors.js";
 export { checkName } from "../../lib/message/names.js";
 export * as is from "../../lib/message/options.js";
-export { subjectToken } from "../../lib/message/subject-token.js";
 export { checkSubject } from "../../lib/message/subjects.js";
 export type { TimestampTally } from "../../lib/policy/timestamps.js";
 

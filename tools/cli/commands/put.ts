@@ -5,7 +5,7 @@ import type { StreamConfig } from "../../../lib/index.js";
 import { BadLine, Failure, messageOf, UsageError } from "../failure.js";
 import { collect, peek } from "../input/peek.js";
 import { FORMATS, type InputOptions, type InputRecord, unlessBad } from "../input/record.js";
-import { checkName, checkSubject, loadMessageCheck, subjectToken } from "../internal.js";
+import { checkName, checkSubject, loadMessageCheck } from "../internal.js";
 import { type OpenOptions, withStream } from "../open.js";
 import { notify, printResult } from "../terminal/output.js";
 import { withProgress } from "../terminal/progress.js";
@@ -113,6 +113,7 @@ async function* toEntries(
   onBad: OnBad,
 ): AsyncGenerator<Entry[]> {
   const prefix = options.subjectPrefix?.replace(/\.?$/, ".") ?? "";
+  const { subjectToken } = await import("../../../lib/index.js");
   const subjectOf = (value: string, line: number): string => {
     const subject = prefix + (options.subjectToken ? subjectToken(value) : value);
     const wayOut = options.subjectToken ? "" : " To make a subject of any text, pass --subject-token.";
