@@ -40,6 +40,8 @@ export interface ConsumerHost {
   /** Resolves once every append admitted so far has been committed or refused. */
   flush(): Promise<void>;
   state(): Promise<StreamState>;
+  /** Returns the sequence of the newest message that has been committed. */
+  lastSeq(): number;
   get(seq: number): Promise<Message | undefined>;
   /**
    * Returns up to `limit` matching messages at or after `from`, or fewer once they pass a few MiB, and the sequence

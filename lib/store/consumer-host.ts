@@ -59,6 +59,7 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
     journalBudget: () => journalBudget(stream.policies),
     flush: () => queue.exclusive(() => {}),
     state: () => reader.state(),
+    lastSeq: () => log.catalog.lastSeq,
     get: (seq) => reader.get(seq),
     watchRemovals: (listener) => reader.subscriptions.watchRemovals(listener),
     remove: gatheredRemovals(queue),

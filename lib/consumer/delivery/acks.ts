@@ -143,9 +143,14 @@ export class Acks {
     }
   }
 
-  /** Resolves when the messages that are now being dead-lettered or exhausted are settled, or have failed to be. */
-  async retirementsIdle(): Promise<void> {
-    if (this.#retirements.size > 0) await Promise.allSettled(this.#retirements);
+  /**
+   * Resolves when the messages that are now being dead-lettered or exhausted are settled, or have failed to be. Returns
+   * whether there were any.
+   */
+  async retirementsIdle(): Promise<boolean> {
+    if (this.#retirements.size === 0) return false;
+    await Promise.allSettled(this.#retirements);
+    return true;
   }
 
   /** Settles a message for a consumer that takes no acks, where nobody waits for that to be durable. */

@@ -21,6 +21,7 @@ import { Prefetcher } from "./prefetch.js";
 
 /** A worker that has something to do is not kept waiting while more messages than this are deferred. */
 const DEFERRED_AT_ONCE = 16_384;
+const NONE = Number.POSITIVE_INFINITY;
 
 /** What one fetch, or one step of a loop, asks for. */
 export interface PullRequest {
@@ -130,23 +131,21 @@ export class Dispatcher {
   /** Returns whatever can be delivered now: first redeliveries, then deferred messages, then new ones. */
   async take(request: PullRequest): Promise<Delivery[]> {
     if (this.#crashIsUnexplained) await this.#recover();
-    const claims: Claim[] = [];
-    try {
-      let { notifications } = this.#condition;
-      const atOnce = await this.#gather(claims, request);
+    let claims: Claim[] = [];
+    let lastOwed: number | undefined;
+    for (;;) {
+      const recorded = claims.length;
+      const atOnce = await this.#fill(claims, request);
       if (atOnce) return [atOnce];
-      while (claims.length > 0 && claims.length < request.max && (await request.linger?.(notifications))) {
-        ({ notifications } = this.#condition);
-        await this.#gather(claims, request);
-      }
-      if (request.linger && claims.length > 0) await this.#host.expire();
-    } catch (error) {
-      // The messages claimed so far are delivered first. The next call will meet the same error and throw it.
-      if (claims.length === 0) throw error;
+      lastOwed ??= this.#host.lastSeq();
+      if (claims.length > recorded) await this.#record(claims, request);
+      if (this.#ackState.settings.ack === "none") return claims.map((claim) => this.#deliver(claim));
+      // A claimed message may have been removed meanwhile. It kept others back, by its key or by its place in the
+      // batch, so they are looked for now. Newer messages are not replaced, or a busy stream could prevent any answer.
+      const firstLost = claims.reduce((seq, { entry }) => (this.#isOpen(entry) ? seq : Math.min(seq, entry.seq)), NONE);
+      claims = claims.filter(({ entry }) => this.#isOpen(entry));
+      if (firstLost > lastOwed || request.isCancelled()) return this.#handOver(claims, request);
     }
-    if (claims.length > 0) return this.#handOver(claims, request);
-    await this.#acks.retirementsIdle();
-    return [];
   }
 
   /**
@@ -191,6 +190,27 @@ export class Dispatcher {
     this.#crashIsUnexplained = false;
   }
 
+  /** Gathers for as long as the request would wait for a full batch. */
+  async #fill(claims: Claim[], request: PullRequest): Promise<Delivery | undefined> {
+    try {
+      let { notifications } = this.#condition;
+      let atOnce = await this.#gather(claims, request);
+      // A message on its way to the dead-letter stream still holds its key and its place under `maxAckPending`.
+      if (!atOnce && claims.length === 0 && (await this.#acks.retirementsIdle()))
+        atOnce = await this.#gather(claims, request);
+      if (atOnce) return atOnce;
+      while (claims.length > 0 && claims.length < request.max && (await request.linger?.(notifications))) {
+        ({ notifications } = this.#condition);
+        await this.#gather(claims, request);
+      }
+      if (request.linger && claims.length > 0) await this.#host.expire();
+    } catch (error) {
+      // The messages claimed so far are delivered first. The next call will meet the same error and throw it.
+      if (claims.length === 0) throw error;
+    }
+    return undefined;
+  }
+
   /** Adds the messages that can go out to `claims`, or returns a single delivery that needs no sync. */
   async #gather(claims: Claim[], request: PullRequest): Promise<Delivery | undefined> {
     let deferred = 0;
@@ -218,6 +238,8 @@ export class Dispatcher {
         loadedAt = now;
         const wanted = request.looping || deferred > 0 ? Number.POSITIVE_INFINITY : request.max - claims.length;
         if (await this.#prefetcher.load(wanted)) continue;
+        // A removal or a reply during the read may have freed a message that was read earlier.
+        if (this.#deadlines.firstRetry(now) || this.#deferrals.hasReady || this.#deferrals.needsStep(now)) continue;
         this.#deferrals.wakeWhenDue(this.#deadlines.now());
         break;
       } else if (this.#deferrals.admit(message, now)) {
@@ -263,7 +285,8 @@ export class Dispatcher {
     }
   }
 
-  async #handOver(claims: Claim[], request: PullRequest): Promise<Delivery[]> {
+  /** Makes the deliveries durable. If that fails, it takes the claims back, unless they need no acks. */
+  async #record(claims: Claim[], request: PullRequest): Promise<void> {
     const needsAcks = this.#ackState.settings.ack !== "none";
     const { maxDeliver, next, settings } = this.#ackState;
     // With `ordered`, the ack of one message must be durable before the next of its key goes out.
@@ -274,22 +297,23 @@ export class Dispatcher {
       // Earlier acks become durable too, so that a crash in this delivery is not counted against them.
       await Promise.all([this.#journalWriter.sync(), this.#acks.removalsIdle()]);
     } catch (error) {
-      if (!needsAcks) return claims.map((claim) => this.#deliver(claim));
+      if (!needsAcks) return;
       for (const claim of claims) this.#unclaim(claim);
       throw error;
     }
     const stillApplies = settings === this.#ackState.settings && this.#ackState.next >= next;
     if (reservedTo > 0 && stillApplies && (!needsAcks || this.#ackState.reservedTo >= reservedTo))
       this.#reservedTo = reservedTo;
-    if (!needsAcks) return claims.map((claim) => this.#deliver(claim));
+  }
+
+  #handOver(claims: Claim[], request: PullRequest): Delivery[] {
     if (request.isCancelled()) {
       for (const claim of claims) this.#unclaim(claim);
       return [];
     }
     const now = this.#deadlines.now();
-    const open = claims.filter(({ entry }) => this.#isOpen(entry));
-    for (const { entry } of open) this.#acks.startLease(entry, now);
-    return open.map((claim) => this.#deliver(claim));
+    for (const { entry } of claims) this.#acks.startLease(entry, now);
+    return claims.map((claim) => this.#deliver(claim));
   }
 
   #deliver({ message, entry }: Claim): Delivery {
