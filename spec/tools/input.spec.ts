@@ -1,4 +1,4 @@
-import { readFileSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Readable } from "node:stream";
 import { gzipSync } from "node:zlib";
@@ -128,6 +128,39 @@ describe("CSV", () => {
   ])("reads %s", async (_, text, options, column, values) => {
     const { payloads, error } = await read("s.csv", text, options);
     expect([error, payloads.map((payload) => JSON.parse(payload)[column])]).toEqual([undefined, values]);
+  });
+
+  it.each([
+    ["names that differ in their capitals", "name,City\nida,Rome\nleo,Bern\n", '{"name":"ida","City":"Rome"}'],
+    [
+      "padded details above it",
+      "Author,Ida Berg,,\nNr,Art,Preis,Zahl\n1,a,2,3\n",
+      '{"Nr":"1","Art":"a","Preis":"2","Zahl":"3"}',
+    ],
+    ["padded details above words", "Owner,Sales,,\nname,a,b,c\nIda,x,y,z\n", '{"name":"Ida","a":"x","b":"y","c":"z"}'],
+    ["a word above amounts", "Spieler,Punkte\nIda,fehlt\nLeo,12\nMia,14\n", '{"Spieler":"Ida","Punkte":"fehlt"}'],
+    ["a value that could be a name", "key,value\nname,shop\nport,80\ntries,3\n", '{"key":"name","value":"shop"}'],
+    ["spaces that its rows lack", "name, score\nIda,absent\nLeo,12\n", '{"name":"Ida","score":"absent"}'],
+    ["a comma within a name", '"Last, First",born\nIda,unknown\nLeo,12\n', '{"Last, First":"Ida","born":"unknown"}'],
+    ["a # before it", "# x, y\n1,2\n3,4\n", '{"# x":"1","y":"2"}'],
+    ["a # before it, over words", "# Vorname, Ort\nIda,Rom\n", '{"# Vorname":"Ida","Ort":"Rom"}'],
+    ["a # in it and in its values", "# in list,tint\n#1,red\n#2,tan\n", '{"# in list":"#1","tint":"red"}'],
+  ])("takes a header with %s, as release 1.0 did", async (_, text, first) => {
+    const { payloads, error } = await read("s.csv", text);
+    expect([error, payloads[0]]).toEqual([undefined, first]);
+  });
+
+  it.runIf(process.platform === "linux").each([
+    ["an unclear header", "x,1\n"],
+    ["another format", "PK\x03\x04"],
+  ])("closes a long file that it refuses for %s", async (_, line) => {
+    const isOpen = () =>
+      readdirSync("/proc/self/fd").some((fd) => {
+        const link = `/proc/self/fd/${fd}`;
+        return existsSync(link) && readlinkSync(link).endsWith("refused.csv");
+      });
+    expect((await read("refused.csv", line.repeat(100_000))).error).toBeDefined();
+    await expect.poll(isOpen).toBe(false);
   });
 
   it("can skip bad rows", async () => {

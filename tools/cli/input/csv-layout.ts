@@ -2,6 +2,7 @@
 import { type Options, parse } from "csv-parse/sync";
 import { BadLine, Failure } from "../failure.js";
 import { quote } from "../internal.js";
+import { hasCommonName } from "./csv-names.js";
 import { parserOptions, type Row } from "./csv-rows.js";
 import { foldName, type InputOptions } from "./record.js";
 
@@ -123,12 +124,13 @@ function findHeader({ rows, width, delimiter }: Reading, wanted: readonly string
   if (named.length > 0) return named.find((row) => !isPreamble(row)) ?? named[0];
 
   // A sentence has a space after its comma, which makes it as wide as a table that has none.
-  const isSpaced = (row: Row): boolean => sample[row.line - 1].includes(`${delimiter} `);
+  const isSpaced = (row: Row): boolean => sample[row.line - 1].replace(/"[^"]*"/g, '""').includes(`${delimiter} `);
   const isSentence = (row: Row, at: number): boolean => {
-    const isComment = row.cells[0].startsWith("# ");
     const next = rows[at + 1];
-    if (!next) return false;
-    if (isComment && next.cells[0].startsWith("#")) return true;
+    if (!next || hasCommonName(row.cells)) return false;
+    // Some programs put a # before their header, as in "# x, y".
+    const isComment = row.cells[0].startsWith("# ") && !row.cells.every((cell) => /^(# +)?[\p{L}\w]+$/u.test(cell));
+    if (isComment && /^#(?!\w+$)/.test(next.cells[0])) return true;
     if (!isSpaced(row) || isSpaced(next)) return false;
     return isComment || headsAmounts(next, rows.slice(at + 2));
   };
@@ -152,21 +154,23 @@ function checkHeader(header: Row, rows: readonly Row[]): void {
     (cell) => (NUMBER_OR_DATE.test(cell) && !(years && YEAR.test(cell))) || cell.endsWith(":"),
   );
   if (value) throw doubt(header, `this should be the header, but ${quote(value)} is no column name`);
-  if (isLikeRecords(header, below))
+  const isEvident = hasCommonName(header.cells) || headsAmounts(header, below);
+  if (!isEvident && isLikeRecords(header, below))
     throw doubt(header, "this should be the header, but it looks like the rows below it");
   const above = rows[at - 1];
   if (above?.line === header.line - 1) {
     const leading = above.cells.slice(0, filledCells(above).length);
     const isPadded = leading.length > 1 && leading.length < above.cells.length;
-    if (isPadded ? leading.every((cell) => NAME.test(cell)) : above.cells.every((cell) => /^\w+$/.test(cell))) {
-      throw doubt(above, "this could be a title, or a header with too few names");
-    }
+    const couldBeNames = isPadded
+      ? !isEvident && leading.every((cell) => NAME.test(cell))
+      : above.cells.every((cell) => /^\w+$/.test(cell));
+    if (couldBeNames) throw doubt(above, "this could be a title, or a header with too few names");
   }
   // A row that stands over nothing but amounts is reported later, as a row of units.
   const [next, ...rest] = below;
-  if (rest.length > 1 && headsAmounts(next, rest) && !rest[0].cells.every((cell) => AMOUNT.test(cell))) {
+  if (isEvident || rest.length < 2 || rest[0].cells.every((cell) => AMOUNT.test(cell))) return;
+  if (hasCommonName(next.cells) && headsAmounts(next, rest))
     throw doubt(header, `this could be the header, or a title above the header on line ${next.line}`);
-  }
 }
 
 /** Whether every cell of a row is a name, and one of them stands over a column of amounts. */

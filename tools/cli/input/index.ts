@@ -19,7 +19,22 @@ const SPREAD_OVER_LINES = /^\s*(\[|\{|\{[^\r\n]*([[{:]|[^}\s],)|\[\s*\{[^\r\n]*[
 
 /** The records of a file, or of standard input for `-`, in groups. Every record before a bad one is given. */
 export async function* readRecords(path: string, options: InputOptions, job?: Job): AsyncGenerator<InputRecord[]> {
-  const [mark, chunks] = await peekBytes(readBytes(path, job));
+  // A stage that fails while it looks ahead never reads on, and so cannot be relied on to close the file.
+  const finished = new AbortController();
+  const signal = AbortSignal.any(job?.signal ? [job.signal, finished.signal] : [finished.signal]);
+  try {
+    yield* recordsOf(path, readBytes(path, { ...job, signal }), options);
+  } finally {
+    finished.abort();
+  }
+}
+
+async function* recordsOf(
+  path: string,
+  input: AsyncIterable<Buffer>,
+  options: InputOptions,
+): AsyncGenerator<InputRecord[]> {
+  const [mark, chunks] = await peekBytes(input);
   const encoding = encodingOf(mark, options.encoding);
   const textOf = (seen: Buffer[]): string => new TextDecoder(encoding).decode(Buffer.concat(seen), { stream: true });
   const [head, bytes] = await peek(chunks, (seen) => {
