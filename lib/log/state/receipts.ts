@@ -10,6 +10,8 @@ export interface Stamp {
   client: string;
   /** The call's number among the client's stamped calls, from 1. */
   call: number;
+  /** For a run of appends, how many calls it stands for. Each stores one message. */
+  calls?: number;
   /** The client has had the answers to all its calls below this number. */
   answered: number;
   /** The call is a repeat of one that stored nothing, and later ones have been stored, so it must store nothing. */
@@ -27,11 +29,15 @@ interface Client {
 }
 
 /** Adds a call to the record before it, if both are of single messages and follow each other. Returns whether it did. */
-export function extendReceipt(last: ReceiptRecord, { client, call, answered }: Stamp, outcome: Outcome): boolean {
+export function extendReceipt(
+  last: ReceiptRecord,
+  { client, call, calls = 1, answered }: Stamp,
+  outcome: Outcome,
+): boolean {
   const follows = last.client === client && last.call + last.calls === call && last.lastSeq + 1 === outcome.firstSeq;
-  if (!follows || !isOneEach(last, last.calls) || !isOneEach(outcome, 1)) return false;
-  last.calls++;
-  last.lastSeq++;
+  if (!follows || !isOneEach(last, last.calls) || !isOneEach(outcome, calls)) return false;
+  last.calls += calls;
+  last.lastSeq += calls;
   last.answered = answered;
   return true;
 }

@@ -164,8 +164,8 @@ export class Transaction {
   addReceipt(stamp: Stamp, outcome: Outcome, now: number): void {
     const last = this.#records.at(-1);
     if (last?.type === "receipt" && extendReceipt(last, stamp, outcome)) return;
-    const { client, call, answered } = stamp;
-    this.addRecord({ type: "receipt", client, call, calls: 1, answered, time: Math.max(0, now), ...outcome });
+    const { client, call, calls = 1, answered } = stamp;
+    this.addRecord({ type: "receipt", client, call, calls, answered, time: Math.max(0, now), ...outcome });
   }
 
   /** Removes a live message. A reader who misses it is told of a gap if `leavesGap`. */
