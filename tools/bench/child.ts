@@ -4,7 +4,7 @@ import { writeSync } from "node:fs";
 import { monitorEventLoopDelay } from "node:perf_hooks";
 import { FileStore, type Stream, type StreamConfig } from "../../lib/index.js";
 import { check } from "./checks.js";
-import { type Figures, liveBytes, lookupRate, peakMegabytes, rateOf, scanRate } from "./measure.js";
+import { type Figures, liveBytes, lookupRate, millisecondsOf, peakMegabytes, rateOf, scanRate } from "./measure.js";
 import { STREAM, scanMessages, withStream } from "./stores/ours.js";
 import { GENERATED, type Sample } from "./workloads.js";
 
@@ -118,6 +118,31 @@ const TASKS = {
       check((await stream.last(subjectOf(0)))?.seq === 1, "the first subject was not found");
       return { bytes: ((await liveBytes()) - before) / count };
     });
+  },
+
+  /** The store holds `count` messages, each on a subject of its own. */
+  listSubjects({ folder, count }: Job): Promise<Figures> {
+    return withStream(folder, {}, async (stream) => {
+      let list = 0;
+      const { max, p99 } = await delayDuring(async () => {
+        list = await millisecondsOf(async () =>
+          check((await stream.subjects()).size === count, "a subject is missing"),
+        );
+      });
+      return { list, p99, max };
+    });
+  },
+
+  /** The longest `set` while a bare Map grows, which no function that returns so large a Map can avoid. */
+  async growMap({ count }: Job): Promise<Figures> {
+    const map = new Map<string, number>();
+    let longest = 0;
+    for (const subject of Array.from({ length: count }, (_, index) => ["devices", index, "state"].join("."))) {
+      const start = performance.now();
+      map.set(subject, 1);
+      longest = Math.max(longest, performance.now() - start);
+    }
+    return { longest };
   },
 
   async streams({ folder, count }: Job): Promise<Figures> {

@@ -9,12 +9,13 @@ import { mapBy, PEERS, ROOT, Run, type Settings } from "./run.js";
 import { isInstalled } from "./stores/embedded.js";
 import { inFlight, interval, single } from "./suites/appends.js";
 import { buckets } from "./suites/buckets.js";
+import { listSubjects, readOnly, state } from "./suites/calls.js";
 import { duReport, put } from "./suites/commands.js";
 import { codecs, s2 } from "./suites/compression.js";
 import { consume, queue } from "./suites/consumers.js";
 import { backup, budget } from "./suites/disk.js";
 import { followers } from "./suites/followers.js";
-import { delay, life, rare, streams } from "./suites/footprint.js";
+import { delay, life, openAfterKill, rare, streams } from "./suites/footprint.js";
 import { backedOff, delayedJobs, work } from "./suites/jobs.js";
 import { lookups } from "./suites/lookups.js";
 import { compaction, encryption, maxBytes, subjects } from "./suites/policies.js";
@@ -29,7 +30,7 @@ import { GENERATED, recorded } from "./workloads.js";
 // Those that hold no workload go first, while this process is small.
 const SUITES = [
   ...[importing, inMemory, s2, codecs, duReport, put, sizes, lookups, life, delay, streams, subjects],
-  ...[ids, busyCompaction, mixedTtl, manyBlocks],
+  ...[ids, busyCompaction, mixedTtl, manyBlocks, readOnly, state, listSubjects, openAfterKill],
   ...[work, delayedJobs, backedOff, followers],
   ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, shared, consume, queue],
   buckets,

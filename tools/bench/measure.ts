@@ -24,6 +24,13 @@ export async function millisecondsOf(work: () => unknown): Promise<number> {
   return performance.now() - start;
 }
 
+export async function cpuMillisecondsOf(work: () => Promise<unknown>): Promise<number> {
+  const before = process.cpuUsage();
+  await work();
+  const { user, system } = process.cpuUsage(before);
+  return (user + system) / 1000;
+}
+
 /** How many a second, for work that does `count`. It starts without earlier work's garbage. */
 export async function rateOf(count: number, work: () => unknown): Promise<number> {
   globalThis.gc?.();

@@ -114,3 +114,13 @@ export function mapBy<Item, Value>(
 ): Record<string, Value> {
   return Object.fromEntries(items.map(entry));
 }
+
+/** A count as the tables print it. */
+export function named(count: number): string {
+  return count.toLocaleString("en-US");
+}
+
+/** The two sizes at which a cost is measured, to show whether it grows. */
+export function withTenth(count: number): number[] {
+  return [Math.ceil(count / 10), count];
+}

@@ -1,4 +1,4 @@
-import { FileStore, type StoreOptions, type Stream, type StreamConfig } from "../../../lib/index.js";
+import { FileStore, type NewMessage, type StoreOptions, type Stream, type StreamConfig } from "../../../lib/index.js";
 import type { Tally } from "../checks.js";
 import { batchesOf, type Sample } from "../workloads.js";
 import type { Contender, Opener } from "./contender.js";
@@ -28,6 +28,12 @@ export async function withStream<Result>(
 export async function fill(stream: Stream, samples: Sample[]): Promise<void> {
   for (const batch of batchesOf(samples)) await stream.appendBatch(batch);
   await stream.seal();
+}
+
+/** Appends `count` messages that are made as they are needed, in batches of 1,000. */
+export async function fillWith(stream: Stream, count: number, make: (at: number) => NewMessage): Promise<void> {
+  for (let at = 0; at < count; at += 1000)
+    await stream.appendBatch(Array.from({ length: Math.min(1000, count - at) }, (_, i) => make(at + i)));
 }
 
 export async function scanMessages(stream: Stream, tally: Tally): Promise<void> {

@@ -1,13 +1,15 @@
 // What the store costs its process, and how that grows. These always use `orders`.
 
+import { closeSync, copyFileSync, cpSync, fsyncSync, linkSync, openSync, readdirSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { check, Tally } from "../checks.js";
-import { type Figures, millisecondsOf } from "../measure.js";
+import { type Figures, median, millisecondsOf } from "../measure.js";
 import { inChild } from "../programs.js";
-import type { Run, Suite, Trial } from "../run.js";
-import { fill, OURS, scanBatches, withStream } from "../stores/ours.js";
+import { mapBy, type Run, type Suite, type Trial, withTenth } from "../run.js";
+import { fill, OURS, STREAM, scanBatches, withStream } from "../stores/ours.js";
 
 const MOST_MEGABYTES = { atMost: 200 };
+const OPENINGS = 7;
 
 function lifeTrial(run: Run, count: number): Trial {
   return async (folder) => {
@@ -55,6 +57,57 @@ export const life: Suite = {
     }
   },
 };
+
+export const openAfterKill: Suite = {
+  names: ["open-after-kill"],
+  async run(run) {
+    const trialOf =
+      (count: number): Trial =>
+      async (folder) => {
+        const [killed, copy] = [join(folder, "killed"), join(folder, "copy")];
+        await inChild("writeAndDie", { folder: killed, count });
+        const [afterKill, afterClose]: number[][] = [[], []];
+        while (afterKill.length < OPENINGS) {
+          copyAsKilled(killed, copy);
+          // The first opening recovers the store and closes it, so the second finds the same messages after a close.
+          for (const times of [afterKill, afterClose])
+            times.push(Number((await inChild("open", { folder: copy, count })).open));
+          rmSync(copy, { recursive: true });
+        }
+        return { killed: median(afterKill), closed: median(afterClose) };
+      };
+    const sizes = withTenth(10 * run.settings.count);
+    const results = await run.interleave(
+      mapBy(sizes, (count) => [run.describe(count, "orders"), trialOf(count)]),
+      1,
+    );
+    const method =
+      "The writer is killed as its last batch resolves. Opening is `open`, `stream` and `state` in a new process. " +
+      `The median of ${OPENINGS} openings, in one round.`;
+    run.report.table("Opening after a kill", method, results, {
+      closed: "After a close, ms",
+      killed: "After a kill, ms",
+    });
+    for (const [name, figures] of Object.entries(results))
+      run.report.ratio(`Opening ${name} after a kill, ms`, figures?.killed, "a close", figures?.closed, {
+        atMost: 1.5,
+      });
+  },
+};
+
+/** Copies a store. Only its newest block can change in place, so the files that are older are linked. */
+function copyAsKilled(from: string, to: string): void {
+  const blocks = join("streams", STREAM, "msgs");
+  cpSync(from, to, { recursive: true, filter: (path) => !path.endsWith(".blk") });
+  const names = readdirSync(join(from, blocks)).filter((name) => name.endsWith(".blk"));
+  const newest = `${Math.max(...names.map((name) => Number.parseInt(name, 10)))}.blk`;
+  for (const name of names)
+    (name === newest ? copyFileSync : linkSync)(join(from, blocks, name), join(to, blocks, name));
+  // The killed writer had synced this file, so the opening must not be left to do that.
+  const file = openSync(join(to, blocks, newest), "r+");
+  fsyncSync(file);
+  closeSync(file);
+}
 
 export const delay: Suite = {
   names: ["delay"],

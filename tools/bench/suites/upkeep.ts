@@ -5,30 +5,15 @@ import { randomUUID } from "node:crypto";
 import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { NewMessage, Stream } from "../../../lib/index.js";
+import type { NewMessage } from "../../../lib/index.js";
 import { check } from "../checks.js";
-import { millisecondsOf, rateWithin, sum } from "../measure.js";
-import { mapBy, type Suite, type Trial } from "../run.js";
-import { STREAM, withStream } from "../stores/ours.js";
+import { cpuMillisecondsOf, millisecondsOf, rateWithin, sum } from "../measure.js";
+import { mapBy, named, type Suite, type Trial, withTenth } from "../run.js";
+import { fillWith, STREAM, withStream } from "../stores/ours.js";
 import { randomBelow } from "../workloads.js";
 
 const MB = 1e6;
 const BATCH = 1000;
-
-const named = (count: number): string => count.toLocaleString("en-US");
-const withTenth = (count: number): number[] => [Math.ceil(count / 10), count];
-
-async function fillWith(stream: Stream, count: number, make: (at: number) => NewMessage): Promise<void> {
-  for (let at = 0; at < count; at += BATCH)
-    await stream.appendBatch(Array.from({ length: Math.min(BATCH, count - at) }, (_, i) => make(at + i)));
-}
-
-async function cpuMillisecondsOf(work: () => Promise<unknown>): Promise<number> {
-  const before = process.cpuUsage();
-  await work();
-  const { user, system } = process.cpuUsage(before);
-  return (user + system) / 1000;
-}
 
 /** The heap and the buffers that are still in use. Buffers are freed a moment after their collection. */
 async function liveMegabytes(): Promise<number> {
