@@ -335,6 +335,7 @@ export class Transaction {
   /** Brings the catalog's totals and subjects into line, once its blocks have the frames. */
   apply(): void {
     const catalog = this.#catalog;
+    if (catalog.messages === 0 && this.rows.length > 0 && !catalog.hasLoss) catalog.oldestTime = this.rows[0].time;
     catalog.applyCommit(this.messages, this.bytes, this.#removedByBlock);
     catalog.subjects = this.subjects.apply();
     this.finish();

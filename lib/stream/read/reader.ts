@@ -84,8 +84,9 @@ export class Reader implements PageSource {
       return false;
     };
     for (let from = log instanceof ReadOnlyLog || log.isDamaged ? 0 : this.#firstSeq; !state; ) {
+      if (!this.#knownFirst) await this.#findFirstBySpans(from);
       const { lastSeq } = log.catalog;
-      const known = this.#firstWithoutReading(from);
+      const known = this.#knownFirst;
       if (known) take(known.seq, known.time);
       else if (from > lastSeq) take(lastSeq === 0 ? 0 : lastSeq + 1);
       else from = await log.scan({ from, to: lastSeq }, ({ columns }, i) => take(columns.seqAt(i), columns.timeAt(i)));
@@ -98,19 +99,31 @@ export class Reader implements PageSource {
     return state;
   }
 
-  /** The first live message, if memory tells which it is and when it was stamped. None lives below `from`. */
-  #firstWithoutReading(from: number): { seq: number; time: number } | undefined {
+  get #knownFirst(): { seq: number; time: number } | undefined {
     const { catalog, isDamaged } = this.stream.log;
-    if (isDamaged) return undefined;
-    if (this.#first?.catalog === catalog && this.#first.removalCount === catalog.removalCount) return this.#first;
-    // A span records the time of its last message, and a large message usually has a span to itself.
+    const first = this.#first;
+    return first?.catalog === catalog && first.removalCount === catalog.removalCount && !isDamaged ? first : undefined;
+  }
+
+  /**
+   * Finds the first live message without reading one, if the times around its span leave it only one timestamp. That
+   * covers the spans that would be costly to read, which hold one large message or one batch. None lives below `from`.
+   */
+  async #findFirstBySpans(from: number): Promise<void> {
+    const { catalog, isDamaged } = this.stream.log;
+    const { removalCount } = catalog;
     const lowest = Math.max(from, catalog.floor);
     const block = catalog.blockAt(lowest);
-    const seq = block.dead.skip(lowest);
-    const spans = block.knownSpans() ?? [];
-    const span = spans[firstWhere(spans.length, (at) => spans[at].lastSeq >= seq)];
-    const isAlone = span?.messages === 1 && span.firstSeq === seq && span.lastSeq === seq;
-    return isAlone && block.damage.length === 0 ? { seq, time: span.lastTime } : undefined;
+    if (isDamaged || block.messages === 0 || block.damage.length > 0) return;
+    const seq = block.dead.skip(Math.max(lowest, block.firstSeq));
+    const spans = block.knownSpans() ?? (await block.spans());
+    const at = firstWhere(spans.length, (each) => spans[each].lastSeq >= seq);
+    const span = spans[at];
+    if (!span || block.retired || span.firstSeq > seq || span.messages <= span.lastSeq - span.firstSeq) return;
+    const lastKnown = this.#first?.catalog === catalog && this.#first.seq <= seq ? this.#first.time : 0;
+    const earliest = Math.max(catalog.oldestTime, lastKnown, spans[at - 1]?.lastTime ?? 0);
+    if (seq === span.lastSeq || earliest === span.lastTime)
+      this.#first = { seq, time: span.lastTime, catalog, removalCount };
   }
 
   /** The first sequence stamped at or after a time, or else one past the last. */
