@@ -10,6 +10,11 @@ export interface Disk {
   /** Whether an open file keeps anything from being renamed over it, and its folders from moving, as on Windows. */
   readonly openFilesBlockRenames?: boolean;
   open(path: string, mode: OpenMode): Promise<DiskFile>;
+  /**
+   * Opens a file, reads its first bytes and closes it, all at once on the calling thread, where that has proved quick.
+   * It returns whether it filled `into`. If not, the caller uses `open`, which reports any failure.
+   */
+  readStartNow?(path: string, into: Uint8Array): boolean;
   /** Renames a file over any file at `to`, or a folder to a free name. Syncing the parent folder makes it durable. */
   rename(from: string, to: string): Promise<void>;
   unlink(path: string): Promise<void>;

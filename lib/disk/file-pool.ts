@@ -81,10 +81,6 @@ export class PooledFile {
     this.#beforeClose = beforeClose;
   }
 
-  get isOpen(): boolean {
-    return this.#opening !== undefined;
-  }
-
   /** `work` must not use another pooled file, or a full pool could wait on itself. */
   async use<T>(work: (file: DiskFile) => Promise<T>): Promise<T> {
     const { renames } = this.#pool;

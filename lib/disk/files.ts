@@ -85,11 +85,22 @@ export class Files {
     return new PooledFile(this.#pool, path, mode, beforeClose);
   }
 
+  /** Closes the descriptors of a folder's files that are not in use. The next use opens each path anew. */
+  async closeIdleIn(folder: string): Promise<void> {
+    const files = [...this.#pool.idle].filter(({ path }) => dirname(path) === folder);
+    await Promise.all(files.map((file) => file.closeDescriptor()));
+  }
+
   /** Returns the file's first `maxBytes` bytes, or undefined if the file does not exist. */
   read(path: string, maxBytes: number): Promise<Buffer | undefined> {
     return orIfMissing(undefined, `reading ${quote(path)}`, () =>
       this.#once(path, "read", async (file) => readFully(file, 0, Math.min(maxBytes, await file.length()))),
     );
+  }
+
+  /** Fills `into` from the start of a file if that needs no wait, and returns whether it did. */
+  readStartNow(path: string, into: Uint8Array): boolean {
+    return this.#disk.readStartNow?.(path, into) ?? false;
   }
 
   /** Writes and syncs a file in place. The caller must sync the folder to make a new file's name durable. */

@@ -12,7 +12,7 @@ import { BLOCKS_FOLDER, blockIndexes, blockPath, checkpointPath } from "./filena
 import { Log } from "./log.js";
 import { readHeader, readOwnHeader } from "./recovery/inventory.js";
 import { applyRecords, type Recovered, recover } from "./recovery/recovery.js";
-import { loadSealedSince } from "./recovery/sealed-since.js";
+import { loadMissedBlocks, loadSealedSince } from "./recovery/sealed-since.js";
 import type { LogSettings } from "./settings.js";
 import type { BlockView } from "./views.js";
 import type { Transaction } from "./write/transaction.js";
@@ -68,8 +68,8 @@ export class ReadOnlyLog extends Log {
     return this.#mutex.run(async () => {
       const { catalog, controlState } = this.state;
       if (transaction.catalog !== catalog) return transaction.abort();
-      for (const { records } of transaction.frames) applyRecords(catalog, controlState, records, catalog.active);
-      await catalog.recomputeTotals(this.env.pacer);
+      const records = transaction.frames.flatMap((frame) => frame.records);
+      await this.#recount(applyRecords(catalog, controlState, records, catalog.active));
       transaction.finish();
     });
   }
@@ -122,25 +122,33 @@ export class ReadOnlyLog extends Log {
   }
 
   /**
-   * Reads the active block to its end, and makes the next block the active one. False if the log must be reloaded.
-   * Only the frames will do, since a sealed block leaves out the removals that rewrites of older blocks have carried
-   * out. The descriptor that is open since the last look still leads to the frames after the block has been sealed.
+   * Reads the active block to its end, and moves on to the next block of frames. False if the log must be reloaded.
+   * Only the block's frames show whether a write that was taken in has since been taken back. The descriptor that is
+   * open since the last look still leads to them after the block has been sealed.
    */
   async #followRotation(): Promise<boolean> {
-    const { catalog } = this.state;
+    const { catalog, controlState } = this.state;
     const { active } = catalog;
     if (this.#closed || active.damage.length > 0) return false;
     const header = await readOwnHeader(this.env, active.header.lastIndex + 1, 0);
-    if (header?.kind !== "active") return false;
+    if (!header) return false;
     const head = active.emptyFile();
     const hasFrames =
       (await active.readBytes(0, head.length)).equals(head) &&
       (await active.file.length()) === header.previousLength &&
       (await this.#readTailMark()) === this.#tailMark;
-    if (!hasFrames || !(await this.#readOn(header))) return false;
-    catalog.add(new ActiveBlock(this.env, header, active.setting));
+    const missed =
+      hasFrames && (await this.#readOn(header)) && (await loadMissedBlocks(this.env, header, active.setting));
+    if (!missed) return false;
+    const stale: Block[] = [];
+    catalog.add(new ActiveBlock(this.env, missed.next, active.setting), [...missed.sealed.keys()]);
     this.#tailMark = undefined;
-    await this.#letGoOfOldFiles();
+    for (const [block, records] of missed.sealed) {
+      this.watchBlock(block);
+      for (const changed of applyRecords(catalog, controlState, records, block)) stale.push(changed);
+    }
+    if (await this.#recount(stale)) await this.#letGoOfOldFiles();
+    else await this.#reload();
     return true;
   }
 
@@ -150,7 +158,7 @@ export class ReadOnlyLog extends Log {
     const dropped = catalog.blocks.slice(0, catalog.positionOf(catalog.floor));
     if (dropped.length > 0) catalog.replace(dropped);
     await Promise.all(dropped.map((block) => block.retire()));
-    for (const { file } of catalog.blocks) if (file.isOpen) await file.reopen();
+    await this.env.files.closeIdleIn(join(this.env.folder, BLOCKS_FOLDER));
   }
 
   /** Swaps closed blocks for the sealed files that have replaced them. False if the log must be reloaded. */
@@ -174,18 +182,21 @@ export class ReadOnlyLog extends Log {
   async #readOn(next?: FileHeader): Promise<boolean> {
     const { catalog, controlState } = this.state;
     const { active } = catalog;
-    const known = active.fileBytes;
+    const { messages, bytes } = active;
     if (!next) await active.file.reopen();
     const { records, damaged } = await active.replay(next);
     // Sealed since the last look, its bytes would pass for a torn tail.
     if (damaged || (!next && (await isReplaced(this.env, active)))) return false;
-    if (active.fileBytes === known) return true;
-    applyRecords(catalog, controlState, records, active);
+    catalog.applyAppends(active.messages - messages, active.bytes - bytes);
+    return this.#recount(applyRecords(catalog, controlState, records, active));
+  }
+
+  /** False if a removal was counted against a file that cannot be read, and so may have been rewritten since. */
+  async #recount(blocks: readonly Block[]): Promise<boolean> {
     let sound = true;
-    await catalog.recomputeTotals(this.env.pacer, (block) => {
+    await this.state.catalog.recount(blocks, this.env.pacer, (block) => {
       sound &&= block.damage.length > 0;
     });
-    // A removal was counted against a file that may have been rewritten since.
     return sound;
   }
 

@@ -1,9 +1,12 @@
 // Calls whose cost must not grow with the stream, measured by the files that they read.
 
+import { randomBytes } from "node:crypto";
 import { expect, it } from "vitest";
+import { Random } from "../support/random.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { openOn } from "../support/simulated-store.js";
-import { collect, seqs } from "../support/stores.js";
+import { collect, seqs, testStore } from "../support/stores.js";
+import { watchedDisk } from "../support/watched-disk.js";
 
 const batchOf = (count, subjectAt = (_) => "a") =>
   Array.from({ length: count }, (_, at) => ({ subject: subjectAt(at), data: "x".repeat(100) }));
@@ -39,15 +42,52 @@ it("follows a rotation in a read-only store without reading the older blocks", a
   expect([(await seqs(reader)).length, events]).toEqual([65, []]);
 });
 
-it.each([1, 2])("sees an erasure that no sealed block records, after %i rotations", async (rotations) => {
-  const { stream, reader, events } = await besideReader(3);
-  await collect(reader.read());
-  for (let at = 1; at < rotations; at++) await stream.appendBatch(batchOf(5)).then(() => stream.seal());
+it("takes in blocks that were made and sealed between two read-only calls, without reading the older ones", async () => {
+  const { disk, stream, reader, events } = await besideReader(10);
+  for (let at = 0; at < 3; at++) await stream.appendBatch(batchOf(5)).then(() => stream.seal());
   await stream.appendBatch(batchOf(5));
-  await stream.delete(2, { erase: true });
+  await stream.delete(58);
+  await stream.purge({ beforeSeq: 6 });
   await stream.seal();
-  expect(await reader.get(2)).toBeUndefined();
-  expect([await reader.state(), events]).toEqual([await stream.state(), []]);
+  const read = await blocksRead(disk, () => reader.get(70));
+  expect(read).toEqual([11, 12, 13, 14, 15]);
+  expect([await reader.state(), await seqs(reader), events]).toEqual([await stream.state(), await seqs(stream), []]);
+});
+
+it.each([1, 2, 3])(
+  "sees an erasure that was carried out before its record was sealed, after %i rotations",
+  async (rotations) => {
+    const { stream, reader, events } = await besideReader(3);
+    await collect(reader.read());
+    for (let at = 1; at < rotations; at++) await stream.appendBatch(batchOf(5)).then(() => stream.seal());
+    await stream.appendBatch(batchOf(5));
+    await stream.delete(2, { erase: true });
+    await stream.seal();
+    expect(await reader.get(2)).toBeUndefined();
+    expect([await reader.state(), events]).toEqual([await stream.state(), []]);
+  },
+);
+
+it.each([1, 2, 3, 4])("keeps a read-only store's totals right, however late the seals come (seed %i)", async (seed) => {
+  const random = new Random(seed);
+  const disk = new SimulatedDisk();
+  const { stream } = await openOn(disk, {}, { blockSize: 4096 });
+  const { stream: reader, events } = await openOn(disk, { readOnly: true });
+  for (let round = 0; round < 25; round++) {
+    // Calls that are made together outrun the sealing, so a seal leaves out messages that later blocks remove.
+    let { lastSeq } = await stream.state();
+    const calls = Array.from({ length: 1 + random.below(8) }, () => {
+      const [kind, seq] = [random.below(8), Math.max(1, lastSeq - random.below(60))];
+      if (kind === 0) return stream.purge({ beforeSeq: seq });
+      if (kind === 1) return stream.delete(seq, { erase: random.below(2) === 0 });
+      lastSeq += 20;
+      return stream.appendBatch(batchOf(20));
+    });
+    await Promise.all(calls);
+    await disk.idle();
+    expect([await reader.state(), await seqs(reader)]).toEqual([await stream.state(), await seqs(stream)]);
+  }
+  expect(events).toEqual([]);
 });
 
 it("gives a stream's state without reading a large first message", async () => {
@@ -60,6 +100,20 @@ it("gives a stream's state without reading a large first message", async () => {
     expect(await blocksRead(disk, check)).toEqual([]);
     await stream.delete(firstSeq);
   }
+});
+
+it.each(["active", "sealed"])("gives the state after an opening without reading a large batch (%s)", async (form) => {
+  const { stream, reopen } = await testStore();
+  await stream.appendBatch([randomBytes(500_000), "x"].map((data) => ({ subject: "a", data })));
+  const firstTime = (await stream.get(1)).timestamp;
+  if (form === "sealed") await stream.seal();
+  const disk = watchedDisk();
+  const reopened = await reopen(undefined, {}, { disk });
+  expect(await reopened.state()).toMatchObject({ firstSeq: 1, firstTime });
+  await reopened.delete(2);
+  disk.reset();
+  expect(await reopened.state()).toMatchObject({ messages: 1, firstSeq: 1, firstTime });
+  expect(disk.bytesRead.size).toBe(0);
 });
 
 it("counts a literal subject in the active block from its index", async () => {

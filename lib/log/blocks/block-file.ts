@@ -13,10 +13,6 @@ export class BlockFile {
     this.#file = files.pooled(path, "read");
   }
 
-  get isOpen(): boolean {
-    return this.#file.isOpen;
-  }
-
   /** Gives fewer bytes than asked for at the end of the file. */
   async read(offset: number, length: number, into?: Buffer): Promise<Buffer> {
     try {

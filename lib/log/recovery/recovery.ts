@@ -57,17 +57,17 @@ export async function recover(env: StreamEnv, setting: CompressionSetting): Prom
   }
 }
 
-/** Applies records read from a block, and marks the blocks whose totals they change. */
+/** Applies records read from a block. It marks and returns the blocks whose totals they change. */
 export function applyRecords(
   catalog: Catalog,
   controlState: ControlState,
   records: readonly ControlRecord[],
   recordedIn: Block,
-): void {
-  for (const record of records) {
+): Block[] {
+  return records.flatMap((record) => {
     if ("serial" in record || record.type === "receipt") controlState.apply(record, recordedIn.index);
-    else if (record.type === "removal") catalog.applyStoredRemoval(record, recordedIn);
-  }
+    return record.type === "removal" ? catalog.applyStoredRemoval(record, recordedIn) : [];
+  });
 }
 
 async function isCleanShutdown(
@@ -109,7 +109,8 @@ class Rebuild {
     for (const [at, info] of infos.entries()) {
       const header = info.header ?? info.known?.header;
       this.#fillGap(info.index, header?.firstSeq);
-      await this.#load(info, infos[at + 1]);
+      const loading = this.#load(info, infos[at + 1]);
+      if (loading) await loading;
     }
     // A block is sealed only after the next is made, so a log never ends in a sealed one.
     if (this.blocks.at(-1)?.sealed !== false) {
@@ -163,15 +164,19 @@ class Rebuild {
     return { ...newHeader("active", this.#env.id, this.#env.protection, position), salt: "00".repeat(SALT_BYTES) };
   }
 
-  async #load({ index, header, known, present }: BlockFileInfo, following: BlockFileInfo | undefined): Promise<void> {
+  /** Adds a block, and returns a promise if its file has to be read. */
+  #load(
+    { index, header, known, present }: BlockFileInfo,
+    following: BlockFileInfo | undefined,
+  ): Promise<void> | undefined {
     const Kind = header?.kind === "sealed" ? SealedBlock : ActiveBlock;
     const block = known ?? new Kind(this.#env, header ?? this.#assumedHeader(index, index), this.#setting);
     this.blocks.push(block);
     if (!known) this.#fresh.push(block);
     if (!present) this.#missing.add(block);
     if (!header) this.#suspects.add(block);
-    if (block instanceof ActiveBlock) await this.#replay(block, header !== undefined, following);
-    else if (block instanceof SealedBlock && !known) await this.#readFooter(block);
+    if (block instanceof ActiveBlock) return this.#replay(block, header !== undefined, following);
+    return block instanceof SealedBlock && !known ? this.#readFooter(block) : undefined;
   }
 
   async #replay(block: ActiveBlock, hasHeader: boolean, following: BlockFileInfo | undefined): Promise<void> {
@@ -198,9 +203,9 @@ class Rebuild {
   }
 
   #markRemoved(catalog: Catalog, controlState: ControlState): void {
+    const recording = this.#checkpoint?.catalog.blocks.filter(({ removals }) => !removals.isEmpty) ?? [];
     for (const block of this.#fresh) {
-      for (const { removals } of this.#checkpoint?.catalog.blocks ?? [])
-        block.dead.addAll(removals.within(block.firstSeq, block.lastSeq));
+      for (const { removals } of recording) block.dead.addAll(removals.within(block.firstSeq, block.lastSeq));
       block.totalsAreStale = !block.dead.isEmpty;
     }
     for (const [block, records] of this.#records) applyRecords(catalog, controlState, records, block);

@@ -123,18 +123,27 @@ export class Catalog implements CatalogView {
       block.messages -= totals.messages;
       block.bytes -= totals.bytes;
     }
-    this.messages = messages;
-    this.bytes = bytes;
-    this.nextExpiry = Math.min(this.nextExpiry, this.active.nextExpiry);
-    this.oldestSkewed = Math.min(this.oldestSkewed, this.active.oldestSkewed);
+    this.applyAppends(messages - this.messages, bytes - this.bytes);
   }
 
-  /** Applies a removal that was read from a file. It does not say how large the messages were, so totals go stale. */
-  applyStoredRemoval(record: RemovalRecord, recordedIn: Block): void {
-    const from = this.positionOf(this.floor);
-    for (const block of this.markRemoved(record, recordedIn)) block.totalsAreStale = true;
-    if (record.floor === 0) return;
-    for (const block of this.blocks.slice(from, this.positionOf(this.floor) + 1)) block.totalsAreStale = true;
+  /** Brings the live totals into line with frames that the active block has gained. */
+  applyAppends(addedMessages: number, addedBytes: number): void {
+    this.messages += addedMessages;
+    this.bytes += addedBytes;
+    this.#takeDeadlines(this.active);
+  }
+
+  /**
+   * Applies a removal that was read from a file. It does not say how large the messages were, so this returns the
+   * blocks whose totals have gone stale.
+   */
+  applyStoredRemoval(record: RemovalRecord, recordedIn: Block): Block[] {
+    const { floor } = this;
+    const touched = this.markRemoved(record, recordedIn);
+    const passed = this.floor > floor ? this.blocks.slice(this.positionOf(floor), this.positionOf(this.floor) + 1) : [];
+    const stale = [...touched, ...passed];
+    for (const block of stale) block.totalsAreStale = true;
+    return stale;
   }
 
   /** Records all that is now known to be wrong with a block. Unreadable messages are not counted as live. */
@@ -173,17 +182,25 @@ export class Catalog implements CatalogView {
 
   /** Counts the live messages of every block whose totals are stale. No commit may run meanwhile. */
   async recomputeTotals(pacer: Pacer, onDamaged: (block: Block) => void = () => {}): Promise<void> {
-    for (const block of this.blocks.filter((each) => each.totalsAreStale)) {
+    const stale = this.blocks.filter((block) => block.totalsAreStale);
+    await this.recount(stale, pacer, onDamaged);
+    this.sumBlocks();
+    this.totalsAreStale = this.blocks.some((block) => block.totalsAreStale);
+  }
+
+  /** Does the same for these blocks alone, and looks at no other. */
+  async recount(blocks: readonly Block[], pacer: Pacer, onDamaged: (block: Block) => void): Promise<void> {
+    for (const block of new Set(blocks)) {
       const { messages, bytes, storesRemoved, whole } = await countLive(block, this.floor, pacer);
       if (!whole) onDamaged(block);
       // Marks on messages that a rewrite has already left out would keep their removal records alive for nothing.
       if (!storesRemoved && whole) block.dead = new RangeSet();
+      this.messages += messages - block.messages;
+      this.bytes += bytes - block.bytes;
       block.messages = messages;
       block.bytes = bytes;
       block.totalsAreStale = false;
     }
-    this.sumBlocks();
-    this.totalsAreStale = this.blocks.some((block) => block.totalsAreStale);
   }
 
   /** Marks messages as removed, and returns the blocks in which any of them still lived. It changes no total. */
@@ -223,12 +240,19 @@ export class Catalog implements CatalogView {
     });
   }
 
-  /** Closes the active block, and makes this one the active block. */
-  add(block: ActiveBlock): void {
+  /** Closes the active block, and makes this one the active block. A read-only log may find sealed ones `between`. */
+  add(block: ActiveBlock, between: readonly Block[] = []): void {
     const full = this.active;
-    this.blocks.push(block);
     this.unsealed = [...this.unsealed, full];
     this.#joinHeaps(full);
+    for (const sealed of between) {
+      this.blocks.push(sealed);
+      this.messages += sealed.messages;
+      this.bytes += sealed.bytes;
+      this.#takeDeadlines(sealed);
+      this.#joinHeaps(sealed);
+    }
+    this.blocks.push(block);
     this.revision++;
   }
 
@@ -255,6 +279,11 @@ export class Catalog implements CatalogView {
     this.bytes = this.blocks.reduce((sum, block) => sum + block.bytes, 0);
     this.#damaged = this.blocks.filter((block) => block.damage.length > 0);
     this.#heaps = undefined;
+  }
+
+  #takeDeadlines({ nextExpiry, oldestSkewed }: Deadlines): void {
+    this.nextExpiry = Math.min(this.nextExpiry, nextExpiry);
+    this.oldestSkewed = Math.min(this.oldestSkewed, oldestSkewed);
   }
 
   #positionOfIndex(index: number): number {

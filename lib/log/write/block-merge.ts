@@ -38,7 +38,9 @@ export class BlockMerge {
     this.#live = new LiveSet(catalog.floor, union(group, "dead"));
     this.#gapSeq = catalog.gapSeq;
     this.#messages = group.map((block) => block.messages);
-    this.#removals = catalog.stillStored(union(group, "removals").within(catalog.floor, first.firstSeq - 1));
+    const removals = union(group, "removals").within(catalog.floor, first.firstSeq - 1);
+    // A first seal keeps them all, so that a read-only process which has missed the frames still learns of each.
+    this.#removals = first.sealed || group.length > 1 ? catalog.stillStored(removals) : removals;
     this.#records = controlState.recordedIn(first.index, last.header.lastIndex);
     this.#ids = keepIds
       ? [controlState.messageIds, controlState.batchIds].map((ids) => ids.within(first.firstSeq, last.lastSeq))
