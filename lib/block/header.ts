@@ -106,6 +106,15 @@ export function decodeHeader(bytes: Buffer, protection: Protection): FileHeader 
     : undefined;
 }
 
+/** Whether `decodeHeader` would accept these bytes, and find the salt of this header in them. It is much quicker. */
+export function isSameHeader(bytes: Buffer, { version, encrypted, salt }: FileHeader, protection: Protection): boolean {
+  if (bytes[4] !== version || (bytes[6] !== 0) !== encrypted || bytes.toString("hex", 24, NUMBERS_AT) !== salt)
+    return false;
+  if (bytes.readUInt32LE(CHECKSUM_AT) !== crc32(bytes.subarray(0, CHECKSUM_AT))) return false;
+  if (!encrypted) return protection.acceptsPlain;
+  return protection.key?.signed(bytes.subarray(0, SIGNATURE_AT), bytes.subarray(SIGNATURE_AT, CHECKSUM_AT)) === true;
+}
+
 /** Decodes a header without a key, by checking its checksum but not its signature. */
 export function decodeUnverified(bytes: Buffer): FileHeader | undefined {
   if (bytes.length < HEADER_BYTES || bytes.readUInt32LE(0) !== MAGIC) return undefined;

@@ -152,6 +152,22 @@ const systemCalls: Disk = {
     return new NodeFile(fd, mode === "writeThrough");
   },
 
+  readStartNow(path, into) {
+    const read = (): boolean => {
+      const fd = fs.openSync(path, "r");
+      try {
+        return fs.readSync(fd, into, 0, into.length, 0) === into.length;
+      } finally {
+        fs.closeSync(fd);
+      }
+    };
+    try {
+      return gate.isOpen && gate.run(read);
+    } catch {
+      return false;
+    }
+  },
+
   rename: (from, to) => onThreadpool((done) => fs.rename(from, to, done)),
   unlink: (path) => onThreadpool((done) => fs.unlink(path, done)),
   makeFolder: (path) => onThreadpool((done) => fs.mkdir(path, done)),

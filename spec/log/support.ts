@@ -82,6 +82,7 @@ export function diskWithBadSectors() {
   return {
     ...quickDisk,
     bad,
+    readStartNow: (path, into) => !bad.get(path)?.includes(0) && nodeDisk.readStartNow(path, into),
     async rename(from, to) {
       await nodeDisk.rename(from, to);
       bad.delete(to);

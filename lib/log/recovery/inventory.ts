@@ -1,7 +1,7 @@
 // Lists the block files on disk, and matches each with what the checkpoint says of it.
 
 import { join } from "node:path";
-import { decodeHeader, decodeUnverified, type FileHeader, HEADER_BYTES } from "../../block/header.js";
+import { decodeHeader, decodeUnverified, type FileHeader, HEADER_BYTES, isSameHeader } from "../../block/header.js";
 import { decodeTrailer, tailBytes } from "../../block/sealed/trailer.js";
 import { readAroundBadSectors } from "../../disk/bad-sectors.js";
 import { type Files, isMissing, readFully } from "../../disk/files.js";
@@ -9,6 +9,8 @@ import { asStoreError, quote, StoreError } from "../../message/errors.js";
 import type { Block } from "../blocks/block.js";
 import type { StreamEnv } from "../environment.js";
 import { BLOCKS_FOLDER, blockIndexes, blockPath } from "../filenames.js";
+
+const headerBytes = Buffer.alloc(HEADER_BYTES);
 
 /** What stands at one index of a log. */
 export interface BlockFileInfo {
@@ -69,7 +71,9 @@ export async function listBlockFiles(
       continue;
     }
     const before = blocks.get(index);
-    const header = present.has(index) ? await readOwnHeader(env, index, before?.header.generation ?? 0) : undefined;
+    let header: FileHeader | undefined;
+    if (before && present.has(index) && isUnchanged(env, before)) header = before.header;
+    else if (present.has(index)) header = await readOwnHeader(env, index, before?.header.generation ?? 0);
     // A file that is not there to be read replaces no other.
     const reach = header ? index : (before?.header.lastIndex ?? index);
     const overtaken = reach > index && indexes.some((other) => other > index && other <= reach);
@@ -78,7 +82,8 @@ export async function listBlockFiles(
       !overtaken && (!header || (header.salt === before?.header.salt && !before.recordsLost)) ? before : undefined;
     infos.push({ index, header, known, present: present.has(index) });
     covered = (header ?? known?.header)?.lastIndex ?? index;
-    await env.pacer.spend(16 * 1024);
+    const pause = env.pacer.spend(header === before?.header ? 4096 : 16 * 1024);
+    if (pause) await pause;
     if (!env.readOnly || header?.kind === "active" || covered < pending[pending.length - 1]) continue;
     // The writer has moved on since the listing.
     for (const later of blockIndexes(await env.files.list(join(env.folder, BLOCKS_FOLDER)))) {
@@ -87,6 +92,11 @@ export async function listBlockFiles(
     }
   }
   return { infos, superseded };
+}
+
+/** Whether a quick look shows that the block's file still has its header. After a crash, nearly every file has. */
+function isUnchanged({ files, protection }: StreamEnv, { path, header }: Block): boolean {
+  return files.readStartNow(path, headerBytes) && isSameHeader(headerBytes, header, protection);
 }
 
 export function readOwnHeader(env: StreamEnv, index: number, generation: number): Promise<FileHeader | undefined> {

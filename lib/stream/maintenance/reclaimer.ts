@@ -42,11 +42,14 @@ export class Reclaimer {
   }
 
   /** Seals the blocks that are closed now. A block that fails does not keep the others waiting. */
-  async sealClosed(): Promise<void> {
+  async sealClosed(afterEach?: () => Promise<void>): Promise<void> {
     const { log } = this.#stream;
     const failures: unknown[] = [];
-    for (const block of this.unsealed)
-      await this.#seal(block).catch((error) => failures.push(log.failure(error, "sealing a block")));
+    for (const block of this.unsealed) {
+      await this.#seal(block)
+        .then(afterEach)
+        .catch((error) => failures.push(log.failure(error, "sealing a block")));
+    }
     if (failures.length > 0) throw failures[0];
   }
 

@@ -145,8 +145,10 @@ export class MaintenanceScheduler {
 
   async #sealAndDrop(): Promise<void> {
     await this.#reclaimer.dropBelowFloor();
-    await this.#reclaimer.sealClosed();
-    await this.#stream.log.checkpointIfDue();
+    const checkpoint = (): Promise<void> => this.#stream.log.checkpointIfDue();
+    // An opening after a crash reads every frame since the checkpoint, so that does not wait for a backlog of seals.
+    await this.#reclaimer.sealClosed(checkpoint);
+    await checkpoint();
   }
 
   #sleep(delayMs: number, soon: boolean, then: () => void): void {
