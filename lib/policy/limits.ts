@@ -15,12 +15,15 @@ interface Bounds {
 export class Limits {
   readonly discard: "old" | "new";
   readonly perSubject: boolean;
+  /** Whether an append can be refused for lack of room. */
+  readonly mayRefuse: boolean;
   readonly #bounds: Bounds;
 
   constructor(bounds: Bounds) {
     this.#bounds = bounds;
     this.discard = bounds.discard;
     this.perSubject = Number.isFinite(bounds.maxPerSubject);
+    this.mayRefuse = bounds.discard === "new" && Number.isFinite(Math.min(bounds.maxMessages, bounds.maxBytes));
   }
 
   /** Whether adding so many messages and bytes would take the stream past `maxMessages` or `maxBytes`. */

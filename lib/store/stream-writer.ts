@@ -21,7 +21,7 @@ import { Admission } from "../stream/write/admission.js";
 import type { Arena } from "../stream/write/arena.js";
 import { BudgetShare } from "../stream/write/budget-share.js";
 import { CommitQueue } from "../stream/write/commit-queue.js";
-import { batchRequest, restoreRequests, singleRequest } from "../stream/write/request.js";
+import { type Append, batchRequest, restoreRequests, runRequest, singleRequest } from "../stream/write/request.js";
 import { SpaceManager } from "../stream/write/space.js";
 import type { RestoreOptions } from "../stream/write/validate.js";
 import type { CurrentConfig } from "./current-config.js";
@@ -112,6 +112,17 @@ export class StreamWriter {
     const { log, policies } = this.#stream;
     const request = batchRequest(messages, options, policies, nowForCaller(log.env.clock), this.#arena);
     return this.queue.appendBatch(request.stamped(stamp));
+  }
+
+  /**
+   * Stores separate appends as one request, which costs far less than one each. It returns undefined, and does
+   * nothing, if any of them could be refused without the others.
+   */
+  appendRun(appends: Append[], stamp: Stamp): Promise<BatchResult> | undefined {
+    const { log, policies } = this.#stream;
+    if (policies.limits.mayRefuse || policies.diskBudget || this.share) return undefined;
+    const request = runRequest(appends, policies, policies.blockSize / 8, nowForCaller(log.env.clock), this.#arena);
+    return request && this.queue.appendBatch(request.stamped({ ...stamp, calls: appends.length }));
   }
 
   /** Appends messages that bring their own sequences and times. All are checked before the first is stored. */

@@ -10,8 +10,8 @@ import { nodeDisk } from "../../lib/disk/node-disk.js";
 import { nodeTransport } from "../../lib/disk/node-transport.js";
 import { Channel } from "../../lib/remote/wire/channel.js";
 import { greet, HandshakeBroken } from "../../lib/remote/wire/handshake.js";
-import { METHODS, MessageType } from "../../lib/remote/wire/protocol.js";
-import { decode, encode } from "../../lib/remote/wire/values.js";
+import { MAX_RUN_APPENDS, METHODS, MessageType } from "../../lib/remote/wire/protocol.js";
+import { decode, EncodedAppends, encode } from "../../lib/remote/wire/values.js";
 import { tempFolder } from "../support/folders.js";
 import { Random } from "../support/random.js";
 import { SimulatedClock } from "../support/simulated-clock.js";
@@ -45,7 +45,15 @@ describe("the encoding of values", () => {
 
   it("throws an Error, and does nothing worse, whatever bytes it is given", () => {
     const random = new Random(1);
-    const sound = encode(["m", { subject: "a", data: "b" }, new Map([[1, [new Date(0), -1.5, 2n]]]), new Error("e")]);
+    const run = new EncodedAppends();
+    run.add("a", "b", encode({ key: "k" }));
+    const sound = encode([
+      "m",
+      run,
+      { subject: "a", data: "b" },
+      new Map([[1, [new Date(0), -1.5, 2n]]]),
+      new Error("e"),
+    ]);
     let refused = 0;
     for (const _ of range(1, 5000)) {
       const bytes = Buffer.from(sound.subarray(0, random.chance(0.2) ? random.below(sound.length) : undefined));
@@ -65,6 +73,10 @@ describe("the encoding of values", () => {
 describe("the holder", () => {
   it("hangs up on an oversized or malformed message, before the handshake or after", async () => {
     const { folder, client } = await pair();
+    const longRun = encode(["stream.appendEach", "S", "id", Array(MAX_RUN_APPENDS + 1).fill(null)]);
+    const { channel, closed } = await dial(folder);
+    channel.send(MessageType.call, 1, longRun, [1, 1, 0]);
+    await closed;
     const framed = (...body) => Buffer.of(body.length, 0, 0, 0, ...body);
     for (const [shakesHands, bytes] of [
       [false, Buffer.of(0, 32, 0, 0)],
@@ -86,6 +98,8 @@ describe("the holder", () => {
     const [target, bystander, random] = [await client.stream("T"), await client.stream("S"), new Random(2)];
     await target.consumer("c");
     const oddities = [undefined, null, 0, 1, -1, 2 ** 53, "", "c", "a.b", [], [[1, 1, ""]], {}, { all: 1 }, () => {}];
+    const runs = [[null, { subject: "a", data: "b" }], [{ subject: "a", data: "b", options: 1 }], [{ subject: 1 }]];
+    oddities.push(...runs);
     const methods = Object.keys(METHODS).filter((method) => !method.startsWith("store."));
     for (const round of range(1, 12)) {
       const { channel } = await dial(folder);

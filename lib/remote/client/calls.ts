@@ -1,6 +1,9 @@
 // One opener's calls on their way to the holder. It keeps each until it is answered, and repeats it after a takeover.
 
+import type { AppendOptions, Data } from "../../api/message.js";
+import type { AppendResult } from "../../api/producer.js";
 import type { StoreEvent } from "../../api/store.js";
+import { giveBack } from "../../disk/buffers.js";
 import type { CancelTimer } from "../../disk/clock.js";
 import { asUncertain } from "../../disk/files.js";
 import { RECEIPT_LIFE_MS } from "../../log/state/receipts.js";
@@ -11,19 +14,19 @@ import type { Channel } from "../wire/channel.js";
 import {
   INTERRUPTED,
   MAX_VALUE_BYTES,
-  METHODS,
   MessageType,
-  type MethodKind,
   type Request,
+  type StreamAddress,
   WINDOW_BYTES,
   WINDOW_CALLS,
 } from "../wire/protocol.js";
-import { decode, encode, type LiveArguments } from "../wire/values.js";
+import { decode, encode, isWellFormed } from "../wire/values.js";
+import { AppendRun, fitsRun } from "./append-run.js";
+import { Call } from "./call.js";
 import type { Connector } from "./connector.js";
 
 /** The most that an opener's unanswered calls may take, which is also the limit of a store that is not shared. */
 const MAX_PENDING_BYTES = 128 * 1024 * 1024;
-const CALL_OVERHEAD_BYTES = 512;
 const TICK_MS = 1000;
 
 /** What an opener hears from the holder besides answers. */
@@ -38,31 +41,6 @@ export interface Notices {
 /** The error of a call that changed nothing, because the holder is silent. A loop without end waits that out. */
 export class Outage extends StoreError {}
 
-class Call implements LiveArguments {
-  readonly id: number;
-  readonly kind: MethodKind;
-  readonly bytes: Buffer;
-  callbacks: LiveArguments["callbacks"];
-  /** Its number among the stamped calls, or 0. */
-  stamp = 0;
-  /** When it was first sent, if it has been. */
-  sentAt: number | undefined;
-  /** Its caller has had the outcome, or has stopped waiting for it. */
-  hasEnded = false;
-  resolve: (result: never) => void = ignore;
-  reject: (error: unknown) => void = ignore;
-
-  constructor(id: number, request: Request) {
-    this.id = id;
-    this.kind = METHODS[request[0]];
-    this.bytes = encode(request, this);
-  }
-
-  get changesStore(): boolean {
-    return this.kind === "stamped" || this.kind === "barrier";
-  }
-}
-
 export class Calls {
   readonly #site: Site;
   readonly #connector: Connector;
@@ -72,15 +50,18 @@ export class Calls {
   /** The calls that have not been sent on this connection, from `#next` on. */
   #queue: Call[] = [];
   #next = 0;
+  /** The appends that are being gathered. They go ahead of any later call. */
+  #run: AppendRun | undefined;
   readonly #sent = new Map<number, Call>();
   /** What the sent calls count for against the window, and how many of them are changes and barriers. */
   #window = { calls: 0, bytes: 0, changes: 0, barriers: 0 };
   readonly #pending = { calls: 0, bytes: 0, changes: 0 };
   #lastId = 0;
   #lastStamp = 0;
-  /** Every stamp below this has had its answer, and so have those in `#answeredEarly`. */
+  /** Every stamp below this has had its answer, and so have the calls in `#answeredEarly`. */
   #answered = 1;
-  readonly #answeredEarly = new Set<number>();
+  /** From the first stamp of a call to the one after its last. */
+  readonly #answeredEarly = new Map<number, number>();
   #silentMs = 0;
   #cancelTick: CancelTimer | undefined;
   #onIdle: (() => void) | undefined;
@@ -99,7 +80,7 @@ export class Calls {
 
   /** Whether a change that bypassed the connection would overtake one that is on it. */
   get hasChanges(): boolean {
-    return this.#pending.changes > 0;
+    return this.#pending.changes > 0 || this.#run !== undefined;
   }
 
   /** Copies the arguments before it returns, and resolves to what the method returns in the holder. */
@@ -108,6 +89,26 @@ export class Calls {
       this.#add(request, resolve, reject);
       this.#advance();
     });
+  }
+
+  /** Appends one message. It shares a call with the appends to the same stream that are made straight after it. */
+  append(stream: StreamAddress, subject: string, data: Data, options?: AppendOptions): Promise<AppendResult> {
+    let encoded: Buffer | undefined;
+    try {
+      if (options !== undefined) encoded = encode(options);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+    if (!isWellFormed(subject) || !fitsRun(data, subject.length + (encoded?.length ?? 0)))
+      return this.call(["stream.append", stream.name, stream.id, subject, data, options]);
+    if (this.#run?.stream !== stream) this.#endRun();
+    if (!this.#run) {
+      this.#run = new AppendRun(stream);
+      void Promise.resolve().then(this.#endRun);
+    }
+    const result = this.#run.add(subject, data, encoded);
+    if (this.#run.isFull) this.#endRun();
+    return result;
   }
 
   /** Makes a call that nobody waits for, so that it keeps nothing alive. It is neither repeated nor told of a failure. */
@@ -137,6 +138,7 @@ export class Calls {
 
   /** Resolves when every call has ended, apart from those that have been cancelled. */
   idle(): Promise<void> {
+    this.#endRun();
     return new Promise((resolve) => {
       this.#onIdle = resolve;
       if (this.#pending.calls === 0) resolve();
@@ -151,17 +153,32 @@ export class Calls {
     await this.#connecting;
   }
 
-  #add(request: Request, resolve: Call["resolve"], reject: Call["reject"]): Call {
+  readonly #endRun = (): void => {
+    const run = this.#run;
+    if (!run) return;
+    this.#run = undefined;
+    const { stream, appends } = run;
+    try {
+      this.#add(["stream.appendEach", stream.name, stream.id, appends], run.resolve, run.reject, appends.count);
+      this.#advance();
+    } catch (error) {
+      run.reject(error);
+    }
+  };
+
+  #add(request: Request, resolve: Call["resolve"], reject: Call["reject"], count = 1): Call {
+    this.#endRun();
     if (this.#isClosed) throw closedError();
-    const call = new Call(++this.#lastId, request);
-    const weight = call.bytes.length + CALL_OVERHEAD_BYTES;
+    const call = new Call(++this.#lastId, request, count);
+    const { weight } = call;
     if (call.bytes.length > MAX_VALUE_BYTES) throw tooLarge();
     if (call.changesStore && this.#pending.changes > 0 && this.#pending.bytes + weight > MAX_PENDING_BYTES)
       throw backlogged();
     call.resolve = resolve;
     call.reject = reject;
     if (call.changesStore) {
-      call.stamp = ++this.#lastStamp;
+      call.stamp = this.#lastStamp + 1;
+      this.#lastStamp += count;
       this.#pending.changes++;
     }
     this.#pending.calls++;
@@ -193,10 +210,10 @@ export class Calls {
     this.#next = 0;
   }
 
-  #maySend({ kind, bytes: { length } }: Call): boolean {
+  #maySend({ kind, count, bytes: { length } }: Call): boolean {
     const { calls, bytes, changes, barriers } = this.#window;
     if (barriers > 0 || (kind === "barrier" && changes > 0)) return false;
-    return kind === "waiting" || calls === 0 || (calls < WINDOW_CALLS && bytes + length <= WINDOW_BYTES);
+    return kind === "waiting" || calls === 0 || (calls + count <= WINDOW_CALLS && bytes + length <= WINDOW_BYTES);
   }
 
   #send(call: Call, channel: Channel): void {
@@ -210,7 +227,7 @@ export class Calls {
   #count(call: Call, sign: 1 | -1): void {
     if (call.kind === "waiting") return;
     const window = this.#window;
-    window.calls += sign;
+    window.calls += sign * call.count;
     window.bytes += sign * call.bytes.length;
     if (call.changesStore) window.changes += sign;
     if (call.kind === "barrier") window.barriers += sign;
@@ -237,6 +254,8 @@ export class Calls {
     this.#sent.delete(call.id);
     this.#count(call, -1);
     this.#end(call);
+    // The holder has read all of the call, so no socket still needs its bytes.
+    giveBack(call.bytes);
     if (type === MessageType.failure) call.reject(value);
     else call.resolve(value as never);
     if (this.#next < this.#queue.length) this.#advance();
@@ -263,12 +282,14 @@ export class Calls {
     if (call.hasEnded) return;
     call.hasEnded = true;
     const pending = this.#pending;
-    pending.bytes -= call.bytes.length + CALL_OVERHEAD_BYTES;
+    pending.bytes -= call.weight;
     if (call.changesStore) {
       pending.changes--;
-      if (call.stamp === this.#answered) this.#answered++;
-      else this.#answeredEarly.add(call.stamp);
-      while (this.#answeredEarly.size > 0 && this.#answeredEarly.delete(this.#answered)) this.#answered++;
+      const early = this.#answeredEarly.set(call.stamp, call.stamp + call.count);
+      for (let next = early.get(this.#answered); next !== undefined; next = early.get(next)) {
+        early.delete(this.#answered);
+        this.#answered = next;
+      }
     }
     if (--pending.calls > 0) return;
     this.#cancelTick?.();

@@ -60,7 +60,7 @@ export class SharedStream implements Stream {
     const own = this.#link.toAppendTo(this.id);
     if (own) return own.append(subject, data, options);
     this.#hasAppended = true;
-    return this.#link.calls.call(["stream.append", this.name, this.id, subject, data, options]);
+    return this.#link.calls.append(this, subject, data, options);
   }
 
   appendBatch(messages: NewMessage[], options?: BatchOptions): Promise<BatchResult> {

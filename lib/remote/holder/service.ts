@@ -8,10 +8,11 @@ import type { WrappedKey } from "../../crypto/secret.js";
 import type { Stamp } from "../../log/state/receipts.js";
 import { codeOf } from "../../message/errors.js";
 import { checkValue, text } from "../../message/options.js";
+import type { Append } from "../../stream/write/request.js";
 import type { Method, Reply, StreamDescription } from "../wire/protocol.js";
 import { Cursors } from "./cursors.js";
 import type { HostedStore, HostedStream } from "./hosted-store.js";
-import { StampedCall } from "./stamped.js";
+import { appendEach, StampedCall } from "./stamped.js";
 import { Workers } from "./workers.js";
 
 /** What a method needs to know of its call. */
@@ -85,6 +86,8 @@ export class Service {
   readonly #ofStream: Partial<Record<Method, Handler<HostedStream>>> = {
     "stream.append": (hosted, call, ...args: Parameters<StampedCall["append"]>) =>
       stamped(hosted, call).append(...args),
+    "stream.appendEach": (hosted, { stamp, isRepeat }, appends: Append[]) =>
+      appendEach(hosted, stamp, isRepeat, appends),
     "stream.appendBatch": (hosted, call, ...args: Parameters<StampedCall["appendBatch"]>) =>
       stamped(hosted, call).appendBatch(...args),
     "stream.restore": (hosted, call, ...args: Parameters<StampedCall["restore"]>) =>

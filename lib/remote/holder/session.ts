@@ -9,6 +9,7 @@ import { ByteReader, malformed } from "../../util/bytes.js";
 import type { Channel } from "../wire/channel.js";
 import type { Hello } from "../wire/handshake.js";
 import {
+  MAX_RUN_APPENDS,
   MAX_VALUE_BYTES,
   MAX_WAITING_CALLS,
   METHODS,
@@ -20,7 +21,7 @@ import {
   WINDOW_BYTES,
   WINDOW_CALLS,
 } from "../wire/protocol.js";
-import { decode, encode, type StandIns } from "../wire/values.js";
+import { asError, decode, encode, type StandIns } from "../wire/values.js";
 import type { HostedStore, HostedStream } from "./hosted-store.js";
 import { type CallContext, Service } from "./service.js";
 
@@ -37,6 +38,8 @@ class Call implements CallContext, StandIns {
   readonly isRepeat: boolean;
   readonly request: Request;
   readonly kind: MethodKind;
+  /** How many calls it counts for against the window. */
+  readonly count: number;
   readonly #notify: (call: Call, index: number, args: unknown[]) => void;
   #stop: AbortController | undefined;
 
@@ -52,6 +55,8 @@ class Call implements CallContext, StandIns {
     if (!isRequest(request)) throw malformed("a call has no method");
     this.request = request;
     this.kind = METHODS[request[0]];
+    this.count = request[0] === "stream.appendEach" && Array.isArray(request[3]) ? Math.max(1, request[3].length) : 1;
+    if (this.count > MAX_RUN_APPENDS) throw malformed("a run has too many appends");
   }
 
   get signal(): AbortSignal {
@@ -176,11 +181,11 @@ export class Session {
     return true;
   }
 
-  #hasRoomFor({ kind, bytes }: Call): boolean {
+  #hasRoomFor({ kind, count, bytes }: Call): boolean {
     if (this.#isCongested() || (kind === "read" && this.#counts.read >= READS_AT_ONCE)) return false;
     if (kind === "waiting") return true;
-    const calls = this.#running.size - this.#counts.waiting;
-    return calls === 0 || (calls < WINDOW_CALLS && this.#runningBytes + bytes <= WINDOW_BYTES);
+    const calls = this.#counts.stamped + this.#counts.barrier + this.#counts.plain + this.#counts.read;
+    return calls === 0 || (calls + count <= WINDOW_CALLS && this.#runningBytes + bytes <= WINDOW_BYTES);
   }
 
   /** The calls behind this one wait, so that they keep their order. */
@@ -200,7 +205,7 @@ export class Session {
 
   #run(call: Call, stream: HostedStream | undefined): void {
     this.#running.set(call.id, call);
-    this.#counts[call.kind]++;
+    this.#counts[call.kind] += call.count;
     if (call.kind !== "waiting") this.#runningBytes += call.bytes;
     let outcome: unknown;
     try {
@@ -217,7 +222,7 @@ export class Session {
 
   #finish(call: Call, type: number, value: unknown): void {
     this.#running.delete(call.id);
-    this.#counts[call.kind]--;
+    this.#counts[call.kind] -= call.count;
     if (call.kind !== "waiting") this.#runningBytes -= call.bytes;
     const failed = type === MessageType.failure;
     const foundNothing = Array.isArray(value) && value.length === 0;
@@ -305,10 +310,6 @@ function isRequest(value: unknown): value is Request {
 
 function isMethod(name: unknown): name is Method {
   return typeof name === "string" && Object.hasOwn(METHODS, name);
-}
-
-function asError(thrown: unknown): Error {
-  return thrown instanceof Error ? thrown : new Error(String(Object(thrown).message ?? thrown));
 }
 
 function tooManyWaiting(): StoreError {

@@ -10,7 +10,11 @@ import { resultsOf } from "../../policy/deduplication.js";
 import { Purge } from "../../policy/purge.js";
 import { checkDelete } from "../../store/file-stream.js";
 import { overtakenError } from "../../stream/write/admission.js";
+import type { Append } from "../../stream/write/request.js";
 import { checkRestoreOptions, type RestoreOptions } from "../../stream/write/validate.js";
+import { malformed } from "../../util/bytes.js";
+import type { RunOutcome } from "../wire/protocol.js";
+import { asError } from "../wire/values.js";
 import type { HostedStream } from "./hosted-store.js";
 
 /** One stamped call. Each method stands for the `Stream` method of its name, and starts its work before it returns. */
@@ -29,11 +33,12 @@ export class StampedCall {
 
   append(subject: string, data: Data, options?: AppendOptions): Promise<AppendResult> {
     if (this.#done) return Promise.resolve({ seq: this.#done.firstSeq, duplicate: false });
-    return this.#written(this.#hosted.runtime.writer.append(subject, data, options, this.#stamp));
+    return written(this.#hosted, this.#hosted.runtime.writer.append(subject, data, options, this.#stamp));
   }
 
   appendBatch(messages: NewMessage[], options?: BatchOptions): Promise<BatchResult> {
-    if (!this.#done) return this.#written(this.#hosted.runtime.writer.appendBatch(messages, options, this.#stamp));
+    if (!this.#done)
+      return written(this.#hosted, this.#hosted.runtime.writer.appendBatch(messages, options, this.#stamp));
     const { firstSeq, lastSeq, skipped } = this.#done;
     const result: BatchResult = { firstSeq, lastSeq, duplicate: false };
     if (skipped.length > 0) result.results = resultsOf(messages.length, firstSeq, new Map(skipped));
@@ -45,7 +50,7 @@ export class StampedCall {
     checkRestoreOptions(options);
     const done = this.#done;
     const rest = done ? messages.filter(({ seq }) => seq > done.lastSeq) : messages;
-    return this.#written(runtime.track(runtime.writer.restore(rest, options ?? {}, this.#stamp)));
+    return written(this.#hosted, runtime.track(runtime.writer.restore(rest, options ?? {}, this.#stamp)));
   }
 
   async delete(seq: number, options?: { erase?: boolean }): Promise<boolean> {
@@ -65,16 +70,41 @@ export class StampedCall {
     if (options.erase) await runtime.track(runtime.writer.maintenance.erase(0, this.#done.lastSeq, purge.filter));
     return this.#done.removed;
   }
+}
 
-  /** A client outlives its holder, so it is not told of an append that is only in the holder's memory. */
-  #written<T>(append: Promise<T>): Promise<T> {
-    const { writes } = this.#hosted;
-    if (!writes) return append;
-    return append.then(async (result) => {
-      await writes.next().catch((error) => {
-        throw codeOf(error) === "CLOSED" ? error : asUncertain(error, "appending");
-      });
-      return result;
+/** Carries out a run of appends, whose stamps rise from `stamp`. It starts them all before it returns. */
+export function appendEach(
+  hosted: HostedStream,
+  stamp: Stamp,
+  isRepeat: boolean,
+  appends: Append[],
+): Promise<RunOutcome> {
+  if (!Array.isArray(appends)) throw malformed("a run is not a list");
+  const together = isRepeat ? undefined : hosted.runtime.writer.appendRun(appends, stamp);
+  if (together) return written(hosted, together).then(({ firstSeq }) => firstSeq);
+  const outcomes = appends.map(async (append, at) => {
+    try {
+      const call = new StampedCall(hosted, { ...stamp, call: stamp.call + at }, isRepeat);
+      const result = await call.append(append.subject, append.data, append.options);
+      return result.duplicate ? result : result.seq;
+    } catch (error) {
+      return asError(error);
+    }
+  });
+  return Promise.all(outcomes).then((all) => {
+    // If the holder is handing the store over, this makes the client repeat the run.
+    for (const outcome of all) if (outcome instanceof Error && codeOf(outcome) === "CLOSED") throw outcome;
+    return all;
+  });
+}
+
+/** A client outlives its holder, so it is not told of an append that is only in the holder's memory. */
+function written<T>({ writes }: HostedStream, append: Promise<T>): Promise<T> {
+  if (!writes) return append;
+  return append.then(async (result) => {
+    await writes.next().catch((error) => {
+      throw codeOf(error) === "CLOSED" ? error : asUncertain(error, "appending");
     });
-  }
+    return result;
+  });
 }

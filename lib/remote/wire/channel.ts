@@ -10,6 +10,8 @@ import { MAX_VALUE_BYTES } from "./protocol.js";
 const LENGTH_BYTES = 4;
 /** A write goes out at this size without waiting for the tick to end, so that both sides work at once. */
 const WRITE_BYTES = 32 * 1024;
+/** A message of this size ends its write, so that its bytes need not be copied. */
+const UNCOPIED_BYTES = 16 * 1024;
 /** The most that a stranger can make the other side hold. */
 const MAX_HANDSHAKE_BYTES = 4096;
 const MAX_BODY_BYTES = MAX_VALUE_BYTES + 4 * WRITE_BYTES;
@@ -80,11 +82,12 @@ export class Channel {
     this.#keys = keys;
   }
 
-  /** The message's bytes are `head`, if there is one, and then `bytes`. */
+  /** The message's bytes are `head`, if there is one, and then `bytes`, which must not change until they are read. */
   send(type: number, call: number, bytes: Uint8Array = NO_BYTES, head: readonly number[] = []): void {
     if (this.#isClosed) return;
+    const isCopied = bytes.length < UNCOPIED_BYTES;
     if (!this.#outgoing) {
-      this.#outgoing = new ByteWriter(bytes.length + 128).zeros(LENGTH_BYTES);
+      this.#outgoing = new ByteWriter((isCopied ? bytes.length : 0) + 128).zeros(LENGTH_BYTES);
       void RESOLVED.then(() => this.flush());
     }
     const outgoing = this.#outgoing;
@@ -92,19 +95,20 @@ export class Channel {
     for (const value of head) length += varintBytes(value);
     outgoing.u8(type).varint(call).varint(length);
     for (const value of head) outgoing.varint(value);
-    if (outgoing.bytes(bytes).length >= WRITE_BYTES) this.flush();
+    if (!isCopied) this.flush(bytes);
+    else if (outgoing.bytes(bytes).length >= WRITE_BYTES) this.flush();
   }
 
-  flush(): void {
-    let bytes = this.#outgoing?.finish();
+  /** Writes the messages that wait. `tail` is the rest of the last one. */
+  flush(tail: Uint8Array = NO_BYTES): void {
+    const bytes = this.#outgoing?.finish();
     this.#outgoing = undefined;
     if (!bytes) return;
     if (this.#keys) {
-      const sealed = this.#keys.sending.seal([bytes.subarray(LENGTH_BYTES)], Buffer.from(String(this.#writesSent++)));
-      bytes = Buffer.concat([bytes.subarray(0, LENGTH_BYTES), ...sealed]);
-    }
-    bytes.writeUInt32LE(bytes.length - LENGTH_BYTES);
-    this.#socket.write(bytes);
+      const boundTo = Buffer.from(String(this.#writesSent++));
+      const sealed = this.#keys.sending.seal([bytes.subarray(LENGTH_BYTES), tail], boundTo);
+      this.#write(Buffer.concat([bytes.subarray(0, LENGTH_BYTES), ...sealed]), NO_BYTES);
+    } else this.#write(bytes, tail);
   }
 
   /** Holds back further messages. The socket is soon left unread, which makes the other side wait. */
@@ -125,6 +129,12 @@ export class Channel {
     this.#incoming = [];
     this.#socket.close();
     this.#receiver?.closed();
+  }
+
+  #write(head: Buffer, tail: Uint8Array): void {
+    head.writeUInt32LE(head.length + tail.length - LENGTH_BYTES);
+    this.#socket.write(head);
+    if (tail.length > 0) this.#socket.write(tail);
   }
 
   #deliver(): void {

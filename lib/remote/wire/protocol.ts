@@ -2,6 +2,7 @@
 
 import type { StreamConfig } from "../../api/config.js";
 import type { Message } from "../../api/message.js";
+import type { AppendResult } from "../../api/producer.js";
 import type { Damage } from "../../api/stream.js";
 import type { Lease } from "../../consumer/delivery/delivered-message.js";
 
@@ -32,6 +33,8 @@ export const MAX_VALUE_BYTES = 192 * 1024 * 1024;
 /** A client sends no more than this ahead of its answers, and a holder runs no more for one client. */
 export const WINDOW_CALLS = 4096;
 export const WINDOW_BYTES = 16 * 1024 * 1024;
+/** The most appends that share a call. Each of them counts against the window. */
+export const MAX_RUN_APPENDS = 256;
 /** The most followers and fetches that one client may have waiting. */
 export const MAX_WAITING_CALLS = 65_536;
 /** How long either side bears the other's silence while it waits for something. */
@@ -58,6 +61,7 @@ export const METHODS = {
   "stream.describe": "plain",
   "stream.update": "barrier",
   "stream.append": "stamped",
+  "stream.appendEach": "stamped",
   "stream.appendBatch": "stamped",
   "stream.delete": "stamped",
   "stream.purge": "stamped",
@@ -105,6 +109,9 @@ export type Request = [method: Method, stream: string, id: string, ...args: unkn
 export interface StreamDescription extends StreamAddress {
   config: StreamConfig;
 }
+
+/** What became of a run of appends: the first of their consecutive sequences, or else the outcome of each. */
+export type RunOutcome = number | (number | AppendResult | Error)[];
 
 /** One step of a read. */
 export interface Page {

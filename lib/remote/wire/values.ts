@@ -33,12 +33,15 @@ const Tag = {
   /** `{ subject, data }`, of which a batch may have thousands. */
   newMessage: 18,
   storedMessage: 19,
+  /** `{ subject, data, options }`, which is one append of a run. */
+  append: 20,
 } as const;
 
 const MAX_DEPTH = 16;
 /** A value may take one byte to encode and many to hold, so their number is limited as well as their bytes. */
 const MAX_VALUES = 16_000_000;
-const KEPT_BUFFER_BYTES = 4 * 1024 * 1024;
+export const KEPT_BUFFER_BYTES = 4 * 1024 * 1024;
+const SHORT_TEXT = 32;
 const LONE_SURROGATE = /\p{Cs}/u;
 const NO_BYTES = Buffer.alloc(0);
 
@@ -54,15 +57,54 @@ export interface StandIns {
 }
 
 let spareWriter: ByteWriter | undefined;
+let spareRunWriter: ByteWriter | undefined;
+
+/** A list of appends that is encoded as it grows. It can be passed to `encode` once, and arrives as an array. */
+export class EncodedAppends {
+  count = 0;
+  readonly #writer = spareRunWriter ?? new ByteWriter(4096);
+
+  constructor() {
+    spareRunWriter = undefined;
+  }
+
+  get bytes(): number {
+    return this.#writer.length;
+  }
+
+  /** The subject must be well formed, and `options` must be what `encode` returned. */
+  add(subject: string, data: string | Uint8Array, options: Uint8Array | undefined): void {
+    writeBytes(writeText(this.#writer.u8(Tag.append), subject), data);
+    if (options) this.#writer.bytes(options);
+    else this.#writer.u8(Tag.undefined);
+    this.count++;
+  }
+
+  moveTo(writer: ByteWriter): void {
+    writer.u8(Tag.array).varint(this.count).append(this.#writer);
+    this.#writer.clear();
+    spareRunWriter = this.#writer;
+  }
+}
+
+/** Whether this is a string that UTF-8 can hold. */
+export function isWellFormed(value: unknown): value is string {
+  return typeof value === "string" && (isShortAscii(value) || !LONE_SURROGATE.test(value));
+}
 
 /** Returns the bytes of a value, and notes its functions in `live`. */
-export function encode(value: unknown, live: LiveArguments = {}): Buffer {
+export function encode(
+  value: unknown,
+  live: LiveArguments = {},
+  allocate: (length: number) => Buffer = Buffer.allocUnsafe,
+): Buffer {
   // A getter of the application's may run meanwhile and encode something else, so the writer is taken, not shared.
   const writer = spareWriter ?? new ByteWriter(4096);
   spareWriter = undefined;
   write(writer, value, live, 0);
   if (writer.length > KEPT_BUFFER_BYTES) return writer.finish();
-  const bytes = Buffer.from(writer.finish());
+  const bytes = allocate(writer.length);
+  bytes.set(writer.finish());
   writer.clear();
   spareWriter = writer;
   return bytes;
@@ -76,10 +118,15 @@ export function decode(bytes: Uint8Array, standIns?: StandIns): unknown {
   return value;
 }
 
+/** What is thrown crosses as an error, even if it comes from another realm or is no error at all. */
+export function asError(thrown: unknown): Error {
+  return thrown instanceof Error ? thrown : new Error(String(Object(thrown).message ?? thrown));
+}
+
 function write(writer: ByteWriter, value: unknown, live: LiveArguments, depth: number): void {
   if (typeof value === "string") {
-    if (LONE_SURROGATE.test(value)) writer.u8(Tag.illFormedText).text(JSON.stringify(value));
-    else writer.u8(Tag.text).text(value);
+    if (isWellFormed(value)) writeText(writer.u8(Tag.text), value);
+    else writer.u8(Tag.illFormedText).text(JSON.stringify(value));
   } else if (typeof value === "number") {
     if (Number.isSafeInteger(value) && value >= 0) writer.u8(Tag.integer).varint(value);
     else writer.u8(Tag.number).text(String(value));
@@ -103,9 +150,10 @@ function writeObject(writer: ByteWriter, value: object, live: LiveArguments, dep
     writer.u8(Tag.array).varint(value.length);
     for (const item of value) write(writer, item, live, depth);
   } else if (Object.getPrototypeOf(value) === Object.prototype) {
-    if (isBareMessage(value)) writeBytes(writer.u8(Tag.newMessage).text(value.subject), value.data);
+    if (isBareMessage(value)) writeBytes(writeText(writer.u8(Tag.newMessage), value.subject), value.data);
     else writeFields(writer.u8(Tag.object), value, Object.keys(value), live, depth);
   } else if (value instanceof StoredMessage) writeStoredMessage(writer, value, depth);
+  else if (value instanceof EncodedAppends) value.moveTo(writer);
   else if (isUint8Array(value)) writeBytes(writer.u8(Tag.bytes), value);
   else if (isDate(value)) writer.u8(Tag.date).text(String(value.getTime()));
   else if (isMap(value)) write(writer.u8(Tag.map), [...value].flat(), live, depth);
@@ -118,9 +166,21 @@ function writeObject(writer: ByteWriter, value: object, live: LiveArguments, dep
 function isBareMessage(value: object): value is { subject: string; data: string | Uint8Array } {
   for (const field in value) if (field !== "subject" && field !== "data") return false;
   const { subject, data }: { subject?: unknown; data?: unknown } = value;
-  return (
-    typeof subject === "string" && (typeof data === "string" || isUint8Array(data)) && !LONE_SURROGATE.test(subject)
-  );
+  return isWellFormed(subject) && (typeof data === "string" || isUint8Array(data));
+}
+
+/** Most text is a short name or subject, and a loop copies that more quickly than two native calls do. */
+function writeText(writer: ByteWriter, text: string): ByteWriter {
+  if (!isShortAscii(text)) return writer.text(text);
+  writer.varint(text.length);
+  for (let at = 0; at < text.length; at++) writer.u8(text.charCodeAt(at));
+  return writer;
+}
+
+function isShortAscii(text: string): boolean {
+  if (text.length > SHORT_TEXT) return false;
+  for (let at = 0; at < text.length; at++) if (text.charCodeAt(at) > 0x7f) return false;
+  return true;
 }
 
 /** Text and bytes have the same form: the length, then the bytes. */
@@ -131,7 +191,7 @@ function writeBytes(writer: ByteWriter, data: string | Uint8Array): void {
 
 function writeFields(writer: ByteWriter, value: object, names: string[], live: LiveArguments, depth: number): void {
   writer.varint(names.length);
-  for (const name of names) write(writer.text(name), Reflect.get(value, name), live, depth);
+  for (const name of names) write(writeText(writer, name), Reflect.get(value, name), live, depth);
 }
 
 /** An instance of a class may have its options in getters, which do not count among its keys. */
@@ -146,7 +206,7 @@ function fieldsOfInstance(value: object): string[] {
 /** The six fields that every message has come first among its keys. Any others follow them by name. */
 function writeStoredMessage(writer: ByteWriter, message: StoredMessage, depth: number): void {
   const { seq, subject, timestamp, data, tombstone, batchLastSeq } = message;
-  writeBytes(writer.u8(Tag.storedMessage).varint(seq).text(subject).varint(timestamp), data);
+  writeBytes(writeText(writer.u8(Tag.storedMessage).varint(seq), subject).varint(timestamp), data);
   writeFields(writer.u8(Number(tombstone)).varint(batchLastSeq), message, Object.keys(message).slice(6), {}, depth);
 }
 
@@ -161,11 +221,15 @@ function writeError(writer: ByteWriter, error: Error, depth: number): void {
 class Decoder {
   readonly #reader: ByteReader;
   readonly #standIns: StandIns | undefined;
+  readonly #memory: ArrayBufferLike;
+  readonly #offset: number;
   #values = 0;
 
   constructor(reader: ByteReader, standIns: StandIns | undefined) {
     this.#reader = reader;
     this.#standIns = standIns;
+    this.#memory = reader.buffer.buffer;
+    this.#offset = reader.buffer.byteOffset;
   }
 
   read(depth: number): unknown {
@@ -209,7 +273,9 @@ class Decoder {
       case Tag.other:
         return new Set();
       case Tag.newMessage:
-        return { subject: reader.text(), data: this.#bytes() };
+        return { subject: reader.text(), data: this.#data() };
+      case Tag.append:
+        return { subject: reader.text(), data: this.#data(), options: this.read(depth + 1) };
       case Tag.storedMessage:
         return this.#storedMessage(depth);
       default:
@@ -238,6 +304,12 @@ class Decoder {
   #bytes(): Buffer {
     const length = this.#reader.varint();
     return length === 0 ? NO_BYTES : this.#reader.take(length);
+  }
+
+  /** A payload is a plain array, as in a store that is not shared. That is also quicker to make than a `Buffer`. */
+  #data(): Uint8Array {
+    const length = this.#reader.varint();
+    return new Uint8Array(this.#memory, this.#offset + this.#reader.skip(length), length);
   }
 
   #array(depth: number): unknown[] {
@@ -281,7 +353,7 @@ class Decoder {
       reader.varint(),
       reader.text(),
       reader.varint(),
-      this.#bytes(),
+      this.#data(),
       reader.u8() === 1,
       reader.varint(),
     );

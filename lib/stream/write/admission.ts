@@ -35,8 +35,8 @@ export class Admission {
     return limits.discard === "old" || !limits.wouldExceed(transaction, request.rows.length, request.bytes);
   }
 
-  addPlain(transaction: Transaction, { rows, time, stamp }: AppendRequest): BatchResult {
-    place(transaction, rows, time);
+  addPlain(transaction: Transaction, { rows, time, stamp, isRun }: AppendRequest): BatchResult {
+    place(transaction, rows, time, isRun);
     if (stamp) transaction.addReceipt(stamp, storedOutcome(rows, []), time);
     return { firstSeq: rows[0].seq, lastSeq: transaction.lastSeq, duplicate: false };
   }
@@ -84,13 +84,13 @@ export class Admission {
   /** Adds the rows that `judge` has accepted, and makes the removals that they cause. */
   async add(
     transaction: Transaction,
-    { rows: given, time, stamp, conditions = {} }: AppendRequest,
+    { rows: given, time, stamp, isRun, conditions = {} }: AppendRequest,
     verdict: DedupResult,
   ): Promise<BatchResult> {
     const { deduplication, limits, retention } = this.#stream.policies;
     const { rows } = verdict;
     if (conditions.restored) placeRestored(transaction, rows, time);
-    else if (rows.length > 0) place(transaction, rows, time);
+    else if (rows.length > 0) place(transaction, rows, time, isRun);
     const result = deduplication.record(transaction, verdict, given.length, conditions, time);
     if (stamp && rows.length > 0) transaction.addReceipt(stamp, storedOutcome(rows, verdict.skipped), time);
     this.#stream.counters.duplicates += given.length - rows.length;

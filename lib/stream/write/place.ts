@@ -3,16 +3,19 @@
 import type { Row } from "../../block/columns/row.js";
 import type { Transaction } from "../../log/write/transaction.js";
 
-export function place(transaction: Transaction, rows: readonly Row[], now: number): void {
+/** The rows form one batch, unless they are a run of separate appends. */
+export function place(transaction: Transaction, rows: readonly Row[], now: number, isRun = false): void {
   const time = Math.max(now, transaction.lastTime);
-  const skewMs = time - Math.max(0, now);
-  const batchLastSeq = transaction.lastSeq + rows.length;
-  let seq = transaction.lastSeq;
+  // These are whole already. `trunc` makes the engine hold them as small integers, as the rows' fields began, since
+  // a field that changes its form in the middle of a batch leaves this loop several times slower for good.
+  const skewMs = Math.trunc(time - Math.max(0, now));
+  let seq = Math.trunc(transaction.lastSeq);
+  const batchLastSeq = seq + rows.length;
   for (const row of rows) {
     row.seq = ++seq;
     row.time = time;
     row.skewMs = skewMs;
-    row.batchLastSeq = batchLastSeq;
+    row.batchLastSeq = isRun ? seq : batchLastSeq;
   }
   transaction.add(rows);
 }

@@ -37,6 +37,13 @@ export interface Conditions extends BatchOptions {
   restored?: boolean;
 }
 
+/** The arguments of one `append`. */
+export interface Append {
+  subject: string;
+  data: Data;
+  options?: AppendOptions;
+}
+
 /** A checked and copied append, which nothing that the caller does can change. */
 export class AppendRequest {
   rows: Row[] = NO_ROWS;
@@ -49,6 +56,8 @@ export class AppendRequest {
   conditions: Conditions | undefined;
   /** Present if the call came from a client of a shared store. */
   stamp: Stamp | undefined;
+  /** The rows are separate appends, and not a batch. */
+  isRun = false;
   readonly time: number;
 
   constructor(time: number) {
@@ -109,6 +118,29 @@ export function singleRequest(
   request.add(row, options);
   arena.copyBody(row, data);
   return request;
+}
+
+/** Checks and copies a run of appends. It returns undefined if any is invalid or has conditions, or past `maxBytes`. */
+export function runRequest(
+  appends: Append[],
+  rules: Admissible,
+  maxBytes: number,
+  time: number,
+  arena: Arena,
+): AppendRequest | undefined {
+  const request = new AppendRequest(time);
+  request.isRun = true;
+  try {
+    for (const { subject, data, options } of appends) {
+      if (options !== undefined) checkAppendOptions(options);
+      request.add(measureRow(subject, data, options, rules), options);
+      if (request.conditions || request.bytes > maxBytes) return undefined;
+    }
+  } catch {
+    return undefined;
+  }
+  for (let at = 0; at < appends.length; at++) arena.copyBody(request.rows[at], appends[at].data);
+  return appends.length > 0 ? request : undefined;
 }
 
 /** Checks and copies the messages of an `appendBatch`. */

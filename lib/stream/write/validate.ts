@@ -172,7 +172,8 @@ export function measureRow(subject: string, data: Data, options: RowOptions | un
   }
   return {
     seq: 0,
-    time: 0,
+    // A time is no small integer. If the field began as one, the engine could take a slow path for every row.
+    time: Number.NaN,
     subject,
     size: logicalSize(plain ? subject.length : Buffer.byteLength(subject), keyBytes, headerBytes, dataBytes),
     tombstone: data === null,
