@@ -69,7 +69,7 @@ export class DurableConsumer {
       endReason,
     );
     this.#puller = new Puller(host.clock, journalWriter, condition, this.#dispatcher, endReason);
-    this.leases = new Leases(ackState, journalWriter, deadlines, this.#acks, condition);
+    this.leases = new Leases(ackState, journalWriter, deadlines, this.#acks, condition, this.#dispatcher);
     this.#handle = {
       name,
       get config() {

@@ -17,7 +17,7 @@ import type { Condition } from "./condition.js";
 import type { Deadlines } from "./deadlines.js";
 import type { Deferrals } from "./deferrals.js";
 import { DeliveredMessage } from "./delivered-message.js";
-import { Prefetcher } from "./prefetch.js";
+import { MAX_READ_MESSAGES, Prefetcher } from "./prefetch.js";
 
 /** A worker that has something to do is not kept waiting while more messages than this are deferred. */
 const DEFERRED_AT_ONCE = 16_384;
@@ -61,6 +61,8 @@ export class Dispatcher {
   #suspectTo: number;
   #crashIsUnexplained: boolean;
   #recovery: Promise<void> | undefined;
+  /** Loops in other processes were given these messages before a crash, and the journal did not get that far. */
+  readonly #unrecorded = new Set<number>();
   /**
    * This message was leased during a crash and is now on its last delivery. No other message goes out beside it, so
    * that another message's crash cannot use that delivery up.
@@ -105,7 +107,30 @@ export class Dispatcher {
   startOver(): void {
     this.#suspectTo = 0;
     this.#crashIsUnexplained = false;
+    this.#unrecorded.clear();
     this.dropPrefetched(this.#ackState.next);
+  }
+
+  /** Notes that a worker has a message which the journal shows as new. `recordUnrecorded` leases it to that worker. */
+  noteUnrecorded(seq: number): void {
+    if (this.#unrecorded.size < MAX_READ_MESSAGES) this.#unrecorded.add(seq);
+  }
+
+  /** The messages before such a message wait as undelivered, since their workers may yet claim them or may be dead. */
+  async recordUnrecorded(): Promise<void> {
+    // They all lie within one reservation, which bounds the work.
+    for (let left = MAX_READ_MESSAGES; left > 0 && this.#unrecorded.size > 0; ) {
+      const now = this.#deadlines.now();
+      const message = this.#prefetcher.first(now);
+      if (!message && (await this.#prefetcher.load(MAX_READ_MESSAGES))) continue;
+      if (!message || message.seq > Math.max(...this.#unrecorded) || this.#endReason()) break;
+      left--;
+      if (!this.#deferrals.admit(message, now)) this.#prefetcher.shift();
+      else if (this.#unrecorded.delete(message.seq)) this.#acks.startLease(this.#claimFirst(message).entry, now);
+      else this.#unclaim(this.#claimFirst(message));
+      this.#journalWriter.syncSoon();
+    }
+    this.#unrecorded.clear();
   }
 
   forgetRemoved(removal: Removal): void {
@@ -130,6 +155,7 @@ export class Dispatcher {
 
   /** Returns whatever can be delivered now: first redeliveries, then deferred messages, then new ones. */
   async take(request: PullRequest): Promise<Delivery[]> {
+    if (this.#unrecorded.size > 0) await this.recordUnrecorded();
     if (this.#crashIsUnexplained) await this.#recover();
     let claims: Claim[] = [];
     let lastOwed: number | undefined;

@@ -9,6 +9,7 @@ import type { Acks } from "./acks.js";
 import type { Condition } from "./condition.js";
 import type { Deadlines } from "./deadlines.js";
 import { DeliveredMessage, type Lease } from "./delivered-message.js";
+import type { Dispatcher } from "./dispatcher.js";
 
 const NO_BYTES = new Uint8Array();
 
@@ -19,6 +20,7 @@ export class Leases {
   readonly #deadlines: Deadlines;
   readonly #acks: Acks;
   readonly #condition: Condition;
+  readonly #dispatcher: Dispatcher;
 
   constructor(
     ackState: AckState,
@@ -26,12 +28,14 @@ export class Leases {
     deadlines: Deadlines,
     acks: Acks,
     condition: Condition,
+    dispatcher: Dispatcher,
   ) {
     this.#ackState = ackState;
     this.#journalWriter = journalWriter;
     this.#deadlines = deadlines;
     this.#acks = acks;
     this.#condition = condition;
+    this.#dispatcher = dispatcher;
   }
 
   /** The consumer's config. Unlike the public object's, it can be read without starting the consumer. */
@@ -47,12 +51,28 @@ export class Leases {
 
   /** Leases a message again to the worker that had it before a restart. Returns whether it did. */
   reclaim(lease: Lease): boolean {
-    const entry = this.#entryOf(lease);
-    if (!entry) return false;
-    this.#ackState.set(entry, "leased");
+    const [seq, deliveryCount] = lease;
+    const isUnrecorded = this.isUnrecorded(lease);
+    const entry = isUnrecorded ? this.#ackState.pending.get(seq) : this.#entryOf(lease);
+    if (!entry && isUnrecorded) this.#dispatcher.noteUnrecorded(seq);
+    if (!entry) return isUnrecorded;
+    this.#ackState.set(entry, "leased", deliveryCount);
     this.#acks.startLease(entry, this.#deadlines.now());
     this.#journalWriter.syncSoon();
     return true;
+  }
+
+  /** Whether a `consume` loop made this delivery, and a crash came before the journal had it. */
+  isUnrecorded([seq, deliveryCount, consumerId]: Lease): boolean {
+    const { id, next, pending, settings } = this.#ackState;
+    if (consumerId !== id || deliveryCount !== 1 || settings.ack === "none") return false;
+    const entry = pending.get(seq);
+    return entry ? entry.count === 0 && !entry.settling : seq >= next;
+  }
+
+  /** Completes the reclaiming of such deliveries, which takes a read. The consumer must have been started. */
+  finishReclaiming(): Promise<void> {
+    return this.#dispatcher.recordUnrecorded();
   }
 
   /** Starts the leases that were reclaimed before the consumer was started, which queues all that is pending. */

@@ -5,7 +5,7 @@ import { Coalescer } from "../../util/coalescer.js";
 import type { ConsumerHost, Removal } from "../host.js";
 import type { AckState } from "../state/ack-state.js";
 
-const MAX_READ_MESSAGES = 512;
+export const MAX_READ_MESSAGES = 512;
 const MAX_INITIAL_BYTES = 4 * 1024 * 1024;
 const NEVER = Number.POSITIVE_INFINITY;
 

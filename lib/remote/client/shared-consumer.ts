@@ -30,7 +30,6 @@ import type { Link } from "./link.js";
 
 type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
 
-const LOOP_WAIT_MS = 3_600_000;
 const DONE = { value: undefined, done: true } as const;
 
 export class SharedConsumer implements Consumer {
@@ -39,6 +38,7 @@ export class SharedConsumer implements Consumer {
   readonly #stream: StreamAddress;
   readonly #held: HeldLeases;
   #config: Readonly<ConsumerConfig>;
+  #loops = 0;
 
   constructor(link: Link, stream: StreamAddress, name: string, config: ConsumerConfig) {
     this.name = name;
@@ -108,16 +108,16 @@ export class SharedConsumer implements Consumer {
     return stored;
   }
 
-  async #fetch({ signal, waitMs = 0, ...options }: FetchOptions, stop?: AbortSignal): Promise<Delivery[]> {
+  async #fetch({ signal, waitMs = 0, ...options }: FetchOptions): Promise<Delivery[]> {
     const link = this.#link;
     if (link.isClosing) throw closedError();
     const deadline = link.clock.now() + waitMs;
     for (let leftMs = waitMs; ; leftMs = Math.min(waitMs, Math.max(0, deadline - link.clock.now()))) {
       const request = this.#request("consumer.fetch", { ...options, waitMs: leftMs });
-      const fetched = await link.wait<Fetched[]>(request, [signal, stop], (late) => this.#giveBack(late));
+      const fetched = await link.wait<Fetched[]>(request, [signal], (late) => this.#giveBack(late));
       if (fetched !== INTERRUPTED) return fetched.map((each) => this.#deliver(each));
       signal?.throwIfAborted();
-      if (link.isClosing || stop?.aborted) return [];
+      if (link.isClosing) return [];
     }
   }
 
@@ -131,27 +131,33 @@ export class SharedConsumer implements Consumer {
     if (leases.length > 0) this.#tell(this.#request("consumer.giveBack", leases));
   }
 
-  /** It asks for one message at a time, so that no lease runs on a message that only waits its turn here. */
+  /** The holder reads ahead. This asks it for one message at a time, so no lease runs on one that only waits its turn. */
   #loop(signal: AbortSignal | undefined): AsyncIterator<Delivery> {
+    const link = this.#link;
     const stop = new AbortController();
     let isFirst = true;
     const finish = async (): Promise<IteratorResult<Delivery>> => {
+      if (!stop.signal.aborted && --this.#loops === 0) this.#tell(this.#request("consumer.endLoops"));
       stop.abort();
       return DONE;
     };
     const next = async (): Promise<IteratorResult<Delivery>> => {
-      while (!stop.signal.aborted && !signal?.aborted) {
-        try {
-          const [value] = await this.#fetch({ max: 1, waitMs: LOOP_WAIT_MS, signal }, stop.signal).catch(noneInOutage);
+      try {
+        while (!stop.signal.aborted && !signal?.aborted) {
+          if (link.isClosing) throw closedError();
+          const fetched = await link
+            .wait<Fetched[]>(this.#request("consumer.next"), [signal, stop.signal], (late) => this.#giveBack(late))
+            .catch(noneInOutage);
           isFirst = false;
-          if (value) return { value, done: false };
-        } catch (error) {
-          stop.abort();
-          if (!signal?.aborted && (isFirst || codeOf(error) !== "CLOSED")) throw error;
+          if (fetched !== INTERRUPTED && fetched.length > 0) return { value: this.#deliver(fetched[0]), done: false };
         }
+      } catch (error) {
+        await finish();
+        if (!signal?.aborted && (isFirst || codeOf(error) !== "CLOSED")) throw error;
       }
-      return DONE;
+      return finish();
     };
+    this.#loops++;
     return { next, return: finish };
   }
 
@@ -194,7 +200,7 @@ class SharedDelivery extends StoredMessage implements Delivery {
   }
 }
 
-function noneInOutage(error: unknown): Delivery[] {
+function noneInOutage(error: unknown): never[] {
   if (error instanceof Outage) return [];
   throw error;
 }

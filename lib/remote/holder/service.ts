@@ -127,6 +127,8 @@ export class Service {
     },
     "consumer.fetch": (hosted, { signal }, name: string, options: Parameters<Consumer["fetch"]>[0]) =>
       this.#workers.fetch(hosted, name, options, signal),
+    "consumer.next": (hosted, { signal }, name: string) => this.#workers.next(hosted, name, signal),
+    "consumer.endLoops": (hosted, _, name: string) => this.#workers.endLoops(hosted, name),
     "consumer.reply": (hosted, _, name: string, lease: Lease, subject: string, reply: Reply, detail: unknown) =>
       this.#workers.reply(hosted, name, lease, subject, reply, detail),
     "consumer.reclaim": (hosted, _, name: string, leases: Lease[]) => this.#workers.reclaim(hosted, name, leases),

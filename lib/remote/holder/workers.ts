@@ -1,6 +1,6 @@
 // The consumers that one client works on: its fetches, its replies, and the leases that end if it goes.
 
-import type { Consumer, NakOptions } from "../../api/consumer.js";
+import type { Consumer, ConsumerConfig, Delivery, NakOptions } from "../../api/consumer.js";
 import { DeliveredMessage, type Lease } from "../../consumer/delivery/delivered-message.js";
 import { checkValue, integer, listOf, oneOf, rule, string } from "../../message/options.js";
 import { HeldLeases } from "../wire/leases.js";
@@ -9,6 +9,7 @@ import type { HostedStream } from "./hosted-store.js";
 
 type FetchOptions = Parameters<Consumer["fetch"]>[0];
 
+const LONG_WAIT_MS = 3_600_000;
 const LEASE_PARTS = [integer(1), integer(1), string];
 const LEASE = rule(
   "a lease",
@@ -19,6 +20,8 @@ const REPLY = oneOf(...REPLIES);
 
 export class Workers {
   readonly #held = new Map<HostedStream, Map<string, HeldLeases>>();
+  /** For each consumer that the client loops over, a loop that takes nothing. It keeps what the steps have read ahead. */
+  readonly #loops = new Map<Consumer, { hosted: HostedStream; loop: AsyncIterator<Delivery> }>();
 
   get holdsLeases(): boolean {
     return [...this.#held.values()].some((byName) => [...byName.values()].some((held) => held.list().length > 0));
@@ -26,13 +29,31 @@ export class Workers {
 
   async fetch(hosted: HostedStream, name: string, options: FetchOptions, signal: AbortSignal): Promise<Fetched[]> {
     const consumer = await hosted.consumer(name);
-    const deliveries = await consumer.fetch({ ...options, signal });
-    const [held, { config }] = [this.#leases(hosted, name), consumer];
-    return deliveries.map((delivery) => {
-      const lease = DeliveredMessage.leaseOf(delivery);
-      held.start(lease, config);
-      return [delivery, lease];
-    });
+    return this.#hold(hosted, name, consumer.config, await consumer.fetch({ ...options, signal }));
+  }
+
+  /** Takes one step of a client's `consume` loop. The reading ahead happens here, so most steps need no sync. */
+  async next(hosted: HostedStream, name: string, signal: AbortSignal): Promise<Fetched[]> {
+    const consumer = await hosted.consumer(name);
+    signal.throwIfAborted();
+    // Without acks there is no lease to reclaim, so only the journal can keep a takeover from repeating a delivery.
+    if (consumer.config.ack === "none") return this.fetch(hosted, name, { max: 1, waitMs: LONG_WAIT_MS }, signal);
+    if (!this.#loops.has(consumer)) {
+      this.endLoops(hosted, name);
+      this.#loops.set(consumer, { hosted, loop: consumer.consume()[Symbol.asyncIterator]() });
+    }
+    for await (const delivery of consumer.consume({ signal }))
+      return this.#hold(hosted, name, consumer.config, [delivery]);
+    return [];
+  }
+
+  /** Lets go of what has been read ahead for the client from this consumer, and from streams that have closed. */
+  endLoops(stream: HostedStream, name: string): void {
+    for (const [consumer, { hosted, loop }] of this.#loops) {
+      if (!hosted.runtime.closing.aborted && (hosted !== stream || consumer.name !== name)) continue;
+      this.#loops.delete(consumer);
+      void loop.return?.();
+    }
   }
 
   /** The delivery may have come from an earlier holder, so the reply carries all that identifies it. */
@@ -41,7 +62,9 @@ export class Workers {
     checkValue(subject, string, "subject");
     checkValue(reply, REPLY, "reply");
     const consumer = await hosted.consumer(name);
-    const delivery = hosted.leasesOf(name).delivery(lease, subject);
+    const control = hosted.leasesOf(name);
+    if (control.isUnrecorded(lease) && control.reclaim(lease)) await control.finishReclaiming();
+    const delivery = control.delivery(lease, subject);
     const held = this.#leases(hosted, name);
     if (reply === "working") {
       if (held.has(lease)) held.start(lease, consumer.config);
@@ -54,10 +77,13 @@ export class Workers {
   }
 
   /** Gives a client that has outlived its connection the deliveries that it is still working on. */
-  reclaim(hosted: HostedStream, name: string, leases: Lease[]): void {
+  async reclaim(hosted: HostedStream, name: string, leases: Lease[]): Promise<void> {
     checkValue(leases, LEASES, "leases");
     const control = hosted.runtime.consumers.leasesOf(name);
     for (const lease of leases) if (control?.reclaim(lease)) this.#leases(hosted, name).start(lease, control.config());
+    if (!leases.some((lease) => control?.isUnrecorded(lease))) return;
+    await hosted.consumer(name);
+    await control?.finishReclaiming();
   }
 
   /** Takes back deliveries that no worker has seen, so that they do not count. */
@@ -77,6 +103,17 @@ export class Workers {
       for (const [name, held] of byName)
         for (const lease of held.list()) runtime.consumers.leasesOf(name)?.release(lease);
     this.#held.clear();
+    for (const { loop } of this.#loops.values()) void loop.return?.();
+    this.#loops.clear();
+  }
+
+  #hold(hosted: HostedStream, name: string, config: ConsumerConfig, deliveries: Delivery[]): Fetched[] {
+    const held = this.#leases(hosted, name);
+    return deliveries.map((delivery) => {
+      const lease = DeliveredMessage.leaseOf(delivery);
+      held.start(lease, config);
+      return [delivery, lease];
+    });
   }
 
   #leases(hosted: HostedStream, name: string): HeldLeases {

@@ -87,6 +87,8 @@ export const METHODS = {
   "stream.deleteConsumer": "barrier",
   "consumer.describe": "plain",
   "consumer.fetch": "waiting",
+  "consumer.next": "waiting",
+  "consumer.endLoops": "plain",
   "consumer.state": "plain",
   "consumer.reset": "barrier",
   "consumer.reply": "plain",

@@ -19,7 +19,7 @@ const CONFIG = { blockSize: 4096, duplicateWindowMs: 3_600_000 };
 const PATIENCE_MS = 100_000;
 
 /** One opener, with a disk, timers and sockets that all stop when it is killed. */
-class Process {
+export class Process {
   callers: Caller[] = [];
   /** The sequences that its follower has been given. */
   readonly followed: number[] = [];
@@ -31,7 +31,7 @@ class Process {
   readonly transport;
   readonly clock;
 
-  constructor({ random, volume, clock, network }: World) {
+  constructor({ random, volume, clock, network }: Pick<World, "random" | "volume" | "clock" | "network">) {
     const after = (delayMs, callback) => clock.after(delayMs, () => this.isDead || callback());
     const disk = new SimulatedDisk({ seed: random.below(2 ** 32) }, volume);
     const lock = disk.lock.bind(disk);
@@ -61,6 +61,8 @@ class World {
   readonly network: SimulatedNetwork;
   takeovers = 0;
   readonly #options;
+  /** In every other history the jobs stay in their stream, and `consume` loops take them. */
+  readonly #loops: boolean;
   readonly #processes: Process[] = [];
   /** The work of each process that lives, apart from its follower and its worker. */
   readonly #running = new Map<Process, Promise<unknown>>();
@@ -78,6 +80,7 @@ class World {
     this.clock = new SimulatedClock({ seed });
     this.network = new SimulatedNetwork(this.random);
     this.#options = options;
+    this.#loops = seed % 2 === 0;
   }
 
   async play() {
@@ -162,11 +165,13 @@ class World {
         { disk, clock, transport },
       );
       const [common, own] = [await store.stream("S", CONFIG), await store.stream(name, CONFIG)];
-      const consumer = await (await store.stream("JOBS", { retention: "workqueue" })).consumer("workers");
+      const jobs = await store.stream("JOBS", { retention: this.#loops ? "limits" : "workqueue" });
+      const consumer = await jobs.consumer("workers");
       process.store = store;
       process.callers = [new Caller(common, name, this.random, false), new Caller(own, name, this.random, true)];
       guarded(this.#follow(process, common));
-      guarded(consumer.work((job) => this.#work(process, job), { concurrency: 2 }));
+      if (this.#loops) for (const _ of range(1, 2)) guarded(this.#consume(process, consumer));
+      else guarded(consumer.work((job) => this.#work(process, job), { concurrency: 2 }));
       while (!this.#isEnding && !process.isDead && !process.isLeaving) {
         const burst = range(0, this.random.below(8)).map(() => this.random.pick(process.callers).call());
         await Promise.all(burst.map(guarded));
@@ -180,6 +185,10 @@ class World {
       expect(seq).toBeGreaterThan(process.followed.at(-1) ?? 0);
       process.followed.push(seq);
     }
+  }
+
+  async #consume(process: Process, consumer) {
+    for await (const job of consumer.consume()) await this.#work(process, job);
   }
 
   async #work(process: Process, job) {
