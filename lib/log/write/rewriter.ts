@@ -139,8 +139,12 @@ export class Rewriter {
     };
     const before = group.reduce((sum, each) => sum + each.fileBytes, 0);
     let { block, file } = await merge.build(setting, true, onDamage);
-    // An index can be as large as the messages. Lookups can do without it, but a seal or an erase must not be refused.
-    if (!options.setting && block.indexBytes > 0 && !this.#canAfford(file.length, before)) {
+    // An index can be as large as the messages. Lookups can do without it, but a seal or an erase must not be refused,
+    // and nor must a change of codec for blocks that had no index before.
+    const mayLackIndex = !options.setting || group.every(({ indexBytes }) => indexBytes === 0);
+    // A change of codec comes to every block in turn, so even a little growth would use up the room for rewrites.
+    const allowance = options.setting && group[0].sealed ? before : sealedSizeOf(before);
+    if (mayLackIndex && block.indexBytes > 0 && file.length > allowance && !this.#canAfford(file.length, before)) {
       giveBack(file);
       ({ block, file } = await merge.build(setting, false, onDamage));
     }
@@ -198,7 +202,6 @@ export class Rewriter {
 
   /** Whether the budgets let files of `before` bytes become one of `after`, and still leave room to rewrite any block. */
   #canAfford(after: number, before: number): boolean {
-    if (after <= sealedSizeOf(before)) return true;
     const largest = this.#catalog.blocks.reduce((most, { fileBytes }) => Math.max(most, fileBytes), after);
     const needed = after - before + sealedSizeOf(largest);
     const settings = this.#settings();

@@ -44,6 +44,23 @@ describe("a stream whose index is as large as its messages", () => {
     await fixture.store.close();
     expect(readStore(fixture.dir).S.messages.at(-1).key).toBe(keyOf(last - 1));
   });
+
+  it("can be recompressed and go cold at a full budget", async () => {
+    const fixture = await testStore({}, { maxDiskBytes: MAX_DISK_BYTES, discard: "new", compression: "none" });
+    const { stream } = fixture;
+    const last = await fillUp(stream);
+    await stream.seal();
+    const sealed = async () => (await stream.usage()).blocks.filter((block) => block.sealed);
+    await stream.update({ compression: "lz4" });
+    await stream.recompress();
+    expect((await sealed()).filter(({ outdated }) => outdated)).toEqual([]);
+    fixture.now += 1000;
+    await stream.update({ cold: { afterMs: 1 } });
+    await expect.poll(async () => (await sealed()).every(({ cold }) => cold), { timeout: 20_000 }).toBe(true);
+    expect((await stream.usage()).diskBytes).toBeLessThanOrEqual(MAX_DISK_BYTES);
+    expect([(await stream.last("s", { key: keyOf(1) })).seq, (await stream.state()).messages]).toEqual([1, last]);
+    expect(fixture.eventsOf("error")).toEqual([]);
+  });
 });
 
 describe("a dictionary that could not be read for a while", () => {
