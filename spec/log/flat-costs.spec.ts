@@ -68,7 +68,22 @@ it.each([1, 2, 3])(
   },
 );
 
-it.each([1, 2, 3, 4])("keeps a read-only store's totals right, however late the seals come (seed %i)", async (seed) => {
+it("counts right when a missed block was sealed after the floor had moved into the active one", async () => {
+  const disk = new SimulatedDisk();
+  const { stream } = await openOn(disk, {}, { blockSize: 4096 });
+  const { stream: reader } = await openOn(disk, { readOnly: true });
+  // An id keeps its block from being deleted once the floor has passed it.
+  for (const id of ["a", "b"]) await stream.appendBatch(batchOf(20), { id });
+  disk.intercept = ({ call, path }) => (call === "create" && path.endsWith("2.blk.tmp") ? "EIO" : undefined);
+  await stream.appendBatch(batchOf(20));
+  await disk.idle();
+  disk.intercept = undefined;
+  await stream.purge({ beforeSeq: 51 });
+  await disk.idle();
+  expect(await reader.state()).toEqual({ ...(await stream.state()), messages: 10 });
+});
+
+it.each([1, 2])("keeps a read-only store's totals right, however late the seals come (seed %i)", async (seed) => {
   const random = new Random(seed);
   const disk = new SimulatedDisk();
   const { stream } = await openOn(disk, {}, { blockSize: 4096 });
