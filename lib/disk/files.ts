@@ -55,6 +55,8 @@ export class Files {
   readonly #guards = new Map<string, () => Promise<void>>();
   /** This is called before anything is committed. The store sets it to a function that throws if the lock is lost. */
   checkLock: () => void = () => {};
+  /** If this is set, a file is written only once it has resolved. */
+  beforeWrite: ((path: string) => Promise<void> | undefined) | undefined;
 
   constructor(disk: Disk, readOnly = false, zeroedTails: ZeroedTails = new ZeroedTails()) {
     this.zeroedTails = zeroedTails;
@@ -104,7 +106,8 @@ export class Files {
   }
 
   /** Writes and syncs a file in place. The caller must sync the folder to make a new file's name durable. */
-  write(path: string, bytes: Uint8Array): Promise<void> {
+  async write(path: string, bytes: Uint8Array): Promise<void> {
+    if (this.beforeWrite) await this.beforeWrite(path);
     const work = async (file: DiskFile): Promise<void> => {
       await writeFully(file, bytes, 0);
       await file.sync();

@@ -1,6 +1,6 @@
 // Checks the options of `FileStore.open`, and finds or creates the store in its folder.
 
-import { dirname, join, resolve } from "node:path";
+import { dirname, join, resolve, sep } from "node:path";
 import type { StoreEvent, StoreOptions } from "../api/store.js";
 import { checkSecret } from "../crypto/secret.js";
 import type { StoreKey } from "../crypto/store-key.js";
@@ -186,10 +186,15 @@ async function tidy({ files, reserve, emit }: Environment, dir: string, storeMet
   await files.sweep(join(dir, STREAMS_FOLDER)).catch(report);
   await storeMeta.removeTemporaries().catch(report);
   for (const file of (wasComplete && (await storeMeta.mend().catch(report))) || []) emit({ type: "healed", file });
-  // A store must open on a full disk, so that something can be removed. The next opening then tries again.
+  // A store must open on a full disk, so that it can be read.
   await reserve
     .spend(() => storeMeta.upgrade())
     .catch((error) => (codeOf(error) === "DISK_FULL" ? report(error) : Promise.reject(error)));
+  // An older release must refuse a store with any file in the present format, so no such file comes before the upgrade.
+  if (storeMeta.isOutdated) {
+    const streams = join(dir, STREAMS_FOLDER) + sep;
+    files.beforeWrite = (path) => (path.startsWith(streams) ? storeMeta.upgrade() : undefined);
+  }
   // If the disk is too full for the reserve, the first append reports that.
   await reserve.restore().catch(() => {});
 }

@@ -10,6 +10,7 @@ import { type Protection, StoreKey } from "../crypto/store-key.js";
 import { type Files, TEMP_SUFFIX } from "../disk/files.js";
 import { isLockName } from "../disk/lock-claim.js";
 import { quote, StoreError } from "../message/errors.js";
+import { Semaphore } from "../util/semaphore.js";
 import { type Copy, MirroredJson } from "./mirrored-json.js";
 import { STREAMS_FOLDER, streamFolders } from "./stream-folders.js";
 
@@ -38,6 +39,8 @@ export class StoreMeta {
   readonly #files: Files;
   readonly #dir: string;
   readonly #json: MirroredJson;
+  /** An upgrade that was put off may start at any time, and must not undo a change of key. */
+  readonly #saving = new Semaphore();
   #copies: Copy[] = [];
   #encryption: EncryptionRecord | undefined;
 
@@ -61,6 +64,11 @@ export class StoreMeta {
   get maxDiskBytes(): number | undefined {
     const recorded = this.#good?.fields?.maxDiskBytes;
     return typeof recorded === "number" ? recorded : undefined;
+  }
+
+  /** The store is in an older format, so an older release may still open it. */
+  get isOutdated(): boolean {
+    return this.#good?.version !== FORMAT_VERSION;
   }
 
   get isConverting(): boolean {
@@ -143,6 +151,12 @@ export class StoreMeta {
     return this.#good?.text;
   }
 
+  /** The text for a backup. Another process may have upgraded the store, and some of the files that were copied. */
+  async textForBackup(): Promise<string | undefined> {
+    const copies = this.isOutdated ? await this.#json.read() : [];
+    return copies.find(({ version }) => version === FORMAT_VERSION)?.text ?? this.text;
+  }
+
   /** Rewrites a bad copy from the good one, and returns the paths that were bad. */
   async mend(): Promise<string[]> {
     return this.#good ? this.#json.mend(this.#copies, this.#good) : [];
@@ -158,8 +172,8 @@ export class StoreMeta {
   }
 
   /** Raises the store's format to the one that is written, after which older releases refuse to open it. */
-  async upgrade(): Promise<void> {
-    if (this.#good?.version !== FORMAT_VERSION) await this.#save(this.#encryption);
+  upgrade(): Promise<void> {
+    return this.#saving.run(() => (this.isOutdated ? this.#write(this.#encryption) : undefined));
   }
 
   async recordBudget(maxDiskBytes: number | undefined): Promise<void> {
@@ -215,7 +229,11 @@ export class StoreMeta {
     Object.assign(this.protection, { key, acceptsPlain: converting });
   }
 
-  async #save(record: EncryptionRecord | undefined, budget = { maxDiskBytes: this.maxDiskBytes }): Promise<void> {
+  #save(record: EncryptionRecord | undefined, budget?: { maxDiskBytes: number | undefined }): Promise<void> {
+    return this.#saving.run(() => this.#write(record, budget));
+  }
+
+  async #write(record: EncryptionRecord | undefined, budget = { maxDiskBytes: this.maxDiskBytes }): Promise<void> {
     const fields = { store: "blkstore", id: this.id ?? randomBytes(16).toString("hex"), ...budget, encryption: record };
     const text = MirroredJson.format(fields);
     await this.#json.write(text);

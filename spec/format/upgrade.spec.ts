@@ -1,10 +1,13 @@
 // The upgrade from format 1: what changes when, and how the two formats mix in one stream.
 
 import { cpSync } from "node:fs";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
+import { Files } from "../../lib/disk/files.js";
 import { FileStore } from "../../lib/index.js";
 import { tempFolder } from "../support/folders.js";
+import { SimulatedClock } from "../support/simulated-clock.js";
+import { SimulatedDisk } from "../support/simulated-disk.js";
 import { filesHolding, filesIn, seqs } from "../support/stores.js";
 import { readStore } from "./reader/store.js";
 import { expectedOf, messagesOf, observe, SAMPLES_FOLDER, sampleNames, secretOf } from "./samples.js";
@@ -45,6 +48,55 @@ it.each(sampleNames())("a read-only opening of the sample %s changes no byte", a
   }
   await store.close();
   expect(filesIn(dir)).toEqual(filesIn(join(SAMPLES_FOLDER, name)));
+});
+
+describe("a store that release 1.0 would still open", () => {
+  const formatOf = (path, bytes) => (path.includes(".json") ? JSON.parse(bytes).format : bytes[4]);
+  /** The formats of store.json and of the newest file of any stream. */
+  function formatsIn(files) {
+    const of = (isWanted) => [...files].filter(([path]) => isWanted(path)).map((file) => formatOf(...file));
+    return [...of((path) => path.endsWith("store.json")), Math.max(...of((path) => path.includes("streams")))];
+  }
+
+  it.each([
+    ["an append", (stream) => stream.append("orders.eu", "new")],
+    ["a removal", (stream) => stream.purge({ all: true })],
+    ["a new config", (stream) => stream.update({ maxMessages: 1000 })],
+    ["a new consumer", (stream) => stream.consumer("fresh")],
+    ["a new stream", (_, store) => store.stream("FRESH")],
+    ["recompress", (stream) => stream.recompress()],
+  ])("is upgraded before %s, though the disk was full at the opening", async (_, change) => {
+    const disk = new SimulatedDisk();
+    const target = new Files(disk);
+    for (const [path, bytes] of filesIn(join(SAMPLES_FOLDER, "clients"))) {
+      await target.makeFolder(dirname(join("/store", path)));
+      await target.write(join("/store", path), bytes);
+    }
+    disk.capacity = disk.usedBytes;
+    const clock = new SimulatedClock({ now: expectedOf("clients").now });
+    const store = await FileStore.open("/store", {}, { disk, clock });
+    const stream = await store.stream("ORDERS");
+    // A change may free some room first, by deleting the checkpoint.
+    await change(stream, store).catch((error) => expect(error.code).toBe("DISK_FULL"));
+    expect(formatsIn(disk.snapshot())).not.toEqual([1, 2]);
+    disk.capacity = Number.POSITIVE_INFINITY;
+    await change(stream, store);
+    expect(formatsIn(disk.snapshot())).toEqual([2, 2]);
+    await store.close();
+  });
+
+  it("has a backup in format 1, until another process upgrades it", async () => {
+    const { dir, expected, store } = await openCopy("clients", { readOnly: true });
+    const [before, after] = [join(tempFolder(), "before"), join(tempFolder(), "after")];
+    await store.backup(before);
+    expect(formatsIn(filesIn(before))).toEqual([1, 1]);
+    expect(await observe(before, expected)).toEqual(expected);
+    const writer = await FileStore.open(dir, optionsFor(expected));
+    await (await writer.stream("ORDERS")).append("orders.eu", "new");
+    await writer.close();
+    await store.backup(after);
+    expect(formatsIn(filesIn(after))).toEqual([2, 2]);
+  });
 });
 
 describe("a stream of both formats", () => {

@@ -85,7 +85,7 @@ class Backup {
       await Promise.all(taken.map(({ stop }) => stop()));
     }
     for (const stream of unopened) await this.#copyUnopened(stream);
-    await this.#target.commit(storeMeta.id, storeMeta.text ?? "");
+    await this.#target.commit(storeMeta.id, (await storeMeta.textForBackup()) ?? "");
     this.#job.onProgress?.(this.#total, this.#total);
     return this.#leftOut;
   }
@@ -152,7 +152,8 @@ class Backup {
       await runtime.refreshFiles();
       snapshot = new Snapshot(runtime, this.#target, this.#saved);
     }
-    await snapshot.finish();
+    // A checkpoint is in the present format, which would keep an older release from opening the copy.
+    await snapshot.finish(!this.#source.storeMeta.isOutdated);
     // A power cut must not take from the source a message that the copy has.
     await log.sync();
     // The earlier backup may be the last copy of what the stream has lost, and only `repair` gives data up.

@@ -85,11 +85,11 @@ export class Snapshot {
   }
 
   /** Drops the blocks that earlier snapshots copied and this one lacks, and copies the checkpoint and the config. */
-  async finish(): Promise<void> {
+  async finish(withCheckpoint: boolean): Promise<void> {
     const [target, name] = [this.#target, this.#name];
     await target.dropBlocksBut(name, new Set([...this.#entries.values()].map(({ file }) => file)));
     if (target.hasSameBlocks(name) && target.has(name, CHECKPOINT_FILE)) target.keep(name, CHECKPOINT_FILE);
-    else await target.put(name, CHECKPOINT_FILE, await this.#checkpoint);
+    else if (withCheckpoint) await target.put(name, CHECKPOINT_FILE, await this.#checkpoint);
     // A stream that has lost its config has lost it in the copy too, so that `verify` says so there.
     if (this.#metaJson === undefined) return;
     for (const file of [META_FILE, `${META_FILE}.copy`]) await target.put(name, file, Buffer.from(this.#metaJson));
