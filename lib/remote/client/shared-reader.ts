@@ -4,8 +4,8 @@ import type { Message } from "../../api/message.js";
 import type { MessageReader, ReadOptions } from "../../api/stream.js";
 import { closedError, codeOf } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
-import { checkReadOptions } from "../../stream/read/iterator.js";
-import { INTERRUPTED, type Page, type StreamAddress } from "../wire/protocol.js";
+import { checkReadOptions, type KnownRemovals } from "../../stream/read/iterator.js";
+import { INTERRUPTED, type Page, type Progress, type StreamAddress } from "../wire/protocol.js";
 import { Outage } from "./calls.js";
 import type { Link } from "./link.js";
 
@@ -63,6 +63,9 @@ class SharedCursor {
   #id = ++lastCursorId;
   #startedAt: number | undefined;
   #lastSeq: number | undefined;
+  /** The sequence to go on from, once the holder has said. The first step of a read with `lastPerSubject` has none. */
+  #next: number | undefined;
+  #known: KnownRemovals | undefined;
   #passed = 0;
   #hasAsked = false;
   /** A follower with `lastPerSubject` has given the newest messages as of its start. */
@@ -84,7 +87,7 @@ class SharedCursor {
   /** Returns no messages at the end. */
   async next(): Promise<Message[]> {
     this.#options ??= this.#start();
-    const { follow, signal, onDamage } = this.#options;
+    const { follow, lastPerSubject, signal, onGap, onDamage } = this.#options;
     const { name, id } = this.#stream;
     for (let rest = this.#rest(); rest && !this.#stop.signal.aborted; rest = this.#rest()) {
       signal?.throwIfAborted();
@@ -92,17 +95,20 @@ class SharedCursor {
       if (this.#link.isClosing && follow) break;
       if (this.#link.isClosing) throw closedError();
       const method = rest.follow ? "stream.follow" : "stream.page";
+      const onProgress = rest.follow && onGap === "throw" ? this.#noteProgress : undefined;
       const page = await this.#link
-        .wait<Page>([method, name, id, this.#id, rest], [signal, this.#stop.signal])
+        .wait<Page>([method, name, id, this.#id, rest, this.#known, onProgress], [signal, this.#stop.signal])
         .catch((error) => this.#survive(error));
       this.#hasAsked = true;
       if (page === INTERRUPTED) {
-        this.restart();
+        this.#restart();
         continue;
       }
       if (!page) break;
       const knewStart = this.#startedAt !== undefined;
       this.#startedAt ??= page.startedAt;
+      this.#known ??= page.known;
+      if (page.messages.length > 0 && (rest.follow || !lastPerSubject)) this.#next = page.next;
       for (const damage of page.damage) onDamage?.(damage);
       const messages = this.#notYetGiven(page.messages);
       if (messages.length > 0) return messages;
@@ -110,7 +116,7 @@ class SharedCursor {
       if (!follow || rest.follow) break;
       // A follower with `lastPerSubject` has ended one of its steps, and takes the next with a new cursor.
       this.#isPastStart = knewStart;
-      this.restart();
+      this.#restart();
     }
     return [];
   }
@@ -122,14 +128,25 @@ class SharedCursor {
     this.#subjects?.add(subject);
   }
 
-  /** Leaves the holder's cursor behind, so that the next page starts after the last message handed over. */
-  restart(): void {
-    this.#id = ++lastCursorId;
+  /** Goes back, so that the last page is read again from this message on. */
+  rewind({ seq }: Message): void {
+    if (this.#next !== undefined) this.#next = seq;
+    this.#restart();
   }
 
   stop(): void {
     this.#stop.abort();
   }
+
+  /** Leaves the holder's cursor behind, so that a new one starts where this has come to. */
+  #restart(): void {
+    this.#id = ++lastCursorId;
+  }
+
+  readonly #noteProgress = ({ next, known }: Progress): void => {
+    this.#next = next;
+    this.#known ??= known;
+  };
 
   #start(): ReadOptions {
     checkReadOptions(this.#given);
@@ -157,21 +174,21 @@ class SharedCursor {
   /** The options of a read that would give what this one has yet to give, or undefined if that is nothing. */
   #rest(): ReadOptions | undefined {
     const { signal: _, ...options } = this.#options ?? {};
-    const [last, startedAt = 0] = [this.#lastSeq, this.#startedAt];
+    const [last, next, startedAt = 0] = [this.#lastSeq, this.#next, this.#startedAt];
     const { from, to, reverse, follow, lastPerSubject, limit } = options;
     if (limit !== undefined) options.limit = limit - this.#passed;
     if (last !== undefined && options.limit === 0) return undefined;
     if (follow && lastPerSubject) return this.#stepOfNewestThenAll(options);
-    if (last === undefined) return options;
-    if (reverse) {
-      const lowest = Math.max(1, to === undefined ? 0 : Math.min(to, from ?? to));
-      return last > lowest ? { ...options, from: last - 1, to: lowest } : undefined;
-    }
-    if (follow) return { ...options, from: last + 1 };
     // A subject's newest message may have been replaced by now, so that read has no end before the stream's. The
     // holder would count the subjects that come a second time, so the limit is applied here.
-    if (lastPerSubject) return { ...options, from: last + 1, limit: undefined };
-    return { ...options, from: last + 1, to: Math.min(to ?? Number.POSITIVE_INFINITY, Math.max(startedAt, last)) };
+    if (lastPerSubject && last !== undefined) return { ...options, from: last + 1, limit: undefined };
+    if (next === undefined) return options;
+    if (reverse) {
+      const lowest = Math.max(1, to === undefined ? 0 : Math.min(to, from ?? to));
+      return next >= lowest ? { ...options, from: next, to: lowest } : undefined;
+    }
+    if (follow) return { ...options, from: next };
+    return { ...options, from: next, to: Math.min(to ?? Number.POSITIVE_INFINITY, Math.max(startedAt, next - 1)) };
   }
 
   /**
@@ -180,9 +197,10 @@ class SharedCursor {
    */
   #stepOfNewestThenAll(options: ReadOptions): ReadOptions {
     const startedAt = this.#startedAt;
-    if (startedAt === undefined) return { limit: 0 };
+    if (startedAt === undefined) return { limit: 0, from: options.from, onGap: options.onGap };
     const from = Math.max(options.from ?? 0, (this.#lastSeq ?? 0) + 1);
-    if (this.#isPastStart) return { ...options, from: Math.max(from, startedAt + 1), lastPerSubject: false };
+    if (this.#isPastStart)
+      return { ...options, from: this.#next ?? Math.max(from, startedAt + 1), lastPerSubject: false };
     return { ...options, from, to: Math.min(options.to ?? startedAt, startedAt), follow: false };
   }
 }
@@ -211,7 +229,7 @@ class SharedIterator implements AsyncIterableIterator<Message> {
       const { revision, deleted } = this.#removals;
       const isCurrent = revision === this.#revision && !deleted.has(this.#page[this.#at].seq);
       if (isCurrent && !this.#cursor.isCutShort) return Promise.resolve(this.#take());
-      this.#cursor.restart();
+      this.#cursor.rewind(this.#page[this.#at]);
     }
     this.#loading = this.#load().finally(() => {
       this.#loading = undefined;

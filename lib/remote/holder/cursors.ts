@@ -1,15 +1,24 @@
 // The reads that one client has under way, which it pulls a page at a time.
 
-import type { Message } from "../../api/message.js";
 import type { Damage, ReadOptions } from "../../api/stream.js";
-import type { Page } from "../wire/protocol.js";
+import { type KnownRemovals, ReadCursor } from "../../stream/read/iterator.js";
+import type { ReadPage } from "../../stream/read/page.js";
+import type { Page, Progress } from "../wire/protocol.js";
 import type { HostedStream } from "./hosted-store.js";
 
 /** An application may drop a read without ending it. Past this many, the oldest is forgotten and its client resumes it. */
 const MAX_IDLE_CURSORS = 1024;
 
+/** If the read is not known, `options` and `known` say where it has come to. */
+export type PageRequest = [
+  id: number,
+  options: ReadOptions,
+  known?: KnownRemovals,
+  onProgress?: (progress: Progress) => void,
+];
+
 interface Cursor {
-  pages: AsyncIterator<Message[]>;
+  read: ReadCursor;
   stop: AbortController;
   damage: Damage[];
   startedAt: number;
@@ -19,23 +28,36 @@ export class Cursors {
   /** The reads that wait for their client to ask again, by the client's number for them, oldest first. */
   readonly #idle = new Map<number, Cursor>();
 
-  /** Returns the next page of a read. If the read is not known, `options` say where it has come to. */
-  async next(hosted: HostedStream, id: number, options: ReadOptions, signal: AbortSignal): Promise<Page> {
-    const cursor = this.#idle.get(id) ?? (await start(hosted, options));
+  async next(
+    hosted: HostedStream,
+    signal: AbortSignal,
+    ...[id, options, known, onProgress]: PageRequest
+  ): Promise<Page> {
+    const cursor = this.#idle.get(id) ?? (await start(hosted, options, known));
+    const { read, startedAt } = cursor;
     this.#idle.delete(id);
     signal.throwIfAborted();
-    signal.addEventListener("abort", () => cursor.stop.abort());
-    const step = await cursor.pages.next();
-    if (signal.aborted) end(cursor);
+    const reports = typeof onProgress === "function" ? hosted.progress.add(read, options.from, onProgress) : undefined;
+    signal.addEventListener("abort", () => {
+      reports?.send();
+      cursor.stop.abort();
+    });
+    let page: ReadPage | undefined;
+    try {
+      page = await read.next();
+    } finally {
+      reports?.end();
+      if (!page || signal.aborted) read.stop();
+    }
     signal.throwIfAborted();
-    if (!step.done) this.#keep(id, cursor);
-    return { messages: step.value ?? [], damage: cursor.damage.splice(0), startedAt: cursor.startedAt };
+    if (page) this.#keep(id, cursor);
+    const { messages = [], next = 0 } = page ?? {};
+    return { messages, next, known: read.known, damage: cursor.damage.splice(0), startedAt };
   }
 
   forget(id: number): void {
-    const cursor = this.#idle.get(id);
+    this.#idle.get(id)?.read.stop();
     this.#idle.delete(id);
-    if (cursor) end(cursor);
   }
 
   forgetAll(): void {
@@ -50,14 +72,10 @@ export class Cursors {
   }
 }
 
-async function start({ stream, runtime }: HostedStream, options: ReadOptions): Promise<Cursor> {
+async function start({ runtime }: HostedStream, options: ReadOptions, known?: KnownRemovals): Promise<Cursor> {
   await runtime.queue.catchUp();
   const [stop, damage] = [new AbortController(), [] as Damage[]];
   const onDamage = options.onDamage && ((found: Damage) => void damage.push(found));
-  const batches = stream.read({ ...options, onDamage, signal: stop.signal }).batches();
-  return { pages: batches[Symbol.asyncIterator](), stop, damage, startedAt: runtime.log.catalog.lastSeq };
-}
-
-function end({ pages }: Cursor): void {
-  void pages.return?.().catch(() => {});
+  const read = new ReadCursor(runtime.reader, { ...options, onDamage, signal: stop.signal }, known);
+  return { read, stop, damage, startedAt: runtime.log.catalog.lastSeq };
 }

@@ -9,6 +9,7 @@ import type { StreamRuntime } from "../../store/stream-runtime.js";
 import { Coalescer } from "../../util/coalescer.js";
 import { sameJson } from "../../util/same-json.js";
 import { Semaphore } from "../../util/semaphore.js";
+import { ProgressReports } from "./progress-reports.js";
 
 /** One open stream. */
 export class HostedStream {
@@ -16,6 +17,7 @@ export class HostedStream {
   readonly runtime: StreamRuntime;
   /** With interval sync, a run of this writes the appends that have been acknowledged, so that a kill cannot lose them. */
   readonly writes: Coalescer | undefined;
+  readonly progress: ProgressReports;
   readonly #consumers = new Map<string, Consumer>();
   /** Keeps a consumer from being deleted between the check that it exists and its opening, which would create it. */
   readonly #consumerChanges = new Semaphore();
@@ -24,6 +26,7 @@ export class HostedStream {
   constructor(stream: Stream, runtime: StreamRuntime, consumersMayStart: Promise<void>) {
     this.stream = stream;
     this.runtime = runtime;
+    this.progress = new ProgressReports(runtime.log);
     this.#consumersMayStart = consumersMayStart;
     if (runtime.log.env.syncIntervalMs !== undefined) this.writes = new Coalescer(() => runtime.writer.queue.drain());
   }

@@ -2,7 +2,6 @@
 
 import type { StreamConfig } from "../../api/config.js";
 import type { Consumer, ConsumerConfig } from "../../api/consumer.js";
-import type { ReadOptions } from "../../api/stream.js";
 import type { Lease } from "../../consumer/delivery/delivered-message.js";
 import type { WrappedKey } from "../../crypto/secret.js";
 import type { Stamp } from "../../log/state/receipts.js";
@@ -10,7 +9,7 @@ import { codeOf } from "../../message/errors.js";
 import { checkValue, text } from "../../message/options.js";
 import type { Append } from "../../stream/write/request.js";
 import type { Method, Reply, StreamDescription } from "../wire/protocol.js";
-import { Cursors } from "./cursors.js";
+import { Cursors, type PageRequest } from "./cursors.js";
 import type { HostedStore, HostedStream } from "./hosted-store.js";
 import { appendEach, StampedCall } from "./stamped.js";
 import { Workers } from "./workers.js";
@@ -109,10 +108,8 @@ export class Service {
       checkValue(id, text(1, 1024), "producer's id");
       return runtime.track(runtime.claimProducer(id));
     },
-    "stream.page": (hosted, { signal }, id: number, options: ReadOptions) =>
-      this.#cursors.next(hosted, id, options, signal),
-    "stream.follow": (hosted, { signal }, id: number, options: ReadOptions) =>
-      this.#cursors.next(hosted, id, options, signal),
+    "stream.page": (hosted, { signal }, ...args: PageRequest) => this.#cursors.next(hosted, signal, ...args),
+    "stream.follow": (hosted, { signal }, ...args: PageRequest) => this.#cursors.next(hosted, signal, ...args),
     "stream.consumer": (hosted, _, name: string, config: ConsumerConfig) =>
       hosted.withConsumers(name, () =>
         this.#changingConsumer(hosted, name, () => hosted.stream.consumer(name, config)),

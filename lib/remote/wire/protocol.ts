@@ -5,6 +5,7 @@ import type { Message } from "../../api/message.js";
 import type { AppendResult } from "../../api/producer.js";
 import type { Damage } from "../../api/stream.js";
 import type { Lease } from "../../consumer/delivery/delivered-message.js";
+import type { KnownRemovals } from "../../stream/read/iterator.js";
 
 /** It is raised when a message or a method changes its meaning. The handshake's first two messages never change. */
 export const PROTOCOL_VERSION = 1;
@@ -115,8 +116,15 @@ export interface StreamDescription extends StreamAddress {
 /** What became of a run of appends: the first of their consecutive sequences, or else the outcome of each. */
 export type RunOutcome = number | (number | AppendResult | Error)[];
 
+/** How far a read has come, which is all that another holder needs to judge its gaps as this one would. */
+export interface Progress {
+  /** The sequence to go on from. */
+  next: number;
+  known: KnownRemovals | undefined;
+}
+
 /** One step of a read. */
-export interface Page {
+export interface Page extends Progress {
   /** With none, the read has ended. */
   messages: Message[];
   /** What the read passed over on its way. */

@@ -66,8 +66,17 @@ export function messageReader(reader: Reader, options: ReadOptions | undefined):
   };
 }
 
+/** What had been removed when a read began, as far as that is no gap to it. */
+export interface KnownRemovals {
+  /** It is 0 unless the read asked for no particular start. */
+  gapSeq: number;
+  floor: number;
+}
+
 /** One pass of `read`. Between pages it holds no file or buffer, so it may be dropped without being stopped. */
-class ReadCursor {
+export class ReadCursor {
+  /** Is called each time that a follower has come to the end of the log, and is about to wait. */
+  onWait: (() => void) | undefined;
   readonly #reader: Reader;
   readonly #given: ReadOptions | undefined;
   #options: ReadOptions = {};
@@ -75,18 +84,28 @@ class ReadCursor {
   #position = 0;
   #end = 0;
   #remaining = Number.POSITIVE_INFINITY;
-  /** Removals up to this sequence are not a gap, because they came before a read that asked for no particular start. */
-  #knownGapSeq = 0;
-  #floorAtStart = 0;
+  #known: KnownRemovals | undefined;
+  #isWaiting = false;
   #stopped = false;
   #until = Number.POSITIVE_INFINITY;
   #follower: Follower | undefined;
   /** Present for as long as a read with `lastPerSubject` has not given every subject's newest message. */
   #newest: NewestPerSubject | undefined;
 
-  constructor(reader: Reader, options: ReadOptions | undefined) {
+  /** `known` is given if this cursor goes on with a read that another began. */
+  constructor(reader: Reader, options: ReadOptions | undefined, known?: KnownRemovals) {
     this.#reader = reader;
     this.#given = options;
+    this.#known = known;
+  }
+
+  get known(): KnownRemovals | undefined {
+    return this.#known;
+  }
+
+  /** While a follower waits, this is the first sequence that it has not ruled out. */
+  get waitsAt(): number | undefined {
+    return this.#isWaiting && this.#follower ? this.#reader.followers.skip(this.#follower, this.#position) : undefined;
   }
 
   /** Returns the next page that has messages, or undefined at the end. */
@@ -191,8 +210,7 @@ class ReadCursor {
     const first = Math.max(1, low ?? 0, since === undefined ? 0 : await this.#reader.firstSeqSince(Number(since)));
     [this.#position, this.#end] = reverse ? [last, first] : [first, last];
     this.#remaining = limit ?? Number.POSITIVE_INFINITY;
-    this.#floorAtStart = log.catalog.floor;
-    this.#knownGapSeq = low ? 0 : log.catalog.gapSeq;
+    this.#known ??= { gapSeq: low ? 0 : log.catalog.gapSeq, floor: log.catalog.floor };
     const selection: Selection = {
       reverse,
       filter,
@@ -221,7 +239,7 @@ class ReadCursor {
     const { gapSeq, floor } = this.#reader.stream.log.catalog;
     const { onGap, reverse } = this.#options;
     const [lowest, passed] = reverse ? [next + 1, from - next] : [from, next - from];
-    const isNews = gapSeq > this.#knownGapSeq || floor > Math.max(lowest, this.#floorAtStart);
+    const isNews = gapSeq > (this.#known?.gapSeq ?? 0) || floor > Math.max(lowest, this.#known?.floor ?? 0);
     if (onGap !== "throw" || !isNews || lowest > gapSeq || passed === messages.length) return;
     const problem = `Messages from sequence ${lowest} on were removed before this read reached them, the last at ${gapSeq}`;
     throw new StoreError("GAP", `${problem}. Rebuild with a read that leaves out from, or read with onGap: "skip".`);
@@ -239,7 +257,10 @@ class ReadCursor {
     if (isOver) this.#end = Math.min(this.#end, log.catalog.lastSeq);
     if (this.#position <= log.catalog.lastSeq) return true;
     if (isOver || this.#stopped) return false;
+    this.#isWaiting = true;
+    this.onWait?.();
     await followers.wait(follower);
+    this.#isWaiting = false;
     return true;
   }
 }
