@@ -52,12 +52,14 @@ describe.each(["is killed", "closes"])("when the holder %s", (how) => {
 
   it("a read with no start is not told of what had gone before it began", async () => {
     const { stream, takeOver } = await setUp();
-    await appendAll(stream, [...Array(3000).fill("a"), "b", "a"]);
+    // These fill several pages, so that the read is not over before the takeover.
+    for (const _ of range(1, 30)) await stream.append("a", Buffer.alloc(200_000));
+    await appendAll(stream, ["b", "a"]);
     await stream.purge({ subject: "b" });
     const read = start(stream, {});
     await read.next();
     await takeOver();
-    expect(seqsOf(await collect(read))).toEqual([...range(2, 3000), 3002]);
+    expect(seqsOf(await collect(read))).toEqual([...range(2, 30), 32]);
   });
 
   it("a follower is still told of a message that it missed", async () => {

@@ -11,13 +11,25 @@ import { openShared } from "./support.js";
 
 const TELLER = fileURLToPath(new URL("teller.mjs", import.meta.url));
 
-export async function killHolders(kills: number) {
+/** Where the processes run. */
+export interface Host {
+  start(script: string, folder: string, args: string[]): ReturnType<typeof launch>;
+  /** Whether the process that was started under this pid is the one that a claim on the lock names. */
+  isNamedBy(claim: string, pid: number): boolean;
+}
+
+const THIS_HOST: Host = {
+  start: (script, folder, args) => launch(process.execPath, [script, folder, ...args]),
+  isNamedBy: (claim, pid) => claim.split(".")[3] === `${pid}`,
+};
+
+export async function killHolders(kills: number, host = THIS_HOST) {
   const [folder, notes] = [tempFolder(), join(tempFolder(), "notes")];
   const tellers = new Map();
   let started = 0;
   const start = () => {
     const name = `t${++started}`;
-    const teller = launch(process.execPath, [TELLER, folder, notes, name]);
+    const teller = host.start(TELLER, folder, [notes, name]);
     tellers.set(teller.child.pid, { ...teller, name });
   };
   const allMakeProgress = () => {
@@ -32,9 +44,8 @@ export async function killHolders(kills: number) {
   range(1, 4).forEach(start);
   for (const _ of range(1, kills)) {
     await allMakeProgress();
-    // The name of the holder's claim has its pid.
     const claim = readdirSync(folder).find((name) => /^LOCK\.(kernel|fallback)\./.test(name));
-    const holder = tellers.get(Number(claim.split(".")[3]));
+    const holder = [...tellers.values()].find(({ child }) => host.isNamedBy(claim, child.pid));
     appendFileSync(notes, `killed ${holder.name}\n`);
     holder.child.kill("SIGKILL");
     expect((await holder.ended).err).toBe("");
