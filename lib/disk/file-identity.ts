@@ -28,21 +28,24 @@ interface Sighting {
 /** A file system gives a removed file's number to the next file, so this holds only while the file is open. */
 export class FileIdentity {
   readonly #fd: number;
-  // The numbers of some file systems, such as NTFS, are too large for a double.
-  readonly #device: bigint;
-  readonly #inode: bigint;
+  readonly #device: number | bigint;
+  readonly #inode: number | bigint;
+  readonly #statOptions: fs.StatOptions;
   #sighting: Sighting | undefined;
 
   constructor(fd: number) {
     const { dev, ino } = fs.fstatSync(fd, { bigint: true });
     this.#fd = fd;
-    this.#device = dev;
-    this.#inode = ino;
+    // The numbers of some file systems, such as NTFS, are too large for a double. Elsewhere, doubles are quicker.
+    const bigint = dev > Number.MAX_SAFE_INTEGER || ino > Number.MAX_SAFE_INTEGER;
+    this.#device = bigint ? dev : Number(dev);
+    this.#inode = bigint ? ino : Number(ino);
+    this.#statOptions = { bigint };
   }
 
   /** Looks at the file itself, and returns its details if `path` leads to it. */
-  statAt(path: string): fs.BigIntStats | undefined {
-    const found = unlessMissing(() => fs.statSync(path, { bigint: true }));
+  statAt(path: string): fs.Stats | fs.BigIntStats | undefined {
+    const found = unlessMissing(() => fs.statSync(path, this.#statOptions));
     return found?.ino === this.#inode && (found.dev === this.#device || !COMPARES_DEVICES) ? found : undefined;
   }
 
@@ -77,7 +80,7 @@ export class FileIdentity {
     if (!file) return undefined;
     const length = Number(file.size);
     // Times move in ticks. Only once the file shows a later tick is the folder's next change sure to move its time.
-    if (folder && Number(file.ctimeMs) > Math.ceil(folder.ctimeMs))
+    if (folder && Math.floor(Number(file.ctimeMs)) > Math.ceil(folder.ctimeMs))
       this.#sighting = { path, folderPath, folder, length, trustedUntil: performance.now() + TRUST_FOLDER_MS };
     return length;
   }
