@@ -42,25 +42,24 @@ async function sweepWhole(
   cutoffs: Deadlines,
   visitor: (entry: Entry) => boolean,
 ): Promise<Deadlines> {
-  const next = { nextExpiry: Number.POSITIVE_INFINITY, oldestSkewed: Number.POSITIVE_INFINITY };
-  const seqs: number[] = [];
-  const times: number[] = [];
+  const now = cutoffs.nextExpiry;
+  const upcoming = new Upcoming(now);
+  const hasSkew = span.oldestSkewed < Number.POSITIVE_INFINITY;
+  let oldestSkewed = Number.POSITIVE_INFINITY;
   const isWanted = (columns: Columns, i: number): boolean => {
     const expiry = columns.expiryAt(i);
-    const arrival = columns.arrivalAt(i);
-    const isSkewed = arrival < columns.timeAt(i);
-    if (expiry <= cutoffs.nextExpiry || (isSkewed && arrival <= cutoffs.oldestSkewed)) return true;
-    if (isSkewed) next.oldestSkewed = Math.min(next.oldestSkewed, arrival);
-    if (expiry === Number.POSITIVE_INFINITY) return false;
-    next.nextExpiry = Math.min(next.nextExpiry, expiry);
-    seqs.push(columns.seqAt(i));
-    times.push(expiry);
+    if (expiry <= now) return true;
+    if (hasSkew && columns.arrivalAt(i) < columns.timeAt(i)) {
+      if (columns.arrivalAt(i) <= cutoffs.oldestSkewed) return true;
+      oldestSkewed = Math.min(oldestSkewed, columns.arrivalAt(i));
+    }
+    upcoming.add(columns.seqAt(i), expiry);
     return false;
   };
   await transaction.visit({ from: span.firstSeq, to: span.lastSeq, isWanted }, visitor);
+  upcoming.trim();
   // The list leaves out what this transaction removes. If the commit fails, the span's `nextExpiry` stays behind the
   // times that the list covers, so the list is not used.
-  if (span.messages > UPCOMING_MESSAGES && span.nextExpiry <= cutoffs.nextExpiry)
-    upcomingOf.set(span, new Upcoming(cutoffs.nextExpiry, seqs, times));
-  return next;
+  if (span.messages > UPCOMING_MESSAGES && span.nextExpiry <= now) upcomingOf.set(span, upcoming);
+  return { nextExpiry: upcoming.nextAfter(now), oldestSkewed };
 }

@@ -7,19 +7,29 @@ export const UPCOMING_MESSAGES = 64;
 /** It lists every message of the span that expires after `since` and before `until`, in order of sequence. */
 export class Upcoming {
   readonly #since: number;
-  readonly #until: number;
-  readonly #seqs: number[] = [];
-  readonly #times: number[] = [];
+  #until = Number.POSITIVE_INFINITY;
+  #seqs: number[] = [];
+  #times: number[] = [];
 
-  /** `seqs` and `times` are those of all the span's live messages that expire after `since`. */
-  constructor(since: number, seqs: readonly number[], times: readonly number[]) {
+  constructor(since: number) {
     this.#since = since;
-    this.#until = times.length > UPCOMING_MESSAGES ? nthSmallest(times, UPCOMING_MESSAGES) : Number.POSITIVE_INFINITY;
-    for (let at = 0; at < times.length; at++) {
-      if (times[at] >= this.#until) continue;
-      this.#seqs.push(seqs[at]);
-      this.#times.push(times[at]);
-    }
+  }
+
+  /** Takes each of the span's live messages that expires after `since`, in order of sequence. */
+  add(seq: number, time: number): void {
+    if (time >= this.#until) return;
+    this.#seqs.push(seq);
+    if (this.#times.push(time) > 3 * UPCOMING_MESSAGES) this.trim();
+  }
+
+  /** Keeps only the messages that expire soonest. */
+  trim(): void {
+    const times = this.#times;
+    if (times.length <= UPCOMING_MESSAGES) return;
+    const until = nthSmallest(times.slice(), UPCOMING_MESSAGES);
+    this.#until = until;
+    this.#seqs = this.#seqs.filter((_, at) => times[at] < until);
+    this.#times = times.filter((time) => time < until);
   }
 
   /** The sequences that expire between two times, both inclusive. It is undefined if the list does not cover them. */
@@ -34,6 +44,22 @@ export class Upcoming {
   }
 }
 
-function nthSmallest(values: readonly number[], position: number): number {
-  return new Float64Array(values).sort()[position];
+/** Hoare's quickselect, which reorders the values. A sort would take a third of the time of reading the span. */
+function nthSmallest(values: number[], position: number): number {
+  for (let low = 0, high = values.length - 1; low < high; ) {
+    const pivot = values[position];
+    let left = low;
+    let right = high;
+    while (left <= right) {
+      while (values[left] < pivot) left++;
+      while (values[right] > pivot) right--;
+      if (left > right) break;
+      const moved = values[left];
+      values[left++] = values[right];
+      values[right--] = moved;
+    }
+    if (right < position) low = left;
+    if (position < left) high = right;
+  }
+  return values[position];
 }
