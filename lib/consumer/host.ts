@@ -69,6 +69,15 @@ export interface ConsumerHost {
     },
     visit: (entry: Entry) => boolean,
   ): Promise<void>;
+  /**
+   * Tells `visit` when each live match at or after `from` is due, or 0 if it has no delay, until `visit` returns false.
+   * It builds no messages, visits only what is already durable, and stops quietly at damage.
+   */
+  visitDueTimes(
+    from: number,
+    filter: SubjectFilter | undefined,
+    visit: (seq: number, dueAt: number) => boolean,
+  ): Promise<void>;
   /** Looks up the members of a set in ascending order, without their payloads. The set may change meanwhile. */
   visitEach(seqs: SeqBitmap, visitor: EachVisitor): Promise<void>;
   /** Returns the time at which `ttlMs` or `maxAgeMs` takes a message, or Infinity. */

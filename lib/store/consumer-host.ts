@@ -17,6 +17,8 @@ import { RangeSet } from "../util/range-set.js";
 import { lookUpEach } from "./look-up.js";
 
 const SCAN_BYTES = 4 * 1024 * 1024;
+/** A visit to more sequences than this keeps out of the cache. */
+const STREAMING_RANGE = 4096;
 
 /** Appends durably to another stream of the same store. */
 export type AppendTo = (stream: string, message: NewMessage) => Promise<void>;
@@ -36,7 +38,7 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
     const [low, high] = reverse && from > to ? [to, from] : [from, to];
     const [start, end] = reverse ? [Math.min(high, lastSeq), low] : [low, Math.min(high, lastSeq)];
     await log.scan(
-      { from: start, to: end, filter, key, reverse, onDamage, streaming: Math.abs(end - start) > 4096 },
+      { from: start, to: end, filter, key, reverse, onDamage, streaming: Math.abs(end - start) > STREAMING_RANGE },
       visitor,
     );
     await reader.confirm(Math.min(high, lastSeq));
@@ -135,6 +137,16 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
         });
       }
       return count;
+    },
+
+    async visitDueTimes(from, filter, visit) {
+      const to = log.catalog.lastSeq;
+      if (from > to) return;
+      await reader.confirm(to);
+      await log.scan(
+        { from, to, filter, streaming: to - from > STREAMING_RANGE, onDamage: () => false },
+        ({ columns }, i) => visit(columns.seqAt(i), columns.deliverAtOf(i) ?? 0),
+      );
     },
 
     async visitEach(seqs, visitor) {

@@ -25,7 +25,11 @@ export async function lookUpEach(log: Log, seqs: SeqBitmap, visitor: EachVisitor
       passBelow(firstSeq, visitor.gone) && passBelow(lastSeq + 1, visitor.unreadable);
     await log.scan({ from, to, onDamage, streaming: to - from > MAX_CACHED }, ({ columns }, i) => {
       const found = columns.seqAt(i);
-      return passBelow(found, visitor.gone) && passBelow(found + 1, () => visitor.live?.(columns.rowAt(i)));
+      if (!passBelow(found, visitor.gone)) return false;
+      if (seq > found) return true;
+      if (seqs.has(found)) visitor.live?.(columns.rowAt(i));
+      seq = seqs.firstFrom(found + 1);
+      return goesOn();
     });
     passBelow(to + 1, visitor.gone);
   }
@@ -34,7 +38,10 @@ export async function lookUpEach(log: Log, seqs: SeqBitmap, visitor: EachVisitor
 /** Returns the last of the members that follow `first` closely. */
 function endOfCluster(seqs: SeqBitmap, first: number): number {
   let last = first;
-  for (let next = first; next <= last + MAX_GAP && next < first + MAX_SCAN; next = seqs.firstFrom(next + 1))
-    last = next;
+  // Long strides cross a dense stretch, and single steps then find its end.
+  for (const stride of [MAX_GAP / 2, 1]) {
+    for (let next = last; next <= last + MAX_GAP && next < first + MAX_SCAN; next = seqs.firstFrom(next + stride))
+      last = next;
+  }
   return last;
 }

@@ -18,6 +18,8 @@ interface Page {
 export class SeqBitmap {
   #pages: Page[] = [];
   #size = 0;
+  /** The position that the last search found. Members are mostly visited in order, so it is tried first. */
+  #recent = 0;
 
   static of(seqs: Iterable<number>): SeqBitmap {
     const set = new SeqBitmap();
@@ -129,8 +131,14 @@ export class SeqBitmap {
     const pages = this.#pages;
     const last = pages.length - 1;
     if (last >= 0 && seq >= pages[last].start) return seq < pages[last].start + PAGE_BITS ? last : last + 1;
-    return firstWhere(pages.length, (at) => pages[at].start + PAGE_BITS > seq);
+    const start = this.#recent < last ? pages[this.#recent].start : NONE;
+    if (seq < start || seq >= start + PAGE_BITS) this.#recent = searchPages(pages, seq);
+    return this.#recent;
   }
+}
+
+function searchPages(pages: readonly Page[], seq: number): number {
+  return firstWhere(pages.length, (at) => pages[at].start + PAGE_BITS > seq);
 }
 
 function bitOf(seq: number): number {

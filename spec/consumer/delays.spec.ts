@@ -147,3 +147,52 @@ it("thousands of delayed messages leave the journal small, and come in the order
     expect(seqs(await consumer.fetch({ max: 6000 }))).toEqual(range(1, 6000).filter((seq) => delayOf(seq) === delayMs));
   }
 });
+
+describe("a long run of delayed messages", () => {
+  const COUNT = 40_000;
+  const DUE = [700, 17_000, 17_001, COUNT];
+  const subjectOf = (seq) => (seq % 10 === 5 ? "other" : "job");
+
+  async function filled() {
+    const rig = await Rig.open();
+    for (let first = 1; first <= COUNT; first += 10_000) {
+      const message = (seq) => ({ subject: subjectOf(seq), data: "", delayMs: DUE.includes(seq) ? 0 : 1000 + seq });
+      await rig.stream.appendBatch(range(first, first + 9999).map(message));
+    }
+    return rig;
+  }
+
+  async function fetchAll(consumer) {
+    const given = [];
+    for (let jobs = await consumer.fetch(); jobs.length > 0; jobs = await consumer.fetch()) {
+      given.push(...seqs(jobs));
+      await ackAll(jobs);
+    }
+    return given;
+  }
+
+  it("hides no message that is due, and survives a power cut", async () => {
+    const rig = await filled();
+    expect(await fetchAll(await rig.stream.consumer("c", { subjects: "job" }))).toEqual(DUE);
+    await rig.crash();
+    const consumer = await rig.stream.consumer("c");
+    const delayed = 0.9 * COUNT - DUE.length;
+    expect(await consumer.state()).toMatchObject({ pending: delayed, delayed, ackPending: 0 });
+    await rig.pass(3000);
+    const due = range(1, 2000).filter((seq) => subjectOf(seq) === "job" && !DUE.includes(seq));
+    expect(await fetchAll(consumer)).toEqual(due);
+  });
+
+  it("is passed once by fetches that run together, while some of it is purged", async () => {
+    const rig = await filled();
+    const consumer = await rig.stream.consumer("c");
+    const [one, other] = await Promise.all([
+      fetchAll(consumer),
+      fetchAll(consumer),
+      rig.stream.purge({ subject: "other" }),
+    ]);
+    expect([...one, ...other].sort((a, b) => a - b)).toEqual(DUE);
+    const delayed = 0.9 * COUNT - DUE.length;
+    expect(await consumer.state()).toMatchObject({ pending: delayed, delayed, ackPending: 0 });
+  });
+});

@@ -93,6 +93,14 @@ export class Deferrals {
     return true;
   }
 
+  /** Defers a new message that is known not to be due. It refuses, with false, while the others are being read again. */
+  delayNew(seq: number, dueAt: number): boolean {
+    if (!this.#isLoaded) return false;
+    this.#ackState.defer(seq);
+    this.#delay(seq, dueAt);
+    return true;
+  }
+
   /** Returns the first ready message, which the caller must make pending. */
   takeReady(): number {
     const seq = this.#ready.first;

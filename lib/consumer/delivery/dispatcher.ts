@@ -87,7 +87,10 @@ export class Dispatcher {
     this.#condition = condition;
     this.#acks = acks;
     this.#endReason = endReason;
-    this.#prefetcher = new Prefetcher(host, ackState);
+    this.#prefetcher = new Prefetcher(host, ackState, (seq, dueAt) => {
+      journalWriter.syncSoon();
+      return deferrals.delayNew(seq, dueAt);
+    });
     this.#suspectTo = ackState.reservedTo;
     this.#crashIsUnexplained = ackState.reservedTo >= ackState.next;
   }
@@ -239,7 +242,7 @@ export class Dispatcher {
 
   /** Adds the messages that can go out to `claims`, or returns a single delivery that needs no sync. */
   async #gather(claims: Claim[], request: PullRequest): Promise<Delivery | undefined> {
-    let deferred = 0;
+    const deferralsBefore = this.#ackState.deferrals;
     // What a load brings is judged by the time before it. Otherwise a consumer just behind the expiry of a busy stream
     // could find its next message expired after every load, and never get one.
     let loadedAt: number | undefined;
@@ -260,6 +263,7 @@ export class Dispatcher {
       } else if (this.#deferrals.hasReady) {
         await this.#claimPending(this.#ackState.beginDelivery(this.#deferrals.takeReady()), claims);
       } else if (!message) {
+        const deferred = this.#ackState.deferrals - deferralsBefore;
         if (claims.length > 0 && deferred >= DEFERRED_AT_ONCE && !request.linger) break;
         loadedAt = now;
         const wanted = request.looping || deferred > 0 ? Number.POSITIVE_INFINITY : request.max - claims.length;
@@ -275,7 +279,6 @@ export class Dispatcher {
       } else {
         this.#prefetcher.shift();
         this.#journalWriter.syncSoon();
-        deferred++;
       }
     }
     return undefined;

@@ -7,12 +7,18 @@ import type { AckState } from "../state/ack-state.js";
 
 export const MAX_READ_MESSAGES = 512;
 const MAX_INITIAL_BYTES = 4 * 1024 * 1024;
+/** One load passes over at most this many delayed messages, so that a fetch can end in between. */
+const MAX_PASSED = 16_384;
 const NEVER = Number.POSITIVE_INFINITY;
+
+/** Defers a message that is not due, and returns whether it did. */
+export type Delay = (seq: number, dueAt: number) => boolean;
 
 /** Holds the messages read ahead. A message has no lease and no delivery counted while it is here. */
 export class Prefetcher {
   readonly #host: ConsumerHost;
   readonly #ackState: AckState;
+  readonly #delay: Delay;
   readonly #loads = new Coalescer(() => this.#load());
   /** This is a stack with the lowest sequence on top. */
   #messages: Message[] = [];
@@ -25,10 +31,13 @@ export class Prefetcher {
   #from: number;
   #wanted = 0;
   #restarts = 0;
+  /** Nothing in the last load was due, so more delayed messages probably follow. */
+  #expectsDelayed = false;
 
-  constructor(host: ConsumerHost, ackState: AckState) {
+  constructor(host: ConsumerHost, ackState: AckState, delay: Delay) {
     this.#host = host;
     this.#ackState = ackState;
+    this.#delay = delay;
     this.#from = ackState.next;
   }
 
@@ -65,6 +74,7 @@ export class Prefetcher {
   /** Drops the messages read ahead. Reading starts again at `from`, which by default is the first of those messages. */
   restart(from: number = this.#messages.at(-1)?.seq ?? this.#from): void {
     this.#restarts++;
+    this.#expectsDelayed = false;
     this.#from = from;
     this.#messages = [];
   }
@@ -77,6 +87,7 @@ export class Prefetcher {
       if (!this.first(now)) await this.#dropExpired(now);
       return true;
     }
+    if (this.#expectsDelayed) return this.#passDelayed(now);
     const restarts = this.#restarts;
     const removals: Removal[] = [];
     this.#removals = removals;
@@ -92,7 +103,24 @@ export class Prefetcher {
     // After its filter changes, a workqueue's consumer reads from the start again, and so meets its pending messages.
     this.#messages = messages.filter(({ seq }) => !this.#ackState.pending.has(seq)).reverse();
     for (const removal of removals) this.forgetRemoved(removal);
+    this.#expectsDelayed =
+      !atEnd && next > this.#ackState.initialSeqsTo && messages.every(({ deliverAt = 0 }) => deliverAt > now);
     return !atEnd;
+  }
+
+  /** Defers the delayed messages that come next. Only their due times are read, which is several times quicker. */
+  async #passDelayed(now: number): Promise<true> {
+    const { pending, filter } = this.#ackState;
+    const restarts = this.#restarts;
+    let passed = 0;
+    this.#expectsDelayed = false;
+    await this.#host.visitDueTimes(this.#from, filter, (seq, dueAt) => {
+      if (dueAt <= now || restarts !== this.#restarts || pending.has(seq) || !this.#delay(seq, dueAt)) return false;
+      this.#from = seq + 1;
+      this.#expectsDelayed = ++passed === MAX_PASSED;
+      return !this.#expectsDelayed;
+    });
+    return true;
   }
 
   /** The visit has the stream remove what has expired, so those messages are counted as dropped and not just skipped. */

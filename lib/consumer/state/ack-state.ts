@@ -52,7 +52,11 @@ export class AckState {
   /** These messages ran out of deliveries and were never acked, so an interest stream must keep them. */
   readonly exhausted = new SeqBitmap();
   /** The journal has yet to record what happened to these messages. */
-  readonly changed = new Set<number>();
+  readonly #changed = new Set<number>();
+  /** It has yet to record these too. Deferrals come by the million, and adding each to a set would double their cost. */
+  #newlyDeferred: number[] = [];
+  /** Counts the times that this process has deferred a message. */
+  deferrals = 0;
   dirty = false;
   filter: SubjectFilter | undefined;
   #settings: Settings;
@@ -127,9 +131,14 @@ export class AckState {
 
   /** Moves the position past a message without delivering it. */
   defer(seq: number): void {
-    if (seq >= this.next) this.#pass(seq);
     this.deferred.add(seq);
-    this.#markChanged(seq);
+    this.deferrals++;
+    if (seq < this.next) {
+      this.#markChanged(seq);
+    } else {
+      this.#pass(seq);
+      this.#newlyDeferred.push(seq);
+    }
   }
 
   /** Takes the id and the position of a new consumer, and forgets all else. Only a snapshot can record this. */
@@ -146,6 +155,7 @@ export class AckState {
   /** Moves the position back, so that deferred and exhausted messages are met afresh. Only a snapshot can record this. */
   rewind(next: number): void {
     this.next = next;
+    this.#newlyDeferred = [];
     this.deferred.clear();
     this.exhausted.clear();
   }
@@ -184,13 +194,29 @@ export class AckState {
     const entry = this.pending.get(seq);
     this.pending.delete(seq);
     if (this.exhausted.delete(seq) || this.deferred.delete(seq) || entry?.recorded) this.#markChanged(seq);
-    else if (entry) this.changed.delete(seq);
+    else if (entry) this.#changed.delete(seq);
   }
 
   exhaust(seq: number): void {
     this.pending.delete(seq);
     this.exhausted.add(seq);
     this.#markChanged(seq);
+  }
+
+  get unrecordedDeferrals(): number {
+    return this.#newlyDeferred.length;
+  }
+
+  /** Returns the messages whose state the journal has yet to record, each once and in no order. */
+  changedSeqs(): number[] {
+    const changed = this.#changed;
+    return this.#newlyDeferred.filter((seq) => !changed.has(seq)).concat([...changed]);
+  }
+
+  markRecorded(): void {
+    this.#changed.clear();
+    this.#newlyDeferred = [];
+    this.dirty = false;
   }
 
   #pass(seq: number): void {
@@ -200,7 +226,7 @@ export class AckState {
   }
 
   #markChanged(seq: number): void {
-    this.changed.add(seq);
+    this.#changed.add(seq);
     this.dirty = true;
   }
 }

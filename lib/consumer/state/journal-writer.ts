@@ -9,6 +9,8 @@ import { takeChanges, takeSnapshot } from "./records.js";
 
 /** A change that nobody awaits may wait this long for a sync to share. */
 const LAG_MS = 50;
+/** A record of changes lists each deferred message, while a snapshot stores runs of them. Past this many, that is quicker. */
+const MAX_LISTED_DEFERRALS = 16_384;
 
 /** Writes one consumer's ack state to its journal. All changes made before a write share that write's sync. */
 export class JournalWriter {
@@ -64,7 +66,8 @@ export class JournalWriter {
     if (!this.#ackState.dirty && !this.#mustRestart) return;
     try {
       const isLong = this.#journal.bytes > Math.max(this.#host.journalBudget(), 2 * this.#snapshotBytes);
-      const restarts = this.#mustRestart || isLong || this.#journal.isOutdated;
+      const hasManyDeferrals = this.#ackState.unrecordedDeferrals > Math.max(MAX_LISTED_DEFERRALS, this.#snapshotBytes);
+      const restarts = this.#mustRestart || isLong || hasManyDeferrals || this.#journal.isOutdated;
       this.#mustRestart = false;
       const record = restarts ? takeSnapshot(this.#ackState) : takeChanges(this.#ackState);
       if (restarts) this.#snapshotBytes = record.length;

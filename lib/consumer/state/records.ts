@@ -43,7 +43,7 @@ export function takeSnapshot(ackState: AckState): Uint8Array {
 
 /** Encodes the changes to the ack state since the last record. The state then counts as unchanged. */
 export function takeChanges(ackState: AckState): Uint8Array {
-  return writeProgress(new ByteWriter().u8(CHANGES), ackState, [...ackState.changed]);
+  return writeProgress(new ByteWriter().u8(CHANGES), ackState, ackState.changedSeqs());
 }
 
 /** Rebuilds the ack state, or returns the journal's marker. Throws `CORRUPT` for records that make no sense. */
@@ -90,8 +90,7 @@ function writeProgress(writer: ByteWriter, ackState: AckState, seqs: number[]): 
     if (entry.state !== "waiting") writer.u8(LEASED).varint(entry.count);
     else writer.u8(WAITING).varint(entry.count).varint(clamped(entry.dueAt)).varint(clamped(entry.waitMs));
   });
-  ackState.changed.clear();
-  ackState.dirty = false;
+  ackState.markRecorded();
   return writer.finish();
 }
 
