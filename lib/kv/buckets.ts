@@ -25,6 +25,12 @@ export function isBucket(streamName: string, config: Readonly<StreamConfig>): bo
   return streamName.startsWith(STREAM_PREFIX) && !whyNoBucket(streamName.slice(STREAM_PREFIX.length), config);
 }
 
+export function checkBucketName(name: string): void {
+  if (typeof name === "string" && NAME.test(name)) return;
+  const wayOut = 'use 1 to 252 ASCII letters, digits, "_" and "-"';
+  throw new StoreError("INVALID_NAME", `${quote(name)} is not a valid bucket name: ${wayOut}.`);
+}
+
 export class Buckets {
   readonly #store: Pick<MessageStore, "stream" | "streamNames">;
   readonly #support: BucketSupport;
@@ -38,10 +44,7 @@ export class Buckets {
 
   /** Opens the bucket, creating it if need be, and applies the config fields given. */
   async open(name: string, config: BucketConfig | undefined): Promise<Bucket> {
-    if (typeof name !== "string" || !NAME.test(name)) {
-      const wayOut = 'use 1 to 252 ASCII letters, digits, "_" and "-"';
-      throw new StoreError("INVALID_NAME", `${quote(name)} is not a valid bucket name: ${wayOut}.`);
-    }
+    checkBucketName(name);
     checkOptions(config, CONFIG_RULES, "the bucket's config", "INVALID_CONFIG");
     const { history, ttlMs, maxBytes } = config ?? {};
     const fields = { maxMessagesPerSubject: history, maxAgeMs: ttlMs, maxBytes };

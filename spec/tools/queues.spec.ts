@@ -1,6 +1,6 @@
 // Tests the commands for consumers, dead letters and buckets.
 
-import { readdirSync, writeFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it, vi } from "vitest";
 import { freshPath, json, numbers, ok, run, start, textsOf, withStore } from "./support.js";
@@ -64,4 +64,78 @@ it("puts, gets, lists, watches and deletes keys", async () => {
   child.kill("SIGINT");
   expect((await ended).status).toBe(0);
   expect(await run(["kv", "get", dir, "b", "lines"])).toMatchObject({ status: 1, out: "" });
+});
+
+it("erases every value of a key from the files, with consent", async () => {
+  const dir = freshPath();
+  await withStore(dir, async (store) => {
+    const bucket = await store.bucket("b", { history: 5 });
+    await bucket.put("card", "first-secret");
+    await bucket.put("name", "stays-as-it-is");
+    await bucket.put("card", "second-secret");
+  });
+  const stored = () =>
+    readdirSync(dir, { recursive: true, withFileTypes: true })
+      .filter((entry) => entry.isFile())
+      .map((entry) => readFileSync(join(entry.parentPath, entry.name), "latin1"))
+      .join();
+  expect(await run(["kv", "del", dir, "b", "card", "--erase"])).toMatchObject({ status: 2, out: "" });
+  expect(stored()).toMatch(/first-secret.*second-secret/s);
+  expect(await json(["kv", "del", dir, "b", "card", "--erase", "-y"])).toMatchObject({ deleted: true });
+  expect(stored()).not.toContain("-secret");
+  expect(await textsOf(dir, "KV_b")).toEqual(["stays-as-it-is", ""]);
+});
+
+it("lets a value expire, and watches from a revision", async () => {
+  const dir = freshPath();
+  await withStore(dir, async (store) => (await store.bucket("b")).put("old", "1"));
+  await ok(["kv", "put", dir, "b", "slow", "2", "--ttl", "1h"]);
+  await ok(["kv", "put", dir, "b", "quick", "3", "--ttl", "100ms"]);
+  await vi.waitFor(async () => expect(await json(["kv", "ls", dir, "b"])).toEqual(["old", "slow"]), 60_000);
+
+  const { child, result, ended } = start(["kv", "watch", dir, "b", "--from", 2, "--json"]);
+  // Only a writer records the expiry.
+  await withStore(dir, async (store) => {
+    await store.bucket("b");
+    await vi.waitFor(() => expect(result.out).toMatch(/"quick".*\n/), 60_000);
+  });
+  child.kill("SIGINT");
+  const changes = (await ended).out.trimEnd().split("\n");
+  expect(changes.map((line) => JSON.parse(line))).toMatchObject([
+    { key: "slow", revision: 2, data: "2" },
+    { key: "quick", revision: 4, deleted: true },
+  ]);
+});
+
+it.each([
+  [["a b", "k", "v"], "not a valid bucket name"],
+  [["b", "", "v"], "Invalid key"],
+  [["b", "k", "v", "--ttl", "0s"], "at least 1ms"],
+])("creates nothing for kv put %j", async (args, reason) => {
+  const dir = freshPath();
+  expect(await run(["kv", "put", dir, ...args])).toMatchObject({ status: 2, err: expect.stringContaining(reason) });
+  expect(existsSync(dir)).toBe(false);
+});
+
+it("resets a consumer to a time or to a named start, but not past a job", async () => {
+  const dir = freshPath();
+  const hoursAgo = (seq) => ({ seq, timestamp: Date.now() - (5 - seq) * 3_600_000, subject: `n.${seq % 3}`, data: "" });
+  await withStore(dir, async (store) => {
+    const stream = await store.stream("S");
+    await stream.restore([1, 2, 3, 4].map(hoursAgo));
+    await stream.consumer("c");
+    await (await store.stream("JOBS", { retention: "workqueue" })).consumer("c");
+  });
+  const afterReset = async (...start) => {
+    await ok(["consumers", dir, "S", "--reset", "c", "-y", ...start]);
+    const jobs = await withStore(dir, async (store) => (await (await store.stream("S")).consumer("c")).fetch());
+    return jobs.map(({ seq }) => seq);
+  };
+  expect(await afterReset("--since", "150m")).toEqual([3, 4]);
+  expect(await afterReset("--deliver", "lastPerSubject")).toEqual([2, 3, 4]);
+  expect(await afterReset("--deliver", "new")).toEqual([]);
+  expect(await run(["consumers", dir, "JOBS", "--reset", "c", "--since", "1h", "-y"])).toMatchObject({
+    status: 2,
+    err: expect.stringContaining("Leave out --deliver, --from and --since"),
+  });
 });

@@ -17,10 +17,11 @@ export async function loadCodecs() {
   return { CODECS, pack };
 }
 
-/** Loads what tells the stream of a bucket from other streams. */
+/** Loads the rules for the names, keys and streams of buckets. */
 export async function loadBuckets() {
-  const { isBucket, STREAM_PREFIX } = await import("../../lib/kv/buckets.js");
-  return { isBucket, STREAM_PREFIX };
+  const { checkBucketName, isBucket, STREAM_PREFIX } = await import("../../lib/kv/buckets.js");
+  const { KeySpace } = await import("../../lib/kv/keys.js");
+  return { checkBucketName, isBucket, KeySpace, STREAM_PREFIX };
 }
 
 /** The config that a stream would have after the changes. It throws if the store would refuse them. */

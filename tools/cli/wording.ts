@@ -24,6 +24,7 @@ const PHRASES: [library: string | RegExp, commands: string][] = [
   ["{ all: true }", "--all"],
   ['set discard: "old"', "set --discard old"],
   ["(with erase, ", "(with --erase, "],
+  ["Call reset with no argument", "Leave out --deliver, --from and --since"],
   ['watch again without "from"', "watch again without --from"],
   // The application sets the cap on the whole store, and --max-disk-bytes is the cap on one stream.
   [/(?<=store's |store past its )maxDiskBytes|(?<=^A )maxDiskBytes(?= of \d+ is too small)/g, "disk budget"],

@@ -91,8 +91,13 @@ async function get(dir: string, name: string, key: string, options: KvOptions): 
 }
 
 async function put(dir: string, name: string, key: string, text: string | undefined, options: KvOptions) {
-  const value = text ?? (await readValue());
   const { ifRevision, ttl: ttlMs } = options;
+  // These are checked first, so that a mistake does not leave a new store or bucket behind.
+  if (ttlMs === 0) throw new UsageError("--ttl must be at least 1ms. Leave it out for a value that does not expire.");
+  const { checkBucketName, KeySpace } = await loadBuckets();
+  checkBucketName(name);
+  new KeySpace(name).subjectOf(key);
+  const value = text ?? (await readValue());
   const revision = await withBucket(dir, name, "create", options, (bucket) =>
     bucket.put(key, value, { ifRevision, ttlMs }),
   );
