@@ -2,7 +2,7 @@
 
 import { existsSync, mkdtempSync, rmSync } from "node:fs";
 import { availableParallelism, cpus, tmpdir } from "node:os";
-import { basename, join } from "node:path";
+import { join } from "node:path";
 import { Command } from "commander";
 import { parseList, parseOrdinal } from "../cli/units.js";
 import { mapBy, PEERS, ROOT, Run, type Settings } from "./run.js";
@@ -25,7 +25,7 @@ import { sizes } from "./suites/sizes.js";
 import { importing, inMemory } from "./suites/startup.js";
 import { throughput } from "./suites/throughput.js";
 import { busyCompaction, ids, manyBlocks, mixedTtl } from "./suites/upkeep.js";
-import { GENERATED, recorded } from "./workloads.js";
+import { GENERATED, recorded, usualDataFiles, workloadName } from "./workloads.js";
 
 // Those that hold no workload go first, while this process is small.
 const SUITES = [
@@ -37,7 +37,6 @@ const SUITES = [
   ...[budget, backup],
 ];
 const NAMES = SUITES.flatMap((suite) => suite.names);
-const USUAL_DATA = ["spans", "metrics"].map((name) => join(ROOT, `../shared/data/${name}.jsonl.gz`));
 
 const HELP = `
 Suites: ${NAMES.join(", ")}.
@@ -58,7 +57,10 @@ const program: Command = new Command("bench")
   .option("-r, --rounds <rounds>", "rounds to take the median of", parseOrdinal, 3)
   .option("-p, --peers <names>", "the peers to run, between commas, or none", "all")
   .option("-w, --workload <name>", "orders, constant, noise, or a data file's name up to its first dot", "orders")
-  .option("--data <files...>", 'real records: JSON Lines of {"subject", "data"}, plain or .gz')
+  .option(
+    "--data <files...>",
+    'real records: JSON Lines of {"subject", "data"}, plain or .gz (default: those in $BLKSTORE_DATA)',
+  )
   .option(
     "--baseline <folder>",
     "a built checkout of another version of blkstore, to run as a peer in batch, scan and get",
@@ -83,10 +85,10 @@ function readSettings(): Settings {
   const named: string[] = options.peers === "none" ? [] : parseList(options.peers);
   const peers = options.peers === "all" ? [...PEERS] : named;
   checkKnown("peer", peers, PEERS);
-  const files: string[] = options.data ?? USUAL_DATA.filter((path) => existsSync(path));
+  const files: string[] = options.data ?? usualDataFiles();
   for (const path of [...files, options.dir, options.baseline ?? ROOT])
     if (!existsSync(path)) refuse(`${JSON.stringify(path)} does not exist.`);
-  const workloads = { ...GENERATED, ...mapBy(files, (path) => [basename(path).split(".")[0], recorded(path)]) };
+  const workloads = { ...GENERATED, ...mapBy(files, (path) => [workloadName(path), recorded(path)]) };
   checkKnown("workload", [options.workload], Object.keys(workloads));
 
   for (const peer of peers.filter((name) => !isInstalled(name))) {

@@ -1,6 +1,7 @@
 // The messages that every store is given. Generated ones are the same on every run.
 
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
+import { basename, join } from "node:path";
 import { gunzipSync } from "node:zlib";
 
 export interface Sample {
@@ -85,6 +86,20 @@ export function recorded(path: string): Workload {
       throw new Error(`Line ${index + 1} of ${path} is not {"subject": string, "data": string}.`);
     });
   };
+}
+
+/** The files of records in the folder that BLKSTORE_DATA names, if it is set. */
+export function usualDataFiles(): string[] {
+  const folder = process.env.BLKSTORE_DATA;
+  if (!folder) return [];
+  return readdirSync(folder)
+    .filter((name) => /\.jsonl(\.gz)?$/.test(name))
+    .map((name) => join(folder, name));
+}
+
+/** A file's workload is named after the file, up to its first dot. */
+export function workloadName(path: string): string {
+  return basename(path).split(".")[0];
 }
 
 export function logicalBytesOf({ subject, data }: Sample): number {

@@ -1,9 +1,13 @@
-import { existsSync } from "node:fs";
-import { resolve } from "node:path";
-import { describe, expect, it } from "vitest";
+// Checks that the benchmark's workloads are stored exactly, and in less space than nats-server takes for them.
+
+import { expect, it } from "vitest";
+import { GENERATED, recorded, usualDataFiles, workloadName } from "../../tools/bench/workloads.js";
 import { testStore } from "../support/stores.js";
 
-const WORKLOADS = resolve("../shared/bench/workloads.mjs");
+const WORKLOADS = {
+  ...GENERATED,
+  ...Object.fromEntries(usualDataFiles().map((path) => [workloadName(path), recorded(path)])),
+};
 // What a message takes in nats-server's full S2 blocks, and the share of that which ours may take.
 const TARGETS = [
   ["constant", 110_000, 22.1, 0.02],
@@ -12,9 +16,11 @@ const TARGETS = [
   ["orders", 60_000, 93.7, 0.85],
 ];
 
-describe.skipIf(!existsSync(WORKLOADS))("the shared workloads (skipped without ../shared)", () => {
-  it.each(TARGETS)("%s comes out identical after a reopen, and small", async (name, count, natsBytes, share) => {
-    const messages = [...(await import(WORKLOADS)).workloads[name](count)];
+it.for(TARGETS)(
+  "%s comes out identical after a reopen, and small",
+  async ([name, count, natsBytes, share], { skip }) => {
+    skip(!(name in WORKLOADS), `BLKSTORE_DATA names no folder that holds ${name}.jsonl.gz`);
+    const messages = WORKLOADS[name](count);
     const fixture = await testStore({ now: Date.now });
     for (let at = 0; at < count; at += 1000) await fixture.stream.appendBatch(messages.slice(at, at + 1000));
     await fixture.reopen();
@@ -27,5 +33,5 @@ describe.skipIf(!existsSync(WORKLOADS))("the shared workloads (skipped without .
     const full = (await fixture.stream.usage()).blocks.filter(({ sealed }) => sealed);
     const sum = (field) => full.reduce((total, block) => total + block[field], 0);
     expect(sum("diskBytes") / sum("messages")).toBeLessThanOrEqual(natsBytes * share);
-  });
-});
+  },
+);
