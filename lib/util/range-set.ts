@@ -122,12 +122,23 @@ export class RangeSet {
       other.eachRun((first, last) => this.add(first, last));
       return;
     }
+    if (other === this) return;
+    // The merge goes backwards and in place, since a large set may take a few runs from every frame that is written.
     const [mine, theirs] = [this.#bounds, other.#bounds];
-    this.#bounds = [];
-    for (let a = 0, b = 0; a < mine.length || b < theirs.length; ) {
-      if (b === theirs.length || (a < mine.length && mine[a] <= theirs[b])) this.add(mine[a++], mine[a++]);
-      else this.add(theirs[b++], theirs[b++]);
+    let [a, b] = [mine.length, theirs.length];
+    for (const bound of theirs) mine.push(bound);
+    let merged = mine.length;
+    while (a > 0 || b > 0) {
+      const isMine = b === 0 || (a > 0 && mine[a - 1] > theirs[b - 1]);
+      const last = isMine ? mine[--a] : theirs[--b];
+      const first = isMine ? mine[--a] : theirs[--b];
+      if (merged < mine.length && last + 1 >= mine[merged]) mine[merged] = Math.min(first, mine[merged]);
+      else {
+        mine[--merged] = last;
+        mine[--merged] = first;
+      }
     }
+    if (merged > 0) mine.splice(0, merged);
   }
 
   /** Returns a new set of the members from `first` to `last`. */
