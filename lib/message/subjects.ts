@@ -35,12 +35,20 @@ export class SubjectFilter {
   /** The subject that the filter names, if it names exactly one and has no wildcard. */
   readonly literal: string | undefined;
   /** The filters as they were given. */
-  readonly filters: string[] = [];
-  readonly #literals = new Set<string>();
+  readonly filters: string[];
+  readonly #literals: Set<string> | undefined;
   readonly #patterns: string[][] = [];
 
   constructor(filters: string | readonly string[]) {
+    // Every lookup by subject makes a filter, so that case does no more than it must.
+    if (isPlainSubject(filters)) {
+      this.literal = filters;
+      this.filters = [filters];
+      return;
+    }
     const all: readonly unknown[] = Array.isArray(filters) ? filters : [filters];
+    this.filters = [];
+    this.#literals = new Set();
     for (const filter of all) {
       checkFilter(filter);
       this.filters.push(filter);
@@ -48,7 +56,7 @@ export class SubjectFilter {
       if (tokens.some(isWildcard)) this.#patterns.push(tokens);
       else this.#literals.add(filter);
     }
-    this.literal = all.length === 1 && this.#patterns.length === 0 ? [...this.#literals][0] : undefined;
+    this.literal = all.length === 1 && this.#patterns.length === 0 ? this.filters[0] : undefined;
   }
 
   get hasWildcards(): boolean {
@@ -57,7 +65,7 @@ export class SubjectFilter {
 
   matches(subject: string): boolean {
     if (this.literal !== undefined) return subject === this.literal;
-    return this.#literals.has(subject) || this.#patterns.some((tokens) => matchesTokens(tokens, subject));
+    return this.#literals?.has(subject) || this.#patterns.some((tokens) => matchesTokens(tokens, subject));
   }
 }
 

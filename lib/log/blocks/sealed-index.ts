@@ -131,9 +131,10 @@ export class SealedIndex {
   ): Promise<{ found: T[]; unreadable: RangeSet | undefined }> {
     for (let isRebuilt = false; ; isRebuilt = true) {
       const loaded = slot.get() ?? (await slot.load());
+      const { filter } = loaded;
       const found: T[] = [];
       try {
-        for (const term of terms) {
+        for (const term of filter ? terms.filter((each) => each.mayBeIn(filter)) : terms) {
           await loaded.index?.search(term, (entry) => collect(entry, found));
         }
         return { found, unreadable: loaded.unreadable };
