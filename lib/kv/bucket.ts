@@ -52,6 +52,13 @@ export class StreamBucket implements Bucket {
     options?: { ifRevision?: number; ttlMs?: number },
   ): Promise<number> {
     checkValue(value, VALUE, "value");
+    if (options === undefined) {
+      try {
+        return (await this.#stream.append(this.#keys.subjectOf(key), value)).seq;
+      } catch (cause) {
+        throw this.#explain(cause);
+      }
+    }
     checkOptions(options, PUT_RULES, "the options of put");
     return this.#write([this.#messageOf({ key, value, ...options })]);
   }
@@ -143,16 +150,18 @@ export class StreamBucket implements Bucket {
         const { subject, data, ...options } = messages[0];
         return (await this.#stream.append(subject, data, options)).seq;
       } catch (cause) {
-        // A disk budget's refusal names its own way out. That of the stream's limits would advise evicting.
-        if (codeOf(cause) === "STREAM_FULL" && !(cause as Error).message.includes("maxDiskBytes")) {
-          const wayOut = "Delete keys (with erase, if the bucket keeps history), or raise the limit.";
-          throw new StoreError("STREAM_FULL", `The bucket ${quote(this.name)} is full. ${wayOut}`, { cause });
-        }
-        if (codeOf(cause) !== "WRONG_LAST_SEQ") throw cause;
+        if (codeOf(cause) !== "WRONG_LAST_SEQ") throw this.#explain(cause);
         // A refusal with no visible cause may have been over a marker that has just expired, which cannot recur.
         if (!(await this.#reviseExpectations(messages, new Set(creations), cause)) && ++unexplained > 1) throw cause;
       }
     }
+  }
+
+  /** A disk budget's refusal names its own way out. That of the stream's limits would advise evicting. */
+  #explain(cause: unknown): unknown {
+    if (codeOf(cause) !== "STREAM_FULL" || (cause as Error).message.includes("maxDiskBytes")) return cause;
+    const wayOut = "Delete keys (with erase, if the bucket keeps history), or raise the limit.";
+    return new StoreError("STREAM_FULL", `The bucket ${quote(this.name)} is full. ${wayOut}`, { cause });
   }
 
   /**
