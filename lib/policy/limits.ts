@@ -1,9 +1,13 @@
 // Limits by count and size, as JetStream has them: exact to the message.
 
-import type { Row } from "../block/columns/row.js";
+import type { Entry, Row } from "../block/columns/row.js";
+import type { SubjectState } from "../log/state/subject-table.js";
 import type { Transaction } from "../log/write/transaction.js";
 import { StoreError } from "../message/errors.js";
 import { SubjectFilter } from "../message/subjects.js";
+
+const SUBJECTS_A_PASS = 1024;
+const PENDING_ROWS_A_SUBJECT = 128;
 
 interface Bounds {
   maxMessages: number;
@@ -57,10 +61,11 @@ export class Limits {
   async trimSubjects(transaction: Transaction, rows: readonly Row[]): Promise<void> {
     const { maxPerSubject } = this.#bounds;
     const { subjects } = transaction;
+    if (maxPerSubject === 1)
+      for (const unknown of unknownSubjects(transaction, rows)) await keepNewest(transaction, unknown);
     for (const { subject } of rows) {
       let state = subjects.get(subject) ?? (await transaction.countSubject(subject));
-      if (state.messages > maxPerSubject && state.firstSize > 0)
-        transaction.evict({ subject, seq: state.firstSeq, size: state.firstSize }, false);
+      this.#evictKnown(transaction, subject, state);
       while (state.messages > maxPerSubject) {
         const counted = state;
         await transaction.visit({ from: state.firstSeq, filter: new SubjectFilter(subject) }, (entry) => {
@@ -74,6 +79,13 @@ export class Limits {
         state = await transaction.countSubject(subject);
       }
     }
+  }
+
+  /** Trims a new row's subject if that takes no read. Returns false if it leaves the row to `trimSubjects`. */
+  trimAtOnce(transaction: Transaction, { subject }: Row): boolean {
+    const state = transaction.subjects.get(subject);
+    if (state) this.#evictKnown(transaction, subject, state);
+    return state !== undefined && state.messages <= this.#bounds.maxPerSubject;
   }
 
   /** Brings every subject within a limit that has just been lowered. */
@@ -114,6 +126,11 @@ export class Limits {
     if (this.mustEvict(transaction)) await transaction.evictOldest(() => this.mustEvict(transaction));
   }
 
+  #evictKnown(transaction: Transaction, subject: string, { messages, firstSeq, firstSize }: SubjectState): void {
+    if (messages > this.#bounds.maxPerSubject && firstSize > 0)
+      transaction.evict({ subject, seq: firstSeq, size: firstSize }, false);
+  }
+
   async #sizesReplaced(transaction: Transaction, rows: readonly Row[]): Promise<number[]> {
     const bySubject = new Map<string, Row[]>();
     for (const row of rows) {
@@ -133,6 +150,37 @@ export class Limits {
       for (const row of added.slice(0, Math.max(0, going - messages))) sizes.push(row.size);
     }
     return sizes;
+  }
+}
+
+/** The rows' subjects that have not been counted, in groups that are each worth one pass over the log. */
+function* unknownSubjects(transaction: Transaction, rows: readonly Row[]): Generator<string[]> {
+  for (let at = 0; at < rows.length; at += SUBJECTS_A_PASS) {
+    const unknown = new Set<string>();
+    for (const { subject } of rows.slice(at, at + SUBJECTS_A_PASS))
+      if (!transaction.subjects.get(subject)) unknown.add(subject);
+    // A pass for several subjects looks at every row of the transaction, and a pass for one does not.
+    if (unknown.size * PENDING_ROWS_A_SUBJECT >= transaction.rows.length) yield [...unknown];
+    else for (const subject of unknown) yield [subject];
+  }
+}
+
+/** With a limit of one, all that counting the subjects would find has to be read anyway, so one pass does both. */
+async function keepNewest(transaction: Transaction, subjects: string[]): Promise<void> {
+  const newest = new Map<string, Entry>();
+  const replaced: Entry[] = [];
+  await transaction.visit({ filter: new SubjectFilter(subjects.length > 1 ? subjects : subjects[0]) }, (entry) => {
+    const older = newest.get(entry.subject);
+    if (older) replaced.push(older);
+    newest.set(entry.subject, entry);
+    return true;
+  });
+  // A set of sequences grows most cheaply at its end.
+  for (const entry of replaced.sort((a, b) => a.seq - b.seq)) transaction.evict(entry, false);
+  for (const [subject, { seq, size }] of newest) {
+    const state = transaction.subjects.learn(subject, 1, undefined);
+    state.firstSeq = seq;
+    state.firstSize = size;
   }
 }
 

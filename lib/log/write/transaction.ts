@@ -57,7 +57,7 @@ export class Transaction {
   changes = 0;
   /** The time up to which expired messages have been removed. */
   sweptAt: number | undefined;
-  /** Makes the removals that the last rows cause, if a failed read has left them unmade. Both must commit together. */
+  /** Makes the removals that the last rows cause, if those were put off or a read failed. Both commit together. */
   pendingRemovals: (() => Promise<void>) | undefined;
   readonly #source: ScanSource;
   readonly #catalog: Catalog;

@@ -20,6 +20,7 @@ const SWEEP_DELAY_MS = 100;
 export class Admission {
   readonly #stream: StreamContext;
   readonly #isWanted: (subject: string) => boolean;
+  #untrimmed: { rows: Row[]; trim: () => Promise<void> } | undefined;
 
   /** `isWanted` tells whether any consumer would be given a message on a subject. */
   constructor(stream: StreamContext, isWanted: (subject: string) => boolean) {
@@ -27,18 +28,44 @@ export class Admission {
     this.#isWanted = isWanted;
   }
 
-  /** Whether the request can be admitted without looking anything up, so that `addPlain` is enough. */
-  isPlain(transaction: Transaction, request: AppendRequest): boolean {
-    const { limits, retention } = this.#stream.policies;
-    if (request.conditions || transaction.pendingRemovals || limits.perSubject || retention === "interest")
-      return false;
-    return limits.discard === "old" || !limits.wouldExceed(transaction, request.rows.length, request.bytes);
+  /**
+   * Whether the request can be admitted without looking anything up, so that `addPlain` is enough. `isAwaited` says that
+   * its caller waits for the commit, so the reads that a limit for each subject needs may come as late as that.
+   */
+  isPlain(transaction: Transaction, request: AppendRequest, isAwaited: boolean): boolean {
+    const { limits, retention, expiry } = this.#stream.policies;
+    const { pendingRemovals } = transaction;
+    if (request.conditions || retention === "interest") return false;
+    if (pendingRemovals && pendingRemovals !== this.#untrimmed?.trim) return false;
+    if (!limits.perSubject && limits.discard === "old") return true;
+    if (limits.wouldExceed(transaction, request.rows.length, request.bytes)) return false;
+    if (!limits.perSubject) return true;
+    return isAwaited && (transaction.sweptAt === request.time || expiry.dueAt(transaction.catalog) > request.time);
   }
 
   addPlain(transaction: Transaction, { rows, time, stamp, isRun }: AppendRequest): BatchResult {
     place(transaction, rows, time, isRun);
     if (stamp) transaction.addReceipt(stamp, storedOutcome(rows, []), time);
+    const { limits } = this.#stream.policies;
+    if (limits.perSubject) {
+      this.#stream.markers.noteRestoreEnded();
+      for (const row of rows) if (!limits.trimAtOnce(transaction, row)) this.#untrimmedRows(transaction).push(row);
+    }
     return { firstSeq: rows[0].seq, lastSeq: transaction.lastSeq, duplicate: false };
+  }
+
+  /** The rows whose subjects are trimmed when the frame ends or an append is judged, since many cost less together. */
+  #untrimmedRows(transaction: Transaction): Row[] {
+    if (this.#untrimmed && transaction.pendingRemovals) return this.#untrimmed.rows;
+    const { limits } = this.#stream.policies;
+    const rows: Row[] = [];
+    const trim = async (): Promise<void> => {
+      await limits.trimSubjects(transaction, rows);
+      transaction.pendingRemovals = this.#untrimmed = undefined;
+    };
+    this.#untrimmed = { rows, trim };
+    transaction.pendingRemovals = trim;
+    return rows;
   }
 
   /** Whether what becomes of the request depends on the messages that its subjects have. */

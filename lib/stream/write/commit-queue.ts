@@ -235,8 +235,8 @@ export class CommitQueue implements WriteQueue {
   }
 
   #goesStraightIn(group: CommitGroup, request: AppendRequest): boolean {
-    if (group.closed || !this.#takes(group, request) || !this.#admission.isPlain(group.transaction, request))
-      return false;
+    if (group.closed || !this.#takes(group, request)) return false;
+    if (!this.#admission.isPlain(group.transaction, request, group.kind === "awaited")) return false;
     return group.frameHasRoomFor(request, "none") && this.#space.fits(group, request);
   }
 
@@ -307,6 +307,14 @@ export class CommitQueue implements WriteQueue {
         if (current.kind === "writeBehind") await clock.nextTurn();
       }
       const group = await this.#open(this.#kindFor(request));
+      // These are for earlier appends, so a failure must refuse those too, and not this one alone.
+      if (group.kind === "awaited" && group.transaction.pendingRemovals) {
+        await group.transaction.pendingRemovals().catch((cause) => {
+          const error = log.failure(cause, "appending");
+          this.#abandon(group, error);
+          throw error;
+        });
+      }
       const verdict = await this.#admission.judge(group.transaction, request).catch((error) => {
         // The refusal waits for the commit, so that a caller who then reads sees what it was refused over.
         group.answer({ resolve: task.reject, reject: task.reject }, log.failure(error, "appending"));

@@ -1,0 +1,50 @@
+// `maxMessagesPerSubject` with many appends in flight, on subjects that have not been counted since the stream opened.
+
+import { expect, it } from "vitest";
+import { Random } from "../support/random.js";
+import { range } from "../support/stores.js";
+import { KiB, Rig } from "./rig.js";
+
+const DATA = "x".repeat(200);
+
+async function reopenedWith(subjects: number, config) {
+  const rig = await Rig.open({ blockSize: 160 * KiB, ...config });
+  await Promise.all(range(1, subjects).map((n) => rig.stream.append(`s.${n}`, DATA)));
+  await rig.wait();
+  await rig.reopen();
+  return rig;
+}
+
+it.each([
+  [1, undefined],
+  [2, undefined],
+  [1, 1600],
+])("keeps what appends one at a time would, with a limit of %s and maxMessages %s", async (limit, maxMessages) => {
+  const [rig, random] = [await reopenedWith(1500, { maxMessagesPerSubject: limit, maxMessages }), new Random(limit)];
+  const live = range(1, 1500).map((seq) => ({ seq, subject: `s.${seq}` }));
+  const appends = range(1501, 4000).map((seq) => {
+    const subject = `s.${1 + random.below(random.pick([5, 2000]))}`;
+    const older = live.filter((each) => each.subject === subject);
+    if (older.length === limit) live.splice(live.indexOf(older[0]), 1);
+    if (live.push({ seq, subject }) > maxMessages) live.shift();
+    const options = random.chance(0.005) ? { expectLastSubjectSeq: older.at(-1)?.seq ?? 0 } : undefined;
+    return rig.stream.append(subject, DATA, options);
+  });
+  expect((await Promise.all(appends)).map(({ seq }) => seq)).toEqual(range(1501, 4000));
+  expect(await rig.live()).toEqual(live.map(({ seq }) => seq));
+  await rig.crash({ checkpoint: false });
+  expect(await rig.live()).toEqual(live.map(({ seq }) => seq));
+});
+
+it("refuses all the appends in flight if it cannot look for what they replace", async () => {
+  const rig = await reopenedWith(1500, { maxMessagesPerSubject: 1 });
+  // The first of the appends is trimmed alone, and needs no read once its subject has been counted.
+  await rig.stream.append("s.1500", DATA);
+  let faults = 1;
+  rig.disk.intercept = ({ call, path }) =>
+    call === "read" && path.endsWith("/1.blk") && faults-- > 0 ? "EACCES" : undefined;
+  const appends = [1500, ...range(1, 600)].map((n) => rig.stream.append(`s.${n}`, DATA));
+  const outcomes = (await Promise.allSettled(appends)).map(({ status }) => status);
+  expect(new Set(outcomes)).toEqual(new Set(["rejected"]));
+  expect(await rig.live()).toEqual([...range(1, 1499), 1501]);
+});
