@@ -5,6 +5,7 @@ import type { Transaction } from "../log/write/transaction.js";
 import { StoreError } from "../message/errors.js";
 import { boolean, checkOptions, integer, oneOf, type Rules, string, time } from "../message/options.js";
 import { SubjectFilter } from "../message/subjects.js";
+import { firstWhere } from "../util/search.js";
 
 const PURGE_RULES: Rules<PurgeOptions> = {
   subject: string,
@@ -78,7 +79,8 @@ export class Purge {
   }
 
   async #lastOldEnough(transaction: Transaction): Promise<number> {
-    const block = transaction.catalog.blocks.find(({ lastTime }) => lastTime >= this.#beforeTime);
+    const { blocks } = transaction.catalog;
+    const block = blocks.at(firstWhere(blocks.length, (at) => blocks[at].lastTime >= this.#beforeTime));
     if (!block) return transaction.lastSeq;
     let last = transaction.lastSeq;
     let damagedFrom = Number.POSITIVE_INFINITY;

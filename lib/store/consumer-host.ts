@@ -114,7 +114,7 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
       }
       // Without a filter, only the first block has to be looked into.
       const to = catalog.blockAt(from).lastSeq;
-      let count = catalog.blocks.reduce((sum, block) => sum + (block.firstSeq > to ? block.messages : 0), 0);
+      let count = catalog.blocks.slice(catalog.positionOf(from) + 1).reduce((sum, block) => sum + block.messages, 0);
       await scanColumns({ from, to }, () => ++count > 0);
       return count;
     },
@@ -129,7 +129,8 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
     async countDelayed(from, filter, now) {
       await reader.refreshTotals();
       let count = 0;
-      const blocks = log.catalog.blocks.filter((block) => block.lastDeliverAt > now && block.lastSeq >= from);
+      const ahead = log.catalog.blocks.slice(log.catalog.positionOf(from));
+      const blocks = ahead.filter((block) => block.lastDeliverAt > now && block.lastSeq >= from);
       for (const { firstSeq, lastSeq } of blocks) {
         await scanColumns({ from: Math.max(from, firstSeq), to: lastSeq, filter }, ({ columns }, i) => {
           if ((columns.deliverAtOf(i) ?? 0) > now) count++;

@@ -116,7 +116,7 @@ export class MaintenanceOperations {
     await this.#reclaimer.sealClosed();
     const now = log.env.clock.now();
     const optionsFor = (block: BlockView): RewriteOptions => ({ setting: settingFor(block, policies, now) });
-    await this.#rewriteAll((block) => isOutdated(block, policies, now), optionsFor, job);
+    await this.#rewriteAll(log.catalog.closed, (block) => isOutdated(block, policies, now), optionsFor, job);
   }
 
   /** Rewrites every block that still holds a removed message in this range, so that no file has its bytes. */
@@ -135,7 +135,15 @@ export class MaintenanceOperations {
       await dropTrimmedTails(log.env);
       await this.#reclaimer.dropBelowFloor();
       await this.#closeActiveIf(holdsRemoved);
-      await this.#rewriteAll(holdsRemoved, () => ({}), undefined, false);
+      const { catalog } = log;
+      const end = Math.min(catalog.positionOf(lastSeq) + 1, catalog.blocks.length - 1);
+      await this.#rewriteAll(
+        catalog.blocks.slice(catalog.positionOf(firstSeq), end),
+        holdsRemoved,
+        () => ({}),
+        undefined,
+        false,
+      );
       await log.finishCleanup();
     } catch (error) {
       const code = codeOf(error);
@@ -150,6 +158,7 @@ export class MaintenanceOperations {
     const { log } = this.#stream;
     await this.#queue.exclusive(() => (log.catalog.active.header.encrypted ? undefined : log.rotate()));
     await this.#rewriteAll(
+      log.catalog.closed,
       (block) => !block.header.encrypted,
       () => ({}),
       job,
@@ -184,6 +193,7 @@ export class MaintenanceOperations {
 
   /** Rewrites the wanted blocks. It finds each by index, since background maintenance may replace a block meanwhile. */
   async #rewriteAll(
+    closed: readonly BlockView[],
     wanted: (block: BlockView) => boolean | Promise<boolean>,
     optionsFor: (block: BlockView) => RewriteOptions,
     job: Job | undefined,
@@ -191,7 +201,7 @@ export class MaintenanceOperations {
   ): Promise<void> {
     const { log, closing } = this.#stream;
     const indexes: number[] = [];
-    for (const block of log.catalog.closed) if ((await wanted(block)) || block.retired) indexes.push(block.index);
+    for (const block of closed) if ((await wanted(block)) || block.retired) indexes.push(block.index);
     await eachStep(indexes, job, async (index) => {
       if (abortable) closing.throwIfAborted();
       for (;;) {

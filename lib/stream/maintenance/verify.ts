@@ -3,6 +3,7 @@
 import type { Damage, Job } from "../../api/stream.js";
 import { checkpointPath } from "../../log/filenames.js";
 import { readCheckpoint } from "../../log/recovery/checkpoint.js";
+import { firstWhere } from "../../util/search.js";
 import type { StreamContext } from "../context.js";
 
 /** Checks every byte of a log's files, and has the log record the damage that is found. */
@@ -13,7 +14,8 @@ export async function verifyLog({ log, closing }: StreamContext, job: Job | unde
   for (let index = 0, done = 0; ; ) {
     closing.throwIfAborted();
     job?.signal?.throwIfAborted();
-    const block = log.catalog.blocks.find(({ header }) => header.lastIndex >= index);
+    const { blocks } = log.catalog;
+    const block = blocks.at(firstWhere(blocks.length, (at) => blocks[at].header.lastIndex >= index));
     const finished = !block || block.index > lastIndex;
     job?.onProgress?.(finished ? total : Math.min(done, total), total);
     if (finished) break;
