@@ -42,13 +42,21 @@ export class CurrentConfig {
     const known = codecsOf(this.#policies.config, this.#storeCompression);
     for (const codec of codecsOf(config, this.#storeCompression))
       if (!known.includes(codec)) await checkCodecLoads(codec);
-    await this.meta.save(config);
+    const [before, after] = [this.#policies.config, config].map(
+      ({ maxMessagesPerSubject }) => maxMessagesPerSubject || Number.POSITIVE_INFINITY,
+    );
+    await this.meta.save(config, after < before || this.meta.limitPending);
     this.#policies = this.#policies.updated(this.#stored());
   }
 
   /** Writes the config in force again, which mends its files and encrypts them if the store has a key. */
   rewrite(): Promise<void> {
-    return this.meta.save(this.#policies.config);
+    return this.meta.save(this.#policies.config, this.meta.limitPending);
+  }
+
+  /** Records that every subject is within its limit. */
+  async clearLimitPending(): Promise<void> {
+    if (this.meta.limitPending) await this.meta.save(this.#policies.config);
   }
 
   /** Takes in a change that the writing process has made, and returns whether there was one. */

@@ -31,6 +31,11 @@ export class StreamMeta {
   config: StreamConfig = {};
   /** Both files are lost. The stream runs without limits until it is given a config, or repaired. */
   isLost = false;
+  /**
+   * `maxMessagesPerSubject` has been lowered, and the removals may not have been made. Without this mark, every opening
+   * after a crash would have to count every subject. Format 1 has no such mark, so there it is assumed.
+   */
+  limitPending = false;
   readonly #env: Environment;
   readonly #name: string;
   readonly #folder: string;
@@ -78,7 +83,7 @@ export class StreamMeta {
     return true;
   }
 
-  async save(config: StreamConfig): Promise<void> {
+  async save(config: StreamConfig, limitPending = false): Promise<void> {
     const { key } = this.#env.protection;
     const salt = randomBytes(SALT_BYTES);
     const sealed = key
@@ -87,10 +92,11 @@ export class StreamMeta {
     const fields = sealed
       ? { salt: salt.toString("base64"), sealedConfig: Buffer.concat(sealed).toString("base64") }
       : { config };
-    const text = MirroredJson.format({ id: this.id, ...fields });
+    const text = MirroredJson.format({ id: this.id, ...fields, limitPending: limitPending || undefined });
     await this.#json.write(text);
     this.#text = text;
     this.config = config;
+    this.limitPending = limitPending;
     this.isLost = false;
   }
 
@@ -103,6 +109,7 @@ export class StreamMeta {
   #take({ copy, id, config }: Contents & { copy: Copy }): void {
     this.id = id;
     this.config = config;
+    this.limitPending = !!config.maxMessagesPerSubject && (copy.version === 1 || copy.fields?.limitPending === true);
     this.#text = copy.text;
   }
 

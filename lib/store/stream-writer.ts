@@ -71,7 +71,18 @@ export class StreamWriter {
     this.budget = budget;
     this.share = share;
     this.queue = queue;
-    this.maintenance = new MaintenanceOperations(stream, queue, admission, space, compactor, reclaimer);
+    // Damage may have cost the records of removals.
+    const subjectsMayExceed = (): boolean =>
+      config.meta.limitPending || stream.log.catalog.blocks.some(({ damage }) => damage.length > 0);
+    this.maintenance = new MaintenanceOperations(
+      stream,
+      queue,
+      admission,
+      space,
+      compactor,
+      reclaimer,
+      subjectsMayExceed,
+    );
     this.removals = new Removals(stream.log, queue, admission, this.maintenance);
     this.#stream = stream;
     this.#config = config;
@@ -95,7 +106,7 @@ export class StreamWriter {
     if (!log.hadCleanShutdown) {
       // A crash may have come between a merge and its unlinks, or between a change of config and its removals.
       await log.finishCleanup().catch((error) => log.report(error, "removing leftovers"));
-      await this.maintenance.enforceLimits().catch((error) => log.report(error, "applying the stream's limits"));
+      await this.#enforceLimits().catch((error) => log.report(error, "applying the stream's limits"));
     }
     this.#scheduler.start();
   }
@@ -169,7 +180,7 @@ export class StreamWriter {
       this.#scheduler.wake();
     });
     if (!this.maintenance.owesLimits) return;
-    await this.maintenance.enforceLimits().catch((error) => {
+    await this.#enforceLimits().catch((error) => {
       // The config is stored by now, and any code but IO would say that it is not.
       throw log.isHalted ? error : asUncertain(error, "applying the new limits");
     });
@@ -224,5 +235,14 @@ export class StreamWriter {
     if (discard) return;
     await log.sync();
     await log.checkpoint(!this.maintenance.owesLimits).catch((error) => log.report(error, "writing the checkpoint"));
+  }
+
+  async #enforceLimits(): Promise<void> {
+    await this.maintenance.enforceLimits();
+    if (!this.#config.meta.limitPending) return;
+    // If the mark stays, it costs only time after a crash.
+    await this.queue
+      .exclusive(() => (this.maintenance.owesLimits ? undefined : this.#config.clearLimitPending()))
+      .catch(() => {});
   }
 }

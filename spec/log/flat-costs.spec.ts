@@ -131,6 +131,35 @@ it.each(["active", "sealed"])("gives the state after an opening without reading 
   expect(disk.bytesRead.size).toBe(0);
 });
 
+it("counts no subjects after a kill, or at an update that leaves the limit for each as it is", async () => {
+  let disk = new SimulatedDisk();
+  const first = await openOn(disk, {}, { maxMessagesPerSubject: 2 });
+  for (let at = 0; at < 4; at++)
+    await first.stream.appendBatch(batchOf(5, (i) => `k.${at}.${i}`)).then(() => first.stream.seal());
+  await first.stream.update({ maxMessagesPerSubject: 1 });
+  await first.store.close();
+  await (await openOn(disk)).stream.append("k.new", "x");
+  disk = disk.kill();
+  const reads = [];
+  disk.intercept = ({ call, path }) => void (call === "read" && path.endsWith("2.blk") && reads.push(path));
+  const { stream } = await openOn(disk);
+  await stream.update({ maxMessages: 1000 });
+  // This is the read of the block's header.
+  expect(reads).toHaveLength(1);
+});
+
+it("finishes the removals of a lowered limit for each subject after a kill at any step", async () => {
+  for (let steps = 0, finished = false; !finished; steps++) {
+    const disk = new SimulatedDisk();
+    const { stream } = await openOn(disk, {}, { maxMessagesPerSubject: 3 });
+    await stream.appendBatch(batchOf(3));
+    const halted = disk.haltAfter(steps).then(() => false);
+    finished = await Promise.race([halted, stream.update({ maxMessagesPerSubject: 1 }).then(() => true)]);
+    const { stream: reopened } = await openOn(disk.kill());
+    expect((await reopened.state()).messages).toBe(reopened.config.maxMessagesPerSubject);
+  }
+});
+
 it("counts a literal subject in the active block from its index", async () => {
   const disk = new SimulatedDisk();
   const { stream } = await openOn(disk, { cacheBytes: 0 });

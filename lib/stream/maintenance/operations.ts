@@ -24,8 +24,10 @@ export class MaintenanceOperations {
   readonly #space: SpaceManager;
   readonly #compactor: Compactor;
   readonly #reclaimer: Reclaimer;
+  readonly #subjectsMayExceed: () => boolean;
   #owesLimits = false;
 
+  /** `subjectsMayExceed` tells whether any subject may have more messages than the limit for each. */
   constructor(
     stream: StreamContext<WritableLog>,
     queue: WriteQueue,
@@ -33,7 +35,9 @@ export class MaintenanceOperations {
     space: SpaceManager,
     compactor: Compactor,
     reclaimer: Reclaimer,
+    subjectsMayExceed: () => boolean,
   ) {
+    this.#subjectsMayExceed = subjectsMayExceed;
     this.#stream = stream;
     this.#queue = queue;
     this.#admission = admission;
@@ -66,7 +70,8 @@ export class MaintenanceOperations {
     await this.#queue.transact(async (transaction) => {
       // As in JetStream, the stream's limits apply before the limit for each subject. An append does the reverse.
       await this.#admission.enforce(transaction, log.env.clock.now());
-      await this.#stream.policies.limits.trimAllSubjects(transaction);
+      const { limits } = this.#stream.policies;
+      if (!limits.perSubject || this.#subjectsMayExceed()) await limits.trimAllSubjects(transaction);
     });
     if (policies.diskBudget) await this.#queue.exclusive(() => this.#space.stayWithinBudget());
     this.#owesLimits = policies !== this.#stream.policies;
