@@ -7,6 +7,7 @@
 
 import { COMPRESSIONS, type Compression, codecOf, pack, unpack, unpackRange } from "../codec/index.js";
 import type { Clock } from "../disk/clock.js";
+import type { Decoding } from "../s2-wasm/dictionary-decoder.js";
 import { ByteReader, ByteWriter, malformed } from "../util/bytes.js";
 import { Columns } from "./columns/reader.js";
 
@@ -22,19 +23,23 @@ export class Chunk {
   readonly columns: Columns;
   /** The codec that the writer asked for, even if the bytes did not shrink and were stored plain. */
   readonly codec: Compression;
-  #bodies: Buffer;
+  /** The bodies lie in this memory from `start` on. While they are packed, they are all of it. */
+  #memory: Buffer;
+  readonly #start: number;
   #packed: boolean;
   #reads = 0;
-  readonly #decodeTo: ((end: number) => void) | undefined;
+  readonly #decoding: Decoding | undefined;
 
-  /** If `decodeTo` is given, `bodies` holds only as many bytes as that has been asked for. */
-  constructor(columns: Columns, codec: Compression, bodies: Buffer, packed: boolean, decodeTo?: (end: number) => void) {
-    if (!packed && bodies.length !== columns.bodyBytes) throw malformed("the payloads differ from their lengths");
+  /** The bodies are what `bodies` has left to read. With a `decoding`, they are decoded as they come to be needed. */
+  constructor(columns: Columns, codec: Compression, bodies: ByteReader, packed: boolean, decoding?: Decoding) {
+    if (!packed && bodies.end - bodies.position !== columns.bodyBytes)
+      throw malformed("the payloads differ from their lengths");
     this.columns = columns;
     this.codec = codec;
-    this.#bodies = bodies;
+    this.#memory = packed ? bodies.rest() : bodies.buffer;
+    this.#start = packed ? 0 : bodies.position;
     this.#packed = packed;
-    this.#decodeTo = decodeTo;
+    this.#decoding = decoding;
   }
 
   /** The bytes of memory that the chunk may come to hold, once its bodies are unpacked. */
@@ -49,32 +54,38 @@ export class Chunk {
 
   /** Copies the bodies' bytes from `start` up to `end`, for a chunk that is not packed. */
   copyBodies(start: number, end: number, target: Uint8Array, at: number): void {
-    this.#decodeTo?.(end);
-    this.#bodies.copy(target, at, start, end);
+    this.#decodeTo(end);
+    this.#memory.copy(target, at, this.#start + start, this.#start + end);
   }
 
   /** Returns the bodies of all the messages. The buffer may be shared, so the caller must not change it. */
   async bodies(clock: Clock): Promise<Buffer> {
-    this.#decodeTo?.(this.columns.bodyBytes);
-    return this.#packed ? this.ownBodies(0, this.columns.bodyBytes, clock) : this.#bodies;
+    const { bodyBytes } = this.columns;
+    if (this.#packed) return this.ownBodies(0, bodyBytes, clock);
+    this.#decodeTo(bodyBytes);
+    return this.#memory.subarray(this.#start, this.#start + bodyBytes);
   }
 
   /** Returns a copy of the bodies' bytes from `start` up to `end`, which the caller may keep or change. */
   async ownBodies(start: number, end: number, clock: Clock): Promise<Buffer> {
     const { bodyBytes } = this.columns;
     if (this.#packed) {
-      const packed = this.#bodies;
+      const packed = this.#memory;
       const whole = end - start === bodyBytes;
       if (!whole && ++this.#reads < READS_BEFORE_KEEPING) return unpackRange(packed, start, end, bodyBytes, clock);
       const plain = await unpack(packed, Math.min(bodyBytes, MAX_PLAIN_BYTES), clock);
       if (plain.length !== bodyBytes) throw malformed("the payloads differ from their lengths");
       if (whole) return plain;
-      this.#bodies = plain;
+      this.#memory = plain;
       this.#packed = false;
     }
     const copy = Buffer.allocUnsafeSlow(end - start);
     this.copyBodies(start, end, copy, 0);
     return copy;
+  }
+
+  #decodeTo(end: number): void {
+    if (this.#decoding?.decodeTo(this.#start + end) === false) throw malformed("a small chunk does not decode");
   }
 }
 
@@ -110,5 +121,5 @@ export async function decodeChunk(body: Buffer, clock: Clock): Promise<Chunk> {
   const codec = COMPRESSIONS[reader.u8()];
   if (type !== CHUNK_TYPE || !codec) throw malformed("a chunk is of no known kind");
   const columns = await unpack(reader.take(reader.varint()), MAX_PLAIN_BYTES, clock);
-  return new Chunk(new Columns(new ByteReader(columns)), codec, reader.rest(), true);
+  return new Chunk(new Columns(new ByteReader(columns)), codec, reader, true);
 }

@@ -10,11 +10,13 @@
 
 import { AEAD_OVERHEAD, type Aead } from "../crypto/aead.js";
 import type { Protection } from "../crypto/store-key.js";
+import { ByteReader } from "../util/bytes.js";
 import { crc32 } from "../util/crc32.js";
 import { lengthWithoutZeros } from "../util/zeros.js";
 import type { FileHeader } from "./header.js";
 
 export const ENVELOPE_BYTES = 10;
+const CHECKSUM_BYTES = 4;
 
 /** A stretch of a file, which is either one envelope or the damaged bytes between two envelopes. */
 export interface Piece {
@@ -55,7 +57,7 @@ export class Envelopes {
     }
     bytes.writeUInt32LE(length, 4);
     bytes.writeUInt16LE(this.#check(length, offset), 8);
-    bytes.writeUInt32LE(this.#checksum(bytes.subarray(4), offset), 0);
+    bytes.writeUInt32LE(this.#checksum(bytes.subarray(CHECKSUM_BYTES), offset), 0);
     return bytes;
   }
 
@@ -63,19 +65,25 @@ export class Envelopes {
    * Returns the body of the envelope at the start of `bytes`, which were read from `offset` in the file, or undefined
    * if the envelope is damaged.
    */
-  unwrap(bytes: Buffer, offset: number, length: number = bytes.length): Buffer | undefined {
-    const piece = this.#pieceAt(bytes, 0, offset);
-    return piece && piece.length <= length ? piece.body : undefined;
+  unwrap(bytes: Buffer, offset: number): Buffer | undefined {
+    return this.reader(bytes, offset, bytes.length)?.rest();
   }
 
-  /** Returns the bodies of the envelopes that fill these bytes, which were read from `offset`, unless one is bad. */
-  unwrapAll(bytes: Buffer, offset: number): Buffer[] | undefined {
-    const bodies: Buffer[] = [];
+  /** The same body as a reader, which ends where its memory does. Only the first `length` of the bytes count. */
+  reader(bytes: Buffer, offset: number, length: number): ByteReader | undefined {
+    const covered = this.#coveredAt(bytes, 0, length, offset);
+    return covered && this.#open(covered, offset);
+  }
+
+  /** Returns readers for the envelopes that fill these bytes, which were read from `offset`, unless one is bad. */
+  readers(bytes: Buffer, offset: number): ByteReader[] | undefined {
+    const bodies: ByteReader[] = [];
     for (let at = 0; at < bytes.length; ) {
-      const piece = this.#pieceAt(bytes, at, offset + at);
-      if (!piece?.body) return undefined;
-      bodies.push(piece.body);
-      at += piece.length;
+      const covered = this.#coveredAt(bytes, at, bytes.length, offset + at);
+      const body = covered && this.#open(covered, offset + at);
+      if (!body) return undefined;
+      bodies.push(body);
+      at += CHECKSUM_BYTES + covered.length;
     }
     return bodies;
   }
@@ -100,15 +108,28 @@ export class Envelopes {
   }
 
   #pieceAt(bytes: Buffer, at: number, offset: number): Piece | undefined {
-    if (at + ENVELOPE_BYTES > bytes.length) return undefined;
+    const covered = this.#coveredAt(bytes, at, bytes.length, offset);
+    if (!covered) return undefined;
+    const body = this.#open(covered, offset)?.rest();
+    return { offset, length: CHECKSUM_BYTES + covered.length, body, forged: !body };
+  }
+
+  /** The bytes that the checksum covers, if a sound envelope starts at `at` and ends by `limit`. */
+  #coveredAt(bytes: Buffer, at: number, limit: number, offset: number): Buffer | undefined {
+    if (at + ENVELOPE_BYTES > limit) return undefined;
     const length = bytes.readUInt32LE(at + 4);
     const end = at + ENVELOPE_BYTES + length;
-    if (length === 0 || end > bytes.length || bytes.readUInt16LE(at + 8) !== this.#check(length, offset))
-      return undefined;
-    if (bytes.readUInt32LE(at) !== this.#checksum(bytes.subarray(at + 4, end), offset)) return undefined;
-    const stored = bytes.subarray(at + ENVELOPE_BYTES, end);
-    const body = this.#aead ? this.#aead.open(stored, position(offset)) : stored;
-    return { offset, length: end - at, body, forged: !body };
+    if (length === 0 || end > limit || bytes.readUInt16LE(at + 8) !== this.#check(length, offset)) return undefined;
+    const covered = bytes.subarray(at + CHECKSUM_BYTES, end);
+    return bytes.readUInt32LE(at) === this.#checksum(covered, offset) ? covered : undefined;
+  }
+
+  /** It is undefined if decryption fails. */
+  #open(covered: Buffer, offset: number): ByteReader | undefined {
+    const stored = new ByteReader(covered, ENVELOPE_BYTES - CHECKSUM_BYTES);
+    if (!this.#aead) return stored;
+    const plain = this.#aead.open(stored.rest(), position(offset));
+    return plain && new ByteReader(plain);
   }
 
   #check(length: number, offset: number): number {

@@ -1,6 +1,7 @@
 // Decodes against dictionaries. They stay in WebAssembly memory between calls, since copying one in takes longer than
 // decoding a small chunk does.
 
+import { invariant } from "../util/invariant.js";
 import { Engine, engineFor, isImplausible, SPARE_BYTES } from "./engine.js";
 
 /** A slot fits the largest dictionary. The system gives no memory to the pages that a smaller one leaves untouched. */
@@ -20,26 +21,30 @@ interface Slot {
 
 /** One block that is decoded only as far as it is needed. */
 export class Decoding {
-  /** The whole output, of which only what `decodeTo` has reached is there yet. */
-  readonly plain: Buffer;
-  /** This turns false when another block is decoded, after which neither `plain` nor `decodeTo` may be used. */
+  /** The output lies in this memory from `start` up to `end`. Only what `decodeTo` has reached is there yet. */
+  readonly memory: Buffer;
+  readonly start: number;
+  readonly end: number;
+  /** This turns false when another block is decoded, after which neither `memory` nor `decodeTo` may be used. */
   isCurrent = true;
   private readonly engine: Engine;
+  private readonly source: number;
   private readonly size: number;
-  private readonly target: number;
 
-  constructor(engine: Engine, size: number, target: number, length: number) {
+  constructor(engine: Engine, source: number, size: number, start: number, end: number) {
     this.engine = engine;
+    this.source = source;
     this.size = size;
-    this.target = target;
-    this.plain = engine.bytes.subarray(target, target + length);
+    this.memory = engine.bytes;
+    this.start = start;
+    this.end = end;
   }
 
-  /** Returns false if the elements are corrupt up to there. */
-  decodeTo(end: number): boolean {
-    const { wasm, source } = this.engine;
-    const { length } = this.plain;
-    return wasm.decodeWithDictionary(source, this.size, this.target, length, Math.min(end, length)) !== 0;
+  /** Decodes up to a position in `memory`, and returns false if the elements are corrupt up to there. */
+  decodeTo(position: number): boolean {
+    invariant(this.isCurrent, "a block is used before the next is decoded");
+    const { source, size, start, end } = this;
+    return this.engine.wasm.decodeWithDictionary(source, size, start, end - start, Math.min(position, end) - start) !== 0;
   }
 }
 
@@ -52,17 +57,22 @@ class CachingDecoder {
   private readonly slotByContent = new WeakMap<Uint8Array, Slot>();
   private uses = 0;
   private current: Decoding | undefined;
+  private lastSlot: Slot | undefined;
 
   /** Ends the decoding that was begun before. */
-  begin(content: Uint8Array, repeat: number, elements: Uint8Array, length: number): Decoding {
+  begin(content: Uint8Array, repeat: number, bytes: Uint8Array, start: number, length: number): Decoding {
     let slot = this.slotByContent.get(content);
     if (!slot || slot.isEvicted) slot = this.load(content);
     slot.lastUse = ++this.uses;
     const { engine, target } = this;
-    engine.memory.set(elements, engine.source);
-    engine.wasm.beginWithDictionary(engine.source, elements.length, target, slot.address, content.length, repeat);
+    const source = engine.source + start;
+    const size = bytes.length - start;
+    engine.memory.set(bytes, engine.source);
+    engine.wasm.beginWithDictionary(source, size, target, slot.address, content.length, repeat);
+    if (slot !== this.lastSlot && !NOSWEEP) engine.wasm.prefetchDictionary();
+    this.lastSlot = slot;
     if (this.current) this.current.isCurrent = false;
-    this.current = new Decoding(engine, elements.length, target, length);
+    this.current = new Decoding(engine, source, size, target, target + length);
     return this.current;
   }
 
@@ -87,6 +97,7 @@ class CachingDecoder {
   }
 }
 
+const NOSWEEP = !!process.env.NOSWEEP;
 let decoder: CachingDecoder | undefined;
 
 /** The `length` bytes that the elements hold, good only until the next call; undefined if they are corrupt. */
@@ -96,21 +107,23 @@ export function decodeAgainst(
   elements: Uint8Array,
   length: number,
 ): Uint8Array | undefined {
-  const decoding = beginDecoding(content, repeat, elements, length);
+  const decoding = beginDecoding(content, repeat, elements, 0, length);
   if (!decoding) return decodeLarge(content, repeat, elements, length);
-  return decoding.decodeTo(length) ? decoding.plain : undefined;
+  const { memory, start, end } = decoding;
+  return decoding.decodeTo(end) ? memory.subarray(start, end) : undefined;
 }
 
-/** It is undefined if the block is too large to be decoded in steps. */
+/** The elements are the `bytes` from `start` on. It is undefined if the block is too large to be decoded in steps. */
 export function beginDecoding(
   content: Uint8Array,
   repeat: number,
-  elements: Uint8Array,
+  bytes: Uint8Array,
+  start: number,
   length: number,
 ): Decoding | undefined {
-  if (elements.length > BUFFER_BYTES || length > BUFFER_BYTES) return undefined;
+  if (bytes.length > BUFFER_BYTES || length > BUFFER_BYTES) return undefined;
   decoder ??= new CachingDecoder();
-  return decoder.begin(content, repeat, elements, length);
+  return decoder.begin(content, repeat, bytes, start, length);
 }
 
 function decodeLarge(

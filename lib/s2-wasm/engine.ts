@@ -24,6 +24,7 @@ interface Exports {
     contentSize: number,
     repeat: number,
   ): void;
+  prefetchDictionary(): number;
   decodeWithDictionary(source: number, size: number, target: number, length: number, wanted: number): number;
   validateWithDictionary(source: number, size: number, length: number, contentSize: number, repeat: number): number;
   crc32c(source: number, length: number): number;

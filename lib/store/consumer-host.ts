@@ -62,7 +62,7 @@ export function consumerHost(reader: Reader, queue: WriteQueue, journals: Journa
     flush: () => queue.exclusive(() => {}),
     state: () => reader.state(),
     lastSeq: () => log.catalog.lastSeq,
-    get: (seq) => reader.get(seq),
+    get: async (seq) => reader.get(seq),
     watchRemovals: (listener) => reader.subscriptions.watchRemovals(listener),
     remove: gatheredRemovals(queue),
 

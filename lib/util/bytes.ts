@@ -119,13 +119,17 @@ export class ByteWriter {
 export class ByteReader {
   readonly #buffer: Buffer;
   #at: number;
+  /** The position at which reading stops. */
+  readonly end: number;
 
-  constructor(bytes: Uint8Array, start = 0) {
+  /** Giving `start` and `end` spares the caller a view of the bytes, which costs more than most of what is read here. */
+  constructor(bytes: Uint8Array, start = 0, end: number = bytes.length) {
     this.#at = start;
+    this.end = end;
     this.#buffer = Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
   }
 
-  /** All the bytes, of which `position` have been read. */
+  /** The memory that `position` and `end` count in. */
   get buffer(): Buffer {
     return this.#buffer;
   }
@@ -135,12 +139,19 @@ export class ByteReader {
   }
 
   get done(): boolean {
-    return this.#at >= this.#buffer.length;
+    return this.#at >= this.end;
   }
 
   u8(): number {
-    if (this.#at >= this.#buffer.length) throw malformed("it ends too soon");
+    if (this.#at >= this.end) throw malformed("it ends too soon");
     return this.#buffer[this.#at++];
+  }
+
+  /** Steps over the next byte if it has this value, and returns whether it has. */
+  takes(value: number): boolean {
+    const isNext = this.#at < this.end && this.#buffer[this.#at] === value;
+    if (isNext) this.#at++;
+    return isNext;
   }
 
   varint(): number {
@@ -164,7 +175,7 @@ export class ByteReader {
    */
   varints(count: number, zeros = 0): number[] {
     const buffer = this.#buffer;
-    const safeEnd = buffer.length - 1;
+    const safeEnd = this.end - 1;
     const values = new Array<number>(zeros + count);
     for (let i = 0; i < zeros; i++) values[i] = 0;
     let at = this.#at;
@@ -194,7 +205,7 @@ export class ByteReader {
   /** Reads a number of items. Each item takes at least a byte, so a number above the bytes left is refused. */
   count(): number {
     const count = this.varint();
-    if (count > this.#buffer.length - this.#at) throw malformed("a count exceeds its bytes");
+    if (count > this.end - this.#at) throw malformed("a count exceeds its bytes");
     return count;
   }
 
@@ -214,13 +225,13 @@ export class ByteReader {
 
   /** Steps over some bytes, and returns the position at which they start. */
   skip(length: number): number {
-    if (length > this.#buffer.length - this.#at) throw malformed("a length exceeds its bytes");
+    if (length > this.end - this.#at) throw malformed("a length exceeds its bytes");
     this.#at += length;
     return this.#at - length;
   }
 
   rest(): Buffer {
-    return this.take(this.#buffer.length - this.#at);
+    return this.take(this.end - this.#at);
   }
 
   list<T>(read: () => T): T[] {

@@ -62,7 +62,8 @@ export class Columns {
     this.count = count;
     this.firstSeq = reader.varint();
     this.#firstTime = count > 0 ? reader.varint() : 0;
-    this.subjects = new SubjectList(reader.take(count > 0 ? reader.varint() : 0));
+    const subjectBytes = count > 0 ? reader.varint() : 0;
+    this.subjects = new SubjectList(reader.buffer, reader.skip(subjectBytes), subjectBytes);
     this.#lengths = reader.varints(count);
     this.#subjectIds = present & SUBJECT_IDS ? subjectIds(reader, count) : undefined;
     this.#times = present & TIME_DELTAS ? runningSums(reader, count, 0) : undefined;
@@ -100,7 +101,7 @@ export class Columns {
   /** Roughly how many bytes of memory the columns hold. */
   get weight(): number {
     const perMessage = WEIGHT_PER_MESSAGE + (this.keys ? 64 : 0) + (this.ids ? 64 : 0);
-    return 400 + 2 * this.subjects.bytes.length + this.count * perMessage;
+    return 400 + 2 * this.subjects.length + this.count * perMessage;
   }
 
   /** Recovery needs the totals of every frame, so plain messages are added up without visiting each one. */
@@ -108,7 +109,7 @@ export class Columns {
     const { count } = this;
     if (count === 0 || this.#subjectIds || this.keys || this.#headerBytes || this.#ttls || this.#skews || this.#delays)
       return totalsOf(Array.from({ length: count }, (_, i) => this.rowAt(i, undefined, "")));
-    const subjectBytes = this.subjects.bytes.length - (count - 1);
+    const subjectBytes = this.subjects.length - (count - 1);
     const bytes = count * logicalSize(0, 0, 0, 0) + subjectBytes + this.bodyBytes;
     let lastId = this.ids ? count - 1 : -1;
     while (lastId >= 0 && !this.ids?.has(lastId)) lastId--;

@@ -1,7 +1,7 @@
 // Reads the stored form of a list of subjects, in which the subjects are joined by line feeds.
 
 import { malformed } from "../../util/bytes.js";
-import { LINE_FEED, wordsOf } from "./subject-list-writer.js";
+import { LINE_FEED } from "./subject-list-writer.js";
 
 // Up to this many lookups, finding one name is cheaper than making strings of them all.
 const LOOKUPS_BEFORE_SPLITTING = 2;
@@ -9,7 +9,10 @@ const SHORT_LIST_BYTES = 512;
 
 /** The subjects of one chunk. Only the subjects that are asked for are decoded. */
 export class SubjectList {
-  readonly bytes: Buffer;
+  /** The length of the list in bytes. */
+  readonly length: number;
+  readonly #memory: Buffer;
+  readonly #start: number;
   #words: DataView | undefined;
   #starts: number[] | undefined;
   #names: string[] | undefined;
@@ -17,12 +20,14 @@ export class SubjectList {
   #foundAt = -1;
   #found = "";
 
-  constructor(bytes: Buffer) {
-    this.bytes = bytes;
+  constructor(memory: Buffer, start = 0, length: number = memory.length) {
+    this.#memory = memory;
+    this.#start = start;
+    this.length = length;
   }
 
   get words(): DataView {
-    this.#words ??= wordsOf(this.bytes);
+    this.#words ??= new DataView(this.#memory.buffer, this.#memory.byteOffset + this.#start, this.length);
     return this.#words;
   }
 
@@ -30,7 +35,7 @@ export class SubjectList {
   get starts(): number[] {
     if (!this.#starts) {
       // Latin-1 gives one character for each byte, so the engine's own string search can find the offsets.
-      const text = this.bytes.toString("latin1");
+      const text = this.#memory.toString("latin1", this.#start, this.#start + this.length);
       const starts = [0];
       for (let at = text.indexOf("\n"); at >= 0; at = text.indexOf("\n", at + 1)) starts.push(at + 1);
       starts.push(text.length + 1);
@@ -60,24 +65,25 @@ export class SubjectList {
 
   /** A caller that is about to ask for most of the names can call this first, to spare the searches for single ones. */
   decodeAll(): readonly string[] {
-    this.#names ??= this.bytes.toString().split("\n");
+    this.#names ??= this.#memory.toString("utf8", this.#start, this.#start + this.length).split("\n");
     return this.#names;
   }
 
   #find(position: number): string {
-    const { bytes } = this;
-    let start = 0;
+    const bytes = this.#memory;
+    const listEnd = this.#start + this.length;
+    let start = this.#start;
     let passed = 0;
     // A word holds at most four line feeds, so this never passes the one sought. A short list is not worth a view.
-    const words = bytes.length > SHORT_LIST_BYTES ? this.words : undefined;
-    for (; words && passed + 4 < position && start + 4 <= bytes.length; start += 4)
-      passed += lineFeedsIn(words.getInt32(start));
+    const words = this.length > SHORT_LIST_BYTES ? this.words : undefined;
+    for (; words && passed + 4 < position && start + 4 <= listEnd; start += 4)
+      passed += lineFeedsIn(words.getInt32(start - this.#start));
     for (; passed < position; start++) {
-      if (start >= bytes.length) throw malformed("a message has no subject");
+      if (start >= listEnd) throw malformed("a message has no subject");
       if (bytes[start] === LINE_FEED) passed++;
     }
     let end = start;
-    while (end < bytes.length && bytes[end] !== LINE_FEED) end++;
+    while (end < listEnd && bytes[end] !== LINE_FEED) end++;
     return bytes.toString("utf8", start, end);
   }
 }

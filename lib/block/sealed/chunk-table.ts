@@ -57,6 +57,10 @@ export class ChunkTable {
   readonly #entries: Buffer;
   readonly #groups: number;
   readonly #starts: Float64Array;
+  readonly #firstSeq: number;
+  /** The sequence after the last chunk's. */
+  readonly #endSeq: number;
+  readonly #groupsPerSeq: number;
 
   /** `firstSeq` is the block's. */
   constructor(bytes: Buffer, firstSeq: number) {
@@ -67,6 +71,9 @@ export class ChunkTable {
     starts.set([0, offset, firstSeq]);
     for (let at = FIELDS; at < starts.length; at++) starts[at] = starts[at - FIELDS] + reader.varint();
     this.#starts = starts;
+    this.#firstSeq = firstSeq;
+    this.#endSeq = starts[FIELDS * this.#groups + SEQ];
+    this.#groupsPerSeq = this.#groups / Math.max(1, this.#endSeq - firstSeq);
     this.#entries = reader.rest();
     if (starts[FIELDS * this.#groups + POSITION] !== this.#entries.length)
       throw malformed("a table differs from its sums");
@@ -79,24 +86,22 @@ export class ChunkTable {
 
   /** The chunk that holds `seq`, or else the nearest in the direction given, if there is one. */
   find(seq: number, step: 1 | -1): ChunkPlace | undefined {
-    const starts = this.#starts;
-    const end = starts[FIELDS * this.#groups + SEQ];
+    const end = this.#endSeq;
     if (seq >= end) return step > 0 || this.#groups === 0 ? undefined : this.#firstReaching(end - 1)?.place;
     const found = this.#firstReaching(seq);
     if (!found || step > 0 || found.place.firstSeq <= seq) return found?.place;
-    return found.after > starts[SEQ] ? this.#firstReaching(found.after - 1)?.place : undefined;
+    return found.after > this.#firstSeq ? this.#firstReaching(found.after - 1)?.place : undefined;
   }
 
   /** The first chunk that ends at or after `seq`, and the sequence after the end of the chunk before it. */
   #firstReaching(seq: number): { place: ChunkPlace; after: number } | undefined {
     const starts = this.#starts;
-    let group = 0;
-    for (let high = this.#groups - 1; group < high; ) {
-      const middle = (group + high) >>> 1;
-      if (starts[FIELDS * (middle + 1) + SEQ] > seq) high = middle;
-      else group = middle + 1;
-    }
-    const reader = new ByteReader(this.#entries, starts[FIELDS * group + POSITION]);
+    // Groups cover about as many sequences each, so a guess is nearly right, and touches less memory than a search.
+    const last = this.#groups - 1;
+    let group = Math.max(0, Math.min(last, Math.floor((seq - this.#firstSeq) * this.#groupsPerSeq)));
+    while (group > 0 && starts[FIELDS * group + SEQ] > seq) group--;
+    while (group < last && starts[FIELDS * (group + 1) + SEQ] <= seq) group++;
+    const reader = new ByteReader(this.#entries, starts[FIELDS * group + POSITION] | 0);
     let offset = starts[FIELDS * group + OFFSET];
     for (let after = starts[FIELDS * group + SEQ]; !reader.done; ) {
       const length = reader.varint();

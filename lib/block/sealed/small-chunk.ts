@@ -9,7 +9,6 @@
 import { type Dictionary, decodeWith, encodeWith } from "../../s2-wasm/dictionary.js";
 import { beginDecoding, type Decoding } from "../../s2-wasm/dictionary-decoder.js";
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
-import { invariant } from "../../util/invariant.js";
 import { Chunk } from "../chunk.js";
 import { Columns } from "../columns/reader.js";
 import { SECTIONS } from "./footer.js";
@@ -41,27 +40,30 @@ export function encodeIndexPage(plain: Uint8Array): Uint8Array[] {
   return [head.u8(SECTIONS.indexPage).varint(plain.length).finish(), encodeWith(undefined, plain, plain.length, 1)];
 }
 
-/** The length that the body of either kind of envelope decodes to. */
-export function plainLengthOf(body: Buffer): number {
-  return readPlainLength(new ByteReader(body, 1));
+/** The length that the body of either kind of envelope decodes to. It leaves `body` where it is. */
+export function plainLengthOf({ buffer, position }: ByteReader): number {
+  return readPlainLength(new ByteReader(buffer, position));
 }
 
-/** Decodes an index page into memory of its own. */
-export function decodeIndexPage(body: Buffer): Buffer {
-  const reader = new ByteReader(body, 1);
-  const page = Buffer.allocUnsafeSlow(readPlainLength(reader));
-  if (!decodeWith(undefined, body, reader.position, body.length, page, 0, page.length)) throw undecodable();
+/** Decodes an index page into memory of its own. Here and below, `body` has read the envelope's type. */
+export function decodeIndexPage(body: ByteReader): Buffer {
+  const page = Buffer.allocUnsafeSlow(readPlainLength(body));
+  if (!decodeWith(undefined, body.buffer, body.position, body.end, page, 0, page.length)) throw undecodable();
   return page;
 }
 
 /** Decodes a whole small chunk into `memory` at `at`. The chunk is good for as long as that is not used again. */
-export function decodeSmallChunk(body: Buffer, memory: Buffer, at: number, dictionary: Dictionary | undefined): Chunk {
-  const reader = new ByteReader(body, 1);
-  const length = readPlainLength(reader);
-  const columnBytes = reader.varint();
-  if (at + length > memory.length || !decodeWith(dictionary, body, reader.position, body.length, memory, at, length))
+export function decodeSmallChunk(
+  body: ByteReader,
+  memory: Buffer,
+  at: number,
+  dictionary: Dictionary | undefined,
+): Chunk {
+  const length = readPlainLength(body);
+  const columnBytes = body.varint();
+  if (at + length > memory.length || !decodeWith(dictionary, body.buffer, body.position, body.end, memory, at, length))
     throw undecodable();
-  return chunkIn(memory.subarray(at, at + length), columnBytes);
+  return chunkIn(new ByteReader(memory, at, at + length), columnBytes);
 }
 
 /**
@@ -69,28 +71,24 @@ export function decodeSmallChunk(body: Buffer, memory: Buffer, at: number, dicti
  * the codec's memory, so the chunk is good only while `decoding.isCurrent`. It is undefined for a chunk that is too large.
  */
 export function openSmallChunk(
-  body: Buffer,
+  body: ByteReader,
   dictionary: Dictionary | undefined,
 ): { chunk: Chunk; decoding: Decoding } | undefined {
-  const reader = new ByteReader(body, 1);
-  const length = readPlainLength(reader);
-  const columnBytes = reader.varint();
+  const length = readPlainLength(body);
+  const columnBytes = body.varint();
   const { content, repeat } = dictionary ?? NO_DICTIONARY;
-  const decoding = beginDecoding(content, repeat, reader.rest(), length);
+  const decoding = beginDecoding(content, repeat, body.buffer, body.position, length);
   if (!decoding) return undefined;
-  const decodeBodiesTo = (end: number): void => {
-    invariant(decoding.isCurrent, "a small chunk is used before the next is read");
-    if (!decoding.decodeTo(columnBytes + end)) throw undecodable();
-  };
-  decodeBodiesTo(0);
-  return { chunk: chunkIn(decoding.plain, columnBytes, decodeBodiesTo), decoding };
+  const { memory, start, end } = decoding;
+  if (!decoding.decodeTo(start + columnBytes)) throw undecodable();
+  return { chunk: chunkIn(new ByteReader(memory, start, end), columnBytes, decoding), decoding };
 }
 
-function chunkIn(plain: Buffer, columnBytes: number, decodeBodiesTo?: (end: number) => void): Chunk {
-  const reader = new ByteReader(plain);
-  const columns = new Columns(reader);
-  if (reader.position !== columnBytes) throw malformed("a small chunk's columns differ from their length");
-  return new Chunk(columns, "s2", reader.rest(), false, decodeBodiesTo);
+function chunkIn(plain: ByteReader, columnBytes: number, decoding?: Decoding): Chunk {
+  const columnsEnd = plain.position + columnBytes;
+  const columns = new Columns(plain);
+  if (plain.position !== columnsEnd) throw malformed("a small chunk's columns differ from their length");
+  return new Chunk(columns, "s2", plain, false, decoding);
 }
 
 function readPlainLength(reader: ByteReader): number {

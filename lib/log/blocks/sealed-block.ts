@@ -108,7 +108,7 @@ export class SealedBlock extends Block implements IndexSource {
         return lastOpened.chunk;
       }
       const body = this.#bytes.readEnvelopeNow(place.offset, place.length);
-      if (body?.[0] !== SECTIONS.smallChunk) return undefined;
+      if (!body?.takes(SECTIONS.smallChunk)) return undefined;
       const opened = openSmallChunk(body, dictionary ?? undefined);
       if (!opened || !isAt(opened.chunk, place)) return undefined;
       this.env.cache.misses++;
@@ -167,7 +167,10 @@ export class SealedBlock extends Block implements IndexSource {
   }
 
   readPage(place: PagePlace): Promise<Buffer | undefined> {
-    return this.#bytes.withHealing(async () => decodePage(await this.#bytes.readEnvelope(place)));
+    return this.#bytes.withHealing(async () => {
+      const body = await this.#bytes.readEnvelope(place);
+      return decodePage(body && new ByteReader(body));
+    });
   }
 
   /** It does this once, so that a scan leaves no bad page behind. */
@@ -226,10 +229,11 @@ export class SealedBlock extends Block implements IndexSource {
   /** The span's chunks, or undefined if anything is wrong with any of them. */
   async #readWhole(span: Span, buffer: ReadBuffer | undefined): Promise<Chunk[] | undefined> {
     const bytes = await this.readBytes(span.offset, span.length, buffer?.take(span.length));
-    const bodies = bytes.length === span.length ? this.envelopes.unwrapAll(bytes, span.offset) : undefined;
+    const bodies = bytes.length === span.length ? this.envelopes.readers(bytes, span.offset) : undefined;
     if (!bodies?.length) return undefined;
     let chunks: Chunk[];
-    if (bodies.every((body) => body[0] === SECTIONS.smallChunk)) {
+    if (bodies[0].takes(SECTIONS.smallChunk)) {
+      if (!bodies.every((body, at) => at === 0 || body.takes(SECTIONS.smallChunk))) return undefined;
       const dictionary = (await this.#dictionary.load()) ?? undefined;
       const lengths = bodies.map(plainLengthOf);
       const total = lengths.reduce((sum, length) => sum + length);
@@ -240,7 +244,7 @@ export class SealedBlock extends Block implements IndexSource {
         end += lengths[at];
         return decodeSmallChunk(body, memory, end - lengths[at], dictionary);
       });
-    } else chunks = [await decodeChunk(bodies[0], this.env.clock)];
+    } else chunks = [await decodeChunk(bodies[0].rest(), this.env.clock)];
     const isInOrder = chunks.every(({ columns }, at) => at === 0 || columns.firstSeq > chunks[at - 1].columns.lastSeq);
     const [first, last] = [chunks[0].columns, chunks[chunks.length - 1].columns];
     return isInOrder && first.firstSeq === span.firstSeq && last.lastSeq === span.lastSeq ? chunks : undefined;
@@ -325,9 +329,9 @@ function isAt({ columns }: Chunk, { firstSeq, lastSeq }: ChunkPlace): boolean {
 }
 
 /** An index page in memory of its own, or undefined if the body of its envelope is missing or bad. */
-function decodePage(body: Buffer | undefined): Buffer | undefined {
+function decodePage(body: ByteReader | undefined): Buffer | undefined {
   try {
-    return body?.[0] === SECTIONS.indexPage ? decodeIndexPage(body) : undefined;
+    return body?.takes(SECTIONS.indexPage) ? decodeIndexPage(body) : undefined;
   } catch (error) {
     if (isCorrupt(error)) return undefined;
     throw error;

@@ -6,6 +6,7 @@ import type { PagePlace } from "../../block/index/directory.js";
 import { decodeSection, type SectionPlace } from "../../block/sealed/footer.js";
 import { healPage } from "../../block/sealed/trailer.js";
 import { readAroundBadSectors } from "../../disk/bad-sectors.js";
+import type { ByteReader } from "../../util/bytes.js";
 import type { StreamEnv } from "../environment.js";
 import type { BlockFile } from "./block-file.js";
 import { unlessCorrupt } from "./sealed-reader.js";
@@ -54,10 +55,10 @@ export class SealedFile {
   }
 
   /** The body of a short envelope, good until the next call, if it is sound and can be read without waiting. */
-  readEnvelopeNow(offset: number, length: number): Buffer | undefined {
+  readEnvelopeNow(offset: number, length: number): ByteReader | undefined {
     if (this.healed || length > SHORT_READ_BYTES || !this.#block.file.readNow(scratch, offset, length))
       return undefined;
-    return this.#block.envelopes.unwrap(scratch, offset, length);
+    return this.#block.envelopes.reader(scratch, offset, length);
   }
 
   /** Decodes the first sound one among the sections of a type. It is undefined if there is none. */

@@ -80,7 +80,8 @@ export async function checkFooter(block: Block, fileLength: number): Promise<boo
 /** Decodes the body of a chunk's envelope, of either kind, into memory of its own. */
 export async function decodeAnyChunk(body: Buffer, dictionary: Dictionary | undefined, clock: Clock): Promise<Chunk> {
   if (body[0] !== SECTIONS.smallChunk) return decodeChunk(body, clock);
-  return decodeSmallChunk(body, Buffer.allocUnsafeSlow(plainLengthOf(body)), 0, dictionary);
+  const reader = new ByteReader(body, 1);
+  return decodeSmallChunk(reader, Buffer.allocUnsafeSlow(plainLengthOf(reader)), 0, dictionary);
 }
 
 /**

@@ -182,6 +182,18 @@ export function beginWithDictionary(source: u32, size: u32, target: u32, content
   begin(source, size, target, contentSize - repeat);
 }
 
+/**
+ * Brings the dictionary into the processor's cache. Reading it from end to end is faster than waiting for the scattered
+ * lines that a small chunk copies from. The result only keeps the compiler from dropping the reads.
+ */
+export function prefetchDictionary(): u32 {
+  let sum: u32 = 0;
+  for (let line = dictionaryEnd - dictionarySize; line + 192 < dictionaryEnd; line += 256) {
+    sum += <u32>load<u8>(line) + load<u8>(line, 64) + load<u8>(line, 128) + load<u8>(line, 192);
+  }
+  return sum;
+}
+
 /** Like `decode`, after `beginWithDictionary`. It may be called again for more, if nothing else was decoded since. */
 export function decodeWithDictionary(source: u32, size: u32, target: u32, length: u32, wanted: u32): bool {
   return run(source, size, target, length, wanted, true, true);

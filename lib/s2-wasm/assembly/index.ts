@@ -9,7 +9,7 @@ import { encodeFast } from "./encode-fast";
 import { END_MARGIN, SOURCE } from "./search";
 
 export { crc32c } from "./crc32c";
-export { beginWithDictionary, decode, decodeWithDictionary, validate, validateWithDictionary } from "./decode";
+export { beginWithDictionary, decode, decodeWithDictionary, prefetchDictionary, validate, validateWithDictionary } from "./decode";
 export { indexForBetter } from "./encode-chunk-better";
 export { indexForFast } from "./encode-chunk-fast";
 

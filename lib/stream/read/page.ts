@@ -67,7 +67,7 @@ export function readAtOnce({ log, policies }: StreamContext, seq: number): Messa
     return undefined;
   const body = Buffer.allocUnsafeSlow(columns.bodyEnd(i) - columns.bodyStart(i));
   chunk.copyBodies(columns.bodyStart(i), columns.bodyEnd(i), body, 0);
-  return columns.messageAt(i, body.buffer, body.byteOffset);
+  return columns.messageAt(i, body.buffer, 0);
 }
 
 /**

@@ -31,10 +31,13 @@ export class Reader implements PageSource {
     this.followers = new Followers(stream, queue, this.subscriptions);
   }
 
-  async get(seq: number): Promise<Message | undefined> {
-    const behind = this.catchUp();
-    if (behind) await behind;
-    return readAtOnce(this.stream, seq) ?? (await readPage(this, {}, seq, seq, 1)).messages[0];
+  /** It makes no promise for a message that can be read without waiting, as most can. */
+  get(seq: number): Message | Promise<Message | undefined> {
+    return this.catchUp()?.then(() => this.#getCaughtUp(seq)) ?? this.#getCaughtUp(seq);
+  }
+
+  #getCaughtUp(seq: number): Message | Promise<Message | undefined> {
+    return readAtOnce(this.stream, seq) ?? readPage(this, {}, seq, seq, 1).then(({ messages }) => messages[0]);
   }
 
   async last(filter: SubjectFilter | undefined, key: string | undefined): Promise<Message | undefined> {
