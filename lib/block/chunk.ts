@@ -54,7 +54,7 @@ export class Chunk {
 
   /** Copies the bodies' bytes from `start` up to `end`, for a chunk that is not packed. */
   copyBodies(start: number, end: number, target: Uint8Array, at: number): void {
-    this.#decodeTo(end);
+    this.#decode(start, end);
     this.#memory.copy(target, at, this.#start + start, this.#start + end);
   }
 
@@ -62,7 +62,7 @@ export class Chunk {
   async bodies(clock: Clock): Promise<Buffer> {
     const { bodyBytes } = this.columns;
     if (this.#packed) return this.ownBodies(0, bodyBytes, clock);
-    this.#decodeTo(bodyBytes);
+    this.#decode(0, bodyBytes);
     return this.#memory.subarray(this.#start, this.#start + bodyBytes);
   }
 
@@ -84,8 +84,8 @@ export class Chunk {
     return copy;
   }
 
-  #decodeTo(end: number): void {
-    if (this.#decoding?.decodeTo(this.#start + end) === false) throw malformed("a small chunk does not decode");
+  #decode(start: number, end: number): void {
+    if (this.#decoding?.decodeRange(this.#start + start, this.#start + end) === false) throw malformed("a small chunk does not decode");
   }
 }
 

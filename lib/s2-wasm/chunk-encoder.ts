@@ -19,13 +19,13 @@ class ChunkEncoder {
     this.engine.reserve(this.target + 1.5 * CHUNK_BYTES);
   }
 
-  encode(content: Uint8Array, plain: Uint8Array, level: Level): Uint8Array {
+  encode(content: Uint8Array, plain: Uint8Array, level: Level, head: number): Uint8Array {
     const { memory, source, wasm } = this.engine;
     if (content !== this.content || level !== this.indexedLevel) this.index(content, level);
     memory.set(plain, source + content.length);
     return memory.subarray(
       this.target,
-      this.target + wasm.encodeChunk(content.length, plain.length, this.target, level),
+      this.target + wasm.encodeChunk(content.length, plain.length, this.target, level, head),
     );
   }
 
@@ -51,7 +51,7 @@ function encoderFor(content: Uint8Array): ChunkEncoder {
 }
 
 /** The elements for `plain` against a dictionary's content, if any. They are good only until the next call. */
-export function encodeChunk(content: Uint8Array | undefined, plain: Uint8Array, level: Level): Uint8Array {
+export function encodeChunk(content: Uint8Array | undefined, plain: Uint8Array, level: Level, head: number): Uint8Array {
   content ??= NO_DICTIONARY;
-  return encoderFor(content).encode(content, plain, level);
+  return encoderFor(content).encode(content, plain, level, head);
 }

@@ -46,6 +46,16 @@ export class Decoding {
     const { source, size, start, end } = this;
     return this.engine.wasm.decodeWithDictionary(source, size, start, end - start, Math.min(position, end) - start) !== 0;
   }
+
+  /**
+   * The same for a range of `memory`, which is good until more is decoded. Where the range copies only from the
+   * dictionary and from what `decodeTo` has reached, the bytes in between are not decoded.
+   */
+  decodeRange(from: number, to: number): boolean {
+    invariant(this.isCurrent, "a block is used before the next is decoded");
+    const { source, size, start, end } = this;
+    return this.engine.wasm.decodeRange(source, size, start, end - start, from - start, to - start) !== 0 || this.decodeTo(to);
+  }
 }
 
 /** An instance whose memory holds one input, its output, and then the most recently used dictionaries. */
@@ -57,7 +67,6 @@ class CachingDecoder {
   private readonly slotByContent = new WeakMap<Uint8Array, Slot>();
   private uses = 0;
   private current: Decoding | undefined;
-  private lastSlot: Slot | undefined;
 
   /** Ends the decoding that was begun before. */
   begin(content: Uint8Array, repeat: number, bytes: Uint8Array, start: number, length: number): Decoding {
@@ -69,8 +78,6 @@ class CachingDecoder {
     const size = bytes.length - start;
     engine.memory.set(bytes, engine.source);
     engine.wasm.beginWithDictionary(source, size, target, slot.address, content.length, repeat);
-    if (slot !== this.lastSlot && !NOSWEEP) engine.wasm.prefetchDictionary();
-    this.lastSlot = slot;
     if (this.current) this.current.isCurrent = false;
     this.current = new Decoding(engine, source, size, target, target + length);
     return this.current;
@@ -97,7 +104,6 @@ class CachingDecoder {
   }
 }
 
-const NOSWEEP = !!process.env.NOSWEEP;
 let decoder: CachingDecoder | undefined;
 
 /** The `length` bytes that the elements hold, good only until the next call; undefined if they are corrupt. */

@@ -53,18 +53,22 @@ function isValid(size: number, repeat: number): boolean {
 /**
  * The elements for the first `length` bytes of `plain`, which depend only on those bytes and the dictionary.
  * They are at most eight bytes longer than the input, and are good only until the next call.
+ *
+ * At level 1, a `head` above 0 asks for a seekable block: one that copies only from the dictionary and from that many of
+ * its own first bytes. It is ordinary S2, but any range of it can be decoded without the rest.
  */
 export function encodeWith(
   dictionary: Dictionary | undefined,
   plain: Uint8Array,
   length: number,
   level: Level,
+  head = 0,
 ): Uint8Array {
-  if (length <= CHUNK_BYTES) return encodeChunk(dictionary?.content, part(plain, 0, length), level);
+  if (length <= CHUNK_BYTES) return encodeChunk(dictionary?.content, part(plain, 0, length), level, head);
   if (!dictionary) return encodeElements(part(plain, 0, length), level);
   // The format lets only the first 64 KiB copy from the dictionary, so the rest is encoded alone.
-  const head = encodeChunk(dictionary.content, part(plain, 0, CHUNK_BYTES), level);
-  return Buffer.concat([head, encodeElements(part(plain, CHUNK_BYTES, length), level)]);
+  const first = encodeChunk(dictionary.content, part(plain, 0, CHUNK_BYTES), level, 0);
+  return Buffer.concat([first, encodeElements(part(plain, CHUNK_BYTES, length), level)]);
 }
 
 /**

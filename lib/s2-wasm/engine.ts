@@ -15,7 +15,7 @@ interface Exports {
   validate(source: number, size: number, length: number): number;
   indexForFast(dictionarySize: number): void;
   indexForBetter(dictionarySize: number): void;
-  encodeChunk(dictionarySize: number, length: number, target: number, level: Level): number;
+  encodeChunk(dictionarySize: number, length: number, target: number, level: Level, head: number): number;
   beginWithDictionary(
     source: number,
     size: number,
@@ -24,7 +24,7 @@ interface Exports {
     contentSize: number,
     repeat: number,
   ): void;
-  prefetchDictionary(): number;
+  decodeRange(source: number, size: number, target: number, length: number, first: number, last: number): number;
   decodeWithDictionary(source: number, size: number, target: number, length: number, wanted: number): number;
   validateWithDictionary(source: number, size: number, length: number, contentSize: number, repeat: number): number;
   crc32c(source: number, length: number): number;

@@ -21,17 +21,13 @@ import { ChunkTableWriter } from "./chunk-table.js";
 import { SealedFileWriter } from "./file-writer.js";
 import { type Contents, encodeContents, encodeSection, SECTIONS } from "./footer.js";
 import { OpenChunk } from "./open-chunk.js";
-import { encodeIndexPage, encodeSmallChunk, MAX_SMALL_MESSAGE_BYTES } from "./small-chunk.js";
+import { encodeIndexPage, MAX_SMALL_MESSAGE_BYTES } from "./small-chunk.js";
+import { SmallChunkEncoder } from "./small-chunk-encoder.js";
 
 // An ordinary chunk is large enough to compress well alone. Its logical size is bounded too, which bounds the columns
 // when payloads are tiny or subjects are long. A span of small chunks has the same bounds.
 const SPAN_BODY_BYTES = 64 * 1024;
 const SPAN_LOGICAL_BYTES = 160 * 1024;
-// A small chunk is what a lookup decodes. It grows where the data compresses so well that the fixed cost of a chunk
-// would show on disk, and in an encrypted file, where each chunk also costs a call of the cipher.
-const LEAST_SMALL_BYTES = 4096;
-const MOST_SMALL_BYTES = 16 * 1024;
-const LEAST_PACKED_BYTES = 1280;
 // A dictionary that compresses less than this is not worth its two copies, as the messages will not match it either.
 const MOST_DICTIONARY_SHARE = 0.9;
 
@@ -46,10 +42,10 @@ export class SealedBlockBuilder {
   readonly #table: ChunkTableWriter;
   readonly #chunk = new OpenChunk();
   readonly #plain = new ByteWriter(8192);
-  readonly #leastSmallBytes: number;
-  #dictionary: { loaded: Dictionary; section: Uint8Array[] } | undefined;
-  /** The size at which a small chunk closes. It is 0 if the block has only ordinary chunks. */
-  #smallBytes = 0;
+  readonly #isEncrypted: boolean;
+  #dictionarySection: Uint8Array[] | undefined;
+  /** It is undefined if the block has only ordinary chunks. */
+  #smallChunks: SmallChunkEncoder | undefined;
   #codec: Compression = "none";
   #isSmall = false;
   #span: Span | undefined;
@@ -62,7 +58,7 @@ export class SealedBlockBuilder {
     this.#subjects = new IndexWriter("subject", header.firstSeq);
     this.#keys = new IndexWriter("key", header.firstSeq);
     this.#table = new ChunkTableWriter(header.firstSeq);
-    this.#leastSmallBytes = header.encrypted ? MOST_SMALL_BYTES : LEAST_SMALL_BYTES;
+    this.#isEncrypted = header.encrypted;
   }
 
   /**
@@ -70,13 +66,8 @@ export class SealedBlockBuilder {
    * The sample is stored, so it must hold no message that the block leaves out.
    */
   async useSmallChunks(sample: Uint8Array): Promise<void> {
-    this.#smallBytes = this.#leastSmallBytes;
-    if (sample.length < 64) return;
-    const loaded = new Dictionary(sample);
-    const section = await encodeSection(SECTIONS.dictionary, loaded.toBytes(), this.#clock);
-    if (section[1].length > MOST_DICTIONARY_SHARE * sample.length) return;
-    this.#dictionary = { loaded, section };
-    this.#putSection(section);
+    const level = this.#contents.setting.level === 2 ? 2 : 1;
+    this.#smallChunks = new SmallChunkEncoder(level, await this.#addDictionary(sample), this.#isEncrypted);
   }
 
   /**
@@ -111,7 +102,7 @@ export class SealedBlockBuilder {
     }
     const footerOffset = this.#file.length;
     // Losing the dictionary would lose every chunk, so its two copies lie on either side of them.
-    if (this.#dictionary) this.#putSection(this.#dictionary.section);
+    if (this.#dictionarySection) this.#putSection(this.#dictionarySection);
     if (this.#table.count > contents.spans.length) await this.#addSection(SECTIONS.chunks, this.#table.finish());
     if (withIndexes) {
       await this.#addIndex(SECTIONS.subjects, this.#subjects, pacer);
@@ -123,13 +114,24 @@ export class SealedBlockBuilder {
     return { file: await this.#file.finish(footerOffset, offset, pacer), contents };
   }
 
+  async #addDictionary(sample: Uint8Array): Promise<Dictionary | undefined> {
+    if (sample.length < 64) return undefined;
+    const dictionary = new Dictionary(sample);
+    const section = await encodeSection(SECTIONS.dictionary, dictionary.toBytes(), this.#clock);
+    if (section[1].length > MOST_DICTIONARY_SHARE * sample.length) return undefined;
+    this.#dictionarySection = section;
+    this.#putSection(section);
+    return dictionary;
+  }
+
   /** Adds messages until the span is full, and returns the place in `positions` of the first one not added. */
   #fillSpan({ columns }: Chunk, bodies: Buffer, positions: readonly number[], from: number): number {
     const chunk = this.#chunk;
+    const encoder = this.#codec === "s2" ? this.#smallChunks : undefined;
     for (let at = from; at < positions.length; at++) {
       const i = positions[at];
       const row = columns.rowAt(i, bodies, "");
-      const isSmall = this.#smallBytes > 0 && this.#codec === "s2" && row.size <= MAX_SMALL_MESSAGE_BYTES;
+      const isSmall = encoder !== undefined && row.size <= MAX_SMALL_MESSAGE_BYTES;
       const span = this.#span;
       if (span) {
         const spanIsFull =
@@ -140,7 +142,7 @@ export class SealedBlockBuilder {
       this.#count(row, span ?? this.#openSpan(row));
       chunk.add(row, columns, i, this.#subjects.add(columns, i));
       if (row.key !== undefined) this.#keys.add(columns, i);
-      if (isSmall && chunk.plainBytes >= this.#smallBytes) this.#closeSmallChunk();
+      if (isSmall && chunk.plainBytes >= encoder.chunkBytes) this.#closeSmallChunk(encoder);
     }
     return positions.length;
   }
@@ -166,20 +168,17 @@ export class SealedBlockBuilder {
     this.#contents.idsBefore = arrivalOf(row) + 1;
   }
 
-  #closeSmallChunk(): void {
+  #closeSmallChunk(encoder: SmallChunkEncoder): void {
     const { columns, plainBytes } = this.#chunk;
     const { firstSeq, lastSeq } = columns;
     const plain = this.#plain;
     plain.clear();
     const columnBytes = columns.writeTo(plain).length;
     plain.bytes(this.#chunk.takeBodies());
-    const level = this.#contents.setting.level === 2 ? 2 : 1;
-    const parts = encodeSmallChunk(plain.finish(), columnBytes, level, this.#dictionary?.loaded);
+    const parts = encoder.encode(plain.finish(), columnBytes, plainBytes);
     const packedBytes = parts[1].length;
     // Columns nearly always shrink a little, which alone does not make the messages compressible.
     this.#putChunk(parts, firstSeq, lastSeq, plain.length - packedBytes > Math.min(columnBytes, plain.length / 8));
-    const worthwhileBytes = (LEAST_PACKED_BYTES * plainBytes) / packedBytes;
-    this.#smallBytes = Math.min(MOST_SMALL_BYTES, Math.max(this.#leastSmallBytes, Math.floor(worthwhileBytes)));
   }
 
   async #closeSpan(): Promise<void> {
@@ -190,7 +189,7 @@ export class SealedBlockBuilder {
       const { level } = this.#contents.setting;
       const { parts, shrank } = await encodeChunk(columns, bodies, this.#codec, level, this.#clock);
       this.#putChunk(parts, span.firstSeq, span.lastSeq, shrank);
-    } else if (!this.#chunk.isEmpty) this.#closeSmallChunk();
+    } else if (this.#smallChunks && !this.#chunk.isEmpty) this.#closeSmallChunk(this.#smallChunks);
     span.length = this.#file.length - span.offset;
     this.#contents.spans.push(span);
     this.#span = undefined;

@@ -4,7 +4,9 @@
 //   index page    | type | plain length | S2 elements |
 //   small chunk   | type | plain length | length of the columns | S2 elements |
 //
-// A small chunk's plain bytes are its columns and then its bodies, compressed against the block's dictionary.
+// A small chunk's plain bytes are its columns and then its bodies, compressed against the block's dictionary. In a
+// seekable chunk, they copy only from the dictionary and from the chunk's head, so that a lookup decodes the head and
+// its one message. Nothing marks such a chunk: a lookup always tries that first, and the decoder tells whether it could.
 
 import { type Dictionary, decodeWith, encodeWith } from "../../s2-wasm/dictionary.js";
 import { beginDecoding, type Decoding } from "../../s2-wasm/dictionary-decoder.js";
@@ -20,7 +22,10 @@ const MAX_PLAIN_BYTES = 16 * 1024 * 1024;
 // Against this, any copy from a dictionary fails, so a chunk whose dictionary is lost cannot decode to wrong bytes.
 const NO_DICTIONARY = { content: new Uint8Array(0), repeat: 0 };
 
-const head = new ByteWriter(16);
+// A chunk's head is its columns and this many bytes of its bodies, which is enough to show what a message looks like.
+const HEAD_BODY_BYTES = 256;
+
+const lengths = new ByteWriter(16);
 
 /** Returns the body of the envelope, in parts that are good until the next call of this or of the S2 codec. */
 export function encodeSmallChunk(
@@ -28,16 +33,18 @@ export function encodeSmallChunk(
   columnBytes: number,
   level: 1 | 2,
   dictionary: Dictionary | undefined,
+  isSeekable = false,
 ): Uint8Array[] {
-  head.clear();
-  head.u8(SECTIONS.smallChunk).varint(plain.length).varint(columnBytes);
-  return [head.finish(), encodeWith(dictionary, plain, plain.length, level)];
+  lengths.clear();
+  lengths.u8(SECTIONS.smallChunk).varint(plain.length).varint(columnBytes);
+  const head = isSeekable ? columnBytes + HEAD_BODY_BYTES : 0;
+  return [lengths.finish(), encodeWith(dictionary, plain, plain.length, level, head)];
 }
 
 /** The parts are good for as long as those of a small chunk. */
 export function encodeIndexPage(plain: Uint8Array): Uint8Array[] {
-  head.clear();
-  return [head.u8(SECTIONS.indexPage).varint(plain.length).finish(), encodeWith(undefined, plain, plain.length, 1)];
+  lengths.clear();
+  return [lengths.u8(SECTIONS.indexPage).varint(plain.length).finish(), encodeWith(undefined, plain, plain.length, 1)];
 }
 
 /** The length that the body of either kind of envelope decodes to. It leaves `body` where it is. */
@@ -67,7 +74,7 @@ export function decodeSmallChunk(
 }
 
 /**
- * Decodes a small chunk's columns, and its bodies only as far as they come to be asked for. It copies nothing out of
+ * Decodes a small chunk's head, and the other bodies only as they come to be asked for. It copies nothing out of
  * the codec's memory, so the chunk is good only while `decoding.isCurrent`. It is undefined for a chunk that is too large.
  */
 export function openSmallChunk(
@@ -80,7 +87,7 @@ export function openSmallChunk(
   const decoding = beginDecoding(content, repeat, body.buffer, body.position, length);
   if (!decoding) return undefined;
   const { memory, start, end } = decoding;
-  if (!decoding.decodeTo(start + columnBytes)) throw undecodable();
+  if (!decoding.decodeTo(start + columnBytes + HEAD_BODY_BYTES)) throw undecodable();
   return { chunk: chunkIn(new ByteReader(memory, start, end), columnBytes, decoding), decoding };
 }
 

@@ -35,6 +35,18 @@ let lastOffset: u32;
 // The dictionary counts as lying just before the output, wherever it is in memory.
 let dictionaryEnd: u32;
 let dictionarySize: u32;
+// The output that `decodeRange` has stepped over, and which no copy may therefore read.
+let skippedStart: u32;
+let skippedSize: u32;
+
+// What a pass over the elements does with them.
+const CHECK = 0;
+const WRITE = 1;
+const WRITE_AFTER_SKIP = 2;
+
+@inline function readsSkipped(from: u32, count: u32): bool {
+  return from + count - 1 - skippedStart < skippedSize + count - 1;
+}
 
 /** Two steps of 16, so it also suits a source that lies only 16 bytes before its target. */
 @inline function copy32(target: u32, source: u32): void {
@@ -43,7 +55,7 @@ let dictionarySize: u32;
 }
 
 /** Requires COPY_4 tags after the input. It may run one element past the input or the output: the caller checks. */
-@inline function decodeCommonElements(start: u32, stop: u32, hasDictionary: bool): void {
+@inline function decodeCommonElements(start: u32, stop: u32, pass: i32, hasDictionary: bool): void {
   const size = dictionarySize;
   const gap = dictionaryEnd - start;
   let input = at;
@@ -65,11 +77,13 @@ let dictionarySize: u32;
       shift = gap & <u32>(-depth >> 31);
     } else if (offset > output - start) break;
     const kind = tag & 3;
-    input++;
-    const from = select<u32>(output - offset + shift, input, kind);
-    input += select<u32>(kind, (tag >> 2) + 1, kind);
-    copy32(output, from);
-    if (count > 32) copy32(output + 32, from + 32);
+    const from = select<u32>(output - offset + shift, input + 1, kind);
+    if (pass == WRITE_AFTER_SKIP && readsSkipped(from, count)) break;
+    input += 1 + select<u32>(kind, (tag >> 2) + 1, kind);
+    if (pass != CHECK) {
+      copy32(output, from);
+      if (count > 32) copy32(output + 32, from + 32);
+    }
     previous = offset;
     output += count;
   }
@@ -99,18 +113,17 @@ let dictionarySize: u32;
 }
 
 /** Goes on from where `begin`, or the last call, left off. */
-@inline function run(source: u32, size: u32, start: u32, length: u32, wanted: u32, writes: bool, hasDictionary: bool): bool {
+@inline function run(source: u32, size: u32, start: u32, length: u32, wanted: u32, pass: i32, hasDictionary: bool): bool {
+  const writes = pass != CHECK;
   const inputEnd = source + size;
   const end = start + length;
   const stop = start + wanted;
 
   while (true) {
-    if (writes) {
-      if (hasDictionary && out - start < DICTIONARY_REACH) {
-        decodeCommonElements(start, min(stop, start + DICTIONARY_REACH), true);
-      } else {
-        decodeCommonElements(start, stop, false);
-      }
+    if (hasDictionary && out - start < DICTIONARY_REACH) {
+      decodeCommonElements(start, min(stop, start + DICTIONARY_REACH), pass, true);
+    } else {
+      decodeCommonElements(start, stop, pass, false);
     }
     if (out >= stop) break;
     if (at >= inputEnd) return false;
@@ -148,6 +161,7 @@ let dictionarySize: u32;
       }
       if (at > inputEnd || lastOffset == 0 || count > end - out) return false;
       if (lastOffset <= out - start) {
+        if (pass == WRITE_AFTER_SKIP && readsSkipped(out - lastOffset, count)) return false;
         if (writes) copyMatch(out, lastOffset, count);
       } else {
         const depth = lastOffset - (out - start);
@@ -166,13 +180,13 @@ let dictionarySize: u32;
  */
 export function decode(source: u32, size: u32, target: u32, length: u32, wanted: u32): bool {
   begin(source, size, target, 0);
-  return run(source, size, target, length, wanted, true, false);
+  return run(source, size, target, length, wanted, WRITE, false);
 }
 
 /** Whether `decode` would succeed. Needs no room for the output. */
 export function validate(source: u32, size: u32, length: u32): bool {
   begin(source, size, 0, 0);
-  return run(source, size, 0, length, length, false, false);
+  return run(source, size, 0, length, length, CHECK, false);
 }
 
 /** Prepares to decode against `contentSize` bytes of dictionary at `content`. */
@@ -182,26 +196,35 @@ export function beginWithDictionary(source: u32, size: u32, target: u32, content
   begin(source, size, target, contentSize - repeat);
 }
 
-/**
- * Brings the dictionary into the processor's cache. Reading it from end to end is faster than waiting for the scattered
- * lines that a small chunk copies from. The result only keeps the compiler from dropping the reads.
- */
-export function prefetchDictionary(): u32 {
-  let sum: u32 = 0;
-  for (let line = dictionaryEnd - dictionarySize; line + 192 < dictionaryEnd; line += 256) {
-    sum += <u32>load<u8>(line) + load<u8>(line, 64) + load<u8>(line, 128) + load<u8>(line, 192);
-  }
-  return sum;
-}
-
 /** Like `decode`, after `beginWithDictionary`. It may be called again for more, if nothing else was decoded since. */
 export function decodeWithDictionary(source: u32, size: u32, target: u32, length: u32, wanted: u32): bool {
-  return run(source, size, target, length, wanted, true, true);
+  return run(source, size, target, length, wanted, WRITE, true);
+}
+
+/**
+ * Decodes the output from `first` up to `last`, and steps over what lies between there and the part that is decoded
+ * already. False if the range copies from those bytes, or anything is corrupt. Either way, `decodeWithDictionary` can
+ * go on from where it was.
+ */
+export function decodeRange(source: u32, size: u32, target: u32, length: u32, first: u32, last: u32): bool {
+  const savedAt = at;
+  const savedOut = out;
+  const savedOffset = lastOffset;
+  if (target + first <= out + LONGEST_COPY) return decodeWithDictionary(source, size, target, length, last);
+  // A pass ends after the element that reaches its goal, and only a rare element is longer than this margin.
+  let isDecoded = run(source, size, target, length, first - LONGEST_COPY, CHECK, true) && out <= target + first;
+  skippedStart = savedOut;
+  skippedSize = out - savedOut;
+  isDecoded = isDecoded && run(source, size, target, length, last, WRITE_AFTER_SKIP, true);
+  at = savedAt;
+  out = savedOut;
+  lastOffset = savedOffset;
+  return isDecoded;
 }
 
 /** Whether `decodeWithDictionary` would succeed. Needs neither room for the output nor the dictionary's content. */
 export function validateWithDictionary(source: u32, size: u32, length: u32, contentSize: u32, repeat: u32): bool {
   dictionarySize = contentSize;
   begin(source, size, 0, contentSize - repeat);
-  return run(source, size, 0, length, length, false, true);
+  return run(source, size, 0, length, length, CHECK, true);
 }

@@ -1,5 +1,9 @@
 // Level 1 for a small chunk: take the first match that one table offers. Each chunk starts from a copy of the
 // dictionary's index, so that one look-up serves both the dictionary and the input.
+//
+// A seekable chunk enters only its head in the table, so everything after the head copies from the head or from the
+// dictionary, and can be decoded without what lies between. To make up for the matches that this loses, it has a
+// larger table. That one is mended after each chunk, because copying it would take too long.
 
 import { earliestStart, hashOf, latestEnd, slotFor, UNINDEXED_BYTES } from "./chunk-search";
 import { emitLiteral, emitMatch } from "./emit";
@@ -9,13 +13,24 @@ const TABLE_BITS: u32 = 14;
 const TABLE = <u32>memory.data(2 << TABLE_BITS, 16);
 const INDEX = <u32>memory.data(2 << TABLE_BITS, 16);
 const HASHED_BYTES: u32 = 6;
+const SEEKABLE_TABLE_BITS: u32 = 16;
+const SEEKABLE_TABLE = <u32>memory.data(2 << SEEKABLE_TABLE_BITS, 16);
+const SEEKABLE_INDEX = <u32>memory.data(2 << SEEKABLE_TABLE_BITS, 16);
+const SEEKABLE_HASHED_BYTES: u32 = 5;
 /** Indexing counts how often each run of this many bytes occurs, in one byte for each hash. */
 const COUNTED_BYTES: u32 = 16;
 const COUNT_BITS: u32 = 16;
 const COUNTS = <u32>memory.data(1 << COUNT_BITS, 16);
 
-@inline function slotAt(at: u32): u32 {
-  return slotFor(hashOf(at, HASHED_BYTES), TABLE_BITS);
+// How a search uses its table. In the second case, positions can pass 16 bits.
+const ORDINARY = 0;
+const WRAPPING = 1;
+const SEEKABLE = 2;
+
+@inline function slotAt(at: u32, mode: i32): u32 {
+  return mode == SEEKABLE
+    ? slotFor(hashOf(at, SEEKABLE_HASHED_BYTES), SEEKABLE_TABLE_BITS)
+    : slotFor(hashOf(at, HASHED_BYTES), TABLE_BITS);
 }
 
 @inline function countAddress(at: u32): u32 {
@@ -23,36 +38,50 @@ const COUNTS = <u32>memory.data(1 << COUNT_BITS, 16);
 }
 
 /** Of the positions that share a slot, keeps the one whose bytes are commonest, as the likeliest to match far. */
-export function indexForFast(size: u32): void {
-  memory.fill(INDEX, 0, 2 << TABLE_BITS);
-  memory.fill(COUNTS, 0, 1 << COUNT_BITS);
+@inline function fillIndex(index: u32, table: u32, bytes: u32, size: u32, mode: i32): void {
+  memory.fill(index, 0, bytes);
   // The table is free until a chunk starts, so it holds the count of each slot's position.
-  memory.fill(TABLE, 0, 2 << TABLE_BITS);
+  memory.fill(table, 0, bytes);
+  for (let at: u32 = 0; at + UNINDEXED_BYTES <= size; at++) {
+    const slot = slotAt(at, mode);
+    const count = <u32>load<u8>(countAddress(at));
+    const held = <u32>load<u16>(table + slot);
+    store<u16>(table + slot, max(count, held));
+    store<u16>(index + slot, select<u32>(at, load<u16>(index + slot), count >= held));
+  }
+  memory.copy(table, index, bytes);
+}
+
+export function indexForFast(size: u32): void {
+  memory.fill(COUNTS, 0, 1 << COUNT_BITS);
   for (let at: u32 = 0; at + UNINDEXED_BYTES <= size; at++) {
     const address = countAddress(at);
     store<u8>(address, min<u32>(<u32>load<u8>(address) + 1, 255));
   }
-  for (let at: u32 = 0; at + UNINDEXED_BYTES <= size; at++) {
-    const slot = slotAt(at);
-    const count = <u32>load<u8>(countAddress(at));
-    const held = <u32>load<u16>(slot, TABLE);
-    store<u16>(slot, max(count, held), TABLE);
-    store<u16>(slot, select<u32>(at, load<u16>(slot, INDEX), count >= held), INDEX);
-  }
+  fillIndex(INDEX, TABLE, 2 << TABLE_BITS, size, ORDINARY);
+  fillIndex(SEEKABLE_INDEX, SEEKABLE_TABLE, 2 << SEEKABLE_TABLE_BITS, size, SEEKABLE);
+}
+
+/** Enters a position in the table. A seekable search takes only those before `entersBefore`. */
+@inline function enter(slot: u32, at: u32, entersBefore: u32, mode: i32): void {
+  if (mode != SEEKABLE) store<u16>(slot, at, TABLE);
+  else if (at < entersBefore) store<u16>(slot, at, SEEKABLE_TABLE);
 }
 
 /**
- * Notes `at` in the table, and returns the position that it displaces.
+ * Enters `at` in the table, and returns the position that was there.
  * If positions can pass 16 bits, that is the nearest one before `at` with the low bits that were stored.
  */
-@inline function swap(at: u32, wraps: bool): u32 {
-  const slot = slotAt(at);
-  const stored = <u32>load<u16>(slot, TABLE);
-  store<u16>(slot, at, TABLE);
-  return wraps ? at - 1 - ((at - 1 - stored) & 0xffff) : stored;
+@inline function swap(at: u32, entersBefore: u32, mode: i32): u32 {
+  const slot = slotAt(at, mode);
+  const stored = <u32>(mode == SEEKABLE ? load<u16>(slot, SEEKABLE_TABLE) : load<u16>(slot, TABLE));
+  enter(slot, at, entersBefore, mode);
+  return mode == WRAPPING ? at - 1 - ((at - 1 - stored) & 0xffff) : stored;
 }
 
-@inline function search(base: u32, end: u32, out: u32, wraps: bool): u32 {
+@inline function search(base: u32, headEnd: u32, end: u32, out: u32, mode: i32): u32 {
+  // The shortest match, of four bytes, must lie within the head.
+  const entersBefore = max<u32>(headEnd, 4) - 4;
   const limit = end - END_MARGIN;
   // The first byte that no element covers yet.
   let pending = base;
@@ -63,10 +92,10 @@ export function indexForFast(size: u32): void {
 
   for (let at = max<u32>(base, 1); at < limit; ) {
     // All four look-ups start before the first branch, so a misprediction does not delay them.
-    let earlier = swap(at, wraps);
-    const second = swap(at + 1, wraps);
-    const third = swap(at + 2, wraps);
-    const fourth = swap(at + 3, wraps);
+    let earlier = swap(at, entersBefore, mode);
+    const second = swap(at + 1, entersBefore, mode);
+    const third = swap(at + 2, entersBefore, mode);
+    const fourth = swap(at + 3, entersBefore, mode);
     if (!startAlike(at, earlier)) {
       if (startAlike(at + 1, second)) {
         at += 1;
@@ -84,14 +113,15 @@ export function indexForFast(size: u32): void {
       }
     }
 
-    const next = matchEnd(at, earlier, latestEnd(at, earlier, base, end));
+    const sourceEnd = mode == SEEKABLE ? select<u32>(base, headEnd, earlier < base) : base;
+    const next = matchEnd(at, earlier, latestEnd(at, earlier, sourceEnd, end));
     let start = earliestStart(at, earlier, base);
     outBefore = select<u32>(outBefore, out, start <= replacesFrom);
     pendingBefore = select<u32>(pendingBefore, pending, start <= replacesFrom);
     start = max(start, pendingBefore);
     replacesFrom = start + REPLACE_SLACK;
     out = emitMatch(emitLiteral(outBefore, pendingBefore, start - pendingBefore), at - earlier, next - start);
-    store<u16>(slotAt(next - 1), next - 1, TABLE);
+    enter(slotAt(next - 1, mode), next - 1, entersBefore, mode);
     pending = at = next;
   }
   return emitLiteral(out, pending, end - pending);
@@ -99,5 +129,15 @@ export function indexForFast(size: u32): void {
 
 export function encodeChunkFast(base: u32, end: u32, out: u32): u32 {
   memory.copy(TABLE, INDEX, 2 << TABLE_BITS);
-  return end <= 0x10000 ? search(base, end, out, false) : search(base, end, out, true);
+  return end <= 0x10000 ? search(base, end, end, out, ORDINARY) : search(base, end, end, out, WRAPPING);
+}
+
+/** Positions must fit in 16 bits. */
+export function encodeChunkSeekable(base: u32, headEnd: u32, end: u32, out: u32): u32 {
+  const after = search(base, headEnd, end, out, SEEKABLE);
+  for (let at = base; at < min(headEnd, end); at++) {
+    const slot = slotAt(at, SEEKABLE);
+    store<u16>(slot, load<u16>(slot, SEEKABLE_INDEX), SEEKABLE_TABLE);
+  }
+  return after;
 }
