@@ -43,6 +43,8 @@ function bundle(entries, isExternal, output) {
     input: Object.fromEntries(entries.map((entry) => [entry, `${entry}.ts`])),
     platform: "node",
     external: isExternal,
+    // Node's global `Buffer` is a getter, and calling it at every use shows in the cost of a lookup or an append.
+    transform: { inject: { Buffer: ["node:buffer", "Buffer"] } },
     preserveEntrySignatures: "strict",
     output: {
       chunkFileNames: "chunks/[name].js",

@@ -23,7 +23,7 @@ export function buildFilter(hashes: readonly number[]): Uint8Array {
   const filter = new Uint8Array(buckets * BUCKET_BYTES);
   for (const hash of hashes) {
     const mixed = mix(hash);
-    const bucket = bucketOf(mixed, filter);
+    const bucket = bucketOf(mixed, buckets);
     let bits = mix(mixed);
     for (let word = 0; word < WORDS; word++) {
       filter[bucket + 4 * word + (bits >>> 30)] |= 1 << ((bits >>> 27) & 7);
@@ -33,35 +33,50 @@ export function buildFilter(hashes: readonly number[]): Uint8Array {
   return filter;
 }
 
+/** A filter as it is tested: a word at a time. */
+export class BloomFilter {
+  readonly words: DataView;
+  readonly buckets: number;
+
+  constructor(bytes: Uint8Array) {
+    this.words = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    this.buckets = (bytes.length / BUCKET_BYTES) | 0;
+  }
+}
+
 /** One term, ready to be tested against many filters. */
 export class BloomProbe {
   readonly #mixed: number;
-  readonly #bits: number;
+  /** The bit that the term sets in each word of its bucket. */
+  readonly #masks = [0, 0, 0, 0, 0, 0, 0, 0];
 
   constructor(term: Uint8Array) {
     let hash = EMPTY_HASH;
     for (let at = 0; at < term.length; at++) hash = hashByte(hash, term[at]);
     this.#mixed = mix(hash);
-    this.#bits = mix(this.#mixed);
+    for (let word = 0, bits = mix(this.#mixed); word < WORDS; word++, bits = nextBits(bits))
+      this.#masks[word] = 1 << (bits >>> 27);
   }
 
   /** False only if the term was not among those that the filter was built from. */
-  mayBeIn(filter: Uint8Array): boolean {
-    const bucket = bucketOf(this.#mixed, filter);
-    let bits = this.#bits;
-    let all = 1;
-    // The loop has no early exit, so the processor can go on to the next filter while this one's bucket is loading.
-    for (let word = 0; word < WORDS; word++) {
-      all &= filter[bucket + 4 * word + (bits >>> 30)] >>> ((bits >>> 27) & 7);
-      bits = nextBits(bits);
-    }
-    return all === 1;
+  mayBeIn({ words, buckets }: BloomFilter): boolean {
+    const at = bucketOf(this.#mixed, buckets);
+    const masks = this.#masks;
+    // Three words rule out nearly every absent term. So few steps, and a branch that is easy to predict, let the
+    // processor go on to the filters of the next blocks while this one's bucket is still loading.
+    const missing =
+      (masks[0] & ~words.getInt32(at, true)) |
+      (masks[1] & ~words.getInt32(at + 4, true)) |
+      (masks[2] & ~words.getInt32(at + 8, true));
+    if (missing !== 0) return false;
+    for (let word = 3; word < WORDS; word++) if ((masks[word] & words.getInt32(at + 4 * word, true)) === 0) return false;
+    return true;
   }
 }
 
 /** Returns the offset of the term's bucket. */
-function bucketOf(mixed: number, filter: Uint8Array): number {
-  return ((mixed >>> 1) % (filter.length >>> 5)) * BUCKET_BYTES;
+function bucketOf(mixed: number, buckets: number): number {
+  return ((mixed >>> 1) % buckets) * BUCKET_BYTES;
 }
 
 function nextBits(bits: number): number {

@@ -3,8 +3,11 @@
 //   | offset of the first page | list of pages: stored length, first term | filter |
 
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
-import { BUCKET_BYTES } from "./bloom.js";
-import type { Term } from "./term.js";
+import { BloomFilter, BUCKET_BYTES } from "./bloom.js";
+import { sharedBytes, type Term } from "./term.js";
+
+// Making the sort keys costs as much as dozens of searches, which a program that looks up once should not pay.
+const SEARCHES_BEFORE_SORT_KEYS = 16;
 
 export interface PagePlace {
   offset: number;
@@ -18,13 +21,18 @@ export function encodeDirectory(pages: readonly (PagePlace & { firstTerm: Uint8A
 }
 
 export class IndexDirectory {
-  readonly filter: Uint8Array;
+  readonly filter: BloomFilter;
   readonly pages: number;
   readonly #bytes: Buffer;
   /** Each page's offset in the file, and then the end of the last. */
   readonly #offsets: Uint32Array;
   /** Where each page's first term starts and ends in `bytes`. */
   readonly #terms: Uint32Array;
+  /** How many leading bytes all the first terms have in common. */
+  #commonBytes = 0;
+  /** The next bytes of each first term, as a number that sorts as they do. A search mostly needs nothing else. */
+  #sortKeys: Int32Array | undefined;
+  #searches = 0;
 
   constructor(bytes: Buffer) {
     const reader = new ByteReader(bytes);
@@ -40,14 +48,15 @@ export class IndexDirectory {
       this.#terms[2 * page + 1] = reader.position;
     }
     this.#offsets[this.pages] = offset;
-    this.filter = reader.rest();
-    if (offset >= 2 ** 32 || this.filter.length === 0 || this.filter.length % BUCKET_BYTES !== 0)
+    const filter = reader.rest();
+    if (offset >= 2 ** 32 || filter.length === 0 || filter.length % BUCKET_BYTES !== 0)
       throw malformed("an index's directory has an impossible size");
+    this.filter = new BloomFilter(filter);
   }
 
   /** The bytes of memory that it holds. */
   get weight(): number {
-    return 600 + this.#bytes.length + 20 * this.pages;
+    return 600 + this.#bytes.length + 24 * this.pages;
   }
 
   /** Where the pages from `first` to `last` lie in the file. */
@@ -68,13 +77,32 @@ export class IndexDirectory {
 
   /** The last page whose first term does not sort after these bytes. */
   #lastUpTo(wanted: Uint8Array, asPrefix: boolean): number {
+    if (++this.#searches === SEARCHES_BEFORE_SORT_KEYS) this.#makeSortKeys();
+    const keys = !asPrefix && this.#hasCommonBytes(wanted) ? this.#sortKeys : undefined;
+    const key = sortKeyOf(wanted, this.#commonBytes, wanted.length);
     let low = 0;
     for (let high = this.pages; low < high; ) {
       const middle = (low + high) >>> 1;
-      if (this.#compare(middle, wanted, asPrefix) > 0) high = middle;
+      const isAfter = keys && keys[middle] !== key ? keys[middle] > key : this.#compare(middle, wanted, asPrefix) > 0;
+      if (isAfter) high = middle;
       else low = middle + 1;
     }
     return low - 1;
+  }
+
+  #makeSortKeys(): void {
+    const [bytes, terms, last] = [this.#bytes, this.#terms, 2 * (this.pages - 1)];
+    if (last < 0) return;
+    this.#commonBytes = sharedBytes(bytes, terms[0], terms[1], terms[last], terms[last + 1]);
+    this.#sortKeys = new Int32Array(this.pages).map((_, page) =>
+      sortKeyOf(bytes, terms[2 * page] + this.#commonBytes, terms[2 * page + 1]),
+    );
+  }
+
+  #hasCommonBytes(wanted: Uint8Array): boolean {
+    const start = this.#terms[0];
+    for (let at = 0; at < this.#commonBytes; at++) if (at === wanted.length || this.#bytes[start + at] !== wanted[at]) return false;
+    return true;
   }
 
   /** Compares a page's first term with these bytes. With `asPrefix`, a term that starts with them counts as equal. */
@@ -88,4 +116,11 @@ export class IndexDirectory {
     }
     return asPrefix && length > wanted.length ? 0 : length - wanted.length;
   }
+}
+
+/** The first four bytes from `start`, padded with zeros past `end`, as a signed number that keeps their order. */
+function sortKeyOf(bytes: Uint8Array, start: number, end: number): number {
+  let key = 0;
+  for (let at = start; at < start + 4; at++) key = (key << 8) | (at < end ? bytes[at] : 0);
+  return key ^ (1 << 31);
 }

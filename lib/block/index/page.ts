@@ -11,6 +11,7 @@ import type { Term } from "./term.js";
 
 /** No subject or indexed key is longer. */
 const MAX_TERM_BYTES = 4096;
+const PREFETCHED_BYTES = 1024;
 // Pages are searched one at a time and without waiting, so one buffer serves them all.
 const termBytes = Buffer.alloc(MAX_TERM_BYTES);
 
@@ -58,7 +59,7 @@ export class PageCursor {
   addRanges(firstSeq: number, bounds: number[]): void {
     const postings = this.#postings();
     if (this.#isRanges) postings.varint();
-    for (let last = firstSeq - 1; postings.position < this.#reader.position; ) {
+    for (let last = firstSeq - 1; !postings.done; ) {
       const first = last + 1 + postings.varint();
       last = this.#isRanges ? first + postings.varint() : first;
       bounds.push(first, last);
@@ -67,7 +68,9 @@ export class PageCursor {
 
   /** Finds the first match. Terms on the way are not put together: what they share with the last one is enough. */
   #seek(): boolean {
-    const [page, reader] = [this.#page, this.#reader];
+    const page = this.#page;
+    const reader = this.#reader;
+    prefetch(page);
     const { bytes: wanted, isPrefix } = this.#term;
     // The last term seen sorts before the one wanted, and agrees with it in this many bytes.
     let agreed = 0;
@@ -108,8 +111,16 @@ export class PageCursor {
   }
 
   #postings(): ByteReader {
-    return new ByteReader(this.#page, this.#postingsAt);
+    return new ByteReader(this.#page, this.#postingsAt, this.#reader.position);
   }
+}
+
+/** Asks for all of a page's cache lines at once, where a search would wait for them one by one. */
+function prefetch(page: Buffer): void {
+  let sum = 0;
+  for (let at = 0; at < page.length && at < PREFETCHED_BYTES; at += 64) sum += page[at];
+  // The buffer is about to be overwritten. Storing the sum only keeps the compiler from dropping the reads.
+  termBytes[0] = sum;
 }
 
 /**

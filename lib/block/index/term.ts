@@ -1,6 +1,6 @@
 // A term is what an index is searched for: a subject, the literal prefix of a wildcard filter, or a key.
 
-import { BloomProbe } from "./bloom.js";
+import { type BloomFilter, BloomProbe } from "./bloom.js";
 
 /** An index holds only this much of a key. Keys that agree this far share an entry, and the read tells them apart. */
 export const INDEXED_KEY_BYTES = 128;
@@ -33,7 +33,15 @@ export class Term {
   }
 
   /** False only if the index that has this filter has no entry for the term. */
-  mayBeIn(filter: Uint8Array): boolean {
+  mayBeIn(filter: BloomFilter): boolean {
     return (this.isPrefix && this.text === "") || this.#probe.mayBeIn(filter);
   }
+}
+
+/** How many leading bytes two terms have in common, given where each starts and ends. */
+export function sharedBytes(bytes: Uint8Array, first: number, firstEnd: number, second: number, secondEnd: number): number {
+  const most = Math.min(firstEnd - first, secondEnd - second);
+  let shared = 0;
+  while (shared < most && bytes[first + shared] === bytes[second + shared]) shared++;
+  return shared;
 }

@@ -7,7 +7,7 @@ import { buildFilter, EMPTY_HASH, hashByte } from "./bloom.js";
 import { encodeDirectory, type PagePlace } from "./directory.js";
 import { Interner } from "./interner.js";
 import { sortTerms } from "./sort.js";
-import { INDEXED_KEY_BYTES } from "./term.js";
+import { INDEXED_KEY_BYTES, sharedBytes } from "./term.js";
 
 // A page is searched from its start, which takes under a microsecond at this size.
 const PAGE_BYTES = 1024;
@@ -106,13 +106,6 @@ export class IndexWriter {
     for (let at = 0; at < termOf.length; at++) seqs[firsts[termOf[at] + 1]++] = this.#seqs[at];
     return { seqs, firsts };
   }
-}
-
-function sharedBytes(bytes: Uint8Array, first: number, firstEnd: number, second: number, secondEnd: number): number {
-  const most = Math.min(firstEnd - first, secondEnd - second);
-  let shared = 0;
-  while (shared < most && bytes[first + shared] === bytes[second + shared]) shared++;
-  return shared;
 }
 
 /** Adds the hash of a term, and of each prefix of whole tokens whose dot is at or after `newFrom`. */

@@ -4,7 +4,7 @@
 // from the block's chunks, so that the lack costs only the time of one pass over them.
 
 import { Chunk } from "../../block/chunk.js";
-import { BUCKET_BYTES } from "../../block/index/bloom.js";
+import { BloomFilter, BUCKET_BYTES } from "../../block/index/bloom.js";
 import { IndexDirectory, type PagePlace } from "../../block/index/directory.js";
 import type { PageCursor } from "../../block/index/page.js";
 import type { Term } from "../../block/index/term.js";
@@ -37,13 +37,13 @@ interface Loaded {
   /** It is undefined if no message has the field. */
   index: PagedIndex | undefined;
   /** The index's Bloom filter, unless it would leave out messages that could not be read. */
-  filter: Uint8Array | undefined;
+  filter: BloomFilter | undefined;
   /** What an index built in memory could not read, and which may therefore hold any term. */
   unreadable: RangeSet | undefined;
   weight: number;
 }
 
-const EMPTY: Loaded = { index: undefined, filter: new Uint8Array(BUCKET_BYTES), unreadable: undefined, weight: 100 };
+const EMPTY: Loaded = { index: undefined, filter: new BloomFilter(new Uint8Array(BUCKET_BYTES)), unreadable: undefined, weight: 100 };
 // With this few candidates by key, reading them is cheaper than asking the index of subjects too.
 const FEW_CANDIDATES = 4;
 

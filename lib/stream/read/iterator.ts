@@ -124,15 +124,23 @@ export class ReadCursor {
         if (!this.#follower || !(await this.#waitForMore(this.#follower))) break;
         continue;
       }
-      const reading = this.#newest ? this.#readNewest(this.#newest, this.#selection) : this.#readOn(this.#selection);
-      const page = await reading.catch((error) => {
+      let page: ReadPage | undefined;
+      try {
+        page = await (this.#newest ? this.#readNewest(this.#newest, this.#selection) : this.#readOn(this.#selection));
+      } catch (error) {
         if (!(closing.aborted && follow)) throw error;
-      });
+      }
       if (!page) continue;
       this.#remaining -= page.messages.length;
       if (page.messages.length > 0) return page;
     }
     return undefined;
+  }
+
+  /** Whether it is known, without a call of `next`, that there are no more pages. */
+  get isAtEnd(): boolean {
+    if (!this.#selection || this.#follower || this.#newest) return false;
+    return this.#remaining === 0 || (this.#options.reverse ? this.#position < this.#end : this.#position > this.#end);
   }
 
   /** Whether a message of the last page may still be handed over. */
@@ -201,7 +209,8 @@ export class ReadCursor {
     const { log, closing } = this.#reader.stream;
     closing.throwIfAborted();
     signal?.throwIfAborted();
-    await (onGap === "throw" || lastPerSubject ? this.#reader.refreshTotals() : this.#reader.catchUp());
+    const behind = onGap === "throw" || lastPerSubject ? this.#reader.refreshTotals() : this.#reader.catchUp();
+    if (behind) await behind;
 
     const [low, high] = !reverse || (from !== undefined && to !== undefined && from < to) ? [from, to] : [to, from];
     const endsAt = follow || lastPerSubject ? Number.POSITIVE_INFINITY : log.catalog.lastSeq;
@@ -293,6 +302,7 @@ class MessageIterator implements AsyncIterableIterator<Message> {
       this.#cursor.rewind(messages.slice(this.#at));
       this.#at = messages.length;
     }
+    if (this.#cursor.isAtEnd) return this.return();
     this.#loading = this.#load();
     return this.#loading;
   }
