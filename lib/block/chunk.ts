@@ -85,7 +85,8 @@ export class Chunk {
   }
 
   #decode(start: number, end: number): void {
-    if (this.#decoding?.decodeRange(this.#start + start, this.#start + end) === false) throw malformed("a small chunk does not decode");
+    if (this.#decoding?.decodeRange(this.#start + start, this.#start + end) === false)
+      throw malformed("a small chunk does not decode");
   }
 }
 

@@ -51,7 +51,12 @@ function encoderFor(content: Uint8Array): ChunkEncoder {
 }
 
 /** The elements for `plain` against a dictionary's content, if any. They are good only until the next call. */
-export function encodeChunk(content: Uint8Array | undefined, plain: Uint8Array, level: Level, head: number): Uint8Array {
+export function encodeChunk(
+  content: Uint8Array | undefined,
+  plain: Uint8Array,
+  level: Level,
+  head: number,
+): Uint8Array {
   content ??= NO_DICTIONARY;
   return encoderFor(content).encode(content, plain, level, head);
 }

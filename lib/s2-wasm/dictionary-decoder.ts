@@ -44,7 +44,9 @@ export class Decoding {
   decodeTo(position: number): boolean {
     invariant(this.isCurrent, "a block is used before the next is decoded");
     const { source, size, start, end } = this;
-    return this.engine.wasm.decodeWithDictionary(source, size, start, end - start, Math.min(position, end) - start) !== 0;
+    return (
+      this.engine.wasm.decodeWithDictionary(source, size, start, end - start, Math.min(position, end) - start) !== 0
+    );
   }
 
   /**
@@ -54,7 +56,10 @@ export class Decoding {
   decodeRange(from: number, to: number): boolean {
     invariant(this.isCurrent, "a block is used before the next is decoded");
     const { source, size, start, end } = this;
-    return this.engine.wasm.decodeRange(source, size, start, end - start, from - start, to - start) !== 0 || this.decodeTo(to);
+    return (
+      this.engine.wasm.decodeRange(source, size, start, end - start, from - start, to - start) !== 0 ||
+      this.decodeTo(to)
+    );
   }
 }
 

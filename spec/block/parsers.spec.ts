@@ -168,13 +168,13 @@ const PARSERS = {
   ],
   "a small chunk": [
     smallChunk,
-    (bytes) => useChunk(decodeSmallChunk(bytes, Buffer.alloc(4096), 0, dictionary)),
+    (bytes) => useChunk(decodeSmallChunk(new ByteReader(bytes, 1), Buffer.alloc(4096), 0, dictionary)),
     sameRows,
   ],
   "a small chunk in steps": [
     smallChunk,
     (bytes) => {
-      const opened = openSmallChunk(bytes, dictionary);
+      const opened = openSmallChunk(new ByteReader(bytes, 1), dictionary);
       return opened && useChunk(opened.chunk);
     },
     sameRows,

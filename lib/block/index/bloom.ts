@@ -69,7 +69,8 @@ export class BloomProbe {
       (masks[1] & ~words.getInt32(at + 4, true)) |
       (masks[2] & ~words.getInt32(at + 8, true));
     if (missing !== 0) return false;
-    for (let word = 3; word < WORDS; word++) if ((masks[word] & words.getInt32(at + 4 * word, true)) === 0) return false;
+    for (let word = 3; word < WORDS; word++)
+      if ((masks[word] & words.getInt32(at + 4 * word, true)) === 0) return false;
     return true;
   }
 }

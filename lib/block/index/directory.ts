@@ -101,7 +101,8 @@ export class IndexDirectory {
 
   #hasCommonBytes(wanted: Uint8Array): boolean {
     const start = this.#terms[0];
-    for (let at = 0; at < this.#commonBytes; at++) if (at === wanted.length || this.#bytes[start + at] !== wanted[at]) return false;
+    for (let at = 0; at < this.#commonBytes; at++)
+      if (at === wanted.length || this.#bytes[start + at] !== wanted[at]) return false;
     return true;
   }
 

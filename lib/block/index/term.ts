@@ -39,7 +39,13 @@ export class Term {
 }
 
 /** How many leading bytes two terms have in common, given where each starts and ends. */
-export function sharedBytes(bytes: Uint8Array, first: number, firstEnd: number, second: number, secondEnd: number): number {
+export function sharedBytes(
+  bytes: Uint8Array,
+  first: number,
+  firstEnd: number,
+  second: number,
+  secondEnd: number,
+): number {
   const most = Math.min(firstEnd - first, secondEnd - second);
   let shared = 0;
   while (shared < most && bytes[first + shared] === bytes[second + shared]) shared++;

@@ -9,6 +9,7 @@ import { readAroundBadSectors } from "../../disk/bad-sectors.js";
 import type { ByteReader } from "../../util/bytes.js";
 import type { StreamEnv } from "../environment.js";
 import type { BlockFile } from "./block-file.js";
+import { ReadBuffer } from "./read-buffer.js";
 import { unlessCorrupt } from "./sealed-reader.js";
 
 /** No longer envelope is read without waiting. */
@@ -50,8 +51,8 @@ export class SealedFile {
   }
 
   /** The body of an envelope, or undefined if it is bad. */
-  async readEnvelope({ offset, length }: PagePlace): Promise<Buffer | undefined> {
-    return this.#block.envelopes.unwrap(await this.read(offset, length), offset);
+  async readEnvelope({ offset, length }: PagePlace, into?: Buffer): Promise<Buffer | undefined> {
+    return this.#block.envelopes.unwrap(await this.read(offset, length, into), offset);
   }
 
   /** The body of a short envelope, good until the next call, if it is sound and can be read without waiting. */
@@ -70,8 +71,12 @@ export class SealedFile {
     for (const place of sections) {
       if (place.type !== type) continue;
       const decoded = await this.withHealing(async () => {
-        const body = await this.readEnvelope(place);
-        return body?.[0] === type ? decode(await decodeSection(body, this.#env.clock)) : undefined;
+        // A first lookup reads a section of every block, and touching new memory for each would cost more than the read.
+        const buffer = new ReadBuffer();
+        const body = await this.readEnvelope(place, buffer.take(place.length));
+        const plain = body?.[0] === type ? await decodeSection(body, this.#env.clock) : undefined;
+        buffer.end();
+        return plain && decode(plain);
       });
       if (decoded !== undefined) return decoded;
     }

@@ -43,7 +43,12 @@ interface Loaded {
   weight: number;
 }
 
-const EMPTY: Loaded = { index: undefined, filter: new BloomFilter(new Uint8Array(BUCKET_BYTES)), unreadable: undefined, weight: 100 };
+const EMPTY: Loaded = {
+  index: undefined,
+  filter: new BloomFilter(new Uint8Array(BUCKET_BYTES)),
+  unreadable: undefined,
+  weight: 100,
+};
 // With this few candidates by key, reading them is cheaper than asking the index of subjects too.
 const FEW_CANDIDATES = 4;
 
