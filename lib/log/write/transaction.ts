@@ -1,7 +1,5 @@
 // The next commit, and a view of the log as it will be after that commit.
 
-import type { Damage } from "../../api/stream.js";
-import type { Columns } from "../../block/columns/reader.js";
 import { type Entry, expiryOf, type Row } from "../../block/columns/row.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import type { FrameContents } from "../../block/frame.js";
@@ -10,32 +8,22 @@ import { SubjectFilter } from "../../message/subjects.js";
 import { RangeSet } from "../../util/range-set.js";
 import type { Block } from "../blocks/block.js";
 import { countBySubject, listSubjects } from "../count.js";
-import { Scanner, type ScanSource } from "../scanner.js";
+import type { ScanSource } from "../scanner.js";
 import type { WaitingConsumers } from "../settings.js";
-import type { Catalog, Removed, SweptBlock } from "../state/catalog.js";
+import type { Catalog, SweptBlock } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
 import { PendingControlState } from "../state/pending-control-state.js";
 import { PendingSubjects } from "../state/pending-subjects.js";
 import { extendReceipt, type Outcome, type Stamp } from "../state/receipts.js";
 import type { SubjectState } from "../state/subject-table.js";
-import type { BlockView, CatalogView } from "../views.js";
+import type { CatalogView } from "../views.js";
 import { DropCounter } from "./drop-counter.js";
 import { PendingRows } from "./pending-rows.js";
+import { RemovedTotals } from "./removed-totals.js";
+import { type VisitOptions, visitStored } from "./visit.js";
 
 /** What has to be known of a message to remove it. */
 export type Removable = Pick<Entry, "seq" | "subject" | "size">;
-
-export interface VisitOptions {
-  from?: number;
-  to?: number;
-  reverse?: boolean;
-  filter?: SubjectFilter;
-  key?: string;
-  /** Picks among the stored messages by their columns, which spares building an entry for each of the others. */
-  isWanted?: (columns: Columns, i: number) => boolean;
-  /** Without this, damage is passed over. */
-  onDamage?: (damage: Damage) => void;
-}
 
 /**
  * Policies read and change only a transaction, so a failed write has nothing to undo: the catalog changes once the
@@ -69,10 +57,7 @@ export class Transaction {
   /** What the frames cut so far already say. */
   #cut = { rows: 0, changes: 0, removedTotals: 0, floor: 0, gapSeq: 0, lastSeq: 0, removed: new RangeSet() };
   #records: ControlRecord[] = [];
-  readonly #removedTotals: Removed = { messages: 0, bytes: 0 };
-  /** The key is the block's first sequence, because a merge may replace the block itself before the commit. */
-  #removedByBlock = new Map<number, Removed>();
-  #removedRevision: number;
+  readonly #removedTotals: RemovedTotals;
   /** The highest sequence removed since `measureRemovals` was last called. */
   #lastRemovedSeq = 0;
   readonly #afterCommit: (() => void)[] = [];
@@ -88,7 +73,7 @@ export class Transaction {
     this.lastTime = catalog.active.lastTime;
     this.floor = this.#cut.floor = catalog.floor;
     this.#gapSeq = this.#cut.gapSeq = catalog.gapSeq;
-    this.#removedRevision = catalog.revision;
+    this.#removedTotals = new RemovedTotals(catalog);
   }
 
   /** The log as it is before this transaction. */
@@ -215,7 +200,7 @@ export class Transaction {
       if (dropCounter?.mayDropUpTo(block.lastSeq)) break;
       // A block with no messages shares its first sequence with the next block, and must not take that block's totals.
       if (block.lastSeq < block.firstSeq) continue;
-      const { messages, bytes } = this.#removedFrom(block);
+      const { messages, bytes } = this.#removedTotals.of(block);
       if (block.messages > messages) this.subjects.forget();
       this.#countRemoved(block, block.messages - messages, block.bytes - bytes);
       this.#lastRemovedSeq = Math.max(this.#lastRemovedSeq, block.lastSeq);
@@ -236,7 +221,7 @@ export class Transaction {
     if (options.reverse && !this.#visitPending(low, high, options, visitor)) return;
     if (
       low <= this.#catalog.lastSeq &&
-      !(await this.#visitStored(low, Math.min(high, this.#catalog.lastSeq), options, visitor))
+      !(await visitStored(this.#source, this, low, Math.min(high, this.#catalog.lastSeq), options, visitor))
     )
       return;
     if (!options.reverse) this.#visitPending(low, high, options, visitor);
@@ -336,7 +321,7 @@ export class Transaction {
   apply(): void {
     const catalog = this.#catalog;
     if (catalog.messages === 0 && this.rows.length > 0 && !catalog.hasLoss) catalog.oldestTime = this.rows[0].time;
-    catalog.applyCommit(this.messages, this.bytes, this.#removedByBlock);
+    catalog.applyCommit(this.messages, this.bytes, this.#removedTotals.byBlock);
     catalog.subjects = this.subjects.apply();
     this.finish();
   }
@@ -361,72 +346,18 @@ export class Transaction {
     });
   }
 
-  async #visitStored(
-    low: number,
-    high: number,
-    { reverse, filter, key, isWanted, onDamage }: VisitOptions,
-    visitor: (entry: Entry) => boolean,
-  ): Promise<boolean> {
-    let [from, to] = reverse ? [high, low] : [this.#removed.skip(low), high];
-    for (let going = true, stale = true; stale; ) {
-      stale = false;
-      const meetDamage = (damage: Damage, block: BlockView): boolean => {
-        // Limits must not count messages that nobody can read, or sound ones would be evicted in their stead.
-        stale = block.totalsAreStale;
-        if (!stale) onDamage?.(damage);
-        return !stale;
-      };
-
-      from = await new Scanner(
-        this.#source,
-        { from, to, reverse, filter, key, onDamage: meetDamage, streaming: !filter || filter.hasWildcards },
-        ({ columns }, i) => {
-          going = this.#removed.has(columns.seqAt(i)) || isWanted?.(columns, i) === false || visitor(columns.rowAt(i));
-          return going;
-        },
-      ).run();
-
-      if (!going) return false;
-      if (stale) await this.#catalog.recomputeTotals(this.#source.env.pacer);
-    }
-    return true;
-  }
-
   #raiseFloorOverDeadBlocks(): void {
     const { blocks, active } = this.#catalog;
     for (let at = this.#catalog.positionOf(this.floor); at < blocks.length; at++) {
       const block = blocks[at];
       const messages = block.messages + (block === active ? this.rows.length : 0);
-      if (messages > this.#removedFrom(block).messages || block.hasLoss(this.floor)) return;
+      if (messages > this.#removedTotals.of(block).messages || block.hasLoss(this.floor)) return;
       this.floor = Math.max(this.floor, (block === active ? this.lastSeq : block.lastSeq) + 1);
     }
   }
 
   #countRemoved(block: Block, messages: number, bytes: number): void {
-    const totals = this.#removedFrom(block);
-    totals.messages += messages;
-    totals.bytes += bytes;
-    this.#removedTotals.messages += messages;
-    this.#removedTotals.bytes += bytes;
+    this.#removedTotals.add(block, messages, bytes);
     if (messages > 0) this.changes++;
-  }
-
-  #removedFrom(block: Block): Removed {
-    if (this.#removedRevision !== this.#catalog.revision) {
-      const before = this.#removedByBlock;
-      this.#removedByBlock = new Map();
-      this.#removedRevision = this.#catalog.revision;
-      for (const [firstSeq, { messages, bytes }] of before) {
-        const totals = this.#removedFrom(this.#catalog.blockAt(firstSeq));
-        totals.messages += messages;
-        totals.bytes += bytes;
-      }
-    }
-    let totals = this.#removedByBlock.get(block.firstSeq);
-    if (!totals) {
-      totals = { messages: 0, bytes: 0 };
-      this.#removedByBlock.set(block.firstSeq, totals);
-    }
-    return totals;
   }
 }
