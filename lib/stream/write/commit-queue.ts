@@ -10,26 +10,16 @@ import { invariant } from "../../util/invariant.js";
 import type { StreamContext, TransactOptions, WriteQueue } from "../context.js";
 import type { Admission } from "./admission.js";
 import type { Arena } from "./arena.js";
-import { Backlog, CONTROL_COST, type Cost, costOf } from "./backlog.js";
-import { CommitGroup, type Waiter } from "./commit-group.js";
+import { Backlog, CONTROL_COST, costOf } from "./backlog.js";
+import { CommitGroup } from "./commit-group.js";
 import type { AppendRequest } from "./request.js";
 import type { SpaceManager } from "./space.js";
+import { type Task, TaskQueue, type ToResult } from "./task-queue.js";
 
 /** The most bytes that a store may have acknowledged and not yet written. On a full disk they fit in the reserve. */
 const MAX_UNWRITTEN_BYTES = 64 * 1024;
 const LARGE_APPEND_BYTES = 256 * 1024;
 const RETRY_MS = 1000;
-
-/** Turns the outcome of an append into the result that its caller expects. */
-type ToResult<R> = (outcome: BatchResult) => R;
-
-type Task = Waiter &
-  Cost &
-  (
-    | { type: "append"; request: AppendRequest; toResult: ToResult<unknown> }
-    | { type: "transact"; work: (transaction: Transaction) => unknown; passesHold: boolean }
-    | { type: "exclusive"; work: () => unknown }
-  );
 
 /** Takes a stream's appends and transactions in call order, and commits neighbours together. */
 export class CommitQueue implements WriteQueue {
@@ -38,8 +28,7 @@ export class CommitQueue implements WriteQueue {
   readonly #space: SpaceManager;
   readonly #arena: Arena;
   readonly #backlog: Backlog;
-  #queue: Task[] = [];
-  #next = 0;
+  readonly #tasks: TaskQueue;
   #running = false;
   #group: CommitGroup | undefined;
   /** This stream's share of the store's unwritten bytes. */
@@ -58,6 +47,7 @@ export class CommitQueue implements WriteQueue {
     this.#space = space;
     this.#arena = arena;
     this.#backlog = new Backlog(stream.log.env.backlog);
+    this.#tasks = new TaskQueue(this.#backlog);
   }
 
   /** The messages that have been committed or acknowledged since the stream was opened, and their logical bytes. */
@@ -101,8 +91,8 @@ export class CommitQueue implements WriteQueue {
         this.#wakeHold?.();
       });
       while (!isOver) {
-        const at = this.#queue.findIndex((task, at) => at >= this.#next && task.type === "transact" && task.passesHold);
-        if (at >= 0) await this.#performAlone(this.#queue.splice(at, 1)[0]);
+        const task = this.#tasks.takePassingHold();
+        if (task) await this.#performAlone(task);
         else {
           await new Promise<void>((resolve) => {
             this.#wakeHold = resolve;
@@ -165,40 +155,27 @@ export class CommitQueue implements WriteQueue {
 
   #enqueue(task: Task): void {
     if (this.#stopped) throw closedError();
-    this.#backlog.add(task);
-    this.#queue.push(task);
+    this.#tasks.add(task);
     if (!this.#running) void this.#run();
-  }
-
-  #take(): Task | undefined {
-    const task = this.#queue[this.#next++];
-    // Finished tasks are dropped early and in place. A task that an old array still points to would survive the
-    // young generation of the garbage collector, with all its rows.
-    if (2 * this.#next >= this.#queue.length) {
-      this.#queue.splice(0, this.#next);
-      this.#next = 0;
-    }
-    if (task) this.#backlog.start(task);
-    return task;
   }
 
   async #run(): Promise<void> {
     const { log } = this.#stream;
     const { clock, pacer, syncIntervalMs } = log.env;
     this.#running = true;
-    while (this.#queue.length > 0) {
+    while (!this.#tasks.isEmpty) {
       // Whatever else arrives in this turn of the event loop shares the sync.
-      if (syncIntervalMs === undefined || this.#queue[this.#next].type === "transact")
+      if (syncIntervalMs === undefined || this.#tasks.first.type === "transact")
         await (this.#isBulkWriter() ? undefined : clock.nextTurn());
       let pause: Promise<void> | undefined;
-      for (let task = this.#take(); task; task = this.#take()) {
+      for (let task = this.#tasks.take(); task; task = this.#tasks.take()) {
         try {
           if (task.type !== "append" || !this.#performPlain(task)) await this.#perform(task);
         } catch (error) {
           task.reject(log.failure(error, "committing"));
         }
         pause = pacer.spend(task.weight / 4);
-        if (pause && this.#queue.length > 0) await pause;
+        if (pause && !this.#tasks.isEmpty) await pause;
       }
       if (this.#group?.kind !== "writeBehind") await this.#commit().catch(() => {});
       if (pause) await pause;
@@ -212,7 +189,7 @@ export class CommitQueue implements WriteQueue {
    * sealing runs during their sync and not ahead of it.
    */
   #isBulkWriter(): boolean {
-    return !this.#lastWasShared && this.#queue[this.#next].weight >= LARGE_APPEND_BYTES;
+    return !this.#lastWasShared && this.#tasks.first.weight >= LARGE_APPEND_BYTES;
   }
 
   /** Adds an append that needs no look-up and no waiting. Returns false if this append needs either. */
@@ -290,7 +267,6 @@ export class CommitQueue implements WriteQueue {
   }
 
   async #performAlone(task: Task): Promise<void> {
-    this.#backlog.start(task);
     await this.#perform(task).catch((error) => task.reject(this.#stream.log.failure(error, "committing")));
     await this.#commit().catch(() => {});
   }
@@ -326,7 +302,7 @@ export class CommitQueue implements WriteQueue {
       ) {
         await this.#commit();
         await this.#space.makeRoom(request).catch((error) => {
-          if (error.code !== "STREAM_FULL" && error.code !== "MESSAGE_TOO_LARGE") this.#refuseQueuedAppends(error);
+          if (error.code !== "STREAM_FULL" && error.code !== "MESSAGE_TOO_LARGE") this.#tasks.refuseAppends(error);
           throw error;
         });
         continue;
@@ -379,7 +355,7 @@ export class CommitQueue implements WriteQueue {
       const error = log.failure(cause, "committing");
       if (group.kind !== "writeBehind") this.#abandon(group, error);
       else {
-        this.#refuseQueuedAppends(error);
+        this.#tasks.refuseAppends(error);
         log.report(error, "writing acknowledged appends");
         this.#cancelRetry?.();
         if (log.isHalted) {
@@ -402,7 +378,7 @@ export class CommitQueue implements WriteQueue {
     group.transaction.abort();
     this.#forgetGroup();
     group.fail(error);
-    if (group.kind === "awaited") this.#refuseQueuedAppends(error);
+    if (group.kind === "awaited") this.#tasks.refuseAppends(error);
   }
 
   #forgetGroup(): void {
@@ -410,17 +386,6 @@ export class CommitQueue implements WriteQueue {
     this.#backlog.finishStarted();
     this.#stream.log.env.backlog.unwrittenBytes -= this.#unwrittenBytes;
     this.#unwrittenBytes = 0;
-  }
-
-  /** Once an append has failed, the appends queued behind it must fail too, or they would be stored out of order. */
-  #refuseQueuedAppends(error: unknown): void {
-    const waiting = this.#queue.slice(this.#next);
-    this.#queue = waiting.filter((task) => task.type !== "append");
-    this.#next = 0;
-    for (const task of waiting.filter(({ type }) => type === "append")) {
-      this.#backlog.start(task);
-      task.reject(error);
-    }
   }
 }
 
