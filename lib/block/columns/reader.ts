@@ -10,7 +10,7 @@ import { decodeHeaders } from "../../message/headers.js";
 import { logicalSize, StoredMessage } from "../../message/message.js";
 import { type ByteReader, malformed } from "../../util/bytes.js";
 import { type Totals, totalsOf } from "../span.js";
-import type { Row } from "./row.js";
+import { Row } from "./row.js";
 import { SubjectList } from "./subject-list.js";
 import { TextColumn } from "./text-column.js";
 
@@ -194,24 +194,24 @@ export class Columns {
     const start = this.bodyStart(i);
     const end = this.#ends[i];
     const subjectBytes = this.subjects.byteLength(this.subjectPosition(i));
-    return {
-      seq,
-      time: this.timeAt(i),
-      subject,
-      size: logicalSize(subjectBytes, this.keys?.byteLength(i) ?? 0, headerBytes, end - start - headerBytes),
-      tombstone: this.#lengths[i] === 0,
-      key,
-      ttlMs: this.#ttls?.[i] || undefined,
-      deliverAt: this.deliverAtOf(i),
-      skewMs: this.#skews ? this.#skews[i] : 0,
-      batchLastSeq: this.#batchEnds ? this.#batchEnds[i] : seq,
-      id: this.ids?.text(i),
-      nanos: this.#nanos?.[i] || undefined,
-      headerBytes,
-      source: bodies,
-      start,
-      end,
-    };
+    const row = new Row();
+    row.seq = seq;
+    row.time = this.timeAt(i);
+    row.subject = subject;
+    row.size = logicalSize(subjectBytes, this.keys?.byteLength(i) ?? 0, headerBytes, end - start - headerBytes);
+    row.tombstone = this.#lengths[i] === 0;
+    row.key = key;
+    row.ttlMs = this.#ttls?.[i] || undefined;
+    row.deliverAt = this.deliverAtOf(i);
+    row.skewMs = this.#skews ? this.#skews[i] : 0;
+    row.batchLastSeq = this.#batchEnds ? this.#batchEnds[i] : seq;
+    row.id = this.ids?.text(i);
+    row.nanos = this.#nanos?.[i] || undefined;
+    row.headerBytes = headerBytes;
+    row.source = bodies;
+    row.start = start;
+    row.end = end;
+    return row;
   }
 
   /** The message whose body starts at `offset` in `memory`. Its payload is a view of that memory. */

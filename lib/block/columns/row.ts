@@ -16,15 +16,28 @@ export interface Entry {
   skewMs: number;
 }
 
-/** A message as blocks store it. Its body, the headers then the payload, is `source[start, end)`. */
-export interface Row extends Entry {
-  batchLastSeq: number;
+/**
+ * A message as blocks store it. Its body, the headers then the payload, is `source[start, end)`. Whoever makes a row
+ * sets every field. They start undefined, so that the engine gives none of them the form of a small integer: if such a
+ * field later took another kind of number, every new row could need converting, for as long as the process lives.
+ */
+export class Row implements Entry {
+  seq!: number;
+  time!: number;
+  subject!: string;
+  size!: number;
+  tombstone!: boolean;
+  key: string | undefined;
+  ttlMs: number | undefined;
+  deliverAt: number | undefined;
+  skewMs!: number;
+  batchLastSeq!: number;
   id: string | undefined;
   nanos: number | undefined;
-  headerBytes: number;
-  source: Uint8Array;
-  start: number;
-  end: number;
+  headerBytes!: number;
+  source!: Uint8Array;
+  start!: number;
+  end!: number;
 }
 
 /** What the clock said when the message was appended. Ages count from here, and not from the timestamp. */

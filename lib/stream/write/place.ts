@@ -6,10 +6,8 @@ import type { Transaction } from "../../log/write/transaction.js";
 /** The rows form one batch, unless they are a run of separate appends. */
 export function place(transaction: Transaction, rows: readonly Row[], now: number, isRun = false): void {
   const time = Math.max(now, transaction.lastTime);
-  // These are whole already. `trunc` makes the engine hold them as small integers, as the rows' fields began, since
-  // a field that changes its form in the middle of a batch leaves this loop several times slower for good.
-  const skewMs = Math.trunc(time - Math.max(0, now));
-  let seq = Math.trunc(transaction.lastSeq);
+  const skewMs = time - Math.max(0, now);
+  let seq = transaction.lastSeq;
   const batchLastSeq = seq + rows.length;
   for (const row of rows) {
     row.seq = ++seq;

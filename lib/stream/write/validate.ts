@@ -4,7 +4,7 @@
 import { isUint8Array } from "node:util/types";
 import type { AppendOptions, Data, Headers, MessageOptions, NewMessage, RestoredMessage } from "../../api/message.js";
 import type { BatchOptions, ProducerStamp } from "../../api/producer.js";
-import type { Row } from "../../block/columns/row.js";
+import { Row } from "../../block/columns/row.js";
 import { CODECS } from "../../codec/index.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { encodeHeaders } from "../../message/headers.js";
@@ -170,25 +170,23 @@ export function measureRow(subject: string, data: Data, options: RowOptions | un
       `${problem}, over the stream's maxMessageSize of ${rules.maxMessageSize}. Split it, or raise that.`,
     );
   }
-  return {
-    seq: 0,
-    // A time is no small integer. If the field began as one, the engine could take a slow path for every row.
-    time: Number.NaN,
-    subject,
-    size: logicalSize(plain ? subject.length : Buffer.byteLength(subject), keyBytes, headerBytes, dataBytes),
-    tombstone: data === null,
-    key,
-    ttlMs: options?.ttlMs,
-    deliverAt: deliverAt === undefined ? undefined : Math.ceil(Number(deliverAt)),
-    skewMs: 0,
-    batchLastSeq: 0,
-    id: options?.id,
-    nanos: undefined,
-    headerBytes,
-    source: headers ?? NO_BYTES,
-    start: 0,
-    end: headerBytes + dataBytes,
-  };
+  const row = new Row();
+  row.seq = 0;
+  row.time = 0;
+  row.subject = subject;
+  row.size = logicalSize(plain ? subject.length : Buffer.byteLength(subject), keyBytes, headerBytes, dataBytes);
+  row.tombstone = data === null;
+  row.key = key;
+  row.ttlMs = options?.ttlMs;
+  row.deliverAt = deliverAt === undefined ? undefined : Math.ceil(Number(deliverAt));
+  row.skewMs = 0;
+  row.batchLastSeq = 0;
+  row.id = options?.id;
+  row.headerBytes = headerBytes;
+  row.source = headers ?? NO_BYTES;
+  row.start = 0;
+  row.end = headerBytes + dataBytes;
+  return row;
 }
 
 function payloadBytes(data: Data): number {
