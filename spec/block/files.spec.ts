@@ -10,6 +10,7 @@ import { Files } from "../../lib/disk/files.js";
 import { MirroredJson } from "../../lib/store/mirrored-json.js";
 import { ENCRYPTED, fillBlocks, isFilled } from "../log/support.js";
 import { Random } from "../support/random.js";
+import { sized } from "../support/scale.js";
 import { SimulatedClock } from "../support/simulated-clock.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { openOn } from "../support/simulated-store.js";
@@ -109,7 +110,7 @@ function forgeDocument(file, random) {
 
 async function fuzz(sound, usualRounds, change, check = () => {}, options = {}) {
   const largest = await largestAllocation(async () => {
-    for (let seed = 0; seed < rounds(usualRounds); seed++) {
+    for (let seed = 0; seed < rounds(sized(Math.ceil(usualRounds / 4), usualRounds)); seed++) {
       const [files, random] = [new Map(sound), new Random(seed)];
       await change(files, random);
       check(await exercise(files, `seed ${seed}`, { ...options, readOnly: seed % 5 === 4 }), `seed ${seed}`);

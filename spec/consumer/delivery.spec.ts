@@ -2,6 +2,7 @@
 
 import { describe, expect, it } from "vitest";
 import type { Consumer, ConsumerConfig, Delivery } from "../../lib/index.js";
+import { IS_LONG } from "../support/scale.js";
 import { collect, range } from "../support/stores.js";
 import { code, Rig, seqs, watched } from "./rig.js";
 
@@ -121,7 +122,7 @@ describe("replies", () => {
     expect(await fetched(await rig.stream.consumer("c"))).toEqual(["3x1"]);
   });
 
-  it("keep the journal small", async () => {
+  it.runIf(IS_LONG)("keep the journal small", async () => {
     const rig = await Rig.open({ blockSize: 4096 });
     await rig.fill(6000);
     for await (const message of (await rig.stream.consumer("c")).consume()) {

@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { sample } from "../support/scale.js";
 import { Machine } from "./machine.js";
 import { simulate } from "./simulation.js";
 
@@ -44,12 +45,14 @@ const SCENARIOS = {
 };
 
 // A kill leaves the cache unsynced, so the power is cut during or after the recovery from it.
-describe.each([
-  ["powerCut", "always"],
-  ["powerCut", "interval"],
-  ["kill", "inline"],
-])("%s (sync: %s)", (how, syncMode) => {
-  it.each(Object.keys(SCENARIOS))("at every disk call of %s breaks no promise", async (name) => {
+describe.each(
+  sample([
+    ["powerCut", "always"],
+    ["powerCut", "interval"],
+    ["kill", "inline"],
+  ]),
+)("%s (sync: %s)", (how, syncMode) => {
+  it.each(sample(Object.keys(SCENARIOS), [0, 1, 3]))("at every disk call of %s breaks no promise", async (name) => {
     const { before, steps, touches, cipher, config = {} } = SCENARIOS[name];
     const seed = how.length + Number(syncMode === "interval");
     const streams = { S: { retention: "limits", config } };

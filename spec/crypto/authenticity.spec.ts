@@ -3,6 +3,7 @@ import { dirname, join } from "node:path";
 import { crc32 } from "node:zlib";
 import { describe, expect, it } from "vitest";
 import { tempFolder } from "../support/folders.js";
+import { sample } from "../support/scale.js";
 import { alter, filesIn, range, refusal, seqs, testStore, texts } from "../support/stores.js";
 import { CIPHERS, envelopesOf, KEY, plant, reword } from "./support.js";
 
@@ -57,7 +58,7 @@ async function expectLost(stream, lost) {
 
 const invert = (stored, at) => Buffer.from(stored).map((byte, i) => (i === at ? byte ^ 1 : byte));
 
-describe.each(CIPHERS)("under %s", (cipher) => {
+describe.each(sample(CIPHERS))("under %s", (cipher) => {
   const encryption = { key: KEY, cipher };
 
   describe.each([

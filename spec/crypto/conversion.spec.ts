@@ -3,6 +3,7 @@ import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { readStore } from "../format/reader/store.js";
 import { tempFolder } from "../support/folders.js";
+import { sample } from "../support/scale.js";
 import { alter, collect, filesHolding, fill, flip, range, refusal, seqs, testStore } from "../support/stores.js";
 import { CIPHERS, confide, KEY, MARK, MARKED_CONFIG, OTHER_KEY } from "./support.js";
 
@@ -20,7 +21,7 @@ async function stopHalfway(store, encryption) {
   await expect(store.encrypt(encryption, { signal: controller.signal, onProgress })).rejects.toBe(reason);
 }
 
-describe.each(CIPHERS)("encrypt with %s", (cipher) => {
+describe.each(sample(CIPHERS, [1]))("encrypt with %s", (cipher) => {
   const encryption = { key: KEY, cipher };
 
   /** Nothing is in clear, and the second reader, which takes no plain file, reads all of it. */

@@ -1,6 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { borrow, giveBack } from "../../lib/disk/buffers.js";
 import { Random } from "../support/random.js";
+import { sized } from "../support/scale.js";
 import { collect, noisy, range, refusal, testStore } from "../support/stores.js";
 
 describe("borrowed buffers", () => {
@@ -40,7 +41,7 @@ describe("stores that share them", () => {
     const fixtures = [await testStore({}, config), await testStore({ sync: { intervalMs: 5 } }, config)];
     const random = new Random(7);
     const [stored, held] = [[[], []], []];
-    for (let round = 0; round < 40; round++) {
+    for (let round = 0; round < sized(10, 40); round++) {
       const calls = range(1, 60).map((n) => {
         const [at, id] = [random.below(2), `${round}/${n}`];
         const { stream } = fixtures[at];

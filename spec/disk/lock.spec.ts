@@ -9,6 +9,7 @@ import { isLockName } from "../../lib/disk/lock-claim.js";
 import { thisHolder } from "../../lib/disk/lock-holder.js";
 import { nodeDisk } from "../../lib/disk/node-disk.js";
 import { tempFolder } from "../support/folders.js";
+import { sample, sized } from "../support/scale.js";
 
 const TAKER = fileURLToPath(new URL("lock-taker.mjs", import.meta.url));
 // Without addons the kernel lock cannot load, as on Alpine.
@@ -64,7 +65,7 @@ async function abandonedElsewhere(kind) {
   return folder;
 }
 
-describe.each(PAIRS)("a %s holder and a %s contender", (first, second) => {
+describe.each(sample(PAIRS, [1, 2]))("a %s holder and a %s contender", (first, second) => {
   it("refuses while the holder lives, even paused, and lets in once it is killed", async () => {
     const [holder, contender] = [inProcess(first), inProcess(second)];
     const folder = await heldBy(holder);
@@ -89,7 +90,7 @@ describe.each(PAIRS)("a %s holder and a %s contender", (first, second) => {
   it("lets exactly one win a race", async () => {
     const racers = [inProcess(first), inProcess(second)];
     const folder = tempFolder();
-    for (let round = 0; round < 30; round++) {
+    for (let round = 0; round < sized(10, 30); round++) {
       const results = await Promise.all(racers.map((racer) => racer.ask("lock", folder)));
       expect(results.toSorted()).toEqual(["LOCKED", "ok"]);
       await racers[results.indexOf("ok")].ask("release");

@@ -1,6 +1,7 @@
 import { expect, it } from "vitest";
 import { runScript } from "../consumer/rig.js";
 import { tempFolder } from "../support/folders.js";
+import { IS_LONG } from "../support/scale.js";
 
 async function run(example: string, folder: string) {
   const result = await runScript(new URL(`../../docs/examples/${example}.mjs`, import.meta.url), folder).ended;
@@ -32,7 +33,7 @@ it("the job queue retries, and gives up with the reason", async () => {
   ]);
 });
 
-it("the sensor gateway stays within its budget, and uploads all that it kept", async () => {
+it.runIf(IS_LONG)("the sensor gateway stays within its budget, and uploads all that it kept", async () => {
   const lines = await run("sensor-gateway", tempFolder());
   const [[taken, kept], [, used, budget], [, round], [uploaded, left], [alarms]] = lines.map((line) =>
     (line.match(/\d+/g) ?? []).map(Number),

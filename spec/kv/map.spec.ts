@@ -4,6 +4,7 @@ import fc from "fast-check";
 import { expect, it } from "vitest";
 import { DAY, Rig, SYNC_MODES } from "../policy/rig.js";
 import { Random } from "../support/random.js";
+import { sized } from "../support/scale.js";
 import { collect, range } from "../support/stores.js";
 
 const KEYS = ["a", "a.b", "a.*", "b.b", "x y", "="];
@@ -82,7 +83,7 @@ it.each(SYNC_MODES)("a bucket agrees with a Map, with %s sync", async (_, sync) 
   const settings = [fc.constantFrom(1, 3), fc.constantFrom(null, 5000)];
   const steps = fc.array(step, { minLength: 10, maxLength: 40 });
   const property = fc.asyncProperty(...settings, steps, (...given) => agreesWithMap(sync, ...given));
-  await fc.assert(property, { seed: Number(process.env.SEED ?? 1), numRuns: 25 });
+  await fc.assert(property, { seed: Number(process.env.SEED ?? 1), numRuns: sized(8, 25) });
 });
 
 it.each(range(1, 4))(

@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, describe, onTestFinished } from "vitest";
 import { FileStore } from "../../lib/index.js";
+import { sample } from "../support/scale.js";
 import { consumerContract } from "./support/consumer-contract.js";
 import { NEEDS_SERVERS, PEERS, Server, startCluster } from "./support/servers.js";
 import { clusterStore, localStore } from "./support/stores.js";
@@ -20,11 +21,13 @@ describe("the contract on a FileStore in memory", () => {
   consumerContract(open);
 });
 
-describe.skipIf(!PEERS).each([
-  ["the newest server", "newest", 1],
-  ["three replicas of 2.10", "2.10", 3],
-  ["three replicas of the newest", "newest", 3],
-] as const)(`the contract on %s${NEEDS_SERVERS}`, (_, version, replicas) => {
+describe.skipIf(!PEERS).each(
+  sample([
+    ["the newest server", "newest", 1],
+    ["three replicas of 2.10", "2.10", 3],
+    ["three replicas of the newest", "newest", 3],
+  ] as const),
+)(`the contract on %s${NEEDS_SERVERS}`, (_, version, replicas) => {
   let servers: Server[] = [];
   beforeAll(async () => {
     servers = replicas > 1 ? await startCluster(version) : [await Server.start(version)];

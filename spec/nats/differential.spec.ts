@@ -4,11 +4,12 @@ import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import type { Headers, StreamConfig } from "../../lib/index.js";
 import { tempFolder } from "../support/folders.js";
 import { Random } from "../support/random.js";
+import { sized } from "../support/scale.js";
 import { range } from "../support/stores.js";
 import { NEEDS_SERVERS, PEERS, Server } from "./support/servers.js";
 import { localStore, readAll } from "./support/stores.js";
 
-const SEEDS = range(1, Number(process.env.BLKSTORE_FUZZ_RUNS ?? 16));
+const SEEDS = range(1, Number(process.env.BLKSTORE_FUZZ_RUNS ?? sized(2, 16)));
 const STEPS = 150;
 const CODES: Record<number, string> = { 10054: "MESSAGE_TOO_LARGE", 10071: "WRONG_LAST_SEQ", 10077: "STREAM_FULL" };
 

@@ -9,11 +9,12 @@ import { openTarBackup } from "../../lib/nats/offline/tar-backup.js";
 import { MessageTranslator, translateConfig } from "../../lib/nats/offline/translate.js";
 import { decodeStream, encodeStream } from "../../lib/s2-wasm/index.js";
 import { Random } from "../support/random.js";
+import { sized } from "../support/scale.js";
 import { range } from "../support/stores.js";
 import { copyOf, streamIn } from "./support/imports.js";
 import { SAMPLE_KEY } from "./support/samples.js";
 
-const SEEDS = range(1, Number(process.env.BLKSTORE_FUZZ_RUNS ?? 40));
+const SEEDS = range(1, Number(process.env.BLKSTORE_FUZZ_RUNS ?? sized(10, 40)));
 const MOST_GROWTH_BYTES = 256 * 1024 * 1024;
 
 function mutate(original: Uint8Array, random: Random) {

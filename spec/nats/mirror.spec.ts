@@ -5,6 +5,7 @@ import { describe, expect, it, onTestFinished } from "vitest";
 import { type MessageStream, StoreError, type Stream } from "../../lib/index.js";
 import { type MirrorOptions, mirror } from "../../lib/nats/index.js";
 import { tempFolder } from "../support/folders.js";
+import { IS_LONG } from "../support/scale.js";
 import { range, texts as textsOf } from "../support/stores.js";
 import { eventually, NEEDS_SERVERS, PEERS } from "./support/servers.js";
 import { clusterStore, failure, fill, localStore, ownServer, readAll } from "./support/stores.js";
@@ -91,7 +92,7 @@ describe.skipIf(!PEERS)(`mirror into JetStream${NEEDS_SERVERS}`, () => {
     }
   });
 
-  it("feeds a full work queue as its worker makes room", async () => {
+  it.runIf(IS_LONG)("feeds a full work queue as its worker makes room", async () => {
     const source = await sourceOf(450);
     await source.purge({ subject: "b" });
     const target = await (await clusterStore(await ownServer("newest"))).stream("S", {
@@ -144,7 +145,7 @@ describe.skipIf(!PEERS)(`mirror into JetStream${NEEDS_SERVERS}`, () => {
     expect(await textsOf(target)).toEqual(await textsOf(source));
   });
 
-  it("goes on after its process is killed", async () => {
+  it.runIf(IS_LONG)("goes on after its process is killed", async () => {
     const [folder, server] = [tempFolder(), await ownServer("newest")];
     const source = await (await localStore({}, folder)).stream("S");
     await fill(source, 6000, ["a", "b", "c"]);

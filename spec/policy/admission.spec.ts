@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { sample } from "../support/scale.js";
 import { fill, range, refusal } from "../support/stores.js";
 import { crashAtEveryStep, DAY, KiB, put, RESTARTS, Rig, SYNC_MODES } from "./rig.js";
 
@@ -16,7 +17,7 @@ const REMOVALS = [
   ["compaction", (stream) => stream.update({ compaction: {} }).then(() => stream.compact())],
 ];
 
-describe.each(SYNC_MODES)("ids, with sync %s", (_, sync) => {
+describe.each(sample(SYNC_MODES))("ids, with sync %s", (_, sync) => {
   it("store one of many concurrent appends", async () => {
     const rig = await Rig.open({ blockSize: 4 * KiB }, { sync });
     const results = await Promise.all(range(0, 599).map((at) => rig.stream.append("a", "x", { id: `m${at % 200}` })));
@@ -163,7 +164,7 @@ describe.each(SYNC_MODES)("expectations, with sync %s", (_, sync) => {
   );
 });
 
-describe.each(SYNC_MODES)("producer stamps, with sync %s", (_, sync) => {
+describe.each(sample(SYNC_MODES, [1]))("producer stamps, with sync %s", (_, sync) => {
   const send = (rig, epoch, sequence, count = 2, id = "p") =>
     rig.stream.appendBatch(messages(count), { producer: { id, epoch, sequence } }).catch(({ code }) => code);
 

@@ -1,5 +1,6 @@
 import { describe, expect, it } from "vitest";
 import { Random } from "../support/random.js";
+import { IS_LONG, sample } from "../support/scale.js";
 import { collect, noisy, range, refusal, seqs } from "../support/stores.js";
 import { crashAtEveryStep, DAY, KiB, put, RESTARTS, Rig, SYNC_MODES } from "./rig.js";
 
@@ -11,7 +12,7 @@ async function cycle(stream, count, keys, { batch = 10, length = 100 } = {}) {
   await Promise.all(firsts.map((first) => stream.appendBatch(range(first, first + batch - 1).map(message))));
 }
 
-describe.each(SYNC_MODES)("compaction, with sync %s", (_, sync) => {
+describe.each(sample(SYNC_MODES))("compaction, with sync %s", (_, sync) => {
   it.each(RESTARTS)("keeps the newest of each subject and key just as it was, through %s", async (_, restart) => {
     const rig = await Rig.open({ compaction: { minDirtyRatio: 1 }, blockSize: 4 * KiB }, { sync });
     const random = new Random(4);
@@ -284,7 +285,7 @@ describe("a pass", () => {
 });
 
 describe.each(["kill", "powerCut"])("a %s between any two steps of a pass and its merges", (how) => {
-  it("leaves no duplicate, and no key back from the dead", () =>
+  it.runIf(IS_LONG)("leaves no duplicate, and no key back from the dead", () =>
     crashAtEveryStep(
       how,
       async (seed) => {
@@ -311,5 +312,6 @@ describe.each(["kill", "powerCut"])("a %s between any two steps of a pass and it
         expect(await rig.live(), when).toEqual([1, 4, 10, 11]);
         expect(rig.blockSizes, when).toHaveLength(2);
       },
-    ));
+    ),
+  );
 });

@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { IS_LONG, sample } from "../support/scale.js";
 import { fill, noisy, range, refusal, seqs } from "../support/stores.js";
 import { DAY, FOLDER, KiB, MiB, put, Rig, SYNC_MODES } from "./rig.js";
 
@@ -67,7 +68,7 @@ describe("space comes back unaided", () => {
     expect(rig.blockBytes).toBeLessThan(4 * KiB);
   });
 
-  it("at a cost in writes that stays in proportion to the appends", async () => {
+  it.runIf(IS_LONG)("at a cost in writes that stays in proportion to the appends", async () => {
     const rig = await Rig.open({ blockSize: MiB, compression: "none" });
     let written = 0;
     rig.disk.intercept = ({ call, path }) => {
@@ -106,18 +107,23 @@ describe.each(SYNC_MODES)("on a full disk, with sync %s", (_, sync) => {
   });
 });
 
-describe.each(SYNC_MODES)("maxDiskBytes, with sync %s", (_, sync) => {
+describe.each(sample(SYNC_MODES))("maxDiskBytes, with sync %s", (_, sync) => {
   async function capped(config) {
     const rig = await Rig.open(config, { sync });
     return Object.assign(rig, { peak: rig.disk.watchPeak(FOLDER) });
   }
 
-  it.each([
-    [64 * KiB, 100, 5],
-    [256 * KiB, 100, 20],
-    [MiB, 1000, 20],
-    [MiB, 100 * KiB, 1],
-  ])("of %i holds at the peak under messages of %i bytes, and keeps the newest", async (cap, length, batch) => {
+  it.each(
+    sample(
+      [
+        [64 * KiB, 100, 5],
+        [256 * KiB, 100, 20],
+        [MiB, 1000, 20],
+        [MiB, 100 * KiB, 1],
+      ],
+      [0, 3],
+    ),
+  )("of %i holds at the peak under messages of %i bytes, and keeps the newest", async (cap, length, batch) => {
     const rig = await capped({ maxDiskBytes: cap });
     const count = Math.ceil(cap / length);
     for (let round = 0; round < 3; round++) {
@@ -132,7 +138,7 @@ describe.each(SYNC_MODES)("maxDiskBytes, with sync %s", (_, sync) => {
     expect(rig.eventsOf("error")).toEqual([]);
   });
 
-  it("buys history with compression", async () => {
+  it.runIf(IS_LONG)("buys history with compression", async () => {
     const { stream, peak } = await capped({ maxDiskBytes: MiB });
     const batch = range(1, 40).map((at) => ({ subject: "a", data: `${at} all is well. `.repeat(60) }));
     for (let count = 0; count < 250; count++) await stream.appendBatch(batch);
@@ -205,10 +211,12 @@ describe.each(SYNC_MODES)("maxDiskBytes, with sync %s", (_, sync) => {
   });
 });
 
-describe.each([
-  ["compaction", { compaction: {} }],
-  ["maxMessagesPerSubject", { maxMessagesPerSubject: 1 }],
-])("one cold key and one hot key, under %s", (_, config) => {
+describe.each(
+  sample([
+    ["compaction", { compaction: {} }],
+    ["maxMessagesPerSubject", { maxMessagesPerSubject: 1 }],
+  ]),
+)("one cold key and one hot key, under %s", (_, config) => {
   async function costsAfter(overwrites) {
     const rig = await Rig.open({ ...config, blockSize: 32 * KiB });
     await put(rig.stream, "cold");
@@ -242,7 +250,7 @@ describe.each([
   });
 });
 
-describe.each(SYNC_MODES)("an idle stream, with sync %s", (_, sync) => {
+describe.each(sample(SYNC_MODES, [1]))("an idle stream, with sync %s", (_, sync) => {
   it.each([
     {},
     { maxMessages: 50, maxMessagesPerSubject: 2 },

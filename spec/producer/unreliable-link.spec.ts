@@ -2,10 +2,11 @@ import { afterEach, expect, it, vi } from "vitest";
 import type { ProducerLink, ProducerOptions } from "../../lib/index.js";
 import { Rig, watched } from "../consumer/rig.js";
 import { Random } from "../support/random.js";
+import { sized } from "../support/scale.js";
 import { collect, range } from "../support/stores.js";
 
 const ROWS = 120;
-const SEEDS = range(1, 12);
+const SEEDS = range(1, sized(4, 12));
 
 afterEach(() => vi.restoreAllMocks());
 

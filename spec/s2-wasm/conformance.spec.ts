@@ -3,14 +3,16 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { describe, it, onTestFinished } from "vitest";
 import { decode, decodeStream, encode, encodeStream, makeDictionary } from "../../lib/s2-wasm/index.js";
+import { sample, sized } from "../support/scale.js";
 import { expectSame } from "./checks.js";
 import { noise, patchwork, records } from "./inputs.js";
 import { peers, referenceLevels, s2ref } from "./s2ref.js";
 
+const LENGTHS = sized([0, 13, 65_537], [0, 1, 13, 100, 5000, 65_536, 65_537, 1_100_000, 20_000_000]);
 const shapes = { records, patchwork, noise, zeros: (length) => Buffer.alloc(length) };
 
 describe.skipIf(!peers).each(Object.keys(shapes))("%s against s2ref (needs BLKSTORE_PEERS)", (shape) => {
-  it.each([0, 1, 13, 100, 5000, 65_536, 65_537, 1_100_000, 20_000_000])("both ways at %i bytes", (length) => {
+  it.each(LENGTHS)("both ways at %i bytes", (length) => {
     const input = shapes[shape](length);
     for (const level of [1, 2] as const) {
       expectSame(s2ref("decode", encode(input, { level })), input, `our block at level ${level}`);
@@ -22,7 +24,7 @@ describe.skipIf(!peers).each(Object.keys(shapes))("%s against s2ref (needs BLKST
     }
   });
 
-  it.each([16, 32_768, 65_536])("both ways with a dictionary of %i bytes", (size) => {
+  it.each(sample([16, 32_768, 65_536], [1]))("both ways with a dictionary of %i bytes", (size) => {
     const folder = mkdtempSync(join(tmpdir(), "s2-"));
     onTestFinished(() => rmSync(folder, { recursive: true }));
     const file = join(folder, "dictionary");

@@ -4,6 +4,7 @@ import { once } from "node:events";
 import { Worker } from "node:worker_threads";
 import { expect, it, onTestFinished, vi } from "vitest";
 import { tempFolder } from "../support/folders.js";
+import { IS_LONG } from "../support/scale.js";
 import { texts } from "../support/stores.js";
 import { launch, ok, run } from "../tools/support.js";
 import { killHolders } from "./kills.js";
@@ -28,7 +29,9 @@ async function started(folder, body = "") {
   return process;
 }
 
-it("loses, doubles and skips nothing while the holder of four processes is killed", () => killHolders(2));
+it.runIf(IS_LONG)("loses, doubles and skips nothing while the holder of four processes is killed", () =>
+  killHolders(2),
+);
 
 it("makes a dead client's deliveries due at once", async () => {
   const folder = tempFolder();

@@ -5,12 +5,13 @@ import { FileStore } from "../../lib/index.js";
 import { covered, ENCRYPTED, fillBlocks, quietStore } from "../log/support.js";
 import { tempFolder } from "../support/folders.js";
 import { Random } from "../support/random.js";
+import { IS_LONG, sized } from "../support/scale.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { delayed, openOn, stalls } from "../support/simulated-store.js";
 import { collect, filesHolding, fill, range, refusal, seqs } from "../support/stores.js";
 import { Churn, SMALL_BLOCKS } from "./churn.js";
 
-const SEEDS = range(1, Number(process.env.BLKSTORE_SEEDS ?? 4));
+const SEEDS = range(1, Number(process.env.BLKSTORE_SEEDS ?? sized(1, 4)));
 
 async function small(options = {}) {
   const disk = new SimulatedDisk();
@@ -126,7 +127,7 @@ describe("a backup", () => {
     expect([await copy.store.streamNames(), await seqs(copy.stream)]).toEqual([["S"], range(1, 5)]);
   });
 
-  it("cut short by a power cut at any point is whole, or does not open as a store", async () => {
+  it.runIf(IS_LONG)("cut short by a power cut at any point is whole, or does not open as a store", async () => {
     for (let calls = 0, finished = false; !finished; calls++) {
       const { disk, store } = await small();
       finished = await Promise.race([disk.haltAfter(calls), store.backup("/copy").then(() => true)]);

@@ -3,6 +3,7 @@ import { existsSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
+import { IS_LONG } from "../support/scale.js";
 import { collect, filesHolding, fill, noisy, range, testStore, texts } from "../support/stores.js";
 import { watchedDisk } from "../support/watched-disk.js";
 
@@ -42,7 +43,7 @@ describe("blocks", () => {
     expect((await stream.usage()).blocks.map(({ messages }) => messages)).toEqual([1, 100, 1]);
   });
 
-  it("hold a message of the largest size", async () => {
+  it.runIf(IS_LONG)("hold a message of the largest size", async () => {
     const fixture = await testStore({}, { maxMessageSize: 64 * 2 ** 20 });
     const data = Buffer.alloc(64 * 2 ** 20, noisy(1, 100_000));
     await fixture.stream.append("s", data);
@@ -185,7 +186,7 @@ describe("streams", () => {
     expect(await again.state()).toEqual({ messages: 0, bytes: 0, firstSeq: 0, lastSeq: 0 });
   });
 
-  it("share a ceiling of open files, and leave none open", async () => {
+  it.runIf(IS_LONG)("share a ceiling of open files, and leave none open", async () => {
     const disk = watchedDisk();
     const { store } = await testStore({ sync: { intervalMs: 60_000 } }, undefined, { disk });
     const streams = await Promise.all(range(1, 150).map((n) => store.stream(`s${n}`)));

@@ -5,6 +5,7 @@ import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { tempFolder } from "../support/folders.js";
 import { Random } from "../support/random.js";
+import { sample, sized } from "../support/scale.js";
 import { SimulatedClock } from "../support/simulated-clock.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { openOn } from "../support/simulated-store.js";
@@ -13,7 +14,7 @@ import { fill, noisy, range, refusal, seqs } from "../support/stores.js";
 const KiB = 1024;
 const BUDGET = 1024 * KiB;
 const budget = { maxDiskBytes: BUDGET };
-const SEEDS = range(1, Number(process.env.BLKSTORE_SEEDS ?? 2));
+const SEEDS = range(1, Number(process.env.BLKSTORE_SEEDS ?? sized(1, 2)));
 const batch = (from, count = 4) => range(from, from + count - 1).map((n) => ({ subject: "a", data: noisy(n, 1000) }));
 const big = { length: 1000, batch: 4 };
 const open = (disk, options) => FileStore.open("/store", options, { disk, clock: new SimulatedClock() });
@@ -29,7 +30,7 @@ async function fillUntilRefused(stream) {
 }
 
 describe("a store's maxDiskBytes", () => {
-  it.each(["always", { intervalMs: 50 }])(
+  it.each(sample(["always", { intervalMs: 50 }]))(
     "bounds three streams at uneven rates, and stays mostly used (%o)",
     async (sync) => {
       const disk = new SimulatedDisk();

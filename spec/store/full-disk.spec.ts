@@ -4,6 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished } from "vitest";
 import { salvage } from "../log/support.js";
+import { sample } from "../support/scale.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { openOn } from "../support/simulated-store.js";
 import { fill, noisy, range, refusal, seqs } from "../support/stores.js";
@@ -34,7 +35,7 @@ describe.each(Object.entries(MODES))("on a full disk, with sync %s,", (_, mode) 
     return { disk, ...opened, lastSeq: await fillDisk(opened.stream) };
   }
 
-  it.each([4096, 65_536, 8_388_608])(
+  it.each(sample([4096, 65_536, 8_388_608], [1]))(
     "nothing acknowledged is lost or refused stored: blocks of %i",
     async (blockSize) => {
       const { disk, stream, lastSeq } = await fullStore({ blockSize });
@@ -77,7 +78,7 @@ describe.each(Object.entries(MODES))("on a full disk, with sync %s,", (_, mode) 
       (seq) => seq % 10 === 0,
     ],
   };
-  describe.each([65_536, 262_144])("and blocks of %i,", (blockSize) => {
+  describe.each(sample([65_536, 262_144]))("and blocks of %i,", (blockSize) => {
     it.each(Object.entries(REMOVALS))("%s is durable and makes room", async (_, [remove, lives]) => {
       const { disk, stream, clock, lastSeq } = await fullStore({ blockSize });
       await remove(stream);
@@ -103,7 +104,7 @@ describe.each(Object.entries(MODES))("on a full disk, with sync %s,", (_, mode) 
     expect([await stored(stream), disk.usedBytes < CAPACITY / 2]).toEqual([range(lastSeq + 1, lastSeq + 20), true]);
   });
 
-  it.each(range(1, 4))("removals succeed while seals keep failing beside them (seed %i)", async (seed) => {
+  it.each(sample(range(1, 4)))("removals succeed while seals keep failing beside them (seed %i)", async (seed) => {
     const { stream } = await fullStore({ blockSize: 512 * 1024 }, seed);
     const subjects = range(0, 9).map((digit) => `s.${digit}`);
     let sealing = true;

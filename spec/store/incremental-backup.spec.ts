@@ -4,6 +4,7 @@ import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { ENCRYPTED, fillBlocks, quietStore } from "../log/support.js";
 import { tempFolder } from "../support/folders.js";
+import { IS_LONG, sample } from "../support/scale.js";
 import { SimulatedClock } from "../support/simulated-clock.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { openOn } from "../support/simulated-store.js";
@@ -83,28 +84,32 @@ describe("an incremental backup", () => {
     );
   });
 
-  it("leaves the earlier backup or the new one after a crash at any step, and then goes on", async () => {
-    const stride = process.env.BLKSTORE_SEEDS ? 1 : 7;
-    const outcomes = new Set();
-    for (let calls = 0, finished = false; !finished; calls += stride) {
-      const { disk, store, earlier, later } = await changedSinceBackup(calls);
-      finished = await Promise.race([disk.haltAfter(calls), store.backup("/copy", incremental).then(() => true)]);
-      const after = calls % 4 === 3 ? disk.kill() : disk.powerCut();
-      const before = after.snapshot("/copy");
-      const seen = await contents(after, "/copy", { readOnly: true });
-      expect(after.snapshot("/copy")).toEqual(before);
-      expect(finished ? [later] : [earlier, later], `after ${calls} calls`).toContainEqual(seen);
-      outcomes.add(`${"NEW" in seen} ${before.has("/copy/backup.json.next")}`);
-      if (calls % 2 === 0) expect(await contents(after, "/copy")).toEqual(seen);
+  it.runIf(IS_LONG)(
+    "leaves the earlier backup or the new one after a crash at any step, and then goes on",
+    async () => {
+      const stride = process.env.BLKSTORE_SEEDS ? 1 : 7;
+      const outcomes = new Set();
+      for (let calls = 0, finished = false; !finished; calls += stride) {
+        const { disk, store, earlier, later } = await changedSinceBackup(calls);
+        finished = await Promise.race([disk.haltAfter(calls), store.backup("/copy", incremental).then(() => true)]);
+        const after = calls % 4 === 3 ? disk.kill() : disk.powerCut();
+        const before = after.snapshot("/copy");
+        const seen = await contents(after, "/copy", { readOnly: true });
+        expect(after.snapshot("/copy")).toEqual(before);
+        expect(finished ? [later] : [earlier, later], `after ${calls} calls`).toContainEqual(seen);
+        outcomes.add(`${"NEW" in seen} ${before.has("/copy/backup.json.next")}`);
+        if (calls % 2 === 0) expect(await contents(after, "/copy")).toEqual(seen);
 
-      const again = await openOn(after);
-      await again.store.backup("/copy", incremental);
-      const last = after.powerCut();
-      expect(await contents(last, "/copy", { readOnly: true })).toEqual(later);
-      expect([...last.snapshot("/copy").keys()].filter((path) => /\.(new|next)|GONE|old/.test(path))).toEqual([]);
-    }
-    expect([...outcomes].sort()).toEqual(["false false", "true false", "true true"]);
-  }, 120_000);
+        const again = await openOn(after);
+        await again.store.backup("/copy", incremental);
+        const last = after.powerCut();
+        expect(await contents(last, "/copy", { readOnly: true })).toEqual(later);
+        expect([...last.snapshot("/copy").keys()].filter((path) => /\.(new|next)|GONE|old/.test(path))).toEqual([]);
+      }
+      expect([...outcomes].sort()).toEqual(["false false", "true false", "true true"]);
+    },
+    120_000,
+  );
 
   it("that fails leaves the earlier backup as it was", async () => {
     const { disk, store } = await changedSinceBackup(1);
@@ -128,14 +133,19 @@ describe("an incremental backup", () => {
     expect((await contents(after, "/copy")).S.seqs).toEqual(range(1, 30));
   });
 
-  it.each([
-    ["an append", (stream) => stream.append("a", "x")],
-    ["a removal", (stream) => stream.delete(1)],
-    ["a config", (stream) => stream.update({ maxMessages: 1000 })],
-    ["a consumer", (stream) => stream.consumer("c")],
-    ["a stream", (_, store) => store.stream("T")],
-    ["a deleted stream", (_, store) => store.deleteStream("S")],
-  ])("refuses a copy that has been given %s", async (_, write) => {
+  it.each(
+    sample(
+      [
+        ["an append", (stream) => stream.append("a", "x")],
+        ["a removal", (stream) => stream.delete(1)],
+        ["a config", (stream) => stream.update({ maxMessages: 1000 })],
+        ["a consumer", (stream) => stream.consumer("c")],
+        ["a stream", (_, store) => store.stream("T")],
+        ["a deleted stream", (_, store) => store.deleteStream("S")],
+      ],
+      [0, 1],
+    ),
+  )("refuses a copy that has been given %s", async (_, write) => {
     const disk = new SimulatedDisk();
     const { store, stream } = await openOn(disk);
     await fill(stream, 5);

@@ -2,12 +2,13 @@ import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { ENCRYPTED, fillBlocks } from "../log/support.js";
 import { Random } from "../support/random.js";
+import { sized } from "../support/scale.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { delayed, openOn, stalls } from "../support/simulated-store.js";
 import { collect, filesIn, fill, range, refusal, seqs, testStore, texts } from "../support/stores.js";
 import { Churn, SMALL_BLOCKS } from "./churn.js";
 
-const SEEDS = range(1, Number(process.env.BLKSTORE_SEEDS ?? 4));
+const SEEDS = range(1, Number(process.env.BLKSTORE_SEEDS ?? sized(1, 4)));
 const READ_ONLY = { readOnly: true };
 
 /** Runs `watch` on a read-only store that stalls at random, while a writer churns. */

@@ -1,6 +1,7 @@
 import { statSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
+import { IS_LONG } from "../support/scale.js";
 import { SimulatedClock } from "../support/simulated-clock.js";
 import { collect, range, refusal, seqs, testStore, texts } from "../support/stores.js";
 import { watchedDisk } from "../support/watched-disk.js";
@@ -146,7 +147,7 @@ describe("syncs", () => {
 });
 
 describe("an application that forgets to await", () => {
-  it("gets BACKPRESSURE, loses nothing that was accepted, and can go on", async () => {
+  it.runIf(IS_LONG)("gets BACKPRESSURE, loses nothing that was accepted, and can go on", async () => {
     const { stream } = await testStore({ compression: "none" });
     const data = Buffer.alloc(4 * 1024 * 1024);
     const calls = range(1, 34).map(() => stream.append("s", data));

@@ -3,6 +3,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { parse } from "csv-parse/sync";
 import { expect, it } from "vitest";
+import { IS_LONG } from "../support/scale.js";
 import { freshPath, json, launch, numbers, ok, run, withStore } from "./support.js";
 
 const tool = "du-report";
@@ -108,7 +109,7 @@ it("replaces an earlier report, but no other file unless it is told to", async (
   await ok([dir, "--html", page], { tool });
 });
 
-it("runs the demo, which ends with the report and draws what it measured", async () => {
+it.runIf(IS_LONG)("runs the demo, which ends with the report and draws what it measured", async () => {
   const [dir, chart] = [freshPath(), freshPath("chart.svg")];
   const { status, out } = await launch(process.execPath, ["dist/tools/demo/main.js", "--keep", dir, "--chart", chart])
     .ended;

@@ -2,6 +2,7 @@ import { randomBytes } from "node:crypto";
 import { existsSync, readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, vi } from "vitest";
+import { IS_LONG } from "../support/scale.js";
 import { freshPath, json, launch, numbers, ok, run, textsOf, withStore } from "./support.js";
 
 it("takes settings as people type them, and asks before one removes messages", async () => {
@@ -30,7 +31,7 @@ it("purges only with a condition and consent, then reclaims and deletes", async 
   expect(existsSync(join(dir, "streams", "S"))).toBe(false);
 });
 
-it("compacts and recompresses", async () => {
+it.runIf(IS_LONG)("compacts and recompresses", async () => {
   // Advice is given only where it would save a notable amount.
   const dir = await numbers(60_000, { blockSize: 262_144, compression: "none" });
   await ok(["config", dir, "S", "--compression", "gzip"]);

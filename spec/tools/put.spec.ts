@@ -1,6 +1,7 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { gzipSync } from "node:zlib";
 import { expect, it, vi } from "vitest";
+import { IS_LONG, sample } from "../support/scale.js";
 import { freshPath, json, messagesOf, numbers, ok, run, start, textsOf, withStore } from "./support.js";
 
 const records = (count) => Array.from({ length: count }, (_, n) => `{"subject":"a.b","n":${n}}`);
@@ -21,11 +22,13 @@ it("stores JSON as written and CSV rows as objects, under the subjects and keys 
   expect([pipe.subject, pipe.key, pipe.json().name]).toEqual(["items.P-012", "k", 'Copper pipe, 3/4"']);
 });
 
-it.each([
-  ["is not JSON", "{oops", /not valid JSON/],
-  ["has a bad subject", '{"subject":"a b"}', /not a valid subject/],
-  ["is too large for the stream", JSON.stringify({ subject: "a.b", pad: "x".repeat(2000) }), /--max-message-size/],
-])("names the line that %s, and resumes after it from a corrected copy", async (_, bad, message) => {
+it.each(
+  sample([
+    ["is not JSON", "{oops", /not valid JSON/],
+    ["has a bad subject", '{"subject":"a b"}', /not a valid subject/],
+    ["is too large for the stream", JSON.stringify({ subject: "a.b", pad: "x".repeat(2000) }), /--max-message-size/],
+  ]),
+)("names the line that %s, and resumes after it from a corrected copy", async (_, bad, message) => {
   const dir = await numbers(0, { maxMessageSize: 1000 });
   const good = records(5000);
   const failed = await run(["put", dir, "S", ...BY_FIELD], { input: good.with(3000, bad).join("\n") });
@@ -39,7 +42,7 @@ it.each([
   expect(await textsOf(dir)).toEqual(good);
 });
 
-it("resumes exactly after SIGKILL, and stores nothing when run once more", async () => {
+it.runIf(IS_LONG)("resumes exactly after SIGKILL, and stores nothing when run once more", async () => {
   const dir = await numbers(0);
   const all = records(30_000);
   const input = `${all.join("\n")}\n`;
@@ -54,7 +57,7 @@ it("resumes exactly after SIGKILL, and stores nothing when run once more", async
   expect(await textsOf(dir)).toEqual(all);
 });
 
-it("refuses to resume an input whose stored part has changed", async () => {
+it.runIf(IS_LONG)("refuses to resume an input whose stored part has changed", async () => {
   const dir = freshPath();
   await ok(["put", dir, "S", "-s", "a"], { input: "1\n2\n3\n" });
   for (const input of ["1\nX\n3\n4\n", "1\n2\n", "X\n2\n3\n4\n"]) {
@@ -64,7 +67,7 @@ it("refuses to resume an input whose stored part has changed", async () => {
   expect(await textsOf(dir)).toEqual(["1", "2", "3"]);
 });
 
-it("keeps to a small block size", async () => {
+it.runIf(IS_LONG)("keeps to a small block size", async () => {
   const dir = await numbers(0, { blockSize: 16_384 });
   await ok(["put", dir, "S", ...BY_FIELD], { input: records(2000).join("\n") });
   const { blocks } = (await json(["du", dir])).streams[0];

@@ -3,6 +3,7 @@
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it, vi } from "vitest";
+import { IS_LONG } from "../support/scale.js";
 import { freshPath, json, numbers, ok, run, start, textsOf, withStore } from "./support.js";
 
 it("shows the lag beside a writer, and resets or deletes a consumer with consent", async () => {
@@ -117,7 +118,7 @@ it.each([
   expect(existsSync(dir)).toBe(false);
 });
 
-it("resets a consumer to a time or to a named start, but not past a job", async () => {
+it.runIf(IS_LONG)("resets a consumer to a time or to a named start, but not past a job", async () => {
   const dir = freshPath();
   const hoursAgo = (seq) => ({ seq, timestamp: Date.now() - (5 - seq) * 3_600_000, subject: `n.${seq % 3}`, data: "" });
   await withStore(dir, async (store) => {

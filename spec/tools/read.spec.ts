@@ -2,6 +2,7 @@ import { once } from "node:events";
 import { existsSync, readdirSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it, vi } from "vitest";
+import { IS_LONG } from "../support/scale.js";
 import { freshPath, json, numbers, ok, run, start, withStore } from "./support.js";
 
 it("selects messages by subject, sequence, time and count", async () => {
@@ -67,7 +68,7 @@ it("ends quietly on a closed pipe", async () => {
   expect(await ended).toMatchObject({ status: 0, err: "" });
 });
 
-it("creates no mistyped folder or stream", async () => {
+it.runIf(IS_LONG)("creates no mistyped folder or stream", async () => {
   const [dir, missing] = [await numbers(1), freshPath()];
   for (const args of [
     ["du", missing],

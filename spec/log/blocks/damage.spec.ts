@@ -1,5 +1,6 @@
 import { copyFileSync, readFileSync, renameSync, rmSync, statSync, truncateSync, writeFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
+import { sample } from "../../support/scale.js";
 import { fill, flip, noisy, range, refusal, seqs } from "../../support/stores.js";
 import {
   covered,
@@ -54,7 +55,7 @@ const OPENINGS = {
   "encrypted, with no checkpoint": [ENCRYPTED, reopenUnclean],
 };
 
-describe.each(Object.entries(OPENINGS))("%s, a sealed block that", (_, [options, reopen]) => {
+describe.each(sample(Object.entries(OPENINGS)))("%s, a sealed block that", (_, [options, reopen]) => {
   it.each(Object.entries(HARMS))("%s costs only what was hit, until repair gives it up", async (_, [harm, lost]) => {
     const fixture = await fourBlocks(options);
     let stream = await reopen(fixture, () => harm(fixture.blockPath));

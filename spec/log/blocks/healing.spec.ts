@@ -1,6 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { Random } from "../../support/random.js";
+import { sample } from "../../support/scale.js";
 import { SimulatedDisk } from "../../support/simulated-disk.js";
 import { openOn } from "../../support/simulated-store.js";
 import { collect, fill, flip, range, seqs } from "../../support/stores.js";
@@ -36,12 +37,14 @@ async function overwrite(disk, path, bytes) {
 }
 
 describe("1,000 faults of a single page", () => {
-  it.each([
-    ["s2", { compression: "s2" }, 1],
-    ["no compression", { compression: "none" }, 2],
-    ["lz4", { compression: "lz4" }, 3],
-    ["s2, encrypted", ENCRYPTED, 4],
-  ])("are all healed by a read, byte for byte: 250 with %s", async (_, options, seed) => {
+  it.each(
+    sample([
+      ["s2", { compression: "s2" }, 1],
+      ["no compression", { compression: "none" }, 2],
+      ["lz4", { compression: "lz4" }, 3],
+      ["s2, encrypted", ENCRYPTED, 4],
+    ]),
+  )("are all healed by a read, byte for byte: 250 with %s", async (_, options, seed) => {
     const [disk, random] = [new SimulatedDisk({ seed }), new Random(seed)];
     const [path, checkpoint] = ["/store/streams/S/msgs/1.blk", "/store/streams/S/checkpoint"];
     const first = await openOn(disk, options);

@@ -7,6 +7,7 @@ import { Envelopes } from "../../../lib/block/envelope.js";
 import { decodeUnverified, HEADER_BYTES } from "../../../lib/block/header.js";
 import { decodeSection, SECTIONS } from "../../../lib/block/sealed/footer.js";
 import { Random } from "../../support/random.js";
+import { sample, sized } from "../../support/scale.js";
 import { collect, filesHolding, flip, noisy, range, refusal, seqs, testStore } from "../../support/stores.js";
 import { watchedDisk } from "../../support/watched-disk.js";
 
@@ -50,14 +51,19 @@ describe("lookups agree with a list of the messages", () => {
   const TOKENS = ["a", "a-", "a/", "ab", "b", "é", "\u{1F600}", "x*", "long".repeat(70)];
   const KEYS = ["", "a", "a\nb", "a\n", "é", `${"k".repeat(127)}é1`, `${"k".repeat(127)}é2`, "k".repeat(128)];
 
-  it.each([
-    [1, {}, {}],
-    [2, { cacheBytes: 0 }, {}],
-    [3, { encryption: KEY }, {}],
-    [4, { cacheBytes: 150_000 }, { compression: "gzip" }],
-    [5, {}, { maxMessagesPerSubject: 40 }],
-    [6, {}, { maxMessagesPerSubject: 1 }],
-  ])("seed %i", async (seed, options, config) => {
+  it.each(
+    sample(
+      [
+        [1, {}, {}],
+        [2, { cacheBytes: 0 }, {}],
+        [3, { encryption: KEY }, {}],
+        [4, { cacheBytes: 150_000 }, { compression: "gzip" }],
+        [5, {}, { maxMessagesPerSubject: 40 }],
+        [6, {}, { maxMessagesPerSubject: 1 }],
+      ],
+      [4],
+    ),
+  )("seed %i", async (seed, options, config) => {
     const random = new Random(seed);
     const fixture = await testStore(options, { ...BLOCK, ...config });
     const token = () =>
@@ -75,7 +81,7 @@ describe("lookups agree with a list of the messages", () => {
       live = live.filter((message) => !goes(message));
     };
 
-    for (let round = 0; round < 6; round++) {
+    for (let round = 0; round < sized(3, 6); round++) {
       const batch = range(1, 1800).map((n) => ({ subject: subject(), key: key(), data: event(n) }));
       const { firstSeq } = await fixture.stream.appendBatch(batch);
       live.push(...batch.map((message, at) => ({ ...message, seq: firstSeq + at })));
