@@ -62,6 +62,7 @@ it.each([
   ['{"seq":2,"timestamp":1,"subject":"a b","data":""}', /Line 2: .*not a valid subject.*Imported 1 message /],
   ['{"seq":2,"timestamp":1,"subject":"a","base64":"!!"}', /Line 2: base64/],
   ['{"seq":1,"timestamp":1,"subject":"a","data":""}', /Line 2: .*must rise/],
+  ['{"seq":2,"timestamp":1767225600.5,"subject":"a","data":""}', /Line 2: .*milliseconds since 1970/],
   ['{"total":12}', /Line 2: .*blkstore put/],
 ])("names the line of %s", async (line, message) => {
   const input = `{"seq":1,"timestamp":1,"subject":"a","data":"x"}\n${line}\n`;

@@ -17,18 +17,19 @@ export type ExportLine =
   | { kind: "message"; message: RestoredMessage }
   | { kind: "end"; messages: number; lastSeq: number; lastTime?: number };
 
+const TIME = { ...is.integer(0), expected: "a whole number of milliseconds since 1970" };
 const START_RULES = { blkstore: is.oneOf(VERSION), stream: is.string, config: is.object };
-const END_RULES = { end: is.oneOf(true), messages: is.integer(0), lastSeq: is.integer(0), lastTime: is.integer(0) };
+const END_RULES = { end: is.oneOf(true), messages: is.integer(0), lastSeq: is.integer(0), lastTime: TIME };
 const MESSAGE_RULES: is.Rules<RestoredMessage & { base64: string }> = {
   seq: is.integer(1),
-  timestamp: is.integer(0),
+  timestamp: TIME,
   nanos: is.integer(0, 999_999),
   subject: is.string,
   key: is.string,
   headers: is.object,
   id: is.string,
   ttlMs: is.integer(1),
-  deliverAt: is.integer(0),
+  deliverAt: TIME,
   batchLastSeq: is.integer(1),
   data: is.either(is.string, is.oneOf(null)),
   base64: is.string,
