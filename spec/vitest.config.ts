@@ -12,6 +12,7 @@ const ISOLATED = [
 
 export const common = {
   setupFiles: ["spec/support/scribbling.ts"],
+  restoreMocks: true,
   testTimeout: 120_000,
   hookTimeout: 120_000,
 };
