@@ -13,7 +13,7 @@ const MESSAGES = 150;
 it.each(["limits", "interest", "workqueue"] as const)(
   "delivers every message, and none after its ack, through crashes under %s",
   async (retention) => {
-    for (const seed of range(1, sized(2, 6))) {
+    for (const seed of range(1, sized(1, 6))) {
       const random = new Random(seed);
       const sync = random.pick(["always", { intervalMs: 100 }] as const);
       const rig = await Rig.open({ retention, blockSize: 4096 }, { sync }, seed);

@@ -8,8 +8,8 @@ describe.each(sample(SYNC_MODES, [0, 2]))("random histories with crashes (sync: 
     "break no promise and repeat no nonce (cipher: %s)",
     async (cipher) => {
       const seed = 3 * CIPHERS.indexOf(cipher) + SYNC_MODES.indexOf(syncMode) + 4;
-      const { crashes, encryptions } = await search({ seed, runs: sized(6, 15), fixed: { syncMode, cipher } });
-      expect(crashes).toBeGreaterThan(sized(12, 30));
+      const { crashes, encryptions } = await search({ seed, runs: sized(4, 15), fixed: { syncMode, cipher } });
+      expect(crashes).toBeGreaterThan(sized(8, 30));
       if (cipher) expect(encryptions).toBeGreaterThan(100);
     },
   );
@@ -24,6 +24,6 @@ describe.each(sample(SYNC_MODES, [0, 2]))("random histories with crashes (sync: 
 
 it("keeps a store within its budget through random histories", async () => {
   expect((await search({ seed: 22, runs: sized(5, 20), fixed: { maxDiskBytes: 360_000 } })).crashes).toBeGreaterThan(
-    sized(12, 30),
+    sized(8, 30),
   );
 });

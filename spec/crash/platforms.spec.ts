@@ -17,9 +17,9 @@ describe.each(["windows", "macos"])("random histories with crashes, under the ru
     const seed = platform.length + Number(syncMode === "interval");
     const { crashes } = await search({
       seed,
-      runs: sized(4, 10),
+      runs: sized(2, 10),
       fixed: { platform, syncMode, canWriteThrough: false, cipher },
     });
-    expect(crashes).toBeGreaterThan(sized(6, 15));
+    expect(crashes).toBeGreaterThan(sized(3, 15));
   });
 });

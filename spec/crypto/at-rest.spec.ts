@@ -4,6 +4,7 @@ import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { readKeys } from "../format/reader/containers.js";
 import { tempFolder } from "../support/folders.js";
+import { sample } from "../support/scale.js";
 import { alter, collect, fill, flip, noisy, range, refusal, testStore, texts } from "../support/stores.js";
 import { watchedDisk } from "../support/watched-disk.js";
 import { CIPHERS, confide, envelopesOf, KEY, MARK, MARKED_CONFIG, recordingDisk } from "./support.js";
@@ -40,7 +41,7 @@ it("a plain store writes the mark to every kind of file, so the search for it me
   expect(kinds).toEqual(new Set([...everywhere.flatMap((kind) => [kind, `backup ${kind}`]), ".blk.tmp", "trimmed"]));
 });
 
-describe.each(CIPHERS)("under %s", (cipher) => {
+describe.each(sample(CIPHERS))("under %s", (cipher) => {
   const encryption = { key: KEY, cipher };
 
   it("no write to any file holds a subject, key, header, id, payload, config or encryption key", async () => {

@@ -6,6 +6,7 @@ import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { readKeys } from "../format/reader/containers.js";
 import { tempFolder } from "../support/folders.js";
+import { sample } from "../support/scale.js";
 import { alter, filesIn, fill, flip, range, refusal, seqs, testStore, texts } from "../support/stores.js";
 import { CIPHERS, confide, KEY, MARKED_CONFIG, OTHER_KEY, reword } from "./support.js";
 
@@ -86,7 +87,7 @@ describe("a secret", () => {
   });
 });
 
-describe.each(CIPHERS)("a store under %s", (cipher) => {
+describe.each(sample(CIPHERS))("a store under %s", (cipher) => {
   const encryption = { key: KEY, cipher };
 
   it("remembers its cipher", async () => {
@@ -169,7 +170,7 @@ describe.each(CIPHERS)("a store under %s", (cipher) => {
   });
 });
 
-describe.each(CIPHERS)("rotateKey under %s", (cipher) => {
+describe.each(sample(CIPHERS, [1]))("rotateKey under %s", (cipher) => {
   const encryption = { key: KEY, cipher };
 
   it("changes only store.json and its copy, after which only the new secret opens the store", async () => {

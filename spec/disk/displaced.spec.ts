@@ -7,6 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { tempFolder } from "../support/folders.js";
+import { sample } from "../support/scale.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { openOn } from "../support/simulated-store.js";
 
@@ -53,12 +54,14 @@ const STORE_CALLS = {
   rotateKey: ({ store }) => store.rotateKey({ key: new Uint8Array(32).fill(1) }),
 };
 
-describe.each([
-  ["/store", "LOCKED", STORE_CALLS],
-  [STREAM, "IO", { ...STREAM_CALLS, ack: STORE_CALLS.ack }],
-  [`${STREAM}/msgs/2.blk`, "IO", STREAM_CALLS],
-  [`${STREAM}/consumers/C`, "IO", { ack: ({ delivery }) => delivery.ack().catch(() => delivery.ack()) }],
-])("once %s is gone or replaced by a copy", (path, code, calls) => {
+describe.each(
+  sample([
+    ["/store", "LOCKED", STORE_CALLS],
+    [STREAM, "IO", { ...STREAM_CALLS, ack: STORE_CALLS.ack }],
+    [`${STREAM}/msgs/2.blk`, "IO", STREAM_CALLS],
+    [`${STREAM}/consumers/C`, "IO", { ack: ({ delivery }) => delivery.ack().catch(() => delivery.ack()) }],
+  ]),
+)("once %s is gone or replaced by a copy", (path, code, calls) => {
   it.each(Object.keys(calls))("%s is refused, and touches nothing", async (name) => {
     for (const [sync, leaveCopy] of [
       ["always", true],

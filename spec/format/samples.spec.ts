@@ -6,6 +6,7 @@ import { describe, expect, it, onTestFinished } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { reword } from "../crypto/support.js";
 import { tempFolder } from "../support/folders.js";
+import { IS_LONG } from "../support/scale.js";
 import { alter, flip, refusal } from "../support/stores.js";
 import {
   allSamples,
@@ -44,13 +45,13 @@ describe.each(allSamples())("the sample %s of format %i", (name, format) => {
     expect(await observe(copyOf(name, format), expected)).toEqual(expected);
   });
 
-  it("holds the same without its checkpoints", async () => {
+  it.runIf(IS_LONG)("holds the same without its checkpoints", async () => {
     const dir = copyOf(name, format);
     for (const stream in expected.streams) rmSync(join(dir, "streams", stream, "checkpoint"), { force: true });
     expect(await observe(dir, expected)).toEqual(expected);
   });
 
-  it("can be read, written to and sealed a century on", async () => {
+  it.runIf(IS_LONG)("can be read, written to and sealed a century on", async () => {
     const [dir, now] = [copyOf(name, format), () => Date.UTC(2126, 0, 1)];
     const reader = await open(dir, expected, { now, readOnly: true });
     const writer = await open(dir, expected, { now });

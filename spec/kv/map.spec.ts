@@ -83,10 +83,10 @@ it.each(SYNC_MODES)("a bucket agrees with a Map, with %s sync", async (_, sync) 
   const settings = [fc.constantFrom(1, 3), fc.constantFrom(null, 5000)];
   const steps = fc.array(step, { minLength: 10, maxLength: 40 });
   const property = fc.asyncProperty(...settings, steps, (...given) => agreesWithMap(sync, ...given));
-  await fc.assert(property, { seed: Number(process.env.SEED ?? 1), numRuns: sized(8, 25) });
+  await fc.assert(property, { seed: Number(process.env.SEED ?? 1), numRuns: sized(4, 25) });
 });
 
-it.each(range(1, 4))(
+it.each(range(1, sized(1, 4)))(
   "watches and listings miss and repeat nothing while keys are overwritten (seed %i)",
   async (seed) => {
     const random = new Random(seed);

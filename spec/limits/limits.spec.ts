@@ -1,6 +1,7 @@
 // The limits of docs/limits.md that are quickly reached. `limits.long.ts` has the rest.
 
 import { describe, it } from "vitest";
+import { IS_LONG } from "../support/scale.js";
 import { expectRefusals } from "./small-heap.js";
 
 describe("on a heap of 128 MiB", () => {
@@ -27,6 +28,7 @@ describe("on a heap of 128 MiB", () => {
       maxDiskBytes: "INVALID_CONFIG",
     }));
 
-  it("tiny appends and sends that nobody awaits are refused", () =>
-    expectRefusals(128, { appends: "BACKPRESSURE", sends: "BACKPRESSURE" }));
+  it.runIf(IS_LONG)("tiny appends and sends that nobody awaits are refused", () =>
+    expectRefusals(128, { appends: "BACKPRESSURE", sends: "BACKPRESSURE" }),
+  );
 });

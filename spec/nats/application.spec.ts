@@ -1,6 +1,7 @@
 // Runs queues, reads and buckets on a FileStore and on single servers, and checks what is particular to the servers.
 
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
+import { sample } from "../support/scale.js";
 import { range } from "../support/stores.js";
 import { applicationContract } from "./support/application-contract.js";
 import { imported } from "./support/imports.js";
@@ -9,7 +10,7 @@ import { clusterStore, emptyClusterStore, failure, localStore, ownServer, readAl
 
 describe("an application on a FileStore", () => applicationContract(localStore, { recent: true }));
 
-describe.skipIf(!PEERS).each(["newest", "2.10"] as const)(`an application on %s${NEEDS_SERVERS}`, (version) => {
+describe.skipIf(!PEERS).each(sample(["newest", "2.10"] as const))(`an application on %s${NEEDS_SERVERS}`, (version) => {
   let server: Server;
   beforeAll(async () => {
     server = await Server.start(version);

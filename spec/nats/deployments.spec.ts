@@ -4,6 +4,7 @@ import { jetstream, jetstreamManager } from "@nats-io/jetstream";
 import { Kvm } from "@nats-io/kv";
 import { describe, expect, it } from "vitest";
 import type { Consumer } from "../../lib/index.js";
+import { sample } from "../support/scale.js";
 import { collect, range, seqs } from "../support/stores.js";
 import { eventually, freePort, NEEDS_SERVERS, PEERS, type Version } from "./support/servers.js";
 import { clusterStore, failure, fill, officialClient, ownServer, readAll } from "./support/stores.js";
@@ -28,7 +29,7 @@ async function consumed(consumer: Consumer, count: number) {
   return given;
 }
 
-describe.skipIf(!PEERS).each(["newest", "2.10"] as const)(`NatsStore on %s${NEEDS_SERVERS}`, (version) => {
+describe.skipIf(!PEERS).each(sample(["newest", "2.10"] as const))(`NatsStore on %s${NEEDS_SERVERS}`, (version) => {
   it("reaches a hub's JetStream through a leaf node", async () => {
     const { hub, edge, store } = await hubAndEdge(version);
     await fill(await store.stream("S"), 50);

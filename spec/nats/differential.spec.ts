@@ -9,7 +9,7 @@ import { range } from "../support/stores.js";
 import { NEEDS_SERVERS, PEERS, Server } from "./support/servers.js";
 import { localStore, readAll } from "./support/stores.js";
 
-const SEEDS = range(1, Number(process.env.BLKSTORE_FUZZ_RUNS ?? sized(2, 16)));
+const SEEDS = range(1, Number(process.env.BLKSTORE_FUZZ_RUNS ?? sized(1, 16)));
 const STEPS = 150;
 const CODES: Record<number, string> = { 10054: "MESSAGE_TOO_LARGE", 10071: "WRONG_LAST_SEQ", 10077: "STREAM_FULL" };
 

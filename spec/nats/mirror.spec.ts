@@ -130,7 +130,7 @@ describe.skipIf(!PEERS)(`mirror into JetStream${NEEDS_SERVERS}`, () => {
     expect(await textsOf(target)).toEqual(["!"]);
   });
 
-  it("follows through an outage longer than the duplicate window, or gives up if told to", async () => {
+  it.runIf(IS_LONG)("follows through an outage longer than the duplicate window, or gives up if told to", async () => {
     const [source, server] = [await sourceOf(100), await ownServer("newest")];
     const store = await clusterStore(server, { requestTimeoutMs: 500 });
     const [target, other] = [await store.stream("S", { duplicateWindowMs: 100 }), await store.stream("T")];

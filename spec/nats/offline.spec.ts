@@ -13,6 +13,7 @@ import { join } from "node:path";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { importNats, isNatsFolder, natsUsage } from "../../lib/nats/index.js";
 import { tempFolder } from "../support/folders.js";
+import { sized } from "../support/scale.js";
 import { alter } from "../support/stores.js";
 import {
   copyOf,
@@ -29,7 +30,7 @@ import { failure, localStore } from "./support/stores.js";
 
 const STOPPED = sample("newest", "stopped");
 
-describe.each(Object.keys(BINARIES) as Version[])("the samples of %s", (version) => {
+describe.each(sized(["newest"], Object.keys(BINARIES)) as Version[])("the samples of %s", (version) => {
   it.each(KINDS)("give the server's own answers: %s", (kind) => expectServersOwnAnswers(sample(version, kind), kind));
 });
 

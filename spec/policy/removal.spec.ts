@@ -1,4 +1,5 @@
 import { describe, expect, it } from "vitest";
+import { sample } from "../support/scale.js";
 import { fill, noisy, range, refusal, seqs, texts } from "../support/stores.js";
 import { KiB, put, RESTARTS, Rig, SYNC_MODES } from "./rig.js";
 
@@ -82,7 +83,7 @@ describe("purge", () => {
   });
 });
 
-describe.each(SYNC_MODES)("removals, with sync %s", (_, sync) => {
+describe.each(sample(SYNC_MODES))("removals, with sync %s", (_, sync) => {
   it("take their turn among appends", async () => {
     const rig = await Rig.open({}, { sync });
     const [, purged] = await Promise.all([
@@ -136,7 +137,7 @@ describe.each(SYNC_MODES)("removals, with sync %s", (_, sync) => {
   });
 });
 
-describe.each(SYNC_MODES)("erase, with sync %s", (_, sync) => {
+describe.each(sample(SYNC_MODES, [1]))("erase, with sync %s", (_, sync) => {
   const SECRETS = ["who.ada", "ada-key", "ada-data", "ada-header"];
   const addSecret = (stream) => stream.append("who.ada", "ada-data", { key: "ada-key", headers: { h: "ada-header" } });
   const traces = (rig) => SECRETS.flatMap((secret) => rig.filesHolding(secret));

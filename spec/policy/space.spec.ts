@@ -84,7 +84,7 @@ describe("space comes back unaided", () => {
   });
 });
 
-describe.each(SYNC_MODES)("on a full disk, with sync %s", (_, sync) => {
+describe.each(sample(SYNC_MODES))("on a full disk, with sync %s", (_, sync) => {
   it.each([
     ["a purge", (stream) => stream.purge({ beforeSeq: 2001 }), 2000],
     ["a lower limit", (stream) => stream.update({ maxMessages: 1000 }), 999],

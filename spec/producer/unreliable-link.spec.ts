@@ -6,7 +6,7 @@ import { sized } from "../support/scale.js";
 import { collect, range } from "../support/stores.js";
 
 const ROWS = 120;
-const SEEDS = range(1, sized(4, 12));
+const SEEDS = range(1, sized(2, 12));
 
 afterEach(() => vi.restoreAllMocks());
 

@@ -14,6 +14,7 @@ import { MAX_RUN_APPENDS, METHODS, MessageType } from "../../lib/remote/wire/pro
 import { decode, EncodedAppends, encode } from "../../lib/remote/wire/values.js";
 import { tempFolder } from "../support/folders.js";
 import { Random } from "../support/random.js";
+import { IS_LONG } from "../support/scale.js";
 import { SimulatedClock } from "../support/simulated-clock.js";
 import { range, refusal, texts } from "../support/stores.js";
 import { openShared, pair, tappedTransport } from "./support.js";
@@ -173,7 +174,7 @@ describe("a client", () => {
     expect((await follower).value.text()).toBe("heard");
   });
 
-  it("refuses appends past its bound while the holder takes none", async () => {
+  it.runIf(IS_LONG)("refuses appends past its bound while the holder takes none", async () => {
     const { client } = await pair();
     const [stream, data] = [await client.stream("S", { maxMessageSize: 1 }), Buffer.alloc(2 ** 23)];
     const outcomes = await Promise.allSettled(range(1, 17).map(() => stream.append("a", data)));

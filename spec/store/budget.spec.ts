@@ -5,7 +5,7 @@ import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { tempFolder } from "../support/folders.js";
 import { Random } from "../support/random.js";
-import { sample, sized } from "../support/scale.js";
+import { IS_LONG, sample, sized } from "../support/scale.js";
 import { SimulatedClock } from "../support/simulated-clock.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { openOn } from "../support/simulated-store.js";
@@ -131,7 +131,7 @@ describe("a store's maxDiskBytes", () => {
     for (const maxDiskBytes of [-1, 1.5, "1 GB"]) await refusal(open(disk, { maxDiskBytes }), "INVALID_ARGUMENT");
   });
 
-  it("counts files that are not the store's, as du does, and shows in usage", async () => {
+  it.runIf(IS_LONG)("counts files that are not the store's, as du does, and shows in usage", async () => {
     const dir = tempFolder();
     await (await FileStore.open(dir)).close();
     writeFileSync(join(dir, "dump.bin"), noisy(1, 300 * KiB));

@@ -28,7 +28,7 @@ async function fillDisk(stream) {
 const stored = async (stream) => (await salvage(stream, LENGTH)).read;
 const appendMore = (stream) => fill(stream, 20, { length: LENGTH });
 
-describe.each(Object.entries(MODES))("on a full disk, with sync %s,", (_, mode) => {
+describe.each(sample(Object.entries(MODES)))("on a full disk, with sync %s,", (_, mode) => {
   async function fullStore(config = { blockSize: 64 * 1024 }, seed = 1) {
     const disk = new SimulatedDisk({ seed, capacity: CAPACITY });
     const opened = await openOn(disk, mode, config);

@@ -2,7 +2,7 @@ import { describe, expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { ENCRYPTED, fillBlocks } from "../log/support.js";
 import { Random } from "../support/random.js";
-import { sized } from "../support/scale.js";
+import { IS_LONG, sized } from "../support/scale.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { delayed, openOn, stalls } from "../support/simulated-store.js";
 import { collect, filesIn, fill, range, refusal, seqs, testStore, texts } from "../support/stores.js";
@@ -89,7 +89,7 @@ describe("a read-only store", () => {
     expect((await seqs(stream)).slice(0, 25)).toEqual(range(1, 25));
   });
 
-  it("misses nothing when the active block is sealed at any point of its look", async () => {
+  it.runIf(IS_LONG)("misses nothing when the active block is sealed at any point of its look", async () => {
     for (let calls = 0, sealed = true; sealed; calls++) {
       let left = -1;
       const { writer, reader } = await pair(() => left-- === 0 && writer.stream.seal());

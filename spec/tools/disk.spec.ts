@@ -1,9 +1,10 @@
 import { join } from "node:path";
 import { expect, it } from "vitest";
+import { IS_LONG } from "../support/scale.js";
 import { flip } from "../support/stores.js";
 import { freshPath, json, numbers, ok, run, textsOf, withStore } from "./support.js";
 
-it("brings a backup up to date, and finds damage in it with --verify", async () => {
+it.runIf(IS_LONG)("brings a backup up to date, and finds damage in it with --verify", async () => {
   const [dir, copy] = [await numbers(2000, { blockSize: 16_384 }), freshPath("copy")];
   await ok(["backup", dir, copy]);
   await withStore(dir, async (store) => (await store.stream("S")).append("n.odd", "2001"));

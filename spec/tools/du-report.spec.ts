@@ -37,7 +37,7 @@ it("says how far the first block has filled, beside a live writer", async () => 
   });
 });
 
-it("shows the physical side of an encrypted store, and the rest as unknown", async () => {
+it.runIf(IS_LONG)("shows the physical side of an encrypted store, and the rest as unknown", async () => {
   const encryption = { key: new Uint8Array(32) };
   const dir = await numbers(10, {}, { encryption });
   const { diskBytes } = await withStore(dir, (store) => store.usage(), { encryption, readOnly: true });
@@ -78,7 +78,7 @@ it("ranks advice by what it saves, leaves out trifles, names large leftovers and
   expect(advice).not.toContain("no block has filled");
 });
 
-it("adds up subjects and their prefixes exactly", async () => {
+it.runIf(IS_LONG)("adds up subjects and their prefixes exactly", async () => {
   const dir = await numbers(2000, { blockSize: 16_384 });
   await withStore(dir, async (store) => {
     const stream = await store.stream("S");
@@ -99,7 +99,7 @@ it("adds up subjects and their prefixes exactly", async () => {
   expect((await run([dir, "--subjects", 0], { tool })).status).toBe(2);
 });
 
-it("replaces an earlier report, but no other file unless it is told to", async () => {
+it.runIf(IS_LONG)("replaces an earlier report, but no other file unless it is told to", async () => {
   const [dir, page] = [await numbers(1), freshPath("index.html")];
   writeFileSync(page, "<!doctype html>\n<title>My site</title>");
   const refused = await run([dir, "--html", page], { tool });

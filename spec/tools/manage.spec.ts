@@ -98,7 +98,7 @@ describe.skipIf(process.platform !== "linux" || !existsSync("/usr/bin/script"))(
       expect(await textsOf(dir)).toHaveLength(left);
     });
 
-    it("uses colour unless NO_COLOR is set, and refuses --raw", async () => {
+    it.runIf(IS_LONG)("uses colour unless NO_COLOR is set, and refuses --raw", async () => {
       const dir = await numbers(2);
       expect((await onTerminal(`du "${dir}"`).ended).out).toContain("\x1b[1m");
       expect((await onTerminal(`du "${dir}"`, { NO_COLOR: "1" }).ended).out).not.toContain("\x1b");

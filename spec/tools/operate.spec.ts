@@ -6,6 +6,7 @@ import { expect, it } from "vitest";
 import { FileStore } from "../../lib/index.js";
 import { countOverLimits, countPurged } from "../../tools/cli/counts.js";
 import { inCommandTerms } from "../../tools/cli/wording.js";
+import { IS_LONG } from "../support/scale.js";
 import { freshPath, json, numbers, ok, run, textsOf, withStore } from "./support.js";
 
 const HOUR = 3_600_000;
@@ -75,7 +76,7 @@ it("says how many messages will go, and changes nothing in a dry run, even besid
   expect(await textsOf(dir)).toHaveLength(10);
 });
 
-it("creates a stream once, seals it, counts its messages and shows their headers", async () => {
+it.runIf(IS_LONG)("creates a stream once, seals it, counts its messages and shows their headers", async () => {
   const dir = freshPath();
   expect((await run(["create", dir, "S", "--block-size", 1])).err).toMatch(/Invalid --block-size: pass a whole number/);
   expect(existsSync(dir)).toBe(false);

@@ -87,7 +87,7 @@ it("erases every value of a key from the files, with consent", async () => {
   expect(await textsOf(dir, "KV_b")).toEqual(["stays-as-it-is", ""]);
 });
 
-it("lets a value expire, and watches from a revision", async () => {
+it.runIf(IS_LONG)("lets a value expire, and watches from a revision", async () => {
   const dir = freshPath();
   await withStore(dir, async (store) => (await store.bucket("b")).put("old", "1"));
   await ok(["kv", "put", dir, "b", "slow", "2", "--ttl", "1h"]);

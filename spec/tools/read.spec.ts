@@ -61,7 +61,7 @@ it("reads and follows beside a writer, where a writing command names the holder"
   });
 });
 
-it("ends quietly on a closed pipe", async () => {
+it.runIf(IS_LONG)("ends quietly on a closed pipe", async () => {
   const { child, ended } = start(["cat", await numbers(20_000), "S", "--json"]);
   await once(child.stdout, "data");
   child.stdout.destroy();
@@ -83,7 +83,7 @@ it.runIf(IS_LONG)("creates no mistyped folder or stream", async () => {
   expect(readdirSync(join(dir, "streams"))).toEqual(["S"]);
 });
 
-it("gives help with examples, and status 2 for wrong usage", async () => {
+it.runIf(IS_LONG)("gives help with examples, and status 2 for wrong usage", async () => {
   expect(await ok(["help", "purge"])).toMatch(/Examples:\n {2}blkstore purge/);
   expect(await run(["lss"])).toMatchObject({ status: 2, err: expect.stringContaining("Did you mean ls?") });
   expect(await run([], { tool: "du-report" })).toMatchObject({ status: 2, out: "" });

@@ -1,6 +1,7 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { expect, it } from "vitest";
+import { IS_LONG } from "../support/scale.js";
 import { freshPath, json, messagesOf, numbers, ok, run, textsOf, withStore } from "./support.js";
 
 const snapshot = async (dir) => ({
@@ -39,7 +40,7 @@ it("gives an identical stream after export and import", async () => {
   expect(await snapshot(copy)).toEqual(original);
 });
 
-it("notices an export cut short, and goes on from there with the whole one", async () => {
+it.runIf(IS_LONG)("notices an export cut short, and goes on from there with the whole one", async () => {
   const [dir, copy] = [await numbers(10, { maxMessages: 50 }), freshPath()];
   const whole = await ok(["export", dir, "S"]);
   const cut = await run(["import", copy, "S"], { input: whole.split("\n").slice(0, 5).join("\n") });
@@ -95,7 +96,7 @@ it("says when it raises a timestamp, or meets one in the future", async () => {
   expect(err).toContain("Timestamps in the future, up to 2200-01-01T00:00:00.000Z: 1.");
 });
 
-it("says that an old export's settings will remove its messages, and can leave them out", async () => {
+it.runIf(IS_LONG)("says that an old export's settings will remove its messages, and can leave them out", async () => {
   const input = [
     '{"blkstore":1,"stream":"S","config":{"maxAgeMs":60000}}',
     '{"seq":1,"timestamp":1000,"subject":"a","data":"old"}',

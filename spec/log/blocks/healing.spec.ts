@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { Random } from "../../support/random.js";
-import { sample } from "../../support/scale.js";
+import { sample, sized } from "../../support/scale.js";
 import { SimulatedDisk } from "../../support/simulated-disk.js";
 import { openOn } from "../../support/simulated-store.js";
 import { collect, fill, flip, range, seqs } from "../../support/stores.js";
@@ -36,7 +36,7 @@ async function overwrite(disk, path, bytes) {
   await file.close();
 }
 
-describe("1,000 faults of a single page", () => {
+describe("faults of a single page", () => {
   it.each(
     sample([
       ["s2", { compression: "s2" }, 1],
@@ -44,7 +44,7 @@ describe("1,000 faults of a single page", () => {
       ["lz4", { compression: "lz4" }, 3],
       ["s2, encrypted", ENCRYPTED, 4],
     ]),
-  )("are all healed by a read, byte for byte: 250 with %s", async (_, options, seed) => {
+  )("are all healed by a read, byte for byte, with %s", async (_, options, seed) => {
     const [disk, random] = [new SimulatedDisk({ seed }), new Random(seed)];
     const [path, checkpoint] = ["/store/streams/S/msgs/1.blk", "/store/streams/S/checkpoint"];
     const first = await openOn(disk, options);
@@ -52,7 +52,7 @@ describe("1,000 faults of a single page", () => {
     await first.store.close();
     const sound = disk.snapshot().get(path);
 
-    for (let healed = 0; healed < 250; ) {
+    for (let healed = 0; healed < sized(60, 250); ) {
       const [at, kind] = [healed % (sound.length / PAGE), random.pick(Object.keys(FAULTS))];
       const file = Buffer.from(sound);
       FAULTS[kind](file.subarray(at * PAGE, (at + 1) * PAGE), random, sound);

@@ -4,6 +4,7 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { BinaryFile } from "../../format/reader/containers.js";
 import { readStore } from "../../format/reader/store.js";
+import { sample } from "../../support/scale.js";
 import { filesHolding, flip, noisy, range, refusal, seqs, testStore } from "../../support/stores.js";
 
 describe("a stream whose index is as large as its messages", () => {
@@ -24,11 +25,13 @@ describe("a stream whose index is as large as its messages", () => {
     return 15_000;
   }
 
-  it.each([
-    ["its own", "new", {}, { maxDiskBytes: MAX_DISK_BYTES }],
-    ["the store's", "new", { maxDiskBytes: MAX_DISK_BYTES }, {}],
-    ["the store's", "old", { maxDiskBytes: MAX_DISK_BYTES }, {}],
-  ])("can be sealed and erased at %s budget (discard: %s)", async (_, discard, options, config) => {
+  it.each(
+    sample([
+      ["its own", "new", {}, { maxDiskBytes: MAX_DISK_BYTES }],
+      ["the store's", "new", { maxDiskBytes: MAX_DISK_BYTES }, {}],
+      ["the store's", "old", { maxDiskBytes: MAX_DISK_BYTES }, {}],
+    ]),
+  )("can be sealed and erased at %s budget (discard: %s)", async (_, discard, options, config) => {
     const fixture = await testStore(options, { ...config, discard, compression: "none" });
     const last = await fillUp(fixture.stream);
     await fixture.stream.seal();
