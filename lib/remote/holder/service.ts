@@ -111,16 +111,18 @@ export class Service {
     "stream.page": (hosted, { signal }, ...args: PageRequest) => this.#cursors.next(hosted, signal, ...args),
     "stream.follow": (hosted, { signal }, ...args: PageRequest) => this.#cursors.next(hosted, signal, ...args),
     "stream.consumer": (hosted, _, name: string, config: ConsumerConfig) =>
-      hosted.withConsumers(name, () =>
-        this.#changingConsumer(hosted, name, () => hosted.stream.consumer(name, config)),
-      ),
+      hosted.withConsumers(name, async () => {
+        const consumer = await this.#changingConsumer(hosted, name, () => hosted.stream.consumer(name, config));
+        return consumer.config;
+      }),
     "stream.deleteConsumer": (hosted, { isRepeat }, name: string) =>
       // The client has seen that the consumer exists, so if a repeat finds none, it was the first attempt that deleted it.
       hosted.withConsumers(name, async () => (await hosted.stream.deleteConsumer(name)) || isRepeat),
     "consumer.describe": ({ runtime }, _, name: string) => runtime.consumers.leasesOf(name)?.config(),
     "consumer.reset": async (hosted, _, name: string, ...args: Parameters<Consumer["reset"]>) => {
       const consumer = await hosted.consumer(name);
-      return this.#changingConsumer(hosted, name, () => consumer.reset(...args));
+      await this.#changingConsumer(hosted, name, () => consumer.reset(...args));
+      return consumer.config;
     },
     "consumer.fetch": (hosted, { signal }, name: string, options: Parameters<Consumer["fetch"]>[0]) =>
       this.#workers.fetch(hosted, name, options, signal),
@@ -136,11 +138,8 @@ export class Service {
     return invoke(await hosted.consumer(String(name)), method, args);
   }
 
-  /** Returns the consumer's config as `work` leaves it. */
-  async #changingConsumer(hosted: HostedStream, name: string, work: () => Promise<unknown>): Promise<unknown> {
-    const config = () => hosted.runtime.consumers.leasesOf(name)?.config();
-    await this.#hosted.changing(hosted.stream.name, config, work);
-    return config();
+  #changingConsumer<T>(hosted: HostedStream, name: string, work: () => Promise<T>): Promise<T> {
+    return this.#hosted.changing(hosted.stream.name, () => hosted.runtime.consumers.leasesOf(name)?.config(), work);
   }
 }
 
