@@ -5,6 +5,7 @@ import type { Entry } from "../block/columns/row.js";
 import type { Deadlines, Span } from "../block/span.js";
 import type { CatalogView } from "../log/views.js";
 import type { Transaction } from "../log/write/transaction.js";
+import { SubjectFilter } from "../message/subjects.js";
 import { type AddMarker, ExpiredSubjects } from "./expired-subjects.js";
 import { sweepSpan } from "./span-sweep.js";
 
@@ -12,8 +13,10 @@ export class Expiry {
   readonly maxAgeMs: number;
   /** How long the tombstone lives that is left when a subject's newest message expires, if one is left. */
   readonly markerTtlMs: number | undefined;
+  readonly #isCompacted: boolean;
 
-  constructor(maxAgeMs: number, markerTtlMs: number | undefined) {
+  constructor(maxAgeMs: number, markerTtlMs: number | undefined, isCompacted: boolean) {
+    this.#isCompacted = isCompacted;
     this.maxAgeMs = maxAgeMs;
     this.markerTtlMs = markerTtlMs;
   }
@@ -25,6 +28,11 @@ export class Expiry {
       : Math.min(Math.min(catalog.oldestTime, catalog.oldestSkewed) + this.maxAgeMs, catalog.nextExpiry);
   }
 
+  /** Whether a read that only passed over expired messages could give a value without the tombstone that deletes it. */
+  mayUncoverValues(catalog: CatalogView, now: number): boolean {
+    return this.#isCompacted && catalog.messages > 0 && catalog.oldestSkewed + this.maxAgeMs <= now;
+  }
+
   /** With `addMarker`, a subject whose newest message has expired is emptied, and given a marker. */
   async sweep(transaction: Transaction, now: number, addMarker?: AddMarker): Promise<void> {
     const subjects = addMarker && new ExpiredSubjects(transaction, addMarker);
@@ -33,7 +41,12 @@ export class Expiry {
     const hasAged = catalog.oldestTime + this.maxAgeMs <= now;
     const oldestTime = hasAged ? await this.#sweepOldest(transaction, now - this.maxAgeMs, subjects) : undefined;
     const hasDueBlocks = isDue(catalog, cutoffs);
-    const expire = (entry: Entry): void => (subjects ? subjects.add(entry) : transaction.evict(entry, true));
+    const tombstones: Entry[] = [];
+    const expire = (entry: Entry): void => {
+      if (subjects) subjects.add(entry);
+      else if (this.#isCompacted && entry.tombstone) tombstones.push(entry);
+      else transaction.evict(entry, true);
+    };
     const swept = [];
     for (const block of hasDueBlocks ? catalog.blocksDueBy(cutoffs) : []) {
       const spans = block.lastSeq < transaction.floor ? [] : await block.spans();
@@ -43,6 +56,7 @@ export class Expiry {
       swept.push({ block, spans, next });
     }
     await subjects?.finish();
+    await evictWithValues(transaction, tombstones);
     if (oldestTime !== undefined) transaction.tightenOldestTime(oldestTime);
     if (hasDueBlocks) transaction.tightenDeadlines(swept);
   }
@@ -70,6 +84,18 @@ export class Expiry {
     if (aged > 0) await transaction.evictBelow(blocks[aged - 1].lastSeq + 1);
     await transaction.evictOldest(isTooOld);
     return oldestTime;
+  }
+}
+
+/** A tombstone that arrived after the clock went back expires before the values that it deletes, which must not return. */
+async function evictWithValues(transaction: Transaction, tombstones: Entry[]): Promise<void> {
+  for (const tombstone of tombstones.sort((a, b) => a.seq - b.seq)) {
+    const { seq, subject, key } = tombstone;
+    await transaction.visit({ to: seq - 1, filter: new SubjectFilter(subject), key }, (older) => {
+      if (older.key === key) transaction.evict(older, false);
+      return true;
+    });
+    transaction.evict(tombstone, true);
   }
 }
 

@@ -56,7 +56,11 @@ export class Policies {
       maxPerSubject: config.maxMessagesPerSubject || unlimited,
       discard: config.discard ?? (this.retention === "workqueue" ? "new" : "old"),
     });
-    this.expiry = new Expiry(config.maxAgeMs || unlimited, config.expiryMarkerTtlMs || undefined);
+    this.expiry = new Expiry(
+      config.maxAgeMs || unlimited,
+      config.expiryMarkerTtlMs || undefined,
+      Boolean(config.compaction),
+    );
     this.deduplication = new Deduplication(config.duplicateWindowMs || DEFAULT_DUPLICATE_WINDOW_MS);
     this.compaction = config.compaction ? (compaction ?? new Compaction(config.compaction)) : undefined;
     this.diskBudget = config.maxDiskBytes ? new DiskBudget(config.maxDiskBytes, this.blockSize) : undefined;

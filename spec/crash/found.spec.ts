@@ -58,3 +58,19 @@ it("makes a consumer's deletion durable when it is repeated after a failed folde
     expect(await (await (await open(disk.powerCut())).stream("S")).consumerNames()).toEqual([]);
   }
 });
+
+it.each([{}, null])("lets a tombstone expire early after the clock went back (compaction: %o)", async (compaction) => {
+  const append = (size) => ({ type: "append", stream: "S", appends: [{ messages: [{ subject: "a.1", size }] }] });
+  const update = (config) => ({ type: "update", stream: "S", config });
+  const history = play(
+    update({ compaction: { minDirtyRatio: 1, tombstoneRetentionMs: 1000 } }),
+    append(40),
+    { type: "jump", ms: -10_000 },
+    append(null),
+    { type: "jump", ms: 10_000 },
+    { type: "check" },
+    update({ maxAgeMs: 5000, compaction }),
+    { type: "check" },
+  );
+  await expect(history).resolves.toBeDefined();
+});

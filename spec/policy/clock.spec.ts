@@ -181,3 +181,21 @@ describe("restore", () => {
     }
   });
 });
+
+describe.each(RESTARTS)("a tombstone that arrived after the clock went back, and %s,", (_, restart) => {
+  it.each(["k", undefined])("expires from a compacted stream together with what it deletes (key: %s)", async (key) => {
+    const rig = await Rig.open({ maxAgeMs: 5000, compaction: { minLagMs: YEAR } });
+    await rig.stream.append("a", "deleted", { key });
+    await rig.stream.append("a", "another key", { key: "other" });
+    await rig.stream.append("b", "another subject", { key });
+    rig.clock.jump(-DAY);
+    await rig.stream.append("a", null, { key });
+    await rig.stream.append("a", null, { key });
+    await restart(rig);
+    expect(await rig.live()).toEqual([1, 2, 3, 4, 5]);
+    rig.clock.jump(5000);
+    expect(await rig.stream.last("a", { key: "k" })).toBeUndefined();
+    expect(await rig.live()).toEqual([2, 3]);
+    expect(await rig.stream.state()).toMatchObject({ messages: 2 });
+  });
+});

@@ -86,6 +86,7 @@ export async function readPage(
   const { maxAgeMs } = policies.expiry;
   const mayExpire = policies.expiry.dueAt(log.catalog) < Number.POSITIVE_INFINITY;
   const now = nowForCaller(log.env.clock);
+  if (mayExpire && policies.expiry.mayUncoverValues(log.catalog, now)) await source.expire();
   const page = new ReadPage(log.catalog);
   const { messages } = page;
   const builder = new MessageBuilder(messages, reverse);

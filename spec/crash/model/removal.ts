@@ -54,6 +54,7 @@ export function applyStreamLimits(world: World, surely: boolean) {
 export function allowUpkeep(world: World, now: number) {
   const { compaction, retention, maxAgeMs } = world.config;
   const newerKeys = new Set<string>();
+  const expiredDeletions = new Set<string>();
   let laterArrival = now;
   for (const entry of world.entries.toReversed()) {
     // A message that arrived while the clock was ahead is at least as old as any later one.
@@ -64,7 +65,11 @@ export function allowUpkeep(world: World, now: number) {
     // What a stream takes on disk is the store's own affair.
     if (world.config.maxDiskBytes && discardsOld(world)) entry.doubtful = true;
     if (world.hasBudget && discardsOld(world) && retention !== "workqueue") entry.doubtful = true;
+    // Only a compacted stream promises that a tombstone does not expire before what it deletes.
+    if (!compaction && isExpired(world, entry, now)) entry.spentTombstone = false;
     if (!compaction) continue;
+    if (expiredDeletions.has(keyOf(entry))) entry.doubtful = true;
+    if (entry.sent.data === null && isExpired(world, entry, now)) expiredDeletions.add(keyOf(entry));
     if (newerKeys.has(keyOf(entry)) && age >= (compaction.minLagMs ?? 0)) entry.doubtful = true;
     newerKeys.add(keyOf(entry));
   }
