@@ -14,6 +14,8 @@ import { Scanner, type ScanSource, UNINDEXED_RANGE } from "./scanner.js";
 const MAX_LISTED_SUBJECTS = 16_000_000;
 /** The heap that a listed subject takes besides its characters, allowing for the growth of the Map. */
 const LISTED_SUBJECT_BYTES = 100;
+/** Adding a subject to a large Map is about as much work as decoding this many bytes. */
+const WORK_A_SUBJECT = 512;
 const NOTHING = new RangeSet();
 
 export interface CountOptions {
@@ -44,11 +46,18 @@ export async function countBySubject(
     else if (last === block.lastSeq) entries = await liveEntries(source, block, query, first, removed);
     for (const { subject, messages } of entries ?? []) {
       if (messages > 0) add(subject, messages);
-      const pause = source.env.pacer.spend(256);
+      const pause = source.env.pacer.spend(WORK_A_SUBJECT);
       if (pause) await pause;
     }
     if (!entries) {
-      await new Scanner(source, { from: first, to: last, filter, streaming: true }, ({ columns }, i) => {
+      let matches = 0;
+      const afterRead = (): boolean | Promise<boolean> => {
+        const pause = source.env.pacer.spend(WORK_A_SUBJECT * matches);
+        matches = 0;
+        return pause?.then(() => true) ?? true;
+      };
+      await new Scanner(source, { from: first, to: last, filter, streaming: true, afterRead }, ({ columns }, i) => {
+        matches++;
         if (!removed.has(columns.seqAt(i))) add(columns.subjectAt(i), 1);
         return true;
       }).run();

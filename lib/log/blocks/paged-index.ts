@@ -58,8 +58,9 @@ export class PagedIndex {
       const page =
         this.#pageNow(number) ?? this.#keep(number, await this.#source.readPage(this.#directory.placeOf(number)));
       if (!page) throw malformed("a page of an index is damaged");
-      for (const entry = new PageCursor(page, term); entry.next(); ) visit(entry);
-      const pause = this.#pacer.spend(16 * page.length);
+      let visited = 0;
+      for (const entry = new PageCursor(page, term); entry.next(); visited++) visit(entry);
+      const pause = this.#pacer.spend(16 * page.length + 256 * visited);
       if (pause) await pause;
     }
   }
