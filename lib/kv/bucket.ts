@@ -75,6 +75,8 @@ export class StreamBucket implements Bucket {
     const ttlMs = this.#stream.config.expiryMarkerTtlMs || undefined;
     const revision = await this.#write([{ ...marker, headers: PURGED, rollup: true, ttlMs }]);
     await this.#stream.purge({ subject: marker.subject, beforeSeq: revision, erase: true });
+    // With interval sync, a purge that finds nothing syncs nothing, and an erasure is durable whatever it found.
+    await this.#stream.flush();
   }
 
   async batch(changes: BucketChange[]): Promise<number> {

@@ -74,3 +74,14 @@ it.each([{}, null])("lets a tombstone expire early after the clock went back (co
   );
   await expect(history).resolves.toBeDefined();
 });
+
+it("makes the erasing of a key that has no value durable, with interval sync", async () => {
+  const steps = [
+    { type: "bucket", changes: [{ key: "k.*", size: 20 }] },
+    { type: "bucket", changes: [{ key: "k1", size: 20 }], erase: true },
+    { type: "append", stream: "S", appends: [{ messages: [{ subject: "a.1", size: 40 }] }] },
+  ];
+  const streams = { S: { retention: "limits", config: {} }, T: { retention: "limits", config: {} } };
+  const history = { seed: 1480713671, syncMode: "interval", busyCommits: 1, canWriteThrough: true, streams, steps };
+  await expect(simulate(history)).resolves.toBeDefined();
+});
