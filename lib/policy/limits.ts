@@ -9,6 +9,8 @@ import { SubjectFilter } from "../message/subjects.js";
 const SUBJECTS_A_PASS = 1024;
 const PENDING_ROWS_A_SUBJECT = 128;
 
+type Totals = Pick<Transaction, "messages" | "bytes">;
+
 interface Bounds {
   maxMessages: number;
   maxBytes: number;
@@ -31,7 +33,7 @@ export class Limits {
   }
 
   /** Whether adding so many messages and bytes would take the stream past `maxMessages` or `maxBytes`. */
-  wouldExceed(transaction: Transaction, messages: number, bytes: number): boolean {
+  wouldExceed(transaction: Totals, messages: number, bytes: number): boolean {
     return (
       transaction.messages + messages > this.#bounds.maxMessages || transaction.bytes + bytes > this.#bounds.maxBytes
     );
@@ -118,7 +120,7 @@ export class Limits {
     });
   }
 
-  mustEvict(transaction: Transaction): boolean {
+  mustEvict(transaction: Totals): boolean {
     return this.discard === "old" && this.wouldExceed(transaction, 0, 0);
   }
 

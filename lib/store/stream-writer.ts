@@ -168,22 +168,34 @@ export class StreamWriter {
   /** Stores a change of config, in its turn among the appends, and brings the stream within its new limits. */
   async reconfigure(fields: StreamConfig): Promise<void> {
     const { log } = this.#stream;
-    const config = this.#config;
-    await this.queue.exclusive(async () => {
-      if (!config.meta.isLost && !config.isChangedBy(fields)) return;
-      // If a crash comes before the removals, the next opening must not take the log for up to date.
-      await log.invalidateCleanCheckpoint();
-      // The new limits may have no room for the zeros.
-      await log.giveBackZeros();
-      await log.env.reserve.spend(() => config.save(config.merged(fields)));
-      this.maintenance.limitsChanged();
-      this.#scheduler.wake();
+    const isSaved = await this.queue.exclusive(async () => {
+      // Acknowledged appends are written even if the read for their evictions fails. A raised limit must not undo those.
+      if (!this.maintenance.owesLimits && this.#stream.policies.limits.mustEvict(log.catalog)) return false;
+      await this.#saveConfig(fields);
+      return true;
     });
+    if (!isSaved) {
+      await this.maintenance.expireAndEvict();
+      await this.queue.exclusive(() => this.#saveConfig(fields));
+    }
     if (!this.maintenance.owesLimits) return;
     await this.#enforceLimits().catch((error) => {
       // The config is stored by now, and any code but IO would say that it is not.
       throw log.isHalted ? error : asUncertain(error, "applying the new limits");
     });
+  }
+
+  async #saveConfig(fields: StreamConfig): Promise<void> {
+    const { log } = this.#stream;
+    const config = this.#config;
+    if (!config.meta.isLost && !config.isChangedBy(fields)) return;
+    // If a crash comes before the removals, the next opening must not take the log for up to date.
+    await log.invalidateCleanCheckpoint();
+    // The new limits may have no room for the zeros.
+    await log.giveBackZeros();
+    await log.env.reserve.spend(() => config.save(config.merged(fields)));
+    this.maintenance.limitsChanged();
+    this.#scheduler.wake();
   }
 
   /** Writes the config in force again, in its turn among the updates. */

@@ -85,3 +85,20 @@ it("makes the erasing of a key that has no value durable, with interval sync", a
   const history = { seed: 1480713671, syncMode: "interval", busyCommits: 1, canWriteThrough: true, streams, steps };
   await expect(simulate(history)).resolves.toBeDefined();
 });
+
+it("makes the evictions that a failed read put off before it raises the limit", async () => {
+  const disk = new SimulatedDisk();
+  const first = await open(disk);
+  const written = await first.stream("S", { maxMessages: 1 });
+  await written.append("a", "old");
+  await written.seal();
+  await first.close();
+
+  const stream = await (await open(disk, { sync: { intervalMs: 50 } })).stream("S");
+  disk.intercept = ({ call }) => (call === "read" ? "EIO" : undefined);
+  await stream.append("a", "new");
+  await stream.flush();
+  disk.intercept = undefined;
+  await stream.update({ maxMessages: 10 });
+  expect((await collect(stream.read())).map((message) => message.text())).toEqual(["new"]);
+});
