@@ -102,3 +102,14 @@ it("makes the evictions that a failed read put off before it raises the limit", 
   await stream.update({ maxMessages: 10 });
   expect((await collect(stream.read())).map((message) => message.text())).toEqual(["new"]);
 });
+
+it("reports no damage when a rewrite finds that the store has been moved", async () => {
+  const batch = (...sizes) => ({ messages: sizes.map((size) => ({ subject: "a.1", size })) });
+  const history = play(
+    { type: "append", stream: "S", appends: [batch(5000, 40, 40)] },
+    { type: "fillDisk", freePages: 0 },
+    { type: "delete", stream: "S", back: 17 },
+    { type: "displace", stream: "S", what: "store", leaveCopy: false, appends: [batch(0), batch(5000, 5000)] },
+  );
+  await expect(history).resolves.toBeDefined();
+});

@@ -56,11 +56,11 @@ export class BlockMerge {
     );
   }
 
-  /** Lays the new file out in a borrowed buffer. `onDamage` must throw, unless the damage is being given up. */
+  /** Lays the new file out in a borrowed buffer. `onDamage` must reject, unless the damage is being given up. */
   async build(
     setting: CompressionSetting,
     withIndexes: boolean,
-    onDamage: (block: Block, damage: Damage) => void,
+    onDamage: (block: Block, damage: Damage) => Promise<void>,
   ): Promise<{ block: SealedBlock; file: Buffer }> {
     const { id, protection, clock, pacer } = this.#env;
     const group = this.#group;

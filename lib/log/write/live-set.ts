@@ -31,7 +31,7 @@ export class LiveSet {
     block: Block,
     builder: SealedBlockBuilder,
     pacer: Pacer,
-    onDamaged: (range: DamagedRange) => void,
+    onDamaged: (range: DamagedRange) => Promise<void>,
   ): Promise<number> {
     const buffer = new ReadBuffer();
     let copied = 0;
@@ -42,7 +42,7 @@ export class LiveSet {
           const positions = this.#positionsIn(part);
           await builder.add(part, positions);
           copied += positions.length;
-        } else if (this.anyWithin(part)) onDamaged(part);
+        } else if (this.anyWithin(part)) await onDamaged(part);
       }
       buffer.end();
       await pacer.spend(span.bytes / 2);

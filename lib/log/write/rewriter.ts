@@ -133,7 +133,9 @@ export class Rewriter {
   async #replace(group: readonly Block[], merge: BlockMerge, options: RewriteOptions): Promise<boolean> {
     const [env, catalog] = [this.#env, this.#catalog];
     const setting = options.setting ?? (group.find((block) => block.messages > 0) ?? group[0]).setting;
-    const onDamage = (source: Block, damage: Damage): void => {
+    const onDamage = async (source: Block, damage: Damage): Promise<void> => {
+      // Files that were moved are not damaged, and must not be reported so.
+      await env.files.checkOwned(source.path);
       this.#listener.reportDamage(source, damage);
       if (!options.giveUp || source.totalsAreStale) refuseDamage(damage);
     };

@@ -132,6 +132,7 @@ export class Snapshot {
     const bytes = await block.readBytes(0, length);
     if (bytes.length === length && decodeUnverified(bytes)?.salt === block.header.salt) return bytes;
     if (log.env.readOnly) await log.refreshIfReplaced(block);
+    else await log.env.files.checkOwned(block.path);
     // Damage is copied as it is: the copy then reports it, and can heal it, just as the store would.
     for (const damage of block.retired ? [] : await block.inspect())
       if (!damage.healable) log.reportDamage(block, damage);
