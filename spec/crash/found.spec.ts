@@ -113,3 +113,12 @@ it("reports no damage when a rewrite finds that the store has been moved", async
   );
   await expect(history).resolves.toBeDefined();
 });
+
+it("writes no journal in a copy that has taken the place of the stream's folder", async () => {
+  const history = play(
+    { type: "append", stream: "S", appends: [{ messages: [{ subject: "a.1", size: 40, delayMs: 100_000 }] }] },
+    { type: "drain", stream: "S", consumer: "A" },
+    { type: "displace", stream: "S", what: "stream", leaveCopy: true, appends: [] },
+  );
+  await expect(history).resolves.toBeDefined();
+});

@@ -37,6 +37,8 @@ export class Journal {
   #open: { file: AppendFile; envelopes: Envelopes } | undefined;
   /** Is true while an append runs, and stays true if it fails, because the file may then end in a torn record. */
   #tailMayBeTorn = false;
+  /** Until its first append the file is known only by its contents, which a copy of the stream's folder has too. */
+  #hasAppended = false;
   #version: number;
 
   constructor(env: StreamEnv, name: string, found?: { bytes: Buffer; envelopes: Envelopes; version: number }) {
@@ -64,6 +66,8 @@ export class Journal {
     const { file, envelopes } = this.#open;
     invariant(!this.#tailMayBeTorn, "a journal takes a record only after the one before it is durable");
     this.#tailMayBeTorn = true;
+    if (!this.#hasAppended) await this.#env.files.checkOwned(journalPath(this.#env, this.#name));
+    this.#hasAppended = true;
     await this.#env.reserve.spend(() => file.append(envelopes.wrap([record], file.length), true, () => budgetBytes));
     this.#tailMayBeTorn = false;
   }
@@ -111,6 +115,7 @@ export class Journal {
       temp: this.#temp,
     });
     this.#open = { file, envelopes };
+    this.#hasAppended = false;
     this.#tailMayBeTorn = false;
   }
 }
