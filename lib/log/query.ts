@@ -1,5 +1,6 @@
 // What a scan is looking for, as the terms under which indexes list it.
 
+import type { Columns } from "../block/columns/reader.js";
 import { Term } from "../block/index/term.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { RangeSet } from "../util/range-set.js";
@@ -27,6 +28,14 @@ export class Query {
     this.subjects = filter ? termsOf(filter) : NO_TERMS;
     this.key = key === undefined ? undefined : Term.key(key);
     this.isSelective = key !== undefined || !filter?.hasWildcards;
+  }
+
+  /** Whether message `i` is one of those looked for. */
+  matches(columns: Columns, i: number): boolean {
+    const { filter, key } = this;
+    if (key && columns.keyAt(i) !== key.text) return false;
+    if (filter?.literal !== undefined) return columns.subjects.isNamed(columns.subjectPosition(i), this.subjects[0]);
+    return !filter || filter.matches(columns.subjectAt(i));
   }
 
   /** The query for a scan. It is undefined if every message matches. */

@@ -257,7 +257,7 @@ export class Scanner {
 
   #visitChunk(chunk: Chunk, block: Block): void {
     const { columns } = chunk;
-    const { filter, key, to, onRun } = this.#options;
+    const { to, onRun } = this.#options;
     const step = this.#step;
     const low = Math.max(this.#source.catalog.floor, step > 0 ? this.#position : to);
     const start = columns.positionOf(low);
@@ -278,8 +278,7 @@ export class Scanner {
         i = step > 0 ? columns.positionOf(next) - 1 : columns.positionOf(next + 1);
         continue;
       }
-      if (dead?.has(seq) || (key !== undefined && columns.keyAt(i) !== key)) continue;
-      if (filter && !filter.matches(columns.subjectAt(i))) continue;
+      if (dead?.has(seq) || this.#query?.matches(columns, i) === false) continue;
       this.#matched = true;
       if (this.#visitor(chunk, i)) continue;
       this.#position = seq + step;

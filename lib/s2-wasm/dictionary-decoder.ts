@@ -49,8 +49,13 @@ export class Decoding {
     );
   }
 
+  /** Decodes to the end, and returns a view of the output, or undefined if the elements are corrupt. */
+  whole(): Uint8Array | undefined {
+    return this.decodeTo(this.end) ? new Uint8Array(this.engine.buffer, this.start, this.end - this.start) : undefined;
+  }
+
   /**
-   * The same for a range of `memory`, which is good until more is decoded. Where the range copies only from the
+   * Like `decodeTo`, for a range of `memory`, which is good until more is decoded. Where the range copies only from the
    * dictionary and from what `decodeTo` has reached, the bytes in between are not decoded.
    */
   decodeRange(from: number, to: number): boolean {
@@ -119,9 +124,7 @@ export function decodeAgainst(
   length: number,
 ): Uint8Array | undefined {
   const decoding = beginDecoding(content, repeat, elements, 0, length);
-  if (!decoding) return decodeLarge(content, repeat, elements, length);
-  const { memory, start, end } = decoding;
-  return decoding.decodeTo(end) ? memory.subarray(start, end) : undefined;
+  return decoding ? decoding.whole() : decodeLarge(content, repeat, elements, length);
 }
 
 /** The elements are the `bytes` from `start` on. It is undefined if the block is too large to be decoded in steps. */

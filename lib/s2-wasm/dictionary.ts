@@ -2,7 +2,7 @@
 
 import { StoreError } from "../message/errors.js";
 import { CHUNK_BYTES, encodeChunk } from "./chunk-encoder.js";
-import { decodeAgainst } from "./dictionary-decoder.js";
+import { beginDecoding, decodeAgainst } from "./dictionary-decoder.js";
 import { decodeElements, encodeElements, type Level } from "./engine.js";
 import { readVarint, varintSize, writeVarint } from "./varint.js";
 
@@ -84,7 +84,9 @@ export function decodeWith(
   targetAt: number,
   length: number,
 ): boolean {
-  const plain = decodeToView(dictionary, part(source, start, end), length);
+  // A scan does this for every small chunk, so the usual case makes no view of the input.
+  const decoding = dictionary && beginDecoding(dictionary.content, dictionary.repeat, part(source, 0, end), start, length);
+  const plain = decoding ? decoding.whole() : decodeToView(dictionary, part(source, start, end), length);
   if (plain) target.set(plain, targetAt);
   return plain !== undefined;
 }

@@ -51,6 +51,7 @@ let kept: Engine | undefined;
 export class Engine {
   readonly wasm: Exports;
   readonly source: number;
+  buffer: ArrayBuffer;
   memory: Uint8Array;
   /** The same memory, for callers that want their views of it to be Buffers. */
   bytes: Buffer;
@@ -64,8 +65,9 @@ export class Engine {
       throw new StoreError("UNSUPPORTED", `S2 needs WebAssembly with SIMD, which did not start. ${wayOut}`, { cause });
     }
     this.source = this.wasm.sourceAddress();
-    this.memory = new Uint8Array(this.wasm.memory.buffer);
-    this.bytes = Buffer.from(this.wasm.memory.buffer);
+    this.buffer = this.wasm.memory.buffer;
+    this.memory = new Uint8Array(this.buffer);
+    this.bytes = Buffer.from(this.buffer);
   }
 
   /** Copies the input to `source`, and returns an address with room for the output. */
@@ -88,8 +90,9 @@ export class Engine {
     } catch (cause) {
       throw new StoreError("UNSUPPORTED", `S2 could not get ${bytes} bytes of memory. Use smaller blocks.`, { cause });
     }
-    this.memory = new Uint8Array(this.wasm.memory.buffer);
-    this.bytes = Buffer.from(this.wasm.memory.buffer);
+    this.buffer = this.wasm.memory.buffer;
+    this.memory = new Uint8Array(this.buffer);
+    this.bytes = Buffer.from(this.buffer);
   }
 }
 

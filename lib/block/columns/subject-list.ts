@@ -63,6 +63,21 @@ export class SubjectList {
     return name;
   }
 
+  /** Whether the name at a position is this one. Comparing bytes spares making a string, which `name` then gives too. */
+  isNamed(position: number, name: { text: string; bytes: Uint8Array }): boolean {
+    if (this.#names || ++this.#lookups > LOOKUPS_BEFORE_SPLITTING) return this.name(position) === name.text;
+    const memory = this.#memory;
+    const { bytes } = name;
+    const start = this.#startOf(position);
+    const end = start + bytes.length;
+    const listEnd = this.#start + this.length;
+    if (end > listEnd || (end < listEnd && memory[end] !== LINE_FEED)) return false;
+    for (let at = start; at < end; at++) if (memory[at] !== bytes[at - start]) return false;
+    this.#found = name.text;
+    this.#foundAt = position;
+    return true;
+  }
+
   /** A caller that is about to ask for most of the names can call this first, to spare the searches for single ones. */
   decodeAll(): readonly string[] {
     this.#names ??= this.#memory.toString("utf8", this.#start, this.#start + this.length).split("\n");
@@ -70,6 +85,15 @@ export class SubjectList {
   }
 
   #find(position: number): string {
+    const bytes = this.#memory;
+    const listEnd = this.#start + this.length;
+    const start = this.#startOf(position);
+    let end = start;
+    while (end < listEnd && bytes[end] !== LINE_FEED) end++;
+    return bytes.toString("utf8", start, end);
+  }
+
+  #startOf(position: number): number {
     const bytes = this.#memory;
     const listEnd = this.#start + this.length;
     let start = this.#start;
@@ -82,9 +106,7 @@ export class SubjectList {
       if (start >= listEnd) throw malformed("a message has no subject");
       if (bytes[start] === LINE_FEED) passed++;
     }
-    let end = start;
-    while (end < listEnd && bytes[end] !== LINE_FEED) end++;
-    return bytes.toString("utf8", start, end);
+    return start;
   }
 }
 

@@ -2,6 +2,7 @@
 // and comparing them would take a tenth of the time of a seal.
 
 import type { Pacer } from "../../util/pacer.js";
+import { sharedBytes } from "./term.js";
 
 // A range this short is sorted by insertion, which costs less than clearing the counts.
 const SHORT_RANGE = 16;
@@ -20,7 +21,8 @@ export async function sortTerms(terms: TermList, pacer: Pacer): Promise<Int32Arr
   // Each range still to be sorted is three numbers: its start, its end, and how many bytes its terms share.
   const ranges = [0, order.length, 0];
   while (ranges.length > 0) {
-    const [from, to, depth] = ranges.splice(-3);
+    const [from, to, known] = ranges.splice(-3);
+    const depth = to - from <= SHORT_RANGE ? known : commonBytes(terms, order, from, to, known);
     if (to - from <= SHORT_RANGE) sortByInsertion(terms, order, from, to, depth);
     else {
       distribute(terms, order, spare, counts, from, to, depth);
@@ -33,6 +35,15 @@ export async function sortTerms(terms: TermList, pacer: Pacer): Promise<Int32Arr
     if (pause) await pause;
   }
   return order;
+}
+
+/** How many bytes all the terms of a range share, given that they share `known`. Subjects often share whole tokens. */
+function commonBytes({ bytes, starts }: TermList, order: Int32Array, from: number, to: number, known: number): number {
+  const first = starts[order[from]] + known;
+  let more = starts[order[from] + 1] - 1 - first;
+  for (let at = from + 1; at < to && more > 0; at++)
+    more = sharedBytes(bytes, first, first + more, starts[order[at]] + known, starts[order[at] + 1] - 1);
+  return known + more;
 }
 
 /** The byte of a term at a depth, plus one, or 0 past the term's end. */

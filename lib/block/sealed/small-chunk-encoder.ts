@@ -11,7 +11,7 @@ const LEAST_PACKED_BYTES = 1280;
 // Seekable chunks are hardly larger where messages resemble the dictionary as much as their neighbours, and much larger
 // elsewhere. So some chunks are compressed both ways: the first few, and then one in so many.
 const FIRST_TRIALS = 8;
-const CHUNKS_A_TRIAL = 32;
+const CHUNKS_A_TRIAL = 64;
 const MOST_SEEKABLE_COST = 1.04;
 // A trial counts this much less at each later one, so that the choice follows a change in the messages.
 const TRIAL_DECAY = 0.875;

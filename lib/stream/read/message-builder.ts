@@ -36,13 +36,14 @@ export class MessageBuilder {
     for (const { chunk, start, end } of runs) size += chunk.columns.bodyEnd(end - 1) - chunk.columns.bodyStart(start);
     this.#makeRoom(size);
     const memory = this.#memory;
+    const { buffer, byteOffset } = memory;
     for (const run of runs) {
       const { columns } = run.chunk;
       const start = columns.bodyStart(run.start);
       const end = columns.bodyEnd(run.end - 1);
       if (unpacked) unpacked.copy(memory, this.#used, start - unpackedFrom, end - unpackedFrom);
       else run.chunk.copyBodies(start, end, memory, this.#used);
-      this.#addMessages(run, memory.buffer, memory.byteOffset + this.#used - start);
+      this.#addMessages(run, buffer, byteOffset + this.#used - start);
       this.#used += end - start;
     }
     this.bytes += size;
@@ -70,9 +71,11 @@ export class MessageBuilder {
   /** `base` is the offset in `memory` at which the body of the chunk's first message would start. */
   #addMessages({ chunk: { columns }, start, end }: Run, memory: ArrayBufferLike, base: number): void {
     if (end - start > 2) columns.subjects.decodeAll();
+    const messages = this.#messages;
     for (let n = start; n < end; n++) {
       const i = this.#reverse ? start + end - 1 - n : n;
-      this.#messages.push(columns.messageAt(i, memory, base + columns.bodyStart(i)));
+      // The engine does not inline `push` here, because the array starts empty and so changes its kind.
+      messages[messages.length] = columns.messageAt(i, memory, base + columns.bodyStart(i));
     }
   }
 }
