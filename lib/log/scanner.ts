@@ -7,6 +7,7 @@ import { closedError } from "../message/errors.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { RangeSet } from "../util/range-set.js";
 import { firstWhere } from "../util/search.js";
+import { BlockSearch } from "./block-search.js";
 import type { Block } from "./blocks/block.js";
 import { aboveFloor } from "./blocks/damage.js";
 import { ReadBuffer } from "./blocks/read-buffer.js";
@@ -71,6 +72,7 @@ export class Scanner {
   readonly #options: ScanOptions;
   readonly #visitor: Visitor;
   readonly #query: Query | undefined;
+  readonly #search: BlockSearch | undefined;
   readonly #step: 1 | -1;
   #position: number;
   #lookup: Lookup | undefined;
@@ -83,6 +85,7 @@ export class Scanner {
     this.#visitor = visitor;
     this.#query = Query.of(options.filter, options.key);
     this.#step = options.reverse ? -1 : 1;
+    this.#search = this.#query && new BlockSearch(this.#query, this.#step);
     this.#position = options.from;
   }
 
@@ -155,16 +158,9 @@ export class Scanner {
 
   /** Goes from a position in the catalog to the first block in the scan's range whose filter may hold the query. */
   #firstNotRuledOut(start: number): Block | undefined {
-    const query = this.#query;
     const { catalog } = this.#source;
-    const { blocks } = catalog;
-    if (!query) return blocks[start];
-    const end = catalog.positionOf(this.#options.to) + this.#step;
-    for (let at = start; at !== end; at += this.#step) {
-      const block = blocks[at];
-      if (!block.rulesOut(query) && block.lastSeq >= block.firstSeq) return block;
-    }
-    return undefined;
+    if (!this.#search) return catalog.blocks[start];
+    return this.#search.first(catalog.blocks, start, catalog.positionOf(this.#options.to) + this.#step);
   }
 
   #needsLookup(query: Query, block: Block): boolean {

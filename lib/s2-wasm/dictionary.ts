@@ -85,7 +85,8 @@ export function decodeWith(
   length: number,
 ): boolean {
   // A scan does this for every small chunk, so the usual case makes no view of the input.
-  const decoding = dictionary && beginDecoding(dictionary.content, dictionary.repeat, part(source, 0, end), start, length);
+  const decoding =
+    dictionary && beginDecoding(dictionary.content, dictionary.repeat, part(source, 0, end), start, length);
   const plain = decoding ? decoding.whole() : decodeToView(dictionary, part(source, start, end), length);
   if (plain) target.set(plain, targetAt);
   return plain !== undefined;

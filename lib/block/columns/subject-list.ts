@@ -104,7 +104,8 @@ export class SubjectList {
       passed += lineFeedsIn(words.getInt32(start - this.#start));
     for (; passed < position; start++) {
       if (start >= listEnd) throw malformed("a message has no subject");
-      if (bytes[start] === LINE_FEED) passed++;
+      // This adds 1 for a line feed with no branch, which would be mispredicted at the end of every name.
+      passed += ((bytes[start] ^ LINE_FEED) - 1) >>> 31;
     }
     return start;
   }

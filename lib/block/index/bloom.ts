@@ -62,16 +62,34 @@ export class BloomProbe {
   mayBeIn({ words, buckets }: BloomFilter): boolean {
     const at = bucketOf(this.#mixed, buckets);
     const masks = this.#masks;
-    // Three words rule out nearly every absent term. So few steps, and a branch that is easy to predict, let the
-    // processor go on to the filters of the next blocks while this one's bucket is still loading.
-    const missing =
-      (masks[0] & ~words.getInt32(at, true)) |
-      (masks[1] & ~words.getInt32(at + 4, true)) |
-      (masks[2] & ~words.getInt32(at + 8, true));
-    if (missing !== 0) return false;
-    for (let word = 3; word < WORDS; word++)
+    for (let word = 0; word < WORDS; word++)
       if ((masks[word] & words.getInt32(at + 4 * word, true)) === 0) return false;
     return true;
+  }
+
+  /**
+   * A first test of up to 30 filters, which returns a bit for each that surely lacks the term. It tests only three
+   * words, which rule out nearly every absent term, and no branch depends on them.
+   */
+  absentFrom(filters: readonly (BloomFilter | undefined)[], count: number): number {
+    const mixed = this.#mixed;
+    const masks = this.#masks;
+    const first = masks[0];
+    const second = masks[1];
+    const third = masks[2];
+    let absent = 0;
+    for (let place = 0; place < count; place++) {
+      const filter = filters[place];
+      if (filter === undefined) continue;
+      const { words } = filter;
+      const at = bucketOf(mixed, filter.buckets);
+      const missing =
+        (first & ~words.getInt32(at, true)) |
+        (second & ~words.getInt32(at + 4, true)) |
+        (third & ~words.getInt32(at + 8, true));
+      absent |= ((missing | -missing) >>> 31) << place;
+    }
+    return absent;
   }
 }
 

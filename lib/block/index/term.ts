@@ -36,6 +36,11 @@ export class Term {
   mayBeIn(filter: BloomFilter): boolean {
     return (this.isPrefix && this.text === "") || this.#probe.mayBeIn(filter);
   }
+
+  /** Tests the first `count` of these filters, and returns a bit for each that has no entry for the term. */
+  absentFrom(filters: readonly (BloomFilter | undefined)[], count: number): number {
+    return this.isPrefix && this.text === "" ? 0 : this.#probe.absentFrom(filters, count);
+  }
 }
 
 /** How many leading bytes two terms have in common, given where each starts and ends. */

@@ -7,6 +7,7 @@ import type { CompressionSetting } from "../../block/compression.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import { Envelopes } from "../../block/envelope.js";
 import type { FileHeader } from "../../block/header.js";
+import type { BloomFilter } from "../../block/index/bloom.js";
 import type { Span } from "../../block/span.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { RangeSet } from "../../util/range-set.js";
@@ -90,6 +91,11 @@ export abstract class Block implements BlockView {
 
   /** Sequences among which are all of the query's matches, as of the call. It is undefined if any may match. */
   abstract candidates(query: Query): RangeSet | undefined | Promise<RangeSet | undefined>;
+
+  /** The Bloom filter in which to look for the query's `term`, if the block has one in memory. */
+  filterFor(_query: Query): BloomFilter | undefined {
+    return undefined;
+  }
 
   /** Whether what is in memory shows that no message here matches. */
   rulesOut(_query: Query): boolean {

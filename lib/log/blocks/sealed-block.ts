@@ -5,6 +5,7 @@ import { type Chunk, type ChunkOrDamage, decodeChunk } from "../../block/chunk.j
 import type { CompressionSetting } from "../../block/compression.js";
 import { type ControlRecord, readControlRecords } from "../../block/control-record.js";
 import { type FileHeader, MAX_FILE_BYTES } from "../../block/header.js";
+import type { BloomFilter } from "../../block/index/bloom.js";
 import { IndexDirectory, type PagePlace } from "../../block/index/directory.js";
 import type { IndexedField } from "../../block/index/writer.js";
 import { type ChunkPlace, ChunkTable } from "../../block/sealed/chunk-table.js";
@@ -139,6 +140,10 @@ export class SealedBlock extends Block implements IndexSource {
     const { salvaged, sections } = await this.layout();
     if (!salvaged && !sections.some(({ type }) => type === SECTIONS.records)) return [];
     return this.#bytes.readSection(sections, SECTIONS.records, (bytes) => readControlRecords(new ByteReader(bytes)));
+  }
+
+  override filterFor(query: Query): BloomFilter | undefined {
+    return this.#index.filterFor(query);
   }
 
   override rulesOut(query: Query): boolean {

@@ -67,6 +67,11 @@ export class SealedIndex {
     this.#keys = new LoadingSlot(env.cache, () => this.#load("key"), weightOf);
   }
 
+  /** The filter in which to look for the query's `term`, if it is in memory. */
+  filterFor({ key }: Query): BloomFilter | undefined {
+    return (key ? this.#keys : this.#subjects).get()?.filter;
+  }
+
   /** Whether the filters that are in memory show that nothing in the block matches. */
   rulesOut({ subjects, key }: Query): boolean {
     const keyFilter = key && this.#keys.get()?.filter;
