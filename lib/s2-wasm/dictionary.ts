@@ -17,7 +17,7 @@ export class Dictionary {
   readonly repeat: number;
   readonly size: number;
 
-  /** Copies the content. */
+  /** It keeps `content`, which the caller must not change afterwards. */
   constructor(content: Uint8Array, repeat = 0) {
     if (!isValid(content.length, repeat)) {
       const wanted = `${LEAST_DICTIONARY_BYTES} to ${MOST_DICTIONARY_BYTES} bytes and a repeat position within them`;
@@ -26,12 +26,12 @@ export class Dictionary {
         `Invalid S2 dictionary: pass ${wanted}, not ${content.length} bytes and position ${repeat}.`,
       );
     }
-    this.content = new Uint8Array(content);
+    this.content = content;
     this.repeat = repeat;
     this.size = content.length;
   }
 
-  /** Reads S2's stored form, which is `repeat` as a varint and then the content. Undefined if it is not one. */
+  /** Reads S2's stored form, which is `repeat` as a varint and then the content. It keeps a view of it. Undefined if it is not one. */
   static parse(stored: Uint8Array): Dictionary | undefined {
     const repeat = readVarint(stored, 0);
     if (!repeat || !isValid(stored.length - repeat.end, repeat.value)) return undefined;

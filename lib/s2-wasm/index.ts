@@ -46,13 +46,13 @@ const BLOCK_DECODE_RULES: Rules<BlockDecodeOptions> = { ...DECODE_RULES, diction
 /** Makes a dictionary from a copy of 16 to 65,536 bytes that resemble the inputs, such as samples joined end to end. */
 export function makeDictionary(content: Uint8Array): S2Dictionary {
   checkValue(content, BYTES, "dictionary content");
-  return new Dictionary(content);
+  return new Dictionary(new Uint8Array(content));
 }
 
 /** Reads what `toBytes` or the reference's `Dict.Bytes` gave. Throws `CORRUPT` if it is not a stored dictionary. */
 export function loadDictionary(stored: Uint8Array): S2Dictionary {
   checkValue(stored, BYTES, "stored dictionary");
-  const dictionary = Dictionary.parse(stored);
+  const dictionary = Dictionary.parse(new Uint8Array(stored));
   if (dictionary) return dictionary;
   const form = `a position and then ${LEAST_DICTIONARY_BYTES} to ${MOST_DICTIONARY_BYTES} bytes that include it`;
   throw new StoreError(

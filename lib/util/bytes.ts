@@ -155,12 +155,26 @@ export class ByteReader {
   }
 
   varint(): number {
-    const first = this.u8();
-    if (first < 0x80) return first;
-    const second = this.u8();
-    let value = (first & 0x7f) | ((second & 0x7f) << 7);
-    if (second < 0x80) return value;
-    for (let scale = 2 ** 14; scale <= 2 ** 49; scale *= 128) {
+    const buffer = this.#buffer;
+    const at = this.#at;
+    // Nearly all take one or two bytes. Reading those without a call matters most before the engine has optimised this.
+    if (at + 1 < this.end) {
+      const first = buffer[at];
+      if (first < 0x80) {
+        this.#at = at + 1;
+        return first;
+      }
+      const second = buffer[at + 1];
+      if (second < 0x80) {
+        this.#at = at + 2;
+        return (first & 0x7f) | (second << 7);
+      }
+    }
+    return this.#longVarint();
+  }
+
+  #longVarint(): number {
+    for (let value = 0, scale = 1; scale <= 2 ** 49; scale *= 128) {
       const byte = this.u8();
       value += (byte & 0x7f) * scale;
       // The `| 0` keeps small values small integers in the engine, which the hot loops rely on.

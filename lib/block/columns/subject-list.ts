@@ -5,7 +5,6 @@ import { LINE_FEED } from "./subject-list-writer.js";
 
 // Up to this many lookups, finding one name is cheaper than making strings of them all.
 const LOOKUPS_BEFORE_SPLITTING = 2;
-const SHORT_LIST_BYTES = 512;
 
 /** The subjects of one chunk. Only the subjects that are asked for are decoded. */
 export class SubjectList {
@@ -98,14 +97,16 @@ export class SubjectList {
     const listEnd = this.#start + this.length;
     let start = this.#start;
     let passed = 0;
-    // A word holds at most four line feeds, so this never passes the one sought. A short list is not worth a view.
-    const words = this.length > SHORT_LIST_BYTES ? this.words : undefined;
-    for (; words && passed + 4 < position && start + 4 <= listEnd; start += 4)
-      passed += lineFeedsIn(words.getInt32(start - this.#start));
+    const { words } = this;
+    // This goes four bytes at a time, up to the word that holds the line feed before the name.
+    for (; start + 4 <= listEnd; start += 4) {
+      const reached = passed + lineFeedsIn(words.getInt32(start - this.#start, true));
+      if (reached >= position) break;
+      passed = reached;
+    }
     for (; passed < position; start++) {
       if (start >= listEnd) throw malformed("a message has no subject");
-      // This adds 1 for a line feed with no branch, which would be mispredicted at the end of every name.
-      passed += ((bytes[start] ^ LINE_FEED) - 1) >>> 31;
+      if (bytes[start] === LINE_FEED) passed++;
     }
     return start;
   }
