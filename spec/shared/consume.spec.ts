@@ -70,6 +70,15 @@ it("keeps an ack for an unrecorded delivery whose lease has run out", async () =
   expect(seqsOf(await consumers[1].fetch({ max: 200 }))).toEqual(expect.not.arrayContaining([late.seq]));
 });
 
+it("lets a late ack cover the earlier deliveries after a kill, if one ack stands for all", async () => {
+  const { processes, consumers, take, inTime } = await queue({ ack: "all", ackWaitMs: 1 });
+  const [, , , late] = await take(1, 4);
+  processes[0].kill();
+  await inTime(consumers[2].state());
+  await late.ack();
+  expect(seqsOf(await consumers[1].fetch({ max: 200 }))).toEqual(range(5, 100));
+});
+
 it("repeats nothing after a kill if the consumer takes no acks", async () => {
   const { processes, take, inTime } = await queue({ ack: "none" });
   await take(1, 3);

@@ -37,7 +37,9 @@ export class Workers {
     const consumer = await hosted.consumer(name);
     signal.throwIfAborted();
     // Without acks there is no lease to reclaim, so only the journal can keep a takeover from repeating a delivery.
-    if (consumer.config.ack === "none") return this.fetch(hosted, name, { max: 1, waitMs: LONG_WAIT_MS }, signal);
+    // An ack for all must cover earlier deliveries whose leases nobody reclaims, so the journal must have those too.
+    const { ack } = consumer.config;
+    if (ack === "none" || ack === "all") return this.fetch(hosted, name, { max: 1, waitMs: LONG_WAIT_MS }, signal);
     if (!this.#loops.has(consumer)) {
       this.endLoops(hosted, name);
       this.#loops.set(consumer, { hosted, loop: consumer.consume()[Symbol.asyncIterator]() });
