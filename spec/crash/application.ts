@@ -198,9 +198,13 @@ export class Application {
   #openWith(encryption: Encryption | undefined) {
     const { disk, clock } = this.machine;
     const { syncMode, cacheBytes, keyMapBytes, busyCommits } = this.history;
+    // Upkeep may lack room under the store's budget, and under a stream's only if a cold codec makes a block grow.
+    const goesCold = this.history.steps.some((step) => step.type === "update" && step.config.cold);
+    const mayLackRoom = (error) =>
+      isAtDiskCap(error) && (this.#maxDiskBytes || (goesCold && /^Rewriting a block/.test(error.message)));
     const onEvent = (event: StoreEvent) => {
       if (disk !== this.machine.disk) return;
-      if (event.type === "error" && !this.isExcused(event.error) && !(this.#maxDiskBytes && isAtDiskCap(event.error)))
+      if (event.type === "error" && !this.isExcused(event.error) && !mayLackRoom(event.error))
         this.#alarms.push(event.error);
       // A crash tears only what nobody was promised, so it never looks like damage.
       if (event.type === "damage" || event.type === "healed") this.#alarms.push(new Violation(JSON.stringify(event)));

@@ -66,6 +66,26 @@ describe("a stream whose index is as large as its messages", () => {
   });
 });
 
+it("keeps to its budget when the cold codec is the weaker one, and goes on once there is room", async () => {
+  const maxDiskBytes = 256 * 1024;
+  const fixture = await testStore({}, { maxDiskBytes, discard: "new", compression: "gzip" });
+  const { stream } = fixture;
+  // Text with only two letters shrinks much more in gzip as in lz4.
+  const textOf = (seed) => Buffer.from(noisy(seed, 20_000)).map((byte) => 97 + (byte & 1));
+  for (let round = 0; round < 20; round++) {
+    await stream.append("s", textOf(round));
+    await stream.seal();
+  }
+  const isCold = async () => (await stream.usage()).blocks.every(({ sealed, cold }) => cold || !sealed);
+  fixture.now += 1000;
+  await stream.update({ cold: { afterMs: 1, compression: "lz4" } });
+  await expect.poll(() => fixture.eventsOf("error")[0]?.error.code, { timeout: 20_000 }).toBe("STREAM_FULL");
+  expect((await stream.usage()).diskBytes).toBeLessThanOrEqual(maxDiskBytes);
+  expect([await isCold(), (await stream.state()).messages]).toEqual([false, 20]);
+  await stream.update({ maxDiskBytes: 10 * maxDiskBytes });
+  await expect.poll(isCold, { timeout: 20_000 }).toBe(true);
+});
+
 describe("a dictionary that could not be read for a while", () => {
   /** A read fails on both copies, and then the file is sound again. */
   async function afterTrouble() {
