@@ -59,6 +59,33 @@ it("makes a consumer's deletion durable when it is repeated after a failed folde
   }
 });
 
+it("knows a block from its copy though nothing has been written to it since the rotation", async () => {
+  const append = (message, options = {}) => ({
+    type: "append",
+    stream: "S",
+    appends: [{ messages: [message], ...options }],
+  });
+  // With this seed, a fault ends the last append between its rotation and its write.
+  const history = simulate({
+    seed: 1230344789,
+    syncMode: "always",
+    busyCommits: 1,
+    canWriteThrough: true,
+    streams: { S: { retention: "limits", config: {} }, T: { retention: "limits", config: {} } },
+    steps: [
+      append({ subject: "a.1", size: 5000, key: "k1" }, { id: 2 }),
+      { type: "crash", crash: { how: "powerCut", after: 4 }, inRecovery: [] },
+      { type: "purge", stream: "S", purge: {} },
+      { type: "faults", rate: 0.3 },
+      append({ subject: "a.1", size: 200, delayMs: 500 }, { expectLastSubjectSeq: 0 }),
+      append({ subject: "a.2", size: 1500, key: "k2", delayMs: 3000 }),
+      append({ subject: "b.1", size: 700, key: "k2", ttlMs: 60_000 }, { expectLastSubjectSeq: 0 }),
+      { type: "displace", stream: "S", what: "stream", leaveCopy: true, appends: [] },
+    ],
+  });
+  await expect(history).resolves.toBeDefined();
+});
+
 it.each([{}, null])("lets a tombstone expire early after the clock went back (compaction: %o)", async (compaction) => {
   const append = (size) => ({ type: "append", stream: "S", appends: [{ messages: [{ subject: "a.1", size }] }] });
   const update = (config) => ({ type: "update", stream: "S", config });

@@ -145,6 +145,8 @@ export class Writer {
     this.#file = this.#openActive(emptyFile.subarray(0, HEADER_BYTES));
     this.mustRotate = false;
     await closing;
+    // This opens the new block, so that a copy cannot pass for it. A failure comes again at a write.
+    await this.checkInPlace().catch(() => {});
   }
 
   async close(): Promise<void> {
