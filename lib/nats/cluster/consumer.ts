@@ -99,7 +99,14 @@ export class NatsConsumer implements Consumer {
 
   drained(options?: { signal?: AbortSignal }): Promise<void> {
     const { clock } = this.#remote.connection;
-    return drained({ state: () => persist(clock, options?.signal, () => this.state()) }, clock, options);
+    return drained({ state: () => persist(clock, options?.signal, () => this.#stateWithLag()) }, clock, options);
+  }
+
+  /** A replicated consumer counts a delivery as neither pending nor unacked until its replicas have recorded it. */
+  async #stateWithLag(): Promise<ConsumerState> {
+    const state = await this.state();
+    if (this.#remote.config.num_replicas === 1 || state.pending + state.ackPending > 0) return state;
+    return { ...state, oldestTime: await this.#timeOfFirstAfter(state.delivered) };
   }
 
   async reset(deliver?: ConsumerConfig["deliver"]): Promise<void> {
