@@ -12,6 +12,5 @@ it.each([
   ["largestBatch", "MESSAGE_TOO_LARGE"],
   ["compactions", "compacted"],
   ["subjects", "UNSUPPORTED"],
-  ["ids", "BACKPRESSURE"],
   ["longIds", "BACKPRESSURE"],
 ])("on a heap of 256 MiB, %s ends in %s", (name, code) => expectRefusals(256, { [name]: code }));

@@ -105,7 +105,7 @@ const CASES = {
       );
     await stream.subjects();
   },
-  ids: (stream) => fillWith(stream, (at) => ({ ...tiny, id: at.toString(36) })),
+  ids: (stream) => fillWith(stream, (at) => ({ subject: "a", data: "x", id: at.toString(36) })),
   longIds: (stream) => fillWith(stream, (at) => ({ ...tiny, id: `${at}`.padEnd(1024, "-") }), 1000),
 };
 
