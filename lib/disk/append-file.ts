@@ -12,6 +12,7 @@ import { ZeroedTail } from "./zeroed-tail.js";
 
 // Every append starts with a checksum, so this much of it tells the file from any other.
 const MARK_BYTES = 16;
+const OPEN_TRIES = 6;
 
 /** Whether each append is synced on the threadpool or on this thread, or most are left for a later `sync`. */
 export type SyncMode = "always" | "inline" | "interval";
@@ -148,6 +149,20 @@ export class AppendFile {
     await this.#file.use((file) => {
       if (!this.#closed && !this.#rebuilding) this.#file.checkInPlace(file, this.#leastLength);
     });
+  }
+
+  /**
+   * Opens the file ahead of its first write, since only a descriptor tells it from an exact copy. It never rejects, as
+   * a failure that lasts comes again at that write.
+   */
+  async open(): Promise<void> {
+    for (let tries = 0; tries < OPEN_TRIES && !this.isLost; tries++) {
+      try {
+        return await this.checkInPlace();
+      } catch {
+        // The failure may be a passing one.
+      }
+    }
   }
 
   /** Cuts off the zeroed tail, durably. */
@@ -298,6 +313,7 @@ export class AppendFile {
         await this.#files.replace(path, Buffer.concat([prefix, ...this.#unsynced]), { temp, onRenamed: onReplaced });
       } finally {
         this.#rebuilding = false;
+        await this.open();
       }
       this.#markSynced(this.#length, this.#unsynced.splice(0));
       this.#fileLength = this.#length;

@@ -73,8 +73,7 @@ export class WritableLog extends Log {
       throw error;
     }
     const log = new WritableLog(env, settings, recovered, activeHead);
-    // This opens the active block, which is known by its descriptor from here on. A failure comes again at a write.
-    await log.#writer.checkInPlace().catch(() => {});
+    await log.#writer.open();
     if (recovered.checkpoint === "damaged") await log.#replaceDamagedCheckpoint();
     return log;
   }

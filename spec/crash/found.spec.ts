@@ -59,13 +59,13 @@ it("makes a consumer's deletion durable when it is repeated after a failed folde
   }
 });
 
-it("knows a block from its copy though nothing has been written to it since the rotation", async () => {
+it("knows a block from its copy though nothing has been written to it since it was made", async () => {
   const append = (message, options = {}) => ({
     type: "append",
     stream: "S",
     appends: [{ messages: [message], ...options }],
   });
-  // With this seed, a fault ends the last append between its rotation and its write.
+  // With this seed, a sync fails, the block is rebuilt, and the append ends before it writes to the new file.
   const history = simulate({
     seed: 1230344789,
     syncMode: "always",

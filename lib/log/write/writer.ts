@@ -145,8 +145,12 @@ export class Writer {
     this.#file = this.#openActive(emptyFile.subarray(0, HEADER_BYTES));
     this.mustRotate = false;
     await closing;
-    // This opens the new block, so that a copy cannot pass for it. A failure comes again at a write.
-    await this.checkInPlace().catch(() => {});
+    await this.open();
+  }
+
+  /** Opens the active block, which is known by its descriptor from then on. It never rejects. */
+  async open(): Promise<void> {
+    await this.#file?.open();
   }
 
   async close(): Promise<void> {
