@@ -59,31 +59,19 @@ it("makes a consumer's deletion durable when it is repeated after a failed folde
   }
 });
 
-it("knows a block from its copy though nothing has been written to it since it was made", async () => {
-  const append = (message, options = {}) => ({
-    type: "append",
-    stream: "S",
-    appends: [{ messages: [message], ...options }],
-  });
-  // With this seed, a sync fails, the block is rebuilt, and the append ends before it writes to the new file.
-  const history = simulate({
-    seed: 1230344789,
-    syncMode: "always",
-    busyCommits: 1,
-    canWriteThrough: true,
-    streams: { S: { retention: "limits", config: {} }, T: { retention: "limits", config: {} } },
-    steps: [
-      append({ subject: "a.1", size: 5000, key: "k1" }, { id: 2 }),
-      { type: "crash", crash: { how: "powerCut", after: 4 }, inRecovery: [] },
-      { type: "purge", stream: "S", purge: {} },
-      { type: "faults", rate: 0.3 },
-      append({ subject: "a.1", size: 200, delayMs: 500 }, { expectLastSubjectSeq: 0 }),
-      append({ subject: "a.2", size: 1500, key: "k2", delayMs: 3000 }),
-      append({ subject: "b.1", size: 700, key: "k2", ttlMs: 60_000 }, { expectLastSubjectSeq: 0 }),
-      { type: "displace", stream: "S", what: "stream", leaveCopy: true, appends: [] },
-    ],
-  });
-  await expect(history).resolves.toBeDefined();
+it("knows a rebuilt block from its copy, though nothing has been written to it", async () => {
+  const disk = new SimulatedDisk(1);
+  const stream = await (await open(disk, { sync: "inline" })).stream("S");
+  await stream.append("a", "kept");
+  // The first fault makes the block need rebuilding, and the second ends the next append once the new file is in place.
+  for (const failing of ["sync", "syncFolder"]) {
+    disk.intercept = ({ call }) => (call === failing ? "EIO" : undefined);
+    await expect(stream.append("a", "refused")).rejects.toMatchObject({ code: "IO" });
+  }
+  disk.intercept = undefined;
+  await disk.idle();
+  disk.displace("/store/streams/S", true);
+  await expect(stream.flush()).rejects.toThrow(/Stopped writing/);
 });
 
 it.each([{}, null])("lets a tombstone expire early after the clock went back (compaction: %o)", async (compaction) => {

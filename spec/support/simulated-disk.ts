@@ -3,7 +3,7 @@ import type { Disk, DiskFile, OpenMode } from "../../lib/disk/disk.js";
 import { windowsDisk } from "../../lib/disk/windows-disk.js";
 import { StoreError } from "../../lib/message/errors.js";
 import { Random } from "./random.js";
-import { type FileHost, SimulatedFile } from "./simulated-file.js";
+import { closedByWriter, type FileHost, SimulatedFile } from "./simulated-file.js";
 import { type FileNode, FolderNode, PAGE } from "./simulated-nodes.js";
 import type { Platform } from "./simulated-platforms.js";
 import { systemError, Volume } from "./simulated-volume.js";
@@ -100,6 +100,10 @@ export class SimulatedDisk implements Disk {
 
   get openFiles() {
     return this.#volume.handles.size - this.#scans.size;
+  }
+
+  wasClosedByWriter(path: string) {
+    return closedByWriter.has(this.#volume.file(path));
   }
 
   /** The disk to hand to a store. For Windows it has the library's retries around it, as the real disk has there. */

@@ -4,6 +4,9 @@ import type { Call, SyncKind } from "./simulated-disk.js";
 import type { FileNode } from "./simulated-nodes.js";
 import { systemError, type Volume } from "./simulated-volume.js";
 
+/** The files that were open for appending, and have been closed since. */
+export const closedByWriter = new WeakSet<FileNode>();
+
 /** What an open file needs of its disk. */
 export interface FileHost {
   volume: Volume;
@@ -26,6 +29,7 @@ export class SimulatedFile implements DiskFile {
     this.#path = path;
     this.#mode = mode;
     host.volume.handles.add(this);
+    if (mode !== "read") closedByWriter.delete(node);
   }
 
   read(into: Uint8Array, position: number) {
@@ -83,6 +87,7 @@ export class SimulatedFile implements DiskFile {
 
   #free() {
     this.host.volume.handles.delete(this);
+    if (this.#mode === "write" || this.#mode === "writeThrough") closedByWriter.add(this.node);
   }
 
   #part(bytes: Uint8Array, short: boolean) {

@@ -27,8 +27,11 @@ export async function displace(app: Application, { stream: name, what, leaveCopy
       (error) => app.isExcused(error) || Promise.reject(error),
     );
 
+  // A store that has had to close the block for want of descriptors rightly takes an exact copy for it.
+  const takesCopy =
+    what !== "store" && machine.troubled && disk.wasClosedByWriter(activeBlockIn(app, `${folder}/msgs`));
   const original = files();
-  const putBack = machine.displace(path, leaveCopy);
+  const putBack = machine.displace(path, leaveCopy && !takesCopy);
   try {
     const foreign = files();
     await append(app, { type: "append", stream: name, appends, deleting: undefined });
