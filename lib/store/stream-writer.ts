@@ -246,7 +246,9 @@ export class StreamWriter {
     }
     if (discard) return;
     await log.sync();
-    await log.checkpoint(!this.maintenance.owesLimits).catch((error) => log.report(error, "writing the checkpoint"));
+    // The next opening applies the limits unless the checkpoint is clean, and a failed read may have put off an eviction.
+    const isWithinLimits = !this.maintenance.owesLimits && !this.#stream.policies.limits.mustEvict(log.catalog);
+    await log.checkpoint(isWithinLimits).catch((error) => log.report(error, "writing the checkpoint"));
   }
 
   async #enforceLimits(): Promise<void> {

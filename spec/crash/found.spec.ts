@@ -101,22 +101,27 @@ it("makes the erasing of a key that has no value durable, with interval sync", a
   await expect(simulate(history)).resolves.toBeDefined();
 });
 
-it("makes the evictions that a failed read put off before it raises the limit", async () => {
-  const disk = new SimulatedDisk();
-  const first = await open(disk);
-  const written = await first.stream("S", { maxMessages: 1 });
-  await written.append("a", "old");
-  await written.seal();
-  await first.close();
+it.each(["raises the limit", "opens again"])(
+  "makes the evictions that a failed read put off before it %s",
+  async (next) => {
+    const disk = new SimulatedDisk();
+    const first = await open(disk);
+    const written = await first.stream("S", { maxMessages: 1 });
+    await written.append("a", "old");
+    await written.seal();
+    await first.close();
 
-  const stream = await (await open(disk, { sync: { intervalMs: 50 } })).stream("S");
-  disk.intercept = ({ call }) => (call === "read" ? "EIO" : undefined);
-  await stream.append("a", "new");
-  await stream.flush();
-  disk.intercept = undefined;
-  await stream.update({ maxMessages: 10 });
-  expect((await collect(stream.read())).map((message) => message.text())).toEqual(["new"]);
-});
+    const store = await open(disk, { sync: { intervalMs: 50 } });
+    let stream = await store.stream("S");
+    disk.intercept = ({ call }) => (call === "read" ? "EIO" : undefined);
+    await stream.append("a", "new");
+    await stream.flush();
+    disk.intercept = undefined;
+    if (next === "raises the limit") await stream.update({ maxMessages: 10 });
+    else stream = await store.close().then(async () => (await open(disk)).stream("S"));
+    expect((await collect(stream.read())).map((message) => message.text())).toEqual(["new"]);
+  },
+);
 
 it("reports no damage when a rewrite finds that the store has been moved", async () => {
   const batch = (...sizes) => ({ messages: sizes.map((size) => ({ subject: "a.1", size })) });
