@@ -8,14 +8,13 @@ import { Random } from "../support/random.js";
 import { BucketUser } from "./bucket-user.js";
 import type { History, StreamName } from "./history.js";
 import { Crashed, type Machine } from "./machine.js";
+import { MARK } from "./mark.js";
 import { type Action, demand, type Observation, type Sent, Violation } from "./model/events.js";
 import { StreamModel } from "./model/stream-model.js";
 
 export const FOLDER = "/store";
 // The accents are for the file systems that respell them.
 export const DEAD_LETTERS = "Rückläufer";
-/** Starts every payload, so that a search of the disk finds any that lies there in clear. */
-export const MARK = "<#";
 const STREAM_NAMES = ["S", "T"] as const;
 const INTERVAL_MS = 50;
 
@@ -176,7 +175,7 @@ export class Application {
     const forbidden = this.encryption && !this.nextEncryption ? [MARK] : this.erased;
     for (const [path, bytes] of forbidden.length > 0 ? this.machine.disk.snapshot() : []) {
       for (const mark of forbidden) {
-        const found = mark === MARK ? /<#\d+#>/.test(bytes.toString("latin1")) : bytes.includes(mark);
+        const found = bytes.includes(mark);
         demand(!found, () => `${path} holds ${mark === MARK ? "a payload in clear" : `${mark}, which was erased`}`);
       }
     }

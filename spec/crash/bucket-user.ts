@@ -4,6 +4,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { Bucket, FileStore } from "../../lib/index.js";
 import type { History, StepOf } from "./history.js";
 import type { Machine } from "./machine.js";
+import { MARK } from "./mark.js";
 import { BucketModel } from "./model/bucket-model.js";
 import { demand } from "./model/events.js";
 
@@ -49,7 +50,7 @@ export class BucketUser {
     this.note("timePassed");
     const changes = (erase ? [{ ...plans[0], size: null }] : plans).map(({ key, size, ttlMs }) => {
       if (size === null) return { key, value: null };
-      const mark = `<#${++app.messagesMade}#>`;
+      const mark = `${MARK}${++app.messagesMade}#>`;
       this.#marks.set(key, [...(this.#marks.get(key) ?? []), mark]);
       return { key, value: mark.padEnd(size, "v"), ttlMs };
     });

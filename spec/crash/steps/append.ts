@@ -1,7 +1,8 @@
 import type { Stream } from "../../../lib/api/stream.js";
 import { StoreError } from "../../../lib/index.js";
-import { type Application, definedFields, MARK, type Memory } from "../application.js";
+import { type Application, definedFields, type Memory } from "../application.js";
 import type { AppendPlan, StepOf, StreamName } from "../history.js";
+import { MARK } from "../mark.js";
 import type { AppendEvent, Sent } from "../model/events.js";
 
 const REFUSALS = ["WRONG_LAST_SEQ", "STREAM_FULL", "MESSAGE_TOO_LARGE", "OUT_OF_ORDER_SEQUENCE", "PRODUCER_FENCED"];

@@ -1,8 +1,9 @@
 // Dead letters on their way back to a stream of their own. Wherever a crash comes, none is lost and none arrives twice.
 
 import { collect } from "../../support/stores.js";
-import { type Application, MARK } from "../application.js";
+import type { Application } from "../application.js";
 import type { StepOf } from "../history.js";
+import { MARK } from "../mark.js";
 import { demand } from "../model/events.js";
 
 const [ORIGIN, LETTERS] = ["Origin", "Letters"];
