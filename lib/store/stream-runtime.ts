@@ -103,10 +103,12 @@ export class StreamRuntime {
     }
   }
 
-  /** Makes every append so far durable. */
+  /** Makes every append so far durable, with the evictions that it caused. */
   async flush(): Promise<void> {
     await (this.#access instanceof StreamWriter ? this.#access.queue.drain() : this.#access.exclusive(() => {}));
     await this.log.sync();
+    if (this.#access instanceof StreamWriter && this.#access.owesEvictions)
+      await this.#access.maintenance.expireAndEvict();
   }
 
   /** Applies checked fields to the config. */

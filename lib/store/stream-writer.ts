@@ -165,12 +165,18 @@ export class StreamWriter {
     }
   }
 
+  /** Acknowledged appends are written even if the read for their evictions fails, which puts those off. */
+  get owesEvictions(): boolean {
+    const { log, policies } = this.#stream;
+    return !this.maintenance.owesLimits && policies.limits.mustEvict(log.catalog);
+  }
+
   /** Stores a change of config, in its turn among the appends, and brings the stream within its new limits. */
   async reconfigure(fields: StreamConfig): Promise<void> {
     const { log } = this.#stream;
     const isSaved = await this.queue.exclusive(async () => {
-      // Acknowledged appends are written even if the read for their evictions fails. A raised limit must not undo those.
-      if (!this.maintenance.owesLimits && this.#stream.policies.limits.mustEvict(log.catalog)) return false;
+      // A raised limit must not undo evictions that were put off.
+      if (this.owesEvictions) return false;
       await this.#saveConfig(fields);
       return true;
     });
@@ -246,8 +252,8 @@ export class StreamWriter {
     }
     if (discard) return;
     await log.sync();
-    // The next opening applies the limits unless the checkpoint is clean, and a failed read may have put off an eviction.
-    const isWithinLimits = !this.maintenance.owesLimits && !this.#stream.policies.limits.mustEvict(log.catalog);
+    // The next opening applies the limits unless the checkpoint is clean.
+    const isWithinLimits = !this.maintenance.owesLimits && !this.owesEvictions;
     await log.checkpoint(isWithinLimits).catch((error) => log.report(error, "writing the checkpoint"));
   }
 

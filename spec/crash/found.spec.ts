@@ -101,7 +101,7 @@ it("makes the erasing of a key that has no value durable, with interval sync", a
   await expect(simulate(history)).resolves.toBeDefined();
 });
 
-it.each(["raises the limit", "opens again"])(
+it.each(["raises the limit", "opens again", "flushes"])(
   "makes the evictions that a failed read put off before it %s",
   async (next) => {
     const disk = new SimulatedDisk();
@@ -115,9 +115,10 @@ it.each(["raises the limit", "opens again"])(
     let stream = await store.stream("S");
     disk.intercept = ({ call }) => (call === "read" ? "EIO" : undefined);
     await stream.append("a", "new");
-    await stream.flush();
+    await expect(stream.flush()).rejects.toMatchObject({ code: "IO" });
     disk.intercept = undefined;
     if (next === "raises the limit") await stream.update({ maxMessages: 10 });
+    else if (next === "flushes") await stream.flush();
     else stream = await store.close().then(async () => (await open(disk)).stream("S"));
     expect((await collect(stream.read())).map((message) => message.text())).toEqual(["new"]);
   },
