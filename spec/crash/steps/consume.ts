@@ -44,7 +44,9 @@ async function fetch(app: Application, target: Target, max: number) {
 async function reply(app: Application, { stream, consumer }: Target, delivery: Delivery, how: string) {
   if (how === "nak") await app.persist(() => delivery.nak());
   if (how !== "ack" && how !== "term") return;
-  await app.change(stream, { type: "ack", consumer, seq: delivery.seq }, () => delivery[how]());
+  await app.change(stream, { type: "ack", consumer, seq: delivery.seq, troubled: app.machine.troubled }, () =>
+    delivery[how](),
+  );
 }
 
 export async function consume(app: Application, step: StepOf<"consume">) {
