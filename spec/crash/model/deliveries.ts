@@ -47,7 +47,10 @@ export function applyFetch(world: World, { consumer, deliveries, exhaustive, now
   }
 }
 
-export function applyAck(world: World, { consumer, seq, done }: { consumer: string; seq: number; done?: boolean }) {
+export function applyAck(
+  world: World,
+  { consumer, seq, done, troubled }: { consumer: string; seq: number; done?: boolean; troubled?: boolean },
+) {
   const place = placeOf(world, consumer);
   for (let covered = place.rules.ack === "all" ? 1 : seq; covered <= seq; covered++) {
     const isDelayed = covered < seq && world.entries.some((entry) => entry.seq === covered && entry.sent.delayMs);
@@ -60,6 +63,9 @@ export function applyAck(world: World, { consumer, seq, done }: { consumer: stri
     if (done) drop(world, (entry) => entry.seq === seq);
   }
   if (world.config.retention === "interest" && done) {
-    drop(world, (entry) => entry.seq === seq && isUnwanted(world, entry, "acked"));
+    // An ack stands even if the disk fails the removal that follows it.
+    const goes = (entry: Entry) => entry.seq === seq && isUnwanted(world, entry, "acked");
+    if (troubled) for (const entry of world.entries.filter(goes)) entry.doubtful = true;
+    else drop(world, goes);
   }
 }

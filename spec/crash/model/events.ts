@@ -48,7 +48,7 @@ export type Action =
   | { type: "deleteStream"; done?: boolean }
   | { type: "openConsumer"; consumer: string; rules: ConsumerRules; done?: boolean }
   | { type: "deleteConsumer"; consumer: string; done?: boolean }
-  | { type: "ack"; consumer: string; seq: number; done?: boolean }
+  | { type: "ack"; consumer: string; seq: number; done?: boolean; troubled: boolean }
   | { type: "flushed" | "compacted" | "timePassed" | "restart" };
 
 export type Event = Action & { now: number };
