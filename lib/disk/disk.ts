@@ -11,10 +11,10 @@ export interface Disk {
   readonly openFilesBlockRenames?: boolean;
   open(path: string, mode: OpenMode): Promise<DiskFile>;
   /**
-   * Opens a file, reads its first bytes and closes it, all at once on the calling thread, where that has proved quick.
-   * It returns whether it filled `into`. If not, the caller uses `open`, which reports any failure.
+   * Opens a file, reads up to `length` bytes and closes it, all at once on the calling thread, where that has proved
+   * quick. It returns undefined if it has not, or if anything fails; the caller then uses `open`, which reports that.
    */
-  readStartNow?(path: string, into: Uint8Array): boolean;
+  readClosedNow?(path: string, into: Uint8Array, length: number, position: number): number | undefined;
   /** Renames a file over any file at `to`, or a folder to a free name. Syncing the parent folder makes it durable. */
   rename(from: string, to: string): Promise<void>;
   unlink(path: string): Promise<void>;

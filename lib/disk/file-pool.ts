@@ -4,7 +4,10 @@ import { codeOf } from "../message/errors.js";
 import type { Disk, DiskFile, OpenMode } from "./disk.js";
 import { RenameGate } from "./rename-gate.js";
 
-const MAX_OPEN_FILES = 96;
+// The documented limit is one more, for a file that `readClosedNow` opens for a moment.
+const MAX_OPEN_FILES = 95;
+// Taking another file's place in a full pool costs several reads, so only a file that is read often should.
+const READS_BEFORE_JOINING = 32;
 
 /** Keeps the number of open descriptors under a limit, by closing those that have been idle longest. */
 export class FilePool {
@@ -24,9 +27,13 @@ export class FilePool {
     this.keepsIdleFiles = !(disk.openFilesBlockRenames && readOnly);
   }
 
+  get isFull(): boolean {
+    return this.#taken >= MAX_OPEN_FILES;
+  }
+
   /** Waits for a free slot and runs `open` in it. Unless this throws, the caller must `release` the slot later. */
   async occupy<T>(open: () => Promise<T>): Promise<T> {
-    while (this.#taken >= MAX_OPEN_FILES) {
+    while (this.isFull) {
       if (!(await this.#closeOldest())) await new Promise<void>((resolve) => this.#waiting.push(resolve));
     }
     this.#taken++;
@@ -71,6 +78,7 @@ export class PooledFile {
   /** Tells the rename gate that the present descriptor is gone. */
   #reportClosed: (() => void) | undefined;
   #users = 0;
+  #readsWhileClosed = 0;
   #closeWhenIdle = false;
   #finished = false;
 
@@ -124,13 +132,20 @@ export class PooledFile {
     return this.#closing;
   }
 
-  /** Reads at once if the file is open and the disk allows it. See `DiskFile.readNow`. */
+  /** Reads at once if the disk allows it. See `DiskFile.readNow`. */
   readNow(into: Uint8Array, length: number, position: number): number | undefined {
+    if (!this.#opening) return this.#readClosedNow(into, length, position);
     if (!this.#file || this.#closeWhenIdle) return undefined;
     // The file goes to the back of the queue for closing, which matters only once the pool is nearly full.
     const { idle } = this.#pool;
     if (2 * idle.size > MAX_OPEN_FILES && idle.delete(this)) idle.add(this);
     return this.#file.readNow?.(into, length, position);
+  }
+
+  #readClosedNow(into: Uint8Array, length: number, position: number): number | undefined {
+    const pool = this.#pool;
+    if (!pool.isFull || pool.renames || ++this.#readsWhileClosed % READS_BEFORE_JOINING === 0) return undefined;
+    return pool.disk.readClosedNow?.(this.path, into, length, position);
   }
 
   async #open(): Promise<DiskFile> {

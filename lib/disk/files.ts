@@ -102,7 +102,7 @@ export class Files {
 
   /** Fills `into` from the start of a file if that needs no wait, and returns whether it did. */
   readStartNow(path: string, into: Uint8Array): boolean {
-    return this.#disk.readStartNow?.(path, into) ?? false;
+    return this.#disk.readClosedNow?.(path, into, into.length, 0) === into.length;
   }
 
   /** Writes and syncs a file in place. The caller must sync the folder to make a new file's name durable. */

@@ -1,5 +1,8 @@
 // Chooses between running a file system call on this thread ("inline") and sending it to the threadpool.
 
+import { performance } from "node:perf_hooks";
+import { nextTurn } from "./real-timers.js";
+
 const SLOW_CALL_MS = 2;
 // A slow call adds this much suspicion and a fast call subtracts 1, so three slow calls close together shut the gate.
 const SUSPICION_PER_SLOW_CALL = 16;
@@ -40,6 +43,8 @@ export class InlineGate {
   run<T>(call: () => T): T {
     const start = this.#now();
     if (this.#runCalls++ === 0) this.#runStart = start;
+    // The loop may turn with no trip to the threadpool, as it does in a server that makes one call for each request.
+    if (this.#runCalls === RUN_CALLS) void nextTurn().then(() => this.loopTurned());
     try {
       return call();
     } finally {
@@ -48,7 +53,7 @@ export class InlineGate {
     }
   }
 
-  /** Records that a call came back from the threadpool, which means that the event loop has had a turn. */
+  /** Records that the event loop has had a turn, as it must have when a call comes back from the threadpool. */
   loopTurned(): void {
     this.#runCalls = 0;
   }

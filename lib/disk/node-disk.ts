@@ -152,19 +152,19 @@ const systemCalls: Disk = {
     return new NodeFile(fd, mode === "writeThrough");
   },
 
-  readStartNow(path, into) {
-    const read = (): boolean => {
-      const fd = fs.openSync(path, "r");
+  readClosedNow(path, into, length, position) {
+    const read = (): number => {
+      const fd = fs.openSync(path, fs.constants.O_RDONLY);
       try {
-        return fs.readSync(fd, into, 0, into.length, 0) === into.length;
+        return fs.readSync(fd, into, 0, length, position);
       } finally {
         fs.closeSync(fd);
       }
     };
     try {
-      return gate.isOpen && gate.run(read);
+      return gate.isOpen ? gate.run(read) : undefined;
     } catch {
-      return false;
+      return undefined;
     }
   },
 

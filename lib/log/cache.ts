@@ -1,4 +1,4 @@
-// The store's one cache, of decoded spans and of the tables, dictionaries and index pages of sealed blocks.
+// The store's one cache, of decoded spans and of the tables, dictionaries, index pages and chunks of sealed blocks.
 
 // How many recent misses are remembered, to tell a second use from a first.
 const RECENT_MISSES = 256;
@@ -26,6 +26,9 @@ export class Cache {
   readonly #budget: number;
   /** The slots that hold a value, in the order in which they will be considered. */
   readonly #filled = new Set<Slot<unknown>>();
+  /** The slots that only borrow room, and give it up as soon as any other value needs it. */
+  readonly #borrowers = new Set<Slot<unknown>>();
+  #borrowedBytes = 0;
   #missed = new WeakSet<object>();
   #refusals = 0;
 
@@ -37,40 +40,66 @@ export class Cache {
     this.empty(slot);
     if (weight > this.#budget) return;
     if (this.bytes + weight > this.#budget) this.#shrinkTo(this.#budget - weight);
-    slot.value = value;
-    slot.weight = weight;
-    slot.wasUsed = false;
+    this.#put(slot, value, weight);
     this.#filled.add(slot);
-    this.bytes += weight;
+  }
+
+  /** Makes and keeps a value only if there is room that nothing else wants. It may displace an idle value of its kind. */
+  fillSpareRoom<T>(slot: Slot<T>, weight: number, make: () => T): void {
+    const [oldest] = this.#borrowers;
+    if (oldest && this.bytes + weight > this.#budget) this.#consider(oldest, this.#borrowers);
+    if (this.bytes + weight > this.#budget) return;
+    this.#put(slot, make(), weight);
+    this.#borrowers.add(slot);
+    this.#borrowedBytes += weight;
   }
 
   empty(slot: Slot<unknown>): void {
-    if (this.#filled.delete(slot)) this.bytes -= slot.weight;
+    if (slot.value === undefined) return;
+    if (!this.#filled.delete(slot) && this.#borrowers.delete(slot)) this.#borrowedBytes -= slot.weight;
+    this.bytes -= slot.weight;
     slot.value = undefined;
   }
 
   /**
    * Whether a value that was missed is worth keeping: if it was asked for a moment ago too, or if `intoFreeRoom` and
-   * nothing has to go for it. Scans and scattered reads then neither flush the cache nor load the collector with
+   * it needs no more than free or borrowed room. Scans and scattered reads then neither flush the cache nor load the collector with
    * what nobody reads again.
    */
   wants(slot: Slot<unknown>, weight: number, intoFreeRoom: boolean): boolean {
-    if ((intoFreeRoom && this.bytes + weight <= this.#budget) || this.#missed.has(slot)) return true;
+    const fits = this.bytes - this.#borrowedBytes + weight <= this.#budget;
+    if ((intoFreeRoom && fits) || this.#missed.has(slot)) return true;
     if (++this.#refusals % RECENT_MISSES === 0) this.#missed = new WeakSet();
     this.#missed.add(slot);
     return false;
   }
 
+  #put<T>(slot: Slot<T>, value: T, weight: number): void {
+    slot.value = value;
+    slot.weight = weight;
+    slot.wasUsed = false;
+    this.bytes += weight;
+  }
+
   /** It frees a little more than is asked, because starting to iterate a Set after many deletions is not cheap. */
   #shrinkTo(bytes: number): void {
+    for (const borrower of this.#borrowers) {
+      this.empty(borrower);
+      if (this.bytes <= bytes) return;
+    }
     for (const oldest of this.#filled) {
       if (this.bytes <= bytes - this.#budget / 256) return;
-      if (oldest.wasUsed) {
-        oldest.wasUsed = false;
-        this.#filled.delete(oldest);
-        this.#filled.add(oldest);
-      } else this.empty(oldest);
+      this.#consider(oldest, this.#filled);
     }
+  }
+
+  /** Empties a slot that has gone unused, and sends any other to the back of its queue. */
+  #consider(slot: Slot<unknown>, queue: Set<Slot<unknown>>): void {
+    if (slot.wasUsed) {
+      slot.wasUsed = false;
+      queue.delete(slot);
+      queue.add(slot);
+    } else this.empty(slot);
   }
 }
 

@@ -4,6 +4,7 @@ import { StoreError } from "../message/errors.js";
 import { SubjectFilter } from "../message/subjects.js";
 import { exceedsHeapShare } from "../util/heap.js";
 import { RangeSet } from "../util/range-set.js";
+import { BlockSearch } from "./block-search.js";
 import { ActiveBlock } from "./blocks/active-block.js";
 import type { Block } from "./blocks/block.js";
 import type { SubjectEntry } from "./blocks/sealed-index.js";
@@ -33,11 +34,11 @@ export async function countBySubject(
   add: (subject: string, messages: number) => void,
 ): Promise<void> {
   const query = new Query(filter ?? new SubjectFilter(">"));
+  const search = new BlockSearch(query);
   const { lastSeq } = source.catalog;
   for (let position = Math.max(from, source.catalog.floor); position <= lastSeq; ) {
     const { blocks } = source.catalog;
-    let at = source.catalog.positionOf(position);
-    while (at < blocks.length - 1 && blocks[at].rulesOut(query)) at++;
+    const at = search.first(blocks, source.catalog.positionOf(position), blocks.length - 1, 1);
     const block = blocks[at];
     const first = Math.max(position, block.firstSeq);
     const last = at === blocks.length - 1 ? lastSeq : Math.min(lastSeq, block.lastSeq);
@@ -64,6 +65,7 @@ export async function countBySubject(
     }
     position = Math.max(position, last + 1);
   }
+  await search.finish(source.catalog.blocks, source.env.pacer);
 }
 
 /** The number of matches on each subject that has any. */

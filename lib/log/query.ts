@@ -15,8 +15,6 @@ export class Query {
   /** Every matching subject is one of these terms, or starts with one. No subject belongs to two. */
   readonly subjects: readonly Term[];
   readonly key: Term | undefined;
-  /** The one term that every match has, if there is such a term. It is the key, where there is one. */
-  readonly term: Term | undefined;
   /**
    * Whether to ask the indexes where to read. A wildcard may match most messages, and then reading on is cheaper, so
    * its query becomes selective only once a scan has read something in vain.
@@ -29,7 +27,6 @@ export class Query {
     this.filter = filter;
     this.subjects = filter ? termsOf(filter) : NO_TERMS;
     this.key = key === undefined ? undefined : Term.key(key);
-    this.term = this.key ?? (this.subjects.length === 1 ? this.subjects[0] : undefined);
     this.isSelective = key !== undefined || !filter?.hasWildcards;
   }
 

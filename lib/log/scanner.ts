@@ -85,7 +85,7 @@ export class Scanner {
     this.#visitor = visitor;
     this.#query = Query.of(options.filter, options.key);
     this.#step = options.reverse ? -1 : 1;
-    this.#search = this.#query && new BlockSearch(this.#query, this.#step);
+    this.#search = this.#query && new BlockSearch(this.#query);
     this.#position = options.from;
   }
 
@@ -122,6 +122,8 @@ export class Scanner {
       if (pause) await pause;
     }
     buffer.end();
+    const merging = this.#search?.finish(this.#source.catalog.blocks, pacer);
+    if (merging) await merging;
     return this.#position;
   }
 
@@ -160,7 +162,9 @@ export class Scanner {
   #firstNotRuledOut(start: number): Block | undefined {
     const { catalog } = this.#source;
     if (!this.#search) return catalog.blocks[start];
-    return this.#search.first(catalog.blocks, start, catalog.positionOf(this.#options.to) + this.#step);
+    const end = catalog.positionOf(this.#options.to) + this.#step;
+    const at = this.#search.first(catalog.blocks, start, end, this.#step);
+    return at === end ? undefined : catalog.blocks[at];
   }
 
   #needsLookup(query: Query, block: Block): boolean {

@@ -8,7 +8,7 @@ import { readControlRecords, writeControlRecords } from "../../lib/block/control
 import { Envelopes } from "../../lib/block/envelope.js";
 import { decodeFrame, encodeFrame } from "../../lib/block/frame.js";
 import { decodeHeader, encodeHeader, HEADER_BYTES, newHeader } from "../../lib/block/header.js";
-import { IndexDirectory } from "../../lib/block/index/directory.js";
+import { decodeDirectory } from "../../lib/block/index/directory.js";
 import { PageCursor } from "../../lib/block/index/page.js";
 import { Term } from "../../lib/block/index/term.js";
 import { IndexWriter } from "../../lib/block/index/writer.js";
@@ -148,11 +148,14 @@ const PARSERS = {
   "the directory of an index": [
     async () => (await indexOf()).directory,
     (bytes) => {
-      const directory = new IndexDirectory(bytes);
+      const { directory, filter } = decodeDirectory(bytes);
       const terms = [Term.subject("s.2"), Term.prefix("s."), Term.subject("t")];
-      return [directory.placeOf(0), ...terms.map((term) => directory.pagesFor(term))];
+      return [
+        directory.placeOf(0),
+        ...terms.map((term) => (term.holdersAmong(filter) & 1 ? directory.pagesFor(term) : [])),
+      ];
     },
-    (found) => expect(found).toEqual([{ offset: 7, length: 1 }, [0, 0], [0, 0], [0, -1]]),
+    (found) => expect(found).toEqual([{ offset: 7, length: 1 }, [0, 0], [0, 0], []]),
   ],
   "a table of chunks": [
     () => {

@@ -1,7 +1,7 @@
 // The searches that take short cuts, against plain ones: an index's directory, and the table of chunks.
 
 import { describe, expect, it } from "vitest";
-import { encodeDirectory, IndexDirectory } from "../../lib/block/index/directory.js";
+import { decodeDirectory, encodeDirectory } from "../../lib/block/index/directory.js";
 import { Term } from "../../lib/block/index/term.js";
 import { ChunkTable, ChunkTableWriter } from "../../lib/block/sealed/chunk-table.js";
 import { randomInts } from "../s2-wasm/inputs.js";
@@ -17,7 +17,7 @@ describe("a directory", () => {
         .map((text) => Buffer.from(text))
         .sort(Buffer.compare);
       const pages = firsts.map((firstTerm, offset) => ({ offset, length: 1, firstTerm }));
-      const directory = new IndexDirectory(encodeDirectory(pages, Buffer.alloc(32, 0xff)));
+      const { directory } = decodeDirectory(encodeDirectory(pages, Buffer.alloc(32, 0xff)));
       for (let turn = 0; turn < 80; turn++) {
         const term = Term.key((pick(4) === 0 ? "" : common) + word(8));
         const expected = firsts.findLastIndex((first) => Buffer.compare(first, term.bytes) <= 0);

@@ -46,3 +46,11 @@ it("breaks a long run of fast calls so that the event loop turns", () => {
   gate.loopTurned();
   expect(gate.isOpen).toBe(true);
 });
+
+it("sees for itself that the event loop has turned", async () => {
+  const { gate, calls } = timedGate();
+  calls(200, 0.1);
+  expect(gate.isOpen).toBe(false);
+  await new Promise(setImmediate);
+  expect(gate.isOpen).toBe(true);
+});

@@ -82,7 +82,7 @@ export function diskWithBadSectors() {
   return {
     ...quickDisk,
     bad,
-    readStartNow: (path, into) => !bad.get(path)?.includes(0) && nodeDisk.readStartNow(path, into),
+    readClosedNow: (path, ...rest) => (bad.has(path) ? undefined : nodeDisk.readClosedNow(path, ...rest)),
     async rename(from, to) {
       await nodeDisk.rename(from, to);
       bad.delete(to);

@@ -1,10 +1,13 @@
 // Reads the stored form of a list of subjects, in which the subjects are joined by line feeds.
 
 import { malformed } from "../../util/bytes.js";
-import { LINE_FEED } from "./subject-list-writer.js";
+import { LINE_FEED, wordsOf } from "./subject-list-writer.js";
 
 // Up to this many lookups, finding one name is cheaper than making strings of them all.
 const LOOKUPS_BEFORE_SPLITTING = 2;
+
+// Lookups decode their chunks into the same memory, and making a view of it takes as long as a search does.
+let searched: { memory: Buffer; words: DataView } | undefined;
 
 /** The subjects of one chunk. Only the subjects that are asked for are decoded. */
 export class SubjectList {
@@ -97,10 +100,11 @@ export class SubjectList {
     const listEnd = this.#start + this.length;
     let start = this.#start;
     let passed = 0;
-    const { words } = this;
+    if (searched?.memory !== bytes) searched = { memory: bytes, words: wordsOf(bytes) };
+    const { words } = searched;
     // This goes four bytes at a time, up to the word that holds the line feed before the name.
     for (; start + 4 <= listEnd; start += 4) {
-      const reached = passed + lineFeedsIn(words.getInt32(start - this.#start, true));
+      const reached = passed + lineFeedsIn(words.getInt32(start, true));
       if (reached >= position) break;
       passed = reached;
     }

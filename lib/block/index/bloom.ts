@@ -1,9 +1,13 @@
 // The Bloom filter that lets an index answer "not here" without a read.
 //
-// It is a split-block filter: a term sets one bit in each 4-byte word of one 32-byte bucket, so a test touches a
-// single cache line. The hashes are part of the format.
+// It is a split-block filter: a term sets one bit in each 4-byte word of one 32-byte bucket, so a test of one filter
+// touches a single cache line. The hashes are part of the format.
+
+import type { Pacer } from "../../util/pacer.js";
 
 export const BUCKET_BYTES = 32;
+/** One bit of each of so many filters can be read as one 32-bit word, wherever in a byte the first of them lies. */
+export const MOST_MERGED_FILTERS = 24;
 // A lookup tests the filter of every block, so false positives must be rare: this gives about one in 2,500.
 const BITS_A_TERM = 20;
 const WORDS = 8;
@@ -19,7 +23,7 @@ export function hashByte(hash: number, byte: number): number {
 
 /** Makes the filter of the terms that have these hashes. */
 export function buildFilter(hashes: readonly number[]): Uint8Array {
-  const buckets = Math.max(1, Math.ceil((hashes.length * BITS_A_TERM) / (8 * BUCKET_BYTES)));
+  const buckets = roundedSize(Math.max(1, Math.ceil((hashes.length * BITS_A_TERM) / (8 * BUCKET_BYTES))));
   const filter = new Uint8Array(buckets * BUCKET_BYTES);
   for (const hash of hashes) {
     const mixed = mix(hash);
@@ -33,64 +37,92 @@ export function buildFilter(hashes: readonly number[]): Uint8Array {
   return filter;
 }
 
-/** A filter as it is tested: a word at a time. */
-export class BloomFilter {
-  readonly words: DataView;
-  readonly buckets: number;
-
-  constructor(bytes: Uint8Array) {
-    this.words = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
-    this.buckets = (bytes.length / BUCKET_BYTES) | 0;
-  }
-}
-
 /** One term, ready to be tested against many filters. */
 export class BloomProbe {
-  readonly #mixed: number;
-  /** The bit that the term sets in each word of its bucket. */
-  readonly #masks = [0, 0, 0, 0, 0, 0, 0, 0];
+  readonly mixed: number;
+  /** The term's bits in its bucket follow from this. */
+  readonly bits: number;
 
   constructor(term: Uint8Array) {
     let hash = EMPTY_HASH;
     for (let at = 0; at < term.length; at++) hash = hashByte(hash, term[at]);
-    this.#mixed = mix(hash);
-    for (let word = 0, bits = mix(this.#mixed); word < WORDS; word++, bits = nextBits(bits))
-      this.#masks[word] = 1 << (bits >>> 27);
+    this.mixed = mix(hash);
+    this.bits = mix(this.mixed);
+  }
+}
+
+/**
+ * One or more filters of the same size, bit-sliced: the first bit of each, then the second bit of each, and so on. So
+ * testing them all takes the same eight reads as testing one, and a single filter is just its stored bytes.
+ */
+export class BloomFilters {
+  readonly count: number;
+  /** The size of each filter. */
+  readonly bytes: number;
+  readonly #bits: DataView;
+  readonly #lastWordAt: number;
+  /** A search asks the same question for each block whose filter is here. */
+  #lastProbe: BloomProbe | undefined;
+  #lastHolders = 0;
+
+  constructor(bits: Uint8Array, count = 1) {
+    this.count = count;
+    this.bytes = (bits.length / count) | 0;
+    this.#bits = new DataView(bits.buffer, bits.byteOffset, bits.length);
+    this.#lastWordAt = bits.length - 4;
   }
 
-  /** False only if the term was not among those that the filter was built from. */
-  mayBeIn({ words, buckets }: BloomFilter): boolean {
-    const at = bucketOf(this.#mixed, buckets);
-    const masks = this.#masks;
-    for (let word = 0; word < WORDS; word++)
-      if ((masks[word] & words.getInt32(at + 4 * word, true)) === 0) return false;
-    return true;
-  }
-
-  /**
-   * A first test of up to 30 filters, which returns a bit for each that surely lacks the term. It tests only three
-   * words, which rule out nearly every absent term, and no branch depends on them.
-   */
-  absentFrom(filters: readonly (BloomFilter | undefined)[], count: number): number {
-    const mixed = this.#mixed;
-    const masks = this.#masks;
-    const first = masks[0];
-    const second = masks[1];
-    const third = masks[2];
-    let absent = 0;
-    for (let place = 0; place < count; place++) {
-      const filter = filters[place];
-      if (filter === undefined) continue;
-      const { words } = filter;
-      const at = bucketOf(mixed, filter.buckets);
-      const missing =
-        (first & ~words.getInt32(at, true)) |
-        (second & ~words.getInt32(at + 4, true)) |
-        (third & ~words.getInt32(at + 8, true));
-      absent |= ((missing | -missing) >>> 31) << place;
+  /** Puts together single filters of one size, of which there may be up to `MOST_MERGED_FILTERS`. */
+  static async merge(filters: readonly BloomFilters[], pacer: Pacer): Promise<BloomFilters> {
+    const merged = new Uint8Array(filters.length * filters[0].bytes);
+    for (const [place, filter] of filters.entries()) {
+      filter.#spreadInto(merged, filters.length, place);
+      await pacer.spend(4 * filter.bytes);
     }
-    return absent;
+    return new BloomFilters(merged, filters.length);
   }
+
+  /** The bytes of memory that it holds. */
+  get weight(): number {
+    return 300 + this.#bits.buffer.byteLength;
+  }
+
+  /** Has bit `n` set if filter `n` may hold the term. The bits past the last filter's mean nothing. */
+  holdersOf(probe: BloomProbe): number {
+    if (probe !== this.#lastProbe) {
+      this.#lastHolders = this.#test(probe);
+      this.#lastProbe = probe;
+    }
+    return this.#lastHolders;
+  }
+
+  #test({ mixed, bits: firstBits }: BloomProbe): number {
+    const bucket = 8 * bucketOf(mixed, (this.bytes / BUCKET_BYTES) | 0);
+    let holders = (1 << MOST_MERGED_FILTERS) - 1;
+    // No branch depends on what is read, so the processor waits for all eight words at once.
+    for (let word = 0, bits = firstBits; word < WORDS; word++, bits = nextBits(bits)) {
+      const position = (bucket + 32 * word + (bits >>> 27)) * this.count;
+      const at = Math.min(position >>> 3, this.#lastWordAt);
+      holders &= this.#bits.getInt32(at, true) >> (position - 8 * at);
+    }
+    return holders;
+  }
+
+  #spreadInto(merged: Uint8Array, count: number, place: number): void {
+    const bits = this.#bits;
+    for (let at = 0; at < this.bytes; at += 4) {
+      for (let word = bits.getInt32(at, true); word !== 0; word &= (word - 1) | 0) {
+        const position = (8 * at + 31 - Math.clz32(word & ~(word - 1))) * count + place;
+        merged[position >>> 3] |= 1 << (position & 7);
+      }
+    }
+  }
+}
+
+/** Keeps three significant bits, so that blocks with about as many terms have filters of one size, which can be merged. */
+function roundedSize(buckets: number): number {
+  const step = 2 ** Math.max(0, 29 - Math.clz32(buckets));
+  return Math.round(buckets / step) * step;
 }
 
 /** Returns the offset of the term's bucket. */

@@ -3,7 +3,7 @@
 //   | offset of the first page | list of pages: stored length, first term | filter |
 
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
-import { BloomFilter, BUCKET_BYTES } from "./bloom.js";
+import { BloomFilters, BUCKET_BYTES } from "./bloom.js";
 import { sharedBytes, type Term } from "./term.js";
 
 // Making the sort keys costs as much as dozens of searches, which a program that looks up once should not pay.
@@ -20,10 +20,23 @@ export function encodeDirectory(pages: readonly (PagePlace & { firstTerm: Uint8A
   return writer.bytes(filter).finish();
 }
 
+/** The two parts of a stored directory. They hold no memory in common, so that the cache can drop either. */
+export interface DecodedDirectory {
+  directory: IndexDirectory;
+  filter: BloomFilters;
+}
+
+export function decodeDirectory(bytes: Buffer): DecodedDirectory {
+  const reader = new ByteReader(bytes);
+  const directory = new IndexDirectory(reader);
+  const filter = reader.rest();
+  if (filter.length === 0 || filter.length % BUCKET_BYTES !== 0) throw impossibleSize();
+  return { directory, filter: new BloomFilters(filter) };
+}
+
 export class IndexDirectory {
-  readonly filter: BloomFilter;
   readonly pages: number;
-  readonly #bytes: Buffer;
+  readonly #bytes: Uint8Array;
   /** Each page's offset in the file, and then the end of the last. */
   readonly #offsets: Uint32Array;
   /** Where each page's first term starts and ends in `bytes`. */
@@ -34,11 +47,10 @@ export class IndexDirectory {
   #sortKeys: Int32Array | undefined;
   #searches = 0;
 
-  constructor(bytes: Buffer) {
-    const reader = new ByteReader(bytes);
+  /** `reader` starts at the start of its memory, and is left at the filter. */
+  constructor(reader: ByteReader) {
     let offset = reader.varint();
     this.pages = reader.count();
-    this.#bytes = bytes;
     this.#offsets = new Uint32Array(this.pages + 1);
     this.#terms = new Uint32Array(2 * this.pages);
     for (let page = 0; page < this.pages; page++) {
@@ -48,10 +60,8 @@ export class IndexDirectory {
       this.#terms[2 * page + 1] = reader.position;
     }
     this.#offsets[this.pages] = offset;
-    const filter = reader.rest();
-    if (offset >= 2 ** 32 || filter.length === 0 || filter.length % BUCKET_BYTES !== 0)
-      throw malformed("an index's directory has an impossible size");
-    this.filter = new BloomFilter(filter);
+    if (offset >= 2 ** 32) throw impossibleSize();
+    this.#bytes = new Uint8Array(reader.buffer.subarray(0, reader.position));
   }
 
   /** The bytes of memory that it holds. */
@@ -72,7 +82,7 @@ export class IndexDirectory {
 
   /** The last page that may hold an entry for the term, and the only one unless it is a prefix. It is -1 if none may. */
   lastPageFor(term: Term): number {
-    return term.mayBeIn(this.filter) ? this.#lastUpTo(term.bytes, term.isPrefix) : -1;
+    return this.#lastUpTo(term.bytes, term.isPrefix);
   }
 
   /** The last page whose first term does not sort after these bytes. */
@@ -124,4 +134,8 @@ function sortKeyOf(bytes: Uint8Array, start: number, end: number): number {
   let key = 0;
   for (let at = start; at < start + 4; at++) key = (key << 8) | (at < end ? bytes[at] : 0);
   return key ^ (1 << 31);
+}
+
+function impossibleSize(): Error {
+  return malformed("an index's directory has an impossible size");
 }

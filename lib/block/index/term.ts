@@ -1,6 +1,6 @@
 // A term is what an index is searched for: a subject, the literal prefix of a wildcard filter, or a key.
 
-import { type BloomFilter, BloomProbe } from "./bloom.js";
+import { type BloomFilters, BloomProbe } from "./bloom.js";
 
 /** An index holds only this much of a key. Keys that agree this far share an entry, and the read tells them apart. */
 export const INDEXED_KEY_BYTES = 128;
@@ -32,14 +32,9 @@ export class Term {
     return new Term(key, bytes.length > INDEXED_KEY_BYTES ? bytes.subarray(0, INDEXED_KEY_BYTES) : bytes, false);
   }
 
-  /** False only if the index that has this filter has no entry for the term. */
-  mayBeIn(filter: BloomFilter): boolean {
-    return (this.isPrefix && this.text === "") || this.#probe.mayBeIn(filter);
-  }
-
-  /** Tests the first `count` of these filters, and returns a bit for each that has no entry for the term. */
-  absentFrom(filters: readonly (BloomFilter | undefined)[], count: number): number {
-    return this.isPrefix && this.text === "" ? 0 : this.#probe.absentFrom(filters, count);
+  /** Has a bit for each of the filters, which is clear only if that filter's index has no entry for the term. */
+  holdersAmong(filters: BloomFilters): number {
+    return this.isPrefix && this.text === "" ? -1 : filters.holdersOf(this.#probe);
   }
 }
 

@@ -8,7 +8,7 @@
 
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
 
-const CHUNKS_A_GROUP = 24;
+const CHUNKS_A_GROUP = 8;
 // What is kept of the start of each group, and of the end of the last.
 const [POSITION, OFFSET, SEQ, FIELDS] = [0, 1, 2, 3];
 
@@ -82,6 +82,11 @@ export class ChunkTable {
   /** The bytes of memory that it holds. */
   get weight(): number {
     return 600 + this.#entries.length + 2 * this.#starts.byteLength;
+  }
+
+  /** The offset in the file at which the last chunk ends. */
+  get endOffset(): number {
+    return this.#starts[FIELDS * this.#groups + OFFSET];
   }
 
   /** The chunk that holds `seq`, or else the nearest in the direction given, if there is one. */

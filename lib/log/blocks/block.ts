@@ -7,7 +7,6 @@ import type { CompressionSetting } from "../../block/compression.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import { Envelopes } from "../../block/envelope.js";
 import type { FileHeader } from "../../block/header.js";
-import type { BloomFilter } from "../../block/index/bloom.js";
 import type { Span } from "../../block/span.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { RangeSet } from "../../util/range-set.js";
@@ -17,6 +16,7 @@ import { blockPath } from "../filenames.js";
 import { Query } from "../query.js";
 import type { BlockView } from "../views.js";
 import { BlockFile } from "./block-file.js";
+import { BlockFilter } from "./block-filter.js";
 import { aboveFloor } from "./damage.js";
 import type { ReadBuffer } from "./read-buffer.js";
 import type { SubjectEntry } from "./sealed-index.js";
@@ -26,6 +26,9 @@ const ALWAYS_CACHED_BYTES = 4096;
 
 export abstract class Block implements BlockView {
   abstract readonly sealed: boolean;
+  /** Only a sealed block's index loads these. While they are not loaded, they rule nothing out. */
+  readonly subjectFilter: BlockFilter;
+  readonly keyFilter: BlockFilter;
   readonly header: FileHeader;
   readonly path: string;
   readonly file: BlockFile;
@@ -60,6 +63,8 @@ export abstract class Block implements BlockView {
 
   constructor(env: StreamEnv, header: FileHeader, setting: CompressionSetting) {
     this.env = env;
+    this.subjectFilter = new BlockFilter(env.cache);
+    this.keyFilter = new BlockFilter(env.cache);
     this.header = header;
     this.setting = setting;
     this.lastSeq = header.lastSeq;
@@ -91,16 +96,6 @@ export abstract class Block implements BlockView {
 
   /** Sequences among which are all of the query's matches, as of the call. It is undefined if any may match. */
   abstract candidates(query: Query): RangeSet | undefined | Promise<RangeSet | undefined>;
-
-  /** The Bloom filter in which to look for the query's `term`, if the block has one in memory. */
-  filterFor(_query: Query): BloomFilter | undefined {
-    return undefined;
-  }
-
-  /** Whether what is in memory shows that no message here matches. */
-  rulesOut(_query: Query): boolean {
-    return false;
-  }
 
   async mayMatch(filter: SubjectFilter | undefined, key?: string): Promise<boolean> {
     return (!filter && key === undefined) || (await this.candidates(new Query(filter, key)))?.isEmpty !== true;

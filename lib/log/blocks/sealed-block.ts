@@ -5,8 +5,7 @@ import { type Chunk, type ChunkOrDamage, decodeChunk } from "../../block/chunk.j
 import type { CompressionSetting } from "../../block/compression.js";
 import { type ControlRecord, readControlRecords } from "../../block/control-record.js";
 import { type FileHeader, MAX_FILE_BYTES } from "../../block/header.js";
-import type { BloomFilter } from "../../block/index/bloom.js";
-import { IndexDirectory, type PagePlace } from "../../block/index/directory.js";
+import { type DecodedDirectory, decodeDirectory, type PagePlace } from "../../block/index/directory.js";
 import type { IndexedField } from "../../block/index/writer.js";
 import { type ChunkPlace, ChunkTable } from "../../block/sealed/chunk-table.js";
 import { type Contents, SECTIONS } from "../../block/sealed/footer.js";
@@ -20,6 +19,7 @@ import { LoadingSlot } from "../cache.js";
 import type { StreamEnv } from "../environment.js";
 import type { Query } from "../query.js";
 import { Block } from "./block.js";
+import { ChunkCopies } from "./chunk-copies.js";
 import type { ReadBuffer } from "./read-buffer.js";
 import { SealedFile, SHORT_READ_BYTES } from "./sealed-file.js";
 import { type IndexSource, SealedIndex, type SubjectEntry } from "./sealed-index.js";
@@ -46,6 +46,7 @@ export class SealedBlock extends Block implements IndexSource {
   /** These hold null if the block has no such section, or it is damaged. */
   readonly #dictionary: LoadingSlot<Dictionary | null>;
   readonly #chunkTable: LoadingSlot<ChunkTable | null>;
+  readonly #copies: ChunkCopies;
   #sections: Pick<Layout, "sections" | "salvaged"> | undefined;
   #isScrubbed = false;
 
@@ -56,6 +57,7 @@ export class SealedBlock extends Block implements IndexSource {
     this.#layout = new LoadingSlot(env.cache, () => this.#loadLayout(), layoutWeight);
     this.#dictionary = new LoadingSlot(env.cache, () => this.#loadDictionary(), dictionaryWeight);
     this.#chunkTable = new LoadingSlot(env.cache, () => this.#loadChunkTable(), tableWeight);
+    this.#copies = new ChunkCopies(env.cache);
   }
 
   /** The mended file, while it is not yet back on disk. */
@@ -108,11 +110,17 @@ export class SealedBlock extends Block implements IndexSource {
         this.env.cache.hits++;
         return lastOpened.chunk;
       }
-      const body = this.#bytes.readEnvelopeNow(place.offset, place.length);
+      const copy = this.#copies.bodyAt(place);
+      const body = copy ?? this.#bytes.readEnvelopeNow(place.offset, place.length);
+      const start = body?.position ?? 0;
       if (!body?.takes(SECTIONS.smallChunk)) return undefined;
       const opened = openSmallChunk(body, dictionary ?? undefined);
       if (!opened || !isAt(opened.chunk, place)) return undefined;
-      this.env.cache.misses++;
+      if (copy) this.env.cache.hits++;
+      else {
+        this.env.cache.misses++;
+        if (this.#copies.wants(place, table.endOffset)) this.#copies.keep(place, body.buffer.subarray(start));
+      }
       lastOpened = { table, offset: place.offset, chunk: opened.chunk, decoding: opened.decoding };
       return opened.chunk;
     } catch (error) {
@@ -142,14 +150,6 @@ export class SealedBlock extends Block implements IndexSource {
     return this.#bytes.readSection(sections, SECTIONS.records, (bytes) => readControlRecords(new ByteReader(bytes)));
   }
 
-  override filterFor(query: Query): BloomFilter | undefined {
-    return this.#index.filterFor(query);
-  }
-
-  override rulesOut(query: Query): boolean {
-    return this.#index.rulesOut(query);
-  }
-
   candidates(query: Query): RangeSet | Promise<RangeSet> {
     return this.#index.candidates(query);
   }
@@ -158,10 +158,10 @@ export class SealedBlock extends Block implements IndexSource {
     return this.#index.subjects(query, withSeqs);
   }
 
-  async readDirectory(field: IndexedField): Promise<IndexDirectory | "empty" | undefined> {
+  async readDirectory(field: IndexedField): Promise<DecodedDirectory | "empty" | undefined> {
     const { salvaged, sections } = await this.#sectionList();
     const type = field === "subject" ? SECTIONS.subjects : SECTIONS.keys;
-    const directory = await this.#bytes.readSection(sections, type, (bytes) => new IndexDirectory(bytes));
+    const directory = await this.#bytes.readSection(sections, type, decodeDirectory);
     // Every message has a subject, so a block that lists no index of subjects was written with no indexes.
     const wouldBeListed = !salvaged && sections.some((section) => section.type === SECTIONS.subjects);
     return wouldBeListed && !sections.some((section) => section.type === type) ? "empty" : directory;
@@ -228,7 +228,7 @@ export class SealedBlock extends Block implements IndexSource {
 
   #forgetSections(): void {
     this.#sections = undefined;
-    for (const part of [this.#layout, this.#dictionary, this.#chunkTable, this.#index]) part.forget();
+    for (const part of [this.#layout, this.#dictionary, this.#chunkTable, this.#copies, this.#index]) part.forget();
   }
 
   /** The span's chunks, or undefined if anything is wrong with any of them. */

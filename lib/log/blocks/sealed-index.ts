@@ -4,8 +4,8 @@
 // from the block's chunks, so that the lack costs only the time of one pass over them.
 
 import { Chunk } from "../../block/chunk.js";
-import { BloomFilter, BUCKET_BYTES } from "../../block/index/bloom.js";
-import { IndexDirectory, type PagePlace } from "../../block/index/directory.js";
+import { BloomFilters, BUCKET_BYTES } from "../../block/index/bloom.js";
+import { type DecodedDirectory, decodeDirectory, type PagePlace } from "../../block/index/directory.js";
 import type { PageCursor } from "../../block/index/page.js";
 import type { Term } from "../../block/index/term.js";
 import { type IndexedField, IndexWriter } from "../../block/index/writer.js";
@@ -15,13 +15,16 @@ import { LoadingSlot } from "../cache.js";
 import type { StreamEnv } from "../environment.js";
 import type { Query } from "../query.js";
 import type { BlockView } from "../views.js";
+import type { BlockFilter } from "./block-filter.js";
 import { type IndexPages, PagedIndex } from "./paged-index.js";
 import { ReadBuffer } from "./read-buffer.js";
 
 /** The block, as far as its index needs it. */
-export interface IndexSource extends IndexPages, Pick<BlockView, "header" | "spans" | "read"> {
+export interface IndexSource extends IndexPages, Pick<BlockView, "header" | "retired" | "spans" | "read"> {
+  readonly subjectFilter: BlockFilter;
+  readonly keyFilter: BlockFilter;
   /** The directory in the file: "empty" if no message has this field, and undefined if it is missing or damaged. */
-  readDirectory(field: IndexedField): Promise<IndexDirectory | "empty" | undefined>;
+  readDirectory(field: IndexedField): Promise<DecodedDirectory | "empty" | undefined>;
 }
 
 /** One subject of a block. */
@@ -36,19 +39,13 @@ export interface SubjectEntry {
 interface Loaded {
   /** It is undefined if no message has the field. */
   index: PagedIndex | undefined;
-  /** The index's Bloom filter, unless it would leave out messages that could not be read. */
-  filter: BloomFilter | undefined;
   /** What an index built in memory could not read, and which may therefore hold any term. */
   unreadable: RangeSet | undefined;
   weight: number;
 }
 
-const EMPTY: Loaded = {
-  index: undefined,
-  filter: new BloomFilter(new Uint8Array(BUCKET_BYTES)),
-  unreadable: undefined,
-  weight: 100,
-};
+const EMPTY: Loaded = { index: undefined, unreadable: undefined, weight: 100 };
+const EMPTY_FILTER = new BloomFilters(new Uint8Array(BUCKET_BYTES));
 // With this few candidates by key, reading them is cheaper than asking the index of subjects too.
 const FEW_CANDIDATES = 4;
 
@@ -67,21 +64,6 @@ export class SealedIndex {
     this.#keys = new LoadingSlot(env.cache, () => this.#load("key"), weightOf);
   }
 
-  /** The filter in which to look for the query's `term`, if it is in memory. */
-  filterFor({ key }: Query): BloomFilter | undefined {
-    return (key ? this.#keys : this.#subjects).get()?.filter;
-  }
-
-  /** Whether the filters that are in memory show that nothing in the block matches. */
-  rulesOut({ subjects, key }: Query): boolean {
-    const keyFilter = key && this.#keys.get()?.filter;
-    if (keyFilter && !key.mayBeIn(keyFilter)) return true;
-    const filter = subjects.length > 0 && this.#subjects.get()?.filter;
-    if (!filter) return false;
-    for (let at = 0; at < subjects.length; at++) if (subjects[at].mayBeIn(filter)) return false;
-    return true;
-  }
-
   /** Sequences among which are all of the query's matches. */
   candidates(query: Query): RangeSet | Promise<RangeSet> {
     if (query.lastFound?.salt === this.#source.header.salt) return query.lastFound.candidates;
@@ -93,6 +75,7 @@ export class SealedIndex {
     const term = key ?? (filter?.literal === undefined ? undefined : subjects[0]);
     const loaded = (key ? this.#keys : this.#subjects).get();
     if (!term || !loaded?.index || loaded.unreadable) return undefined;
+    if (!this.#filterOf(key ? "key" : "subject").isLoaded) return undefined;
     const bounds = loaded.index.rangesNow(term, this.#source.header.firstSeq);
     const candidates = bounds && RangeSet.of(bounds);
     return key && filter && candidates?.exceeds(FEW_CANDIDATES) ? undefined : candidates;
@@ -102,12 +85,12 @@ export class SealedIndex {
     const { salt, firstSeq } = this.#source.header;
     const { filter, subjects, key } = query;
     const addRanges = (entry: PageCursor, bounds: number[]): void => entry.addRanges(firstSeq, bounds);
-    let candidates = key && seqsOf(await this.#search(this.#keys, [key], addRanges));
+    let candidates = key && seqsOf(await this.#search("key", [key], addRanges));
     if (!candidates || (filter && candidates.exceeds(FEW_CANDIDATES))) {
       const addMatching = (entry: PageCursor, bounds: number[]): void => {
         if (!filter?.hasWildcards || filter.matches(entry.text)) addRanges(entry, bounds);
       };
-      const bySubject = seqsOf(await this.#search(this.#subjects, subjects, addMatching));
+      const bySubject = seqsOf(await this.#search("subject", subjects, addMatching));
       candidates = candidates ? candidates.intersection(bySubject) : bySubject;
     }
     query.lastFound = { salt, candidates };
@@ -116,7 +99,7 @@ export class SealedIndex {
 
   /** The subjects that match, or undefined if some of the block cannot be read. */
   async subjects({ filter, subjects: terms }: Query, withSeqs: boolean): Promise<SubjectEntry[] | undefined> {
-    const { found, unreadable } = await this.#search(this.#subjects, terms, (entry, entries: SubjectEntry[]) => {
+    const { found, unreadable } = await this.#search("subject", terms, (entry, entries: SubjectEntry[]) => {
       const subject = entry.text;
       if (filter && !filter.matches(subject)) return;
       const bounds: number[] = [];
@@ -131,21 +114,26 @@ export class SealedIndex {
     this.#isDamaged = false;
     drop(this.#subjects);
     drop(this.#keys);
+    this.#source.subjectFilter.forget();
+    this.#source.keyFilter.forget();
   }
 
   /** Collects from the terms' entries. If the index turns out to be damaged, it starts again on one built in memory. */
   async #search<T>(
-    slot: LoadingSlot<Loaded>,
+    field: IndexedField,
     terms: readonly Term[],
     collect: (entry: PageCursor, found: T[]) => void,
   ): Promise<{ found: T[]; unreadable: RangeSet | undefined }> {
+    const slot = field === "key" ? this.#keys : this.#subjects;
+    const filter = this.#filterOf(field);
+    // A filter that has left the cache comes back with its directory.
+    if (!filter.isLoaded && slot.value && !slot.value.unreadable) drop(slot);
     for (let isRebuilt = false; ; isRebuilt = true) {
       const loaded = slot.get() ?? (await slot.load());
-      const { filter } = loaded;
       const found: T[] = [];
       try {
-        for (const term of filter ? terms.filter((each) => each.mayBeIn(filter)) : terms) {
-          await loaded.index?.search(term, (entry) => collect(entry, found));
+        for (const term of terms) {
+          if (!filter.lacks(term)) await loaded.index?.search(term, (entry) => collect(entry, found));
         }
         return { found, unreadable: loaded.unreadable };
       } catch (error) {
@@ -157,12 +145,21 @@ export class SealedIndex {
     }
   }
 
+  #filterOf(field: IndexedField): BlockFilter {
+    return field === "key" ? this.#source.keyFilter : this.#source.subjectFilter;
+  }
+
   async #load(field: IndexedField): Promise<Loaded> {
-    const directory = this.#isDamaged ? undefined : await this.#source.readDirectory(field);
-    if (directory === "empty") return EMPTY;
-    if (!directory) return this.#build(field);
-    const index = new PagedIndex(directory, this.#source, this.#env.cache, this.#env.pacer);
-    return { index, filter: directory.filter, unreadable: undefined, weight: directory.weight };
+    const stored = this.#isDamaged ? undefined : await this.#source.readDirectory(field);
+    if (!stored) return this.#build(field);
+    this.#keepFilter(field, stored === "empty" ? EMPTY_FILTER : stored.filter);
+    if (stored === "empty") return EMPTY;
+    const index = new PagedIndex(stored.directory, this.#source, this.#env.cache, this.#env.pacer);
+    return { index, unreadable: undefined, weight: stored.directory.weight };
+  }
+
+  #keepFilter(field: IndexedField, filter: BloomFilters): void {
+    if (!this.#source.retired) this.#filterOf(field).keep(filter);
   }
 
   async #build(field: IndexedField): Promise<Loaded> {
@@ -180,14 +177,15 @@ export class SealedIndex {
     // A page's number serves as its offset.
     const pages: Buffer[] = [];
     const keep = (page: Buffer): PagePlace => ({ offset: pages.push(Buffer.from(page)) - 1, length: 1 });
-    const directory = new IndexDirectory(await writer.finish(1, keep, pacer));
+    const { directory, filter } = decodeDirectory(await writer.finish(1, keep, pacer));
+    // A filter must not leave out the messages that could not be read.
+    if (unreadable.isEmpty) this.#keepFilter(field, filter);
     const source: IndexPages = {
       readPageNow: ({ offset }) => pages[offset],
       readPage: async ({ offset }) => pages[offset],
     };
     return {
       index: new PagedIndex(directory, source, cache, pacer),
-      filter: unreadable.isEmpty ? directory.filter : undefined,
       unreadable: unreadable.isEmpty ? undefined : unreadable,
       weight: pages.reduce((sum, page) => sum + 200 + page.length, directory.weight),
     };
