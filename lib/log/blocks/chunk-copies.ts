@@ -5,6 +5,9 @@ import type { ChunkPlace } from "../../block/sealed/chunk-table.js";
 import { ByteReader } from "../../util/bytes.js";
 import { type Cache, Slot } from "../cache.js";
 
+// Copies pay only if chunks are read again, so a block gets them once lookups have read this share of its size.
+const BUSY_SHARE = 1 / 4;
+
 /**
  * One buffer serves the whole block, so that the collector has no object to trace for each chunk. The body of a chunk's
  * envelope lies at the envelope's offset in the file. Its first byte is its type, which is not zero for a small chunk,
@@ -31,8 +34,7 @@ export class ChunkCopies extends Slot<Buffer> {
   /** Counts a read from the file, and returns whether to `keep` the chunk. The block's last chunk ends at `endOffset`. */
   wants({ offset, length }: ChunkPlace, endOffset: number): boolean {
     this.#bytesRead += length;
-    // Copies pay only if chunks are read again, which is sure once lookups have read more than the block holds.
-    if (!this.value && this.#bytesRead > endOffset) {
+    if (!this.value && this.#bytesRead > BUSY_SHARE * endOffset) {
       this.#bytesRead = 0;
       this.#cache.fillSpareRoom(this, endOffset, () => Buffer.alloc(endOffset));
     }
