@@ -58,8 +58,8 @@ export class Reserve {
   async writeLarge(write: () => Promise<void>, { maySpend }: { maySpend: boolean }): Promise<void> {
     const { running } = await this.#mutex.run(async () => {
       const running = write();
-      const settled: Promise<unknown> = running.catch(() => {}).then(() => this.#largeWrites.delete(settled));
-      this.#largeWrites.add(settled);
+      const ended: Promise<unknown> = running.catch(() => {}).then(() => this.#largeWrites.delete(ended));
+      this.#largeWrites.add(ended);
       return { running };
     });
     return maySpend ? running.catch((error) => this.#retryWithoutReserve(error, write)) : running;

@@ -69,7 +69,7 @@ export class ReadOnlyLog extends Log {
       const { catalog, controlState } = this.state;
       if (transaction.catalog !== catalog) return transaction.abort();
       const records = transaction.frames.flatMap((frame) => frame.records);
-      await this.#recount(applyRecords(catalog, controlState, records, catalog.active));
+      await this.#recomputeTotalsOf(applyRecords(catalog, controlState, records, catalog.active));
       transaction.finish();
     });
   }
@@ -147,7 +147,7 @@ export class ReadOnlyLog extends Log {
       this.watchBlock(block);
       for (const changed of applyRecords(catalog, controlState, records, block)) stale.push(changed);
     }
-    if (await this.#recount(stale)) await this.#letGoOfOldFiles();
+    if (await this.#recomputeTotalsOf(stale)) await this.#letGoOfOldFiles();
     else await this.#reload();
     return true;
   }
@@ -188,13 +188,13 @@ export class ReadOnlyLog extends Log {
     // Sealed since the last look, its bytes would pass for a torn tail.
     if (damaged || (!next && (await isReplaced(this.env, active)))) return false;
     catalog.applyAppends(active.messages - messages, active.bytes - bytes);
-    return this.#recount(applyRecords(catalog, controlState, records, active));
+    return this.#recomputeTotalsOf(applyRecords(catalog, controlState, records, active));
   }
 
   /** False if a removal was counted against a file that cannot be read, and so may have been rewritten since. */
-  async #recount(blocks: readonly Block[]): Promise<boolean> {
+  async #recomputeTotalsOf(blocks: readonly Block[]): Promise<boolean> {
     let sound = true;
-    await this.state.catalog.recount(blocks, this.env.pacer, (block) => {
+    await this.state.catalog.recomputeTotalsOf(blocks, this.env.pacer, (block) => {
       sound &&= block.damage.length > 0;
     });
     return sound;

@@ -119,7 +119,7 @@ export class StoreBudget implements Budget {
 
   admitsRewrite(fileBytes: number, grows: boolean): boolean {
     if (allocated(fileBytes) <= this.#freeBytes) return true;
-    for (const { share } of this.#members.values()) share.recount();
+    for (const { share } of this.#members.values()) share.forgetCounts();
     const freeBytes = this.#freeBytes;
     // A store that is over its budget already can get back under it only by rewriting.
     return allocated(fileBytes) <= freeBytes || ((freeBytes < 0 || this.#isShrinking) && !grows);
@@ -179,7 +179,7 @@ export class StoreBudget implements Budget {
   /** Frees dead bytes, from the largest stream down, until the claim fits. */
   async #reclaim(claim: Claim, failures: unknown[]): Promise<void> {
     const isEnough = (): boolean => this.#shortfall(claim) <= 0;
-    for (const { share } of this.#members.values()) share.recount();
+    for (const { share } of this.#members.values()) share.forgetCounts();
     for (const member of this.#largestFirst()) {
       if (isEnough()) return;
       await member.reclaim(isEnough).catch((error) => note(failures, error));

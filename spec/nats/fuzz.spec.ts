@@ -91,7 +91,7 @@ describe("spoiled files give an answer or a StoreError", () => {
       const source = await ((await isMessageBackup(archive)) ? openMessageBackup : openTarBackup)(archive);
       translateConfig(source.config);
       const translator = new MessageTranslator(source.config);
-      for await (const batch of (await source.survey()).batches())
+      for await (const batch of (await source.liveMessages()).batches())
         batch.map((message) => translator.translate(message));
     });
   });

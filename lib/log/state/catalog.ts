@@ -183,13 +183,13 @@ export class Catalog implements CatalogView {
   /** Counts the live messages of every block whose totals are stale. No commit may run meanwhile. */
   async recomputeTotals(pacer: Pacer, onDamaged: (block: Block) => void = () => {}): Promise<void> {
     const stale = this.blocks.filter((block) => block.totalsAreStale);
-    await this.recount(stale, pacer, onDamaged);
+    await this.recomputeTotalsOf(stale, pacer, onDamaged);
     this.sumBlocks();
     this.totalsAreStale = this.blocks.some((block) => block.totalsAreStale);
   }
 
   /** Does the same for these blocks alone, and looks at no other. */
-  async recount(blocks: readonly Block[], pacer: Pacer, onDamaged: (block: Block) => void): Promise<void> {
+  async recomputeTotalsOf(blocks: readonly Block[], pacer: Pacer, onDamaged: (block: Block) => void): Promise<void> {
     for (const block of new Set(blocks)) {
       const { messages, bytes, storesRemoved, whole } = await countLive(block, this.floor, pacer);
       if (!whole) onDamaged(block);
@@ -271,7 +271,7 @@ export class Catalog implements CatalogView {
     await Promise.all(this.blocks.map((block) => block.retire()));
   }
 
-  /** Derives the log's totals from those of its blocks, after recovery or a recount has changed them. */
+  /** Derives the log's totals from those of its blocks, after recovery or `recomputeTotalsOf` has changed them. */
   sumBlocks(): void {
     for (const field of DEADLINES)
       this[field] = this.blocks.reduce((soonest, block) => Math.min(soonest, block[field]), Number.POSITIVE_INFINITY);

@@ -33,7 +33,7 @@ const MEANINGS: [code: ErrorCode, wayOut: string, numbers: number[]][] = [
   ["UNSUPPORTED", "Enable JetStream for the account", [10039, 10076]],
   ["INVALID_CONFIG", "Change the config", [10005, 10012, 10026, 10052, 10069, 10074, 10098, 10099, 10100, 10101]],
   ["INVALID_ARGUMENT", "Give each message of a batch an id that is new", [REFUSED.duplicateInBatch]],
-  // These pass once a leader is elected, or an earlier request has settled.
+  // These pass once a leader is elected, or an earlier request has finished.
   ["IO", "Try again", [REFUSED.duplicateInFlight, 10176, 10210]],
 ];
 const STORE_FAILED = 10077;

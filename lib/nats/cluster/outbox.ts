@@ -30,7 +30,7 @@ export class Outbox {
   #unanswered = 0;
   #unansweredBytes = 0;
   #lastTurn: Turn = "together";
-  readonly #unsettled = new Set<Promise<unknown>>();
+  readonly #results = new Set<Promise<unknown>>();
 
   post<T>(messageBytes: number, turn: Turn, send: () => Promise<T>): Promise<T> {
     const bytes = messageBytes + BYTES_AN_APPEND;
@@ -44,22 +44,22 @@ export class Outbox {
       this.#last = parcel;
     });
     const answered = (): void => {
-      this.#unsettled.delete(result);
+      this.#results.delete(result);
       this.#heldBytes -= bytes;
       this.#unansweredBytes -= bytes;
       this.#unanswered--;
       this.#sendWhatFits();
     };
     result.then(answered, answered);
-    this.#unsettled.add(result);
+    this.#results.add(result);
     this.#heldBytes += bytes;
     this.#sendWhatFits();
     return result;
   }
 
   /** The outcomes of the appends that are now unanswered, once they have one. */
-  settled(): Promise<PromiseSettledResult<unknown>[]> {
-    return Promise.allSettled([...this.#unsettled]);
+  outcomes(): Promise<PromiseSettledResult<unknown>[]> {
+    return Promise.allSettled([...this.#results]);
   }
 
   #sendWhatFits(): void {

@@ -2,9 +2,9 @@
 
 import type { ReadOptions } from "../../api/stream.js";
 import { codeOf } from "../../message/errors.js";
-import { Feed } from "./feed.js";
 import type { Incoming } from "./incoming.js";
 import type { Remote } from "./remote.js";
+import { TemporaryReader } from "./temporary-reader.js";
 import { pause, persist } from "./waiting.js";
 
 /** How many messages are asked of the leader at once. */
@@ -24,7 +24,7 @@ export async function* forwards(remote: Remote, span: Span, options: ReadOptions
   const { follow, signal, since } = options;
   const until = Number(options.until ?? Infinity);
   const { high, filter } = span;
-  const feed = Feed.suits(remote) ? new Feed(remote, filter) : undefined;
+  const temporary = TemporaryReader.suits(remote) ? new TemporaryReader(remote, filter) : undefined;
   let next = span.low;
   let width = Math.min(WIDTH, options.limit ?? WIDTH);
 
@@ -38,14 +38,14 @@ export async function* forwards(remote: Remote, span: Span, options: ReadOptions
     return page;
   };
   const step = async (): Promise<Incoming[] | undefined> => {
-    const fed = next > span.low ? await feed?.take(next, 0, signal) : undefined;
-    if (fed?.length) return fed;
+    const taken = next > span.low ? await temporary?.take(next, 0, signal) : undefined;
+    if (taken?.length) return taken;
     const end = follow && high < Infinity ? (await remote.info()).state.last_seq : 0;
     const leftMs = until + 1 - clock.now();
     const asked = await askLeader();
     if (asked.length > 0) return asked;
     if (!follow || end >= high || leftMs <= 0) return undefined;
-    const awaited = await feed?.take(next, Math.min(leftMs, high < Infinity ? POLL_MS : FOLLOW_WAIT_MS), signal);
+    const awaited = await temporary?.take(next, Math.min(leftMs, high < Infinity ? POLL_MS : FOLLOW_WAIT_MS), signal);
     if (!awaited) await pause(clock, POLL_MS, signal, closing);
     return awaited ?? [];
   };
@@ -63,7 +63,7 @@ export async function* forwards(remote: Remote, span: Span, options: ReadOptions
     if (!follow || codeOf(error) !== "CLOSED") throw error;
     remote.connection.checkNotLost();
   } finally {
-    await feed?.close();
+    await temporary?.close();
   }
 }
 

@@ -84,7 +84,7 @@ export class NatsStore implements MessageStore {
 
   async deleteStream(name: string): Promise<boolean> {
     checkName(name, "stream");
-    await this.#streams.get(name)?.publisher.outbox.settled();
+    await this.#streams.get(name)?.publisher.outbox.outcomes();
     const [verb, doing] = [`STREAM.DELETE.${name}`, `deleting ${quote(name)}`];
     return (await this.#connection.apiUnless([REFUSED.streamNotFound], verb, undefined, doing)) !== undefined;
   }
@@ -116,7 +116,7 @@ export class NatsStore implements MessageStore {
     const streams = [...this.#streams.values()];
     await Promise.all(streams.map((stream) => stream.closeProducers()));
     await this.#connection.refuseNewWork();
-    await Promise.all(streams.map((stream) => stream.publisher.outbox.settled()));
+    await Promise.all(streams.map((stream) => stream.publisher.outbox.outcomes()));
     await this.#connection.disconnect();
   }
 }

@@ -57,7 +57,7 @@ export class NatsStream implements MessageStream {
 
   async update(config: StreamConfig): Promise<void> {
     const changes = checkConfig(config);
-    await this.publisher.outbox.settled();
+    await this.publisher.outbox.outcomes();
     await this.remote.reconfigure((current) => withChanges(this.remote.connection, current, changes));
   }
 
@@ -82,7 +82,7 @@ export class NatsStream implements MessageStream {
 
   async flush(): Promise<void> {
     this.remote.connection.checkOpen();
-    for (const outcome of await this.publisher.outbox.settled()) {
+    for (const outcome of await this.publisher.outbox.outcomes()) {
       if (outcome.status === "rejected" && codeOf(outcome.reason) === "IO") throw outcome.reason;
     }
   }
@@ -119,13 +119,13 @@ export class NatsStream implements MessageStream {
   async delete(seq: number, options?: { erase?: boolean }): Promise<boolean> {
     checkValue(seq, integer(0), "sequence");
     checkOptions(options, { erase: boolean }, "the options of delete");
-    await this.publisher.outbox.settled();
+    await this.publisher.outbox.outcomes();
     return seq > 0 && deleteRemote(this.remote, seq, options);
   }
 
   async purge(options: PurgeOptions): Promise<number> {
     checkPurge(options);
-    await this.publisher.outbox.settled();
+    await this.publisher.outbox.outcomes();
     return purgeRemote(this.remote, options);
   }
 

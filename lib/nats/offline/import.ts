@@ -123,7 +123,7 @@ async function importStream(
   onShare: (share: number) => void,
 ): Promise<void> {
   const notify = (message: string): void => options.onNotice?.({ stream: name, message });
-  const survey = await source.survey(options.signal);
+  const live = await source.liveMessages(options.signal);
   const { config, remarks } = translateConfig(source.config);
   const translator = new MessageTranslator(source.config);
   // Compression should apply from the first block, and a stream is a work queue from its creation or never.
@@ -131,12 +131,12 @@ async function importStream(
   const { compression, retention, expiryMarkerTtlMs } = config;
   const fromStart = { compression, retention, expiryMarkerTtlMs };
   const stream = await store.stream(name, (await store.streamNames()).includes(name) ? undefined : fromStart);
-  const overlap = new Overlap(stream, (await stream.state()).lastSeq, survey.lastSeq);
+  const overlap = new Overlap(stream, (await stream.state()).lastSeq, live.lastSeq);
 
   const timestamps = new TimestampTally((await stream.state()).lastTime ?? 0, systemClock().now());
 
   let firstSeq: number | undefined;
-  for await (const batch of survey.batches()) {
+  for await (const batch of live.batches()) {
     options.signal?.throwIfAborted();
     const messages = batch.flatMap((message) => translator.translate(message) ?? []);
     const fresh = await overlap.passOver(messages);
@@ -144,12 +144,12 @@ async function importStream(
     for (const { timestamp } of fresh) timestamps.add(timestamp);
     if (batch.length === 0) continue;
     firstSeq ??= batch[0].seq;
-    onShare((batch[batch.length - 1].seq - firstSeq) / (survey.lastSeq - firstSeq + 1));
+    onShare((batch[batch.length - 1].seq - firstSeq) / (live.lastSeq - firstSeq + 1));
   }
   options.signal?.throwIfAborted();
   await overlap.confirm();
   // This also tells the stream that no more is to be restored, so that it may append its expiry markers.
-  if (survey.lastSeq >= (await stream.state()).lastSeq) await stream.restore([], { lastSeq: survey.lastSeq });
+  if (live.lastSeq >= (await stream.state()).lastSeq) await stream.restore([], { lastSeq: live.lastSeq });
 
   // The config comes last, since a stream may hold what its present subjects and limits would refuse.
   const before = await stream.state();
@@ -158,10 +158,10 @@ async function importStream(
   const evicted = before.messages - (await stream.state()).messages;
   if (evicted > 0)
     remarks.push(`Messages removed at once for being past the stream's age or other limits: ${evicted}.`);
-  if (survey.consumers.length > 0) {
-    remarks.push(`Consumers were not carried over: ${survey.consumers.map(quote).join(", ")}.`);
+  if (live.consumers.length > 0) {
+    remarks.push(`Consumers were not carried over: ${live.consumers.map(quote).join(", ")}.`);
   }
-  for (const remark of [...survey.remarks, ...translator.remarks, ...timestamps.remarks, ...remarks]) notify(remark);
+  for (const remark of [...live.remarks, ...translator.remarks, ...timestamps.remarks, ...remarks]) notify(remark);
 }
 
 // A server can be set to take larger messages than a stream of ours does by default.

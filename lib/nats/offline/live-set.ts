@@ -6,7 +6,7 @@ import { damaged } from "./faults.js";
 import type { BlockIndex, StreamIndex } from "./indexes.js";
 import { type NatsRecord, recordsOf } from "./records.js";
 import { SeqSet } from "./seq-set.js";
-import type { NatsConfig, Survey } from "./source.js";
+import type { LiveMessages, NatsConfig } from "./source.js";
 
 /** Checking a record takes about as long as decoding this many bytes. */
 const COST_OF_A_RECORD = 256;
@@ -35,7 +35,7 @@ export interface BlockFiles<Block extends PlainBlock = PlainBlock> {
   blocks(): AsyncIterable<Block>;
 }
 
-export interface BlockSurvey<Block> extends Survey {
+export interface LiveMessagesInBlocks<Block> extends LiveMessages {
   /** Each block with its live records. */
   liveBlocks(): AsyncIterable<{ block: Block; live: NatsRecord[] }>;
 }
@@ -52,10 +52,10 @@ interface Recovery {
 }
 
 /** Finds the messages that a server would hold after starting on these files, before it expires any by age. */
-export async function surveyBlocks<Block extends PlainBlock>(
+export async function findLiveMessages<Block extends PlainBlock>(
   files: BlockFiles<Block>,
   signal?: AbortSignal,
-): Promise<BlockSurvey<Block>> {
+): Promise<LiveMessagesInBlocks<Block>> {
   const index = files.streamIndex;
   const recovery = index && isCurrent(index, files) ? trust(index) : await rebuild(files, signal);
   const newLimiter = await limiterFor(files, recovery.undeleted, signal);

@@ -7,7 +7,7 @@ import { damaged, parseJson } from "./faults.js";
 import { readIfAny } from "./files.js";
 import { Intake } from "./intake.js";
 import type { NatsMessage } from "./records.js";
-import { asNatsConfig, type NatsSource, type Survey } from "./source.js";
+import { asNatsConfig, type LiveMessages, type NatsSource } from "./source.js";
 
 // After the magic come the stream's state, its consumers, its live messages, and an entry of zeros. Each is
 //
@@ -36,10 +36,13 @@ export async function openMessageBackup(archive: string): Promise<NatsSource> {
     const problem = `${printable(file)} is missing, and this kind of backup keeps the stream's config only there`;
     throw new StoreError("NOT_FOUND", `${problem}. Put it back beside the archive.`);
   }
-  return { config: asNatsConfig(parseJson(description, file).config, file), survey: () => survey(archive) };
+  return {
+    config: asNatsConfig(parseJson(description, file).config, file),
+    liveMessages: () => liveMessagesIn(archive),
+  };
 }
 
-async function survey(archive: string): Promise<Survey> {
+async function liveMessagesIn(archive: string): Promise<LiveMessages> {
   let state: Record<string, unknown> | undefined;
   const consumers: string[] = [];
   for await (const { seq, subject, data } of entriesOf(archive)) {

@@ -8,10 +8,10 @@ export type NatsConfig = { name: string } & Record<string, unknown>;
 export interface NatsSource {
   config: NatsConfig;
   /** Works out which messages live. */
-  survey(signal?: AbortSignal): Promise<Survey>;
+  liveMessages(signal?: AbortSignal): Promise<LiveMessages>;
 }
 
-export interface Survey {
+export interface LiveMessages {
   /** The highest sequence ever given out. */
   lastSeq: number;
   consumers: string[];

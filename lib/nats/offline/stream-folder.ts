@@ -6,7 +6,7 @@ import { expandBlock } from "./compression.js";
 import { damaged, parseJson } from "./faults.js";
 import { namesIn, readIfAny } from "./files.js";
 import { type BlockIndex, readBlockIndex, readStreamIndex } from "./indexes.js";
-import { type BlockFiles, type BlockSurvey, type PlainBlock, surveyBlocks } from "./live-set.js";
+import { type BlockFiles, findLiveMessages, type LiveMessagesInBlocks, type PlainBlock } from "./live-set.js";
 import { asNatsConfig, type NatsConfig, type NatsSource } from "./source.js";
 
 const DEFAULT_ACCOUNT = "$G";
@@ -58,8 +58,8 @@ export class StreamFolder implements NatsSource {
     return new StreamFolder(path, config, keys);
   }
 
-  async survey(signal?: AbortSignal): Promise<BlockSurvey<FolderBlock>> {
-    return surveyBlocks(await this.#files(), signal);
+  async liveMessages(signal?: AbortSignal): Promise<LiveMessagesInBlocks<FolderBlock>> {
+    return findLiveMessages(await this.#files(), signal);
   }
 
   async #files(): Promise<BlockFiles<FolderBlock>> {

@@ -3,7 +3,7 @@ import { expandBlock, expandFile } from "./compression.js";
 import { damaged, parseJson } from "./faults.js";
 import { readBlockIndex, readStreamIndex } from "./indexes.js";
 import { Intake } from "./intake.js";
-import { type BlockFiles, type PlainBlock, surveyBlocks } from "./live-set.js";
+import { type BlockFiles, findLiveMessages, type PlainBlock } from "./live-set.js";
 import { asNatsConfig, type NatsConfig, type NatsSource } from "./source.js";
 import { blockNumberOf, checkMeta } from "./stream-folder.js";
 
@@ -17,7 +17,7 @@ interface Entry {
 /** A backup from a server up to 2.14: a tar of the stream's folder, decrypted, with dead records still in it. */
 export async function openTarBackup(archive: string): Promise<NatsSource> {
   const config = await configIn(archive);
-  return { config, survey: async (signal) => surveyBlocks(await filesIn(archive, config, signal), signal) };
+  return { config, liveMessages: async (signal) => findLiveMessages(await filesIn(archive, config, signal), signal) };
 }
 
 async function configIn(archive: string): Promise<NatsConfig> {

@@ -45,7 +45,7 @@ async function streamUsage(folder: StreamFolder): Promise<StreamUsage> {
   const blocks: BlockUsage[] = [];
   let blockFolder = join(path, "msgs");
   let reclaimableBytes = 0;
-  for await (const { block, live } of (await folder.survey()).liveBlocks()) {
+  for await (const { block, live } of (await folder.liveMessages()).liveBlocks()) {
     const unexpired = live.filter((record) => !isExpired(record, config, now));
     const logicalBytes = sum(unexpired, "length");
     const sizes = await sizeOf(block.file);

@@ -241,7 +241,7 @@ export class Calls {
     if (type === MessageType.event) this.#notices.event(value as StoreEvent);
     else if (type === MessageType.changed) this.#notices.changed(value as string | undefined);
     else if (type === MessageType.callback) this.#callBack(this.#sentCall(id), value as [number, ...unknown[]]);
-    else this.#settle(this.#sentCall(id), type, value);
+    else this.#complete(this.#sentCall(id), type, value);
   }
 
   #sentCall(id: number): Call {
@@ -250,7 +250,7 @@ export class Calls {
     return call;
   }
 
-  #settle(call: Call, type: number, value: unknown): void {
+  #complete(call: Call, type: number, value: unknown): void {
     this.#sent.delete(call.id);
     this.#count(call, -1);
     this.#end(call);

@@ -76,7 +76,7 @@ export class BudgetMember {
       if (this.#isWasteful(catalog.active)) await this.#space.rotate();
       await this.#reclaimer.freeSpace(() => this.#space.rotate()).catch(unlessNoRoom);
       for (const block of catalog.closed.filter((each) => this.#isWasteful(each))) {
-        this.share.recount();
+        this.share.forgetCounts();
         if (isEnough()) return;
         await log.rewrite([block]).catch(unlessNoRoom);
       }
@@ -104,7 +104,7 @@ export class BudgetMember {
     } catch (error) {
       throw log.failure(error, "keeping to the store's maxDiskBytes");
     } finally {
-      this.share.recount();
+      this.share.forgetCounts();
     }
   }
 

@@ -39,7 +39,7 @@ export class MaintenanceScheduler {
   #seen: { active: number; floorBlock: number };
   #round: Promise<void> | undefined;
   #roundWanted = false;
-  #roundsSinceSurvey = 0;
+  #roundsSinceFullRound = 0;
   /** The deadline of the next round allows for the ids in the duplicate window. */
   #plannedForIds = false;
   #timer: { cancel: CancelTimer; soon: boolean } | undefined;
@@ -196,7 +196,7 @@ export class MaintenanceScheduler {
       "freeing ids": async () => log.forgetIds(),
     };
     let [sound, nextAt] = [true, Number.POSITIVE_INFINITY];
-    const survey: typeof steps = {
+    const stepsOverAllBlocks: typeof steps = {
       compacting: () => this.#compactIfDue(closeActive),
       "freeing space": () => this.#reclaimer.freeSpace(closeActive),
       "keeping to maxDiskBytes": async () =>
@@ -207,10 +207,10 @@ export class MaintenanceScheduler {
         nextAt = await this.#nextDeadline();
       },
     };
-    const surveys = ++this.#roundsSinceSurvey * BLOCKS_A_ROUND >= log.catalog.blocks.length;
-    if (surveys) this.#roundsSinceSurvey = 0;
+    const isFullRound = ++this.#roundsSinceFullRound * BLOCKS_A_ROUND >= log.catalog.blocks.length;
+    if (isFullRound) this.#roundsSinceFullRound = 0;
     else this.#roundWanted = true;
-    for (const [doing, step] of Object.entries(surveys ? { ...steps, ...survey } : steps))
+    for (const [doing, step] of Object.entries(isFullRound ? { ...steps, ...stepsOverAllBlocks } : steps))
       if (!this.#stopped && !(await this.#attempt(doing, step))) sound = false;
     this.#retryMs = sound ? ROUND_GAP_MS : Math.min(2 * this.#retryMs, MAX_RETRY_MS);
     return nextAt;

@@ -50,7 +50,7 @@ export class BudgetShare {
     this.#stream = stream;
     this.#budget = budget;
     this.#journalBytes = journalBytes;
-    this.recount();
+    this.forgetCounts();
   }
 
   /** The most that the stream's folder may hold, apart from the temporary file of a rewrite. */
@@ -81,8 +81,8 @@ export class BudgetShare {
     return Math.max(active.fileBytes, this.#reserved?.block === active ? this.#reserved.length : 0);
   }
 
-  /** Counts the closed blocks afresh. */
-  recount(): void {
+  /** Makes the next use count the closed blocks afresh. */
+  forgetCounts(): void {
     this.#counted = { upToIndex: 0, bytes: 0, largest: 0, grownBytes: this.#stream.log.overheadBytes.grownBytes };
   }
 

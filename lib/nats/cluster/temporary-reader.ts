@@ -14,7 +14,7 @@ const PAGE_BYTES = 4 * 1024 * 1024;
  * The fast way through a stream: a temporary consumer that needs no acks. It may lag or fail,
  * so a reader takes an empty answer as "ask the leader" and never as the end.
  */
-export class Feed {
+export class TemporaryReader {
   readonly #remote: Remote;
   readonly #filter: string | undefined;
   #consumer: Puller | undefined;
@@ -30,7 +30,7 @@ export class Feed {
     return remote.config.retention === "limits";
   }
 
-  /** The next matches at or after `from`, none missed. Undefined if the feed broke; the next call starts anew. */
+  /** The next matches at or after `from`, none missed. Undefined if the consumer broke; the next call starts anew. */
   async take(from: number, waitMs: number, signal?: AbortSignal): Promise<Incoming[] | undefined> {
     try {
       this.#consumer ??= await this.#create(from);
