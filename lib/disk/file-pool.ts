@@ -6,7 +6,7 @@ import { RenameGate } from "./rename-gate.js";
 
 // The documented limit is one more, for a file that `readClosedNow` opens for a moment.
 const MAX_OPEN_FILES = 95;
-// Taking another file's place in a full pool costs several reads, so only a file that is read often should.
+// Taking another file's place in a full pool costs several reads, so only one in so many reads of a closed file does.
 const READS_BEFORE_JOINING = 32;
 
 /** Keeps the number of open descriptors under a limit, by closing those that have been idle longest. */

@@ -23,7 +23,7 @@ export class Cache {
   /** How often the messages or index pages that a read wanted were in memory, and how often they were not. */
   hits = 0;
   misses = 0;
-  readonly #budget: number;
+  readonly budget: number;
   /** The slots that hold a value, in the order in which they will be considered. */
   readonly #filled = new Set<Slot<unknown>>();
   /** The slots that only borrow room, and give it up as soon as any other value needs it. */
@@ -33,22 +33,23 @@ export class Cache {
   #refusals = 0;
 
   constructor(budget: number) {
-    this.#budget = budget;
+    this.budget = budget;
   }
 
   fill<T>(slot: Slot<T>, value: T, weight: number): void {
     this.empty(slot);
-    if (weight > this.#budget) return;
-    if (this.bytes + weight > this.#budget) this.#shrinkTo(this.#budget - weight);
+    if (weight > this.budget) return;
+    if (this.bytes + weight > this.budget) this.#shrinkTo(this.budget - weight);
     this.#put(slot, value, weight);
     this.#filled.add(slot);
   }
 
-  /** Makes and keeps a value only if there is room that nothing else wants. It may displace an idle value of its kind. */
+  /** Makes and keeps a value only if there is room that nothing else wants. It may displace an idle borrower. */
   fillSpareRoom<T>(slot: Slot<T>, weight: number, make: () => T): void {
+    if (!this.#couldHold(weight)) return;
     const [oldest] = this.#borrowers;
-    if (oldest && this.bytes + weight > this.#budget) this.#consider(oldest, this.#borrowers);
-    if (this.bytes + weight > this.#budget) return;
+    if (oldest && this.bytes + weight > this.budget) this.#consider(oldest, this.#borrowers);
+    if (this.bytes + weight > this.budget) return;
     this.#put(slot, make(), weight);
     this.#borrowers.add(slot);
     this.#borrowedBytes += weight;
@@ -67,11 +68,15 @@ export class Cache {
    * what nobody reads again.
    */
   wants(slot: Slot<unknown>, weight: number, intoFreeRoom: boolean): boolean {
-    const fits = this.bytes - this.#borrowedBytes + weight <= this.#budget;
-    if ((intoFreeRoom && fits) || this.#missed.has(slot)) return true;
+    if ((intoFreeRoom && this.#couldHold(weight)) || this.#missed.has(slot)) return true;
     if (++this.#refusals % RECENT_MISSES === 0) this.#missed = new WeakSet();
     this.#missed.add(slot);
     return false;
+  }
+
+  /** Whether so much more would fit if the borrowers left. */
+  #couldHold(weight: number): boolean {
+    return this.bytes - this.#borrowedBytes + weight <= this.budget;
   }
 
   #put<T>(slot: Slot<T>, value: T, weight: number): void {
@@ -88,7 +93,7 @@ export class Cache {
       if (this.bytes <= bytes) return;
     }
     for (const oldest of this.#filled) {
-      if (this.bytes <= bytes - this.#budget / 256) return;
+      if (this.bytes <= bytes - this.budget / 256) return;
       this.#consider(oldest, this.#filled);
     }
   }

@@ -37,3 +37,9 @@ it("gives an idle borrower's room to a new one, but not a busy one's", () => {
   expect([borrower(cache, 800).value, first.value]).toEqual(["borrowed", undefined]);
   expect(cache.bytes).toBe(800);
 });
+
+it("keeps an idle borrower if the new one could not fit anyway", () => {
+  const cache = new Cache(1000);
+  const idle = borrower(cache, 800);
+  expect([borrower(cache, 1001).value, idle.value]).toEqual([undefined, "borrowed"]);
+});

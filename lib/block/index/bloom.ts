@@ -6,7 +6,7 @@
 import type { Pacer } from "../../util/pacer.js";
 
 export const BUCKET_BYTES = 32;
-/** One bit of each of so many filters can be read as one 32-bit word, wherever in a byte the first of them lies. */
+/** A test reads one bit of each filter as a 32-bit word, in which the first of those bits may lie 7 bits in. */
 export const MOST_MERGED_FILTERS = 24;
 // A lookup tests the filter of every block, so false positives must be rare: this gives about one in 2,500.
 const BITS_A_TERM = 20;

@@ -47,7 +47,7 @@ export class IndexDirectory {
   #sortKeys: Int32Array | undefined;
   #searches = 0;
 
-  /** `reader` starts at the start of its memory, and is left at the filter. */
+  /** `reader` must be at position 0, as its positions are kept for use in a copy of its bytes. It is left at the filter. */
   constructor(reader: ByteReader) {
     let offset = reader.varint();
     this.pages = reader.count();

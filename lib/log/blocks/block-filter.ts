@@ -1,6 +1,7 @@
 // A block's Bloom filter in the cache: at first alone, and later merged with other blocks' filters of the same size.
 //
-// Testing a filter is mostly a wait for memory, and a lookup tests that of every block. Merged filters share one wait.
+// A lookup tests the filter of every block, and each test is mostly a miss in the processor's cache. Filters that are
+// merged are all tested for the price of one.
 
 import { BloomFilters, MOST_MERGED_FILTERS } from "../../block/index/bloom.js";
 import type { Term } from "../../block/index/term.js";
@@ -9,10 +10,10 @@ import { type Cache, Slot } from "../cache.js";
 
 // Merging a filter takes about half a millisecond, which a stream that is seldom searched should not pay.
 const TESTS_BEFORE_MERGING = 256;
-// Filters are merged only once. A growing stream therefore waits until it has enough new ones to be worth it.
+// No filter can join those that are already merged, so a growing stream waits until it has enough new ones.
 const LEAST_MERGED_FILTERS = 8;
 // The cache takes or drops merged filters together, so they should be a small part of it.
-const MOST_MERGED_BYTES = 4 * 1024 * 1024;
+const MOST_CACHE_SHARE = 1 / 16;
 
 class FiltersSlot extends Slot<BloomFilters> {
   /** How many blocks have their filter here. */
@@ -25,6 +26,8 @@ export class BlockFilter {
   /** The bit that stands for this block's filter among those in the slot. */
   #bit = 1;
   #testsAlone = 0;
+  #isMerging = false;
+  #builtIndex: Slot<unknown> | undefined;
 
   constructor(cache: Cache) {
     this.#cache = cache;
@@ -44,11 +47,16 @@ export class BlockFilter {
     const filters = this.#slot.get();
     if (filters === undefined) return false;
     if (filters.count === 1) this.#testsAlone++;
+    this.#builtIndex?.get();
     return (term.holdersAmong(filters) & this.#bit) === 0;
   }
 
-  /** Takes the block's filter, unless it has it already. */
-  keep(filter: BloomFilters): void {
+  /**
+   * Takes the block's filter, unless it has it already. An index that was built in memory is costly to build again, so
+   * its slot is given too, and each test of the filter counts as a use of it.
+   */
+  keep(filter: BloomFilters, builtIndex?: Slot<unknown>): void {
+    this.#builtIndex = builtIndex;
     if (this.isLoaded) return;
     this.forget();
     this.#cache.fill(this.#slot, filter, filter.weight);
@@ -61,19 +69,22 @@ export class BlockFilter {
     this.#testsAlone = 0;
   }
 
-  /** Merges this filter and those after it in the list that are alone and of its size, if there are enough. */
+  /** Merges the first filters in the list that are alone and of this one's size, if there are enough of them. */
   async mergeWith(list: readonly BlockFilter[], pacer: Pacer): Promise<void> {
+    // Every lookup that was under way when this filter fell due comes here, and only the first has anything to do.
+    const bytes = this.isDueForMerging ? this.#alone?.bytes : undefined;
     this.#testsAlone = 0;
-    const bytes = this.#alone?.bytes;
     if (bytes === undefined) return;
     const members = list
-      .filter((each) => each.#alone?.bytes === bytes)
-      .slice(0, Math.min(MOST_MERGED_FILTERS, MOST_MERGED_BYTES / bytes));
-    // This also keeps a lookup that runs meanwhile from starting on the same filters.
+      .filter((each) => each.#alone?.bytes === bytes && !each.#isMerging)
+      .slice(0, Math.min(MOST_MERGED_FILTERS, (MOST_CACHE_SHARE * this.#cache.budget) / bytes));
     for (const member of members) member.#testsAlone = 0;
     if (members.length < LEAST_MERGED_FILTERS) return;
     const filters = members.flatMap((member) => member.#alone ?? []);
-    const merged = await BloomFilters.merge(filters, pacer);
+    for (const member of members) member.#isMerging = true;
+    const merged = await BloomFilters.merge(filters, pacer).finally(() => {
+      for (const member of members) member.#isMerging = false;
+    });
     if (members.some((member, at) => member.#alone !== filters[at])) return;
     const slot = new FiltersSlot();
     slot.blocks = members.length;

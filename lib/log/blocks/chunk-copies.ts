@@ -25,7 +25,7 @@ export class ChunkCopies extends Slot<Buffer> {
     this.#cache = cache;
   }
 
-  /** The body of the chunk's envelope, if it is here. The reader ends where its memory does. */
+  /** The body of the chunk's envelope, if it is here. It is a view, since the decoder copies in all of its memory. */
   bodyAt({ offset, length }: ChunkPlace): ByteReader | undefined {
     const copies = this.get();
     return copies?.[offset] ? new ByteReader(copies.subarray(offset, offset + length - this.#overhead)) : undefined;

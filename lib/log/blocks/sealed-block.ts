@@ -228,6 +228,7 @@ export class SealedBlock extends Block implements IndexSource {
 
   #forgetSections(): void {
     this.#sections = undefined;
+    for (const span of this.#layout.value?.spans ?? []) this.uncache(span);
     for (const part of [this.#layout, this.#dictionary, this.#chunkTable, this.#copies, this.#index]) part.forget();
   }
 

@@ -41,6 +41,8 @@ interface Loaded {
   index: PagedIndex | undefined;
   /** What an index built in memory could not read, and which may therefore hold any term. */
   unreadable: RangeSet | undefined;
+  /** An index built in memory holds on to its filter, which cannot be read again from the file. */
+  builtFilter?: BloomFilters;
   weight: number;
 }
 
@@ -127,9 +129,11 @@ export class SealedIndex {
     const slot = field === "key" ? this.#keys : this.#subjects;
     const filter = this.#filterOf(field);
     // A filter that has left the cache comes back with its directory.
-    if (!filter.isLoaded && slot.value && !slot.value.unreadable) drop(slot);
+    if (!filter.isLoaded && slot.value && !slot.value.builtFilter) drop(slot);
     for (let isRebuilt = false; ; isRebuilt = true) {
       const loaded = slot.get() ?? (await slot.load());
+      // A filter must not rule out the messages that could not be read.
+      if (loaded.builtFilter && !loaded.unreadable && !this.#source.retired) filter.keep(loaded.builtFilter, slot);
       const found: T[] = [];
       try {
         for (const term of terms) {
@@ -152,14 +156,10 @@ export class SealedIndex {
   async #load(field: IndexedField): Promise<Loaded> {
     const stored = this.#isDamaged ? undefined : await this.#source.readDirectory(field);
     if (!stored) return this.#build(field);
-    this.#keepFilter(field, stored === "empty" ? EMPTY_FILTER : stored.filter);
+    if (!this.#source.retired) this.#filterOf(field).keep(stored === "empty" ? EMPTY_FILTER : stored.filter);
     if (stored === "empty") return EMPTY;
     const index = new PagedIndex(stored.directory, this.#source, this.#env.cache, this.#env.pacer);
     return { index, unreadable: undefined, weight: stored.directory.weight };
-  }
-
-  #keepFilter(field: IndexedField, filter: BloomFilters): void {
-    if (!this.#source.retired) this.#filterOf(field).keep(filter);
   }
 
   async #build(field: IndexedField): Promise<Loaded> {
@@ -178,8 +178,6 @@ export class SealedIndex {
     const pages: Buffer[] = [];
     const keep = (page: Buffer): PagePlace => ({ offset: pages.push(Buffer.from(page)) - 1, length: 1 });
     const { directory, filter } = decodeDirectory(await writer.finish(1, keep, pacer));
-    // A filter must not leave out the messages that could not be read.
-    if (unreadable.isEmpty) this.#keepFilter(field, filter);
     const source: IndexPages = {
       readPageNow: ({ offset }) => pages[offset],
       readPage: async ({ offset }) => pages[offset],
@@ -187,7 +185,8 @@ export class SealedIndex {
     return {
       index: new PagedIndex(directory, source, cache, pacer),
       unreadable: unreadable.isEmpty ? undefined : unreadable,
-      weight: pages.reduce((sum, page) => sum + 200 + page.length, directory.weight),
+      builtFilter: filter,
+      weight: pages.reduce((sum, page) => sum + 200 + page.length, directory.weight + filter.weight),
     };
   }
 }

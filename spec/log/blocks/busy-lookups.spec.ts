@@ -2,7 +2,8 @@
 // change an answer.
 
 import { readdirSync } from "node:fs";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { BloomFilters } from "../../../lib/block/index/bloom.js";
 import { flip, noisy, range, seqs } from "../../support/stores.js";
 import { ENCRYPTED, quietStore } from "../support.js";
 
@@ -40,6 +41,17 @@ describe("merged filters", () => {
     const live = range(36, 400).filter((n) => n !== 205);
     await expectOnly(stream, live, 450);
     expect([...(await stream.subjects("s.>")).keys()].sort()).toEqual(live.map((n) => `s.${n}`).sort());
+  });
+
+  it("are made once, however many lookups are under way", async () => {
+    const { stream } = await quietStore();
+    await appendBlocks(stream, 1, 100, 10);
+    await stream.last("absent");
+    const merge = vi.spyOn(BloomFilters, "merge");
+    onTestFinished(() => merge.mockRestore());
+    const found = await Promise.all(range(0, 1999).map((n) => stream.last(`s.${1 + (n % 10)}`)));
+    expect(found.map(({ seq }) => seq)).toEqual(range(0, 1999).map((n) => 1 + (n % 10)));
+    expect(merge).toHaveBeenCalledTimes(1);
   });
 
   it("take less of the cache, and leave it with their last block", async () => {
