@@ -1,5 +1,8 @@
+import { rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { jetstream, jetstreamManager } from "@nats-io/jetstream";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { Connection } from "../../lib/nats/cluster/connection.js";
 import { NatsStore } from "../../lib/nats/index.js";
 import { range, seqs as seqsOf, texts as textsOf } from "../support/stores.js";
 import { eventually, freePort, NEEDS_SERVERS, PEERS } from "./support/servers.js";
@@ -54,6 +57,24 @@ describe("NatsStore.connect", () => {
 });
 
 describe.skipIf(!PEERS)(`NatsStore${NEEDS_SERVERS}`, () => {
+  it("creates a stream once the server can make its folder, and reports it if the server never can", async () => {
+    const server = await ownServer("newest");
+    const store = await clusterStore(server);
+    const inTheWay = join(server.folder, "jetstream");
+    rmSync(inTheWay, { recursive: true });
+    writeFileSync(inTheWay, "");
+    await expect(store.stream("S")).rejects.toMatchObject(failure("IO", /error creating store/));
+
+    const { api } = Connection.prototype;
+    const spy = vi.spyOn(Connection.prototype, "api").mockImplementation(function (verb, ...rest) {
+      const answer = api.call(this, verb, ...rest);
+      if (verb === "STREAM.CREATE.S") answer.catch(() => rmSync(inTheWay));
+      return answer;
+    });
+    onTestFinished(() => spy.mockRestore());
+    expect((await (await store.stream("S")).append("a", "1")).seq).toBe(1);
+  });
+
   it("refuses a server that is too old, or has no JetStream", async () => {
     await expect(clusterStore(await ownServer("2.9"))).rejects.toMatchObject(failure("UNSUPPORTED", /2\.10 or later/));
     const plain = await ownServer("newest", { jetstream: false });

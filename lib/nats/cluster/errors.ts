@@ -14,6 +14,7 @@ export const REFUSED = {
   consumerNotFound: 10014,
   messageNotFound: 10037,
   sequenceNotFound: 10043,
+  createFailed: 10049,
   deleteFailed: 10057,
   streamNotFound: 10059,
   wrongLastSeq: 10071,

@@ -18,6 +18,11 @@ import { NatsStream } from "./stream.js";
 
 /** The server raises a shorter `ttlMs` to the life of the expiry markers, unless a subject keeps only one message. */
 const MARKER_TTL_WITH_HISTORY_MS = 1000;
+/**
+ * After it has deleted an account's last stream, the server removes two empty folders in the background. Each removal
+ * can make the creation of a stream fail once.
+ */
+const CREATE_RETRIES = 2;
 
 /** A `MessageStore` on a JetStream cluster. What JetStream cannot honour is `UNSUPPORTED` when it is asked for. */
 export class NatsStore implements MessageStore {
@@ -61,11 +66,7 @@ export class NatsStore implements MessageStore {
       undefined,
       doing,
     );
-    const create = (): Promise<StreamInfo> => {
-      const blank = blankConfig(connection, name, this.#replicas);
-      return connection.api(`STREAM.CREATE.${name}`, withChanges(connection, blank, changes), doing);
-    };
-    const info = found ?? (await create());
+    const info = found ?? (await this.#create(name, changes, doing));
     const stream = this.#streams.get(name) ?? new NatsStream(new Remote(connection, info.config), this);
     this.#streams.set(name, stream);
     stream.remote.config = info.config;
@@ -118,5 +119,16 @@ export class NatsStore implements MessageStore {
     await this.#connection.refuseNewWork();
     await Promise.all(streams.map((stream) => stream.publisher.outbox.outcomes()));
     await this.#connection.disconnect();
+  }
+
+  async #create(name: string, changes: StreamConfig, doing: string): Promise<StreamInfo> {
+    const connection = this.#connection;
+    const config = withChanges(connection, blankConfig(connection, name, this.#replicas), changes);
+    const call = [`STREAM.CREATE.${name}`, config, doing] as const;
+    for (let retries = 0; retries < CREATE_RETRIES; retries++) {
+      const info = await connection.apiUnless<StreamInfo>([REFUSED.createFailed], ...call);
+      if (info) return info;
+    }
+    return connection.api(...call);
   }
 }
