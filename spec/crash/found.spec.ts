@@ -143,3 +143,21 @@ it("writes no journal in a copy that has taken the place of the stream's folder"
   );
   await expect(history).resolves.toBeDefined();
 });
+
+it("compacts an old message when a clock that was set back returns to its arrival", async () => {
+  const clock = new SimulatedClock();
+  const store = await FileStore.open("/store", {}, { disk: new SimulatedDisk(), clock });
+  const stream = await store.stream("S", { compaction: { minLagMs: 500 } });
+  const textsAfterCompaction = async () => {
+    await stream.compact();
+    return (await collect(stream.read())).map((message) => message.text());
+  };
+  await stream.append("a", "old");
+  await clock.advance(6000);
+  await stream.compact();
+  clock.jump(-10_000);
+  await stream.append("a", "new");
+  expect(await textsAfterCompaction()).toEqual(["old", "new"]);
+  await clock.advance(4000);
+  expect(await textsAfterCompaction()).toEqual(["new"]);
+});

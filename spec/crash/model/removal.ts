@@ -53,13 +53,12 @@ export function applyStreamLimits(world: World, surely: boolean) {
 /** Casts doubt on whatever the background may remove from now on. */
 export function allowUpkeep(world: World, now: number) {
   const { compaction, retention, maxAgeMs } = world.config;
-  const newerKeys = new Set<string>();
+  const replacedKeys = new Set<string>();
   const expiredDeletions = new Set<string>();
-  let laterArrival = now;
+  let latestPossibleArrival = now;
   for (const entry of world.entries.toReversed()) {
-    // A message that arrived while the clock was ahead is at least as old as any later one.
-    const age = now - (entry.arrival > now ? laterArrival : entry.arrival);
-    laterArrival = Math.min(laterArrival, entry.arrival);
+    // A message is at least as old as any later one, whatever the clock said when it arrived.
+    latestPossibleArrival = Math.min(latestPossibleArrival, entry.arrival);
     if (isExpired(world, entry, now)) entry.doubtful = true;
     if (retention === "interest" && isUnwanted(world, entry, "maybeAcked")) entry.doubtful = true;
     // What a stream takes on disk is the store's own affair.
@@ -70,8 +69,9 @@ export function allowUpkeep(world: World, now: number) {
     if (!compaction) continue;
     if (expiredDeletions.has(keyOf(entry))) entry.doubtful = true;
     if (entry.sent.data === null && isExpired(world, entry, now)) expiredDeletions.add(keyOf(entry));
-    if (newerKeys.has(keyOf(entry)) && age >= (compaction.minLagMs ?? 0)) entry.doubtful = true;
-    newerKeys.add(keyOf(entry));
+    if (replacedKeys.has(keyOf(entry))) entry.doubtful = true;
+    // Only a message that has reached the minimum lag may replace older ones.
+    if (now - latestPossibleArrival >= (compaction.minLagMs ?? 0)) replacedKeys.add(keyOf(entry));
   }
   for (const id of world.ids.values()) {
     // When the clock is set back, a window may run from there.
