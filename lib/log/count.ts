@@ -2,7 +2,7 @@
 
 import { StoreError } from "../message/errors.js";
 import { SubjectFilter } from "../message/subjects.js";
-import { exceedsHeapShare } from "../util/heap.js";
+import { exceedsHeapShare } from "../util/memory-limit.js";
 import { RangeSet } from "../util/range-set.js";
 import { BlockSearch } from "./block-search.js";
 import { ActiveBlock } from "./blocks/active-block.js";

@@ -6,7 +6,7 @@ import type { CompactionRecord } from "../block/control-record.js";
 import { detached } from "../log/state/subject-table.js";
 import type { CatalogView } from "../log/views.js";
 import type { Transaction } from "../log/write/transaction.js";
-import { HeapAccount, type HeapPool } from "../util/heap.js";
+import { HeapAccount, type HeapPool } from "../util/memory-limit.js";
 import { lastArrivals } from "./arrival.js";
 
 export const KEY_MAP_BYTES = 48 * 1024 * 1024;

@@ -4,7 +4,7 @@ import type { Data, MessageOptions, NewMessage } from "../api/message.js";
 import type { AppendResult, BatchResult, Producer, ProducerLink } from "../api/producer.js";
 import type { CancelTimer, Clock } from "../disk/clock.js";
 import { asStoreError, StoreError } from "../message/errors.js";
-import { HeapAccount, type HeapPool } from "../util/heap.js";
+import { HeapAccount, type HeapPool } from "../util/memory-limit.js";
 import { Batch, type Deadline, Deferred, type Send } from "./batch.js";
 import { stoppedBy } from "./failures.js";
 import { prepareSend } from "./prepare.js";

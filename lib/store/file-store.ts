@@ -9,12 +9,12 @@ import { Files } from "../disk/files.js";
 import { MEMORY_FOLDER, MemoryDisk } from "../disk/memory-disk.js";
 import { nodeDisk } from "../disk/node-disk.js";
 import { Buckets, FULL_SUPPORT } from "../kv/buckets.js";
+import type { StoreBackend } from "../local/backend.js";
+import { LocalStore } from "../local/local-store.js";
+import { StoreMeta } from "../local/meta/store-meta.js";
+import { checkFolder, checkStoreOptions, type Dependencies, noSuchStore } from "../local/open.js";
+import { physicalUsage } from "../local/usage/usage.js";
 import { StoreError } from "../message/errors.js";
-import type { StoreBackend } from "./backend.js";
-import { LocalStore } from "./local-store.js";
-import { checkFolder, checkStoreOptions, type Dependencies, noSuchStore } from "./open.js";
-import { StoreMeta } from "./store-meta.js";
-import { physicalUsage } from "./usage.js";
 
 /** A folder of streams, which one process writes, for itself or with `shared` for others too, and any number read. */
 export class FileStore implements MessageStore {
@@ -32,7 +32,7 @@ export class FileStore implements MessageStore {
   static async open(dir: string, given?: StoreOptions, dependencies: Dependencies = {}): Promise<FileStore> {
     const [folder, options] = [checkFolder(dir), checkStoreOptions(given)];
     if (!options.shared || options.readOnly) return new FileStore(await LocalStore.open(folder, options, dependencies));
-    const { SharedStore } = await import("../remote/shared-store.js");
+    const { SharedStore } = await import("../shared/shared-store.js");
     return new FileStore(await SharedStore.open(folder, options, dependencies));
   }
 

@@ -7,7 +7,7 @@ import { Envelopes } from "../../lib/block/envelope.js";
 import { decodeHeader, HEADER_BYTES } from "../../lib/block/header.js";
 import { decodeSection, encodeSection } from "../../lib/block/sealed/footer.js";
 import { Files } from "../../lib/disk/files.js";
-import { MirroredJson } from "../../lib/store/mirrored-json.js";
+import { MirroredJson } from "../../lib/local/meta/mirrored-json.js";
 import { ENCRYPTED, fillBlocks, isFilled } from "../log/support.js";
 import { Random } from "../support/random.js";
 import { sized } from "../support/scale.js";

@@ -7,7 +7,7 @@ import { decodeUnverified, encodeHeader, HEADER_BYTES, newHeader } from "../../l
 import { FORMAT_VERSION } from "../../lib/block/version.js";
 import { Files } from "../../lib/disk/files.js";
 import { nodeDisk } from "../../lib/disk/node-disk.js";
-import { MirroredJson } from "../../lib/store/mirrored-json.js";
+import { MirroredJson } from "../../lib/local/meta/mirrored-json.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 
 // These tests run as the next format's release would, with the version that is written raised by one.

@@ -4,16 +4,13 @@ import { readdirSync, readFileSync } from "node:fs";
 import { dirname, join, relative, sep } from "node:path";
 import { describe, expect, it } from "vitest";
 
-// This file chooses between the back ends, and so lies above both.
-const FILE_STORE = join("store", "file-store.ts");
-
 // From the top. A folder may import only from those on later lines.
 const LAYERS = [
   ["nats"],
   ["index.ts"],
-  [FILE_STORE],
-  ["remote"],
   ["store"],
+  ["shared"],
+  ["local"],
   ["producer", "consumer", "kv"],
   ["queue"],
   ["stream"],
@@ -30,7 +27,7 @@ const LAYERS = [
 
 const sourcesIn = (folder) =>
   readdirSync(folder, { recursive: true }).filter((path) => path.endsWith(".ts") && !path.includes("assembly"));
-const folderOf = (path) => (path === FILE_STORE ? path : path.split(sep)[0]);
+const folderOf = (path) => path.split(sep)[0];
 const depthOf = (path) => LAYERS.findIndex((layer) => layer.includes(folderOf(path)));
 const describeImport = ({ file, target }) => `${file} imports ${target}`;
 
@@ -86,9 +83,11 @@ describe("the library's imports", () => {
 describe("the code of a shared store", () => {
   it("is loaded only on demand", () => {
     const users = imports.filter(
-      ({ file, target }) => target && folderOf(target) === "remote" && folderOf(file) !== "remote",
+      ({ file, target }) => target && folderOf(target) === "shared" && folderOf(file) !== "shared",
     );
-    expect(users.map(({ file, onDemand }) => [file, Boolean(onDemand)])).toEqual([[FILE_STORE, true]]);
+    expect(users.map(({ file, onDemand }) => [file, Boolean(onDemand)])).toEqual([
+      [join("store", "file-store.ts"), true],
+    ]);
   });
 });
 

@@ -71,7 +71,7 @@ export async function syncFolder(path: string): Promise<void> {
 export async function recordedBudget(dir: string): Promise<number | undefined> {
   const { Files } = await import("../../lib/disk/files.js");
   const { nodeDisk } = await import("../../lib/disk/node-disk.js");
-  const { StoreMeta } = await import("../../lib/store/store-meta.js");
+  const { StoreMeta } = await import("../../lib/local/meta/store-meta.js");
   const storeMeta = new StoreMeta(new Files(nodeDisk), dir);
   // Whatever is wrong with the folder is for the opening of the store to report.
   await storeMeta.load().catch(() => {});

@@ -1,7 +1,7 @@
 // Remembers how many live messages a subject has, so that a limit for each subject need not count at every append.
 // It is only a cache: a subject enters it when a limit first asks, and any subject can be counted again from the indexes.
 
-import { exceedsHeapShare } from "../../util/heap.js";
+import { exceedsHeapShare } from "../../util/memory-limit.js";
 
 const MAX_BYTES = 128 * 1024 * 1024;
 const BYTES_A_SUBJECT = 100;

@@ -2,7 +2,7 @@
 
 import type { Environment } from "../../log/environment.js";
 import { StoreError } from "../../message/errors.js";
-import { HeapAccount, type HeapPool } from "../../util/heap.js";
+import { HeapAccount, type HeapPool } from "../../util/memory-limit.js";
 import type { AppendRequest } from "./request.js";
 
 /** The most bytes that may wait in the queues of one store. */

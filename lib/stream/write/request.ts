@@ -6,7 +6,7 @@ import type { Row } from "../../block/columns/row.js";
 import type { Stamp } from "../../log/state/receipts.js";
 import { StoreError } from "../../message/errors.js";
 import { logicalSize } from "../../message/message.js";
-import { exceedsHeapShare } from "../../util/heap.js";
+import { exceedsHeapShare } from "../../util/memory-limit.js";
 import type { Arena } from "./arena.js";
 import {
   type Admissible,

@@ -2,17 +2,17 @@
 
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
-import type { Encryption, Secret } from "../api/store.js";
-import { FORMAT_VERSION, newerFormat } from "../block/version.js";
-import { CIPHERS } from "../crypto/aead.js";
-import { KDFS, unwrapKey, type WrappedKey, wrapKey } from "../crypto/secret.js";
-import { type Protection, StoreKey } from "../crypto/store-key.js";
-import { type Files, TEMP_SUFFIX } from "../disk/files.js";
-import { isLockName } from "../disk/lock-claim.js";
-import { quote, StoreError } from "../message/errors.js";
-import { Semaphore } from "../util/semaphore.js";
+import type { Encryption, Secret } from "../../api/store.js";
+import { FORMAT_VERSION, newerFormat } from "../../block/version.js";
+import { CIPHERS } from "../../crypto/aead.js";
+import { KDFS, unwrapKey, type WrappedKey, wrapKey } from "../../crypto/secret.js";
+import { type Protection, StoreKey } from "../../crypto/store-key.js";
+import { type Files, TEMP_SUFFIX } from "../../disk/files.js";
+import { isLockName } from "../../disk/lock-claim.js";
+import { quote, StoreError } from "../../message/errors.js";
+import { Semaphore } from "../../util/semaphore.js";
+import { STREAMS_FOLDER, streamFolders } from "../stream-folders.js";
 import { type Copy, MirroredJson } from "./mirrored-json.js";
-import { STREAMS_FOLDER, streamFolders } from "./stream-folders.js";
 
 export const RESERVE_FILE = "reserve";
 export const STORE_META_FILE = "store.json";

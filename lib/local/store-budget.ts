@@ -9,7 +9,7 @@ import { checkBudget, EMPTY_STREAM_BYTES, headroomOf, rewriteRoom, STORE_BYTES }
 import type { BudgetMember } from "../stream/maintenance/budget-member.js";
 import type { Budget, Claim } from "../stream/write/budget-share.js";
 import { Semaphore } from "../util/semaphore.js";
-import { measureOtherFiles, type OtherFiles } from "./other-files.js";
+import { measureOtherFiles, type OtherFiles } from "./usage/other-files.js";
 
 /** While streams grow, the folder is searched this often for files that other programs have put there. */
 const MEASURE_EVERY_MS = 10_000;

@@ -3,10 +3,10 @@
 
 import { isNativeError } from "node:util/types";
 import { crc32 } from "node:zlib";
-import { FORMAT_VERSION, newerFormat, READABLE_VERSIONS } from "../block/version.js";
-import { unlessUnreadable } from "../disk/bad-sectors.js";
-import type { Files } from "../disk/files.js";
-import { quote } from "../message/errors.js";
+import { FORMAT_VERSION, newerFormat, READABLE_VERSIONS } from "../../block/version.js";
+import { unlessUnreadable } from "../../disk/bad-sectors.js";
+import type { Files } from "../../disk/files.js";
+import { quote } from "../../message/errors.js";
 
 const MAX_DOCUMENT_BYTES = 16 * 1024 * 1024;
 

@@ -2,16 +2,16 @@
 
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
-import type { StreamConfig } from "../api/config.js";
-import type { Damage } from "../api/stream.js";
-import { decodeHeader } from "../block/header.js";
-import { SALT_BYTES } from "../crypto/store-key.js";
-import type { Environment } from "../log/environment.js";
-import { BLOCKS_FOLDER, blockIndexes, blockPath, checkpointPath, META_FILE } from "../log/filenames.js";
-import { readHeader } from "../log/recovery/inventory.js";
-import { quote, StoreError } from "../message/errors.js";
-import { canonicalName, spellingsOf } from "../message/names.js";
-import { checkConfig } from "../policy/config.js";
+import type { StreamConfig } from "../../api/config.js";
+import type { Damage } from "../../api/stream.js";
+import { decodeHeader } from "../../block/header.js";
+import { SALT_BYTES } from "../../crypto/store-key.js";
+import type { Environment } from "../../log/environment.js";
+import { BLOCKS_FOLDER, blockIndexes, blockPath, checkpointPath, META_FILE } from "../../log/filenames.js";
+import { readHeader } from "../../log/recovery/inventory.js";
+import { quote, StoreError } from "../../message/errors.js";
+import { canonicalName, spellingsOf } from "../../message/names.js";
+import { checkConfig } from "../../policy/config.js";
 import { type Copy, MirroredJson, parseObject } from "./mirrored-json.js";
 
 const NO_BYTES = new Uint8Array();

@@ -8,7 +8,7 @@ import { TEMP_SUFFIX } from "../../disk/files.js";
 import type { Environment } from "../../log/environment.js";
 import { CONSUMERS_FOLDER } from "../../log/filenames.js";
 import { codeOf, quote, StoreError } from "../../message/errors.js";
-import type { StoreMeta } from "../store-meta.js";
+import type { StoreMeta } from "../meta/store-meta.js";
 import { STREAMS_FOLDER } from "../stream-folders.js";
 import type { AllStreams, Unopened } from "../stream-registry.js";
 import type { StreamRuntime } from "../stream-runtime.js";

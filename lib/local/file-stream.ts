@@ -25,8 +25,8 @@ import { messageReader } from "../stream/read/iterator.js";
 import { checkRestoreOptions, type RestoreOptions } from "../stream/write/validate.js";
 import { checkJob } from "../util/job.js";
 import type { StreamRuntime } from "./stream-runtime.js";
-import { subjectUsage } from "./subject-usage.js";
-import { streamUsage } from "./usage.js";
+import { subjectUsage } from "./usage/subject-usage.js";
+import { streamUsage } from "./usage/usage.js";
 
 const SEQUENCE = integer(0);
 

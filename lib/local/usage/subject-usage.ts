@@ -1,7 +1,7 @@
 // Adds up a stream's live messages by subject, or by the first tokens of the subject.
 
-import type { SubjectUsage } from "../api/usage.js";
-import type { StreamRuntime } from "./stream-runtime.js";
+import type { SubjectUsage } from "../../api/usage.js";
+import type { StreamRuntime } from "../stream-runtime.js";
 
 /** It reads the columns of every block, and decodes no payload. Messages that damage has taken are left out. */
 export async function subjectUsage({ log, closing }: StreamRuntime, depth: number): Promise<SubjectUsage[]> {

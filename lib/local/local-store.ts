@@ -25,7 +25,7 @@ import { StoreBudget } from "./store-budget.js";
 import { STREAMS_FOLDER } from "./stream-folders.js";
 import { StreamRegistry } from "./stream-registry.js";
 import type { StreamRuntime } from "./stream-runtime.js";
-import { storeUsage } from "./usage.js";
+import { storeUsage } from "./usage/usage.js";
 
 /** The calls are described on `FileStore`, which passes them on. */
 export class LocalStore implements StoreBackend {

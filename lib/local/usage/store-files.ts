@@ -1,12 +1,12 @@
 // Says which of the files in a store's folder are the store's own. Everything else is a leftover.
 
 import { sep } from "node:path";
-import { isLockName } from "../disk/lock-claim.js";
-import { BLOCKS_FOLDER, blockIndexes, CHECKPOINT_FILE, CONSUMERS_FOLDER, META_FILE } from "../log/filenames.js";
-import { isName } from "../message/names.js";
-import { MANIFEST_FILE, STORE_FILES } from "./backup/manifest.js";
-import { RESERVE_FILE } from "./store-meta.js";
-import { STREAMS_FOLDER } from "./stream-folders.js";
+import { isLockName } from "../../disk/lock-claim.js";
+import { BLOCKS_FOLDER, blockIndexes, CHECKPOINT_FILE, CONSUMERS_FOLDER, META_FILE } from "../../log/filenames.js";
+import { isName } from "../../message/names.js";
+import { MANIFEST_FILE, STORE_FILES } from "../backup/manifest.js";
+import { RESERVE_FILE } from "../meta/store-meta.js";
+import { STREAMS_FOLDER } from "../stream-folders.js";
 
 const IN_STORE = new Set(["", STREAMS_FOLDER, RESERVE_FILE, MANIFEST_FILE, ...STORE_FILES]);
 const IN_STREAM = new Set(["", BLOCKS_FOLDER, CONSUMERS_FOLDER, CHECKPOINT_FILE, META_FILE, `${META_FILE}.copy`]);

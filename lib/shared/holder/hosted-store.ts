@@ -3,9 +3,9 @@
 import type { Consumer } from "../../api/consumer.js";
 import type { Stream } from "../../api/stream.js";
 import type { Leases } from "../../consumer/delivery/leases.js";
+import type { LocalStore } from "../../local/local-store.js";
+import type { StreamRuntime } from "../../local/stream-runtime.js";
 import { closedError, codeOf, quote, StoreError } from "../../message/errors.js";
-import type { LocalStore } from "../../store/local-store.js";
-import type { StreamRuntime } from "../../store/stream-runtime.js";
 import { Coalescer } from "../../util/coalescer.js";
 import { sameJson } from "../../util/same-json.js";
 import { Semaphore } from "../../util/semaphore.js";

@@ -1,10 +1,10 @@
 // The config of an open stream, and the policies that follow from it. Only this file replaces them.
 
-import type { StreamCompression, StreamConfig } from "../api/config.js";
-import { checkCodecLoads } from "../codec/index.js";
-import { codecsOf, mergeConfig } from "../policy/config.js";
-import { Policies } from "../policy/policies.js";
-import { sameJson } from "../util/same-json.js";
+import type { StreamCompression, StreamConfig } from "../../api/config.js";
+import { checkCodecLoads } from "../../codec/index.js";
+import { codecsOf, mergeConfig } from "../../policy/config.js";
+import { Policies } from "../../policy/policies.js";
+import { sameJson } from "../../util/same-json.js";
 import type { StreamMeta } from "./stream-meta.js";
 
 export class CurrentConfig {

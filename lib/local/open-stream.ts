@@ -15,9 +15,9 @@ import { ReadOnlyQueue } from "../stream/read/read-only-queue.js";
 import { Reader } from "../stream/read/reader.js";
 import type { Arena } from "../stream/write/arena.js";
 import { type AppendTo, consumerHost, journalAllowance } from "./consumer-host.js";
-import { CurrentConfig } from "./current-config.js";
+import { CurrentConfig } from "./meta/current-config.js";
+import type { StreamMeta } from "./meta/stream-meta.js";
 import type { StoreBudget } from "./store-budget.js";
-import type { StreamMeta } from "./stream-meta.js";
 import { StreamRuntime } from "./stream-runtime.js";
 import { type ConsumerNeeds, StreamWriter } from "./stream-writer.js";
 

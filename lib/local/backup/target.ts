@@ -9,7 +9,7 @@ import { isLockName } from "../../disk/lock-claim.js";
 import { BLOCKS_FOLDER, blockIndexes, CONSUMERS_FOLDER, META_FILE } from "../../log/filenames.js";
 import { asStoreError, quote, StoreError } from "../../message/errors.js";
 import { isName } from "../../message/names.js";
-import { isHarmless, STORE_META_FILE } from "../store-meta.js";
+import { isHarmless, STORE_META_FILE } from "../meta/store-meta.js";
 import { STREAMS_FOLDER, streamFolders } from "../stream-folders.js";
 import {
   encodeManifest,

@@ -1,11 +1,11 @@
 // Measures what a store's folder holds beyond what its open streams account for, so that the budget counts that too.
 
 import { join, relative, sep } from "node:path";
-import { type Files, TEMP_SUFFIX } from "../disk/files.js";
-import { measure } from "../disk/measure.js";
-import { MANIFEST_FILE } from "./backup/manifest.js";
+import { type Files, TEMP_SUFFIX } from "../../disk/files.js";
+import { measure } from "../../disk/measure.js";
+import { MANIFEST_FILE } from "../backup/manifest.js";
+import { STREAMS_FOLDER } from "../stream-folders.js";
 import { isBlockFile, isStoreMetadata, isStreamMetadata } from "./store-files.js";
-import { STREAMS_FOLDER } from "./stream-folders.js";
 
 export interface OtherFiles {
   /** Leftovers, wherever they lie. */

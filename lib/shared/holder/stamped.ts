@@ -4,11 +4,11 @@ import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../../api
 import type { AppendResult, BatchOptions, BatchResult } from "../../api/producer.js";
 import type { PurgeOptions } from "../../api/stream.js";
 import { asUncertain } from "../../disk/files.js";
+import { checkDelete } from "../../local/file-stream.js";
 import type { Outcome, Stamp } from "../../log/state/receipts.js";
 import { codeOf } from "../../message/errors.js";
 import { resultsOf } from "../../policy/deduplication.js";
 import { Purge } from "../../policy/purge.js";
-import { checkDelete } from "../../store/file-stream.js";
 import { overtakenError } from "../../stream/write/admission.js";
 import type { Append } from "../../stream/write/request.js";
 import { checkRestoreOptions, type RestoreOptions } from "../../stream/write/validate.js";

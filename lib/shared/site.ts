@@ -6,7 +6,7 @@ import { Files } from "../disk/files.js";
 import { nodeDisk } from "../disk/node-disk.js";
 import { nodeTransport } from "../disk/node-transport.js";
 import type { Transport } from "../disk/transport.js";
-import type { Dependencies } from "../store/open.js";
+import type { Dependencies } from "../local/open.js";
 
 export class Site {
   readonly folder: string;

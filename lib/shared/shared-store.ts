@@ -5,12 +5,12 @@ import type { Encryption, Secret, StoreOptions, StoreStats } from "../api/store.
 import type { Job, Stream } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 import { checkSecret } from "../crypto/secret.js";
+import type { StoreBackend } from "../local/backend.js";
+import { LocalStore } from "../local/local-store.js";
+import type { Dependencies } from "../local/open.js";
 import { closedError, codeOf, StoreError } from "../message/errors.js";
 import { checkName } from "../message/names.js";
 import { checkConfig } from "../policy/config.js";
-import type { StoreBackend } from "../store/backend.js";
-import { LocalStore } from "../store/local-store.js";
-import type { Dependencies } from "../store/open.js";
 import { checkJob } from "../util/job.js";
 import { Semaphore } from "../util/semaphore.js";
 import { Calls } from "./client/calls.js";

@@ -32,7 +32,7 @@ import { checkBudget, NEW_STORE_NEEDS } from "../policy/store-budget.js";
 import { Pacer } from "../util/pacer.js";
 import { Semaphore } from "../util/semaphore.js";
 import { withBackupFinished } from "./backup/unfinished.js";
-import { RESERVE_FILE, StoreMeta } from "./store-meta.js";
+import { RESERVE_FILE, StoreMeta } from "./meta/store-meta.js";
 import { STREAMS_FOLDER } from "./stream-folders.js";
 
 const DEFAULT_CACHE_BYTES = 64 * 1024 * 1024;

@@ -1,19 +1,19 @@
 // Reports how much disk a store takes, and where those bytes are.
 
 import { dirname, join, relative } from "node:path";
-import type { BlockUsage, Leftover, StoreUsage, StreamUsage, UnopenedStream } from "../api/usage.js";
-import { codecNames } from "../block/compression.js";
-import type { Files, Footprint } from "../disk/files.js";
-import { measure } from "../disk/measure.js";
-import { BLOCKS_FOLDER, blockIndexes, blockPath } from "../log/filenames.js";
-import { readHeader } from "../log/recovery/inventory.js";
-import { codeOf, StoreError } from "../message/errors.js";
-import { DEFAULT_BLOCK_SIZE } from "../policy/config.js";
-import { isOutdated } from "../policy/recompression.js";
+import type { BlockUsage, Leftover, StoreUsage, StreamUsage, UnopenedStream } from "../../api/usage.js";
+import { codecNames } from "../../block/compression.js";
+import type { Files, Footprint } from "../../disk/files.js";
+import { measure } from "../../disk/measure.js";
+import { BLOCKS_FOLDER, blockIndexes, blockPath } from "../../log/filenames.js";
+import { readHeader } from "../../log/recovery/inventory.js";
+import { codeOf, StoreError } from "../../message/errors.js";
+import { DEFAULT_BLOCK_SIZE } from "../../policy/config.js";
+import { isOutdated } from "../../policy/recompression.js";
+import { STREAMS_FOLDER, streamFolders } from "../stream-folders.js";
+import type { AllStreams, Unopened } from "../stream-registry.js";
+import type { StreamRuntime } from "../stream-runtime.js";
 import { isBlockFile, isStoreMetadata, isStreamMetadata } from "./store-files.js";
-import { STREAMS_FOLDER, streamFolders } from "./stream-folders.js";
-import type { AllStreams, Unopened } from "./stream-registry.js";
-import type { StreamRuntime } from "./stream-runtime.js";
 
 type Measured = Map<string, Footprint>;
 type Leftovers = Pick<StoreUsage, "leftoverBytes" | "leftovers">;

@@ -5,7 +5,7 @@ import type { Job } from "../api/stream.js";
 import type { Files } from "../disk/files.js";
 import { measure } from "../disk/measure.js";
 import { refuseDamage } from "../log/blocks/damage.js";
-import type { StoreMeta } from "./store-meta.js";
+import type { StoreMeta } from "./meta/store-meta.js";
 import { STREAMS_FOLDER } from "./stream-folders.js";
 import type { StreamRegistry } from "./stream-registry.js";
 import type { StreamRuntime } from "./stream-runtime.js";

@@ -15,9 +15,9 @@ import { EMPTY_STREAM_BYTES } from "../policy/store-budget.js";
 import type { Arena } from "../stream/write/arena.js";
 import { Semaphore } from "../util/semaphore.js";
 import type { AppendTo } from "./consumer-host.js";
+import { newStreamId, noSuchStream, StreamMeta } from "./meta/stream-meta.js";
 import { openStreamToRead, openStreamToWrite, type StreamDefaults } from "./open-stream.js";
 import { isStreamFolder, streamFolders } from "./stream-folders.js";
-import { newStreamId, noSuchStream, StreamMeta } from "./stream-meta.js";
 import type { StreamRuntime } from "./stream-runtime.js";
 
 const STOPS_EVERY_STREAM = new Set<ErrorCode>(["CLOSED", "LOCKED", "KEY_REQUIRED"]);

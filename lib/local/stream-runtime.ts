@@ -19,7 +19,7 @@ import type { ReadOnlyQueue } from "../stream/read/read-only-queue.js";
 import type { Reader } from "../stream/read/reader.js";
 import { checkMessage, measureRow } from "../stream/write/validate.js";
 import { journalAllowance } from "./consumer-host.js";
-import type { CurrentConfig } from "./current-config.js";
+import type { CurrentConfig } from "./meta/current-config.js";
 import { StreamWriter } from "./stream-writer.js";
 
 export class StreamRuntime {

@@ -24,7 +24,7 @@ import { CommitQueue } from "../stream/write/commit-queue.js";
 import { type Append, batchRequest, restoreRequests, runRequest, singleRequest } from "../stream/write/request.js";
 import { SpaceManager } from "../stream/write/space.js";
 import type { RestoreOptions } from "../stream/write/validate.js";
-import type { CurrentConfig } from "./current-config.js";
+import type { CurrentConfig } from "./meta/current-config.js";
 import type { StoreBudget } from "./store-budget.js";
 
 /** A restore is committed in requests of at most this size. */

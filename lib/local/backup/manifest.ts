@@ -10,8 +10,8 @@ import { type Files, TEMP_SUFFIX } from "../../disk/files.js";
 import { BLOCKS_FOLDER, CONSUMERS_FOLDER, TRIMMED_FOLDER } from "../../log/filenames.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { isName } from "../../message/names.js";
-import { MirroredJson } from "../mirrored-json.js";
-import { STORE_META_FILE } from "../store-meta.js";
+import { MirroredJson } from "../meta/mirrored-json.js";
+import { STORE_META_FILE } from "../meta/store-meta.js";
 import { STREAMS_FOLDER } from "../stream-folders.js";
 
 export const MANIFEST_FILE = "backup.json";
