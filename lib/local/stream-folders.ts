@@ -1,16 +1,69 @@
-// Tells the folders of streams from what other programs leave among them, such as `lost+found` and `@eaDir`.
+// Finds the folders of streams, and tells them from what other programs leave among them, such as `lost+found`.
 
 import { join } from "node:path";
 import type { Files } from "../disk/files.js";
 import { isForbidden } from "../disk/measure.js";
 import { BLOCKS_FOLDER, CHECKPOINT_FILE, META_FILE } from "../log/filenames.js";
-import { isName } from "../message/names.js";
+import { isName, MAX_NAME_BYTES, NameSet, spellingsOf } from "../message/names.js";
 
 export const STREAMS_FOLDER = "streams";
 
 const STREAM_ENTRIES = new Set([META_FILE, `${META_FILE}.copy`, BLOCKS_FOLDER, CHECKPOINT_FILE]);
 // File systems and file servers give their own folders names like these.
 const SYSTEM_NAME = /^([@#$]|__|lost\+found$)/;
+
+/**
+ * The entries of a store's `streams` folder. A file system may ignore case, so only a listing shows how a name is
+ * spelled. One is kept, and is made again only when the disk disagrees with it about the name in question.
+ */
+export class StreamEntries {
+  readonly #files: Files;
+  readonly #folder: string;
+  #names = new NameSet();
+
+  constructor(files: Files, folder: string) {
+    this.#files = files;
+    this.#folder = folder;
+  }
+
+  async list(): Promise<void> {
+    this.#names = new NameSet(await this.#files.listComposed(this.#folder));
+  }
+
+  /** Returns the spelling of the entry that has this name, if there is one. */
+  async find(asked: string): Promise<string | undefined> {
+    for (const known of this.#names.alike(asked)) if (!(await this.#exists(known))) this.#names.delete(known);
+    const known = this.#names.find(asked);
+    if (known) return known;
+    // Another process has made an entry that is on the disk and not in the listing.
+    for (const spelling of spellingsOf(asked)) {
+      if (!(await this.#exists(spelling))) continue;
+      const otherCase = spelling === spelling.toUpperCase() ? spelling.toLowerCase() : spelling.toUpperCase();
+      if (otherCase !== spelling && (await this.#exists(otherCase))) await this.list();
+      else this.#names.add(spelling);
+      break;
+    }
+    return this.#names.find(asked);
+  }
+
+  /** The entries that a file system may take for this name, as of the last `find` of it. */
+  alike(name: string): readonly string[] {
+    return this.#names.alike(name);
+  }
+
+  added(name: string): void {
+    this.#names.add(name);
+  }
+
+  removed(name: string): void {
+    this.#names.delete(name);
+  }
+
+  async #exists(name: string): Promise<boolean> {
+    // Another spelling may be longer than a name can be, which would fail the call.
+    return Buffer.byteLength(name) <= MAX_NAME_BYTES && !!(await this.#files.stat(join(this.#folder, name), false));
+  }
+}
 
 /** The names of the streams in a store's `streams` folder, in sorted order. Streams that cannot be opened are included. */
 export async function streamFolders(files: Files, folder: string): Promise<string[]> {

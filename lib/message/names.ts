@@ -2,7 +2,7 @@
 
 import { quote, StoreError } from "./errors.js";
 
-const MAX_NAME_BYTES = 255;
+export const MAX_NAME_BYTES = 255;
 // These are the characters that JetStream forbids, and those that a file system would refuse or treat specially.
 const FORBIDDEN = /[\s\p{Cc}\p{Cf}\p{Cs}.*>/\\<:"|?]/u;
 const WINDOWS_DEVICE = /^(con|prn|aux|nul|conin\$|conout\$|com[0-9¹²³]|lpt[0-9¹²³])$/i;
@@ -36,6 +36,39 @@ export function canonicalName(name: string): string {
 export function findName(name: string, existing: readonly string[]): string | undefined {
   const canonical = canonicalName(name);
   return existing.includes(name) ? name : existing.find((other) => canonicalName(other) === canonical);
+}
+
+/** Names in use, among which one is found, and a new one is checked, without a look at each of the others. */
+export class NameSet {
+  readonly #byFold = new Map<string, string[]>();
+
+  constructor(names: Iterable<string> = []) {
+    for (const name of names) this.add(name);
+  }
+
+  /** The names that a file system may take for this one. */
+  alike(name: string): readonly string[] {
+    return this.#byFold.get(fold(name)) ?? [];
+  }
+
+  /** Returns the spelling that a name has here, if it is here. */
+  find(name: string): string | undefined {
+    return findName(name, this.alike(name));
+  }
+
+  add(name: string): void {
+    this.#byFold.set(fold(name), [...this.#othersAlike(name), name]);
+  }
+
+  delete(name: string): void {
+    const others = this.#othersAlike(name);
+    if (others.length > 0) this.#byFold.set(fold(name), others);
+    else this.#byFold.delete(fold(name));
+  }
+
+  #othersAlike(name: string): string[] {
+    return this.alike(name).filter((other) => other !== name);
+  }
 }
 
 /** The spellings to which a file may be bound. Release 1.0 used the one that it was given, not the canonical one. */
