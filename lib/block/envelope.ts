@@ -33,8 +33,8 @@ export class Envelopes {
   readonly #seed: number;
   readonly #aead: Aead | undefined;
 
-  /** `label` tells apart the files that have no block index, such as the journals of two consumers. */
-  constructor(header: FileHeader, protection: Protection, label: string = String(header.index)) {
+  /** `label` tells apart the files that have no block number, such as the journals of two consumers. */
+  constructor(header: FileHeader, protection: Protection, label: string = String(header.number)) {
     const context = `${header.kind}/${header.streamId}/${label}`;
     // An active block's seed leaves the salt out, so that its frames can be found with the header gone.
     this.#seed = crc32(Buffer.from(header.kind === "active" ? context : `${context}/${header.salt}`));

@@ -23,9 +23,9 @@ const KINDS = ["active", "sealed", "checkpoint", "journal"] as const;
 
 /** Where a block stands in its log. In a file that is not a block, every field is zero. */
 export interface BlockPosition {
-  index: number;
-  /** A merged block replaces every block from `index` to this one. */
-  lastIndex: number;
+  number: number;
+  /** A merged block replaces every block from `number` to this one. */
+  lastNumber: number;
   /** The generation rises with each rewrite, so that an old copy of the file is not taken for the block. */
   generation: number;
   firstSeq: number;
@@ -41,8 +41,8 @@ export interface BlockPosition {
 }
 
 export const POSITION_FIELDS = [
-  "index",
-  "lastIndex",
+  "number",
+  "lastNumber",
   "generation",
   "firstSeq",
   "lastSeq",
@@ -52,8 +52,8 @@ export const POSITION_FIELDS = [
   "previousLength",
 ] as const;
 const NO_POSITION: BlockPosition = {
-  index: 0,
-  lastIndex: 0,
+  number: 0,
+  lastNumber: 0,
   generation: 0,
   firstSeq: 0,
   lastSeq: 0,
@@ -134,7 +134,7 @@ export function decodeUnverified(bytes: Buffer): FileHeader | undefined {
   const sound =
     READABLE_VERSIONS.includes(header.version) &&
     header.kind &&
-    header.lastIndex >= header.index &&
+    header.lastNumber >= header.number &&
     POSITION_FIELDS.every((name) => Number.isSafeInteger(header[name]));
   return sound ? header : undefined;
 }

@@ -12,12 +12,12 @@ export function checkpointPath(streamFolder: string): string {
   return join(streamFolder, CHECKPOINT_FILE);
 }
 
-export function blockPath(streamFolder: string, index: number): string {
-  return join(streamFolder, BLOCKS_FOLDER, `${index}.blk`);
+export function blockPath(streamFolder: string, number: number): string {
+  return join(streamFolder, BLOCKS_FOLDER, `${number}.blk`);
 }
 
-/** The indexes of the blocks among these file names, in order. */
-export function blockIndexes(names: readonly string[]): number[] {
+/** The numbers of the blocks among these file names, in order. */
+export function blockNumbers(names: readonly string[]): number[] {
   const blocks = names.filter((name) => /^[1-9]\d{0,14}\.blk$/.test(name));
   return blocks.map((name) => Number.parseInt(name, 10)).sort((a, b) => a - b);
 }

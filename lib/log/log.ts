@@ -60,7 +60,7 @@ export abstract class Log {
 
   /** Writes the first block of a new stream. */
   static async create(env: StreamEnv): Promise<void> {
-    const header = newHeader("active", env.id, env.protection, { index: 1, lastIndex: 1, firstSeq: 1, floor: 1 });
+    const header = newHeader("active", env.id, env.protection, { number: 1, lastNumber: 1, firstSeq: 1, floor: 1 });
     const block = new ActiveBlock(env, header, { compression: "none" });
     await env.files.write(block.path, block.emptyFile());
   }

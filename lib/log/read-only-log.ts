@@ -8,7 +8,7 @@ import { Semaphore } from "../util/semaphore.js";
 import { ActiveBlock } from "./blocks/active-block.js";
 import type { Block } from "./blocks/block.js";
 import type { StreamEnv } from "./environment.js";
-import { BLOCKS_FOLDER, blockIndexes, blockPath, checkpointPath } from "./filenames.js";
+import { BLOCKS_FOLDER, blockNumbers, blockPath, checkpointPath } from "./filenames.js";
 import { Log } from "./log.js";
 import { readHeader, readOwnHeader } from "./recovery/inventory.js";
 import { applyRecords, type Recovered, recover } from "./recovery/recovery.js";
@@ -41,7 +41,7 @@ export class ReadOnlyLog extends Log {
     return this.#mutex.run(async () => {
       const { files, folder } = this.env;
       const look = ({ path, header }: Block) =>
-        Promise.all([files.stat(path), files.stat(blockPath(folder, header.lastIndex + 1))]);
+        Promise.all([files.stat(path), files.stat(blockPath(folder, header.lastNumber + 1))]);
       let [own, next] = await look(this.state.catalog.active);
       while (next && !fully && (await this.#followRotation())) [own, next] = await look(this.state.catalog.active);
       const { active } = this.state.catalog;
@@ -81,7 +81,7 @@ export class ReadOnlyLog extends Log {
   async sync(): Promise<void> {}
 
   async refreshIfReplaced(block: BlockView): Promise<void> {
-    const identity = `${block.index} ${block.header.salt} ${block.fileBytes}`;
+    const identity = `${block.number} ${block.header.salt} ${block.fileBytes}`;
     if (block.damage.length > 0 || this.#stillBad.has(identity)) return;
     await this.#mutex.run(async () => {
       if (block.retired) return;
@@ -130,7 +130,7 @@ export class ReadOnlyLog extends Log {
     const { catalog, controlState } = this.state;
     const { active } = catalog;
     if (this.#closed || active.damage.length > 0) return false;
-    const header = await readOwnHeader(this.env, active.header.lastIndex + 1, 0);
+    const header = await readOwnHeader(this.env, active.header.lastNumber + 1, 0);
     if (!header) return false;
     const head = active.emptyFile();
     const hasFrames =
@@ -166,7 +166,7 @@ export class ReadOnlyLog extends Log {
     const { catalog } = this.state;
     for (const closed of catalog.unsealed) {
       if (this.#closed || closed.damage.length > 0) continue;
-      const header = await readOwnHeader(this.env, closed.index, closed.header.generation);
+      const header = await readOwnHeader(this.env, closed.number, closed.header.generation);
       // Blocks are sealed in order, so the later ones need no look.
       if (!header || header.salt === closed.header.salt) break;
       const sealed = await loadSealedSince(this.env, closed, header, catalog.floor);
@@ -246,9 +246,9 @@ async function isReplaced({ files }: StreamEnv, { path, header }: Block): Promis
 /** Gone, or made anew under the same name. */
 async function isDeleted({ files, folder, id }: StreamEnv): Promise<boolean> {
   if (!(await files.stat(folder))) return true;
-  const indexes = blockIndexes(await files.list(join(folder, BLOCKS_FOLDER)));
+  const numbers = blockNumbers(await files.list(join(folder, BLOCKS_FOLDER)));
   const headers = await Promise.all(
-    [indexes[0], indexes.at(-1)].map((index) => index && readHeader(files, blockPath(folder, index))),
+    [numbers[0], numbers.at(-1)].map((number) => number && readHeader(files, blockPath(folder, number))),
   );
   const checkpoint = await readHeader(files, checkpointPath(folder));
   return headers.every((header) => header && header.streamId !== id) && checkpoint?.streamId !== id;

@@ -14,7 +14,7 @@ export interface BlockView {
   readonly sealed: boolean;
   readonly header: Readonly<FileHeader>;
   readonly path: string;
-  readonly index: number;
+  readonly number: number;
   readonly firstSeq: number;
   readonly lastSeq: number;
   readonly lastTime: number;

@@ -29,7 +29,7 @@ import { largestAllocation, mutate, orRefused, rounds } from "./fuzzing.js";
 const PLAIN = { acceptsPlain: true };
 const clock = { nextTurn: async () => {} };
 const pacer = new Pacer(clock.nextTurn);
-const header = newHeader("sealed", "ab".repeat(16), PLAIN, { index: 2, lastIndex: 3, firstSeq: 3, lastSeq: 99 });
+const header = newHeader("sealed", "ab".repeat(16), PLAIN, { number: 2, lastNumber: 3, firstSeq: 3, lastSeq: 99 });
 
 const rowsOf = (count, text) =>
   range(1, count).map((n) => {
@@ -245,7 +245,7 @@ describe("checksums", () => {
       ).toEqual(intact.map((n) => noisy(n, 20)));
       expect(pieces.reduce((sum, { length }) => sum + length, 0)).toBe(bytes.length);
     }
-    expect(new Envelopes({ ...header, index: 3 }, PLAIN).unwrap(sound, 0)).toBeUndefined();
+    expect(new Envelopes({ ...header, number: 3 }, PLAIN).unwrap(sound, 0)).toBeUndefined();
   });
 
   it("cover every byte past the chunks, and parity never makes a wrong file of two bad pages", async () => {

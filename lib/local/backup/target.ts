@@ -6,7 +6,7 @@ import { decodeUnverified, HEADER_BYTES, MAX_FILE_BYTES } from "../../block/head
 import type { Disk, WriterLock } from "../../disk/disk.js";
 import { Files, TEMP_SUFFIX } from "../../disk/files.js";
 import { isLockName } from "../../disk/lock-claim.js";
-import { BLOCKS_FOLDER, blockIndexes, CONSUMERS_FOLDER, META_FILE } from "../../log/filenames.js";
+import { BLOCKS_FOLDER, blockNumbers, CONSUMERS_FOLDER, META_FILE } from "../../log/filenames.js";
 import { asStoreError, quote, StoreError } from "../../message/errors.js";
 import { isName } from "../../message/names.js";
 import { isHarmless, STORE_META_FILE } from "../meta/store-meta.js";
@@ -272,7 +272,7 @@ async function identifyFiles(files: Files, folder: string): Promise<Map<string, 
 function changeByWriter(listed: Map<string, string>, found: Map<string, string>): string | undefined {
   const paths = [...new Set([...listed.keys(), ...found.keys()])];
   const blocks = paths.filter(isBlockFile).map((path) => path.slice(BLOCKS_FOLDER.length + 1));
-  const newest = `${BLOCKS_FOLDER}/${blockIndexes(blocks).at(-1)}.blk`;
+  const newest = `${BLOCKS_FOLDER}/${blockNumbers(blocks).at(-1)}.blk`;
   const isJournal = (path: string): boolean => path.startsWith(`${CONSUMERS_FOLDER}/`) && isName(path.split("/")[1]);
   return paths.find(
     (path) => (path === META_FILE || path === newest || isJournal(path)) && listed.get(path) !== found.get(path),

@@ -7,7 +7,7 @@ import type { Damage } from "../../api/stream.js";
 import { decodeHeader } from "../../block/header.js";
 import { SALT_BYTES } from "../../crypto/store-key.js";
 import type { Environment } from "../../log/environment.js";
-import { BLOCKS_FOLDER, blockIndexes, blockPath, checkpointPath, META_FILE } from "../../log/filenames.js";
+import { BLOCKS_FOLDER, blockNumbers, blockPath, checkpointPath, META_FILE } from "../../log/filenames.js";
 import { readHeader } from "../../log/recovery/inventory.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { canonicalName, spellingsOf } from "../../message/names.js";
@@ -170,8 +170,8 @@ export class StreamMeta {
 
   async #idFromBlocks(): Promise<string> {
     const { files, protection } = this.#env;
-    const indexes = blockIndexes(await files.list(join(this.#folder, BLOCKS_FOLDER))).reverse();
-    for (const path of [checkpointPath(this.#folder), ...indexes.map((index) => blockPath(this.#folder, index))]) {
+    const numbers = blockNumbers(await files.list(join(this.#folder, BLOCKS_FOLDER))).reverse();
+    for (const path of [checkpointPath(this.#folder), ...numbers.map((number) => blockPath(this.#folder, number))]) {
       const header = await readHeader(files, path, (bytes) => decodeHeader(bytes, protection));
       if (header) return header.streamId;
     }

@@ -2,7 +2,7 @@
 
 import { sep } from "node:path";
 import { isLockName } from "../../disk/lock-claim.js";
-import { BLOCKS_FOLDER, blockIndexes, CHECKPOINT_FILE, CONSUMERS_FOLDER, META_FILE } from "../../log/filenames.js";
+import { BLOCKS_FOLDER, blockNumbers, CHECKPOINT_FILE, CONSUMERS_FOLDER, META_FILE } from "../../log/filenames.js";
 import { isName } from "../../message/names.js";
 import { MANIFEST_FILE, STORE_FILES } from "../backup/manifest.js";
 import { RESERVE_FILE } from "../meta/store-meta.js";
@@ -25,5 +25,5 @@ export function isStreamMetadata(path: string, isFolder = false): boolean {
 /** Takes a path from a stream's folder. */
 export function isBlockFile(path: string): boolean {
   const [folder, name, below] = path.split(sep);
-  return folder === BLOCKS_FOLDER && below === undefined && blockIndexes([name ?? ""]).length > 0;
+  return folder === BLOCKS_FOLDER && below === undefined && blockNumbers([name ?? ""]).length > 0;
 }

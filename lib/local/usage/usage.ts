@@ -5,7 +5,7 @@ import type { BlockUsage, Leftover, StoreUsage, StreamUsage, UnopenedStream } fr
 import { codecNames } from "../../block/compression.js";
 import type { Files, Footprint } from "../../disk/files.js";
 import { measure } from "../../disk/measure.js";
-import { BLOCKS_FOLDER, blockIndexes, blockPath } from "../../log/filenames.js";
+import { BLOCKS_FOLDER, blockNumbers, blockPath } from "../../log/filenames.js";
 import { readHeader } from "../../log/recovery/inventory.js";
 import { codeOf, StoreError } from "../../message/errors.js";
 import { DEFAULT_BLOCK_SIZE } from "../../policy/config.js";
@@ -27,12 +27,12 @@ export async function streamUsage({ log, policies }: StreamRuntime, linksSeen?: 
   const measured = await measureStream(files, folder, linksSeen);
   let reclaimableBytes = 0;
   const blocks = log.catalog.blocks.map((block): BlockUsage => {
-    const { index, sealed, messages, bytes, storedBytes, header } = block;
+    const { number, sealed, messages, bytes, storedBytes, header } = block;
     const footprint = measured.get(block.path) ?? NOTHING;
     if (storedBytes > bytes && !block.hasLoss(log.catalog.floor))
       reclaimableBytes += Math.ceil(Math.min(footprint.fileBytes, block.fileBytes) * (1 - bytes / storedBytes));
     return {
-      index,
+      index: number,
       sealed,
       codecs: codecNames(block.codecs),
       encrypted: header.encrypted,
@@ -98,14 +98,14 @@ async function physicalStreamUsage(
   linksSeen: Set<string>,
 ): Promise<StreamUsage> {
   const folder = join(dir, STREAMS_FOLDER, name);
-  const indexes = blockIndexes(await files.list(join(folder, BLOCKS_FOLDER)));
+  const numbers = blockNumbers(await files.list(join(folder, BLOCKS_FOLDER)));
   const measured = await measureStream(files, folder, linksSeen);
   const blocks: BlockUsage[] = [];
-  for (const index of indexes) {
-    const path = blockPath(folder, index);
+  for (const number of numbers) {
+    const path = blockPath(folder, number);
     const header = await readHeader(files, path);
     blocks.push({
-      index,
+      index: number,
       sealed: header?.kind === "sealed",
       codecs: [],
       encrypted: header?.encrypted ?? false,
@@ -168,7 +168,7 @@ function whereBytesAre(
   blocks: BlockUsage[],
 ): Footprint & Leftovers & Pick<StreamUsage, "metadataBytes" | "indexBytes" | "zeroedBytes" | "coldBytes"> {
   const all = total([...measured.values()]);
-  const blockPaths = new Set(blocks.map(({ index }) => blockPath(folder, index)));
+  const blockPaths = new Set(blocks.map((block) => blockPath(folder, block.index)));
   // A folder is measured with a length of 0, which no journal has.
   const isOwn = (path: string): boolean =>
     blockPaths.has(path) || isStreamMetadata(relative(folder, path), measured.get(path)?.fileBytes === 0);

@@ -69,12 +69,12 @@ export abstract class Block implements BlockView {
     this.setting = setting;
     this.lastSeq = header.lastSeq;
     this.lastTime = header.lastTime;
-    this.path = blockPath(env.folder, header.index);
+    this.path = blockPath(env.folder, header.number);
     this.file = new BlockFile(env.files, this.path);
   }
 
-  get index(): number {
-    return this.header.index;
+  get number(): number {
+    return this.header.number;
   }
 
   get firstSeq(): number {

@@ -40,7 +40,7 @@ async function loadBlock(env: StreamEnv, block: Block, controlState: ControlStat
     .sort((a, b) => a.firstSeq - b.firstSeq);
   let next = 0;
   const addRecordsBelow = (seq: number): void => {
-    while (next < records.length && records[next].firstSeq < seq) controlState.apply(records[next++], block.index);
+    while (next < records.length && records[next].firstSeq < seq) controlState.apply(records[next++], block.number);
   };
   const addMessages = (columns: Columns): void => {
     const { ids } = columns;

@@ -8,13 +8,13 @@ import { type Files, isMissing, readFully } from "../../disk/files.js";
 import { asStoreError, quote, StoreError } from "../../message/errors.js";
 import type { Block } from "../blocks/block.js";
 import type { StreamEnv } from "../environment.js";
-import { BLOCKS_FOLDER, blockIndexes, blockPath } from "../filenames.js";
+import { BLOCKS_FOLDER, blockNumbers, blockPath } from "../filenames.js";
 
 const headerBytes = Buffer.alloc(HEADER_BYTES);
 
-/** What stands at one index of a log. */
+/** What stands at one number of a log. */
 export interface BlockFileInfo {
-  index: number;
+  number: number;
   /** The file's header, if it has a sound one that belongs here. */
   header?: FileHeader;
   /** The checkpoint's block, unless the file has been replaced since. */
@@ -56,37 +56,37 @@ export async function readHeader(
 /** Matches the files on disk with the checkpoint's blocks. `superseded` are files that a merge has replaced. */
 export async function listBlockFiles(
   env: StreamEnv,
-  indexes: readonly number[],
+  numbers: readonly number[],
   checkpointed: readonly Block[],
 ): Promise<{ infos: BlockFileInfo[]; superseded: number[] }> {
-  const present = new Set(indexes);
-  const blocks = new Map(checkpointed.map((block) => [block.index, block]));
+  const present = new Set(numbers);
+  const blocks = new Map(checkpointed.map((block) => [block.number, block]));
   const infos: BlockFileInfo[] = [];
   const superseded: number[] = [];
   let covered = 0;
-  const pending = [...new Set([...indexes, ...blocks.keys()])].sort((a, b) => a - b);
-  for (const index of pending) {
-    if (index <= covered) {
-      if (present.has(index)) superseded.push(index);
+  const pending = [...new Set([...numbers, ...blocks.keys()])].sort((a, b) => a - b);
+  for (const number of pending) {
+    if (number <= covered) {
+      if (present.has(number)) superseded.push(number);
       continue;
     }
-    const before = blocks.get(index);
+    const before = blocks.get(number);
     let header: FileHeader | undefined;
-    if (before && present.has(index) && isUnchanged(env, before)) header = before.header;
-    else if (present.has(index)) header = await readOwnHeader(env, index, before?.header.generation ?? 0);
+    if (before && present.has(number) && isUnchanged(env, before)) header = before.header;
+    else if (present.has(number)) header = await readOwnHeader(env, number, before?.header.generation ?? 0);
     // A file that is not there to be read replaces no other.
-    const reach = header ? index : (before?.header.lastIndex ?? index);
-    const overtaken = reach > index && indexes.some((other) => other > index && other <= reach);
-    if (overtaken && !present.has(index)) continue;
+    const reach = header ? number : (before?.header.lastNumber ?? number);
+    const overtaken = reach > number && numbers.some((other) => other > number && other <= reach);
+    if (overtaken && !present.has(number)) continue;
     const known =
       !overtaken && (!header || (header.salt === before?.header.salt && !before.recordsLost)) ? before : undefined;
-    infos.push({ index, header, known, present: present.has(index) });
-    covered = (header ?? known?.header)?.lastIndex ?? index;
+    infos.push({ number, header, known, present: present.has(number) });
+    covered = (header ?? known?.header)?.lastNumber ?? number;
     const pause = env.pacer.spend(header === before?.header ? 4096 : 16 * 1024);
     if (pause) await pause;
     if (!env.readOnly || header?.kind === "active" || covered < pending[pending.length - 1]) continue;
     // The writer has moved on since the listing.
-    for (const later of blockIndexes(await env.files.list(join(env.folder, BLOCKS_FOLDER)))) {
+    for (const later of blockNumbers(await env.files.list(join(env.folder, BLOCKS_FOLDER)))) {
       if (later > pending[pending.length - 1]) pending.push(later);
       present.add(later);
     }
@@ -99,8 +99,8 @@ function isUnchanged({ files, protection }: StreamEnv, { path, header }: Block):
   return files.readStartNow(path, headerBytes) && isSameHeader(headerBytes, header, protection);
 }
 
-export function readOwnHeader(env: StreamEnv, index: number, generation: number): Promise<FileHeader | undefined> {
-  return readHeader(env.files, blockPath(env.folder, index), (bytes) => {
+export function readOwnHeader(env: StreamEnv, number: number, generation: number): Promise<FileHeader | undefined> {
+  return readHeader(env.files, blockPath(env.folder, number), (bytes) => {
     const header = decodeHeader(bytes, env.protection);
     if (!header && env.readOnly && !env.protection.key && decodeUnverified(bytes)?.streamId === env.id) {
       throw new StoreError(
@@ -109,7 +109,7 @@ export function readOwnHeader(env: StreamEnv, index: number, generation: number)
       );
     }
     const isBlock = header?.kind === "active" || header?.kind === "sealed";
-    return isBlock && header.streamId === env.id && header.index === index && header.generation >= generation
+    return isBlock && header.streamId === env.id && header.number === number && header.generation >= generation
       ? header
       : undefined;
   });

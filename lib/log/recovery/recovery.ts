@@ -9,13 +9,13 @@ import { ActiveBlock, type Replay } from "../blocks/active-block.js";
 import type { Block } from "../blocks/block.js";
 import { SealedBlock } from "../blocks/sealed-block.js";
 import type { StreamEnv } from "../environment.js";
-import { BLOCKS_FOLDER, blockIndexes } from "../filenames.js";
+import { BLOCKS_FOLDER, blockNumbers } from "../filenames.js";
 import { Catalog } from "../state/catalog.js";
 import { ControlState } from "../state/control-state.js";
 import { type Checkpoint, readCheckpoint } from "./checkpoint.js";
 import { type BlockFileInfo, listBlockFiles, readOwnHeader } from "./inventory.js";
 
-// Recovery only reads. What it finds at each index, and what that means:
+// Recovery only reads. What it finds at each number, and what that means:
 //
 //   checkpoint   file                   meaning
 //   same file    sound header           trust the checkpoint; replay any frames past it
@@ -43,14 +43,14 @@ export async function recover(env: StreamEnv, setting: CompressionSetting): Prom
   const found = await readCheckpoint(env);
   const checkpoint = found === "damaged" ? undefined : found;
   const folder = join(env.folder, BLOCKS_FOLDER);
-  const indexes = blockIndexes(await (env.readOnly ? env.files.list(folder) : env.files.sweep(folder)));
+  const numbers = blockNumbers(await (env.readOnly ? env.files.list(folder) : env.files.sweep(folder)));
   const rebuild = new Rebuild(env, setting, checkpoint);
   try {
-    if (checkpoint && (await isCleanShutdown(env, checkpoint, indexes))) {
+    if (checkpoint && (await isCleanShutdown(env, checkpoint, numbers))) {
       const { catalog, controlState } = checkpoint;
       return { catalog, controlState, checkpoint, cleanShutdown: true, superseded: [], activeIsUnfit: false };
     }
-    return { ...(await rebuild.run(indexes)), checkpoint: found, cleanShutdown: false };
+    return { ...(await rebuild.run(numbers)), checkpoint: found, cleanShutdown: false };
   } catch (error) {
     await Promise.all([...rebuild.blocks, ...(checkpoint?.catalog.blocks ?? [])].map((block) => block.retire()));
     throw error;
@@ -65,7 +65,7 @@ export function applyRecords(
   recordedIn: Block,
 ): Block[] {
   return records.flatMap((record) => {
-    if ("serial" in record || record.type === "receipt") controlState.apply(record, recordedIn.index);
+    if ("serial" in record || record.type === "receipt") controlState.apply(record, recordedIn.number);
     return record.type === "removal" ? catalog.applyStoredRemoval(record, recordedIn) : [];
   });
 }
@@ -73,13 +73,13 @@ export function applyRecords(
 async function isCleanShutdown(
   env: StreamEnv,
   { clean, suspects, catalog }: Checkpoint,
-  indexes: number[],
+  numbers: number[],
 ): Promise<boolean> {
   const { active, blocks } = catalog;
-  if (!clean || suspects.size > 0 || blocks.length !== indexes.length) return false;
-  if (blocks.some((block, at) => block.index !== indexes[at]) || (await active.file.length()) !== active.fileBytes)
+  if (!clean || suspects.size > 0 || blocks.length !== numbers.length) return false;
+  if (blocks.some((block, at) => block.number !== numbers[at]) || (await active.file.length()) !== active.fileBytes)
     return false;
-  return (await readOwnHeader(env, active.index, 0))?.salt === active.header.salt;
+  return (await readOwnHeader(env, active.number, 0))?.salt === active.header.salt;
 }
 
 /** Builds a catalog from the files, with the checkpoint's help where it still holds. */
@@ -103,18 +103,18 @@ class Rebuild {
     this.#suspects = new Set(checkpoint?.suspects);
   }
 
-  async run(indexes: number[]): Promise<Omit<Recovered, "checkpoint" | "cleanShutdown">> {
+  async run(numbers: number[]): Promise<Omit<Recovered, "checkpoint" | "cleanShutdown">> {
     const before = this.#checkpoint?.catalog;
-    const { infos, superseded } = await listBlockFiles(this.#env, indexes, before?.blocks ?? []);
+    const { infos, superseded } = await listBlockFiles(this.#env, numbers, before?.blocks ?? []);
     for (const [at, info] of infos.entries()) {
       const header = info.header ?? info.known?.header;
-      this.#fillGap(info.index, header?.firstSeq);
+      this.#fillGap(info.number, header?.firstSeq);
       const loading = this.#load(info, infos[at + 1]);
       if (loading) await loading;
     }
     // A block is sealed only after the next is made, so a log never ends in a sealed one.
     if (this.blocks.at(-1)?.sealed !== false) {
-      this.#fillGap(this.#nextIndex + 1, undefined);
+      this.#fillGap(this.#nextNumber + 1, undefined);
       this.#activeIsUnfit = true;
     }
 
@@ -144,33 +144,33 @@ class Rebuild {
     return { catalog, controlState, superseded, tail: this.#tail, activeIsUnfit: this.#activeIsUnfit };
   }
 
-  get #nextIndex(): number {
-    return (this.blocks.at(-1)?.header.lastIndex ?? 0) + 1;
+  get #nextNumber(): number {
+    return (this.blocks.at(-1)?.header.lastNumber ?? 0) + 1;
   }
 
-  /** Adds a lost block to stand for any indexes below this one that no file accounts for. */
-  #fillGap(index: number, firstSeq: number | undefined): void {
-    if (this.#nextIndex >= index) return;
-    const block = new ActiveBlock(this.#env, this.#assumedHeader(this.#nextIndex, index - 1), this.#setting);
+  /** Adds a lost block to stand for any numbers below this one that no file accounts for. */
+  #fillGap(number: number, firstSeq: number | undefined): void {
+    if (this.#nextNumber >= number) return;
+    const block = new ActiveBlock(this.#env, this.#assumedHeader(this.#nextNumber, number - 1), this.#setting);
     block.markLost((firstSeq ?? 0) - 1);
     this.blocks.push(block);
     this.#missing.add(block);
     this.#suspects.add(block);
   }
 
-  #assumedHeader(index: number, lastIndex: number): FileHeader {
+  #assumedHeader(number: number, lastNumber: number): FileHeader {
     const { lastSeq = 0, lastTime = 0 } = this.blocks.at(-1) ?? {};
-    const position = { index, lastIndex, firstSeq: lastSeq + 1, lastSeq, lastTime };
+    const position = { number, lastNumber, firstSeq: lastSeq + 1, lastSeq, lastTime };
     return { ...newHeader("active", this.#env.id, this.#env.protection, position), salt: "00".repeat(SALT_BYTES) };
   }
 
   /** Adds a block, and returns a promise if its file has to be read. */
   #load(
-    { index, header, known, present }: BlockFileInfo,
+    { number, header, known, present }: BlockFileInfo,
     following: BlockFileInfo | undefined,
   ): Promise<void> | undefined {
     const Kind = header?.kind === "sealed" ? SealedBlock : ActiveBlock;
-    const block = known ?? new Kind(this.#env, header ?? this.#assumedHeader(index, index), this.#setting);
+    const block = known ?? new Kind(this.#env, header ?? this.#assumedHeader(number, number), this.#setting);
     this.blocks.push(block);
     if (!known) this.#fresh.push(block);
     if (!present) this.#missing.add(block);
@@ -180,7 +180,7 @@ class Rebuild {
   }
 
   async #replay(block: ActiveBlock, hasHeader: boolean, following: BlockFileInfo | undefined): Promise<void> {
-    const next = following?.index === block.index + 1 ? (following.header ?? following.known?.header) : undefined;
+    const next = following?.number === block.number + 1 ? (following.header ?? following.known?.header) : undefined;
     // A header is never torn, so without one nothing here is put down to a crash.
     const replay = await block.replay(next ?? (following || !hasHeader ? {} : undefined));
     if (!hasHeader && block.isEmpty && this.#fresh.includes(block)) block.markLost(0);

@@ -40,7 +40,7 @@ export async function loadMissedBlocks(
       // The header has the floor as it was at the seal. If that lies in a later block, that block will say so again.
       const [floor, gapSeq] = [Math.min(header.floor, block.lastSeq + 1), Math.min(header.gapSeq, block.lastSeq)];
       sealed.set(block, [{ type: "removal", floor, gapSeq, removed: new RangeSet() }, ...records]);
-      header = await readOwnHeader(env, block.index + 1, 0);
+      header = await readOwnHeader(env, block.number + 1, 0);
     }
     return header?.kind === "active" ? { sealed, next: header } : undefined;
   } finally {
@@ -49,8 +49,8 @@ export async function loadMissedBlocks(
 }
 
 /** Release 1.0, which writes format 1, leaves removals out of a first seal too. */
-function isFirstSeal({ kind, generation, index, lastIndex, version }: FileHeader): boolean {
-  return kind === "sealed" && generation === 1 && index === lastIndex && version >= 2;
+function isFirstSeal({ kind, generation, number, lastNumber, version }: FileHeader): boolean {
+  return kind === "sealed" && generation === 1 && number === lastNumber && version >= 2;
 }
 
 /** Returns the block that has this header, or undefined unless it is sound and has the same live messages as `closed`. */
@@ -60,7 +60,7 @@ export async function loadSealedSince(
   header: FileHeader,
   floor: number,
 ): Promise<SealedBlock | undefined> {
-  if (header.kind !== "sealed" || header.lastIndex !== closed.header.lastIndex) return undefined;
+  if (header.kind !== "sealed" || header.lastNumber !== closed.header.lastNumber) return undefined;
   const sealed = new SealedBlock(env, header, closed.setting);
   let isSame = false;
   try {

@@ -95,12 +95,12 @@ export class Catalog implements CatalogView {
       for (const block of this.#heapOf(field).dueBy(cutoffs[field])) due.add(block);
       if (active[field] <= cutoffs[field]) due.add(active);
     }
-    return [...due].sort((a, b) => a.index - b.index);
+    return [...due].sort((a, b) => a.number - b.number);
   }
 
   /** The block behind a view, unless it has left the catalog. */
   resolve(view: BlockView): Block | undefined {
-    const block = this.blocks[this.#positionOfIndex(view.index)];
+    const block = this.blocks[this.#positionOfNumber(view.number)];
     return block === view ? block : undefined;
   }
 
@@ -258,7 +258,7 @@ export class Catalog implements CatalogView {
 
   /** Puts a sealed block, or none, in place of neighbouring closed ones. */
   replace(group: readonly Block[], replacement?: Block): void {
-    this.blocks.splice(this.#positionOfIndex(group[0].index), group.length, ...(replacement ? [replacement] : []));
+    this.blocks.splice(this.#positionOfNumber(group[0].number), group.length, ...(replacement ? [replacement] : []));
     this.unsealed = this.unsealed.filter((block) => this.resolve(block));
     this.#damaged = this.#damaged.filter((block) => this.resolve(block));
     if (replacement) this.#joinHeaps(replacement);
@@ -286,8 +286,8 @@ export class Catalog implements CatalogView {
     this.oldestSkewed = Math.min(this.oldestSkewed, oldestSkewed);
   }
 
-  #positionOfIndex(index: number): number {
-    return firstWhere(this.blocks.length, (at) => this.blocks[at].index >= index);
+  #positionOfNumber(number: number): number {
+    return firstWhere(this.blocks.length, (at) => this.blocks[at].number >= number);
   }
 
   #heapOf(field: keyof Deadlines): BlockHeap {

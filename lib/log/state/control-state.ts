@@ -18,10 +18,10 @@ import { Receipts } from "./receipts.js";
 export const REMEMBERED_BATCHES = 5;
 const DAY_MS = 86_400_000;
 
-/** A record, and the index of the block that records it. */
+/** A record, and the number of the block that records it. */
 interface Recorded<T> {
   record: T;
-  index: number;
+  number: number;
 }
 
 export function idRecordOf(row: Row): IdRecord | undefined {
@@ -53,7 +53,7 @@ export class ControlState {
   /** The highest serial number that any record has had. */
   serial = 0;
   readonly #producers = new Map<string, Recorded<ProducerRecord>[]>();
-  /** The same records by the index of their block, so that rewriting a block does not look at every producer. */
+  /** The same records by the number of their block, so that rewriting a block does not look at every producer. */
   readonly #producersByBlock = new Map<number, Set<ProducerRecord>>();
   #compaction: Recorded<CompactionRecord> | undefined;
   #drops: Recorded<DropsRecord> | undefined;
@@ -71,19 +71,19 @@ export class ControlState {
   }
 
   /** Ids must come in order of sequence. */
-  apply(record: ControlRecord, index: number): void {
+  apply(record: ControlRecord, number: number): void {
     if (record.type === "messageId") this.messageIds.add(record);
     else if (record.type === "batchId") this.batchIds.add(record);
-    else if (record.type === "receipt") this.receipts.apply(record, index);
+    else if (record.type === "receipt") this.receipts.apply(record, number);
     else if (record.type === "producer") {
       const known = this.#producers.get(record.id) ?? [];
       this.#setProducer(
         record.id,
-        remember(known, { record, index }, (item) => item.record),
+        remember(known, { record, number }, (item) => item.record),
       );
     } else if (record.type === "compaction" && record.serial >= (this.compaction?.serial ?? 0))
-      this.#compaction = { record, index };
-    else if (record.type === "drops" && record.serial >= (this.drops?.serial ?? 0)) this.#drops = { record, index };
+      this.#compaction = { record, number };
+    else if (record.type === "drops" && record.serial >= (this.drops?.serial ?? 0)) this.#drops = { record, number };
     if ("serial" in record) this.serial = Math.max(this.serial, record.serial);
   }
 
@@ -108,16 +108,16 @@ export class ControlState {
   }
 
   /** The records other than ids that still count, among those that these blocks record. */
-  recordedIn(firstIndex: number, lastIndex: number): ControlRecord[] {
+  recordedIn(firstNumber: number, lastNumber: number): ControlRecord[] {
     const byBlock = this.#producersByBlock;
-    // A merged block may stand for more indexes than there are blocks with records.
-    const indexes =
-      lastIndex - firstIndex < byBlock.size
-        ? Array.from({ length: lastIndex - firstIndex + 1 }, (_, at) => firstIndex + at)
+    // A merged block may stand for more numbers than there are blocks with records.
+    const numbers =
+      lastNumber - firstNumber < byBlock.size
+        ? Array.from({ length: lastNumber - firstNumber + 1 }, (_, at) => firstNumber + at)
         : [...byBlock.keys()];
-    const isWithin = (index: number): boolean => index >= firstIndex && index <= lastIndex;
-    const records: ControlRecord[] = indexes.filter(isWithin).flatMap((index) => [...(byBlock.get(index) ?? [])]);
-    for (const { record, index } of this.#besidesProducers()) if (isWithin(index)) records.push(record);
+    const isWithin = (number: number): boolean => number >= firstNumber && number <= lastNumber;
+    const records: ControlRecord[] = numbers.filter(isWithin).flatMap((number) => [...(byBlock.get(number) ?? [])]);
+    for (const { record, number } of this.#besidesProducers()) if (isWithin(number)) records.push(record);
     return records;
   }
 
@@ -125,26 +125,26 @@ export class ControlState {
   write(writer: ByteWriter): void {
     writer
       .varint(this.serial)
-      .list(this.#all(), ({ record, index }) => writeControlRecord(writer.varint(index), record));
+      .list(this.#all(), ({ record, number }) => writeControlRecord(writer.varint(number), record));
   }
 
   read(reader: ByteReader): void {
     this.serial = reader.varint();
     for (let count = reader.count(); count > 0; count--) {
-      const index = reader.varint();
-      this.apply(readControlRecord(reader), index);
+      const number = reader.varint();
+      this.apply(readControlRecord(reader), number);
     }
   }
 
   #setProducer(id: string, records: Recorded<ProducerRecord>[]): void {
     const byBlock = this.#producersByBlock;
     const before = this.#producers.get(id) ?? [];
-    for (const { record, index } of before.filter((item) => !records.includes(item))) {
-      byBlock.get(index)?.delete(record);
-      if (byBlock.get(index)?.size === 0) byBlock.delete(index);
+    for (const { record, number } of before.filter((item) => !records.includes(item))) {
+      byBlock.get(number)?.delete(record);
+      if (byBlock.get(number)?.size === 0) byBlock.delete(number);
     }
-    for (const { record, index } of records.filter((item) => !before.includes(item)))
-      byBlock.set(index, (byBlock.get(index) ?? new Set<ProducerRecord>()).add(record));
+    for (const { record, number } of records.filter((item) => !before.includes(item)))
+      byBlock.set(number, (byBlock.get(number) ?? new Set<ProducerRecord>()).add(record));
     if (records.length > 0) this.#producers.set(id, records);
     else this.#producers.delete(id);
   }

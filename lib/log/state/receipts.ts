@@ -25,7 +25,7 @@ interface Client {
   answered: number;
   time: number;
   /** By the number of their first call, and in its order unless recovery met them in another. */
-  receipts: Map<number, { record: ReceiptRecord; index: number }>;
+  receipts: Map<number, { record: ReceiptRecord; number: number }>;
 }
 
 /** Adds a call to the record before it, if both are of single messages and follow each other. Returns whether it did. */
@@ -49,14 +49,14 @@ function isOneEach({ firstSeq, lastSeq, skipped }: Outcome, calls: number): bool
 export class Receipts {
   readonly #clients = new Map<string, Client>();
 
-  apply(record: ReceiptRecord, index: number): void {
+  apply(record: ReceiptRecord, number: number): void {
     const client = this.#clients.get(record.client) ?? { answered: 0, time: 0, receipts: new Map() };
     this.#clients.set(record.client, client);
     client.answered = Math.max(client.answered, record.answered);
     client.time = Math.max(client.time, record.time);
     // A restore leaves a receipt for each part, and the last one counts.
     if (record.lastSeq >= (client.receipts.get(record.call)?.record.lastSeq ?? 0))
-      client.receipts.set(record.call, { record, index });
+      client.receipts.set(record.call, { record, number });
     for (const [call, kept] of client.receipts) {
       if (call + kept.record.calls > client.answered) break;
       client.receipts.delete(call);
@@ -84,8 +84,8 @@ export class Receipts {
     for (const [id, { time }] of this.#clients) if (now - time >= RECEIPT_LIFE_MS) this.#clients.delete(id);
   }
 
-  /** Every receipt that still counts, with the index of the block that records it. */
-  all(): { record: ReceiptRecord; index: number }[] {
+  /** Every receipt that still counts, with the number of the block that records it. */
+  all(): { record: ReceiptRecord; number: number }[] {
     return [...this.#clients.values()].flatMap(({ receipts }) => [...receipts.values()]);
   }
 }

@@ -41,7 +41,7 @@ export class BlockMerge {
     const removals = union(group, "removals").within(catalog.floor, first.firstSeq - 1);
     // A first seal keeps them all, so that a read-only process which has missed the frames still learns of each.
     this.#removals = first.sealed || group.length > 1 ? catalog.stillStored(removals) : removals;
-    this.#records = controlState.recordedIn(first.index, last.header.lastIndex);
+    this.#records = controlState.recordedIn(first.number, last.header.lastNumber);
     this.#ids = keepIds
       ? [controlState.messageIds, controlState.batchIds].map((ids) => ids.within(first.firstSeq, last.lastSeq))
       : [];
@@ -66,8 +66,8 @@ export class BlockMerge {
     const group = this.#group;
     const [first, last] = [group[0], group[group.length - 1]];
     const header = newHeader("sealed", id, protection, {
-      index: first.index,
-      lastIndex: last.header.lastIndex,
+      number: first.number,
+      lastNumber: last.header.lastNumber,
       generation: group.reduce((highest, block) => Math.max(highest, block.header.generation), 0) + 1,
       firstSeq: first.firstSeq,
       lastSeq: last.lastSeq,

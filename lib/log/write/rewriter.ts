@@ -65,7 +65,7 @@ export class Rewriter {
     this.#checkpointer = checkpointer;
     this.#settings = settings;
     this.#listener = listener;
-    this.#leftovers = new Map(superseded.map((index) => [blockPath(env.folder, index), 0]));
+    this.#leftovers = new Map(superseded.map((number) => [blockPath(env.folder, number), 0]));
   }
 
   /** What the files that are still to be unlinked take on disk. */
@@ -167,7 +167,7 @@ export class Rewriter {
     }
 
     let retiring: Promise<void> | undefined;
-    // The rename is the commit: the new header names every index that it replaces.
+    // The rename is the commit: the new header names every number that it replaces.
     const onRenamed = (): void => {
       merge.handOver(block);
       catalog.replace(group, block);
@@ -195,7 +195,7 @@ export class Rewriter {
       env.emit({
         type: "sealed",
         stream: env.name,
-        index: block.index,
+        index: block.number,
         logicalBytes: block.storedBytes,
         fileBytes: file.length,
       });

@@ -121,10 +121,10 @@ export class Writer {
     // Invariant: a block is synced before the next exists, so only the newest can have a torn tail.
     await this.#file?.finish();
     this.#markDurable(lastSeq, this.#recordCommits);
-    const index = full.header.lastIndex + 1;
+    const number = full.header.lastNumber + 1;
     const position = {
-      index,
-      lastIndex: index,
+      number,
+      lastNumber: number,
       firstSeq: lastSeq + 1,
       lastSeq,
       lastTime: Math.max(lastTime, full.lastTime),
@@ -201,11 +201,11 @@ export class Writer {
     for (const { rows, records } of transaction.frames) {
       for (const row of active.idsBefore > 0 ? rows : []) {
         const record = idRecordOf(row);
-        if (record) this.#controlState.apply(record, active.index);
+        if (record) this.#controlState.apply(record, active.number);
       }
       for (const record of records) {
         if (record.type === "removal") this.#catalog.markRemoved(record, active);
-        else this.#controlState.apply(record, active.index);
+        else this.#controlState.apply(record, active.number);
       }
       if (records.length > 0) this.#recordCommits++;
     }

@@ -196,7 +196,7 @@ export class MaintenanceOperations {
     });
   }
 
-  /** Rewrites the wanted blocks. It finds each by index, since background maintenance may replace a block meanwhile. */
+  /** Rewrites the wanted blocks. It finds each by number, since background maintenance may replace a block meanwhile. */
   async #rewriteAll(
     closed: readonly BlockView[],
     wanted: (block: BlockView) => boolean | Promise<boolean>,
@@ -205,14 +205,14 @@ export class MaintenanceOperations {
     abortable = true,
   ): Promise<void> {
     const { log, closing } = this.#stream;
-    const indexes: number[] = [];
-    for (const block of closed) if ((await wanted(block)) || block.retired) indexes.push(block.index);
-    await eachStep(indexes, job, async (index) => {
+    const numbers: number[] = [];
+    for (const block of closed) if ((await wanted(block)) || block.retired) numbers.push(block.number);
+    await eachStep(numbers, job, async (number) => {
       if (abortable) closing.throwIfAborted();
       for (;;) {
         const { blocks } = log.catalog;
-        const block = blocks[firstWhere(blocks.length, (at) => blocks[at].header.lastIndex >= index)];
-        if (!block || block.index > index) return;
+        const block = blocks[firstWhere(blocks.length, (at) => blocks[at].header.lastNumber >= number)];
+        if (!block || block.number > number) return;
         const rewrite = await wanted(block);
         if (rewrite ? await log.rewrite([block], optionsFor(block)) : !block.retired) return;
       }

@@ -78,7 +78,7 @@ export class Reclaimer {
   /** Rewrites and merges what is worth it. A group that fails is tried again alone once others have made room. */
   async rewriteWasteful(eager: boolean, job?: Job): Promise<void> {
     const { log, policies, closing } = this.#stream;
-    const { index } = log.catalog.active;
+    const { number } = log.catalog.active;
     for (let merge = true; ; ) {
       const idsSince = log.env.clock.now() - policies.deduplication.windowMs + 1;
       const plan = planReclaim(log.catalog, {
@@ -90,7 +90,7 @@ export class Reclaimer {
       const failures: unknown[] = [];
       let [done, overtaken] = [0, false];
       await eachStep(
-        plan.filter(([first]) => first.index < index),
+        plan.filter(([first]) => first.number < number),
         job,
         async (group) => {
           closing.throwIfAborted();

@@ -44,7 +44,7 @@ export class MaintenanceScheduler {
   #plannedForIds = false;
   #timer: { cancel: CancelTimer; soon: boolean } | undefined;
   #retryMs = ROUND_GAP_MS;
-  #activeSince: { index: number; time: number } | undefined;
+  #activeSince: { number: number; time: number } | undefined;
   /** `maxLagMs` promises that old values leave the disk, not only the stream. This is when that falls due. */
   #scrubAt: number;
   #stopped = false;
@@ -69,7 +69,7 @@ export class MaintenanceScheduler {
     const { catalog } = stream.log;
     // The last process may have ended before it removed compacted values from the disk, so that is due at once.
     this.#scrubAt = Number.isFinite(stream.policies.compaction?.maxLagMs) ? 0 : Number.POSITIVE_INFINITY;
-    this.#seen = { active: catalog.active.index, floorBlock: catalog.blockAt(catalog.floor).index };
+    this.#seen = { active: catalog.active.number, floorBlock: catalog.blockAt(catalog.floor).number };
     this.#unwatch = stream.log.watch((change) => this.#onChange(change));
   }
 
@@ -112,8 +112,8 @@ export class MaintenanceScheduler {
     const { log, policies } = this.#stream;
     const { catalog } = log;
     const [active, floorBlock] = [
-      catalog.active.index,
-      removed ? catalog.blockAt(catalog.floor).index : this.#seen.floorBlock,
+      catalog.active.number,
+      removed ? catalog.blockAt(catalog.floor).number : this.#seen.floorBlock,
     ];
     const blocksChanged = active !== this.#seen.active || floorBlock !== this.#seen.floorBlock;
     if (active !== this.#seen.active && !this.#stopped) this.#throttle.blockClosed();
@@ -255,10 +255,10 @@ export class MaintenanceScheduler {
     const { active } = log.catalog;
     const first = active.knownSpans().find((span) => span.messages > 0);
     if (!first || policies.maxBlockAgeMs === Number.POSITIVE_INFINITY) return Number.POSITIVE_INFINITY;
-    if (this.#activeSince?.index !== active.index) {
+    if (this.#activeSince?.number !== active.number) {
       const [part] = await active.read(first);
       const time = part && "columns" in part ? part.columns.arrivalAt(0) : first.lastTime;
-      this.#activeSince = { index: active.index, time };
+      this.#activeSince = { number: active.number, time };
     }
     // If the clock was ahead at the first message, a later arrival or the present time is nearer the truth.
     this.#activeSince.time = Math.min(this.#activeSince.time, active.oldestSkewed, log.env.clock.now());

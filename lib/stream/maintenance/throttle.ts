@@ -26,7 +26,7 @@ export class CompactionThrottle {
   #isHolding = false;
   #release: (() => void) | undefined;
   #catchingUp: Promise<void> | undefined;
-  #nextCheckIndex = 0;
+  #nextCheckNumber = 0;
 
   constructor(stream: StreamContext<WritableLog>, queue: CommitQueue, compactor: Compactor, reclaimer: Reclaimer) {
     this.#stream = stream;
@@ -40,11 +40,11 @@ export class CompactionThrottle {
   blockClosed(): void {
     const { log, policies, closing } = this.#stream;
     const { active, blocks } = log.catalog;
-    if (!policies.compaction || active.index < this.#nextCheckIndex || log.isDamaged || closing.aborted) return;
+    if (!policies.compaction || active.number < this.#nextCheckNumber || log.isDamaged || closing.aborted) return;
     const { cleanSeq = 0 } = log.compactionProgress ?? {};
     const overrun = policies.compaction.overrun(log.catalog, cleanSeq, policies.blockSize, log.env.clock.now());
     // The check looks at every dirty block, so the longer the log is, the less often it is made.
-    if (overrun <= 1) this.#nextCheckIndex = active.index + Math.floor(blocks.length / 16);
+    if (overrun <= 1) this.#nextCheckNumber = active.number + Math.floor(blocks.length / 16);
     const filled = blocks.at(-2)?.storedMessages ?? 0;
     if (overrun <= 1 || filled === 0) return;
     this.#blockMessages = filled;

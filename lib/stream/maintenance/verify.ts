@@ -9,21 +9,21 @@ import type { StreamContext } from "../context.js";
 /** Checks every byte of a log's files, and has the log record the damage that is found. */
 export async function verifyLog({ log, closing }: StreamContext, job: Job | undefined): Promise<Damage[]> {
   const found: Damage[] = [];
-  const lastIndex = log.catalog.active.index;
+  const lastNumber = log.catalog.active.number;
   const total = log.catalog.blocks.length;
-  for (let index = 0, done = 0; ; ) {
+  for (let number = 0, done = 0; ; ) {
     closing.throwIfAborted();
     job?.signal?.throwIfAborted();
     const { blocks } = log.catalog;
-    const block = blocks.at(firstWhere(blocks.length, (at) => blocks[at].header.lastIndex >= index));
-    const finished = !block || block.index > lastIndex;
+    const block = blocks.at(firstWhere(blocks.length, (at) => blocks[at].header.lastNumber >= number));
+    const finished = !block || block.number > lastNumber;
     job?.onProgress?.(finished ? total : Math.min(done, total), total);
     if (finished) break;
     const damage = await log.verify(block);
     // The block was replaced meanwhile, so its replacement is checked next.
     if (!damage) continue;
     found.push(...damage);
-    index = block.header.lastIndex + 1;
+    number = block.header.lastNumber + 1;
     done++;
   }
   if ((await readCheckpoint(log.env)) === "damaged") {

@@ -38,7 +38,7 @@ export class BudgetShare {
   readonly #stream: StreamContext<WritableLog>;
   readonly #budget: Budget;
   readonly #journalBytes: () => number;
-  #counted = { upToIndex: 0, bytes: 0, largest: 0, grownBytes: 0 };
+  #counted = { upToNumber: 0, bytes: 0, largest: 0, grownBytes: 0 };
   /** The length that the active block may grow to. */
   #reserved: { block: BlockView; length: number } | undefined;
   #checkpointRoom = PAGE_BYTES;
@@ -83,7 +83,7 @@ export class BudgetShare {
 
   /** Makes the next use count the closed blocks afresh. */
   forgetCounts(): void {
-    this.#counted = { upToIndex: 0, bytes: 0, largest: 0, grownBytes: this.#stream.log.overheadBytes.grownBytes };
+    this.#counted = { upToNumber: 0, bytes: 0, largest: 0, grownBytes: this.#stream.log.overheadBytes.grownBytes };
   }
 
   /** Whether the active block may grow by so much. */
@@ -168,11 +168,11 @@ export class BudgetShare {
   #closed(): { bytes: number; largest: number; grownBytes: number } {
     const { blocks, active } = this.#stream.log.catalog;
     const counted = this.#counted;
-    for (let at = blocks.length - 2; at >= 0 && blocks[at].header.lastIndex >= counted.upToIndex; at--) {
+    for (let at = blocks.length - 2; at >= 0 && blocks[at].header.lastNumber >= counted.upToNumber; at--) {
       counted.bytes += blockBytes(blocks[at]);
       counted.largest = Math.max(counted.largest, blocks[at].fileBytes);
     }
-    counted.upToIndex = active.index;
+    counted.upToNumber = active.number;
     return counted;
   }
 }
