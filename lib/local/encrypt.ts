@@ -4,11 +4,9 @@ import { join } from "node:path";
 import type { Job } from "../api/stream.js";
 import type { Files } from "../disk/files.js";
 import { measure } from "../disk/measure.js";
-import { refuseDamage } from "../log/blocks/damage.js";
 import type { StoreMeta } from "./meta/store-meta.js";
 import { STREAMS_FOLDER } from "./stream-folders.js";
-import type { StreamRegistry } from "./stream-registry.js";
-import type { StreamRuntime } from "./stream-runtime.js";
+import type { OpenStream, StreamRegistry } from "./stream-registry.js";
 
 /** Converts every stream of a store that has its key, and then records that plain files are no longer accepted. */
 export async function finishEncrypting(
@@ -39,31 +37,20 @@ export async function finishEncrypting(
  * Rewrites all that these streams still have in clear, once the store has its key. It returns false if a
  * stream was closed meanwhile, and must then be run again.
  */
-async function convertStreams(streams: StreamRuntime[], job: Job | undefined): Promise<boolean> {
+async function convertStreams(streams: OpenStream[], job: Job | undefined): Promise<boolean> {
   const plainBlocks = streams.map(({ log }) => log.catalog.blocks.filter(({ header }) => !header.encrypted).length);
   const total = plainBlocks.reduce((sum, count) => sum + count, 0);
   let done = 0;
-  for (const [at, runtime] of streams.entries()) {
+  for (const [at, stream] of streams.entries()) {
     const onProgress = (blocks: number): void => job?.onProgress?.(done + Math.min(blocks, plainBlocks[at]), total);
     try {
-      await runtime.track(convert(runtime, { signal: job?.signal, onProgress }));
+      await stream.track(stream.encrypt({ signal: job?.signal, onProgress }));
     } catch (error) {
-      if (runtime.closing.aborted) return false;
+      if (stream.closing.aborted) return false;
       throw error;
     }
     done += plainBlocks[at];
   }
   job?.onProgress?.(total, total);
   return true;
-}
-
-async function convert(runtime: StreamRuntime, job: Job): Promise<void> {
-  runtime.closing.throwIfAborted();
-  const { writer, config, consumers } = runtime;
-  // A damaged file cannot be rewritten, and must not be left behind in clear.
-  for (const damage of [...(await config.meta.verify()), ...(await consumers.verify())])
-    if (!damage.healable) refuseDamage(damage);
-  await writer.rewriteConfig();
-  await consumers.rewriteAll();
-  await writer.maintenance.encrypt(job);
 }

@@ -19,12 +19,11 @@ import { closedError, readOnlyError } from "../message/errors.js";
 import { boolean, checkOptions, checkValue, integer, string } from "../message/options.js";
 import { SubjectFilter } from "../message/subjects.js";
 import { checkConfig } from "../policy/config.js";
-import { Purge } from "../policy/purge.js";
-import { type OpenStream, redrive } from "../queue/redrive.js";
+import { type OpenStream as Opener, redrive } from "../queue/redrive.js";
 import { messageReader } from "../stream/read/iterator.js";
 import { checkRestoreOptions, type RestoreOptions } from "../stream/write/validate.js";
 import { checkJob } from "../util/job.js";
-import type { StreamRuntime } from "./stream-runtime.js";
+import type { OpenStream } from "./stream-registry.js";
 import { subjectUsage } from "./usage/subject-usage.js";
 import { streamUsage } from "./usage/usage.js";
 
@@ -33,11 +32,11 @@ const SEQUENCE = integer(0);
 export class FileStream implements Stream {
   readonly name: string;
   readonly id: string;
-  readonly #runtime: StreamRuntime;
-  readonly #openStream: OpenStream;
+  readonly #runtime: OpenStream;
+  readonly #openStream: Opener;
   #refusing: boolean;
 
-  constructor(runtime: StreamRuntime, openStream: OpenStream) {
+  constructor(runtime: OpenStream, openStream: Opener) {
     this.name = runtime.log.env.name;
     this.id = runtime.log.env.id;
     this.#runtime = runtime;
@@ -61,21 +60,25 @@ export class FileStream implements Stream {
   append(subject: string, data: Data, options?: AppendOptions): Promise<AppendResult> {
     try {
       this.#checkOpen();
-      return this.#runtime.writer.append(subject, data, options);
+      return this.#runtime.append(subject, data, options);
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
   appendBatch(messages: NewMessage[], options?: BatchOptions): Promise<BatchResult> {
-    return this.#refusing ? Promise.reject(closedError()) : this.#runtime.appendBatch(messages, options);
+    try {
+      this.#checkOpen();
+      return this.#runtime.appendBatch(messages, options);
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   restore(messages: RestoredMessage[], options?: RestoreOptions): Promise<void> {
     return this.#call(() => {
-      const { writer } = this.#runtime;
       checkRestoreOptions(options);
-      return writer.restore(messages, options ?? {});
+      return this.#runtime.restore(messages, options ?? {});
     });
   }
 
@@ -122,31 +125,30 @@ export class FileStream implements Stream {
   delete(seq: number, options?: { erase?: boolean }): Promise<boolean> {
     return this.#call(async () => {
       checkDelete(seq, options);
-      return this.#runtime.writer.removals.delete(seq, options?.erase);
+      return this.#runtime.delete(seq, options);
     });
   }
 
   purge(options: PurgeOptions): Promise<number> {
     return this.#call(() => {
-      const purge = new Purge(options);
-      return this.#runtime.writer.removals.purge(purge, options.erase);
+      return this.#runtime.purge(options);
     });
   }
 
   seal(): Promise<void> {
-    return this.#call(() => this.#runtime.writer.maintenance.seal());
+    return this.#call(() => this.#runtime.seal());
   }
 
   compact(options?: Job): Promise<void> {
-    return this.#job(options, () => this.#runtime.writer.maintenance.compact(options));
+    return this.#job(options, () => this.#runtime.compact(options));
   }
 
   reclaim(options?: Job): Promise<void> {
-    return this.#job(options, () => this.#runtime.writer.maintenance.reclaim(options));
+    return this.#job(options, () => this.#runtime.reclaim(options));
   }
 
   recompress(options?: Job): Promise<void> {
-    return this.#job(options, () => this.#runtime.writer.maintenance.recompress(options));
+    return this.#job(options, () => this.#runtime.recompress(options));
   }
 
   verify(options?: Job): Promise<{ ok: boolean; damage: Damage[] }> {

@@ -23,9 +23,10 @@ import { FileStream } from "./file-stream.js";
 import { checkFolder, type Dependencies, type Opened, openFolder } from "./open.js";
 import { StoreBudget } from "./store-budget.js";
 import { STREAMS_FOLDER } from "./stream-folders.js";
+import type { OpenStream } from "./stream-registry.js";
 import { StreamRegistry } from "./stream-registry.js";
-import type { StreamRuntime } from "./stream-runtime.js";
 import { storeUsage } from "./usage/usage.js";
+import type { WritableStream } from "./writable-stream.js";
 
 /** The calls are described on `FileStore`, which passes them on. */
 export class LocalStore implements StoreBackend {
@@ -33,7 +34,7 @@ export class LocalStore implements StoreBackend {
   readonly #opened: Opened;
   readonly #streams: StreamRegistry;
   /** Each open stream has one public object, however often it is asked for. */
-  readonly #handles = new WeakMap<StreamRuntime, FileStream>();
+  readonly #handles = new WeakMap<OpenStream, FileStream>();
   readonly #budget: StoreBudget | undefined;
   readonly #mayCreate: boolean;
   /** Keeps backups and changes of key from overlapping. */
@@ -77,11 +78,11 @@ export class LocalStore implements StoreBackend {
   }
 
   /** Opens a stream that exists. The holder of a shared store needs what lies behind it too. */
-  async existing(name: string): Promise<{ stream: Stream; runtime: StreamRuntime }> {
+  async existing(name: string): Promise<{ stream: Stream; runtime: WritableStream }> {
     this.#checkOpen();
     checkName(name, "stream");
     const runtime = await this.#streams.open(name);
-    return { stream: this.#handleOf(runtime), runtime };
+    return { stream: this.#handleOf(runtime), runtime: runtime as WritableStream };
   }
 
   async stream(name: string, config?: StreamConfig): Promise<Stream> {
@@ -200,7 +201,7 @@ export class LocalStore implements StoreBackend {
     await closing;
   }
 
-  #handleOf(runtime: StreamRuntime): FileStream {
+  #handleOf(runtime: OpenStream): FileStream {
     const stream =
       this.#handles.get(runtime) ??
       new FileStream(runtime, async (name) => this.#handleOf(await this.#streams.open(name)));

@@ -15,12 +15,15 @@ import { EMPTY_STREAM_BYTES } from "../policy/store-budget.js";
 import type { Arena } from "../stream/write/arena.js";
 import { Semaphore } from "../util/semaphore.js";
 import type { AppendTo } from "./consumer-host.js";
+import type { StreamDefaults } from "./local-stream.js";
 import { newStreamId, noSuchStream, StreamMeta } from "./meta/stream-meta.js";
-import { openStreamToRead, openStreamToWrite, type StreamDefaults } from "./open-stream.js";
+import { ReadOnlyStream } from "./read-only-stream.js";
 import { isStreamFolder, streamFolders } from "./stream-folders.js";
-import type { StreamRuntime } from "./stream-runtime.js";
+import { WritableStream } from "./writable-stream.js";
 
 const STOPS_EVERY_STREAM = new Set<ErrorCode>(["CLOSED", "LOCKED", "KEY_REQUIRED"]);
+
+export type OpenStream = WritableStream | ReadOnlyStream;
 
 /** A stream that cannot be opened, and why. */
 export interface Unopened {
@@ -29,7 +32,7 @@ export interface Unopened {
 }
 
 export interface AllStreams {
-  open: StreamRuntime[];
+  open: OpenStream[];
   unopened: Unopened[];
 }
 
@@ -42,7 +45,7 @@ export class StreamRegistry {
   readonly #defaults: StreamDefaults;
   readonly #arena: Arena;
   /** This map and the next are keyed by canonical names, so that no folder is opened twice under two spellings. */
-  readonly #open = new Map<string, StreamRuntime>();
+  readonly #open = new Map<string, OpenStream>();
   readonly #deleting = new Map<string, Promise<unknown>>();
   #closed = false;
 
@@ -58,12 +61,12 @@ export class StreamRegistry {
   }
 
   /** The streams that are open now. */
-  opened(): StreamRuntime[] {
+  opened(): OpenStream[] {
     return [...this.#open.values()];
   }
 
   /** Opens a stream. If it is missing and a config is given, it is created with that config. */
-  async open(name: string, configIfNew?: StreamConfig): Promise<StreamRuntime> {
+  async open(name: string, configIfNew?: StreamConfig): Promise<OpenStream> {
     const key = canonicalName(name);
     while (this.#deleting.has(key)) await this.#deleting.get(key);
     const open = this.#env.readOnly ? undefined : this.#open.get(key);
@@ -97,15 +100,15 @@ export class StreamRegistry {
 
   /** Closes every stream, even if one fails to. */
   async close(): Promise<void> {
-    for (const runtime of this.#open.values()) runtime.startClosing();
+    for (const stream of this.#open.values()) stream.startClosing();
     await Promise.all(this.#deleting.values());
     await this.mutex.drained();
     // The consumers of all streams close first, because a last dead letter may go to another stream, or open one.
-    for (const runtime of this.#open.values()) await runtime.finishCalls();
+    for (const stream of this.#open.values()) await stream.finishCalls();
     await this.mutex.run(() => {
       this.#closed = true;
     });
-    const closings = [...this.#open.values()].map((runtime) => runtime.close());
+    const closings = [...this.#open.values()].map((stream) => stream.close());
     await Promise.allSettled(closings);
     await Promise.all(closings);
   }
@@ -113,13 +116,10 @@ export class StreamRegistry {
   readonly #appendTo: AppendTo = async (name, message) => {
     // `open` would wait for the deletion, which may itself be waiting for this dead letter.
     if (this.#deleting.has(canonicalName(name))) throw closedError();
-    const runtime = await this.open(name, {});
-    await runtime.appendBatch([message]);
-    // The sync runs inside the queue, so that a close of the stream waits for it.
-    await runtime.writer.queue.drain(() => runtime.log.sync());
+    await (await this.open(name, {})).appendDurably(message);
   };
 
-  async #load(asked: string, configIfNew: StreamConfig | undefined): Promise<StreamRuntime> {
+  async #load(asked: string, configIfNew: StreamConfig | undefined): Promise<OpenStream> {
     if (this.#closed) throw closedError();
     const env = this.#env;
     const known = this.#open.get(canonicalName(asked));
@@ -132,7 +132,7 @@ export class StreamRegistry {
       if (!configIfNew) throw noSuchStream(name);
       checkNameIsDistinct(name, names, "stream");
       const config = mergeConfig(undefined, configIfNew, this.#defaults.compression);
-      const create = async (): Promise<StreamRuntime> => {
+      const create = async (): Promise<OpenStream> => {
         await this.#create(name, folder, config);
         return this.#openFolder(name, folder);
       };
@@ -148,7 +148,7 @@ export class StreamRegistry {
     return this.#openFolder(name, folder);
   }
 
-  async #openFolder(name: string, folder: string): Promise<StreamRuntime> {
+  async #openFolder(name: string, folder: string): Promise<OpenStream> {
     const [env, known] = [this.#env, this.#open.get(canonicalName(name))];
     if (!env.readOnly) await env.files.sweep(folder);
     const meta = new StreamMeta(env, name, folder);
@@ -158,11 +158,11 @@ export class StreamRegistry {
     await known?.close();
 
     const streamEnv = { ...env, name, id: meta.id, folder };
-    const runtime = await (env.readOnly
-      ? openStreamToRead(streamEnv, meta, this.#defaults, this.#appendTo)
-      : openStreamToWrite(streamEnv, meta, this.#defaults, this.#appendTo, this.#arena));
-    this.#open.set(canonicalName(name), runtime);
-    return runtime;
+    const stream = await (env.readOnly
+      ? ReadOnlyStream.open(streamEnv, meta, this.#defaults, this.#appendTo)
+      : WritableStream.open(streamEnv, meta, this.#defaults, this.#appendTo, this.#arena));
+    this.#open.set(canonicalName(name), stream);
+    return stream;
   }
 
   /** A stream's folder is made under another name and renamed in, so it is there whole or not at all. */

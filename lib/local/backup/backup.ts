@@ -8,10 +8,11 @@ import { TEMP_SUFFIX } from "../../disk/files.js";
 import type { Environment } from "../../log/environment.js";
 import { CONSUMERS_FOLDER } from "../../log/filenames.js";
 import { codeOf, quote, StoreError } from "../../message/errors.js";
+import type { LocalStream } from "../local-stream.js";
 import type { StoreMeta } from "../meta/store-meta.js";
 import { STREAMS_FOLDER } from "../stream-folders.js";
 import type { AllStreams, Unopened } from "../stream-registry.js";
-import type { StreamRuntime } from "../stream-runtime.js";
+import { WritableStream } from "../writable-stream.js";
 import { isStaged, SUBFOLDERS } from "./manifest.js";
 import { Snapshot } from "./snapshot.js";
 import { BackupTarget } from "./target.js";
@@ -57,7 +58,7 @@ class Backup {
   readonly #source: BackupSource;
   readonly #target: BackupTarget;
   readonly #job: BackupOptions;
-  readonly #deleted = new Set<StreamRuntime>();
+  readonly #deleted = new Set<LocalStream>();
   readonly #leftOut: Unopened[] = [];
   readonly #saved = { bytes: 0 };
   #done = 0;
@@ -73,13 +74,13 @@ class Backup {
   async run({ open, unopened }: AllStreams): Promise<Unopened[]> {
     const { storeMeta } = this.#source;
     // Journals come before the log, so that no consumer in the copy is ahead of it.
-    for (const runtime of open) await this.#unlessDeleted(runtime, () => this.#copyJournals(runtime));
-    for (const runtime of open) await this.#unlessDeleted(runtime, () => runtime.queue.catchUp());
+    for (const stream of open) await this.#unlessDeleted(stream, () => this.#copyJournals(stream));
+    for (const stream of open) await this.#unlessDeleted(stream, () => stream.queue.catchUp());
     const taken = await this.#takeSnapshots(open);
     this.#total = taken.reduce((sum, { snapshot }) => sum + snapshot.blockCount, 0);
     try {
-      for (const [at, runtime] of open.entries()) {
-        await this.#unlessDeleted(runtime, () => this.#copyLog(runtime, taken[at].snapshot).finally(taken[at].stop));
+      for (const [at, stream] of open.entries()) {
+        await this.#unlessDeleted(stream, () => this.#copyLog(stream, taken[at].snapshot).finally(taken[at].stop));
       }
     } finally {
       await Promise.all(taken.map(({ stop }) => stop()));
@@ -91,13 +92,14 @@ class Backup {
   }
 
   /** Takes every stream at one instant, at which none of their files is being replaced. */
-  async #takeSnapshots(streams: StreamRuntime[]): Promise<{ snapshot: Snapshot; stop: () => Promise<void> }[]> {
-    const { readOnly } = this.#source.env;
-    const releases = readOnly ? [] : await Promise.all(streams.map(({ writer }) => writer.pinFiles()));
+  async #takeSnapshots(streams: LocalStream[]): Promise<{ snapshot: Snapshot; stop: () => Promise<void> }[]> {
+    const writable = streams.filter((stream) => stream instanceof WritableStream);
+    const releases = await Promise.all(writable.map(({ log }) => log.pinFiles()));
     try {
-      return streams.map((runtime) => {
-        const snapshot = new Snapshot(runtime, this.#target, this.#saved);
-        const unwatch = readOnly ? undefined : runtime.writer.beforeReplacing((blocks) => snapshot.save(blocks));
+      return streams.map((stream) => {
+        const snapshot = new Snapshot(stream, this.#target, this.#saved);
+        const unwatch =
+          stream instanceof WritableStream ? stream.beforeReplacing((blocks) => snapshot.save(blocks)) : undefined;
         const stop = (): Promise<void> => {
           unwatch?.();
           return snapshot.stop();
@@ -110,16 +112,15 @@ class Backup {
   }
 
   /** A stream that is deleted meanwhile is left out of the copy. */
-  async #unlessDeleted(runtime: StreamRuntime, step: () => Promise<void> | undefined): Promise<void> {
-    if (this.#deleted.has(runtime)) return;
+  async #unlessDeleted(stream: LocalStream, step: () => Promise<void> | undefined): Promise<void> {
+    if (this.#deleted.has(stream)) return;
     try {
       await step();
     } catch (error) {
       this.#checkGoingOn();
-      if (codeOf(error) !== "NOT_FOUND" && !(runtime.closing.aborted && runtime.log.catalog.active.retired))
-        throw error;
-      this.#deleted.add(runtime);
-      await this.#target.removeStream(runtime.log.env.name);
+      if (codeOf(error) !== "NOT_FOUND" && !(stream.closing.aborted && stream.log.catalog.active.retired)) throw error;
+      this.#deleted.add(stream);
+      await this.#target.removeStream(stream.log.env.name);
     }
   }
 
@@ -128,7 +129,7 @@ class Backup {
     this.#job.signal?.throwIfAborted();
   }
 
-  async #copyJournals({ journals, log: { env } }: StreamRuntime): Promise<void> {
+  async #copyJournals({ journals, log: { env } }: LocalStream): Promise<void> {
     await this.#target.addStream(env.name, env.id);
     for (const name of await journals.names()) {
       const bytes = await journals.readBytes(name);
@@ -136,8 +137,8 @@ class Backup {
     }
   }
 
-  async #copyLog(runtime: StreamRuntime, first: Snapshot): Promise<void> {
-    const { log, config } = runtime;
+  async #copyLog(stream: LocalStream, first: Snapshot): Promise<void> {
+    const { log, config } = stream;
     const { name, id, readOnly } = log.env;
     const beforeEach = (): void => {
       this.#job.onProgress?.(Math.min(this.#done++, this.#total), this.#total);
@@ -149,8 +150,8 @@ class Backup {
         const wayOut = "Run verify; if the stream is sound and busy, back it up from the process that writes it.";
         throw new StoreError("IO", `The blocks of ${quote(name)} kept changing while they were copied. ${wayOut}`);
       }
-      await runtime.refreshFiles();
-      snapshot = new Snapshot(runtime, this.#target, this.#saved);
+      await stream.refreshFiles();
+      snapshot = new Snapshot(stream, this.#target, this.#saved);
     }
     // A checkpoint is in the present format, which would keep an older release from opening the copy.
     await snapshot.finish(!this.#source.storeMeta.isOutdated);

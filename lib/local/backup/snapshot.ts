@@ -4,7 +4,7 @@ import { basename } from "node:path";
 import { decodeUnverified } from "../../block/header.js";
 import { BLOCKS_FOLDER, CHECKPOINT_FILE, META_FILE } from "../../log/filenames.js";
 import type { BlockView } from "../../log/views.js";
-import type { StreamRuntime } from "../stream-runtime.js";
+import type { LocalStream } from "../local-stream.js";
 import { type BackupTarget, sealedIdentity } from "./target.js";
 
 /** The most that a backup holds in memory of blocks that the writer replaced before their turn to be copied. */
@@ -24,7 +24,7 @@ interface Entry {
 }
 
 export class Snapshot {
-  readonly #runtime: StreamRuntime;
+  readonly #stream: LocalStream;
   readonly #name: string;
   readonly #target: BackupTarget;
   readonly #saved: { bytes: number };
@@ -33,9 +33,9 @@ export class Snapshot {
   readonly #metaJson: string | undefined;
 
   /** The snapshots of one backup share `saved`. */
-  constructor(runtime: StreamRuntime, target: BackupTarget, saved: { bytes: number }) {
-    const { log, config } = runtime;
-    this.#runtime = runtime;
+  constructor(stream: LocalStream, target: BackupTarget, saved: { bytes: number }) {
+    const { log, config } = stream;
+    this.#stream = stream;
     this.#name = log.env.name;
     this.#target = target;
     this.#saved = saved;
@@ -128,7 +128,7 @@ export class Snapshot {
   }
 
   async #read({ block, length }: Entry): Promise<Buffer | undefined> {
-    const { log } = this.#runtime;
+    const { log } = this.#stream;
     const bytes = await block.readBytes(0, length);
     if (bytes.length === length && decodeUnverified(bytes)?.salt === block.header.salt) return bytes;
     if (log.env.readOnly) await log.refreshIfReplaced(block);

@@ -10,9 +10,9 @@ import { readHeader } from "../../log/recovery/inventory.js";
 import { codeOf, StoreError } from "../../message/errors.js";
 import { DEFAULT_BLOCK_SIZE } from "../../policy/config.js";
 import { isOutdated } from "../../policy/recompression.js";
+import type { LocalStream } from "../local-stream.js";
 import { STREAMS_FOLDER, streamFolders } from "../stream-folders.js";
 import type { AllStreams, Unopened } from "../stream-registry.js";
-import type { StreamRuntime } from "../stream-runtime.js";
 import { isBlockFile, isStoreMetadata, isStreamMetadata } from "./store-files.js";
 
 type Measured = Map<string, Footprint>;
@@ -22,7 +22,7 @@ const NOTHING: Footprint = { fileBytes: 0, diskBytes: 0 };
 const LEFTOVERS_NAMED = 10;
 
 /** Measures a stream's folder and matches its files with the catalog. It reads no block. */
-export async function streamUsage({ log, policies }: StreamRuntime, linksSeen?: Set<string>): Promise<StreamUsage> {
+export async function streamUsage({ log, policies }: LocalStream, linksSeen?: Set<string>): Promise<StreamUsage> {
   const { files, folder, name } = log.env;
   const measured = await measureStream(files, folder, linksSeen);
   let reclaimableBytes = 0;
@@ -64,14 +64,14 @@ export async function streamUsage({ log, policies }: StreamRuntime, linksSeen?: 
 /** Measures every stream, and whatever else lies in the store's folder. */
 export async function storeUsage(files: Files, dir: string, { open, unopened }: AllStreams): Promise<StoreUsage> {
   const [streams, failed, linksSeen]: [StreamUsage[], Unopened[], Set<string>] = [[], [...unopened], new Set()];
-  for (const runtime of open) {
-    if (runtime.closing.aborted) continue;
+  for (const stream of open) {
+    if (stream.closing.aborted) continue;
     try {
-      await runtime.refreshFiles();
-      streams.push(await streamUsage(runtime, linksSeen));
+      await stream.refreshFiles();
+      streams.push(await streamUsage(stream, linksSeen));
     } catch (error) {
       if (!(error instanceof StoreError) || error.code === "KEY_REQUIRED") throw error;
-      if (error.code !== "NOT_FOUND" && error.code !== "CLOSED") failed.push({ name: runtime.log.env.name, error });
+      if (error.code !== "NOT_FOUND" && error.code !== "CLOSED") failed.push({ name: stream.log.env.name, error });
     }
   }
   return withTheRest(files, dir, streams, failed, linksSeen);

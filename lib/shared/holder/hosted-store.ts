@@ -4,7 +4,7 @@ import type { Consumer } from "../../api/consumer.js";
 import type { Stream } from "../../api/stream.js";
 import type { Leases } from "../../consumer/delivery/leases.js";
 import type { LocalStore } from "../../local/local-store.js";
-import type { StreamRuntime } from "../../local/stream-runtime.js";
+import type { WritableStream } from "../../local/writable-stream.js";
 import { closedError, codeOf, quote, StoreError } from "../../message/errors.js";
 import { Coalescer } from "../../util/coalescer.js";
 import { sameJson } from "../../util/same-json.js";
@@ -14,7 +14,7 @@ import { ProgressReports } from "./progress-reports.js";
 /** One open stream. */
 export class HostedStream {
   readonly stream: Stream;
-  readonly runtime: StreamRuntime;
+  readonly runtime: WritableStream;
   /** With interval sync, a run of this writes the appends that have been acknowledged, so that a kill cannot lose them. */
   readonly writes: Coalescer | undefined;
   readonly progress: ProgressReports;
@@ -23,12 +23,12 @@ export class HostedStream {
   readonly #consumerChanges = new Semaphore();
   readonly #consumersMayStart: Promise<void>;
 
-  constructor(stream: Stream, runtime: StreamRuntime, consumersMayStart: Promise<void>) {
+  constructor(stream: Stream, runtime: WritableStream, consumersMayStart: Promise<void>) {
     this.stream = stream;
     this.runtime = runtime;
     this.progress = new ProgressReports(runtime.log);
     this.#consumersMayStart = consumersMayStart;
-    if (runtime.log.env.syncIntervalMs !== undefined) this.writes = new Coalescer(() => runtime.writer.queue.drain());
+    if (runtime.log.env.syncIntervalMs !== undefined) this.writes = new Coalescer(() => runtime.queue.drain());
   }
 
   /** Runs something that opens or deletes a consumer. Such calls start in the order in which they are made. */

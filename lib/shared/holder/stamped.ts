@@ -33,12 +33,11 @@ export class StampedCall {
 
   append(subject: string, data: Data, options?: AppendOptions): Promise<AppendResult> {
     if (this.#done) return Promise.resolve({ seq: this.#done.firstSeq, duplicate: false });
-    return written(this.#hosted, this.#hosted.runtime.writer.append(subject, data, options, this.#stamp));
+    return written(this.#hosted, this.#hosted.runtime.append(subject, data, options, this.#stamp));
   }
 
   appendBatch(messages: NewMessage[], options?: BatchOptions): Promise<BatchResult> {
-    if (!this.#done)
-      return written(this.#hosted, this.#hosted.runtime.writer.appendBatch(messages, options, this.#stamp));
+    if (!this.#done) return written(this.#hosted, this.#hosted.runtime.appendBatch(messages, options, this.#stamp));
     const { firstSeq, lastSeq, skipped } = this.#done;
     const result: BatchResult = { firstSeq, lastSeq, duplicate: false };
     if (skipped.length > 0) result.results = resultsOf(messages.length, firstSeq, new Map(skipped));
@@ -50,15 +49,15 @@ export class StampedCall {
     checkRestoreOptions(options);
     const done = this.#done;
     const rest = done ? messages.filter(({ seq }) => seq > done.lastSeq) : messages;
-    return written(this.#hosted, runtime.track(runtime.writer.restore(rest, options ?? {}, this.#stamp)));
+    return written(this.#hosted, runtime.track(runtime.restore(rest, options ?? {}, this.#stamp)));
   }
 
   async delete(seq: number, options?: { erase?: boolean }): Promise<boolean> {
     const { runtime } = this.#hosted;
     checkDelete(seq, options);
     if (this.#stamp.isOvertaken) throw overtakenError();
-    if (!this.#done) return runtime.track(runtime.writer.removals.delete(seq, options?.erase, this.#stamp));
-    if (options?.erase) await runtime.track(runtime.writer.maintenance.erase(seq, seq));
+    if (!this.#done) return runtime.track(runtime.removals.delete(seq, options?.erase, this.#stamp));
+    if (options?.erase) await runtime.track(runtime.maintenance.erase(seq, seq));
     return this.#done.removed > 0;
   }
 
@@ -66,8 +65,8 @@ export class StampedCall {
     const { runtime } = this.#hosted;
     const purge = new Purge(options);
     if (this.#stamp.isOvertaken) throw overtakenError();
-    if (!this.#done) return runtime.track(runtime.writer.removals.purge(purge, options.erase, this.#stamp));
-    if (options.erase) await runtime.track(runtime.writer.maintenance.erase(0, this.#done.lastSeq, purge.filter));
+    if (!this.#done) return runtime.track(runtime.removals.purge(purge, options.erase, this.#stamp));
+    if (options.erase) await runtime.track(runtime.maintenance.erase(0, this.#done.lastSeq, purge.filter));
     return this.#done.removed;
   }
 }
@@ -80,7 +79,7 @@ export function appendEach(
   appends: Append[],
 ): Promise<RunOutcome> {
   if (!Array.isArray(appends)) throw malformed("a run is not a list");
-  const together = isRepeat ? undefined : hosted.runtime.writer.appendRun(appends, stamp);
+  const together = isRepeat ? undefined : hosted.runtime.appendRun(appends, stamp);
   if (together) return written(hosted, together).then(({ firstSeq }) => firstSeq);
   const outcomes = appends.map(async (append, at) => {
     try {

@@ -1,0 +1,68 @@
+// A stream that another process may be writing. It follows the files, and refuses every change.
+
+import { ConsumerRegistry } from "../consumer/registry.js";
+import type { StreamEnv } from "../log/environment.js";
+import { ReadOnlyLog } from "../log/read-only-log.js";
+import { readOnlyError } from "../message/errors.js";
+import { StreamContext } from "../stream/context.js";
+import { ExpiryMarkers } from "../stream/expiry-markers.js";
+import { ReadOnlyQueue } from "../stream/read/read-only-queue.js";
+import { type AppendTo, consumerHost } from "./consumer-host.js";
+import { LocalStream, logSettings, type StreamDefaults } from "./local-stream.js";
+import { CurrentConfig } from "./meta/current-config.js";
+import type { StreamMeta } from "./meta/stream-meta.js";
+
+export class ReadOnlyStream extends LocalStream<ReadOnlyLog, ReadOnlyQueue> {
+  readonly update = refuse;
+  readonly append = refuse;
+  readonly appendRun = refuse;
+  readonly appendBatch = refuse;
+  readonly appendDurably = refuse;
+  readonly restore = refuse;
+  readonly delete = refuse;
+  readonly purge = refuse;
+  readonly seal = refuse;
+  readonly compact = refuse;
+  readonly reclaim = refuse;
+  readonly recompress = refuse;
+  readonly repair = refuse;
+  readonly encrypt = refuse;
+  readonly producer = refuse;
+  readonly claimProducer = refuse;
+
+  static async open(
+    env: StreamEnv,
+    meta: StreamMeta,
+    defaults: StreamDefaults,
+    appendTo: AppendTo,
+  ): Promise<ReadOnlyStream> {
+    const config = new CurrentConfig(meta, defaults.compression, defaults.maxDiskBytes);
+    const closer = new AbortController();
+    const log = await ReadOnlyLog.open(env, () => logSettings(config, () => Number.POSITIVE_INFINITY));
+    const context = new StreamContext(log, config, closer.signal, new ExpiryMarkers(log, () => false));
+    const stream = new ReadOnlyStream(context, closer, config, new ReadOnlyQueue(log, () => config.reload()));
+    try {
+      stream.consumers = await ConsumerRegistry.open(
+        consumerHost(stream.reader, stream.queue, stream.journals, appendTo),
+      );
+      return stream;
+    } catch (error) {
+      stream.startClosing();
+      await log.close();
+      throw error;
+    }
+  }
+
+  async flush(): Promise<void> {
+    await this.queue.exclusive(() => {});
+  }
+
+  async refreshFiles(): Promise<void> {
+    await this.queue.catchUp(true);
+    await this.reader.refreshTotals();
+  }
+}
+
+function refuse(..._: unknown[]): never {
+  throw readOnlyError();
+}

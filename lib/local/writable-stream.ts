@@ -1,0 +1,399 @@
+// A stream in the process that holds the lock. It builds the write path and maintenance on the log, and stops them again.
+
+import type { StreamConfig } from "../api/config.js";
+import type { Consumer, ConsumerConfig } from "../api/consumer.js";
+import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../api/message.js";
+import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "../api/producer.js";
+import type { StreamStats } from "../api/store.js";
+import type { Damage, Job, PurgeOptions } from "../api/stream.js";
+import { ConsumerRegistry } from "../consumer/registry.js";
+import { nowForCaller } from "../disk/clock.js";
+import { asUncertain } from "../disk/files.js";
+import { refuseDamage } from "../log/blocks/damage.js";
+import type { StreamEnv } from "../log/environment.js";
+import type { BlockWatcher } from "../log/settings.js";
+import type { Stamp } from "../log/state/receipts.js";
+import { WritableLog } from "../log/writable-log.js";
+import { Purge } from "../policy/purge.js";
+import { TimestampTally } from "../policy/timestamps.js";
+import type { ProducerHost } from "../producer/index.js";
+import { StreamContext } from "../stream/context.js";
+import { ExpiryMarkers } from "../stream/expiry-markers.js";
+import { BudgetMember } from "../stream/maintenance/budget-member.js";
+import { Compactor } from "../stream/maintenance/compactor.js";
+import { Cooler } from "../stream/maintenance/cooler.js";
+import { MaintenanceOperations } from "../stream/maintenance/operations.js";
+import { Reclaimer } from "../stream/maintenance/reclaimer.js";
+import { Removals } from "../stream/maintenance/removals.js";
+import { MaintenanceScheduler } from "../stream/maintenance/scheduler.js";
+import { Admission } from "../stream/write/admission.js";
+import type { Arena } from "../stream/write/arena.js";
+import { BudgetShare } from "../stream/write/budget-share.js";
+import { CommitQueue } from "../stream/write/commit-queue.js";
+import { type Append, batchRequest, restoreRequests, runRequest, singleRequest } from "../stream/write/request.js";
+import { SpaceManager } from "../stream/write/space.js";
+import type { RestoreOptions } from "../stream/write/validate.js";
+import { type AppendTo, consumerHost, journalAllowance } from "./consumer-host.js";
+import { LocalStream, logSettings, type StreamDefaults } from "./local-stream.js";
+import { CurrentConfig } from "./meta/current-config.js";
+import type { StreamMeta } from "./meta/stream-meta.js";
+import type { StoreBudget } from "./store-budget.js";
+
+/** A restore is committed in requests of at most this size. */
+const RESTORE_BYTES = 256 * 1024;
+
+/** What the write path needs to know of the stream's consumers. */
+interface ConsumerNeeds {
+  /** Whether any consumer would be given a message on this subject. */
+  isWanted: (subject: string) => boolean;
+  /** The most that the consumers' journals may take on disk. */
+  journalBytes: () => number;
+}
+
+export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
+  readonly maintenance: MaintenanceOperations;
+  readonly removals: Removals;
+  /** The store's budget and the stream's share of it, if the store has one. */
+  readonly #budget: StoreBudget | undefined;
+  readonly #share: BudgetShare | undefined;
+  readonly #arena: Arena;
+  readonly #space: SpaceManager;
+  readonly #scheduler: MaintenanceScheduler;
+  #blockWatcher: BlockWatcher | undefined;
+
+  private constructor(
+    stream: StreamContext<WritableLog>,
+    closer: AbortController,
+    config: CurrentConfig,
+    consumers: ConsumerNeeds,
+    arena: Arena,
+    { keyMapBytes, budget }: StreamDefaults,
+  ) {
+    const admission = new Admission(stream, consumers.isWanted);
+    const reclaimer = new Reclaimer(stream);
+    const share = budget && new BudgetShare(stream, budget, consumers.journalBytes);
+    const space = new SpaceManager(stream, reclaimer, consumers.journalBytes, share);
+    const queue = new CommitQueue(stream, admission, space, arena);
+    super(stream, closer, config, queue);
+    const compactor = new Compactor(stream, queue, keyMapBytes);
+    if (share) budget.join(new BudgetMember(stream, share, queue, admission, space, reclaimer));
+    this.#budget = budget;
+    this.#share = share;
+    // Damage may have cost the records of removals.
+    const subjectsMayExceed = (): boolean =>
+      config.meta.limitPending || stream.log.catalog.blocks.some(({ damage }) => damage.length > 0);
+    this.maintenance = new MaintenanceOperations(
+      stream,
+      queue,
+      admission,
+      space,
+      compactor,
+      reclaimer,
+      subjectsMayExceed,
+    );
+    this.removals = new Removals(stream.log, queue, admission, this.maintenance);
+    this.#arena = arena;
+    this.#space = space;
+    this.#scheduler = new MaintenanceScheduler(
+      stream,
+      queue,
+      space,
+      compactor,
+      reclaimer,
+      new Cooler(stream),
+      this.maintenance,
+    );
+  }
+
+  static async open(
+    env: StreamEnv,
+    meta: StreamMeta,
+    defaults: StreamDefaults,
+    appendTo: AppendTo,
+    arena: Arena,
+  ): Promise<WritableStream> {
+    const config = new CurrentConfig(meta, defaults.compression, defaults.maxDiskBytes);
+    const closer = new AbortController();
+    // The log is opened before there is a writer, and the writer is made before the consumers are loaded. Until then
+    // the disk has no budget, and no message may be dropped for want of a consumer.
+    let writer: WritableStream | undefined;
+    let consumers: ConsumerRegistry | undefined;
+    const spareDiskBytes = (): number => (writer ? writer.#space.spareDiskBytes() : Number.POSITIVE_INFINITY);
+    const needs: ConsumerNeeds = {
+      isWanted: (subject) => consumers?.wants(subject) ?? true,
+      journalBytes: () => journalAllowance(config.policies, consumers?.count ?? 0),
+    };
+
+    const log = await WritableLog.open(env, () => {
+      // This runs at every commit, and spreading an object into another takes a microsecond or two.
+      const settings = logSettings(config, spareDiskBytes);
+      settings.beforeReplacing = writer ? writer.#blockWatcher : undefined;
+      settings.storeBudget = writer ? writer.#share : undefined;
+      settings.consumers = consumers?.ackStates.size ? consumers.ackStates : undefined;
+      return settings;
+    });
+    const markers = new ExpiryMarkers(log, (addedBytes) =>
+      writer ? writer.#space.hasRoomForMarkers(addedBytes) : false,
+    );
+    const stream = new StreamContext(log, config, closer.signal, markers);
+    writer = new WritableStream(stream, closer, config, needs, arena, defaults);
+    const { reader, queue, journals } = writer;
+    try {
+      await journals.recover();
+      consumers = await ConsumerRegistry.open(consumerHost(reader, queue, journals, appendTo));
+      writer.consumers = consumers;
+      // What expired while the store was closed goes now, and the consumers must be there to count it as dropped.
+      await writer.#start();
+      await consumers.finishRemovals();
+      return writer;
+    } catch (error) {
+      writer.startClosing();
+      await consumers?.close().catch(() => {});
+      await writer.#stopWork().catch(() => {});
+      defaults.budget?.leave(env.name);
+      await log.close();
+      throw error;
+    }
+  }
+
+  /** Finishes what the last process left undone, and starts background maintenance. */
+  async #start(): Promise<void> {
+    const { log } = this;
+    await this.config.checkCodecs().catch((error) => log.report(error, "loading the stream's codec"));
+    if (!log.hadCleanShutdown) {
+      // A crash may have come between a merge and its unlinks, or between a change of config and its removals.
+      await log.finishCleanup().catch((error) => log.report(error, "removing leftovers"));
+      await this.#enforceLimits().catch((error) => log.report(error, "applying the stream's limits"));
+    }
+    this.#scheduler.start();
+  }
+
+  /** Bad input makes this throw, not reject. */
+  append(subject: string, data: Data, options: AppendOptions | undefined, stamp?: Stamp): Promise<AppendResult> {
+    const { log, policies } = this;
+    const request = singleRequest(subject, data, options, policies, nowForCaller(log.env.clock), this.#arena);
+    return this.queue.append(request.stamped(stamp));
+  }
+
+  /** Bad input makes this throw, not reject. It works while the stream closes, so that producers can finish. */
+  appendBatch(messages: NewMessage[], options: BatchOptions | undefined, stamp?: Stamp): Promise<BatchResult> {
+    const { log, policies } = this;
+    const request = batchRequest(messages, options, policies, nowForCaller(log.env.clock), this.#arena);
+    return this.queue.appendBatch(request.stamped(stamp));
+  }
+
+  /**
+   * Stores separate appends as one request, which costs far less than one each. It returns undefined, and does
+   * nothing, if any of them could be refused without the others.
+   */
+  appendRun(appends: Append[], stamp: Stamp): Promise<BatchResult> | undefined {
+    const { log, policies } = this;
+    if (policies.limits.mayRefuse || policies.diskBudget || this.#share) return undefined;
+    const request = runRequest(appends, policies, policies.blockSize / 8, nowForCaller(log.env.clock), this.#arena);
+    return request && this.queue.appendBatch(request.stamped({ ...stamp, calls: appends.length }));
+  }
+
+  /** Appends messages that bring their own sequences and times. All are checked before the first is stored. */
+  async restore(messages: RestoredMessage[], { lastSeq, lastTime = 0 }: RestoreOptions, stamp?: Stamp): Promise<void> {
+    const { log, policies } = this;
+    const maxBytes = Math.min(RESTORE_BYTES, policies.blockSize / 4);
+    const now = nowForCaller(log.env.clock);
+    const tally = new TimestampTally(log.catalog.active.lastTime, now);
+    try {
+      for (const request of restoreRequests(messages, policies, maxBytes, now, this.#arena)) {
+        const given = request.rows.map(({ time }) => time);
+        await this.queue.appendBatch(request.stamped(stamp));
+        for (const [at, { time }] of request.rows.entries()) tally.add(given[at], time);
+      }
+      if (lastSeq !== undefined) {
+        await this.queue.transact((transaction) => {
+          transaction.cutFrame();
+          transaction.skipTo(lastSeq);
+        });
+        this.context.markers.noteRestoreEnded();
+      }
+      // A last time that belongs to no message can be stored only in the header of a new block.
+      await this.queue.exclusive(() => (lastTime > log.catalog.active.lastTime ? log.rotate(lastTime) : undefined));
+      if (lastTime > tally.lastTime) tally.add(lastTime);
+    } finally {
+      const { raised, future } = tally;
+      if (tally.isRemarkable)
+        log.env.emit({ type: "timestamps", stream: log.env.name, raised, future, lastTime: tally.lastTime });
+    }
+  }
+
+  /** Resolves once the message is durable, whatever the store's `sync`. */
+  async appendDurably(message: NewMessage): Promise<void> {
+    await this.appendBatch([message], undefined);
+    // The sync runs inside the queue, so that a close of the stream waits for it.
+    await this.queue.drain(() => this.log.sync());
+  }
+
+  /** Makes every append so far durable, with the evictions that it caused. */
+  async flush(): Promise<void> {
+    await this.queue.drain();
+    await this.log.sync();
+    if (this.#owesEvictions) await this.maintenance.expireAndEvict();
+  }
+
+  delete(seq: number, options: { erase?: boolean } | undefined, stamp?: Stamp): Promise<boolean> {
+    return this.track(this.removals.delete(seq, options?.erase, stamp));
+  }
+
+  purge(options: PurgeOptions, stamp?: Stamp): Promise<number> {
+    return this.track(this.removals.purge(new Purge(options), options.erase, stamp));
+  }
+
+  seal(): Promise<void> {
+    return this.track(this.maintenance.seal());
+  }
+
+  compact(job?: Job): Promise<void> {
+    return this.track(this.maintenance.compact(job));
+  }
+
+  reclaim(job?: Job): Promise<void> {
+    return this.track(this.maintenance.reclaim(job));
+  }
+
+  recompress(job?: Job): Promise<void> {
+    return this.track(this.maintenance.recompress(job));
+  }
+
+  /** Mends what can be mended, and returns the damage that had to be given up. */
+  async repair(job: Job | undefined): Promise<Damage[]> {
+    const found = await this.verifyLogAndConfig(job);
+    if (found.length > 0) {
+      await this.maintenance.repair();
+      await this.#rewriteConfig();
+    }
+    return [...found.filter(({ healable }) => !healable), ...(await this.consumers.repair())];
+  }
+
+  /** Rewrites every file that is still in clear. */
+  async encrypt(job: Job): Promise<void> {
+    this.closing.throwIfAborted();
+    // A damaged file cannot be rewritten, and must not be left behind in clear.
+    for (const damage of [...(await this.config.meta.verify()), ...(await this.consumers.verify())])
+      if (!damage.healable) refuseDamage(damage);
+    await this.#rewriteConfig();
+    await this.consumers.rewriteAll();
+    await this.maintenance.encrypt(job);
+  }
+
+  /** Durably raises a named producer's epoch, which fences its earlier holder. */
+  claimProducer(id: string): ReturnType<ProducerHost["claim"]> {
+    const { clock } = this.log.env;
+    return this.queue.transact((transaction) => this.policies.deduplication.claim(transaction, id, clock.now()));
+  }
+
+  producer(options: ProducerOptions | undefined): Promise<Producer> {
+    return this.openProducer(
+      {
+        appendBatch: async (messages, batchOptions) => this.appendBatch(messages, batchOptions),
+        claim: (id) => this.claimProducer(id),
+      },
+      options,
+    );
+  }
+
+  /** Under a store's budget, room for the journal of a new consumer is found first. */
+  override async consumer(name: string, config: ConsumerConfig | undefined): Promise<Consumer> {
+    const open = (): Promise<Consumer> => super.consumer(name, config);
+    if (!this.#budget || (await this.consumers.names()).includes(name)) return open();
+    return this.#budget.withRoom(journalAllowance(this.policies, 1), open);
+  }
+
+  override stats(): StreamStats {
+    const { messages, bytes } = this.queue.appended;
+    return { ...super.stats(), appended: messages, appendedBytes: bytes, syncs: this.log.syncs };
+  }
+
+  async refreshFiles(): Promise<void> {
+    await this.reader.refreshTotals();
+    await this.#scheduler.drainSeals();
+  }
+
+  /** Applies checked fields to the config. */
+  async update(fields: StreamConfig): Promise<void> {
+    const before = this.policies.retention;
+    await this.#reconfigure(fields);
+    if (this.policies.retention !== before) await this.consumers.retentionChanged();
+  }
+
+  /** Acknowledged appends are written even if the read for their evictions fails, which puts those off. */
+  get #owesEvictions(): boolean {
+    const { log, policies } = this;
+    return !this.maintenance.owesLimits && policies.limits.mustEvict(log.catalog);
+  }
+
+  /** Stores a change of config, in its turn among the appends, and brings the stream within its new limits. */
+  async #reconfigure(fields: StreamConfig): Promise<void> {
+    const { log } = this;
+    const isSaved = await this.queue.exclusive(async () => {
+      // A raised limit must not undo evictions that were put off.
+      if (this.#owesEvictions) return false;
+      await this.#saveConfig(fields);
+      return true;
+    });
+    if (!isSaved) {
+      await this.maintenance.expireAndEvict();
+      await this.queue.exclusive(() => this.#saveConfig(fields));
+    }
+    if (!this.maintenance.owesLimits) return;
+    await this.#enforceLimits().catch((error) => {
+      // The config is stored by now, and any code but IO would say that it is not.
+      throw log.isHalted ? error : asUncertain(error, "applying the new limits");
+    });
+  }
+
+  async #saveConfig(fields: StreamConfig): Promise<void> {
+    const { log } = this;
+    const config = this.config;
+    if (!config.meta.isLost && !config.isChangedBy(fields)) return;
+    // If a crash comes before the removals, the next opening must not take the log for up to date.
+    await log.invalidateCleanCheckpoint();
+    // The new limits may have no room for the zeros.
+    await log.giveBackZeros();
+    await log.env.reserve.spend(() => config.save(config.merged(fields)));
+    this.maintenance.limitsChanged();
+    this.#scheduler.wake();
+  }
+
+  /** Writes the config in force again, in its turn among the updates. */
+  #rewriteConfig(): Promise<void> {
+    return this.queue.exclusive(() => this.config.rewrite());
+  }
+
+  /** Sets the one watcher, until the function returned is called. A store makes one backup at a time. */
+  beforeReplacing(watcher: BlockWatcher): () => void {
+    this.#blockWatcher = watcher;
+    return () => {
+      this.#blockWatcher = undefined;
+    };
+  }
+
+  /** Commits what is queued and stops maintenance. */
+  async #stopWork(): Promise<void> {
+    await this.#scheduler.stopRounds();
+    await this.queue.stop().finally(() => this.#scheduler.stop());
+  }
+
+  protected override async stopWriting(): Promise<void> {
+    const { log } = this;
+    await this.#stopWork();
+    await log.sync();
+    // The next opening applies the limits unless the checkpoint is clean.
+    const isWithinLimits = !this.maintenance.owesLimits && !this.#owesEvictions;
+    await log.checkpoint(isWithinLimits).catch((error) => log.report(error, "writing the checkpoint"));
+  }
+
+  async #enforceLimits(): Promise<void> {
+    await this.maintenance.enforceLimits();
+    if (!this.config.meta.limitPending) return;
+    // If the mark stays, it costs only time after a crash.
+    await this.queue
+      .exclusive(() => (this.maintenance.owesLimits ? undefined : this.config.clearLimitPending()))
+      .catch(() => {});
+  }
+}
