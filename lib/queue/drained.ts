@@ -3,6 +3,7 @@
 import type { Consumer } from "../api/consumer.js";
 import type { Clock } from "../disk/clock.js";
 import { checkOptions, signal as signalRule } from "../message/options.js";
+import { pause } from "../util/alarm.js";
 
 const FIRST_PAUSE_MS = 2;
 const LONGEST_PAUSE_MS = 100;
@@ -15,23 +16,11 @@ export async function drained(
 ): Promise<void> {
   checkOptions(options, { signal: signalRule }, "the options of drained");
   const signal = options?.signal;
+  const timers = clock.afterRealTime ? { after: clock.afterRealTime } : clock;
   for (let pauseMs = FIRST_PAUSE_MS; ; pauseMs = Math.min(2 * pauseMs, LONGEST_PAUSE_MS)) {
     signal?.throwIfAborted();
     const { pending, delayed, ackPending, oldestTime } = await consumer.state();
     if (ackPending === 0 && pending <= delayed && oldestTime === undefined) return;
-    if (!signal?.aborted) await pause(clock, pauseMs, signal);
+    await pause(timers, pauseMs, signal);
   }
-}
-
-/** Resolves after a delay or at an abort, and holds the process open until then. */
-function pause(clock: Clock, delayMs: number, signal: AbortSignal | undefined): Promise<void> {
-  return new Promise((resolve) => {
-    const end = (): void => {
-      cancel();
-      signal?.removeEventListener("abort", end);
-      resolve();
-    };
-    const cancel = clock.afterRealTime?.(delayMs, end, true) ?? clock.after(delayMs, end, true);
-    signal?.addEventListener("abort", end);
-  });
 }

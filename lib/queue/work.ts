@@ -5,6 +5,7 @@ import type { Consumer, Delivery, WorkHandler, WorkOptions } from "../api/consum
 import type { CancelTimer, Clock } from "../disk/clock.js";
 import { codeOf, quote, StoreError } from "../message/errors.js";
 import { callback, checkOptions, checkValue, integer, type Rules, signal } from "../message/options.js";
+import { onAbort } from "../util/abort-listeners.js";
 
 export const DEFAULT_ACK_WAIT_MS = 30_000;
 const FETCH_WAIT_MS = 60_000;
@@ -51,12 +52,11 @@ class WorkerPool {
 
   async run(): Promise<void> {
     const { signal } = this.#options;
-    const stop = (): void => this.#stopping.abort(signal?.reason);
     if (signal?.aborted) return;
-    signal?.addEventListener("abort", stop);
+    const stopListening = onAbort([signal], () => this.#stopping.abort(signal?.reason));
     await this.#fetchUntilStopped();
     while (this.#held.size > 0) await this.#nextChange();
-    signal?.removeEventListener("abort", stop);
+    stopListening();
     this.#cancelRenewal?.();
     if (this.#failure) throw this.#failure.error;
   }

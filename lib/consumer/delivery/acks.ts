@@ -6,7 +6,7 @@ import type { ConsumerStats } from "../../api/store.js";
 import type { StoreError } from "../../message/errors.js";
 import { checkValue, string } from "../../message/options.js";
 import { deadLetterOf } from "../../queue/dead-letter.js";
-import { checkNak } from "../../queue/nak.js";
+import { backoffAfter, checkNak, DEAD_LETTER_RETRY_MS, type Failure, spentReason } from "../../queue/rules.js";
 import { Coalescer } from "../../util/coalescer.js";
 import { type ConsumerHost, report } from "../host.js";
 import { forgetGone } from "../position.js";
@@ -15,8 +15,6 @@ import type { JournalWriter } from "../state/journal-writer.js";
 import type { Condition } from "./condition.js";
 import type { Deadlines } from "./deadlines.js";
 import type { Deferrals } from "./deferrals.js";
-
-const DEAD_LETTER_RETRY_MS = 5000;
 
 /** Ends one consumer's deliveries. A worker's reply never throws, and its promise does not have to be awaited. */
 export class Acks {
@@ -88,7 +86,7 @@ export class Acks {
       const entry = this.#current(delivery, consumerId);
       if (!entry) return undefined;
       entry.reason = reason || entry.reason;
-      return this.#fail(entry, "was refused with nak", this.#deadlines.now(), delayMs) ?? this.#journalWriter.sync();
+      return this.#fail(entry, "nak", this.#deadlines.now(), delayMs) ?? this.#journalWriter.sync();
     });
   }
 
@@ -112,7 +110,7 @@ export class Acks {
   interrupt(delivery: Delivery, consumerId: string): void {
     const entry = this.#current(delivery, consumerId);
     if (!entry || !this.#deadlines.isLeased(entry) || this.#endReason()) return;
-    if (this.#fail(entry, "ended in a crash", this.#deadlines.now(), 0) || entry.removed) return;
+    if (this.#fail(entry, "crash", this.#deadlines.now(), 0) || entry.removed) return;
     this.#ackState.set(entry, "interrupted");
     this.requeue(entry);
     this.#journalWriter.syncSoon();
@@ -130,7 +128,7 @@ export class Acks {
   /** Ends the leases whose time is up. */
   expire(now: number): void {
     for (let entry = this.#deadlines.firstExpired(now); entry; entry = this.#deadlines.firstExpired(now)) {
-      void this.#fail(entry, "was not acked within ackWaitMs", entry.dueAt);
+      void this.#fail(entry, "timeout", entry.dueAt);
       this.#journalWriter.syncSoon();
     }
   }
@@ -139,7 +137,7 @@ export class Acks {
   retireSpent(): void {
     for (const entry of this.#ackState.pending.values()) {
       if (entry.count < this.#ackState.maxDeliver || entry.state === "leased" || entry.settling) continue;
-      void this.#retire(entry, entry.state === "interrupted" ? "ended in a crash" : "was not acked");
+      void this.#retire(entry, entry.state === "interrupted" ? "crash" : "unknown");
     }
   }
 
@@ -219,21 +217,20 @@ export class Acks {
   /**
    * Schedules the message's next delivery. If it has none left, retires the message and returns the promise of that.
    */
-  #fail(entry: Pending, how: string, at: number, delayMs?: number): Promise<void> | undefined {
+  #fail(entry: Pending, how: Failure, at: number, delayMs?: number): Promise<void> | undefined {
     if (entry.removed) return void this.drop(entry.seq);
     if (entry.count >= this.#ackState.maxDeliver) return this.#retire(entry, how);
-    const backoff = this.#ackState.settings.backoffMs ?? [];
     this.#ackState.set(entry, "waiting");
-    entry.waitMs = delayMs ?? backoff[Math.min(entry.count, backoff.length) - 1] ?? 0;
+    entry.waitMs = delayMs ?? backoffAfter(entry.count, this.#ackState.settings.backoffMs);
     this.#deadlines.retry(entry, at + entry.waitMs);
     this.#condition.notifyAll();
     return undefined;
   }
 
-  #retire(entry: Pending, how: string): Promise<void> {
+  #retire(entry: Pending, how: Failure): Promise<void> {
     const { deadLetter } = this.#ackState.settings;
     if (deadLetter === undefined) return this.#track(this.#exhaust(entry.seq));
-    return this.#deadLetter(entry, deadLetter, entry.reason ?? `maxDeliver reached: delivery ${entry.count} ${how}`);
+    return this.#deadLetter(entry, deadLetter, entry.reason ?? spentReason(entry.count, how));
   }
 
   // The copy must be durable before the message is settled. In the other order a crash would lose the message.

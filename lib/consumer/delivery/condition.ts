@@ -1,6 +1,7 @@
 // The condition variable on which fetches and loops wait until there may be something to deliver.
 
 import type { Clock } from "../../disk/clock.js";
+import { onAbort } from "../../util/abort-listeners.js";
 
 /** Wakes a consumer's waiting fetches and loops, which then look for messages again. */
 export class Condition {
@@ -10,9 +11,9 @@ export class Condition {
    */
   notifications = 0;
   readonly #clock: Clock;
-  readonly #signals = new Set<AbortSignal>();
   #blocked = false;
-  #sleep: { woken: Promise<void>; wake(): void } | undefined;
+  /** While anything waits, `endings` has what wakes the waiters and lets go of their signals and of the process. */
+  #sleep: { woken: Promise<void>; endings: (() => void)[] } | undefined;
 
   constructor(clock: Clock) {
     this.#clock = clock;
@@ -20,7 +21,10 @@ export class Condition {
 
   readonly notifyAll = (): void => {
     this.notifications++;
-    this.#sleep?.wake();
+    if (!this.#sleep) return;
+    const { endings } = this.#sleep;
+    this.#sleep = undefined;
+    for (const end of endings) end();
   };
 
   /** Notes that a worker can get nothing more until a pending message is settled. */
@@ -35,32 +39,13 @@ export class Condition {
     this.notifyAll();
   }
 
-  /**
-   * Resolves at the next notification or abort, and holds the process open until then. Waiters with the same signal
-   * share one listener, because Node warns when a signal has more than ten.
-   */
+  /** Resolves at the next notification or abort, and holds the process open until then. */
   wait(signal: AbortSignal | undefined): Promise<void> {
-    if (signal) {
-      this.#signals.add(signal);
-      signal.addEventListener("abort", this.notifyAll);
+    if (!this.#sleep) {
+      const endings = [this.#clock.after(Number.POSITIVE_INFINITY, () => {}, true)];
+      this.#sleep = { woken: new Promise((wake) => endings.push(wake)), endings };
     }
-    this.#sleep ??= this.#startSleep();
+    if (signal) this.#sleep.endings.push(onAbort([signal], this.notifyAll));
     return this.#sleep.woken;
-  }
-
-  #startSleep(): { woken: Promise<void>; wake(): void } {
-    const releaseProcess = this.#clock.after(Number.POSITIVE_INFINITY, () => {}, true);
-    let resolve: () => void;
-    const woken = new Promise<void>((wakeUp) => {
-      resolve = wakeUp;
-    });
-    const wake = (): void => {
-      this.#sleep = undefined;
-      for (const signal of this.#signals) signal.removeEventListener("abort", this.notifyAll);
-      this.#signals.clear();
-      releaseProcess();
-      resolve();
-    };
-    return { woken, wake };
   }
 }

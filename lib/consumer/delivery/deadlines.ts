@@ -1,36 +1,45 @@
-// The deadlines of a consumer's pending messages, and the heap that keeps them in order.
+// The deadlines of a consumer's pending messages.
 
-import type { CancelTimer, Clock } from "../../disk/clock.js";
-import { invariant } from "../../util/invariant.js";
+import type { Clock } from "../../disk/clock.js";
+import { Alarm } from "../../util/alarm.js";
+import { MinHeap, type MinHeapOptions } from "../../util/min-heap.js";
 import type { Pending } from "../state/ack-state.js";
 
 const NEVER = Number.POSITIVE_INFINITY;
+/** Each entry holds its own place in its heap, so an ack needs no search. */
+const BY_SEQ: MinHeapOptions<Pending> = {
+  precedes: (a, b) => a.seq < b.seq,
+  onMove(entry, place) {
+    entry.place = place;
+  },
+};
 
 /** Tracks when leases end and when redeliveries fall due, on one timer that does not hold the process open. */
 export class Deadlines {
   readonly #clock: Clock;
-  readonly #onDue: () => void;
-  readonly #leases = new DeadlineHeap();
-  readonly #retries = new DeadlineHeap();
+  readonly #alarm: Alarm;
+  readonly #leases = new MinHeap(BY_SEQ);
+  readonly #retries = new MinHeap(BY_SEQ);
   #lastNow = Number.NEGATIVE_INFINITY;
-  #timerAt = NEVER;
-  #cancelTimer: CancelTimer | undefined;
 
   constructor(clock: Clock, onDue: () => void) {
     this.#clock = clock;
-    this.#onDue = onDue;
+    this.#alarm = new Alarm(clock, () => {
+      onDue();
+      this.#setAlarm();
+    });
   }
 
   /** Returns the time. If the clock was set back, every deadline moves back too, or each would be late by that much. */
   now(): number {
     const now = this.#clock.now();
-    if (now < this.#lastNow) {
-      const jump = now - this.#lastNow;
-      this.#leases.shift(jump);
-      this.#retries.shift(jump);
-      this.#timerAt += jump;
-    }
+    const jump = now - this.#lastNow;
     this.#lastNow = now;
+    if (jump < 0) {
+      for (const heap of [this.#leases, this.#retries]) heap.rebuild((entry) => (entry.dueAt += jump));
+      // The alarm's time is one of the old clock. Ringing sets it afresh.
+      if (this.#alarm.isSet) this.#alarm.ringBy(now, now);
+    }
     return now;
   }
 
@@ -43,105 +52,38 @@ export class Deadlines {
   }
 
   delete(entry: Pending): void {
-    this.#leases.delete(entry);
-    if (!this.#retries.has(entry)) return;
-    this.#retries.delete(entry);
-    this.#setTimer();
+    if (this.isLeased(entry)) this.#leases.removeAt(entry.place);
+    if (this.#retries.at(entry.place) !== entry) return;
+    this.#retries.removeAt(entry.place);
+    this.#setAlarm();
   }
 
   isLeased(entry: Pending): boolean {
-    return this.#leases.has(entry);
+    return this.#leases.at(entry.place) === entry;
   }
 
   firstExpired(now: number): Pending | undefined {
-    return dueIn(this.#leases, now);
+    return this.#leases.firstKey <= now ? this.#leases.at(0) : undefined;
   }
 
   firstRetry(now: number): Pending | undefined {
-    return dueIn(this.#retries, now);
+    return this.#retries.firstKey <= now ? this.#retries.at(0) : undefined;
   }
 
   stop(): void {
-    this.#cancelTimer?.();
-    this.#timerAt = Number.NEGATIVE_INFINITY;
+    this.#alarm.stop();
   }
 
-  #place(heap: DeadlineHeap, entry: Pending, dueAt: number): void {
+  #place(heap: MinHeap<Pending>, entry: Pending, dueAt: number): void {
     this.delete(entry);
     entry.dueAt = dueAt;
-    heap.add(entry);
-    this.#setTimer();
+    heap.push(dueAt, entry);
+    this.#setAlarm();
   }
 
-  #setTimer(): void {
+  #setAlarm(): void {
     // A retry that is already due needs no timer, because it is waiting for a worker.
-    const retryAt = this.#retries.first?.dueAt ?? NEVER;
-    const at = Math.min(this.#leases.first?.dueAt ?? NEVER, retryAt > this.#lastNow ? retryAt : NEVER);
-    if (at >= this.#timerAt) return;
-    this.#cancelTimer?.();
-    this.#timerAt = at;
-    this.#cancelTimer = this.#clock.after(at - this.#lastNow, () => {
-      this.#timerAt = NEVER;
-      this.#onDue();
-      this.#setTimer();
-    });
+    const retryAt = this.#retries.firstKey > this.#lastNow ? this.#retries.firstKey : NEVER;
+    this.#alarm.ringBy(Math.min(this.#leases.firstKey, retryAt), this.#lastNow);
   }
-}
-
-function dueIn(heap: DeadlineHeap, now: number): Pending | undefined {
-  const { first } = heap;
-  return first && first.dueAt <= now ? first : undefined;
-}
-
-/** A min-heap ordered by `dueAt` and then by sequence. Each entry holds its own index, so an ack needs no search. */
-class DeadlineHeap {
-  readonly #heap: Pending[] = [];
-
-  get first(): Pending | undefined {
-    return this.#heap[0];
-  }
-
-  has(entry: Pending): boolean {
-    return entry.place >= 0 && this.#heap[entry.place] === entry;
-  }
-
-  add(entry: Pending): void {
-    invariant(entry.place < 0, "a pending message has one deadline at a time");
-    this.#heap.push(entry);
-    this.#sift(entry, this.#heap.length - 1);
-  }
-
-  delete(entry: Pending): void {
-    if (!this.has(entry)) return;
-    const last = this.#heap.pop();
-    if (last && last !== entry) this.#sift(last, entry.place);
-    entry.place = -1;
-  }
-
-  /** Moves every entry by the same time, which keeps their order. */
-  shift(byMs: number): void {
-    for (const entry of this.#heap) entry.dueAt += byMs;
-  }
-
-  #sift(entry: Pending, from: number): void {
-    const heap = this.#heap;
-    let place = from;
-    const swapWith = (other: number): void => {
-      heap[place] = heap[other];
-      heap[place].place = place;
-      place = other;
-    };
-    while (place > 0 && precedes(entry, heap[(place - 1) >> 1])) swapWith((place - 1) >> 1);
-    for (let child = 2 * place + 1; child < heap.length; child = 2 * place + 1) {
-      if (child + 1 < heap.length && precedes(heap[child + 1], heap[child])) child++;
-      if (!precedes(heap[child], entry)) break;
-      swapWith(child);
-    }
-    heap[place] = entry;
-    entry.place = place;
-  }
-}
-
-function precedes(a: Pending, b: Pending): boolean {
-  return a.dueAt < b.dueAt || (a.dueAt === b.dueAt && a.seq < b.seq);
 }

@@ -8,13 +8,13 @@
 // The journal records only which messages are deferred. Their due times and keys are read from the stream again after a
 // restart, so a million of them cost the journal little, and it holds nothing of any message.
 
-import type { CancelTimer } from "../../disk/clock.js";
 import { SubjectFilter } from "../../message/subjects.js";
+import { Alarm } from "../../util/alarm.js";
 import { Coalescer } from "../../util/coalescer.js";
+import { MinHeap, type MinHeapOptions } from "../../util/min-heap.js";
 import { SeqBitmap } from "../../util/seq-bitmap.js";
 import type { ConsumerHost } from "../host.js";
 import type { AckState } from "../state/ack-state.js";
-import { DelayHeap } from "./delay-heap.js";
 import { type Keyed, type KeyQueue, KeyQueues, MAX_LISTED } from "./key-queues.js";
 
 const NEVER = Number.POSITIVE_INFINITY;
@@ -22,29 +22,31 @@ const NEVER = Number.POSITIVE_INFINITY;
 const DUE_AT_ONCE = 8192;
 /** Each ready message of an ordered consumer has a queue, so due messages wait while this many are ready. */
 const MAX_READY_KEYS = 64;
+/** There may be millions of delayed messages, and this way each takes 16 bytes. */
+const OF_SEQS: MinHeapOptions<number> = { allocate: (capacity) => new Float64Array(capacity) };
 
 export class Deferrals {
   readonly #host: ConsumerHost;
   readonly #ackState: AckState;
   /** Is called when there may be something new to deliver. */
   readonly #wake: () => void;
+  readonly #alarm: Alarm;
   readonly #steps = new Coalescer(() => this.#step());
   readonly #delayed = new SeqBitmap();
   /** Holds the delayed messages, and for a while those that have been removed. */
-  readonly #dueTimes = new DelayHeap();
+  readonly #dueTimes = new MinHeap(OF_SEQS);
   /** With `ordered`, these messages have fallen due and their keys have yet to be looked up. */
   readonly #due = new SeqBitmap();
   readonly #ready = new SeqBitmap();
   /** A new object stands here after each `reload`, by which a step that was under way knows to stop. */
   #queues = this.#newQueues();
   #isLoaded = false;
-  #timerAt = NEVER;
-  #cancelTimer: CancelTimer | undefined;
 
   constructor(host: ConsumerHost, ackState: AckState, wake: () => void) {
     this.#host = host;
     this.#ackState = ackState;
     this.#wake = wake;
+    this.#alarm = new Alarm(host.clock, wake);
   }
 
   /** The number of deferred messages that are not due, as of the last `catchUp`. */
@@ -63,7 +65,7 @@ export class Deferrals {
 
   /** While this is true, `step` must be called before any message is admitted or taken. */
   needsStep(now: number): boolean {
-    if (!this.#isLoaded || this.#dueTimes.firstDueAt <= now || this.#queues.toRefill.size > 0) return true;
+    if (!this.#isLoaded || this.#dueTimes.firstKey <= now || this.#queues.toRefill.size > 0) return true;
     return this.#due.size > 0 && this.#ready.size < MAX_READY_KEYS && this.#due.first < this.#ready.first;
   }
 
@@ -74,7 +76,7 @@ export class Deferrals {
   /** Finds out which messages are due by this time. */
   async catchUp(now: number): Promise<void> {
     // The clock may be set back meanwhile, and a step goes by the clock.
-    while (!this.#isLoaded || this.#dueTimes.firstDueAt <= Math.min(now, this.#host.clock.now())) await this.step();
+    while (!this.#isLoaded || this.#dueTimes.firstKey <= Math.min(now, this.#host.clock.now())) await this.step();
   }
 
   /** Returns true if a new message is to be delivered at once. Otherwise the message is deferred. */
@@ -118,7 +120,8 @@ export class Deferrals {
   /** Cancels the deferred messages in a range that the stream has removed. */
   forgetRemoved(first: number, last: number): void {
     this.#ackState.deferred.eachWithin(first, last, (seq) => this.#forget(seq));
-    if (this.#dueTimes.size > 2 * this.#delayed.size) this.#dueTimes.retain((seq) => this.#delayed.has(seq));
+    if (this.#dueTimes.size > 2 * this.#delayed.size)
+      this.#dueTimes.rebuild((seq, dueAt) => (this.#delayed.has(seq) ? dueAt : undefined));
   }
 
   /** Cancels the deferred messages that the consumer's filter has ceased to match. */
@@ -144,20 +147,13 @@ export class Deferrals {
   wakeWhenDue(now: number): void {
     const { clock } = this.#host;
     // A due time is a time of day, and a timer takes no notice when the clock jumps ahead.
-    const at = Math.min(this.#dueTimes.firstDueAt, now + (clock.recheckMs ?? NEVER));
-    if (this.#delayed.size === 0 || at >= this.#timerAt) return;
-    this.#cancelTimer?.();
-    this.#timerAt = at;
-    this.#cancelTimer = clock.after(at - now, () => {
-      this.#timerAt = NEVER;
-      this.#wake();
-    });
+    const at = Math.min(this.#dueTimes.firstKey, now + (clock.recheckMs ?? NEVER));
+    if (this.#delayed.size > 0) this.#alarm.ringBy(at, now);
   }
 
   /** Cancels the timer for good, and resolves when no step is under way. */
   async stop(): Promise<void> {
-    this.#cancelTimer?.();
-    this.#timerAt = Number.NEGATIVE_INFINITY;
+    this.#alarm.stop();
     await this.#steps.idle();
   }
 
@@ -165,7 +161,7 @@ export class Deferrals {
     const { clock } = this.#host;
     const [queue] = this.#queues.toRefill;
     if (!this.#isLoaded) await this.#load();
-    else if (this.#dueTimes.firstDueAt <= clock.now()) await this.#takeDue();
+    else if (this.#dueTimes.firstKey <= clock.now()) await this.#takeDue();
     else if (queue) await this.#refill(queue);
     else if (this.#due.size > 0) await this.#lookUpKeys();
   }
@@ -197,9 +193,9 @@ export class Deferrals {
   async #takeDue(): Promise<void> {
     const { clock } = this.#host;
     const now = clock.now();
-    for (let left = DUE_AT_ONCE; this.#dueTimes.firstDueAt <= now; left--) {
+    for (let left = DUE_AT_ONCE; this.#dueTimes.firstKey <= now; left--) {
       if (left === 0) return clock.nextTurn();
-      const seq = this.#dueTimes.pop();
+      const seq = this.#dueTimes.removeAt(0);
       if (this.#delayed.delete(seq)) this.#markDue(seq);
     }
   }

@@ -1,21 +1,14 @@
 // The two ways in which a worker asks for deliveries: `fetch` and the `consume` loop.
 
-import type { Consumer, Delivery } from "../../api/consumer.js";
+import type { Delivery } from "../../api/consumer.js";
 import type { CancelTimer, Clock } from "../../disk/clock.js";
 import type { StoreError } from "../../message/errors.js";
-import { checkOptions, integer, type Rules, signal as signalRule } from "../../message/options.js";
+import { checkOptions, signal as signalRule } from "../../message/options.js";
+import { FETCH_RULES, type FetchOptions } from "../../queue/rules.js";
 import type { JournalWriter } from "../state/journal-writer.js";
 import type { Condition } from "./condition.js";
 import type { Dispatcher, PullRequest } from "./dispatcher.js";
 
-type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
-
-export const FETCH_RULES: Rules<FetchOptions> = {
-  max: integer(1),
-  waitMs: integer(0),
-  lingerMs: integer(0),
-  signal: signalRule,
-};
 const DONE: IteratorResult<Delivery> = { done: true, value: undefined };
 
 /** Serves one consumer's fetches and loops, which wait in the same way when there is nothing to deliver. */

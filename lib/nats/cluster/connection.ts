@@ -4,9 +4,10 @@ import { setMaxListeners } from "node:events";
 import type { ConnectionOptions, Msg, MsgHdrs, NatsConnection, Subscription } from "@nats-io/transport-node";
 import { type Clock, systemClock } from "../../disk/clock.js";
 import { codeOf, printable, StoreError } from "../../message/errors.js";
+import { pause } from "../../util/alarm.js";
 import { type ConnectSettings, DEFAULT_API_PREFIX } from "./connect-options.js";
 import { type Refusal, refusalOf, refused, unsupported } from "./errors.js";
-import { backoffMs, pause } from "./waiting.js";
+import { backoffMs } from "./waiting.js";
 
 type Client = typeof import("@nats-io/transport-node");
 

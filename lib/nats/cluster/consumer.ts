@@ -11,9 +11,11 @@ import type {
 } from "../../api/consumer.js";
 import { checkConsumerConfig, checkFitsWorkqueue, configOf, type Start } from "../../consumer/config.js";
 import { codeOf, quote } from "../../message/errors.js";
-import { checkOptions, integer, signal } from "../../message/options.js";
+import { checkOptions, signal } from "../../message/options.js";
 import { drained } from "../../queue/drained.js";
+import { FETCH_RULES, type FetchOptions } from "../../queue/rules.js";
 import { work } from "../../queue/work.js";
+import { pause } from "../../util/alarm.js";
 import { limitOf } from "../config.js";
 import { isWaitingSubject } from "../schedules.js";
 import { consumerConfigFor } from "./consumer-settings.js";
@@ -23,7 +25,7 @@ import { type Pulled, Puller } from "./pull.js";
 import { inOrder, type Remote } from "./remote.js";
 import { type OpenStream, Replies } from "./replies.js";
 import { resetRemote } from "./reset.js";
-import { pause, persist } from "./waiting.js";
+import { persist } from "./waiting.js";
 
 /** A pull is lost without a word when its server goes, so none waits longer than this. */
 const LONGEST_PULL_MS = 5000;
@@ -32,9 +34,6 @@ const QUICK_BATCH_MS = 50;
 const MAX_CONSUME_BATCH = 64;
 /** A reset in another process may delete the consumer, and has this long to create it again. */
 const RESET_MS = 250;
-const FETCH_RULES = { max: integer(1), waitMs: integer(0), lingerMs: integer(0), signal };
-
-type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
 
 /** A durable pull consumer on the cluster. */
 export class NatsConsumer implements Consumer {

@@ -7,12 +7,12 @@
 import type { StreamConfig as JetStreamConfig, StreamInfo } from "@nats-io/jetstream";
 import { printable, quote, StoreError } from "../../message/errors.js";
 import { decodeHeaders } from "../../message/headers.js";
+import { pause } from "../../util/alarm.js";
 import { limitOf } from "../config.js";
 import type { Connection } from "./connection.js";
 import { REFUSED } from "./errors.js";
 import { type Incoming, wireOf } from "./incoming.js";
 import { createTemporary, deleteTemporary } from "./temporary-consumer.js";
-import { pause } from "./waiting.js";
 
 /** The leader's answer holds the subject too, which JSON's escapes may make six times as long. */
 const MOST_BYTES_AROUND_MESSAGE = 6 * 4096 + 256;

@@ -2,10 +2,11 @@
 
 import type { ReadOptions } from "../../api/stream.js";
 import { codeOf } from "../../message/errors.js";
+import { pause } from "../../util/alarm.js";
 import type { Incoming } from "./incoming.js";
 import type { Remote } from "./remote.js";
 import { TemporaryReader } from "./temporary-reader.js";
-import { pause, persist } from "./waiting.js";
+import { persist } from "./waiting.js";
 
 /** How many messages are asked of the leader at once. */
 export const WIDTH = 32;

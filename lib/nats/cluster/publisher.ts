@@ -4,6 +4,7 @@ import { randomUUID } from "node:crypto";
 import type { NewMessage } from "../../api/message.js";
 import type { AppendResult, BatchResult } from "../../api/producer.js";
 import { quote, StoreError } from "../../message/errors.js";
+import { pause } from "../../util/alarm.js";
 import { escapeValue, MESSAGE_ID, OURS, OWN_ID_PREFIX, TIME_TO_LIVE } from "../envelope.js";
 import { SCHEDULE } from "../schedules.js";
 import type { Outgoing } from "./connection.js";
@@ -20,7 +21,7 @@ import {
 } from "./outgoing.js";
 import type { Remote } from "./remote.js";
 import { type Feature, withFeature } from "./settings.js";
-import { backoffMs, pause } from "./waiting.js";
+import { backoffMs } from "./waiting.js";
 
 const MAX_BATCH_MESSAGES = 1000;
 const MAX_WAITS_FOR_ORIGINAL = 4;

@@ -3,10 +3,10 @@
 import type { ConsumerInfo, ConsumerConfig as JetStreamConfig } from "@nats-io/jetstream";
 import type { Msg } from "@nats-io/transport-node";
 import { printable, quote, StoreError } from "../../message/errors.js";
+import { onAbort } from "../../util/abort-listeners.js";
 import { limitOf, NANOS_PER_MS } from "../config.js";
 import type { Connection } from "./connection.js";
 import { type Incoming, wireOf } from "./incoming.js";
-import { onAbort } from "./waiting.js";
 
 // The server's ways of saying "no more for now".
 const NOTHING_THERE = 404;

@@ -4,7 +4,7 @@ import type { StreamState } from "@nats-io/jetstream";
 import type { Message } from "../../api/message.js";
 import type { MessageReader, ReadOptions } from "../../api/stream.js";
 import { SubjectFilter } from "../../message/subjects.js";
-import { checkReadOptions } from "../../stream/read/iterator.js";
+import { boundsOf, checkReadOptions } from "../../stream/read/iterator.js";
 import { refuseOptions, unsupported } from "./errors.js";
 import { type Incoming, toMessage } from "./incoming.js";
 import { newestPerSubject } from "./newest.js";
@@ -56,9 +56,7 @@ async function* pagesOf(remote: Remote, options: ReadOptions): AsyncGenerator<In
 
 /** The range that the options ask for, which may reach past the stream's present end. */
 async function spanOf(remote: Remote, options: ReadOptions, state: StreamState): Promise<Span> {
-  const { from, to, reverse } = options;
-  const isDescending = reverse && (from === undefined || to === undefined || from >= to);
-  const [low = 1, high = Infinity] = isDescending ? [to, from] : [from, to];
+  const [low = 1, high = Infinity] = boundsOf(options);
   const since = options.since === undefined ? 1 : await remote.firstSeqSince(Number(options.since));
   const until = Math.floor(Number(options.until ?? Infinity));
   const tooLate = Date.parse(state.last_ts) > until ? await remote.firstSeqSince(until + 1) : Infinity;

@@ -6,14 +6,13 @@ import type { Settings } from "../../consumer/config.js";
 import { quote } from "../../message/errors.js";
 import { checkValue, string } from "../../message/options.js";
 import { deadLetterOf, MAX_REASON_LENGTH } from "../../queue/dead-letter.js";
-import { checkNak } from "../../queue/nak.js";
+import { backoffAfter, checkNak, DEAD_LETTER_RETRY_MS, type Failure, spentReason } from "../../queue/rules.js";
 import { NANOS_PER_MS } from "../config.js";
 import type { Connection, Outgoing } from "./connection.js";
 import { consumerIdOf, settingsOf } from "./consumer-settings.js";
 import { toMessage } from "./incoming.js";
 import type { Pulled, Puller } from "./pull.js";
 
-const DEAD_LETTER_RETRY_MS = 5000;
 /** Of the messages that this consumer has naked, it remembers the newest so many. */
 const MOST_NAKS_KEPT = 10_000;
 
@@ -60,7 +59,7 @@ export class Replies {
   /** Makes a dead letter of a spent message. */
   retire(pulled: Pulled): Promise<void> {
     const deliveries = this.settings.maxDeliver ?? pulled.deliveryCount;
-    return this.#giveUp(pulled, deliveries, this.#lastReason(pulled, deliveries, "was not acked within ackWaitMs"));
+    return this.#giveUp(pulled, deliveries, this.#lastReason(pulled, deliveries, "timeout"));
   }
 
   ack(pulled: Pulled): Promise<void> {
@@ -72,8 +71,8 @@ export class Replies {
   putOff(pulled: Pulled, delayMs: number): Promise<void> {
     if (delayMs <= 0) return this.#send(pulled, "-NAK");
     // The server adds to a delay by how much this delivery's step of the backoff is longer than the first.
-    const steps = this.#consumer.config.backoff ?? [];
-    const added = (steps[Math.min(pulled.deliveryCount, steps.length) - 1] ?? 0) - (steps[0] ?? 0);
+    const steps = this.#consumer.config.backoff;
+    const added = backoffAfter(pulled.deliveryCount, steps) - backoffAfter(1, steps);
     return this.#send(pulled, `-NAK ${JSON.stringify({ delay: Math.min(delayMs * NANOS_PER_MS, 2 ** 62) - added })}`);
   }
 
@@ -118,19 +117,15 @@ export class Replies {
 
   #nak(pulled: Pulled, { delayMs, reason }: NakOptions): Promise<void> {
     const { seq, deliveryCount } = pulled;
-    const { backoffMs = [], maxDeliver = Infinity, deadLetter } = this.settings;
+    const { backoffMs, maxDeliver = Infinity, deadLetter } = this.settings;
     if (deliveryCount >= maxDeliver) {
       if (deadLetter !== undefined)
-        return this.#giveUp(
-          pulled,
-          deliveryCount,
-          reason ?? this.#lastReason(pulled, deliveryCount, "was refused with nak"),
-        );
+        return this.#giveUp(pulled, deliveryCount, reason ?? this.#lastReason(pulled, deliveryCount, "nak"));
       // After a nak with no delay, the server would notice that the deliveries have run out only at the next pull.
       this.#naks.delete(seq);
       return this.putOff(pulled, 1);
     }
-    const waitMs = delayMs ?? backoffMs[Math.min(deliveryCount, backoffMs.length) - 1] ?? 0;
+    const waitMs = delayMs ?? backoffAfter(deliveryCount, backoffMs);
     const kept = { reason: reason ?? this.#naks.get(seq)?.reason, dueAt: this.#connection.clock.now() + waitMs };
     this.#naks.delete(seq);
     this.#naks.set(seq, kept);
@@ -138,8 +133,8 @@ export class Replies {
     return this.putOff(pulled, waitMs);
   }
 
-  #lastReason({ seq }: Pulled, deliveries: number, how: string): string {
-    return this.#naks.get(seq)?.reason ?? `maxDeliver reached: delivery ${deliveries} ${how}`;
+  #lastReason({ seq }: Pulled, deliveries: number, how: Failure): string {
+    return this.#naks.get(seq)?.reason ?? spentReason(deliveries, how);
   }
 
   // The copy must be stored before the message is settled. In the other order a crash would lose the message.

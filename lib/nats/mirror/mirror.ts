@@ -14,8 +14,9 @@ import {
   rule,
   signal,
 } from "../../message/options.js";
+import { pause } from "../../util/alarm.js";
 import { NatsStream } from "../cluster/stream.js";
-import { backoffMs, pause } from "../cluster/waiting.js";
+import { backoffMs } from "../cluster/waiting.js";
 import { AnyTarget } from "./any-target.js";
 import { ClusterTarget } from "./cluster-target.js";
 import type { MirrorTarget, Position } from "./target.js";

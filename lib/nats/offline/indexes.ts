@@ -1,9 +1,9 @@
 import { codeOf, printable, StoreError } from "../../message/errors.js";
+import { SeqBitmap } from "../../util/seq-bitmap.js";
 import { CHECKSUM_BYTES, type Checksum, holdsChecksum } from "./checksum.js";
 import type { FileKey } from "./ciphers.js";
 import { Cursor } from "./cursor.js";
 import { damaged } from "./faults.js";
-import { SeqSet } from "./seq-set.js";
 
 const STREAM_INDEX_MAGIC = 11;
 const NEWEST_STREAM_INDEX = 4;
@@ -13,9 +13,9 @@ const BLOCK_INDEX_MAGIC = 22;
 export interface BlockIndex {
   firstSeq: number;
   lastSeq: number;
-  deleted: SeqSet;
+  deleted: SeqBitmap;
   /** Deletions that are listed, but that a restarted server does not go by. */
-  forgotten?: SeqSet;
+  forgotten?: SeqBitmap;
 }
 
 /** What a server from 2.10 on keeps in `index.db`. */
@@ -76,7 +76,7 @@ function parseStreamIndex(cursor: Cursor, file: string): StreamIndex | undefined
     const deletions = cursor.count();
     // Versions 2 and 3 each added a count: of messages with a time to live, then of schedules.
     for (let added = 2; added <= Math.min(version, 3); added++) cursor.count();
-    blocks.set(number, { ...range, deleted: deletions > 0 ? readSeqSet(cursor, file) : new SeqSet() });
+    blocks.set(number, { ...range, deleted: deletions > 0 ? readSeqSet(cursor, file) : new SeqBitmap() });
   }
   return { messages, lastSeq, blocks, lastBlock: cursor.count(), lastBlockEnd: cursor.take(CHECKSUM_BYTES) };
 }
@@ -95,12 +95,12 @@ function parseBlockIndex(bytes: Buffer, file: string): BlockIndex | undefined {
   const deletions = cursor.count();
   cursor.take(CHECKSUM_BYTES);
   if (!Number.isSafeInteger(lastSeq)) return undefined;
-  const deleted = version > 1 && deletions > 0 ? readSeqSet(cursor, file) : new SeqSet();
+  const deleted = version > 1 && deletions > 0 ? readSeqSet(cursor, file) : new SeqBitmap();
   for (let left = version > 1 ? 0 : deletions; left > 0 && cursor.offset < bytes.length; left--) {
     deleted.add(firstSeq + cursor.count());
   }
   if (messages === lastSeq - firstSeq + 1 - deletions) return { firstSeq, lastSeq, deleted };
-  return { firstSeq, lastSeq, deleted: new SeqSet(), forgotten: deleted };
+  return { firstSeq, lastSeq, deleted: new SeqBitmap(), forgotten: deleted };
 }
 
 //   | first seq | its time | last seq | its time |
@@ -115,11 +115,11 @@ function readRange(cursor: Cursor): { firstSeq: number; lastSeq: number } {
 }
 
 //   | magic | version | nodes, 4 | members, 4 |  and for each node  | base, 8 | bitmap | height, 2 |
-function readSeqSet(cursor: Cursor, file: string): SeqSet {
+function readSeqSet(cursor: Cursor, file: string): SeqBitmap {
   const header = cursor.take(10);
   if (header[0] !== BLOCK_INDEX_MAGIC) throw damaged(file, "a set of sequences is malformed");
   const bitmapBytes = header[1] === 1 ? 512 : 256;
-  const set = new SeqSet();
+  const set = new SeqBitmap();
   for (let nodes = header.readUInt32LE(2); nodes > 0; nodes--) {
     const base = Number(cursor.take(8).readBigUInt64LE());
     const bitmap = cursor.take(bitmapBytes + 2);

@@ -1,11 +1,11 @@
 import { systemClock } from "../../disk/clock.js";
 import { Pacer } from "../../util/pacer.js";
+import { SeqBitmap } from "../../util/seq-bitmap.js";
 import { limitOf } from "../config.js";
 import { CHECKSUM_BYTES, checksumFor } from "./checksum.js";
 import { damaged } from "./faults.js";
 import type { BlockIndex, StreamIndex } from "./indexes.js";
 import { type NatsRecord, recordsOf } from "./records.js";
-import { SeqSet } from "./seq-set.js";
 import type { LiveMessages, NatsConfig } from "./source.js";
 
 /** Checking a record takes about as long as decoding this many bytes. */
@@ -115,7 +115,7 @@ function trust(index: StreamIndex): Recovery {
 
 async function rebuild(files: BlockFiles, signal?: AbortSignal): Promise<Recovery> {
   const remarks = new Set<string>();
-  const deleted = new SeqSet();
+  const deleted = new SeqBitmap();
   let lastSeq = 0;
 
   for await (const { block, records, tornBytes } of scan(files, signal)) {

@@ -10,11 +10,11 @@ import type {
   WorkOptions,
 } from "../../api/consumer.js";
 import type { Lease } from "../../consumer/delivery/delivered-message.js";
-import { FETCH_RULES } from "../../consumer/delivery/pull.js";
 import { closedError, codeOf } from "../../message/errors.js";
 import { StoredMessage } from "../../message/message.js";
 import { checkOptions, signal as signalRule } from "../../message/options.js";
 import { drained } from "../../queue/drained.js";
+import { FETCH_RULES } from "../../queue/rules.js";
 import { work } from "../../queue/work.js";
 import { HeldLeases } from "../wire/leases.js";
 import {

@@ -3,6 +3,8 @@
 import type { CancelTimer } from "../../disk/clock.js";
 import type { Change } from "../../log/log.js";
 import type { SubjectFilter } from "../../message/subjects.js";
+import { onAbort } from "../../util/abort-listeners.js";
+import { Alarm } from "../../util/alarm.js";
 import type { StreamContext, WriteQueue } from "../context.js";
 import type { Subscription, Subscriptions } from "./subscriptions.js";
 
@@ -23,6 +25,7 @@ export interface Follower {
 interface Registration {
   subscription: Subscription;
   cancelDeadline: CancelTimer | undefined;
+  stopListening(): void;
   /** Present while the follower waits. */
   wake: (() => void) | undefined;
 }
@@ -35,11 +38,10 @@ export class Followers {
   readonly #registered = new Map<Follower, Registration>();
   /** The registered followers that are not waiting. */
   readonly #busy = new Set<Follower>();
-  readonly #bySignal = new Map<AbortSignal, { followers: Set<Follower>; onAbort: () => void }>();
   /** No waiting follower ends before this sequence, or this time. */
   #soonest = { to: Number.POSITIVE_INFINITY, until: Number.POSITIVE_INFINITY };
-  /** The timer is also what keeps the process alive while a follower waits. */
-  #timer: { cancel: CancelTimer; isSoon: boolean } | undefined;
+  /** The alarm is also what keeps the process alive while a follower waits. */
+  readonly #alarm: Alarm;
   /** The end of the log at the last commit, or in a read-only store at the last poll. */
   #seenSeq: number;
   #isPolling = false;
@@ -48,6 +50,7 @@ export class Followers {
     this.#stream = stream;
     this.#queue = queue;
     this.#subscriptions = subscriptions;
+    this.#alarm = new Alarm(stream.log.env.clock, () => this.#onAlarm(), true);
     this.#seenSeq = stream.log.catalog.lastSeq;
     stream.closing.addEventListener("abort", () => this.#leaveAll());
     stream.log.watch((change) => this.#onChange(change));
@@ -59,7 +62,7 @@ export class Followers {
     const registration = this.#registered.get(follower) ?? this.#register(follower);
     this.#busy.delete(follower);
     this.#noteEnd(follower);
-    if (!this.#timer) this.#startTimer(true);
+    if (!this.#alarm.isSet) this.#setAlarm(BUSY_MS);
     return new Promise((resolve) => {
       registration.wake = resolve;
     });
@@ -84,10 +87,8 @@ export class Followers {
     registration.subscription.close();
     registration.cancelDeadline?.();
     registration.wake?.();
-    if (follower.signal) this.#stopListening(follower, follower.signal);
-    if (this.#registered.size > 0) return;
-    this.#timer?.cancel();
-    this.#timer = undefined;
+    registration.stopListening();
+    if (this.#registered.size === 0) this.#alarm.clear();
   }
 
   #register(follower: Follower): Registration {
@@ -95,10 +96,10 @@ export class Followers {
     const registration: Registration = {
       subscription: this.#subscriptions.subscribe(filter, () => this.#wake(follower)),
       cancelDeadline: Number.isFinite(until) ? this.#setDeadline(follower) : undefined,
+      stopListening: onAbort([signal], () => this.leave(follower)),
       wake: undefined,
     };
     this.#registered.set(follower, registration);
-    if (signal) this.#followersOf(signal).add(follower);
     return registration;
   }
 
@@ -109,32 +110,13 @@ export class Followers {
     return clock.after(delayMs, () => this.leave(follower));
   }
 
-  #followersOf(signal: AbortSignal): Set<Follower> {
-    const known = this.#bySignal.get(signal);
-    if (known) return known.followers;
-    const followers = new Set<Follower>();
-    const onAbort = (): void => {
-      for (const follower of followers) this.leave(follower);
-    };
-    signal.addEventListener("abort", onAbort);
-    this.#bySignal.set(signal, { followers, onAbort });
-    return followers;
-  }
-
-  #stopListening(follower: Follower, signal: AbortSignal): void {
-    const shared = this.#bySignal.get(signal);
-    if (!shared?.followers.delete(follower) || shared.followers.size > 0) return;
-    signal.removeEventListener("abort", shared.onAbort);
-    this.#bySignal.delete(signal);
-  }
-
   #wake(follower: Follower): void {
     const registration = this.#registered.get(follower);
     if (!registration?.wake) return;
     registration.wake();
     registration.wake = undefined;
     this.#busy.add(follower);
-    if (!this.#timer?.isSoon) this.#startTimer(true);
+    this.#setAlarm(BUSY_MS);
   }
 
   #noteEnd({ to, until }: Follower): void {
@@ -165,18 +147,14 @@ export class Followers {
     }
   }
 
-  #startTimer(isSoon: boolean): void {
-    const { clock, readOnly } = this.#stream.log.env;
-    const delayMs = readOnly ? POLL_MS : isSoon ? BUSY_MS : Number.POSITIVE_INFINITY;
-    this.#timer?.cancel();
-    this.#timer = { cancel: clock.after(delayMs, () => this.#onTimer(), true), isSoon: isSoon || readOnly };
+  #setAlarm(delayMs: number): void {
+    this.#alarm.ringWithin(this.#stream.log.env.readOnly ? POLL_MS : delayMs);
   }
 
-  #onTimer(): void {
-    this.#timer = undefined;
+  #onAlarm(): void {
     for (const follower of this.#busy) this.leave(follower);
     if (this.#registered.size === 0) return;
-    this.#startTimer(false);
+    this.#setAlarm(Number.POSITIVE_INFINITY);
     if (this.#stream.log.env.readOnly && !this.#isPolling) void this.#poll();
   }
 

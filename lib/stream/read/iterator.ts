@@ -49,6 +49,11 @@ export function checkReadOptions(options: ReadOptions | undefined): void {
   }
 }
 
+/** The lower and the upper end of a read. In reverse, `from` is the upper one, unless both are given and it is lower. */
+export function boundsOf({ from, to, reverse }: ReadOptions): [low: number | undefined, high: number | undefined] {
+  return !reverse || (from !== undefined && to !== undefined && from < to) ? [from, to] : [to, from];
+}
+
 /** Each loop over the result is a scan of its own. Bad options are reported by its first step. */
 export function messageReader(reader: Reader, options: ReadOptions | undefined): MessageReader {
   return {
@@ -212,7 +217,7 @@ export class ReadCursor {
     const behind = onGap === "throw" || lastPerSubject ? this.#reader.refreshTotals() : this.#reader.catchUp();
     if (behind) await behind;
 
-    const [low, high] = !reverse || (from !== undefined && to !== undefined && from < to) ? [from, to] : [to, from];
+    const [low, high] = boundsOf({ from, to, reverse });
     const endsAt = follow || lastPerSubject ? Number.POSITIVE_INFINITY : log.catalog.lastSeq;
     this.#until = Math.floor(Number(until ?? Number.POSITIVE_INFINITY));
     const last = Math.min(high ?? endsAt, endsAt, until === undefined ? endsAt : await this.#lastSeqUntil());

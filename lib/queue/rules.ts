@@ -1,0 +1,44 @@
+// The rules of fetching and replying that every kind of store follows: the arguments, the backoff and the wording.
+
+import type { Consumer, NakOptions } from "../api/consumer.js";
+import { checkOptions, checkValue, integer, object, type Rules, rule, signal, string } from "../message/options.js";
+import { MAX_REASON_LENGTH } from "./dead-letter.js";
+
+export type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
+
+export const FETCH_RULES: Rules<FetchOptions> = { max: integer(1), waitMs: integer(0), lingerMs: integer(0), signal };
+/** A message whose dead letter could not be stored is dealt with again after this long, or `ackWaitMs` if that is less. */
+export const DEAD_LETTER_RETRY_MS = 5000;
+
+const FAILURES = {
+  nak: "was refused with nak",
+  timeout: "was not acked within ackWaitMs",
+  crash: "ended in a crash",
+  unknown: "was not acked",
+};
+/** How a delivery came to fail. */
+export type Failure = keyof typeof FAILURES;
+
+const DELAY = rule(
+  "milliseconds, from 0 up",
+  (value) => typeof value === "number" && Number.isFinite(value) && value >= 0,
+);
+
+/** Returns the options as an object, with the delay in whole milliseconds and the reason cut to length. */
+export function checkNak(given: number | NakOptions | undefined): NakOptions {
+  if (given !== undefined && !object.accepts(given)) checkValue(given, DELAY, "delay of nak");
+  const options = typeof given === "object" ? given : { delayMs: given };
+  checkOptions(options, { delayMs: DELAY, reason: string }, "the options of nak");
+  const { delayMs, reason } = options;
+  return { delayMs: delayMs && Math.ceil(delayMs), reason: reason?.slice(0, MAX_REASON_LENGTH) };
+}
+
+/** The wait after so many failed deliveries. The last step of `backoffMs` stands for all later ones. */
+export function backoffAfter(deliveries: number, backoffMs: readonly number[] = []): number {
+  return backoffMs[Math.min(deliveries, backoffMs.length) - 1] ?? 0;
+}
+
+/** The reason of a dead letter that ran out of deliveries, where no worker gave one. */
+export function spentReason(deliveries: number, failure: Failure): string {
+  return `maxDeliver reached: delivery ${deliveries} ${FAILURES[failure]}`;
+}
