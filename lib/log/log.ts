@@ -223,9 +223,7 @@ export abstract class Log {
   /** Reports what is wrong with a block that has joined the catalog, and listens for its healing. */
   protected watchBlock(block: Block): void {
     for (const damage of block.damage) this.env.emit({ type: "damage", stream: this.env.name, damage });
-    if (!(block instanceof SealedBlock)) return;
-    block.onHealed = () => this.healed(block);
-    if (block.healed) this.healed(block);
+    if (block instanceof SealedBlock) block.onHealed(() => this.healed(block));
   }
 
   protected healed(block: SealedBlock): void {

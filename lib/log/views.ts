@@ -6,7 +6,7 @@ import type { CompressionSetting } from "../block/compression.js";
 import type { FileHeader } from "../block/header.js";
 import type { Deadlines, Span } from "../block/span.js";
 import type { SubjectFilter } from "../message/subjects.js";
-import type { RangeSet } from "../util/range-set.js";
+import type { ReadonlyRangeSet } from "../util/range-set.js";
 import type { ReadBuffer } from "./blocks/read-buffer.js";
 
 /** One block file. A file that replaces it is another block. */
@@ -40,7 +40,7 @@ export interface BlockView {
   /** Every message here is due by this time. It is 0 if none was delayed. */
   readonly lastDeliverAt: number;
   /** The block's removed messages, apart from those that are simply below the floor. */
-  readonly dead: Pick<RangeSet, "isEmpty" | "has" | "overlaps" | "skip">;
+  readonly dead: ReadonlyRangeSet;
   /** What reads have found wrong with the file. */
   readonly damage: readonly Damage[];
   /** The live totals have to be recomputed before they are trusted. */

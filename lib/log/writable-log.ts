@@ -163,7 +163,7 @@ export class WritableLog extends Log {
     const block = this.state.catalog.resolve(view);
     if (!(block instanceof SealedBlock && (await block.heal()))) return false;
     await this.#rewriter.saveHealed(block);
-    this.state.catalog.markHealed(block);
+    block.markHealed();
     return true;
   }
 

@@ -2,6 +2,9 @@
 
 import type { ByteReader, ByteWriter } from "./bytes.js";
 
+/** A `RangeSet` that its holder may read and not change. */
+export type ReadonlyRangeSet = Omit<RangeSet, "add" | "addAll">;
+
 /** A set of sequences, kept as sorted runs that neither touch nor overlap. All bounds are inclusive. */
 export class RangeSet {
   /** The first and last sequence of each run, one run after another. */
@@ -40,6 +43,11 @@ export class RangeSet {
       writer.varint(bound - previous);
       previous = bound;
     }
+  }
+
+  /** The runs as plain data, from which `of` makes the set again. */
+  toBounds(): number[] {
+    return [...this.#bounds];
   }
 
   get runs(): number {
@@ -116,7 +124,7 @@ export class RangeSet {
     }
   }
 
-  addAll(other: RangeSet): void {
+  addAll(other: ReadonlyRangeSet): void {
     // A few runs are spliced in; many are cheaper to merge in one pass.
     if (other.runs < 64 || other.first > this.last) {
       other.eachRun((first, last) => this.add(first, last));
@@ -124,7 +132,7 @@ export class RangeSet {
     }
     if (other === this) return;
     // The merge goes backwards and in place, since a large set may take a few runs from every frame that is written.
-    const [mine, theirs] = [this.#bounds, other.#bounds];
+    const [mine, theirs] = [this.#bounds, (other as RangeSet).#bounds];
     let [a, b] = [mine.length, theirs.length];
     for (const bound of theirs) mine.push(bound);
     let merged = mine.length;
@@ -152,12 +160,13 @@ export class RangeSet {
   }
 
   /** Returns a new set of the members that are not in `other`. */
-  without(other: RangeSet): RangeSet {
+  without(other: ReadonlyRangeSet): RangeSet {
     const rest = new RangeSet();
-    const excluded = other.#bounds;
+    const set = other as RangeSet;
+    const excluded = set.#bounds;
     this.eachRun((first, last) => {
       let from = first;
-      for (let at = other.#runReaching(first); at < excluded.length && excluded[at] <= last; at += 2) {
+      for (let at = set.#runReaching(first); at < excluded.length && excluded[at] <= last; at += 2) {
         if (excluded[at] > from) rest.#bounds.push(from, excluded[at] - 1);
         from = excluded[at + 1] + 1;
       }

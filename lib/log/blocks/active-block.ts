@@ -43,7 +43,7 @@ export class ActiveBlock extends Block {
 
   constructor(env: StreamEnv, header: FileHeader, setting: CompressionSetting, spans: Span[] = []) {
     super(env, header, setting);
-    this.fileBytes = FIRST_FRAME_OFFSET;
+    this.totals.fileBytes = FIRST_FRAME_OFFSET;
     this.#spans = spans;
     this.#looseFrom = spans.length;
   }
@@ -69,11 +69,11 @@ export class ActiveBlock extends Block {
   /** Takes account of a frame of `length` bytes at the end of the file. */
   addFrame(
     { lastSeq, records, codec }: Omit<FrameContents, "rows">,
-    totals: Totals,
+    added: Totals,
     length: number,
     shrank: boolean,
   ): void {
-    const span = spanOf(totals, {
+    const span = spanOf(added, {
       offset: this.fileBytes,
       length,
       firstSeq: this.lastSeq + 1,
@@ -81,19 +81,20 @@ export class ActiveBlock extends Block {
       lastTime: this.lastTime,
     });
     this.#addSpan(span);
-    this.fileBytes += length;
-    this.lastSeq = lastSeq;
-    this.lastTime = span.lastTime;
-    this.messages += span.messages;
-    this.storedMessages += span.messages;
-    this.bytes += span.bytes;
-    this.storedBytes += span.bytes;
-    this.nextExpiry = Math.min(this.nextExpiry, span.nextExpiry);
-    this.oldestSkewed = Math.min(this.oldestSkewed, span.oldestSkewed);
-    if (span.messages > 0) this.codecs = withCodec(this.codecs, codec, shrank);
+    const { totals } = this;
+    totals.fileBytes += length;
+    totals.lastSeq = lastSeq;
+    totals.lastTime = span.lastTime;
+    totals.messages += span.messages;
+    totals.storedMessages += span.messages;
+    totals.bytes += span.bytes;
+    totals.storedBytes += span.bytes;
+    totals.nextExpiry = Math.min(totals.nextExpiry, span.nextExpiry);
+    totals.oldestSkewed = Math.min(totals.oldestSkewed, span.oldestSkewed);
+    if (span.messages > 0) totals.codecs = withCodec(totals.codecs, codec, shrank);
     const batchId = records.findLast((record): record is IdRecord => record.type === "batchId");
-    this.idsBefore = Math.max(totals.idsBefore, batchId ? batchId.time + 1 : 0) || this.idsBefore;
-    this.lastDeliverAt = Math.max(this.lastDeliverAt, totals.lastDeliverAt);
+    totals.idsBefore = Math.max(added.idsBefore, batchId ? batchId.time + 1 : 0) || totals.idsBefore;
+    totals.lastDeliverAt = Math.max(totals.lastDeliverAt, added.lastDeliverAt);
   }
 
   async read(span: Span, buffer?: ReadBuffer): Promise<ChunkOrDamage[]> {

@@ -1,4 +1,5 @@
-// What the log knows of one block file, whichever its layout. `views.ts` describes the public fields.
+// What the log knows of one block file, whichever its layout. Only its own methods change it.
+// `views.ts` says what each property means.
 
 import type { Damage } from "../../api/stream.js";
 import { Chunk, type ChunkOrDamage, type DamagedRange } from "../../block/chunk.js";
@@ -7,13 +8,14 @@ import type { CompressionSetting } from "../../block/compression.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import { Envelopes } from "../../block/envelope.js";
 import type { FileHeader } from "../../block/header.js";
-import type { Span } from "../../block/span.js";
+import type { Deadlines, Span } from "../../block/span.js";
 import type { SubjectFilter } from "../../message/subjects.js";
-import { RangeSet } from "../../util/range-set.js";
+import { RangeSet, type ReadonlyRangeSet } from "../../util/range-set.js";
 import { Slot } from "../cache.js";
 import type { StreamEnv } from "../environment.js";
 import { blockPath } from "../filenames.js";
 import { Query } from "../query.js";
+import type { Amount, LiveCount } from "../state/live-count.js";
 import type { BlockView } from "../views.js";
 import { BlockFile } from "./block-file.js";
 import { BlockFilter } from "./block-filter.js";
@@ -24,6 +26,21 @@ import type { SubjectEntry } from "./sealed-index.js";
 // Every follower of a stream reads its newest frames, so a span this short is always cached.
 const ALWAYS_CACHED_BYTES = 4096;
 
+/** The numbers that describe a block's contents. */
+export type BlockTotals = Record<(typeof BLOCK_TOTALS)[number] | "indexBytes" | "lastDeliverAt", number> & Deadlines;
+/** The totals that a checkpoint of any format stores as plain numbers, in its order. */
+export const BLOCK_TOTALS = [
+  "lastSeq",
+  "lastTime",
+  "fileBytes",
+  "codecs",
+  "messages",
+  "bytes",
+  "storedMessages",
+  "storedBytes",
+  "idsBefore",
+] as const;
+
 export abstract class Block implements BlockView {
   abstract readonly sealed: boolean;
   /** Only a sealed block's index loads these. While they are not loaded, they rule nothing out. */
@@ -32,30 +49,15 @@ export abstract class Block implements BlockView {
   readonly header: FileHeader;
   readonly path: string;
   readonly file: BlockFile;
-  setting: CompressionSetting;
-  lastSeq: number;
-  lastTime: number;
-  fileBytes = 0;
-  indexBytes = 0;
-  codecs = 0;
-  messages = 0;
-  bytes = 0;
-  storedMessages = 0;
-  storedBytes = 0;
-  nextExpiry = Number.POSITIVE_INFINITY;
-  oldestSkewed = Number.POSITIVE_INFINITY;
-  idsBefore = 0;
-  lastDeliverAt = 0;
-  dead = new RangeSet();
-  damage: Damage[] = [];
-  totalsAreStale = false;
-  retired = false;
-  /** The removals from earlier blocks that this one records. */
-  removals = new RangeSet();
-  /** Recovery could not read all of the block's control records, and had no checkpoint that knew them. */
-  recordsLost = false;
-
   protected readonly env: StreamEnv;
+  protected readonly totals: BlockTotals;
+  #setting: CompressionSetting;
+  #dead = new RangeSet();
+  #removals = new RangeSet();
+  #damage: readonly Damage[] = [];
+  #totalsAreStale = false;
+  #recordsLost = false;
+  #retired = false;
   #envelopes: Envelopes | undefined;
   /** The places in the cache for decoded spans, and the reads under way that will fill them. */
   #slots: WeakMap<Span, Slot<ChunkOrDamage[]>> | undefined;
@@ -66,9 +68,22 @@ export abstract class Block implements BlockView {
     this.subjectFilter = new BlockFilter(env.cache);
     this.keyFilter = new BlockFilter(env.cache);
     this.header = header;
-    this.setting = setting;
-    this.lastSeq = header.lastSeq;
-    this.lastTime = header.lastTime;
+    this.#setting = setting;
+    this.totals = {
+      lastSeq: header.lastSeq,
+      lastTime: header.lastTime,
+      fileBytes: 0,
+      indexBytes: 0,
+      codecs: 0,
+      messages: 0,
+      bytes: 0,
+      storedMessages: 0,
+      storedBytes: 0,
+      nextExpiry: Number.POSITIVE_INFINITY,
+      oldestSkewed: Number.POSITIVE_INFINITY,
+      idsBefore: 0,
+      lastDeliverAt: 0,
+    };
     this.path = blockPath(env.folder, header.number);
     this.file = new BlockFile(env.files, this.path);
   }
@@ -79,6 +94,88 @@ export abstract class Block implements BlockView {
 
   get firstSeq(): number {
     return this.header.firstSeq;
+  }
+
+  get lastSeq(): number {
+    return this.totals.lastSeq;
+  }
+
+  get lastTime(): number {
+    return this.totals.lastTime;
+  }
+
+  get fileBytes(): number {
+    return this.totals.fileBytes;
+  }
+
+  get indexBytes(): number {
+    return this.totals.indexBytes;
+  }
+
+  get codecs(): number {
+    return this.totals.codecs;
+  }
+
+  get messages(): number {
+    return this.totals.messages;
+  }
+
+  get bytes(): number {
+    return this.totals.bytes;
+  }
+
+  get storedMessages(): number {
+    return this.totals.storedMessages;
+  }
+
+  get storedBytes(): number {
+    return this.totals.storedBytes;
+  }
+
+  get nextExpiry(): number {
+    return this.totals.nextExpiry;
+  }
+
+  get oldestSkewed(): number {
+    return this.totals.oldestSkewed;
+  }
+
+  get idsBefore(): number {
+    return this.totals.idsBefore;
+  }
+
+  get lastDeliverAt(): number {
+    return this.totals.lastDeliverAt;
+  }
+
+  get setting(): CompressionSetting {
+    return this.#setting;
+  }
+
+  get dead(): ReadonlyRangeSet {
+    return this.#dead;
+  }
+
+  /** The removals from earlier blocks that this one records. */
+  get removals(): ReadonlyRangeSet {
+    return this.#removals;
+  }
+
+  get damage(): readonly Damage[] {
+    return this.#damage;
+  }
+
+  get totalsAreStale(): boolean {
+    return this.#totalsAreStale;
+  }
+
+  /** Recovery could not read all of the block's control records, and had no checkpoint that knew them. */
+  get recordsLost(): boolean {
+    return this.#recordsLost;
+  }
+
+  get retired(): boolean {
+    return this.#retired;
   }
 
   /** The envelopes are seeded with this file's identity, so the bytes of one that has taken its path fail their checksums. */
@@ -159,6 +256,70 @@ export abstract class Block implements BlockView {
   /** Checks the bytes that no read of a message touches. A block of frames has none worth checking. */
   async scrub(): Promise<void> {}
 
+  /** Takes what a checkpoint, or the blocks that this one replaces, knew of it. The sets become its own. */
+  restore(totals: Partial<BlockTotals>, dead: RangeSet, removals: RangeSet): void {
+    Object.assign(this.totals, totals);
+    this.#dead = dead;
+    this.#removals = removals;
+  }
+
+  /** Records the compression that the block is sealed with, or will be. */
+  useSetting(setting: CompressionSetting): void {
+    this.#setting = setting;
+  }
+
+  /** Marks messages as removed, and returns whether any of them still lived. It changes no total. */
+  markRemoved(seqs: RangeSet): boolean {
+    const news = seqs.without(this.#dead);
+    this.#dead.addAll(news);
+    return !news.isEmpty;
+  }
+
+  /** Notes that this block records these removals from earlier blocks. */
+  noteRemovals(seqs: RangeSet): void {
+    this.#removals.addAll(seqs);
+  }
+
+  /** Takes removed messages off the live totals. */
+  subtract({ messages, bytes }: Amount): void {
+    this.totals.messages -= messages;
+    this.totals.bytes -= bytes;
+  }
+
+  markTotalsStale(): void {
+    this.#totalsAreStale = true;
+  }
+
+  /** Takes a new count of the live messages. */
+  takeCount({ messages, bytes, storesRemoved, whole }: LiveCount): void {
+    // Marks on messages that a rewrite has already left out would keep their removal records alive for nothing.
+    if (!storesRemoved && whole) this.#dead = new RangeSet();
+    this.totals.messages = messages;
+    this.totals.bytes = bytes;
+    this.#totalsAreStale = false;
+  }
+
+  /** Takes what a sweep has found. Spans that were read from the file again have forgotten earlier sweeps. */
+  raiseDeadlines({ nextExpiry, oldestSkewed }: Deadlines): void {
+    this.totals.nextExpiry = Math.max(this.nextExpiry, nextExpiry);
+    this.totals.oldestSkewed = Math.max(this.oldestSkewed, oldestSkewed);
+  }
+
+  /** Records all that is now known to be wrong with the file. Unreadable messages are not counted as live. */
+  markDamaged(damage: readonly Damage[]): void {
+    this.#damage = damage;
+    this.#totalsAreStale = true;
+  }
+
+  /** Forgets damage that cost no message, now that the file has been mended. */
+  markHealed(): void {
+    this.#damage = [];
+  }
+
+  markRecordsLost(): void {
+    this.#recordsLost = true;
+  }
+
   hasLoss(floor: number): boolean {
     return this.damage.some((damage) => this.isLoss(damage, floor));
   }
@@ -200,7 +361,7 @@ export abstract class Block implements BlockView {
   }
 
   retire(): Promise<void> {
-    this.retired = true;
+    this.#retired = true;
     for (const span of this.knownSpans() ?? []) this.uncache(span);
     return this.file.close();
   }

@@ -38,8 +38,6 @@ let lastOpened: { table: ChunkTable; offset: number; chunk: Chunk; decoding: Dec
 
 export class SealedBlock extends Block implements IndexSource {
   readonly sealed = true;
-  /** The log sets this, to hear when parity has mended a page. */
-  onHealed: (() => void) | undefined;
   readonly #bytes: SealedFile;
   readonly #index: SealedIndex;
   readonly #layout: LoadingSlot<Layout>;
@@ -65,22 +63,29 @@ export class SealedBlock extends Block implements IndexSource {
     return this.#bytes.healed;
   }
 
+  /** Has the listener called whenever parity mends a page, and at once if it already has. */
+  onHealed(listener: () => void): void {
+    this.#bytes.onHealed = listener;
+    if (this.healed) listener();
+  }
+
   /** Takes its totals from its table of contents, as if nothing were removed. */
   describe(contents: Contents, fileBytes: number): void {
-    this.setting = contents.setting;
-    this.codecs = contents.codecs;
-    this.idsBefore = contents.idsBefore;
-    this.lastDeliverAt = contents.lastDeliverAt;
-    this.indexBytes = contents.indexBytes;
-    this.fileBytes = fileBytes;
+    this.useSetting(contents.setting);
+    const { totals } = this;
+    totals.codecs = contents.codecs;
+    totals.idsBefore = contents.idsBefore;
+    totals.lastDeliverAt = contents.lastDeliverAt;
+    totals.indexBytes = contents.indexBytes;
+    totals.fileBytes = fileBytes;
     for (const span of contents.spans) {
-      this.storedMessages += span.messages;
-      this.storedBytes += span.bytes;
-      this.nextExpiry = Math.min(this.nextExpiry, span.nextExpiry);
-      this.oldestSkewed = Math.min(this.oldestSkewed, span.oldestSkewed);
+      totals.storedMessages += span.messages;
+      totals.storedBytes += span.bytes;
+      totals.nextExpiry = Math.min(totals.nextExpiry, span.nextExpiry);
+      totals.oldestSkewed = Math.min(totals.oldestSkewed, span.oldestSkewed);
     }
-    this.messages = this.storedMessages;
-    this.bytes = this.storedBytes;
+    totals.messages = totals.storedMessages;
+    totals.bytes = totals.storedBytes;
   }
 
   knownSpans(): readonly Span[] | undefined {
@@ -178,7 +183,7 @@ export class SealedBlock extends Block implements IndexSource {
     });
   }
 
-  /** It does this once, so that a scan leaves no bad page behind. */
+  /** The first scan to cross the block calls this, so that parity mends a bad page in the footer before a second goes bad. */
   override async scrub(): Promise<void> {
     if (this.#isScrubbed) return;
     this.#isScrubbed = true;
@@ -189,7 +194,7 @@ export class SealedBlock extends Block implements IndexSource {
   async inspect(): Promise<Damage[]> {
     // This is a second view of the file, since the first may be reading from the cache or from a mended copy.
     const view = new SealedBlock(this.env, this.header, this.setting);
-    view.fileBytes = this.fileBytes;
+    view.totals.fileBytes = this.fileBytes;
     try {
       const damage = await view.findDamage();
       const layout = await readLayout(view, this.env);

@@ -12,7 +12,7 @@ import type { BlockFile } from "./block-file.js";
 import { ReadBuffer } from "./read-buffer.js";
 import { unlessCorrupt } from "./sealed-reader.js";
 
-/** No longer envelope is read without waiting. */
+/** Only envelopes up to this length are read on the main thread, without waiting. */
 export const SHORT_READ_BYTES = 32 * 1024;
 // Such a read is used before the next begins, so the whole process needs only one buffer for them.
 const scratch = Buffer.allocUnsafeSlow(SHORT_READ_BYTES);
@@ -24,12 +24,12 @@ interface Owner {
   readonly envelopes: Envelopes;
   readonly retired: boolean;
   readonly damage: readonly unknown[];
-  onHealed?: () => void;
 }
 
 export class SealedFile {
   /** The mended file, which serves reads until it is back on disk. */
   healed: Buffer | undefined;
+  onHealed: (() => void) | undefined;
   readonly #block: Owner;
   readonly #env: StreamEnv;
   #healing: Promise<boolean> | undefined;
@@ -115,7 +115,7 @@ export class SealedFile {
     if (!(await healPage(file, this.#env.pacer))) return false;
     if (!file.subarray(0, HEADER_BYTES).equals(encodeHeader(block.header, this.#env.protection))) return false;
     this.healed = file;
-    block.onHealed?.();
+    this.onHealed?.();
     return true;
   }
 }

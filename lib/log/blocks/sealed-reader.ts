@@ -153,7 +153,7 @@ async function readContents(
   version: number,
   env: StreamEnv,
 ): Promise<Contents | undefined> {
-  // The trailer that points here is under no tag.
+  // The trailer is not authenticated, so in an altered file it may point at a sound envelope of another type.
   if (body[0] !== SECTIONS.contents) return undefined;
   const contents = await unlessCorrupt(async () => decodeContents(await decodeSection(body, env.clock), version));
   const places = contents ? [...contents.spans, ...contents.sections] : [];

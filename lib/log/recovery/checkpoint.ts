@@ -20,7 +20,7 @@ import { unlessUnreadable } from "../../disk/bad-sectors.js";
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
 import { RangeSet } from "../../util/range-set.js";
 import { ActiveBlock } from "../blocks/active-block.js";
-import type { Block } from "../blocks/block.js";
+import { BLOCK_TOTALS, type Block, type BlockTotals } from "../blocks/block.js";
 import { SealedBlock } from "../blocks/sealed-block.js";
 import { unlessCorrupt } from "../blocks/sealed-reader.js";
 import type { StreamEnv } from "../environment.js";
@@ -38,17 +38,6 @@ const [STATE, END] = [1, 3];
 const [SEALED, ENCRYPTED, SUSPECT, RECORDS_LOST] = [1, 2, 4, 8];
 // The rest of a block's flags byte holds its format version, less one.
 const VERSION_SHIFT = 4;
-const TOTALS = [
-  "lastSeq",
-  "lastTime",
-  "fileBytes",
-  "codecs",
-  "messages",
-  "bytes",
-  "storedMessages",
-  "storedBytes",
-  "idsBefore",
-] as const;
 
 export interface Checkpoint {
   catalog: Catalog;
@@ -118,11 +107,8 @@ function readState(reader: ByteReader, env: StreamEnv, version: number, fileByte
   const controlState = new ControlState();
   controlState.read(reader);
   const suspects = new Set<Block>();
-  const catalog = Object.assign(new Catalog(reader.list(() => readBlock(reader, env, version, suspects))), {
-    floor,
-    gapSeq,
-    oldestTime,
-  });
+  const blocks = reader.list(() => readBlock(reader, env, version, suspects));
+  const catalog = new Catalog(blocks, { floor, gapSeq, oldestTime });
   if (catalog.blocks.at(-1)?.sealed !== false) throw malformed("the checkpoint has no active block");
   catalog.sumBlocks();
   return { catalog, controlState, clean, suspects, fileBytes };
@@ -142,7 +128,7 @@ function writeBlock(writer: ByteWriter, block: Block, floor: number): void {
   for (const field of POSITION_FIELDS) writer.varint(header[field]);
   writeSetting(writer, block.setting);
   if (block instanceof ActiveBlock) writeSpans(writer, block.knownSpans());
-  for (const field of TOTALS) writer.varint(Math.max(0, block[field]));
+  for (const field of BLOCK_TOTALS) writer.varint(Math.max(0, block[field]));
   writer.deadline(block.nextExpiry).deadline(block.oldestSkewed).varint(block.indexBytes).varint(block.lastDeliverAt);
   block.dead.within(floor).write(writer);
   block.removals.within(floor).write(writer);
@@ -165,13 +151,16 @@ function readBlock(reader: ByteReader, env: StreamEnv, version: number, suspects
     flags & SEALED
       ? new SealedBlock(env, header, setting)
       : new ActiveBlock(env, header, setting, readSpans(reader, FIRST_FRAME_OFFSET, version));
-  for (const field of TOTALS) block[field] = reader.varint();
-  block.nextExpiry = reader.deadline();
-  if (version >= 2) [block.oldestSkewed, block.indexBytes] = [reader.deadline(), reader.varint()];
-  if (version >= 2) block.lastDeliverAt = reader.varint();
-  block.dead = RangeSet.read(reader);
-  block.removals = RangeSet.read(reader);
-  block.recordsLost = (flags & RECORDS_LOST) !== 0;
+  const totals: Partial<BlockTotals> = {};
+  for (const field of BLOCK_TOTALS) totals[field] = reader.varint();
+  totals.nextExpiry = reader.deadline();
+  if (version >= 2) {
+    totals.oldestSkewed = reader.deadline();
+    totals.indexBytes = reader.varint();
+    totals.lastDeliverAt = reader.varint();
+  }
+  block.restore(totals, RangeSet.read(reader), RangeSet.read(reader));
+  if (flags & RECORDS_LOST) block.markRecordsLost();
   if (flags & SUSPECT) suspects.add(block);
   return block;
 }

@@ -118,13 +118,13 @@ class Rebuild {
       this.#activeIsUnfit = true;
     }
 
-    const catalog = new Catalog(this.blocks);
-    const controlState = this.#checkpoint?.controlState ?? new ControlState();
-    catalog.oldestTime = before?.oldestTime ?? 0;
-    for (const { floor, gapSeq } of [...(before ? [before] : []), ...this.blocks.map((block) => block.header)]) {
-      catalog.floor = Math.max(catalog.floor, floor);
-      catalog.gapSeq = Math.max(catalog.gapSeq, gapSeq);
+    const marks = { floor: before?.floor ?? 1, gapSeq: before?.gapSeq ?? 0, oldestTime: before?.oldestTime ?? 0 };
+    for (const { header } of this.blocks) {
+      marks.floor = Math.max(marks.floor, header.floor);
+      marks.gapSeq = Math.max(marks.gapSeq, header.gapSeq);
     }
+    const catalog = new Catalog(this.blocks, marks);
+    const controlState = this.#checkpoint?.controlState ?? new ControlState();
     this.#markRemoved(catalog, controlState);
     // The end of the log is lost, but older blocks show that numbering had come further.
     const reached = Math.max(catalog.floor - 1, catalog.gapSeq);
@@ -186,7 +186,7 @@ class Rebuild {
     if (!hasHeader && block.isEmpty && this.#fresh.includes(block)) block.markLost(0);
     const cutShort = ((await block.file.length()) ?? 0) < block.fileBytes;
     if (replay.damaged || cutShort) this.#suspects.add(block);
-    block.recordsLost ||= replay.damaged;
+    if (replay.damaged) block.markRecordsLost();
     this.#records.set(block, replay.records);
     if (following) return;
     this.#tail = replay;
@@ -198,25 +198,24 @@ class Rebuild {
     block.describe(layout, layout.fileLength);
     const records = await block.records();
     this.#records.set(block, records ?? []);
-    block.recordsLost = !records;
+    if (!records) block.markRecordsLost();
     if (!records || layout.salvaged) this.#suspects.add(block);
   }
 
   #markRemoved(catalog: Catalog, controlState: ControlState): void {
     const recording = this.#checkpoint?.catalog.blocks.filter(({ removals }) => !removals.isEmpty) ?? [];
     for (const block of this.#fresh) {
-      for (const { removals } of recording) block.dead.addAll(removals.within(block.firstSeq, block.lastSeq));
-      block.totalsAreStale = !block.dead.isEmpty;
+      for (const { removals } of recording) block.markRemoved(removals.within(block.firstSeq, block.lastSeq));
+      if (!block.dead.isEmpty) block.markTotalsStale();
     }
     for (const [block, records] of this.#records) applyRecords(catalog, controlState, records, block);
-    for (const block of this.blocks) if (block.firstSeq < catalog.floor) block.totalsAreStale = true;
+    for (const block of this.blocks) if (block.firstSeq < catalog.floor) block.markTotalsStale();
   }
 
   async #assessDamage(catalog: Catalog): Promise<void> {
     const inspect = async (block: Block): Promise<void> => {
       const found = (await block.inspect()).filter((damage) => damage.healable || block.isLoss(damage, catalog.floor));
-      block.damage = block.assess(found, catalog.floor);
-      block.totalsAreStale = true;
+      block.markDamaged(block.assess(found, catalog.floor));
     };
     for (const block of this.blocks) if (this.#suspects.has(block)) await inspect(block);
     const surprises: Block[] = [];

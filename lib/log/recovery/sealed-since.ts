@@ -66,10 +66,12 @@ export async function loadSealedSince(
   try {
     const layout = await sealed.layout();
     sealed.describe(layout, layout.fileLength);
-    sealed.dead = closed.dead;
-    sealed.removals = closed.removals;
-    const { messages, bytes, whole } = await countLive(sealed, floor, env.pacer);
-    [sealed.messages, sealed.bytes] = [messages, bytes];
+    sealed.restore(
+      { messages: closed.messages, bytes: closed.bytes },
+      closed.dead.within(0),
+      closed.removals.within(0),
+    );
+    const { messages, whole } = await countLive(sealed, floor, env.pacer);
     isSame = whole && !layout.salvaged && sealed.lastSeq === closed.lastSeq && messages === closed.messages;
     return isSame ? sealed : undefined;
   } finally {

@@ -1,5 +1,4 @@
-// The blocks of a log and their live totals. Every change to either goes through a method here.
-// `views.ts` describes the public fields.
+// The blocks of a log and their live totals. Only its own methods change it. `views.ts` says what each property means.
 
 import type { Damage } from "../../api/stream.js";
 import type { RemovalRecord } from "../../block/control-record.js";
@@ -11,14 +10,8 @@ import type { ActiveBlock } from "../blocks/active-block.js";
 import type { Block } from "../blocks/block.js";
 import type { BlockView, CatalogView } from "../views.js";
 import { BlockHeap } from "./block-heap.js";
-import { countLive } from "./live-count.js";
+import { type Amount, countLive } from "./live-count.js";
 import { SubjectTable } from "./subject-table.js";
-
-/** A number of messages that a commit removes, and their logical bytes. */
-export interface Removed {
-  messages: number;
-  bytes: number;
-}
 
 /** A block that a sweep has looked at, with the deadlines that it has left in the spans that it read. */
 export interface SweptBlock {
@@ -30,37 +23,91 @@ export interface SweptBlock {
 const DEADLINES = ["nextExpiry", "oldestSkewed"] as const;
 
 export class Catalog implements CatalogView {
-  readonly blocks: Block[];
-  floor = 1;
-  gapSeq = 0;
-  messages = 0;
-  bytes = 0;
-  oldestTime = 0;
-  nextExpiry = Number.POSITIVE_INFINITY;
-  oldestSkewed = Number.POSITIVE_INFINITY;
-  unsealed: Block[];
-  subjects = new SubjectTable();
-  /** Damage has been found that the live totals do not show yet. */
-  totalsAreStale = false;
-  revision = 0;
-  removalCount = 0;
+  readonly #blocks: Block[];
+  #unsealed: readonly Block[];
+  #floor: number;
+  #gapSeq: number;
+  #oldestTime: number;
+  #messages = 0;
+  #bytes = 0;
+  readonly #deadlines: Deadlines = { nextExpiry: Number.POSITIVE_INFINITY, oldestSkewed: Number.POSITIVE_INFINITY };
+  #subjects = new SubjectTable();
+  #totalsAreStale = false;
+  #revision = 0;
+  #removalCount = 0;
   #removedSince: RangeSet | undefined;
   /** The blocks that have damage, or had it once. */
   #damaged: Block[] = [];
   /** The closed blocks by each of their deadlines. The heaps are built when a sweep first needs them. */
   #heaps: Record<keyof Deadlines, BlockHeap> | undefined;
 
-  constructor(blocks: Block[]) {
-    this.blocks = blocks;
-    this.unsealed = this.closed.filter((block) => !block.sealed);
+  constructor(blocks: Block[], { floor, gapSeq, oldestTime }: Pick<CatalogView, "floor" | "gapSeq" | "oldestTime">) {
+    this.#floor = floor;
+    this.#gapSeq = gapSeq;
+    this.#oldestTime = oldestTime;
+    this.#blocks = blocks;
+    this.#unsealed = this.closed.filter((block) => !block.sealed);
+  }
+
+  get blocks(): readonly Block[] {
+    return this.#blocks;
+  }
+
+  get floor(): number {
+    return this.#floor;
+  }
+
+  get gapSeq(): number {
+    return this.#gapSeq;
+  }
+
+  get messages(): number {
+    return this.#messages;
+  }
+
+  get bytes(): number {
+    return this.#bytes;
+  }
+
+  get oldestTime(): number {
+    return this.#oldestTime;
+  }
+
+  get unsealed(): readonly Block[] {
+    return this.#unsealed;
+  }
+
+  get subjects(): SubjectTable {
+    return this.#subjects;
+  }
+
+  /** Damage has been found that the live totals do not show yet. */
+  get totalsAreStale(): boolean {
+    return this.#totalsAreStale;
+  }
+
+  get revision(): number {
+    return this.#revision;
+  }
+
+  get removalCount(): number {
+    return this.#removalCount;
+  }
+
+  get nextExpiry(): number {
+    return this.#deadlines.nextExpiry;
+  }
+
+  get oldestSkewed(): number {
+    return this.#deadlines.oldestSkewed;
   }
 
   get active(): ActiveBlock {
-    return this.blocks[this.blocks.length - 1] as ActiveBlock;
+    return this.#blocks[this.#blocks.length - 1] as ActiveBlock;
   }
 
   get closed(): Block[] {
-    return this.blocks.slice(0, -1);
+    return this.#blocks.slice(0, -1);
   }
 
   get lastSeq(): number {
@@ -69,12 +116,12 @@ export class Catalog implements CatalogView {
 
   /** Whether any block has lost something that was not removed anyway. */
   get hasLoss(): boolean {
-    return this.#damaged.some((block) => block.hasLoss(this.floor));
+    return this.#damaged.some((block) => block.hasLoss(this.#floor));
   }
 
   positionOf(seq: number): number {
     // Every lookup does this several times, so the search is written out.
-    const { blocks } = this;
+    const blocks = this.#blocks;
     let low = 0;
     for (let high = blocks.length - 1; low < high; ) {
       const middle = (low + high) >>> 1;
@@ -85,7 +132,7 @@ export class Catalog implements CatalogView {
   }
 
   blockAt(seq: number): Block {
-    return this.blocks[this.positionOf(seq)];
+    return this.#blocks[this.positionOf(seq)];
   }
 
   blocksDueBy(cutoffs: Deadlines): Block[] {
@@ -100,7 +147,7 @@ export class Catalog implements CatalogView {
 
   /** The block behind a view, unless it has left the catalog. */
   resolve(view: BlockView): Block | undefined {
-    const block = this.blocks[this.#positionOfNumber(view.number)];
+    const block = this.#blocks[this.#positionOfNumber(view.number)];
     return block === view ? block : undefined;
   }
 
@@ -117,19 +164,16 @@ export class Catalog implements CatalogView {
   }
 
   /** Brings the live totals into line with a commit. `removed` is keyed by the first sequence of each block. */
-  applyCommit(messages: number, bytes: number, removed: ReadonlyMap<number, Removed>): void {
-    for (const [firstSeq, totals] of removed) {
-      const block = this.blockAt(firstSeq);
-      block.messages -= totals.messages;
-      block.bytes -= totals.bytes;
-    }
-    this.applyAppends(messages - this.messages, bytes - this.bytes);
+  applyCommit(messages: number, bytes: number, removed: ReadonlyMap<number, Amount>, subjects: SubjectTable): void {
+    for (const [firstSeq, amount] of removed) this.blockAt(firstSeq).subtract(amount);
+    this.#subjects = subjects;
+    this.applyAppends(messages - this.#messages, bytes - this.#bytes);
   }
 
   /** Brings the live totals into line with frames that the active block has gained. */
   applyAppends(addedMessages: number, addedBytes: number): void {
-    this.messages += addedMessages;
-    this.bytes += addedBytes;
+    this.#messages += addedMessages;
+    this.#bytes += addedBytes;
     this.#takeDeadlines(this.active);
   }
 
@@ -140,24 +184,24 @@ export class Catalog implements CatalogView {
   applyStoredRemoval(record: RemovalRecord, recordedIn: Block): Block[] {
     const { floor } = this;
     const touched = this.markRemoved(record, recordedIn);
-    const passed = this.floor > floor ? this.blocks.slice(this.positionOf(floor), this.positionOf(this.floor) + 1) : [];
+    const passed =
+      this.#floor > floor ? this.#blocks.slice(this.positionOf(floor), this.positionOf(this.#floor) + 1) : [];
     const stale = [...touched, ...passed];
-    for (const block of stale) block.totalsAreStale = true;
+    for (const block of stale) block.markTotalsStale();
     return stale;
   }
 
-  /** Records all that is now known to be wrong with a block. Unreadable messages are not counted as live. */
+  /** Records all that is now known to be wrong with a block. */
   markDamaged(block: Block, damage: Damage[]): void {
-    block.damage = damage;
+    block.markDamaged(damage);
     if (!this.#damaged.includes(block)) this.#damaged.push(block);
-    block.totalsAreStale = true;
-    this.totalsAreStale = true;
-    this.subjects = new SubjectTable();
+    this.#totalsAreStale = true;
+    this.#subjects = new SubjectTable();
   }
 
-  /** Forgets damage that cost no message, now that the file has been mended. */
-  markHealed(block: Block): void {
-    block.damage = [];
+  /** Records that no live message has an earlier timestamp. */
+  setOldestTime(time: number): void {
+    this.#oldestTime = time;
   }
 
   /** Records the deadlines that a sweep has left, and derives those of the blocks and of the log from them. */
@@ -169,52 +213,45 @@ export class Catalog implements CatalogView {
       let [nextExpiry, oldestSkewed] = [Number.POSITIVE_INFINITY, Number.POSITIVE_INFINITY];
       // The active block may have gained spans since the sweep.
       for (const span of block.sealed ? spans : (block.knownSpans() ?? [])) {
-        if (span.lastSeq < this.floor) continue;
+        if (span.lastSeq < this.#floor) continue;
         nextExpiry = Math.min(nextExpiry, span.nextExpiry);
         oldestSkewed = Math.min(oldestSkewed, span.oldestSkewed);
       }
-      // Spans that have been read from the file again have forgotten what earlier sweeps found.
-      block.nextExpiry = Math.max(block.nextExpiry, nextExpiry);
-      block.oldestSkewed = Math.max(block.oldestSkewed, oldestSkewed);
+      block.raiseDeadlines({ nextExpiry, oldestSkewed });
     }
-    for (const field of DEADLINES) this[field] = Math.min(this.#heapOf(field).earliest(), this.active[field]);
+    for (const field of DEADLINES)
+      this.#deadlines[field] = Math.min(this.#heapOf(field).earliest(), this.active[field]);
   }
 
   /** Counts the live messages of every block whose totals are stale. No commit may run meanwhile. */
   async recomputeTotals(pacer: Pacer, onDamaged: (block: Block) => void = () => {}): Promise<void> {
-    const stale = this.blocks.filter((block) => block.totalsAreStale);
+    const stale = this.#blocks.filter((block) => block.totalsAreStale);
     await this.recomputeTotalsOf(stale, pacer, onDamaged);
     this.sumBlocks();
-    this.totalsAreStale = this.blocks.some((block) => block.totalsAreStale);
+    this.#totalsAreStale = this.#blocks.some((block) => block.totalsAreStale);
   }
 
   /** Does the same for these blocks alone, and looks at no other. */
   async recomputeTotalsOf(blocks: readonly Block[], pacer: Pacer, onDamaged: (block: Block) => void): Promise<void> {
     for (const block of new Set(blocks)) {
-      const { messages, bytes, storesRemoved, whole } = await countLive(block, this.floor, pacer);
-      if (!whole) onDamaged(block);
-      // Marks on messages that a rewrite has already left out would keep their removal records alive for nothing.
-      if (!storesRemoved && whole) block.dead = new RangeSet();
-      this.messages += messages - block.messages;
-      this.bytes += bytes - block.bytes;
-      block.messages = messages;
-      block.bytes = bytes;
-      block.totalsAreStale = false;
+      const count = await countLive(block, this.#floor, pacer);
+      if (!count.whole) onDamaged(block);
+      this.#messages += count.messages - block.messages;
+      this.#bytes += count.bytes - block.bytes;
+      block.takeCount(count);
     }
   }
 
   /** Marks messages as removed, and returns the blocks in which any of them still lived. It changes no total. */
   markRemoved(record: RemovalRecord, recordedIn: Block): Block[] {
-    this.removalCount++;
-    this.floor = Math.max(this.floor, record.floor);
-    this.gapSeq = Math.max(this.gapSeq, record.gapSeq);
+    this.#removalCount++;
+    this.#floor = Math.max(this.#floor, record.floor);
+    this.#gapSeq = Math.max(this.#gapSeq, record.gapSeq);
     this.#removedSince?.addAll(record.removed);
-    recordedIn.removals.addAll(record.removed.within(this.floor, recordedIn.firstSeq - 1));
+    recordedIn.noteRemovals(record.removed.within(this.#floor, recordedIn.firstSeq - 1));
     const touched: Block[] = [];
-    this.eachShare(record.removed, (block, share) => {
-      const news = share.without(block.dead);
-      block.dead.addAll(news);
-      if (!news.isEmpty) touched.push(block);
+    this.#eachShare(record.removed, (block, share) => {
+      if (block.markRemoved(share)) touched.push(block);
     });
     return touched;
   }
@@ -222,18 +259,18 @@ export class Catalog implements CatalogView {
   /** Picks out the removals whose messages are still on disk, and which therefore still need a record. */
   stillStored(removals: RangeSet): RangeSet {
     const needed = new RangeSet();
-    this.eachShare(removals, (block, share) => needed.addAll(share.without(share.without(block.dead))));
+    this.#eachShare(removals, (block, share) => needed.addAll(share.without(share.without(block.dead))));
     return needed;
   }
 
   /** Visits each block with the sequences that fall in it, above the floor. */
-  eachShare(seqs: RangeSet, visit: (block: Block, share: RangeSet) => void): void {
-    let next = this.floor;
+  #eachShare(seqs: RangeSet, visit: (block: Block, share: RangeSet) => void): void {
+    let next = this.#floor;
     // The runs lead from block to block, so the blocks between two runs cost nothing.
     seqs.eachRun((first, last) => {
       for (let from = Math.max(first, next); from <= Math.min(last, this.lastSeq); from = next) {
         const block = this.blockAt(from);
-        const share = seqs.within(Math.max(this.floor, block.firstSeq), block.lastSeq);
+        const share = seqs.within(Math.max(this.#floor, block.firstSeq), block.lastSeq);
         if (!share.isEmpty) visit(block, share);
         next = block.lastSeq + 1;
       }
@@ -243,51 +280,54 @@ export class Catalog implements CatalogView {
   /** Closes the active block, and makes this one the active block. A read-only log may find sealed ones `between`. */
   add(block: ActiveBlock, between: readonly Block[] = []): void {
     const full = this.active;
-    this.unsealed = [...this.unsealed, full];
+    this.#unsealed = [...this.#unsealed, full];
     this.#joinHeaps(full);
     for (const sealed of between) {
-      this.blocks.push(sealed);
-      this.messages += sealed.messages;
-      this.bytes += sealed.bytes;
+      this.#blocks.push(sealed);
+      this.#messages += sealed.messages;
+      this.#bytes += sealed.bytes;
       this.#takeDeadlines(sealed);
       this.#joinHeaps(sealed);
     }
-    this.blocks.push(block);
-    this.revision++;
+    this.#blocks.push(block);
+    this.#revision++;
   }
 
   /** Puts a sealed block, or none, in place of neighbouring closed ones. */
   replace(group: readonly Block[], replacement?: Block): void {
-    this.blocks.splice(this.#positionOfNumber(group[0].number), group.length, ...(replacement ? [replacement] : []));
-    this.unsealed = this.unsealed.filter((block) => this.resolve(block));
+    this.#blocks.splice(this.#positionOfNumber(group[0].number), group.length, ...(replacement ? [replacement] : []));
+    this.#unsealed = this.#unsealed.filter((block) => this.resolve(block));
     this.#damaged = this.#damaged.filter((block) => this.resolve(block));
     if (replacement) this.#joinHeaps(replacement);
-    this.revision++;
+    this.#revision++;
   }
 
   /** Closes every block, when the log closes or a read-only log has loaded a newer catalog. */
   async retire(): Promise<void> {
-    this.revision++;
-    await Promise.all(this.blocks.map((block) => block.retire()));
+    this.#revision++;
+    await Promise.all(this.#blocks.map((block) => block.retire()));
   }
 
   /** Derives the log's totals from those of its blocks, after recovery or `recomputeTotalsOf` has changed them. */
   sumBlocks(): void {
     for (const field of DEADLINES)
-      this[field] = this.blocks.reduce((soonest, block) => Math.min(soonest, block[field]), Number.POSITIVE_INFINITY);
-    this.messages = this.blocks.reduce((sum, block) => sum + block.messages, 0);
-    this.bytes = this.blocks.reduce((sum, block) => sum + block.bytes, 0);
-    this.#damaged = this.blocks.filter((block) => block.damage.length > 0);
+      this.#deadlines[field] = this.#blocks.reduce(
+        (soonest, block) => Math.min(soonest, block[field]),
+        Number.POSITIVE_INFINITY,
+      );
+    this.#messages = this.#blocks.reduce((sum, block) => sum + block.messages, 0);
+    this.#bytes = this.#blocks.reduce((sum, block) => sum + block.bytes, 0);
+    this.#damaged = this.#blocks.filter((block) => block.damage.length > 0);
     this.#heaps = undefined;
   }
 
   #takeDeadlines({ nextExpiry, oldestSkewed }: Deadlines): void {
-    this.nextExpiry = Math.min(this.nextExpiry, nextExpiry);
-    this.oldestSkewed = Math.min(this.oldestSkewed, oldestSkewed);
+    this.#deadlines.nextExpiry = Math.min(this.#deadlines.nextExpiry, nextExpiry);
+    this.#deadlines.oldestSkewed = Math.min(this.#deadlines.oldestSkewed, oldestSkewed);
   }
 
   #positionOfNumber(number: number): number {
-    return firstWhere(this.blocks.length, (at) => this.blocks[at].number >= number);
+    return firstWhere(this.#blocks.length, (at) => this.#blocks[at].number >= number);
   }
 
   #heapOf(field: keyof Deadlines): BlockHeap {
@@ -303,7 +343,7 @@ export class Catalog implements CatalogView {
   #joinHeaps(block: Block): void {
     for (const heap of Object.values(this.#heaps ?? {})) {
       heap.add(block);
-      if (heap.size > 2 * this.blocks.length) this.#heaps = undefined;
+      if (heap.size > 2 * this.#blocks.length) this.#heaps = undefined;
     }
   }
 }

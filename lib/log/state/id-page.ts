@@ -19,6 +19,12 @@ export interface IdText {
   length: number;
 }
 
+/** All that a page holds, as plain data. */
+export interface PackedIds {
+  entries: DataView;
+  texts: DataView;
+}
+
 export class IdPage {
   textBytes = 0;
   readonly #entries = new DataView(new ArrayBuffer(PAGE_IDS * ENTRY_BYTES));
@@ -26,6 +32,10 @@ export class IdPage {
 
   constructor(expectedTextBytes: number) {
     this.#texts = new DataView(new ArrayBuffer(expectedTextBytes));
+  }
+
+  get packed(): PackedIds {
+    return { entries: this.#entries, texts: this.#texts };
   }
 
   /** Fills in the next entry, apart from its place in the hash table. */
@@ -62,7 +72,7 @@ export class IdPage {
   }
 
   firstSeq(at: number): number {
-    return this.#entries.getFloat64(at * ENTRY_BYTES + FIRST_SEQ, true);
+    return firstSeqIn(this.#entries, at);
   }
 
   time(at: number): number {
@@ -73,22 +83,21 @@ export class IdPage {
     this.#entries.setFloat64(at * ENTRY_BYTES + TIME, time, true);
   }
 
-  record(at: number, type: IdRecord["type"]): IdRecord {
-    const entries = this.#entries;
-    const start = at === 0 ? 0 : entries.getUint32((at - 1) * ENTRY_BYTES + TEXT_END, true);
-    const id = Buffer.from(this.#texts.buffer).toString(
-      "utf8",
-      start,
-      entries.getUint32(at * ENTRY_BYTES + TEXT_END, true),
-    );
-    const firstSeq = this.firstSeq(at);
-    const lastSeq = firstSeq + entries.getUint32(at * ENTRY_BYTES + MORE_SEQS, true);
-    return { type, id, firstSeq, lastSeq, time: this.time(at) };
-  }
-
   #resize(bytes: number): void {
     const resized = new Uint8Array(bytes);
     resized.set(new Uint8Array(this.#texts.buffer, 0, this.textBytes));
     this.#texts = new DataView(resized.buffer);
   }
+}
+
+export function firstSeqIn(entries: DataView, at: number): number {
+  return entries.getFloat64(at * ENTRY_BYTES + FIRST_SEQ, true);
+}
+
+export function recordIn({ entries, texts }: PackedIds, at: number, type: IdRecord["type"]): IdRecord {
+  const start = at === 0 ? 0 : entries.getUint32((at - 1) * ENTRY_BYTES + TEXT_END, true);
+  const id = Buffer.from(texts.buffer).toString("utf8", start, entries.getUint32(at * ENTRY_BYTES + TEXT_END, true));
+  const firstSeq = firstSeqIn(entries, at);
+  const lastSeq = firstSeq + entries.getUint32(at * ENTRY_BYTES + MORE_SEQS, true);
+  return { type, id, firstSeq, lastSeq, time: entries.getFloat64(at * ENTRY_BYTES + TIME, true) };
 }

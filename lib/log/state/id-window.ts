@@ -3,7 +3,7 @@
 
 import type { IdRecord } from "../../block/control-record.js";
 import { firstWhere } from "../../util/search.js";
-import { IdPage, type IdText, PAGE_BITS, PAGE_IDS } from "./id-page.js";
+import { firstSeqIn, IdPage, type IdText, PAGE_BITS, PAGE_IDS, type PackedIds, recordIn } from "./id-page.js";
 
 const MIN_BUCKETS = 256;
 const IDS_A_BUCKET = 2;
@@ -24,12 +24,26 @@ interface Table {
   buckets: Uint32Array;
 }
 
-/** The ids of a range of sequences, as they stood when the range was taken from the window. */
+/** The ids of a range of sequences, as they stood when the range was taken from the window. It is plain data. */
 export interface IdRange {
   readonly type: IdRecord["type"];
   readonly length: number;
-  /** Decodes the ids whose first sequence is wanted. */
-  records(isWanted: (firstSeq: number) => boolean): IdRecord[];
+  readonly pages: readonly PackedIds[];
+  /** The position of the first id in the first page. */
+  readonly start: number;
+}
+
+/** Decodes the ids of a range whose first sequence is wanted. */
+export function idRecords(
+  { type, length, pages, start }: IdRange,
+  isWanted: (firstSeq: number) => boolean,
+): IdRecord[] {
+  const records: IdRecord[] = [];
+  for (let number = start; number < start + length; number++) {
+    const page = pages[number >> PAGE_BITS];
+    if (isWanted(firstSeqIn(page.entries, placeOf(number)))) records.push(recordIn(page, placeOf(number), type));
+  }
+  return records;
 }
 
 /**
@@ -69,7 +83,7 @@ export class IdWindow {
       for (let number = first + step - 1; step > 0 && number >= this.#oldest; number -= step) {
         const page = this.#pageOf(number);
         if (page.tag(placeOf(number)) === hash >>> 16) {
-          const record = page.record(placeOf(number), this.#type);
+          const record = recordIn(page.packed, placeOf(number), this.#type);
           if (record.id === id) return record;
         }
         step = page.older(placeOf(number));
@@ -126,20 +140,8 @@ export class IdWindow {
     const numberFrom = (seq: number): number =>
       this.#oldest + firstWhere(this.size, (at) => this.#firstSeqOf(this.#oldest + at) >= seq);
     const [start, end] = [numberFrom(firstSeq), numberFrom(lastSeq + 1)];
-    const firstPage = start >> PAGE_BITS;
-    const pages = this.#pages.slice(firstPage, (end >> PAGE_BITS) + 1);
-    return {
-      type: this.#type,
-      length: end - start,
-      records: (isWanted) => {
-        const records: IdRecord[] = [];
-        for (let number = start; number < end; number++) {
-          const page = pages[(number >> PAGE_BITS) - firstPage];
-          if (isWanted(page.firstSeq(placeOf(number)))) records.push(page.record(placeOf(number), this.#type));
-        }
-        return records;
-      },
-    };
+    const pages = this.#pages.slice(start >> PAGE_BITS, (end >> PAGE_BITS) + 1).map((page) => page.packed);
+    return { type: this.#type, length: end - start, pages, start: placeOf(start) };
   }
 
   /** A table that a burst has left far too large is given up too, so that its memory goes when its ids do. */

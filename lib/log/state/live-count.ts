@@ -4,9 +4,13 @@ import { Chunk } from "../../block/chunk.js";
 import type { Pacer } from "../../util/pacer.js";
 import type { BlockView } from "../views.js";
 
-export interface LiveCount {
+/** A number of messages, and their logical bytes. */
+export interface Amount {
   messages: number;
   bytes: number;
+}
+
+export interface LiveCount extends Amount {
   /** The file still holds a removed message at or above the floor. */
   storesRemoved: boolean;
   /** Every span that had to be read could be. */

@@ -1,13 +1,14 @@
 // Adds up what a transaction removes, in all and from each block.
 
 import type { Block } from "../blocks/block.js";
-import type { Catalog, Removed } from "../state/catalog.js";
+import type { Catalog } from "../state/catalog.js";
+import type { Amount } from "../state/live-count.js";
 
-export class RemovedTotals implements Removed {
+export class RemovedTotals implements Amount {
   messages = 0;
   bytes = 0;
   /** The key is the block's first sequence, because a merge may replace the block itself before the commit. */
-  byBlock = new Map<number, Removed>();
+  byBlock = new Map<number, Amount>();
   readonly #catalog: Catalog;
   /** The catalog's revision when the keys were last brought into line with its blocks. */
   #revision: number;
@@ -24,7 +25,7 @@ export class RemovedTotals implements Removed {
   }
 
   /** What has been removed from a block, or from those that were merged into it. */
-  of(block: Block): Removed {
+  of(block: Block): Amount {
     if (this.#revision !== this.#catalog.revision) {
       const before = this.byBlock;
       this.byBlock = new Map();

@@ -6,11 +6,11 @@ import { MAX_FILE_BYTES } from "../../block/header.js";
 import { PAGE_BYTES, sealedSizeOf } from "../../block/sealed/trailer.js";
 import { giveBack } from "../../disk/buffers.js";
 import { TEMP_SUFFIX } from "../../disk/files.js";
-import { StoreError } from "../../message/errors.js";
+import { quote, StoreError } from "../../message/errors.js";
 import { Semaphore } from "../../util/semaphore.js";
 import type { Block } from "../blocks/block.js";
 import { refuseDamage } from "../blocks/damage.js";
-import type { SealedBlock } from "../blocks/sealed-block.js";
+import { SealedBlock } from "../blocks/sealed-block.js";
 import type { StreamEnv } from "../environment.js";
 import { BLOCKS_FOLDER, blockPath } from "../filenames.js";
 import type { Checkpointer } from "../recovery/checkpointer.js";
@@ -19,7 +19,8 @@ import type { LogSettings, RewriteOptions } from "../settings.js";
 import type { Catalog } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
 import type { BlockView } from "../views.js";
-import { BlockMerge } from "./block-merge.js";
+import { seal } from "./seal.js";
+import { handOver, needsNoFile, planSeal, type SealPlan } from "./seal-plan.js";
 import type { Writer } from "./writer.js";
 
 /** The log, as far as the rewriter has to tell it things. */
@@ -96,9 +97,9 @@ export class Rewriter {
         const loss = block.damage.find((damage) => block.isLoss(damage, catalog.floor));
         if (loss) refuseDamage(loss);
       }
-      const merge = this.#plan(group, !options.dropIds);
-      if (merge.needsNoFile && group.every((block) => block.messages === 0)) await this.#drop(group);
-      else if (!(await env.rewrites.run(() => this.#replace(group, merge, options)))) return false;
+      const plan = this.#plan(group, options);
+      if (needsNoFile(plan) && group.every((block) => block.messages === 0)) await this.#drop(group);
+      else if (!(await env.rewrites.run(() => this.#replace(group, plan, options)))) return false;
       await this.#finishCleanup();
       return true;
     });
@@ -107,7 +108,7 @@ export class Rewriter {
   /** Whether a rewrite would simply unlink this block. */
   isDisposable(view: BlockView): boolean {
     const block = this.#catalog.resolve(view);
-    return block !== undefined && this.#plan([block], true).needsNoFile;
+    return block !== undefined && needsNoFile(this.#plan([block], {}));
   }
 
   /** Puts a block that parity has mended back on disk. */
@@ -119,9 +120,9 @@ export class Rewriter {
     });
   }
 
-  #plan(group: readonly Block[], keepIds: boolean): BlockMerge {
+  #plan(group: readonly Block[], options: RewriteOptions): SealPlan {
     this.#controlState.forgetIds(this.#env.clock.now(), this.#settings().duplicateWindowMs);
-    return new BlockMerge(this.#env, this.#catalog, this.#controlState, group, keepIds);
+    return planSeal(this.#env, this.#catalog, this.#controlState, group, options);
   }
 
   async #drop(group: readonly Block[]): Promise<void> {
@@ -130,17 +131,37 @@ export class Rewriter {
     await this.#discard(group, group);
   }
 
-  async #replace(group: readonly Block[], merge: BlockMerge, options: RewriteOptions): Promise<boolean> {
+  /** Lays the new file out in a borrowed buffer. It rejects if the file lacks a message that is not being given up. */
+  async #build(
+    group: readonly Block[],
+    plan: SealPlan,
+    { giveUp }: RewriteOptions,
+  ): Promise<{ block: SealedBlock; file: Buffer }> {
+    const { file, contents, copied } = await seal(plan, group, this.#env);
+    for (const [at, source] of group.entries()) {
+      for (const damage of copied[at].damage.map((range) => source.damageAt(range))) {
+        // Files that were moved are not damaged, and must not be reported so.
+        await this.#env.files.checkOwned(source.path);
+        this.#listener.reportDamage(source, damage);
+        if (!giveUp || source.totalsAreStale) refuseDamage(damage);
+      }
+      const [found, expected] = [copied[at].messages, plan.sources[at].messages];
+      if (found === expected) continue;
+      source.markTotalsStale();
+      throw new StoreError(
+        "CORRUPT",
+        `${quote(source.path)} holds ${found} live messages, not ${expected}. Run repair.`,
+      );
+    }
+    const block = new SealedBlock(this.#env, plan.header, plan.setting);
+    block.describe(contents, file.length);
+    return { block, file };
+  }
+
+  async #replace(group: readonly Block[], plan: SealPlan, options: RewriteOptions): Promise<boolean> {
     const [env, catalog] = [this.#env, this.#catalog];
-    const setting = options.setting ?? (group.find((block) => block.messages > 0) ?? group[0]).setting;
-    const onDamage = async (source: Block, damage: Damage): Promise<void> => {
-      // Files that were moved are not damaged, and must not be reported so.
-      await env.files.checkOwned(source.path);
-      this.#listener.reportDamage(source, damage);
-      if (!options.giveUp || source.totalsAreStale) refuseDamage(damage);
-    };
     const before = group.reduce((sum, each) => sum + each.fileBytes, 0);
-    let { block, file } = await merge.build(setting, true, onDamage);
+    let { block, file } = await this.#build(group, plan, options);
     // An index can be as large as the messages. Lookups can do without it, but a seal or an erase must not be refused,
     // and nor must a change of codec for blocks that had no index before.
     const mayLackIndex = !options.setting || group.every(({ indexBytes }) => indexBytes === 0);
@@ -148,7 +169,7 @@ export class Rewriter {
     const allowance = options.setting && group[0].sealed ? before : sealedSizeOf(before);
     if (mayLackIndex && block.indexBytes > 0 && file.length > allowance && !this.#canAfford(file.length, before)) {
       giveBack(file);
-      ({ block, file } = await merge.build(setting, false, onDamage));
+      ({ block, file } = await this.#build(group, { ...plan, withIndexes: false }, options));
     }
     const grows = file.length > before;
     // The budget keeps room for a footer, tags and parity. Only a weaker codec, or a large index, needs more.
@@ -169,7 +190,7 @@ export class Rewriter {
     let retiring: Promise<void> | undefined;
     // The rename is the commit: the new header names every number that it replaces.
     const onRenamed = (): void => {
-      merge.handOver(block);
+      handOver(plan, group, block);
       catalog.replace(group, block);
       this.#listener.watchBlock(block);
       this.#unsyncedRename = block;

@@ -256,9 +256,7 @@ export class Transaction {
 
   /** Records the time of the oldest live message. It takes effect only once the removals behind it are stored. */
   tightenOldestTime(time: number): void {
-    this.#afterCommit.push(() => {
-      this.#catalog.oldestTime = time;
-    });
+    this.#afterCommit.push(() => this.#catalog.setOldestTime(time));
   }
 
   /** Records the deadlines that a sweep has left in each span that it read. They too take effect after the commit. */
@@ -320,9 +318,8 @@ export class Transaction {
   /** Brings the catalog's totals and subjects into line, once its blocks have the frames. */
   apply(): void {
     const catalog = this.#catalog;
-    if (catalog.messages === 0 && this.rows.length > 0 && !catalog.hasLoss) catalog.oldestTime = this.rows[0].time;
-    catalog.applyCommit(this.messages, this.bytes, this.#removedTotals.byBlock);
-    catalog.subjects = this.subjects.apply();
+    if (catalog.messages === 0 && this.rows.length > 0 && !catalog.hasLoss) catalog.setOldestTime(this.rows[0].time);
+    catalog.applyCommit(this.messages, this.bytes, this.#removedTotals.byBlock, this.subjects.apply());
     this.finish();
   }
 

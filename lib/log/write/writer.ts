@@ -140,7 +140,7 @@ export class Writer {
       },
     });
     const closing = this.#file?.close();
-    full.setting = setting;
+    full.useSetting(setting);
     catalog.add(next);
     this.#file = this.#openActive(emptyFile.subarray(0, HEADER_BYTES));
     this.mustRotate = false;

@@ -1,7 +1,7 @@
 // Holds the packed window of ids against a plain list.
 
 import { expect, it } from "vitest";
-import { IdWindow } from "../../../lib/log/state/id-window.js";
+import { IdWindow, idRecords } from "../../../lib/log/state/id-window.js";
 import { Random } from "../../support/random.js";
 
 it.each([1, 2, 3])("finds, ranges over and forgets ids as a list does (seed %i)", (seed) => {
@@ -32,7 +32,7 @@ it.each([1, 2, 3])("finds, ranges over and forgets ids as a list does (seed %i)"
     expect([window.size, window.oldestTime]).toEqual([list.length, list[0]?.time ?? Infinity]);
     if (list.length === 0) expect(window.textBytes).toBe(0);
     // A range stays good after its ids have been forgotten.
-    expect([range.length, range.records(() => true)]).toEqual([inRange.length, inRange]);
+    expect([range.length, idRecords(range, () => true)]).toEqual([inRange.length, inRange]);
     const newest = new Map(list.map((record) => [record.id, record]));
     const ids = Array.from({ length: 200 }, anyId);
     expect(ids.map((id) => window.get(id))).toEqual(ids.map((id) => newest.get(id)));
