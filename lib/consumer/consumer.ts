@@ -5,6 +5,7 @@ import type { ConsumerStats } from "../api/store.js";
 import type { StoreError } from "../message/errors.js";
 import { drained } from "../queue/drained.js";
 import { work } from "../queue/work.js";
+import type { Removal } from "../stream/read/subscriptions.js";
 import { sameJson } from "../util/same-json.js";
 import { configOf, type Settings } from "./config.js";
 import { Acks } from "./delivery/acks.js";
@@ -14,8 +15,8 @@ import { Deferrals } from "./delivery/deferrals.js";
 import { Dispatcher } from "./delivery/dispatcher.js";
 import { Leases } from "./delivery/leases.js";
 import { Puller } from "./delivery/pull.js";
-import type { ConsumerHost, Removal } from "./host.js";
 import { stateOf } from "./position.js";
+import type { ConsumerSource } from "./source.js";
 import type { AckState } from "./state/ack-state.js";
 import type { Journal } from "./state/journal.js";
 import { JournalWriter } from "./state/journal-writer.js";
@@ -24,7 +25,7 @@ import { JournalWriter } from "./state/journal-writer.js";
 export class DurableConsumer {
   readonly ackState: AckState;
   readonly leases: Leases;
-  readonly #host: ConsumerHost;
+  readonly #source: ConsumerSource;
   readonly #journalWriter: JournalWriter;
   readonly #deadlines: Deadlines;
   readonly #deferrals: Deferrals;
@@ -40,26 +41,26 @@ export class DurableConsumer {
 
   constructor(
     name: string,
-    host: ConsumerHost,
+    source: ConsumerSource,
     ackState: AckState,
     journal: Journal,
     isNeeded: (seq: number, subject: string) => boolean,
     reset: Consumer["reset"],
   ) {
     const endReason = (): StoreError | undefined => this.#endReason;
-    const condition = new Condition(host.clock);
-    const journalWriter = new JournalWriter(host, ackState, journal);
-    const deadlines = new Deadlines(host.clock, () => this.#deadlinePassed());
-    const deferrals = new Deferrals(host, ackState, condition.notifyAll);
+    const condition = new Condition(source.clock);
+    const journalWriter = new JournalWriter(source, ackState, journal);
+    const deadlines = new Deadlines(source.clock, () => this.#deadlinePassed());
+    const deferrals = new Deferrals(source, ackState, condition.notifyAll);
     this.ackState = ackState;
-    this.#host = host;
+    this.#source = source;
     this.#journalWriter = journalWriter;
     this.#deadlines = deadlines;
     this.#deferrals = deferrals;
     this.#condition = condition;
-    this.#acks = new Acks(name, host, ackState, journalWriter, deadlines, deferrals, condition, isNeeded, endReason);
+    this.#acks = new Acks(name, source, ackState, journalWriter, deadlines, deferrals, condition, isNeeded, endReason);
     this.#dispatcher = new Dispatcher(
-      host,
+      source,
       ackState,
       journalWriter,
       deadlines,
@@ -68,7 +69,7 @@ export class DurableConsumer {
       this.#acks,
       endReason,
     );
-    this.#puller = new Puller(host.clock, journalWriter, condition, this.#dispatcher, endReason);
+    this.#puller = new Puller(source.clock, journalWriter, condition, this.#dispatcher, endReason);
     this.leases = new Leases(ackState, journalWriter, deadlines, this.#acks, condition, this.#dispatcher);
     this.#handle = {
       name,
@@ -77,8 +78,8 @@ export class DurableConsumer {
       },
       fetch: (options) => this.#puller.fetch(options),
       consume: (options) => this.#puller.consume(options),
-      work: (handler, options) => work(this.#handle, host.clock, handler, options),
-      drained: (options) => drained(this.#handle, host.clock, options),
+      work: (handler, options) => work(this.#handle, source.clock, handler, options),
+      drained: (options) => drained(this.#handle, source.clock, options),
       reset,
       state: () => this.#state(),
     };
@@ -163,7 +164,7 @@ export class DurableConsumer {
     this.ackState.settings = settings;
     if (this.#unwatch && !this.#endReason) this.#watchStream();
     // Jobs that only the new filter matches may lie behind the position, and no other consumer may take them.
-    const rewinds = refiltered && this.#host.retention() === "workqueue";
+    const rewinds = refiltered && this.#source.retention === "workqueue";
     if (rewinds) this.ackState.rewind(1);
     if (rewinds || reordered) this.#deferrals.reload();
     this.#dispatcher.dropPrefetched(this.ackState.next);
@@ -178,11 +179,14 @@ export class DurableConsumer {
   /** Listens for removals, and for the appends that the present filter matches. */
   #watchStream(): void {
     this.#unwatch?.();
-    const unwatchAppends = this.#host.watchAppends(this.ackState.filter, this.#condition.notifyAll);
-    const unwatchRemovals = this.#host.watchRemovals((removal) => this.#messagesRemoved(removal));
+    const unwatchAppends = this.#source.watchAppends(this.ackState.filter, this.#condition.notifyAll);
+    const removals = this.#source.watchRemovals((removal) => {
+      this.#messagesRemoved(removal);
+      return 0;
+    });
     this.#unwatch = () => {
       unwatchAppends();
-      unwatchRemovals();
+      removals.close();
     };
   }
 
@@ -202,9 +206,9 @@ export class DurableConsumer {
     if (this.#endReason) throw this.#endReason;
     this.#acks.expire(this.#deadlines.now());
     await this.#idle();
-    await this.#host.expire();
+    await this.#source.expire();
     await this.#acks.checkStream();
-    return stateOf(this.#host, this.ackState, this.#deferrals);
+    return stateOf(this.#source, this.ackState, this.#deferrals);
   }
 
   async #idle(): Promise<void> {

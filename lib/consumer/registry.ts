@@ -12,10 +12,10 @@ import { AckStates } from "./ack-states.js";
 import { applyConfig, checkConsumerConfig, checkFitsWorkqueue, checkStart, type Settings } from "./config.js";
 import { DurableConsumer } from "./consumer.js";
 import type { Leases } from "./delivery/leases.js";
-import { type ConsumerHost, report } from "./host.js";
 import { findDamage, noSuchConsumer, viewConsumer } from "./inspect.js";
 import { Interest } from "./interest.js";
 import { startAckState } from "./position.js";
+import type { ConsumerSource } from "./source.js";
 import type { AckState } from "./state/ack-state.js";
 import type { Journal } from "./state/journal.js";
 import { type Marker, markerRecord, replay, takeSnapshot } from "./state/records.js";
@@ -23,7 +23,7 @@ import { type Marker, markerRecord, replay, takeSnapshot } from "./state/records
 /** Creates, updates, deletes and repairs a stream's consumers, one such change at a time. */
 export class ConsumerRegistry {
   readonly ackStates = new AckStates();
-  readonly #host: ConsumerHost;
+  readonly #source: ConsumerSource;
   readonly #interest: Interest;
   readonly #loaded = new Map<string, DurableConsumer>();
   /** These consumers have a journal but no state in memory, for the reason given. */
@@ -33,14 +33,14 @@ export class ConsumerRegistry {
   readonly #changes = new Semaphore();
   #closing: Promise<void> | undefined;
 
-  private constructor(host: ConsumerHost) {
-    this.#host = host;
-    this.#interest = new Interest(host, this.ackStates);
+  private constructor(source: ConsumerSource) {
+    this.#source = source;
+    this.#interest = new Interest(source, this.ackStates);
   }
 
   /** Loads every consumer, and changes nothing in the stream. A damaged journal does not stop it. */
-  static async open(host: ConsumerHost): Promise<ConsumerRegistry> {
-    const consumers = new ConsumerRegistry(host);
+  static async open(source: ConsumerSource): Promise<ConsumerRegistry> {
+    const consumers = new ConsumerRegistry(source);
     try {
       await consumers.#loadAll();
     } catch (error) {
@@ -53,7 +53,7 @@ export class ConsumerRegistry {
   /** Finishes the removals that a crash interrupted. */
   async finishRemovals(): Promise<void> {
     if (this.#halfDeleted.length > 0) await this.#finishDeleting(this.#halfDeleted.splice(0));
-    else await this.#interest.sweepAcked().catch((error) => report(this.#host, error));
+    else await this.#interest.sweepAcked().catch((error) => this.#source.report(error));
   }
 
   /** Returns each consumer's counts since the store was opened. */
@@ -80,22 +80,22 @@ export class ConsumerRegistry {
     checkName(asked, "consumer");
     const given = checkConsumerConfig(config);
     return this.#inTurn(async () => {
-      const host = this.#host;
-      if (host.readOnly) {
+      const source = this.#source;
+      if (source.readOnly) {
         // The journals are listed, and not asked for the name, because a file system may ignore case.
-        const found = findName(asked, await host.journals.names());
-        if (found === undefined) throw noSuchConsumer(host, asked);
-        return viewConsumer(host, found, given);
+        const found = findName(asked, await source.journals.names());
+        if (found === undefined) throw noSuchConsumer(source, asked);
+        return viewConsumer(source, found, given);
       }
       const name = findName(asked, this.#names()) ?? asked;
       if (this.#unloaded.get(name) === "damaged") {
-        const problem = `The state of the consumer ${quote(name)} in ${quote(host.journals.pathOf(name))} is damaged`;
+        const problem = `The state of the consumer ${quote(name)} in ${quote(source.journals.pathOf(name))} is damaged`;
         throw new StoreError("CORRUPT", `${problem}. Run repair or delete the consumer, then create it again.`);
       }
       const existing = this.#loaded.get(name);
-      const settings = applyConfig(existing?.ackState.settings, given, host.streamName);
+      const settings = applyConfig(existing?.ackState.settings, given, source.streamName);
       if (existing && sameJson(settings, existing.ackState.settings)) return existing.use();
-      if (host.retention() === "workqueue") checkFitsWorkqueue(settings, this.#settingsBesides(name));
+      if (source.retention === "workqueue") checkFitsWorkqueue(settings, this.#settingsBesides(name));
       if (!existing) return (await this.#create(name, settings)).use();
       await this.#update(name, existing, settings);
       return existing.use();
@@ -103,24 +103,26 @@ export class ConsumerRegistry {
   }
 
   names(): Promise<string[]> {
-    return this.#inTurn(async () => (this.#host.readOnly ? await this.#host.journals.names() : this.#names()).sort());
+    return this.#inTurn(async () =>
+      (this.#source.readOnly ? await this.#source.journals.names() : this.#names()).sort(),
+    );
   }
 
   /** Deletes a consumer, and returns whether it existed. */
   async delete(asked: string): Promise<boolean> {
     checkName(asked, "consumer");
-    if (this.#host.readOnly) throw readOnlyError();
+    if (this.#source.readOnly) throw readOnlyError();
     return this.#inTurn(async () => {
       const name = findName(asked, this.#names());
       // An earlier attempt may have unlinked the journal and then failed to sync the folder.
-      if (name === undefined) return this.#host.journals.delete(asked).then(() => false);
+      if (name === undefined) return this.#source.journals.delete(asked).then(() => false);
       const consumer = this.#loaded.get(name);
-      const isInterest = this.#host.retention() === "interest";
-      await consumer?.close(noSuchConsumer(this.#host, name));
+      const isInterest = this.#source.retention === "interest";
+      await consumer?.close(noSuchConsumer(this.#source, name));
       try {
         // The marker commits the deletion, and tells the next opening to finish releasing the messages.
         if (isInterest) await this.#writeMarker(name, "deleted");
-        else await this.#host.journals.delete(name);
+        else await this.#source.journals.delete(name);
       } catch (error) {
         // Only the disk can say whether the consumer still exists. Until it is read, no message may be removed.
         this.#keepUnloaded(name, "damaged");
@@ -150,7 +152,7 @@ export class ConsumerRegistry {
       const lost: Damage[] = [];
       for (const [name, damage] of await this.#damaged()) {
         await this.#rewrite(name);
-        if (damage.healable) this.#host.emit({ type: "healed", stream: this.#host.streamName, file: damage.file });
+        if (damage.healable) this.#source.emit({ type: "healed", stream: this.#source.streamName, file: damage.file });
         else lost.push(damage);
       }
       for (const consumer of this.#loaded.values()) consumer.recheck();
@@ -188,8 +190,8 @@ export class ConsumerRegistry {
   }
 
   async #loadAll(): Promise<void> {
-    for (const name of await this.#host.journals.names()) {
-      if (this.#host.readOnly) this.#unloaded.set(name, "read-only");
+    for (const name of await this.#source.journals.names()) {
+      if (this.#source.readOnly) this.#unloaded.set(name, "read-only");
       else if ((await this.#load(name)) === "deleted") this.#halfDeleted.push(name);
     }
   }
@@ -197,7 +199,7 @@ export class ConsumerRegistry {
   async #load(name: string): Promise<Marker | undefined> {
     let journal: Journal | undefined;
     try {
-      const opened = await this.#host.journals.open(name);
+      const opened = await this.#source.journals.open(name);
       if (!opened) return void this.#forget(name);
       journal = opened.journal;
       const found = replay(name, opened.records);
@@ -210,21 +212,21 @@ export class ConsumerRegistry {
       await journal?.close();
       if (!isCorrupt(error)) throw error;
       this.#keepUnloaded(name, "damaged");
-      const damage = await findDamage(this.#host, name, false);
-      if (damage) this.#host.emit({ type: "damage", stream: this.#host.streamName, damage });
+      const damage = await findDamage(this.#source, name, false);
+      if (damage) this.#source.emit({ type: "damage", stream: this.#source.streamName, damage });
       return undefined;
     }
   }
 
   async #create(name: string, settings: Settings): Promise<DurableConsumer> {
     checkNameIsDistinct(name, this.#names(), "consumer");
-    const ackState = await startAckState(this.#host, settings);
+    const ackState = await startAckState(this.#source, settings);
     const wasVacant = this.#unloaded.has(name);
     // The consumer's interest begins before its journal exists, or a message appended in between would be dropped.
     this.ackStates.add(ackState);
     let journal: Journal;
     try {
-      journal = await this.#host.journals.create(name, takeSnapshot(ackState));
+      journal = await this.#source.journals.create(name, takeSnapshot(ackState));
     } catch (error) {
       this.ackStates.delete(ackState);
       throw error;
@@ -252,15 +254,15 @@ export class ConsumerRegistry {
   async #reset(name: string, consumer: DurableConsumer, deliver: ConsumerConfig["deliver"]): Promise<void> {
     const start = deliver === undefined ? undefined : checkStart(deliver);
     return this.#inTurn(async () => {
-      if (this.#loaded.get(name) !== consumer) throw noSuchConsumer(this.#host, name);
-      if (this.#host.retention() === "workqueue" && start !== undefined && start !== "all") {
+      if (this.#loaded.get(name) !== consumer) throw noSuchConsumer(this.#source, name);
+      if (this.#source.retention === "workqueue" && start !== undefined && start !== "all") {
         const problem = "A workqueue's consumer cannot start past a job, as no other consumer could take it";
         throw new StoreError("INVALID_ARGUMENT", `${problem}. Call reset with no argument, or purge the jobs.`);
       }
       // Until the new position is durable, a crash could bring back the old one.
       this.#interest.unknown.add(name);
       try {
-        await consumer.reset(await startAckState(this.#host, consumer.ackState.settings, start));
+        await consumer.reset(await startAckState(this.#source, consumer.ackState.settings, start));
       } finally {
         this.#interest.unknown.delete(name);
       }
@@ -270,7 +272,7 @@ export class ConsumerRegistry {
 
   #register(name: string, ackState: AckState, journal: Journal): DurableConsumer {
     const reset: Consumer["reset"] = (deliver) => this.#reset(name, consumer, deliver);
-    const consumer = new DurableConsumer(name, this.#host, ackState, journal, this.#interest.isNeeded, reset);
+    const consumer = new DurableConsumer(name, this.#source, ackState, journal, this.#interest.isNeeded, reset);
     this.#forget(name);
     this.#loaded.set(name, consumer);
     this.ackStates.add(ackState);
@@ -292,20 +294,20 @@ export class ConsumerRegistry {
   }
 
   #sweep(): Promise<void> {
-    return this.#interest.sweep().catch((error) => report(this.#host, error));
+    return this.#interest.sweep().catch((error) => this.#source.report(error));
   }
 
   async #finishDeleting(names: string[]): Promise<void> {
     try {
       await this.#interest.sweep();
-      for (const name of names) await this.#host.journals.delete(name);
+      for (const name of names) await this.#source.journals.delete(name);
     } catch (error) {
-      report(this.#host, error);
+      this.#source.report(error);
     }
   }
 
   async #writeMarker(name: string, marker: Marker): Promise<void> {
-    await (await this.#host.journals.create(name, markerRecord(marker))).close();
+    await (await this.#source.journals.create(name, markerRecord(marker))).close();
   }
 
   async #rewrite(name: string): Promise<void> {
@@ -317,8 +319,8 @@ export class ConsumerRegistry {
 
   async #damaged(): Promise<Map<string, Damage>> {
     const found = new Map<string, Damage>();
-    for (const name of this.#host.readOnly ? await this.#host.journals.names() : this.#names()) {
-      const damage = await findDamage(this.#host, name, this.#loaded.has(name));
+    for (const name of this.#source.readOnly ? await this.#source.journals.names() : this.#names()) {
+      const damage = await findDamage(this.#source, name, this.#loaded.has(name));
       if (damage) found.set(name, damage);
     }
     return found;

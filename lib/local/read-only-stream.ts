@@ -1,13 +1,13 @@
 // A stream that another process may be writing. It follows the files, and refuses every change.
 
 import { ConsumerRegistry } from "../consumer/registry.js";
+import { type AppendTo, ConsumerSource } from "../consumer/source.js";
 import type { StreamEnv } from "../log/environment.js";
 import { ReadOnlyLog } from "../log/read-only-log.js";
 import { readOnlyError } from "../message/errors.js";
 import { StreamContext } from "../stream/context.js";
 import { ExpiryMarkers } from "../stream/expiry-markers.js";
 import { ReadOnlyQueue } from "../stream/read/read-only-queue.js";
-import { type AppendTo, consumerHost } from "./consumer-host.js";
 import { LocalStream, logSettings, type StreamDefaults } from "./local-stream.js";
 import { CurrentConfig } from "./meta/current-config.js";
 import type { StreamMeta } from "./meta/stream-meta.js";
@@ -43,7 +43,7 @@ export class ReadOnlyStream extends LocalStream<ReadOnlyLog, ReadOnlyQueue> {
     const stream = new ReadOnlyStream(context, closer, config, new ReadOnlyQueue(log, () => config.reload()));
     try {
       stream.consumers = await ConsumerRegistry.open(
-        consumerHost(stream.reader, stream.queue, stream.journals, appendTo),
+        new ConsumerSource(stream.reader, stream.queue, stream.journals, appendTo),
       );
       return stream;
     } catch (error) {

@@ -7,6 +7,7 @@ import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions
 import type { StreamStats } from "../api/store.js";
 import type { Damage, Job, PurgeOptions } from "../api/stream.js";
 import { ConsumerRegistry } from "../consumer/registry.js";
+import { type AppendTo, ConsumerSource, journalAllowance } from "../consumer/source.js";
 import { nowForCaller } from "../disk/clock.js";
 import { asUncertain } from "../disk/files.js";
 import { refuseDamage } from "../log/blocks/damage.js";
@@ -33,7 +34,6 @@ import { CommitQueue } from "../stream/write/commit-queue.js";
 import { type Append, batchRequest, restoreRequests, runRequest, singleRequest } from "../stream/write/request.js";
 import { SpaceManager } from "../stream/write/space.js";
 import type { RestoreOptions } from "../stream/write/validate.js";
-import { type AppendTo, consumerHost, journalAllowance } from "./consumer-host.js";
 import { LocalStream, logSettings, type StreamDefaults } from "./local-stream.js";
 import { CurrentConfig } from "./meta/current-config.js";
 import type { StreamMeta } from "./meta/stream-meta.js";
@@ -140,7 +140,7 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
     const { reader, queue, journals } = writer;
     try {
       await journals.recover();
-      consumers = await ConsumerRegistry.open(consumerHost(reader, queue, journals, appendTo));
+      consumers = await ConsumerRegistry.open(new ConsumerSource(reader, queue, journals, appendTo));
       writer.consumers = consumers;
       // What expired while the store was closed goes now, and the consumers must be there to count it as dropped.
       await writer.#start();

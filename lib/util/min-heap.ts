@@ -12,6 +12,11 @@ export interface MinHeapOptions<T> {
   allocate?(capacity: number): Record<number, T | undefined>;
 }
 
+/** An `onMove` for values that hold their own place. */
+export function notePlace(value: { place: number }, place: number): void {
+  value.place = place;
+}
+
 /** A binary heap of values, with the lowest key first. */
 export class MinHeap<T> {
   readonly #options: MinHeapOptions<T>;
@@ -53,14 +58,24 @@ export class MinHeap<T> {
     return value;
   }
 
-  /** Returns the values whose key is at most `limit`, in no order, and looks at few others. */
+  rekey(place: number, key: number): void {
+    this.#sift(key, this.#valueAt(place), place);
+  }
+
+  /** Whether `test` accepts any value whose key is at most `limit`. It asks in no order, and looks at few others. */
+  someUpTo(limit: number, test: (value: T) => boolean, place = 0): boolean {
+    if (place >= this.#size || this.#keys[place] > limit) return false;
+    if (test(this.#valueAt(place))) return true;
+    return this.someUpTo(limit, test, 2 * place + 1) || this.someUpTo(limit, test, 2 * place + 2);
+  }
+
+  /** Returns the values whose key is at most `limit`, in no order. */
   upTo(limit: number): T[] {
     const found: T[] = [];
-    for (let places = [0], place = places.pop(); place !== undefined; place = places.pop()) {
-      if (place >= this.#size || this.#keys[place] > limit) continue;
-      found.push(this.#valueAt(place));
-      places.push(2 * place + 1, 2 * place + 2);
-    }
+    this.someUpTo(limit, (value) => {
+      found.push(value);
+      return false;
+    });
     return found;
   }
 

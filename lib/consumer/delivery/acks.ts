@@ -8,8 +8,8 @@ import { checkValue, string } from "../../message/options.js";
 import { deadLetterOf } from "../../queue/dead-letter.js";
 import { backoffAfter, checkNak, DEAD_LETTER_RETRY_MS, type Failure, spentReason } from "../../queue/rules.js";
 import { Coalescer } from "../../util/coalescer.js";
-import { type ConsumerHost, report } from "../host.js";
 import { forgetGone } from "../position.js";
+import type { ConsumerSource } from "../source.js";
 import type { AckState, Pending } from "../state/ack-state.js";
 import type { JournalWriter } from "../state/journal-writer.js";
 import type { Condition } from "./condition.js";
@@ -21,7 +21,7 @@ export class Acks {
   /** The counts since the store was opened. The dispatcher adds the deliveries. */
   readonly stats: ConsumerStats = { delivered: 0, redelivered: 0, acked: 0, deadLettered: 0 };
   readonly #name: string;
-  readonly #host: ConsumerHost;
+  readonly #source: ConsumerSource;
   readonly #ackState: AckState;
   readonly #journalWriter: JournalWriter;
   readonly #deadlines: Deadlines;
@@ -44,7 +44,7 @@ export class Acks {
 
   constructor(
     name: string,
-    host: ConsumerHost,
+    source: ConsumerSource,
     ackState: AckState,
     journalWriter: JournalWriter,
     deadlines: Deadlines,
@@ -54,7 +54,7 @@ export class Acks {
     endReason: () => StoreError | undefined,
   ) {
     this.#name = name;
-    this.#host = host;
+    this.#source = source;
     this.#ackState = ackState;
     this.#journalWriter = journalWriter;
     this.#deadlines = deadlines;
@@ -64,7 +64,7 @@ export class Acks {
     this.#endReason = endReason;
     this.#removals = new Coalescer(
       () => this.#remove(),
-      () => host.clock.nextTurn(),
+      () => source.clock.nextTurn(),
     );
   }
 
@@ -73,7 +73,7 @@ export class Acks {
     if (endReason) return ignorable(Promise.reject(endReason));
     const { id, settings, pending } = this.#ackState;
     // A reset asks for the message again, unless it is a workqueue's job, which is done whoever did it.
-    if (consumerId !== id && this.#host.retention() !== "workqueue") return Promise.resolve();
+    if (consumerId !== id && this.#source.retention !== "workqueue") return Promise.resolve();
     if (settings.ack === "all") this.#ackEarlier(seq);
     const entry = pending.get(seq);
     if (entry && !entry.settling) this.stats.acked++;
@@ -153,7 +153,7 @@ export class Acks {
 
   /** Settles a message for a consumer that takes no acks, where nobody waits for that to be durable. */
   settleSoon(seq: number, subject: string): void {
-    if (this.#host.retention() === "limits") this.drop(seq);
+    if (this.#source.retention === "limits") this.drop(seq);
     else void this.#settle(seq, subject);
   }
 
@@ -240,7 +240,7 @@ export class Acks {
       () => this.#settle(entry.seq, entry.subject),
       (error) => {
         this.#keepLeased(entry, Math.min(DEAD_LETTER_RETRY_MS, this.#ackState.settings.ackWaitMs));
-        report(this.#host, error);
+        this.#source.report(error);
         throw error;
       },
     );
@@ -249,11 +249,11 @@ export class Acks {
 
   /** Appends a durable copy of a message to the dead-letter stream, unless the message has been removed. */
   async #copy({ seq, count: deliveries }: Pending, deadLetter: string, reason: string): Promise<void> {
-    const { streamName: stream, streamId } = this.#host;
+    const { streamName: stream, streamId } = this.#source;
     const cause = { stream, consumer: this.#name, consumerId: `${streamId} ${this.#ackState.id}`, deliveries, reason };
-    const message = await this.#host.get(seq);
+    const message = await this.#source.get(seq);
     if (!message) return;
-    await this.#host.appendTo(deadLetter, deadLetterOf(message, cause));
+    await this.#source.appendTo(deadLetter, deadLetterOf(message, cause));
     this.stats.deadLettered++;
   }
 
@@ -266,7 +266,7 @@ export class Acks {
 
   /** Resolves when the message will never be delivered again. Calls made together get the same promise. */
   #settle(seq: number, subject: string | undefined): Promise<void> {
-    const retention = this.#host.retention();
+    const retention = this.#source.retention;
     if (retention === "workqueue") {
       // The removal is the ack: a pending message that is gone counts as settled, so one sync is enough.
       const removal = this.#removals.next();
@@ -316,7 +316,7 @@ export class Acks {
 
   async #forgetGone(): Promise<void> {
     if (!this.#mayHoldRemoved) return;
-    await forgetGone(this.#host, this.#ackState, (seq) => this.#forgetRemoved(seq));
+    await forgetGone(this.#source, this.#ackState, (seq) => this.#forgetRemoved(seq));
     this.#mayHoldRemoved = false;
   }
 
@@ -332,13 +332,13 @@ export class Acks {
     const seqs = this.#finishedJobs;
     this.#finishedJobs = [];
     try {
-      await this.#host.remove(seqs);
+      await this.#source.remove(seqs);
     } catch (error) {
       for (const seq of seqs) {
         const entry = this.#ackState.pending.get(seq);
         if (entry) this.#keepLeased(entry, this.#ackState.settings.ackWaitMs);
       }
-      report(this.#host, error);
+      this.#source.report(error);
       throw error;
     }
     for (const seq of seqs) this.drop(seq);
@@ -353,15 +353,15 @@ export class Acks {
     this.#released = new Map();
     try {
       for (const [seq, subject] of released) {
-        if (subject === undefined) released.set(seq, (await this.#host.get(seq))?.subject);
+        if (subject === undefined) released.set(seq, (await this.#source.get(seq))?.subject);
       }
       const unneeded: number[] = [];
       for (const [seq, subject] of released)
         if (subject !== undefined && !this.#isNeeded(seq, subject)) unneeded.push(seq);
-      if (unneeded.length > 0 && this.#host.retention() === "interest") await this.#host.remove(unneeded);
+      if (unneeded.length > 0 && this.#source.retention === "interest") await this.#source.remove(unneeded);
     } catch (error) {
       for (const [seq, subject] of released) this.#released.set(seq, subject);
-      report(this.#host, error);
+      this.#source.report(error);
     }
   }
 }

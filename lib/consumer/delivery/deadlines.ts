@@ -2,16 +2,14 @@
 
 import type { Clock } from "../../disk/clock.js";
 import { Alarm } from "../../util/alarm.js";
-import { MinHeap, type MinHeapOptions } from "../../util/min-heap.js";
+import { MinHeap, type MinHeapOptions, notePlace } from "../../util/min-heap.js";
 import type { Pending } from "../state/ack-state.js";
 
 const NEVER = Number.POSITIVE_INFINITY;
 /** Each entry holds its own place in its heap, so an ack needs no search. */
 const BY_SEQ: MinHeapOptions<Pending> = {
   precedes: (a, b) => a.seq < b.seq,
-  onMove(entry, place) {
-    entry.place = place;
-  },
+  onMove: notePlace,
 };
 
 /** Tracks when leases end and when redeliveries fall due, on one timer that does not hold the process open. */

@@ -13,7 +13,7 @@ import { Alarm } from "../../util/alarm.js";
 import { Coalescer } from "../../util/coalescer.js";
 import { MinHeap, type MinHeapOptions } from "../../util/min-heap.js";
 import { SeqBitmap } from "../../util/seq-bitmap.js";
-import type { ConsumerHost } from "../host.js";
+import type { ConsumerSource } from "../source.js";
 import type { AckState } from "../state/ack-state.js";
 import { type Keyed, type KeyQueue, KeyQueues, MAX_LISTED } from "./key-queues.js";
 
@@ -26,7 +26,7 @@ const MAX_READY_KEYS = 64;
 const OF_SEQS: MinHeapOptions<number> = { allocate: (capacity) => new Float64Array(capacity) };
 
 export class Deferrals {
-  readonly #host: ConsumerHost;
+  readonly #source: ConsumerSource;
   readonly #ackState: AckState;
   /** Is called when there may be something new to deliver. */
   readonly #wake: () => void;
@@ -42,11 +42,11 @@ export class Deferrals {
   #queues = this.#newQueues();
   #isLoaded = false;
 
-  constructor(host: ConsumerHost, ackState: AckState, wake: () => void) {
-    this.#host = host;
+  constructor(source: ConsumerSource, ackState: AckState, wake: () => void) {
+    this.#source = source;
     this.#ackState = ackState;
     this.#wake = wake;
-    this.#alarm = new Alarm(host.clock, wake);
+    this.#alarm = new Alarm(source.clock, wake);
   }
 
   /** The number of deferred messages that are not due, as of the last `catchUp`. */
@@ -76,7 +76,7 @@ export class Deferrals {
   /** Finds out which messages are due by this time. */
   async catchUp(now: number): Promise<void> {
     // The clock may be set back meanwhile, and a step goes by the clock.
-    while (!this.#isLoaded || this.#dueTimes.firstKey <= Math.min(now, this.#host.clock.now())) await this.step();
+    while (!this.#isLoaded || this.#dueTimes.firstKey <= Math.min(now, this.#source.clock.now())) await this.step();
   }
 
   /** Returns true if a new message is to be delivered at once. Otherwise the message is deferred. */
@@ -127,7 +127,7 @@ export class Deferrals {
   /** Cancels the deferred messages that the consumer's filter has ceased to match. */
   async forgetUnmatched(): Promise<void> {
     const ackState = this.#ackState;
-    await this.#host.visitEach(ackState.deferred, {
+    await this.#source.visitEach(ackState.deferred, {
       live: ({ seq, subject }) => {
         if (ackState.matches(subject)) return;
         ackState.settle(seq);
@@ -145,7 +145,7 @@ export class Deferrals {
 
   /** Wakes the workers when the next message falls due. Only one that finds nothing asks, so an idle consumer has no timer. */
   wakeWhenDue(now: number): void {
-    const { clock } = this.#host;
+    const { clock } = this.#source;
     // A due time is a time of day, and a timer takes no notice when the clock jumps ahead.
     const at = Math.min(this.#dueTimes.firstKey, now + (clock.recheckMs ?? NEVER));
     if (this.#delayed.size > 0) this.#alarm.ringBy(at, now);
@@ -158,7 +158,7 @@ export class Deferrals {
   }
 
   async #step(): Promise<void> {
-    const { clock } = this.#host;
+    const { clock } = this.#source;
     const [queue] = this.#queues.toRefill;
     if (!this.#isLoaded) await this.#load();
     else if (this.#dueTimes.firstKey <= clock.now()) await this.#takeDue();
@@ -171,15 +171,15 @@ export class Deferrals {
     const queues = this.#queues;
     const { pending, deferred, settings } = this.#ackState;
     if (settings.ordered && pending.size > 0) {
-      await this.#host.visitEach(SeqBitmap.of(pending.keys()), {
+      await this.#source.visitEach(SeqBitmap.of(pending.keys()), {
         live: (entry) => {
           if (pending.has(entry.seq)) queues.addHead(entry);
         },
       });
     }
-    const now = this.#host.clock.now();
+    const now = this.#source.clock.now();
     if (deferred.size > 0) {
-      await this.#host.visitEach(deferred, {
+      await this.#source.visitEach(deferred, {
         live: ({ seq, deliverAt = 0 }) => (deliverAt > now ? this.#delay(seq, deliverAt) : this.#markDue(seq)),
         gone: (seq) => this.#forget(seq),
         // Its delivery will fail with `CORRUPT`, so the message is not skipped in silence.
@@ -191,7 +191,7 @@ export class Deferrals {
   }
 
   async #takeDue(): Promise<void> {
-    const { clock } = this.#host;
+    const { clock } = this.#source;
     const now = clock.now();
     for (let left = DUE_AT_ONCE; this.#dueTimes.firstKey <= now; left--) {
       if (left === 0) return clock.nextTurn();
@@ -202,7 +202,7 @@ export class Deferrals {
 
   async #lookUpKeys(): Promise<void> {
     const queues = this.#queues;
-    await this.#host.visitEach(this.#due, {
+    await this.#source.visitEach(this.#due, {
       live: (entry) => {
         this.#due.delete(entry.seq);
         if (this.#takeTurn(entry)) this.#ready.add(entry.seq);
@@ -219,7 +219,7 @@ export class Deferrals {
     const { deferred, next } = this.#ackState;
     const found: number[] = [];
     const range = { from: queue.unlistedFrom, to: next - 1, filter: new SubjectFilter(queue.subject) };
-    await this.#host.visit({ ...range, key: queue.key, refuseDamage: true }, ({ seq, key }) => {
+    await this.#source.visit({ ...range, key: queue.key, refuseDamage: true }, ({ seq, key }) => {
       if (key === queue.key && deferred.has(seq) && !this.#delayed.has(seq) && !this.#due.has(seq)) found.push(seq);
       return found.length <= MAX_LISTED;
     });

@@ -8,8 +8,9 @@
 import type { Delivery } from "../../api/consumer.js";
 import type { Message } from "../../api/message.js";
 import type { StoreError } from "../../message/errors.js";
+import type { Removal } from "../../stream/read/subscriptions.js";
 import { invariant } from "../../util/invariant.js";
-import type { ConsumerHost, Removal } from "../host.js";
+import type { ConsumerSource } from "../source.js";
 import type { AckState, Pending } from "../state/ack-state.js";
 import type { JournalWriter } from "../state/journal-writer.js";
 import type { Acks } from "./acks.js";
@@ -45,7 +46,7 @@ interface Claim {
 
 /** Hands out one consumer's redeliveries, deferred messages and new messages, within the limit of `maxAckPending`. */
 export class Dispatcher {
-  readonly #host: ConsumerHost;
+  readonly #source: ConsumerSource;
   readonly #ackState: AckState;
   readonly #journalWriter: JournalWriter;
   readonly #deadlines: Deadlines;
@@ -70,7 +71,7 @@ export class Dispatcher {
   #isolated: Pending | undefined;
 
   constructor(
-    host: ConsumerHost,
+    source: ConsumerSource,
     ackState: AckState,
     journalWriter: JournalWriter,
     deadlines: Deadlines,
@@ -79,7 +80,7 @@ export class Dispatcher {
     acks: Acks,
     endReason: () => StoreError | undefined,
   ) {
-    this.#host = host;
+    this.#source = source;
     this.#ackState = ackState;
     this.#journalWriter = journalWriter;
     this.#deadlines = deadlines;
@@ -87,7 +88,7 @@ export class Dispatcher {
     this.#condition = condition;
     this.#acks = acks;
     this.#endReason = endReason;
-    this.#prefetcher = new Prefetcher(host, ackState, (seq, dueAt) => {
+    this.#prefetcher = new Prefetcher(source, ackState, (seq, dueAt) => {
       journalWriter.syncSoon();
       return deferrals.delayNew(seq, dueAt);
     });
@@ -166,7 +167,7 @@ export class Dispatcher {
       const recorded = claims.length;
       const atOnce = await this.#fill(claims, request);
       if (atOnce) return [atOnce];
-      lastOwed ??= this.#host.lastSeq();
+      lastOwed ??= this.#source.lastSeq;
       if (claims.length > recorded) await this.#record(claims, request);
       if (this.#ackState.settings.ack === "none") return claims.map((claim) => this.#deliver(claim));
       // A claimed message may have been removed meanwhile. It kept others back, by its key or by its place in the
@@ -232,7 +233,7 @@ export class Dispatcher {
         ({ notifications } = this.#condition);
         await this.#gather(claims, request);
       }
-      if (request.linger && claims.length > 0) await this.#host.expire();
+      if (request.linger && claims.length > 0) await this.#source.expire();
     } catch (error) {
       // The messages claimed so far are delivered first. The next call will meet the same error and throw it.
       if (claims.length === 0) throw error;
@@ -298,7 +299,7 @@ export class Dispatcher {
     this.#deadlines.delete(entry);
     this.#ackState.set(entry, "leased", entry.count + 1);
     try {
-      const message = await this.#host.get(entry.seq);
+      const message = await this.#source.get(entry.seq);
       if (!this.#isOpen(entry)) return;
       const now = this.#deadlines.now();
       // A message that was due is early again if the clock has been set back.

@@ -1,8 +1,9 @@
 // Reads messages from the stream ahead of their first delivery, and drops those that are removed or expire meanwhile.
 
 import type { Message } from "../../api/message.js";
+import type { Removal } from "../../stream/read/subscriptions.js";
 import { Coalescer } from "../../util/coalescer.js";
-import type { ConsumerHost, Removal } from "../host.js";
+import type { ConsumerSource, Scanned } from "../source.js";
 import type { AckState } from "../state/ack-state.js";
 
 export const MAX_READ_MESSAGES = 512;
@@ -11,12 +12,14 @@ const MAX_INITIAL_BYTES = 4 * 1024 * 1024;
 const MAX_PASSED = 16_384;
 const NEVER = Number.POSITIVE_INFINITY;
 
+type Loaded = Scanned & { atEnd?: boolean };
+
 /** Defers a message that is not due, and returns whether it did. */
 export type Delay = (seq: number, dueAt: number) => boolean;
 
 /** Holds the messages read ahead. A message has no lease and no delivery counted while it is here. */
 export class Prefetcher {
-  readonly #host: ConsumerHost;
+  readonly #source: ConsumerSource;
   readonly #ackState: AckState;
   readonly #delay: Delay;
   readonly #loads = new Coalescer(() => this.#load());
@@ -34,8 +37,8 @@ export class Prefetcher {
   /** Nothing in the last load was due, so more delayed messages probably follow. */
   #expectsDelayed = false;
 
-  constructor(host: ConsumerHost, ackState: AckState, delay: Delay) {
-    this.#host = host;
+  constructor(source: ConsumerSource, ackState: AckState, delay: Delay) {
+    this.#source = source;
     this.#ackState = ackState;
     this.#delay = delay;
     this.#from = ackState.next;
@@ -82,7 +85,7 @@ export class Prefetcher {
   async #load(): Promise<boolean> {
     const wanted = this.#wanted;
     this.#wanted = 0;
-    const now = this.#host.clock.now();
+    const now = this.#source.clock.now();
     if (this.#messages.length > 0) {
       if (!this.first(now)) await this.#dropExpired(now);
       return true;
@@ -114,7 +117,7 @@ export class Prefetcher {
     const restarts = this.#restarts;
     let passed = 0;
     this.#expectsDelayed = false;
-    await this.#host.visitDueTimes(this.#from, filter, (seq, dueAt) => {
+    await this.#source.visitDueTimes({ from: this.#from, filter }, (seq, dueAt) => {
       if (dueAt <= now || restarts !== this.#restarts || pending.has(seq) || !this.#delay(seq, dueAt)) return false;
       this.#from = seq + 1;
       this.#expectsDelayed = ++passed === MAX_PASSED;
@@ -127,8 +130,8 @@ export class Prefetcher {
   async #dropExpired(now: number): Promise<void> {
     const expiries = new Map<number, number>();
     const range = { from: this.#messages[this.#messages.length - 1].seq, to: this.lastSeq };
-    await this.#host.visit({ ...range, filter: this.#ackState.filter }, (entry) => {
-      expiries.set(entry.seq, this.#host.expiryOf(entry));
+    await this.#source.visit({ ...range, filter: this.#ackState.filter }, (entry) => {
+      expiries.set(entry.seq, this.#source.expiryOf(entry));
       return true;
     });
     this.#expiries = expiries;
@@ -140,7 +143,7 @@ export class Prefetcher {
     const initialSeqs = ackState.initialSeqsFrom(this.#from, limit);
     if (initialSeqs.length > 0) return this.#readInitial(initialSeqs);
     const from = Math.max(this.#from, ackState.tailStart);
-    const { messages, next, expiresAt } = await this.#host.scan(from, ackState.filter, limit);
+    const { messages, next, expiresAt } = await this.#source.scan(from, ackState.filter, limit);
     return { messages, next: Math.max(from, next), expiresAt, atEnd: messages.length === 0 };
   }
 
@@ -148,7 +151,7 @@ export class Prefetcher {
     const loaded: Loaded = { messages: [], next: 0, expiresAt: NEVER };
     let bytes = 0;
     for (const seq of initialSeqs) {
-      const { messages, expiresAt } = await this.#host.scan(seq, undefined, 1, seq);
+      const { messages, expiresAt } = await this.#source.scan(seq, undefined, 1, seq);
       loaded.next = seq + 1;
       loaded.messages.push(...messages);
       loaded.expiresAt = Math.min(loaded.expiresAt, expiresAt);
@@ -157,11 +160,4 @@ export class Prefetcher {
     }
     return loaded;
   }
-}
-
-interface Loaded {
-  messages: Message[];
-  next: number;
-  expiresAt: number;
-  atEnd?: boolean;
 }

@@ -2,7 +2,7 @@
 
 import type { CancelTimer } from "../../disk/clock.js";
 import { Coalescer } from "../../util/coalescer.js";
-import { type ConsumerHost, report } from "../host.js";
+import type { ConsumerSource } from "../source.js";
 import type { AckState } from "./ack-state.js";
 import type { Journal } from "./journal.js";
 import { takeChanges, takeSnapshot } from "./records.js";
@@ -14,7 +14,7 @@ const MAX_LISTED_DEFERRALS = 16_384;
 
 /** Writes one consumer's ack state to its journal. All changes made before a write share that write's sync. */
 export class JournalWriter {
-  readonly #host: ConsumerHost;
+  readonly #source: ConsumerSource;
   readonly #ackState: AckState;
   readonly #journal: Journal;
   readonly #writes: Coalescer;
@@ -22,13 +22,13 @@ export class JournalWriter {
   #mustRestart = false;
   #lag: { since: number; cancel: CancelTimer } | undefined;
 
-  constructor(host: ConsumerHost, ackState: AckState, journal: Journal) {
-    this.#host = host;
+  constructor(source: ConsumerSource, ackState: AckState, journal: Journal) {
+    this.#source = source;
     this.#ackState = ackState;
     this.#journal = journal;
     this.#writes = new Coalescer(
       () => this.#write(),
-      () => host.clock.nextTurn(),
+      () => source.clock.nextTurn(),
     );
   }
 
@@ -45,7 +45,7 @@ export class JournalWriter {
 
   /** Makes sure that a sync starts within `LAG_MS`. */
   syncSoon(): void {
-    const { clock } = this.#host;
+    const { clock } = this.#source;
     this.#lag ??= { since: clock.now(), cancel: clock.after(LAG_MS, () => void this.sync()) };
   }
 
@@ -65,18 +65,18 @@ export class JournalWriter {
     this.#lag = undefined;
     if (!this.#ackState.dirty && !this.#mustRestart) return;
     try {
-      const isLong = this.#journal.bytes > Math.max(this.#host.journalBudget(), 2 * this.#snapshotBytes);
+      const isLong = this.#journal.bytes > Math.max(this.#source.journalBudget, 2 * this.#snapshotBytes);
       const hasManyDeferrals = this.#ackState.unrecordedDeferrals > Math.max(MAX_LISTED_DEFERRALS, this.#snapshotBytes);
       const restarts = this.#mustRestart || isLong || hasManyDeferrals || this.#journal.isOutdated;
       this.#mustRestart = false;
       const record = restarts ? takeSnapshot(this.#ackState) : takeChanges(this.#ackState);
       if (restarts) this.#snapshotBytes = record.length;
       // The record may count a removed message as settled, so no power cut may bring that message back.
-      await this.#host.syncRemovals();
-      await (restarts ? this.#journal.restart(record) : this.#journal.append(record, this.#host.journalBudget()));
+      await this.#source.syncRemovals();
+      await (restarts ? this.#journal.restart(record) : this.#journal.append(record, this.#source.journalBudget));
     } catch (error) {
       this.#mustRestart = true;
-      report(this.#host, error);
+      this.#source.report(error);
       throw error;
     }
   }

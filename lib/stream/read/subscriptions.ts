@@ -1,11 +1,22 @@
-// Tells followers and consumers of the appends that match their filters, and costs the others nothing.
+// Tells followers and consumers of the appends and removals that concern them, and costs the others nothing.
 
 import type { Entry } from "../../block/columns/row.js";
 import type { Change, Log } from "../../log/log.js";
 import { SubjectTrie } from "../../message/subject-trie.js";
 import type { SubjectFilter } from "../../message/subjects.js";
+import { MinHeap, notePlace } from "../../util/min-heap.js";
 
-type Removal = NonNullable<Change["removal"]>;
+/** The messages that one commit removed. */
+export type Removal = NonNullable<Change["removal"]>;
+
+/** Hears of a removal, and returns the sequence below which no later one concerns it. */
+export type RemovalListener = (removal: Removal) => number;
+
+export interface RemovalWatch {
+  /** Has the listener hear of the next removal, whatever it last returned. */
+  renew(): void;
+  close(): void;
+}
 
 /** One reader's interest in new messages. */
 export interface Subscription {
@@ -26,7 +37,7 @@ export class Subscriptions {
   readonly #log: Log;
   readonly #filtered = new SubjectTrie<Subscriber>();
   readonly #unfiltered = new Set<Subscriber>();
-  readonly #removalListeners = new Set<(removal: Removal) => void>();
+  readonly #removalWatchers = new MinHeap<{ listener: RemovalListener; place: number }>({ onMove: notePlace });
   /** The subscribers have been told of every match up to this sequence. */
   #toldTo = 0;
 
@@ -51,10 +62,13 @@ export class Subscriptions {
     };
   }
 
-  /** Calls the listener after each commit that removes messages, until the function returned is called. */
-  watchRemovals(listener: (removal: Removal) => void): () => void {
-    this.#removalListeners.add(listener);
-    return () => this.#removalListeners.delete(listener);
+  watchRemovals(listener: RemovalListener): RemovalWatch {
+    const watcher = { listener, place: -1 };
+    this.#removalWatchers.push(0, watcher);
+    return {
+      renew: () => watcher.place >= 0 && this.#removalWatchers.rekey(watcher.place, 0),
+      close: () => watcher.place >= 0 && this.#removalWatchers.removeAt(watcher.place),
+    };
   }
 
   #skip(subscriber: Subscriber, from: number): number {
@@ -68,7 +82,7 @@ export class Subscriptions {
   }
 
   #onChange({ removal, rows }: Change): void {
-    if (removal) for (const listener of this.#removalListeners) listener(removal);
+    if (removal) this.#tellOf(removal);
     if (!rows?.length) return;
     const matches = this.#match(rows);
     for (const [subscribers, { first, last }] of matches) {
@@ -79,6 +93,14 @@ export class Subscriptions {
     }
     this.#toldTo = rows[rows.length - 1].seq;
     for (const subscribers of matches.keys()) for (const { listener } of subscribers) listener();
+  }
+
+  #tellOf(removal: Removal): void {
+    const { floor, seqs } = removal;
+    for (const watcher of this.#removalWatchers.upTo(Math.max(floor - 1, seqs.isEmpty ? 0 : seqs.last))) {
+      const from = watcher.listener(removal);
+      this.#removalWatchers.rekey(watcher.place, from);
+    }
   }
 
   /** The first and last match of each filter. A filter's subscribers are then visited once, not once for each row. */
