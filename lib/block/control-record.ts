@@ -1,6 +1,6 @@
-// Control records are what a log stores besides messages: removals, ids, producer state, compaction progress and the
-// counts of dropped messages. Each record states an outcome, so replay runs no policy, and applying a record twice or
-// out of order changes nothing.
+// Control records are what a log stores besides messages: removals, ids, producer state, compaction progress, the
+// counts of dropped messages and the receipts of clients' calls. Each record states an outcome, so replay runs no policy,
+// and applying a record twice or out of order changes nothing.
 
 import type { ByteReader, ByteWriter } from "../util/bytes.js";
 import { RangeSet } from "../util/range-set.js";
@@ -39,6 +39,13 @@ export interface ProducerRecord {
   cursor: string | undefined;
   /** For each message left out as a duplicate, its position in the batch and the sequence of the original. */
   skipped: [number, number][];
+}
+
+const UNNAMED_PRODUCER_LIFE_MS = 86_400_000;
+
+/** Whether a producer, whose newest record this is, has been idle for long enough to be forgotten. */
+export function producerExpired(last: ProducerRecord, now: number): boolean {
+  return !last.named && now - last.time >= UNNAMED_PRODUCER_LIFE_MS;
 }
 
 /** How far compaction has come. */

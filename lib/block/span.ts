@@ -1,10 +1,10 @@
-// A span is a stretch of a block that is read as one unit: a chunk, or several neighbouring frames. This file adds up
-// what spans hold, and encodes the list of spans that serves as a block's index.
+// A span is a stretch of a block that a scan fetches in one read: an ordinary chunk, a run of small chunks, or a run of
+// frames. This file adds up what spans hold, and encodes a block's list of them.
 
 import type { ByteReader, ByteWriter } from "../util/bytes.js";
 import { arrivalOf, expiryOf, type Row } from "./columns/row.js";
 
-/** What a block's index records about one span. */
+/** Where a span lies in its file, and what it holds. */
 export interface Span {
   offset: number;
   length: number;

@@ -1,4 +1,5 @@
-// The blocks of one stream, as any process reads them. This and its two subclasses are the only way into `log/`.
+// The blocks of one stream, as any process reads them. Other folders reach a log's state only through this class,
+// its two subclasses, and the views and transactions that they hand out.
 
 import type { Damage } from "../api/stream.js";
 import type { Chunk } from "../block/chunk.js";
@@ -15,7 +16,7 @@ import type { Block } from "./blocks/block.js";
 import { SealedBlock } from "./blocks/sealed-block.js";
 import { countBySubject, listSubjects } from "./count.js";
 import type { StreamEnv } from "./environment.js";
-import { encodeCheckpoint } from "./recovery/checkpoint.js";
+import { encodeCheckpoint, readCheckpoint } from "./recovery/checkpoint.js";
 import type { Recovered } from "./recovery/recovery.js";
 import { Scanner, type ScanOptions, type ScanSource, type Visitor } from "./scanner.js";
 import type { LogSettings } from "./settings.js";
@@ -163,6 +164,10 @@ export abstract class Log {
     const damage = block.assess(seen, catalog.floor);
     if (!sameJson(damage, block.damage)) catalog.markDamaged(block, damage);
     return damage;
+  }
+
+  async hasDamagedCheckpoint(): Promise<boolean> {
+    return (await readCheckpoint(this.env)) === "damaged";
   }
 
   /** Makes the live totals leave out what has been found unreadable. */

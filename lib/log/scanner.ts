@@ -1,4 +1,5 @@
-// One pass over the live messages of a log, in either direction. Every read and every policy goes through it.
+// One pass over the live messages of a log, in either direction. Reads and policies use it, except for a `get`
+// whose small chunk can be read without waiting (`Log.peek`).
 
 import type { Damage } from "../api/stream.js";
 import { Chunk, type ChunkOrDamage, type DamagedRange } from "../block/chunk.js";

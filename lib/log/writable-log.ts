@@ -10,8 +10,8 @@ import { Log } from "./log.js";
 import { Checkpointer } from "./recovery/checkpointer.js";
 import { recoverIds } from "./recovery/ids.js";
 import { type Recovered, recover } from "./recovery/recovery.js";
-import { truncateTornTail } from "./recovery/torn-tail.js";
 import type { LogSettings, RewriteOptions } from "./settings.js";
+import { truncateTornTail } from "./torn-tail.js";
 import type { BlockView } from "./views.js";
 import { Rewriter } from "./write/rewriter.js";
 import type { Transaction } from "./write/transaction.js";
@@ -86,11 +86,6 @@ export class WritableLog extends Log {
   /** How many syncs have made commits durable since the log was opened. */
   get syncs(): number {
     return this.#writer.syncs;
-  }
-
-  /** What the active block's file holds past its frames. It never takes the file past the block size. */
-  get zeroedBytes(): number {
-    return this.#writer.zeroedBytes;
   }
 
   /** What the log has on disk that its catalog does not show, and how much rewrites have added since it was opened. */

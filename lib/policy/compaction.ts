@@ -3,9 +3,9 @@
 import type { CompactionConfig } from "../api/config.js";
 import type { Entry } from "../block/columns/row.js";
 import type { CompactionRecord } from "../block/control-record.js";
-import { detached } from "../log/state/subject-table.js";
 import type { CatalogView } from "../log/views.js";
 import type { Transaction } from "../log/write/transaction.js";
+import { detached } from "../util/detached.js";
 import { HeapAccount, type HeapPool } from "../util/memory-limit.js";
 import { lastArrivals } from "./arrival.js";
 

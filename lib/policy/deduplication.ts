@@ -2,8 +2,7 @@
 
 import type { AppendResult, BatchOptions, BatchResult, ProducerStamp } from "../api/producer.js";
 import { arrivalOf, type Row } from "../block/columns/row.js";
-import type { IdRecord, ProducerRecord } from "../block/control-record.js";
-import { producerExpired } from "../log/state/control-state.js";
+import { type IdRecord, type ProducerRecord, producerExpired } from "../block/control-record.js";
 import type { Transaction } from "../log/write/transaction.js";
 import { quote, StoreError } from "../message/errors.js";
 

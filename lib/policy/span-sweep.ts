@@ -9,7 +9,7 @@ import { UPCOMING_MESSAGES, Upcoming } from "./upcoming.js";
 // Reading this many messages one by one costs about as much as reading their whole span.
 const MOST_SINGLE_READS = 8;
 
-/** A list lasts as long as its span's entry in the index does, which for a sealed block is while that is cached. */
+/** A list lasts as long as its block's list of spans does, which for a sealed block is while that is cached. */
 const upcomingOf = new WeakMap<Span, Upcoming>();
 
 /** Gives `expire` each message of the span that is due, and returns the deadlines of those that stay. */

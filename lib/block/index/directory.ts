@@ -3,11 +3,9 @@
 //   | offset of the first page | list of pages: stored length, first term | filter |
 
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
+import { firstWhere } from "../../util/search.js";
 import { BloomFilters, BUCKET_BYTES } from "./bloom.js";
-import { sharedBytes, type Term } from "./term.js";
-
-// Making the sort keys costs as much as dozens of searches, which a program that looks up once should not pay.
-const SEARCHES_BEFORE_SORT_KEYS = 16;
+import type { Term } from "./term.js";
 
 export interface PagePlace {
   offset: number;
@@ -41,11 +39,6 @@ export class IndexDirectory {
   readonly #offsets: Uint32Array;
   /** Where each page's first term starts and ends in `bytes`. */
   readonly #terms: Uint32Array;
-  /** How many leading bytes all the first terms have in common. */
-  #commonBytes = 0;
-  /** The next bytes of each first term, as a number that sorts as they do. A search mostly needs nothing else. */
-  #sortKeys: Int32Array | undefined;
-  #searches = 0;
 
   /** `reader` must be at position 0, as its positions are kept for use in a copy of its bytes. It is left at the filter. */
   constructor(reader: ByteReader) {
@@ -87,33 +80,7 @@ export class IndexDirectory {
 
   /** The last page whose first term does not sort after these bytes. */
   #lastUpTo(wanted: Uint8Array, asPrefix: boolean): number {
-    if (++this.#searches === SEARCHES_BEFORE_SORT_KEYS) this.#makeSortKeys();
-    const keys = !asPrefix && this.#hasCommonBytes(wanted) ? this.#sortKeys : undefined;
-    const key = sortKeyOf(wanted, this.#commonBytes, wanted.length);
-    let low = 0;
-    for (let high = this.pages; low < high; ) {
-      const middle = (low + high) >>> 1;
-      const isAfter = keys && keys[middle] !== key ? keys[middle] > key : this.#compare(middle, wanted, asPrefix) > 0;
-      if (isAfter) high = middle;
-      else low = middle + 1;
-    }
-    return low - 1;
-  }
-
-  #makeSortKeys(): void {
-    const [bytes, terms, last] = [this.#bytes, this.#terms, 2 * (this.pages - 1)];
-    if (last < 0) return;
-    this.#commonBytes = sharedBytes(bytes, terms[0], terms[1], terms[last], terms[last + 1]);
-    this.#sortKeys = new Int32Array(this.pages).map((_, page) =>
-      sortKeyOf(bytes, terms[2 * page] + this.#commonBytes, terms[2 * page + 1]),
-    );
-  }
-
-  #hasCommonBytes(wanted: Uint8Array): boolean {
-    const start = this.#terms[0];
-    for (let at = 0; at < this.#commonBytes; at++)
-      if (at === wanted.length || this.#bytes[start + at] !== wanted[at]) return false;
-    return true;
+    return firstWhere(this.pages, (page) => this.#compare(page, wanted, asPrefix) > 0) - 1;
   }
 
   /** Compares a page's first term with these bytes. With `asPrefix`, a term that starts with them counts as equal. */
@@ -127,13 +94,6 @@ export class IndexDirectory {
     }
     return asPrefix && length > wanted.length ? 0 : length - wanted.length;
   }
-}
-
-/** The first four bytes from `start`, padded with zeros past `end`, as a signed number that keeps their order. */
-function sortKeyOf(bytes: Uint8Array, start: number, end: number): number {
-  let key = 0;
-  for (let at = start; at < start + 4; at++) key = (key << 8) | (at < end ? bytes[at] : 0);
-  return key ^ (1 << 31);
 }
 
 function impossibleSize(): Error {

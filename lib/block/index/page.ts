@@ -11,7 +11,6 @@ import type { Term } from "./term.js";
 
 /** No subject or indexed key is longer. */
 const MAX_TERM_BYTES = 4096;
-const PREFETCHED_BYTES = 1024;
 // Pages are searched one at a time and without waiting, so one buffer serves them all.
 const termBytes = Buffer.alloc(MAX_TERM_BYTES);
 
@@ -70,13 +69,10 @@ export class PageCursor {
   #seek(): boolean {
     const page = this.#page;
     const reader = this.#reader;
-    prefetch(page);
     const { bytes: wanted, isPrefix } = this.#term;
     // The last term seen sorts before the one wanted, and agrees with it in this many bytes.
     let agreed = 0;
     while (!reader.done) {
-      reader.skip(skipLaterSiblings(page, reader.position, agreed) - reader.position);
-      if (reader.done) break;
       const shared = reader.varint();
       const length = reader.varint();
       const start = reader.skip(length);
@@ -113,26 +109,4 @@ export class PageCursor {
   #postings(): ByteReader {
     return new ByteReader(this.#page, this.#postingsAt, this.#reader.position);
   }
-}
-
-/** Asks for all of a page's cache lines at once, where a search would wait for them one by one. */
-function prefetch(page: Buffer): void {
-  let sum = 0;
-  for (let at = 0; at < page.length && at < PREFETCHED_BYTES; at += 64) sum += page[at];
-  // The buffer is about to be overwritten. Storing the sum only keeps the compiler from dropping the reads.
-  termBytes[0] = sum;
-}
-
-/**
- * Steps from `from` over the entries that share more than `agreed` bytes with the one before, and so cannot match.
- * Most of a search is this, so it takes only entries whose three numbers are a byte each, with no checks.
- */
-function skipLaterSiblings(page: Buffer, from: number, agreed: number): number {
-  let at = from;
-  while (at + 2 < page.length && page[at] > agreed && (page[at] | page[at + 1]) < 0x80) {
-    const head = at + 2 + page[at + 1];
-    if (head >= page.length || page[head] >= 0x80) break;
-    at = head + 1 + (page[head] >> 1);
-  }
-  return at;
 }

@@ -12,7 +12,7 @@ import { TEMP_SUFFIX } from "../../disk/files.js";
 import { withoutZeroedTail } from "../../disk/zeroed-tail.js";
 import type { StreamEnv } from "../../log/environment.js";
 import { CONSUMERS_FOLDER } from "../../log/filenames.js";
-import { truncateTornTail } from "../../log/recovery/torn-tail.js";
+import { truncateTornTail } from "../../log/torn-tail.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { canonicalName, findName, isName, spellingsOf } from "../../message/names.js";
 import { invariant } from "../../util/invariant.js";

@@ -7,11 +7,11 @@ import { Chunk, type ChunkOrDamage } from "../../block/chunk.js";
 import type { Columns } from "../../block/columns/reader.js";
 import { INDEXED_KEY_BYTES, type Term } from "../../block/index/term.js";
 import type { Span } from "../../block/span.js";
+import { detached } from "../../util/detached.js";
 import type { Pacer } from "../../util/pacer.js";
 import { RangeSet } from "../../util/range-set.js";
 import { firstWhere } from "../../util/search.js";
 import type { Query } from "../query.js";
-import { detached } from "../state/subject-table.js";
 
 /** The block, as far as its index needs it. */
 export interface FrameSource {

@@ -33,7 +33,8 @@ export class Checkpointer {
     this.#controlState = controlState;
     this.#writer = writer;
     this.#settings = settings;
-    // A checkpoint that cannot be read may hold anything, subjects included.
+    // A checkpoint that cannot be read must be replaced too. It may say "closed cleanly" and become readable again, and
+    // in format 1 it may name the subjects of messages that are about to be erased.
     this.#mayBeClean = checkpoint === "damaged" || checkpoint?.clean === true;
     this.fileBytes = typeof checkpoint === "object" ? checkpoint.fileBytes : 0;
     this.#takenAt = cleanShutdown ? 0 : Number.NEGATIVE_INFINITY;

@@ -1,5 +1,5 @@
-// What a log remembers apart from its messages: duplicate ids, producers' batches, compaction's progress and
-// the counts of dropped messages.
+// What a log remembers apart from its messages: duplicate ids, producers' batches, compaction's progress, the
+// counts of dropped messages and the receipts of clients' calls.
 
 import { arrivalOf, type Row } from "../../block/columns/row.js";
 import {
@@ -8,6 +8,7 @@ import {
   type DropsRecord,
   type IdRecord,
   type ProducerRecord,
+  producerExpired,
   readControlRecord,
   writeControlRecord,
 } from "../../block/control-record.js";
@@ -16,7 +17,6 @@ import { IdWindow } from "./id-window.js";
 import { Receipts } from "./receipts.js";
 
 export const REMEMBERED_BATCHES = 5;
-const DAY_MS = 86_400_000;
 
 /** A record, and the number of the block that records it. */
 interface Recorded<T> {
@@ -39,10 +39,6 @@ export function remember<T>(known: readonly T[], added: T, recordOf: (item: T) =
     (item, at) => at + 1 < all.length && producerExpired(recordOf(item), recordOf(all[at + 1]).time),
   );
   return all.filter((item, at) => at > lapse && recordOf(item).epoch === epoch).slice(-REMEMBERED_BATCHES);
-}
-
-export function producerExpired(last: ProducerRecord, now: number): boolean {
-  return !last.named && now - last.time >= DAY_MS;
 }
 
 /** A block is not unlinked while it holds a control record that still counts here. */

@@ -1,6 +1,7 @@
 // Remembers how many live messages a subject has, so that a limit for each subject need not count at every append.
 // It is only a cache: a subject enters it when a limit first asks, and any subject can be counted again from the indexes.
 
+import { detached } from "../../util/detached.js";
 import { exceedsHeapShare } from "../../util/memory-limit.js";
 
 const MAX_BYTES = 128 * 1024 * 1024;
@@ -62,9 +63,4 @@ export class SubjectTable {
     this.#bytes += BYTES_A_SUBJECT + subject.length;
     return slot;
   }
-}
-
-/** Returns a flat copy of the text. A string that was cut from a longer one keeps all of that alive. */
-export function detached(text: string): string {
-  return text.length < 13 ? text : [text[0], text.slice(1)].join("");
 }

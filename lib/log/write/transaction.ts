@@ -1,5 +1,7 @@
 // The next commit, and a view of the log as it will be after that commit.
 
+import type { Damage } from "../../api/stream.js";
+import type { Columns } from "../../block/columns/reader.js";
 import { type Entry, expiryOf, type Row } from "../../block/columns/row.js";
 import type { ControlRecord } from "../../block/control-record.js";
 import type { FrameContents } from "../../block/frame.js";
@@ -8,7 +10,7 @@ import { SubjectFilter } from "../../message/subjects.js";
 import { RangeSet } from "../../util/range-set.js";
 import type { Block } from "../blocks/block.js";
 import { countBySubject, listSubjects } from "../count.js";
-import type { ScanSource } from "../scanner.js";
+import { Scanner, type ScanSource } from "../scanner.js";
 import type { WaitingConsumers } from "../settings.js";
 import type { Catalog, SweptBlock } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
@@ -16,11 +18,22 @@ import { PendingControlState } from "../state/pending-control-state.js";
 import { PendingSubjects } from "../state/pending-subjects.js";
 import { extendReceipt, type Outcome, type Stamp } from "../state/receipts.js";
 import type { SubjectState } from "../state/subject-table.js";
-import type { CatalogView } from "../views.js";
+import type { BlockView, CatalogView } from "../views.js";
 import { DropCounter } from "./drop-counter.js";
 import { PendingRows } from "./pending-rows.js";
 import { RemovedTotals } from "./removed-totals.js";
-import { type VisitOptions, visitStored } from "./visit.js";
+
+export interface VisitOptions {
+  from?: number;
+  to?: number;
+  reverse?: boolean;
+  filter?: SubjectFilter;
+  key?: string;
+  /** Picks among the stored messages by their columns, which spares building an entry for each of the others. */
+  isWanted?: (columns: Columns, i: number) => boolean;
+  /** Without this, damage is passed over. */
+  onDamage?: (damage: Damage) => void;
+}
 
 /** What has to be known of a message to remove it. */
 export type Removable = Pick<Entry, "seq" | "subject" | "size">;
@@ -221,7 +234,7 @@ export class Transaction {
     if (options.reverse && !this.#visitPending(low, high, options, visitor)) return;
     if (
       low <= this.#catalog.lastSeq &&
-      !(await visitStored(this.#source, this, low, Math.min(high, this.#catalog.lastSeq), options, visitor))
+      !(await this.#visitStored(low, Math.min(high, this.#catalog.lastSeq), options, visitor))
     )
       return;
     if (!options.reverse) this.#visitPending(low, high, options, visitor);
@@ -327,6 +340,38 @@ export class Transaction {
   finish(): void {
     this.#isOpen = false;
     for (const update of this.#afterCommit) update();
+  }
+
+  /** Visits the stored messages that this transaction has not removed. Returns false if the visitor has stopped it. */
+  async #visitStored(
+    low: number,
+    high: number,
+    { reverse, filter, key, isWanted, onDamage }: VisitOptions,
+    visitor: (entry: Entry) => boolean,
+  ): Promise<boolean> {
+    let [from, to] = reverse ? [high, low] : [this.#removed.skip(low), high];
+    for (let going = true, stale = true; stale; ) {
+      stale = false;
+      const meetDamage = (damage: Damage, block: BlockView): boolean => {
+        // Limits must not count messages that nobody can read, or sound ones would be evicted in their stead.
+        stale = block.totalsAreStale;
+        if (!stale) onDamage?.(damage);
+        return !stale;
+      };
+
+      from = await new Scanner(
+        this.#source,
+        { from, to, reverse, filter, key, onDamage: meetDamage, streaming: !filter || filter.hasWildcards },
+        ({ columns }, i) => {
+          going = this.#removed.has(columns.seqAt(i)) || isWanted?.(columns, i) === false || visitor(columns.rowAt(i));
+          return going;
+        },
+      ).run();
+
+      if (!going) return false;
+      if (stale) await this.#catalog.recomputeTotals(this.#source.env.pacer);
+    }
+    return true;
   }
 
   #visitPending(

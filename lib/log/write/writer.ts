@@ -70,11 +70,6 @@ export class Writer {
     this.#durableSeq = catalog.lastSeq;
   }
 
-  /** The length of the active block's zeroed tail. */
-  get zeroedBytes(): number {
-    return this.#file?.zeroedBytes ?? 0;
-  }
-
   /** Whether messages up to `seq`, and every removal so far, would survive a power cut. */
   isDurable(seq: number): boolean {
     return seq <= this.#durableSeq && this.#recordCommits === this.#durableRecordCommits;

@@ -2,8 +2,8 @@
 
 import type { Job } from "../../api/stream.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
-import { dropTrimmedTails } from "../../log/recovery/torn-tail.js";
 import type { RewriteOptions } from "../../log/settings.js";
+import { dropTrimmedTails } from "../../log/torn-tail.js";
 import type { BlockView } from "../../log/views.js";
 import type { WritableLog } from "../../log/writable-log.js";
 import { codeOf, StoreError } from "../../message/errors.js";

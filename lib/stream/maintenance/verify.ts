@@ -2,7 +2,6 @@
 
 import type { Damage, Job } from "../../api/stream.js";
 import { checkpointPath } from "../../log/filenames.js";
-import { readCheckpoint } from "../../log/recovery/checkpoint.js";
 import { firstWhere } from "../../util/search.js";
 import type { StreamContext } from "../context.js";
 
@@ -26,7 +25,7 @@ export async function verifyLog({ log, closing }: StreamContext, job: Job | unde
     number = block.header.lastNumber + 1;
     done++;
   }
-  if ((await readCheckpoint(log.env)) === "damaged") {
+  if (await log.hasDamagedCheckpoint()) {
     found.push({
       file: checkpointPath(log.env.folder),
       reason: "it fails its checks, and can be rebuilt from the blocks",

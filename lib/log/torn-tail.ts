@@ -2,10 +2,10 @@
 
 import { randomBytes } from "node:crypto";
 import { basename, join } from "node:path";
-import { AppendFile } from "../../disk/append-file.js";
-import { codeOf } from "../../message/errors.js";
-import type { StreamEnv } from "../environment.js";
-import { TRIMMED_FOLDER } from "../filenames.js";
+import { AppendFile } from "../disk/append-file.js";
+import { codeOf } from "../message/errors.js";
+import type { StreamEnv } from "./environment.js";
+import { TRIMMED_FOLDER } from "./filenames.js";
 
 /**
  * Makes an append-only file end, durably, with its `unvouched` bytes, which start at `offset`.
