@@ -130,6 +130,6 @@ it("the frame that docs/format.md takes apart is the one that the store writes",
   const { stream, blockPath } = await testStore();
   await stream.append("a.b", "hi");
   const body = readFileSync(blockPath(1)).subarray(264 + 10);
-  const envelopes = new Envelopes({ kind: "active", streamId: "0".repeat(32), index: 1 }, { acceptsPlain: true });
+  const envelopes = new Envelopes({ kind: "active", streamId: "0".repeat(32), number: 1 }, { acceptsPlain: true });
   expect(envelopes.wrap([body], 264).toString("hex")).toBe(shown);
 });
