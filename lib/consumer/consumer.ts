@@ -5,16 +5,16 @@ import type { ConsumerStats } from "../api/store.js";
 import type { StoreError } from "../message/errors.js";
 import { drained } from "../queue/drained.js";
 import { work } from "../queue/work.js";
-import type { Removal } from "../stream/read/subscriptions.js";
 import { sameJson } from "../util/same-json.js";
+import type { AckStates } from "./ack-states.js";
 import { configOf, type Settings } from "./config.js";
+import type { ConsumerContext } from "./context.js";
 import { Acks } from "./delivery/acks.js";
 import { Condition } from "./delivery/condition.js";
-import { Deadlines } from "./delivery/deadlines.js";
-import { Deferrals } from "./delivery/deferrals.js";
 import { Dispatcher } from "./delivery/dispatcher.js";
 import { Leases } from "./delivery/leases.js";
 import { Puller } from "./delivery/pull.js";
+import { Unsettled } from "./delivery/unsettled.js";
 import { stateOf } from "./position.js";
 import type { ConsumerSource } from "./source.js";
 import type { AckState } from "./state/ack-state.js";
@@ -25,52 +25,41 @@ import { JournalWriter } from "./state/journal-writer.js";
 export class DurableConsumer {
   readonly ackState: AckState;
   readonly leases: Leases;
-  readonly #source: ConsumerSource;
-  readonly #journalWriter: JournalWriter;
-  readonly #deadlines: Deadlines;
-  readonly #deferrals: Deferrals;
-  readonly #condition: Condition;
+  readonly #context: ConsumerContext;
+  readonly #ackStates: AckStates;
+  readonly #unsettled: Unsettled;
   readonly #acks: Acks;
   readonly #dispatcher: Dispatcher;
   readonly #puller: Puller;
   readonly #handle: Consumer;
   #unwatch: (() => void) | undefined;
-  #endReason: StoreError | undefined;
-  /** The consumer has heard that every message below this sequence is removed. */
-  #floor = 0;
 
   constructor(
     name: string,
     source: ConsumerSource,
     ackState: AckState,
     journal: Journal,
-    isNeeded: (seq: number, subject: string) => boolean,
+    ackStates: AckStates,
     reset: Consumer["reset"],
   ) {
-    const endReason = (): StoreError | undefined => this.#endReason;
-    const condition = new Condition(source.clock);
-    const journalWriter = new JournalWriter(source, ackState, journal);
-    const deadlines = new Deadlines(source.clock, () => this.#deadlinePassed());
-    const deferrals = new Deferrals(source, ackState, condition.notifyAll);
-    this.ackState = ackState;
-    this.#source = source;
-    this.#journalWriter = journalWriter;
-    this.#deadlines = deadlines;
-    this.#deferrals = deferrals;
-    this.#condition = condition;
-    this.#acks = new Acks(name, source, ackState, journalWriter, deadlines, deferrals, condition, isNeeded, endReason);
-    this.#dispatcher = new Dispatcher(
+    const context: ConsumerContext = {
+      name,
       source,
       ackState,
-      journalWriter,
-      deadlines,
-      deferrals,
-      condition,
-      this.#acks,
-      endReason,
-    );
-    this.#puller = new Puller(source.clock, journalWriter, condition, this.#dispatcher, endReason);
-    this.leases = new Leases(ackState, journalWriter, deadlines, this.#acks, condition, this.#dispatcher);
+      journalWriter: new JournalWriter(source, ackState, journal),
+      condition: new Condition(source.clock),
+      stats: { delivered: 0, redelivered: 0, acked: 0, deadLettered: 0 },
+      removals: undefined,
+      endReason: undefined,
+    };
+    this.ackState = ackState;
+    this.#context = context;
+    this.#ackStates = ackStates;
+    this.#unsettled = new Unsettled(context, () => this.#acks.expire(this.#unsettled.now()));
+    this.#acks = new Acks(context, this.#unsettled, ackStates);
+    this.#dispatcher = new Dispatcher(context, this.#unsettled, this.#acks);
+    this.#puller = new Puller(context, this.#dispatcher);
+    this.leases = new Leases(context, this.#unsettled, this.#acks, this.#dispatcher);
     this.#handle = {
       name,
       get config() {
@@ -86,15 +75,14 @@ export class DurableConsumer {
   }
 
   get stats(): ConsumerStats {
-    return { ...this.#acks.stats };
+    return { ...this.#context.stats };
   }
 
   /** Starts the consumer if this is its first use, and returns the object that the application holds. */
   use(): Consumer {
     if (!this.#unwatch) {
       this.#watchStream();
-      this.#dispatcher.resume();
-      this.leases.resume();
+      this.#unsettled.start();
       this.#acks.retireSpent();
     }
     return this.#handle;
@@ -112,41 +100,41 @@ export class DurableConsumer {
     }
     if (this.#unwatch) this.#acks.retireSpent();
     if (sameJson(settings.subjects, before.subjects)) return;
-    await this.#deferrals.forgetUnmatched();
-    await this.#journalWriter.sync();
+    await this.#unsettled.deferrals.forgetUnmatched();
+    await this.#context.journalWriter.sync();
   }
 
   /** Forgets all progress, and goes on as the new consumer `start` would. Loops and fetches carry on from there. */
   async reset(start: AckState): Promise<void> {
     await this.#idle();
-    for (const entry of this.ackState.pending.values()) this.#deadlines.delete(entry);
+    for (const entry of this.ackState.pending.values()) this.#unsettled.clearDeadline(entry);
     this.ackState.startOver(start);
+    this.#ackStates.add(this.ackState);
     this.#dispatcher.startOver();
-    this.#deferrals.reload();
-    this.#condition.notifyAll();
+    this.#unsettled.deferrals.reload();
+    this.#context.condition.notifyAll();
     await this.rewrite();
   }
 
   /** Looks again at the messages that the consumer holds, after a repair that may have given some up. */
   recheck(): void {
-    this.#acks.suspectRemovals();
-    this.#deferrals.reload();
-    this.#condition.notifyAll();
+    this.#unsettled.recheck();
   }
 
   /** Starts the consumer's journal afresh from the state in memory. */
   rewrite(): Promise<void> {
-    return this.#journalWriter.rewrite();
+    return this.#context.journalWriter.rewrite();
   }
 
   /** Ends waiting fetches and loops, finishes the replies already made, and fails later calls with `reason`. */
   async close(reason: StoreError): Promise<void> {
-    this.#endReason = reason;
+    this.#context.endReason = reason;
     this.#unwatch?.();
-    this.#deadlines.stop();
-    this.#condition.notifyAll();
+    this.#context.removals?.close();
+    this.#unsettled.stop();
+    this.#context.condition.notifyAll();
     await this.#puller.idle();
-    await this.#deferrals.stop();
+    await this.#unsettled.deferrals.stop();
     await this.#idle();
     this.#dispatcher.dropPrefetched();
     // A lease left in the journal would be taken for a crash.
@@ -155,60 +143,41 @@ export class DurableConsumer {
       entry.dueAt = 0;
       this.ackState.set(entry, "waiting");
     }
-    await this.#journalWriter.close();
+    await this.#context.journalWriter.close();
   }
 
   #applySettings(settings: Settings): void {
     const refiltered = !sameJson(settings.subjects, this.ackState.settings.subjects);
     const reordered = Boolean(settings.ordered) !== Boolean(this.ackState.settings.ordered);
     this.ackState.settings = settings;
-    if (this.#unwatch && !this.#endReason) this.#watchStream();
+    if (this.#unwatch && !this.#context.endReason) this.#watchStream();
     // Jobs that only the new filter matches may lie behind the position, and no other consumer may take them.
-    const rewinds = refiltered && this.#source.retention === "workqueue";
+    const rewinds = refiltered && this.#context.source.retention === "workqueue";
     if (rewinds) this.ackState.rewind(1);
-    if (rewinds || reordered) this.#deferrals.reload();
+    if (refiltered) this.#ackStates.add(this.ackState);
+    if (rewinds || reordered) this.#unsettled.deferrals.reload();
     this.#dispatcher.dropPrefetched(this.ackState.next);
-    this.#condition.notifyAll();
+    this.#context.condition.notifyAll();
   }
 
-  #deadlinePassed(): void {
-    this.#acks.expire(this.#deadlines.now());
-    this.#condition.notifyAll();
-  }
-
-  /** Listens for removals, and for the appends that the present filter matches. */
+  /** Listens for the appends that the present filter matches, and for removals among the messages in hand. */
   #watchStream(): void {
+    const { source, ackState, condition } = this.#context;
     this.#unwatch?.();
-    const unwatchAppends = this.#source.watchAppends(this.ackState.filter, this.#condition.notifyAll);
-    const removals = this.#source.watchRemovals((removal) => {
-      this.#messagesRemoved(removal);
-      return 0;
+    this.#unwatch = source.watchAppends(ackState.filter, condition.notifyAll);
+    this.#context.removals ??= source.watchRemovals((removal) => {
+      this.#unsettled.forgetRemoved(removal);
+      return Math.min(this.#dispatcher.forgetRemoved(removal), ackState.holdsFrom());
     });
-    this.#unwatch = () => {
-      unwatchAppends();
-      removals.close();
-    };
-  }
-
-  #messagesRemoved(removal: Removal): void {
-    this.#dispatcher.forgetRemoved(removal);
-    if (!this.ackState.holdsAny) return;
-    const forget = (first: number, last: number): void => {
-      this.#deferrals.forgetRemoved(first, last);
-      this.#acks.forgetRemoved(first, last);
-    };
-    if (removal.floor > this.#floor) forget(this.#floor, removal.floor - 1);
-    this.#floor = removal.floor;
-    removal.seqs.eachRun(forget);
   }
 
   async #state(): Promise<ConsumerState> {
-    if (this.#endReason) throw this.#endReason;
-    this.#acks.expire(this.#deadlines.now());
+    if (this.#context.endReason) throw this.#context.endReason;
+    this.#acks.expire(this.#unsettled.now());
     await this.#idle();
-    await this.#source.expire();
-    await this.#acks.checkStream();
-    return stateOf(this.#source, this.ackState, this.#deferrals);
+    await this.#context.source.expire();
+    await this.#unsettled.checkStream();
+    return stateOf(this.#context.source, this.ackState, this.#unsettled.deferrals);
   }
 
   async #idle(): Promise<void> {

@@ -5,29 +5,15 @@ import type { ConsumerSource } from "./source.js";
 
 const REMOVED_AT_ONCE = 65_536;
 
-/** Combines the needs of all of a stream's consumers, and removes the messages that none of them needs. */
+/** Sweeps a stream for the messages that none of its consumers needs. */
 export class Interest {
   readonly #source: ConsumerSource;
   readonly #ackStates: AckStates;
-  /**
-   * The needs of these consumers are unknown or changing. While there is any such consumer, every message is needed.
-   */
-  readonly unknown = new Set<string>();
 
   constructor(source: ConsumerSource, ackStates: AckStates) {
     this.#source = source;
     this.#ackStates = ackStates;
   }
-
-  wants(subject: string): boolean {
-    for (const ackState of this.#ackStates) if (ackState.matches(subject)) return true;
-    return this.unknown.size > 0;
-  }
-
-  readonly isNeeded = (seq: number, subject: string): boolean => {
-    for (const ackState of this.#ackStates) if (ackState.needs(seq, subject)) return true;
-    return this.unknown.size > 0;
-  };
 
   /** Removes every message that nobody needs. */
   async sweep(): Promise<void> {
@@ -40,17 +26,17 @@ export class Interest {
   /** Finishes removals that a crash cut short. A message that no consumer matches came from `restore`, and stays. */
   async sweepAcked(): Promise<void> {
     if (this.#source.retention === "interest" && this.#ackStates.size > 0)
-      await this.#remove((subject) => this.wants(subject));
+      await this.#remove((subject) => this.#ackStates.wants(subject));
   }
 
   async #remove(mayGo: (subject: string) => boolean): Promise<void> {
-    if (this.unknown.size > 0) return;
+    if (this.#ackStates.unknown.size > 0) return;
     let { firstSeq: from, lastSeq: to } = await this.#source.state();
     for (const ackState of this.#ackStates) if (!ackState.filter) to = Math.min(to, ackState.tailStart - 1);
     while (to > 0 && from <= to) {
       const seqs: number[] = [];
       await this.#source.visit({ from, to }, ({ seq, subject }) => {
-        if (!this.isNeeded(seq, subject) && mayGo(subject)) seqs.push(seq);
+        if (!this.#ackStates.isNeeded(seq, subject) && mayGo(subject)) seqs.push(seq);
         return seqs.length < REMOVED_AT_ONCE;
       });
       if (seqs.length > 0) await this.#source.remove(seqs);

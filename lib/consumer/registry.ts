@@ -4,7 +4,7 @@ import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { ConsumerStats } from "../api/store.js";
 import type { Damage } from "../api/stream.js";
 import { closedError, quote, readOnlyError, StoreError } from "../message/errors.js";
-import { checkName, checkNameIsDistinct, findName } from "../message/names.js";
+import { checkName, checkNameIsDistinct, findName, NameSet } from "../message/names.js";
 import { isCorrupt } from "../util/bytes.js";
 import { sameJson } from "../util/same-json.js";
 import { Semaphore } from "../util/semaphore.js";
@@ -18,7 +18,7 @@ import { startAckState } from "./position.js";
 import type { ConsumerSource } from "./source.js";
 import type { AckState } from "./state/ack-state.js";
 import type { Journal } from "./state/journal.js";
-import { type Marker, markerRecord, replay, takeSnapshot } from "./state/records.js";
+import { type Placeholder, placeholderRecord, replay, takeSnapshot } from "./state/records.js";
 
 /** Creates, updates, deletes and repairs a stream's consumers, one such change at a time. */
 export class ConsumerRegistry {
@@ -28,6 +28,7 @@ export class ConsumerRegistry {
   readonly #loaded = new Map<string, DurableConsumer>();
   /** These consumers have a journal but no state in memory, for the reason given. */
   readonly #unloaded = new Map<string, "vacant" | "damaged" | "read-only">();
+  readonly #nameSet = new NameSet();
   /** A crash came between the deletion of these consumers and the release of their messages. */
   readonly #halfDeleted: string[] = [];
   readonly #changes = new Semaphore();
@@ -65,9 +66,14 @@ export class ConsumerRegistry {
     return this.#loaded.size + this.#unloaded.size;
   }
 
+  /** Whether a store that may write has a consumer of this name. */
+  has(name: string): boolean {
+    return this.#nameSet.find(name) !== undefined;
+  }
+
   /** Tells whether an interest stream should keep a new message on this subject. */
   wants(subject: string): boolean {
-    return this.#interest.wants(subject);
+    return this.ackStates.wants(subject);
   }
 
   /** Returns undefined if there is no such consumer, or its state is damaged. */
@@ -87,7 +93,7 @@ export class ConsumerRegistry {
         if (found === undefined) throw noSuchConsumer(source, asked);
         return viewConsumer(source, found, given);
       }
-      const name = findName(asked, this.#names()) ?? asked;
+      const name = this.#nameSet.find(asked) ?? asked;
       if (this.#unloaded.get(name) === "damaged") {
         const problem = `The state of the consumer ${quote(name)} in ${quote(source.journals.pathOf(name))} is damaged`;
         throw new StoreError("CORRUPT", `${problem}. Run repair or delete the consumer, then create it again.`);
@@ -113,15 +119,18 @@ export class ConsumerRegistry {
     checkName(asked, "consumer");
     if (this.#source.readOnly) throw readOnlyError();
     return this.#inTurn(async () => {
-      const name = findName(asked, this.#names());
-      // An earlier attempt may have unlinked the journal and then failed to sync the folder.
-      if (name === undefined) return this.#source.journals.delete(asked).then(() => false);
+      const name = this.#nameSet.find(asked);
+      if (name === undefined) {
+        // An earlier attempt may have unlinked the journal and then failed to sync the folder.
+        if (this.#nameSet.alike(asked).length === 0) await this.#source.journals.delete(asked);
+        return false;
+      }
       const consumer = this.#loaded.get(name);
       const isInterest = this.#source.retention === "interest";
       await consumer?.close(noSuchConsumer(this.#source, name));
       try {
-        // The marker commits the deletion, and tells the next opening to finish releasing the messages.
-        if (isInterest) await this.#writeMarker(name, "deleted");
+        // The placeholder commits the deletion, and tells the next opening to finish releasing the messages.
+        if (isInterest) await this.#writePlaceholder(name, "deleted");
         else await this.#source.journals.delete(name);
       } catch (error) {
         // Only the disk can say whether the consumer still exists. Until it is read, no message may be removed.
@@ -196,7 +205,7 @@ export class ConsumerRegistry {
     }
   }
 
-  async #load(name: string): Promise<Marker | undefined> {
+  async #load(name: string): Promise<Placeholder | undefined> {
     let journal: Journal | undefined;
     try {
       const opened = await this.#source.journals.open(name);
@@ -219,7 +228,7 @@ export class ConsumerRegistry {
   }
 
   async #create(name: string, settings: Settings): Promise<DurableConsumer> {
-    checkNameIsDistinct(name, this.#names(), "consumer");
+    checkNameIsDistinct(name, this.#nameSet.alike(name), "consumer");
     const ackState = await startAckState(this.#source, settings);
     const wasVacant = this.#unloaded.has(name);
     // The consumer's interest begins before its journal exists, or a message appended in between would be dropped.
@@ -239,14 +248,11 @@ export class ConsumerRegistry {
   async #update(name: string, consumer: DurableConsumer, settings: Settings): Promise<void> {
     if (sameJson(settings.subjects, consumer.ackState.settings.subjects)) return consumer.update(settings);
     // Until the new filter is durable, a crash could bring back the old one.
-    this.#interest.unknown.add(name);
+    this.ackStates.unknown.add(name);
     try {
-      const updated = consumer.update(settings);
-      this.ackStates.filtersChanged();
-      await updated;
+      await consumer.update(settings);
     } finally {
-      this.ackStates.filtersChanged();
-      this.#interest.unknown.delete(name);
+      this.ackStates.unknown.delete(name);
       await this.#sweep();
     }
   }
@@ -260,11 +266,11 @@ export class ConsumerRegistry {
         throw new StoreError("INVALID_ARGUMENT", `${problem}. Call reset with no argument, or purge the jobs.`);
       }
       // Until the new position is durable, a crash could bring back the old one.
-      this.#interest.unknown.add(name);
+      this.ackStates.unknown.add(name);
       try {
         await consumer.reset(await startAckState(this.#source, consumer.ackState.settings, start));
       } finally {
-        this.#interest.unknown.delete(name);
+        this.ackStates.unknown.delete(name);
       }
       await this.#sweep();
     });
@@ -272,9 +278,10 @@ export class ConsumerRegistry {
 
   #register(name: string, ackState: AckState, journal: Journal): DurableConsumer {
     const reset: Consumer["reset"] = (deliver) => this.#reset(name, consumer, deliver);
-    const consumer = new DurableConsumer(name, this.#source, ackState, journal, this.#interest.isNeeded, reset);
+    const consumer = new DurableConsumer(name, this.#source, ackState, journal, this.ackStates, reset);
     this.#forget(name);
     this.#loaded.set(name, consumer);
+    this.#nameSet.add(name);
     this.ackStates.add(ackState);
     return consumer;
   }
@@ -282,7 +289,8 @@ export class ConsumerRegistry {
   #keepUnloaded(name: string, why: "vacant" | "damaged"): void {
     this.#forget(name);
     this.#unloaded.set(name, why);
-    this.#interest.unknown.add(name);
+    this.#nameSet.add(name);
+    this.ackStates.unknown.add(name);
   }
 
   #forget(name: string): void {
@@ -290,7 +298,8 @@ export class ConsumerRegistry {
     if (consumer) this.ackStates.delete(consumer.ackState);
     this.#loaded.delete(name);
     this.#unloaded.delete(name);
-    this.#interest.unknown.delete(name);
+    this.#nameSet.delete(name);
+    this.ackStates.unknown.delete(name);
   }
 
   #sweep(): Promise<void> {
@@ -306,14 +315,14 @@ export class ConsumerRegistry {
     }
   }
 
-  async #writeMarker(name: string, marker: Marker): Promise<void> {
-    await (await this.#source.journals.create(name, markerRecord(marker))).close();
+  async #writePlaceholder(name: string, placeholder: Placeholder): Promise<void> {
+    await (await this.#source.journals.create(name, placeholderRecord(placeholder))).close();
   }
 
   async #rewrite(name: string): Promise<void> {
     const consumer = this.#loaded.get(name);
     if (consumer) return consumer.rewrite();
-    await this.#writeMarker(name, "vacant");
+    await this.#writePlaceholder(name, "vacant");
     this.#keepUnloaded(name, "vacant");
   }
 

@@ -21,11 +21,11 @@ export interface LogSettings {
 
 /** What a log needs to know of its stream's consumers, to count the messages that are evicted before they are settled. */
 export interface WaitingConsumers {
-  ids(): Iterable<string>;
+  has(consumerId: string): boolean;
   /** No consumer is waiting to settle a message below this sequence. */
   firstAwaitedSeq(): number;
   /** Returns the ids of the consumers that have yet to settle a message. */
-  awaiting(seq: number, subject: string): readonly string[];
+  awaiting(seq: number, subject: string): Iterable<string>;
 }
 
 /** What a log asks before it writes a file whose size the store's budget cannot know in advance. */

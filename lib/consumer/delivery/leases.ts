@@ -3,44 +3,32 @@
 import type { ConsumerConfig, Delivery } from "../../api/consumer.js";
 import { StoredMessage } from "../../message/message.js";
 import { configOf } from "../config.js";
-import type { AckState, Pending } from "../state/ack-state.js";
-import type { JournalWriter } from "../state/journal-writer.js";
+import type { ConsumerContext } from "../context.js";
+import type { Pending } from "../state/ack-state.js";
 import type { Acks } from "./acks.js";
-import type { Condition } from "./condition.js";
-import type { Deadlines } from "./deadlines.js";
 import { DeliveredMessage, type Lease } from "./delivered-message.js";
 import type { Dispatcher } from "./dispatcher.js";
+import type { Unsettled } from "./unsettled.js";
 
 const NO_BYTES = new Uint8Array();
 
 /** A method does nothing if the delivery has been answered, or the message has since gone to another worker. */
 export class Leases {
-  readonly #ackState: AckState;
-  readonly #journalWriter: JournalWriter;
-  readonly #deadlines: Deadlines;
+  readonly #context: ConsumerContext;
+  readonly #unsettled: Unsettled;
   readonly #acks: Acks;
-  readonly #condition: Condition;
   readonly #dispatcher: Dispatcher;
 
-  constructor(
-    ackState: AckState,
-    journalWriter: JournalWriter,
-    deadlines: Deadlines,
-    acks: Acks,
-    condition: Condition,
-    dispatcher: Dispatcher,
-  ) {
-    this.#ackState = ackState;
-    this.#journalWriter = journalWriter;
-    this.#deadlines = deadlines;
+  constructor(context: ConsumerContext, unsettled: Unsettled, acks: Acks, dispatcher: Dispatcher) {
+    this.#context = context;
+    this.#unsettled = unsettled;
     this.#acks = acks;
-    this.#condition = condition;
     this.#dispatcher = dispatcher;
   }
 
   /** The consumer's config. Unlike the public object's, it can be read without starting the consumer. */
   config(): Readonly<ConsumerConfig> {
-    return configOf(this.#ackState.settings);
+    return configOf(this.#context.ackState.settings);
   }
 
   /** Returns a delivery with no payload, which is good for a reply. */
@@ -50,56 +38,45 @@ export class Leases {
   }
 
   /** Leases a message again to the worker that had it before a restart. Returns whether it did. */
-  reclaim(lease: Lease): boolean {
+  resumeLease(lease: Lease): boolean {
     const [seq, deliveryCount] = lease;
     const isUnrecorded = this.isUnrecorded(lease);
-    const entry = isUnrecorded ? this.#ackState.pending.get(seq) : this.#entryOf(lease);
+    const entry = isUnrecorded ? this.#context.ackState.pending.get(seq) : this.#unsettled.entryOf(...lease);
     if (!entry && isUnrecorded) this.#dispatcher.noteUnrecorded(seq);
     if (!entry) return isUnrecorded;
-    this.#ackState.set(entry, "leased", deliveryCount);
-    this.#acks.startLease(entry, this.#deadlines.now());
-    this.#journalWriter.syncSoon();
+    this.#context.ackState.set(entry, "leased", deliveryCount);
+    this.#unsettled.lease(entry, this.#unsettled.now());
+    this.#context.journalWriter.syncSoon();
     return true;
   }
 
   /** Whether a `consume` loop made this delivery, and a crash came before the journal had it. */
   isUnrecorded([seq, deliveryCount, consumerId]: Lease): boolean {
-    const { id, next, pending, settings } = this.#ackState;
+    const { id, next, pending, settings } = this.#context.ackState;
     if (consumerId !== id || deliveryCount !== 1 || settings.ack === "none") return false;
     const entry = pending.get(seq);
     return entry ? entry.count === 0 && !entry.settling : seq >= next;
   }
 
-  /** Completes the reclaiming of such deliveries, which takes a read. The consumer must have been started. */
-  finishReclaiming(): Promise<void> {
+  /** Completes the resuming of such deliveries, which takes a read. The consumer must have been started. */
+  finishResuming(): Promise<void> {
     return this.#dispatcher.recordUnrecorded();
   }
 
-  /** Starts the leases that were reclaimed before the consumer was started, which queues all that is pending. */
-  resume(): void {
-    const now = this.#deadlines.now();
-    for (const entry of this.#ackState.pending.values())
-      if (entry.state === "leased") this.#acks.startLease(entry, now);
-  }
-
   /** Ends the lease of a worker that has died. The delivery counts, and the message is due at once with no backoff. */
-  release(lease: Lease): void {
-    this.#acks.interrupt(this.delivery(lease, ""), lease[2]);
+  interrupt(lease: Lease): void {
+    const entry = this.#leased(lease);
+    if (entry && !this.#context.endReason) this.#acks.interrupt(entry);
   }
 
   /** Takes back a delivery that no worker has seen, so that it does not count. */
   giveBack(lease: Lease): void {
-    const entry = this.#entryOf(lease);
-    if (!entry || !this.#deadlines.isLeased(entry)) return;
-    entry.dueAt = 0;
-    this.#ackState.set(entry, "waiting", entry.count - 1);
-    this.#acks.requeue(entry);
-    this.#journalWriter.syncSoon();
-    this.#condition.notifyAll();
+    const entry = this.#leased(lease);
+    if (entry) this.#unsettled.takeBack(entry, "waiting", 0);
   }
 
-  #entryOf([seq, deliveryCount, consumerId]: Lease): Pending | undefined {
-    const entry = consumerId === this.#ackState.id ? this.#ackState.pending.get(seq) : undefined;
-    return entry?.count === deliveryCount && !entry.settling ? entry : undefined;
+  #leased(lease: Lease): Pending | undefined {
+    const entry = this.#unsettled.entryOf(...lease);
+    return entry && this.#unsettled.isLeased(entry) ? entry : undefined;
   }
 }

@@ -3,6 +3,7 @@
 import type { Message } from "../../api/message.js";
 import type { Removal } from "../../stream/read/subscriptions.js";
 import { Coalescer } from "../../util/coalescer.js";
+import type { ConsumerContext } from "../context.js";
 import type { ConsumerSource, Scanned } from "../source.js";
 import type { AckState } from "../state/ack-state.js";
 
@@ -19,10 +20,19 @@ export type Delay = (seq: number, dueAt: number) => boolean;
 
 /** Holds the messages read ahead. A message has no lease and no delivery counted while it is here. */
 export class Prefetcher {
+  readonly #context: ConsumerContext;
   readonly #source: ConsumerSource;
   readonly #ackState: AckState;
   readonly #delay: Delay;
-  readonly #loads = new Coalescer(() => this.#load());
+  readonly #loads = new Coalescer(async () => {
+    this.#isLoading = true;
+    this.#context.removals?.renew();
+    try {
+      return await this.#load();
+    } finally {
+      this.#isLoading = false;
+    }
+  });
   /** This is a stack with the lowest sequence on top. */
   #messages: Message[] = [];
   /** None of the messages expires before this time. */
@@ -34,14 +44,16 @@ export class Prefetcher {
   #from: number;
   #wanted = 0;
   #restarts = 0;
+  #isLoading = false;
   /** Nothing in the last load was due, so more delayed messages probably follow. */
   #expectsDelayed = false;
 
-  constructor(source: ConsumerSource, ackState: AckState, delay: Delay) {
-    this.#source = source;
-    this.#ackState = ackState;
+  constructor(context: ConsumerContext, delay: Delay) {
+    this.#context = context;
+    this.#source = context.source;
+    this.#ackState = context.ackState;
     this.#delay = delay;
-    this.#from = ackState.next;
+    this.#from = context.ackState.next;
   }
 
   /** Returns the highest sequence read ahead, or 0 if there is none. */
@@ -66,12 +78,14 @@ export class Prefetcher {
     return this.#loads.next();
   }
 
-  forgetRemoved(removal: Removal): void {
+  /** Returns the sequence below which no later removal concerns what has been read, or is being read. */
+  forgetRemoved(removal: Removal): number {
     this.#removals?.push(removal);
     const { floor, seqs } = removal;
     const firstSeq = this.#messages.at(-1)?.seq;
     if (firstSeq !== undefined && (firstSeq < floor || seqs.overlaps(firstSeq, this.lastSeq)))
       this.#messages = this.#messages.filter(({ seq }) => seq >= floor && !seqs.has(seq));
+    return this.#isLoading ? 0 : (this.#messages.at(-1)?.seq ?? NEVER);
   }
 
   /** Drops the messages read ahead. Reading starts again at `from`, which by default is the first of those messages. */

@@ -2,10 +2,9 @@
 
 import type { Delivery } from "../../api/consumer.js";
 import type { CancelTimer, Clock } from "../../disk/clock.js";
-import type { StoreError } from "../../message/errors.js";
 import { checkOptions, signal as signalRule } from "../../message/options.js";
 import { FETCH_RULES, type FetchOptions } from "../../queue/rules.js";
-import type { JournalWriter } from "../state/journal-writer.js";
+import type { ConsumerContext } from "../context.js";
 import type { Condition } from "./condition.js";
 import type { Dispatcher, PullRequest } from "./dispatcher.js";
 
@@ -13,34 +12,25 @@ const DONE: IteratorResult<Delivery> = { done: true, value: undefined };
 
 /** Serves one consumer's fetches and loops, which wait in the same way when there is nothing to deliver. */
 export class Puller {
+  readonly #context: ConsumerContext;
   readonly #clock: Clock;
-  readonly #journalWriter: JournalWriter;
   readonly #condition: Condition;
   readonly #dispatcher: Dispatcher;
-  /** Returns the error for further calls, once the consumer is closed or deleted. */
-  readonly #endReason: () => StoreError | undefined;
   readonly #takes = new Set<Promise<unknown>>();
   #loops = 0;
 
-  constructor(
-    clock: Clock,
-    journalWriter: JournalWriter,
-    condition: Condition,
-    dispatcher: Dispatcher,
-    endReason: () => StoreError | undefined,
-  ) {
-    this.#clock = clock;
-    this.#journalWriter = journalWriter;
-    this.#condition = condition;
+  constructor(context: ConsumerContext, dispatcher: Dispatcher) {
+    this.#context = context;
+    this.#clock = context.source.clock;
+    this.#condition = context.condition;
     this.#dispatcher = dispatcher;
-    this.#endReason = endReason;
   }
 
   async fetch(options?: FetchOptions): Promise<Delivery[]> {
     checkOptions(options, FETCH_RULES, "the options of fetch");
     const { max = 100, waitMs = 0, lingerMs = 0, signal } = options ?? {};
-    if (this.#endReason()) throw this.#endReason();
-    const isCancelled = (): boolean => Boolean(this.#endReason() || signal?.aborted);
+    if (this.#context.endReason) throw this.#context.endReason;
+    const isCancelled = (): boolean => Boolean(this.#context.endReason || signal?.aborted);
     const waiting = new TimeLimit(this.#clock, waitMs, this.#condition.notifyAll);
     let lingering: TimeLimit | undefined;
     const linger = async (notifications: number): Promise<boolean> => {
@@ -75,15 +65,15 @@ export class Puller {
 
   // This is not a generator, because a generator's `return` would queue behind a `next` that may wait for ever.
   #loop(signal: AbortSignal | undefined): AsyncIterator<Delivery> {
-    const endedBefore = this.#endReason();
+    const endedBefore = this.#context.endReason;
     let finished = false;
-    const isCancelled = (): boolean => finished || Boolean(this.#endReason() || signal?.aborted);
+    const isCancelled = (): boolean => finished || Boolean(this.#context.endReason || signal?.aborted);
     const finish = async (): Promise<IteratorResult<Delivery>> => {
       if (finished) return DONE;
       finished = true;
       this.#condition.notifyAll();
-      if (--this.#loops === 0 && !this.#endReason() && this.#dispatcher.dropPrefetched())
-        await this.#journalWriter.sync().catch(() => {});
+      if (--this.#loops === 0 && !this.#context.endReason && this.#dispatcher.dropPrefetched())
+        await this.#context.journalWriter.sync().catch(() => {});
       return DONE;
     };
     const next = async (): Promise<IteratorResult<Delivery>> => {
@@ -112,7 +102,7 @@ export class Puller {
       if (notifications === this.#condition.notifications && !request.isCancelled()) await this.#condition.wait(signal);
     }
     // Closing the store ends a pull quietly, but a worker should hear that its consumer was deleted.
-    if (this.#endReason()?.code === "NOT_FOUND") throw this.#endReason();
+    if (this.#context.endReason?.code === "NOT_FOUND") throw this.#context.endReason;
     return [];
   }
 }

@@ -5,6 +5,9 @@ import { firstWhere } from "../../util/search.js";
 import { SeqBitmap } from "../../util/seq-bitmap.js";
 import type { Settings } from "../config.js";
 
+/** On average, a call of `needsFrom` looks at no more pending messages than this. */
+const PENDING_A_USE = 16;
+
 /** A message that was delivered and is not settled. */
 export interface Pending {
   readonly seq: number;
@@ -18,7 +21,7 @@ export interface Pending {
   waitMs: number;
   /** Is true if the journal may hold an entry for the message. If it holds none, the ack needs no entry either. */
   recorded: boolean;
-  /** This is the message's index in a `DeadlineHeap`, or -1 if it is in none. */
+  /** This is the message's place in a heap of deadlines, or -1 if it is in none. */
   place: number;
   /** The subject is unknown after a restart, until the message is delivered again. */
   subject: string | undefined;
@@ -38,7 +41,7 @@ export class AckState {
   next = 1;
   delivered = 0;
   /** Messages from `next` to this sequence may have been handed out before the journal recorded them. */
-  reservedTo = 0;
+  readAheadTo = 0;
   /**
    * With `lastPerSubject`, only these of the sequences up to `initialSeqsTo` are delivered. They are in ascending
    * order.
@@ -60,6 +63,7 @@ export class AckState {
   dirty = false;
   filter: SubjectFilter | undefined;
   #settings: Settings;
+  #needsFrom = { seq: 0, uses: 0 };
 
   constructor(id: string, settings: Settings) {
     this.id = id;
@@ -95,6 +99,18 @@ export class AckState {
   /** Is true if any message that the consumer has passed is pending, deferred or exhausted. */
   get holdsAny(): boolean {
     return this.pending.size + this.deferred.size + this.exhausted.size > 0;
+  }
+
+  /** The consumer needs no message below this sequence. With many pending messages, it is worked out only now and then. */
+  needsFrom(): number {
+    if (++this.#needsFrom.uses * PENDING_A_USE >= this.pending.size)
+      this.#needsFrom = { seq: Math.min(this.firstUnsettled, this.exhausted.first), uses: 0 };
+    return this.#needsFrom.seq;
+  }
+
+  /** No message below this sequence is pending, deferred, exhausted or among `initialSeqs`. */
+  holdsFrom(): number {
+    return this.holdsAny || this.initialSeqs.length > 0 ? this.needsFrom() : Number.POSITIVE_INFINITY;
   }
 
   /** A message that was leased during a crash gets its last delivery alone. */
@@ -148,21 +164,22 @@ export class AckState {
     this.initialSeqs = initialSeqs;
     this.initialSeqsTo = initialSeqsTo;
     this.delivered = 0;
-    this.reservedTo = 0;
+    this.readAheadTo = 0;
     this.pending.clear();
   }
 
   /** Moves the position back, so that deferred and exhausted messages are met afresh. Only a snapshot can record this. */
   rewind(next: number): void {
     this.next = next;
+    this.#needsFrom.seq = 0;
     this.#newlyDeferred = [];
     this.deferred.clear();
     this.exhausted.clear();
   }
 
-  reserve(to: number): void {
-    this.dirty ||= to !== this.reservedTo;
-    this.reservedTo = to;
+  setReadAhead(to: number): void {
+    this.dirty ||= to !== this.readAheadTo;
+    this.readAheadTo = to;
   }
 
   /** Makes a message pending, with no delivery counted yet. */

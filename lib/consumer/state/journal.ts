@@ -14,7 +14,7 @@ import type { StreamEnv } from "../../log/environment.js";
 import { CONSUMERS_FOLDER } from "../../log/filenames.js";
 import { truncateTornTail } from "../../log/torn-tail.js";
 import { quote, StoreError } from "../../message/errors.js";
-import { canonicalName, findName, isName, spellingsOf } from "../../message/names.js";
+import { canonicalName, isName, spellingsOf } from "../../message/names.js";
 import { invariant } from "../../util/invariant.js";
 
 // A reader would have to be overtaken by two writes within each of this many reads.
@@ -186,14 +186,13 @@ export class Journals {
     return journal;
   }
 
-  async delete(name: string): Promise<boolean> {
+  /** On a file system that ignores case, this also deletes a journal whose name differs only by that. */
+  async delete(name: string): Promise<void> {
     const { files } = this.#env;
     await files.checkOwned(this.#folder);
-    if (!(await files.stat(this.#folder))) return false;
-    const existed = findName(name, await this.names()) !== undefined;
-    if (existed) await files.unlink(this.pathOf(name));
+    if (!(await files.stat(this.#folder))) return;
+    if ((await files.stat(this.pathOf(name)))?.isFolder === false) await files.unlink(this.pathOf(name));
     await files.syncFolder(this.#folder);
-    return existed;
   }
 
   async #load(name: string): Promise<Contents | undefined> {

@@ -1,13 +1,13 @@
 // Encodes a consumer's ack state as journal records, and replays those records.
 //
-// A journal is one snapshot followed by changes, or one marker. Numbers are varints. Each list is a
+// A journal is one snapshot followed by changes, or one placeholder. Numbers are varints. Each list is a
 // count and then items in ascending order, whose sequences are gaps from the one before.
 //
-//   snapshot  | 5 | settings as JSON text | id | deferred | exhausted | initialSeqsTo | initialSeqs | progress |
-//   changes   | 2 | progress |
-//   marker    | 3: vacant |   or   | 4: deleted |
+//   snapshot     | 5 | settings as JSON text | id | deferred | exhausted | initialSeqsTo | initialSeqs | progress |
+//   changes      | 2 | progress |
+//   placeholder  | 3: vacant |   or   | 4: deleted |
 //
-//   progress  | next | delivered | reservedTo | entries |
+//   progress  | next | delivered | readAheadTo | entries |
 //   entry     | gap | 0: settled |            | gap | 1: leased  | count |
 //             | gap | 3: exhausted |          | gap | 2: waiting | count | dueAt | waitMs |
 //             | gap | 4: deferred |
@@ -18,17 +18,17 @@ import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
 import { AckState } from "./ack-state.js";
 
 const [FORMAT_1_SNAPSHOT, CHANGES, SNAPSHOT] = [1, 2, 5];
-const MARKERS = { vacant: 3, deleted: 4 };
+const PLACEHOLDERS = { vacant: 3, deleted: 4 };
 const [SETTLED, LEASED, WAITING, EXHAUSTED, DEFERRED] = [0, 1, 2, 3, 4];
 
 /**
- * A marker stands in for a consumer's state. `"vacant"` means that repair gave the state up. `"deleted"` means that the
+ * A placeholder stands in for a consumer's state. `"vacant"` means that repair gave the state up. `"deleted"` means that the
  * consumer was deleted, and that the messages which only it needed may still have to be removed.
  */
-export type Marker = keyof typeof MARKERS;
+export type Placeholder = keyof typeof PLACEHOLDERS;
 
-export function markerRecord(marker: Marker): Uint8Array {
-  return Uint8Array.of(MARKERS[marker]);
+export function placeholderRecord(placeholder: Placeholder): Uint8Array {
+  return Uint8Array.of(PLACEHOLDERS[placeholder]);
 }
 
 /** Encodes the whole ack state, which then counts as unchanged. */
@@ -46,12 +46,12 @@ export function takeChanges(ackState: AckState): Uint8Array {
   return writeProgress(new ByteWriter().u8(CHANGES), ackState, ackState.changedSeqs());
 }
 
-/** Rebuilds the ack state, or returns the journal's marker. Throws `CORRUPT` for records that make no sense. */
-export function replay(name: string, records: Uint8Array[]): AckState | Marker {
+/** Rebuilds the ack state, or returns the journal's placeholder. Throws `CORRUPT` for records that make no sense. */
+export function replay(name: string, records: Uint8Array[]): AckState | Placeholder {
   const first = new ByteReader(records[0] ?? new Uint8Array());
   const kind = first.u8();
-  if (kind === MARKERS.vacant) return "vacant";
-  if (kind === MARKERS.deleted) return "deleted";
+  if (kind === PLACEHOLDERS.vacant) return "vacant";
+  if (kind === PLACEHOLDERS.deleted) return "deleted";
   if (kind !== SNAPSHOT && kind !== FORMAT_1_SNAPSHOT)
     throw malformed("a consumer's journal does not begin with a snapshot");
   const ackState = ackStateWith(name, first.text());
@@ -80,7 +80,7 @@ function ackStateWith(id: string, json: string): AckState {
 }
 
 function writeProgress(writer: ByteWriter, ackState: AckState, seqs: number[]): Uint8Array {
-  writer.varint(ackState.next).varint(ackState.delivered).varint(ackState.reservedTo);
+  writer.varint(ackState.next).varint(ackState.delivered).varint(ackState.readAheadTo);
   seqs.sort((a, b) => a - b);
   writeSequences(writer, seqs, (seq) => {
     const entry = ackState.pending.get(seq);
@@ -97,7 +97,7 @@ function writeProgress(writer: ByteWriter, ackState: AckState, seqs: number[]): 
 function readProgress(reader: ByteReader, ackState: AckState): void {
   ackState.next = reader.varint();
   ackState.delivered = reader.varint();
-  ackState.reservedTo = reader.varint();
+  ackState.readAheadTo = reader.varint();
   readSequences(reader, (seq) => {
     const state = reader.u8();
     if (state > DEFERRED) throw malformed("a consumer's journal gives a message an unknown state");

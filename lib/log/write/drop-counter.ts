@@ -34,11 +34,9 @@ export class DropCounter {
     const counts = this.#counts;
     if (!counts) return undefined;
     this.#counts = undefined;
-    const totals = new Map<string, number>();
-    for (const id of this.#consumers.ids()) {
-      const total = (this.#controlState.drops?.totals.get(id) ?? 0) + (counts.get(id) ?? 0);
-      if (total > 0) totals.set(id, total);
-    }
+    const totals = new Map(this.#controlState.drops?.totals);
+    for (const [id, count] of counts) totals.set(id, (totals.get(id) ?? 0) + count);
+    for (const id of totals.keys()) if (!this.#consumers.has(id)) totals.delete(id);
     return { type: "drops", serial: this.#controlState.nextSerial(), totals };
   }
 }

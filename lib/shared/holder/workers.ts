@@ -36,8 +36,8 @@ export class Workers {
   async next(hosted: HostedStream, name: string, signal: AbortSignal): Promise<Fetched[]> {
     const consumer = await hosted.consumer(name);
     signal.throwIfAborted();
-    // Without acks there is no lease to reclaim, so only the journal can keep a takeover from repeating a delivery.
-    // An ack for all must cover earlier deliveries whose leases nobody reclaims, so the journal must have those too.
+    // Without acks there is no lease to resume, so only the journal can keep a takeover from repeating a delivery.
+    // An ack for all must cover earlier deliveries whose leases nobody resumes, so the journal must have those too.
     const { ack } = consumer.config;
     if (ack === "none" || ack === "all") return this.fetch(hosted, name, { max: 1, waitMs: LONG_WAIT_MS }, signal);
     if (!this.#loops.has(consumer)) {
@@ -65,7 +65,7 @@ export class Workers {
     checkValue(reply, REPLY, "reply");
     const consumer = await hosted.consumer(name);
     const control = hosted.leasesOf(name);
-    if (control.isUnrecorded(lease) && control.reclaim(lease)) await control.finishReclaiming();
+    if (control.isUnrecorded(lease) && control.resumeLease(lease)) await control.finishResuming();
     const delivery = control.delivery(lease, subject);
     const held = this.#leases(hosted, name);
     if (reply === "working") {
@@ -82,10 +82,11 @@ export class Workers {
   async reclaim(hosted: HostedStream, name: string, leases: Lease[]): Promise<void> {
     checkValue(leases, LEASES, "leases");
     const control = hosted.runtime.consumers.leasesOf(name);
-    for (const lease of leases) if (control?.reclaim(lease)) this.#leases(hosted, name).start(lease, control.config());
+    for (const lease of leases)
+      if (control?.resumeLease(lease)) this.#leases(hosted, name).start(lease, control.config());
     if (!leases.some((lease) => control?.isUnrecorded(lease))) return;
     await hosted.consumer(name);
-    await control?.finishReclaiming();
+    await control?.finishResuming();
   }
 
   /** Takes back deliveries that no worker has seen, so that they do not count. */
@@ -103,7 +104,7 @@ export class Workers {
   releaseAll(): void {
     for (const [{ runtime }, byName] of this.#held)
       for (const [name, held] of byName)
-        for (const lease of held.list()) runtime.consumers.leasesOf(name)?.release(lease);
+        for (const lease of held.list()) runtime.consumers.leasesOf(name)?.interrupt(lease);
     this.#held.clear();
     for (const { loop } of this.#loops.values()) void loop.return?.();
     this.#loops.clear();

@@ -1,0 +1,23 @@
+// The little that every part of one consumer shares.
+
+import type { ConsumerStats } from "../api/store.js";
+import type { StoreError } from "../message/errors.js";
+import type { RemovalWatch } from "../stream/read/subscriptions.js";
+import type { Condition } from "./delivery/condition.js";
+import type { ConsumerSource } from "./source.js";
+import type { AckState } from "./state/ack-state.js";
+import type { JournalWriter } from "./state/journal-writer.js";
+
+export interface ConsumerContext {
+  readonly name: string;
+  readonly source: ConsumerSource;
+  readonly ackState: AckState;
+  readonly journalWriter: JournalWriter;
+  readonly condition: Condition;
+  /** The counts since the store was opened. */
+  readonly stats: ConsumerStats;
+  /** Is present once the consumer has been started. */
+  removals: RemovalWatch | undefined;
+  /** The error for further calls, once the consumer is closed or deleted. */
+  endReason: StoreError | undefined;
+}
