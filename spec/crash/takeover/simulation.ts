@@ -2,6 +2,8 @@
 
 import { expect } from "vitest";
 import { FileStore } from "../../../lib/index.js";
+// Loading this on demand takes real time, in which the simulated clock would run out of patience.
+import "../../../lib/shared/shared-store.js";
 import { Random } from "../../support/random.js";
 import { SimulatedClock } from "../../support/simulated-clock.js";
 import { SimulatedDisk } from "../../support/simulated-disk.js";
