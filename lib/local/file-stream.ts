@@ -15,7 +15,7 @@ import type {
   StreamState,
 } from "../api/stream.js";
 import type { StreamUsage, UsageOptions } from "../api/usage.js";
-import { closedError, readOnlyError } from "../message/errors.js";
+import { readOnlyError } from "../message/errors.js";
 import { boolean, checkOptions, checkValue, integer, string } from "../message/options.js";
 import { SubjectFilter } from "../message/subjects.js";
 import { checkConfig } from "../policy/config.js";
@@ -185,7 +185,7 @@ export class FileStream implements Stream {
   }
 
   #checkOpen(): void {
-    if (this.#refusing) throw closedError();
+    if (this.#refusing) throw this.#runtime.closing.reason;
   }
 
   #job<T>(job: Job | undefined, work: () => Promise<T>): Promise<T> {

@@ -97,8 +97,8 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
   }
 
   /** Ends reads and long jobs. Appends already made still go through. */
-  startClosing(): void {
-    this.#closer.abort(closedError());
+  startClosing(reason: Error = closedError()): void {
+    this.#closer.abort(reason);
   }
 
   /** Closes the producers and consumers, which may write while they finish, and waits for the calls under way. */

@@ -4,7 +4,7 @@ import { join } from "node:path";
 import type { Files } from "../disk/files.js";
 import { isForbidden } from "../disk/measure.js";
 import { BLOCKS_FOLDER, CHECKPOINT_FILE, META_FILE } from "../log/filenames.js";
-import { isName, MAX_NAME_BYTES, NameSet, spellingsOf } from "../message/names.js";
+import { checkNameIsDistinct, isName, MAX_NAME_BYTES, NameSet, spellingsOf } from "../message/names.js";
 
 export const STREAMS_FOLDER = "streams";
 
@@ -14,20 +14,17 @@ const SYSTEM_NAME = /^([@#$]|__|lost\+found$)/;
 
 /**
  * The entries of a store's `streams` folder. A file system may ignore case, so only a listing shows how a name is
- * spelled. One is kept, and is made again only when the disk disagrees with it about the name in question.
+ * spelled. One is made when it is first needed, and again only if the disk disagrees with it about a name.
  */
 export class StreamEntries {
   readonly #files: Files;
   readonly #folder: string;
   #names = new NameSet();
+  #isListed = false;
 
   constructor(files: Files, folder: string) {
     this.#files = files;
     this.#folder = folder;
-  }
-
-  async list(): Promise<void> {
-    this.#names = new NameSet(await this.#files.listComposed(this.#folder));
   }
 
   /** Returns the spelling of the entry that has this name, if there is one. */
@@ -35,28 +32,31 @@ export class StreamEntries {
     for (const known of this.#names.alike(asked)) if (!(await this.#exists(known))) this.#names.delete(known);
     const known = this.#names.find(asked);
     if (known) return known;
-    // Another process has made an entry that is on the disk and not in the listing.
+    // The entry may be newer than the listing. If its other case is not there, the file system tells the two apart.
     for (const spelling of spellingsOf(asked)) {
       if (!(await this.#exists(spelling))) continue;
       const otherCase = spelling === spelling.toUpperCase() ? spelling.toLowerCase() : spelling.toUpperCase();
-      if (otherCase !== spelling && (await this.#exists(otherCase))) await this.list();
+      if (otherCase !== spelling && (await this.#exists(otherCase))) await this.#list();
       else this.#names.add(spelling);
       break;
     }
     return this.#names.find(asked);
   }
 
-  /** The entries that a file system may take for this name, as of the last `find` of it. */
-  alike(name: string): readonly string[] {
-    return this.#names.alike(name);
-  }
-
-  added(name: string): void {
+  /** Notes a name that `find` did not find, and throws if a file system may take it for another entry. */
+  async add(name: string): Promise<void> {
+    if (!this.#isListed) await this.#list();
+    checkNameIsDistinct(name, this.#names.alike(name), "stream");
     this.#names.add(name);
   }
 
-  removed(name: string): void {
+  delete(name: string): void {
     this.#names.delete(name);
+  }
+
+  async #list(): Promise<void> {
+    this.#names = new NameSet(await this.#files.listComposed(this.#folder));
+    this.#isListed = true;
   }
 
   async #exists(name: string): Promise<boolean> {

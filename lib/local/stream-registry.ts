@@ -8,8 +8,8 @@ import { TEMP_SUFFIX } from "../disk/files.js";
 import type { Environment } from "../log/environment.js";
 import { BLOCKS_FOLDER } from "../log/filenames.js";
 import { Log } from "../log/log.js";
-import { closedError, type ErrorCode, quote, StoreError } from "../message/errors.js";
-import { canonicalName, checkNameIsDistinct, findName } from "../message/names.js";
+import { closedError, deletedStream, type ErrorCode, quote, StoreError } from "../message/errors.js";
+import { canonicalName } from "../message/names.js";
 import { codecsOf, mergeConfig } from "../policy/config.js";
 import { EMPTY_STREAM_BYTES } from "../policy/store-budget.js";
 import type { Arena } from "../stream/write/arena.js";
@@ -18,9 +18,10 @@ import type { AppendTo } from "./consumer-host.js";
 import type { StreamDefaults } from "./local-stream.js";
 import { newStreamId, noSuchStream, StreamMeta } from "./meta/stream-meta.js";
 import { ReadOnlyStream } from "./read-only-stream.js";
-import { isStreamFolder, streamFolders } from "./stream-folders.js";
+import { isStreamFolder, StreamEntries, streamFolders } from "./stream-folders.js";
 import { WritableStream } from "./writable-stream.js";
 
+const MIN_SWEEP = 8;
 const STOPS_EVERY_STREAM = new Set<ErrorCode>(["CLOSED", "LOCKED", "KEY_REQUIRED"]);
 
 export type OpenStream = WritableStream | ReadOnlyStream;
@@ -47,6 +48,9 @@ export class StreamRegistry {
   /** This map and the next are keyed by canonical names, so that no folder is opened twice under two spellings. */
   readonly #open = new Map<string, OpenStream>();
   readonly #deleting = new Map<string, Promise<unknown>>();
+  readonly #entries: StreamEntries;
+  /** A read-only store looks for deleted streams when it has this many open. */
+  #sweepAt = MIN_SWEEP;
   #closed = false;
 
   constructor(env: Environment, folder: string, defaults: StreamDefaults, arena: Arena) {
@@ -54,6 +58,7 @@ export class StreamRegistry {
     this.#folder = folder;
     this.#defaults = defaults;
     this.#arena = arena;
+    this.#entries = new StreamEntries(env.files, folder);
   }
 
   names(): Promise<string[]> {
@@ -124,13 +129,13 @@ export class StreamRegistry {
     const env = this.#env;
     const known = this.#open.get(canonicalName(asked));
     if (known && !env.readOnly) return known;
-    // The folder is listed, and not asked for the name, because a file system may ignore case.
-    const names = await env.files.listComposed(this.#folder);
-    const name = findName(asked, names) ?? asked;
+    const found = await this.#entries.find(asked);
+    const name = found ?? asked;
     const folder = join(this.#folder, name);
-    if (!names.includes(name)) {
+    if (!found) {
+      if (known) await this.#forget(known);
       if (!configIfNew) throw noSuchStream(name);
-      checkNameIsDistinct(name, names, "stream");
+      await this.#entries.add(name);
       const config = mergeConfig(undefined, configIfNew, this.#defaults.compression);
       const create = async (): Promise<OpenStream> => {
         await this.#create(name, folder, config);
@@ -155,7 +160,8 @@ export class StreamRegistry {
     await meta.load();
     if (known?.log.env.id === meta.id) return known;
     // Only a read-only store gets here with a known stream: the writing process has deleted it and made it anew.
-    await known?.close();
+    if (known) await this.#forget(known);
+    if (env.readOnly && this.#open.size >= this.#sweepAt) await this.#forgetDeleted();
 
     const streamEnv = { ...env, name, id: meta.id, folder };
     const stream = await (env.readOnly
@@ -163,6 +169,22 @@ export class StreamRegistry {
       : WritableStream.open(streamEnv, meta, this.#defaults, this.#appendTo, this.#arena));
     this.#open.set(canonicalName(name), stream);
     return stream;
+  }
+
+  /** Nobody tells a read-only store of a deletion. It looks each time that its streams double, which is O(1) for each. */
+  async #forgetDeleted(): Promise<void> {
+    for (const stream of this.opened())
+      if (!(await this.#env.files.stat(stream.log.env.folder))) await this.#forget(stream);
+    this.#sweepAt = Math.max(MIN_SWEEP, 2 * this.#open.size);
+  }
+
+  /** Closes a stream that the writing process has deleted. */
+  async #forget(stream: OpenStream): Promise<void> {
+    const { name } = stream.log.env;
+    this.#open.delete(canonicalName(name));
+    this.#entries.delete(name);
+    stream.startClosing(deletedStream(name));
+    await stream.close();
   }
 
   /** A stream's folder is made under another name and renamed in, so it is there whole or not at all. */
@@ -194,9 +216,11 @@ export class StreamRegistry {
       this.#open.delete(canonicalName(name));
       if (open) await open.close().catch(() => {});
       this.#defaults.budget?.leave(open?.log.env.name ?? name);
-      const found = findName(name, await this.names());
+      const entry = await this.#entries.find(name);
+      const found = entry && (await isStreamFolder(files, this.#folder, entry)) ? entry : undefined;
       const trash = this.#tempFolder();
       if (found) await reserve.spend(() => files.rename(join(this.#folder, found), trash));
+      if (found) this.#entries.delete(found);
       await files.syncFolder(this.#folder);
       // The stream is deleted by now. What cannot be removed now goes when the store is next opened.
       await files.remove(trash).catch((error) => emit({ type: "error", stream: name, error }));

@@ -3,7 +3,7 @@
 import { join } from "node:path";
 import { ENVELOPE_BYTES } from "../block/envelope.js";
 import type { FileHeader } from "../block/header.js";
-import { quote, StoreError } from "../message/errors.js";
+import { deletedStream, quote, StoreError } from "../message/errors.js";
 import { Semaphore } from "../util/semaphore.js";
 import { ActiveBlock } from "./blocks/active-block.js";
 import type { Block } from "./blocks/block.js";
@@ -227,11 +227,7 @@ async function loadSteadily(env: StreamEnv, { compression }: LogSettings): Promi
     const gone = await isDeleted(env);
     if (!gone && !wasSealed && (seen === previous || attempt >= MAX_LOADS)) return recovered;
     await Promise.all(blocks.map((block) => block.retire()));
-    if (gone)
-      throw new StoreError(
-        "NOT_FOUND",
-        `The stream ${quote(env.name)} has been deleted. Open it again if it was recreated.`,
-      );
+    if (gone) throw deletedStream(env.name);
     if (attempt >= MAX_LOADS)
       throw new StoreError("IO", `The blocks of ${quote(env.name)} change faster than they can be read. Try again.`);
     previous = seen;

@@ -44,6 +44,10 @@ export function closedError(): StoreError {
   return new StoreError("CLOSED", "The store has been closed, or the stream deleted. Open it again to go on.");
 }
 
+export function deletedStream(name: string): StoreError {
+  return new StoreError("NOT_FOUND", `The stream ${quote(name)} has been deleted. Open it again if it was recreated.`);
+}
+
 export function readOnlyError(): StoreError {
   return new StoreError("READ_ONLY", "The store was opened with readOnly. Open it without that option to change it.");
 }
