@@ -22,6 +22,8 @@ import { type Placeholder, placeholderRecord, replay, takeSnapshot } from "./sta
 
 /** Creates, updates, deletes and repairs a stream's consumers, one such change at a time. */
 export class ConsumerRegistry {
+  /** Is told when a consumer has gone, and with it the need for room for its journal. */
+  onDeleted: (() => void) | undefined;
   readonly ackStates = new AckStates();
   readonly #source: ConsumerSource;
   readonly #interest: Interest;
@@ -139,6 +141,7 @@ export class ConsumerRegistry {
         throw error;
       }
       this.#forget(name);
+      this.onDeleted?.();
       if (isInterest) await this.#finishDeleting([name]);
       return true;
     });

@@ -11,7 +11,7 @@ import type { Visitor } from "../log/scanner.js";
 import { asStoreError } from "../message/errors.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { Policies } from "../policy/policies.js";
-import { journalBytesUnder } from "../policy/store-budget.js";
+import { journalLimit } from "../space/costs.js";
 import type { WriteQueue } from "../stream/context.js";
 import { readPage } from "../stream/read/page.js";
 import type { Reader } from "../stream/read/reader.js";
@@ -89,7 +89,7 @@ export class ConsumerSource {
 
   /** The size past which a journal is started afresh from a snapshot, unless the snapshot is about as large. */
   get journalBudget(): number {
-    return journalBudget(this.#reader.stream.policies);
+    return journalLimit(this.#reader.stream.policies);
   }
 
   get lastSeq(): number {
@@ -322,22 +322,4 @@ function runsOf(seqs: readonly number[]): [number, number][] {
   const runs: [number, number][] = [];
   set.eachRun((first, last) => runs.push([first, last]));
   return runs;
-}
-
-/** The most that the journals of so many consumers may take on disk. */
-export function journalAllowance(policies: Policies, consumers: number): number {
-  // Each consumer needs room for its journal, a replacement and some slack. Their folder takes one disk block.
-  return consumers === 0 ? 0 : 4096 + consumers * 3 * journalBudget(policies);
-}
-
-function journalBudget(policies: Policies): number {
-  return Math.floor(
-    Math.max(
-      4096,
-      Math.min(
-        journalBytesUnder(policies.storeMaxDiskBytes ?? Number.POSITIVE_INFINITY),
-        (policies.diskBudget?.maxDiskBytes ?? Number.POSITIVE_INFINITY) / 128,
-      ),
-    ),
-  );
 }

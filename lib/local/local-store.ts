@@ -21,7 +21,7 @@ import { backUp } from "./backup/backup.js";
 import { finishEncrypting } from "./encrypt.js";
 import { FileStream } from "./file-stream.js";
 import { checkFolder, type Dependencies, type Opened, openFolder } from "./open.js";
-import { StoreBudget } from "./store-budget.js";
+import { StoreSpace } from "./store-space.js";
 import { STREAMS_FOLDER } from "./stream-folders.js";
 import type { OpenStream } from "./stream-registry.js";
 import { StreamRegistry } from "./stream-registry.js";
@@ -35,7 +35,7 @@ export class LocalStore implements StoreBackend {
   readonly #streams: StreamRegistry;
   /** Each open stream has one public object, however often it is asked for. */
   readonly #handles = new WeakMap<OpenStream, FileStream>();
-  readonly #budget: StoreBudget | undefined;
+  readonly #space: StoreSpace | undefined;
   readonly #mayCreate: boolean;
   /** Keeps backups and changes of key from overlapping. */
   readonly #wholeStoreJobs = new Semaphore();
@@ -46,8 +46,8 @@ export class LocalStore implements StoreBackend {
     this.#dir = dir;
     this.#opened = opened;
     const maxDiskBytes = options.readOnly ? opened.storeMeta.maxDiskBytes : options.maxDiskBytes || undefined;
-    this.#budget = maxDiskBytes && !options.readOnly ? new StoreBudget(opened.env, dir, maxDiskBytes) : undefined;
-    const defaults = { compression: options.compression ?? "s2", keyMapBytes, maxDiskBytes, budget: this.#budget };
+    this.#space = maxDiskBytes && !options.readOnly ? new StoreSpace(opened.env, dir, maxDiskBytes) : undefined;
+    const defaults = { compression: options.compression ?? "s2", keyMapBytes, maxDiskBytes, space: this.#space };
     this.#streams = new StreamRegistry(opened.env, join(dir, STREAMS_FOLDER), defaults, new Arena());
     this.#mayCreate = !options.readOnly && options.create !== false;
   }
@@ -57,7 +57,7 @@ export class LocalStore implements StoreBackend {
     const opened = await openFolder(folder, options, dependencies);
     const store = new LocalStore(folder, opened, options, dependencies.keyMapBytes ?? KEY_MAP_BYTES);
     if (!options.readOnly) {
-      await store.#startBudget().catch(async (error) => {
+      await store.#startBudget(options.maxDiskBytes || undefined).catch(async (error) => {
         await store.close().catch(() => {});
         throw error;
       });
@@ -184,13 +184,12 @@ export class LocalStore implements StoreBackend {
   }
 
   /** A budget covers every stream, so under one they are all opened at once. */
-  async #startBudget(): Promise<void> {
+  async #startBudget(maxDiskBytes: number | undefined): Promise<void> {
     const { env, storeMeta } = this.#opened;
-    const budget = this.#budget;
-    const isNew = (budget?.maxDiskBytes ?? 0) < (storeMeta.maxDiskBytes ?? Number.POSITIVE_INFINITY);
-    await budget?.start(() => this.#streams.openAll(), isNew);
+    const isNew = (maxDiskBytes ?? 0) < (storeMeta.maxDiskBytes ?? Number.POSITIVE_INFINITY);
+    await this.#space?.start(() => this.#streams.openAll(), isNew);
     // A store must open on a full disk, so that something can be removed.
-    await storeMeta.recordBudget(budget?.maxDiskBytes).catch((error) => env.emit({ type: "error", error }));
+    await storeMeta.recordBudget(maxDiskBytes).catch((error) => env.emit({ type: "error", error }));
   }
 
   async #close(): Promise<void> {

@@ -9,7 +9,7 @@ import type { Damage, Job } from "../api/stream.js";
 import type { ConsumerRegistry } from "../consumer/registry.js";
 import { Journals } from "../consumer/state/journal.js";
 import type { Log } from "../log/log.js";
-import type { LogSettings } from "../log/settings.js";
+import type { LogConfig } from "../log/settings.js";
 import { closedError } from "../message/errors.js";
 import type { Policies } from "../policy/policies.js";
 import { type BufferedProducer, openProducer, type ProducerHost } from "../producer/index.js";
@@ -18,7 +18,7 @@ import { verifyLog } from "../stream/maintenance/verify.js";
 import { Reader } from "../stream/read/reader.js";
 import { checkMessage, measureRow } from "../stream/write/validate.js";
 import type { CurrentConfig } from "./meta/current-config.js";
-import type { StoreBudget } from "./store-budget.js";
+import type { StoreSpace } from "./store-space.js";
 
 /** The store's settings that reach its streams. */
 export interface StreamDefaults {
@@ -27,7 +27,7 @@ export interface StreamDefaults {
   /** In a read-only store, this is the budget that the writer last had. */
   maxDiskBytes: number | undefined;
   /** Only a store that writes keeps to it. */
-  budget: StoreBudget | undefined;
+  space: StoreSpace | undefined;
 }
 
 export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = WriteQueue> {
@@ -148,7 +148,7 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
   }
 }
 
-export function logSettings({ policies }: CurrentConfig, spareDiskBytes: () => number): LogSettings {
+export function logConfig({ policies }: CurrentConfig): LogConfig {
   const { compression, blockSize, deduplication } = policies;
-  return { compression, blockSize, duplicateWindowMs: deduplication.windowMs, spareDiskBytes };
+  return { compression, blockSize, duplicateWindowMs: deduplication.windowMs };
 }

@@ -28,7 +28,7 @@ import {
   rule,
 } from "../message/options.js";
 import { COMPRESSION } from "../policy/config.js";
-import { checkBudget, NEW_STORE_NEEDS } from "../policy/store-budget.js";
+import { checkBudget, NEW_STORE_NEEDS } from "../space/costs.js";
 import { Pacer } from "../util/pacer.js";
 import { Semaphore } from "../util/semaphore.js";
 import { withBackupFinished } from "./backup/unfinished.js";

@@ -8,7 +8,7 @@ import { readOnlyError } from "../message/errors.js";
 import { StreamContext } from "../stream/context.js";
 import { ExpiryMarkers } from "../stream/expiry-markers.js";
 import { ReadOnlyQueue } from "../stream/read/read-only-queue.js";
-import { LocalStream, logSettings, type StreamDefaults } from "./local-stream.js";
+import { LocalStream, logConfig, type StreamDefaults } from "./local-stream.js";
 import { CurrentConfig } from "./meta/current-config.js";
 import type { StreamMeta } from "./meta/stream-meta.js";
 
@@ -38,9 +38,10 @@ export class ReadOnlyStream extends LocalStream<ReadOnlyLog, ReadOnlyQueue> {
   ): Promise<ReadOnlyStream> {
     const config = new CurrentConfig(meta, defaults.compression, defaults.maxDiskBytes);
     const closer = new AbortController();
-    const log = await ReadOnlyLog.open(env, () => logSettings(config, () => Number.POSITIVE_INFINITY));
-    const context = new StreamContext(log, config, closer.signal, new ExpiryMarkers(log, () => false));
-    const stream = new ReadOnlyStream(context, closer, config, new ReadOnlyQueue(log, () => config.reload()));
+    const log = await ReadOnlyLog.open(env, logConfig(config));
+    const context = new StreamContext(log, config, closer.signal, new ExpiryMarkers());
+    const reload = (): Promise<boolean> => config.reload().finally(() => log.configure(logConfig(config)));
+    const stream = new ReadOnlyStream(context, closer, config, new ReadOnlyQueue(log, reload));
     try {
       stream.consumers = await ConsumerRegistry.open(
         new ConsumerSource(stream.reader, stream.queue, stream.journals, appendTo),

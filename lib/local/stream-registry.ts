@@ -1,7 +1,7 @@
 // Creates, opens, deletes and closes the streams of a store.
 
 import { randomBytes } from "node:crypto";
-import { join } from "node:path";
+import { basename, join } from "node:path";
 import type { StreamConfig } from "../api/config.js";
 import { checkCodecLoads } from "../codec/index.js";
 import { TEMP_SUFFIX } from "../disk/files.js";
@@ -11,7 +11,7 @@ import { Log } from "../log/log.js";
 import { closedError, deletedStream, type ErrorCode, quote, StoreError } from "../message/errors.js";
 import { canonicalName } from "../message/names.js";
 import { codecsOf, mergeConfig } from "../policy/config.js";
-import { EMPTY_STREAM_BYTES } from "../policy/store-budget.js";
+import { EMPTY_STREAM_BYTES } from "../space/costs.js";
 import type { Arena } from "../stream/write/arena.js";
 import { Semaphore } from "../util/semaphore.js";
 import type { AppendTo } from "./consumer-host.js";
@@ -141,7 +141,7 @@ export class StreamRegistry {
         await this.#create(name, folder, config);
         return this.#openFolder(name, folder);
       };
-      return this.#defaults.budget?.withRoom(EMPTY_STREAM_BYTES, create) ?? create();
+      return this.#defaults.space?.budget.withRoom(EMPTY_STREAM_BYTES, create) ?? create();
     }
     if (!(await isStreamFolder(env.files, this.#folder, name))) {
       if (!configIfNew) throw noSuchStream(name);
@@ -215,7 +215,7 @@ export class StreamRegistry {
       const open = this.#open.get(canonicalName(name));
       this.#open.delete(canonicalName(name));
       if (open) await open.close().catch(() => {});
-      this.#defaults.budget?.leave(open?.log.env.name ?? name);
+      this.#defaults.space?.leave(open?.log.env.name ?? name);
       const entry = await this.#entries.find(name);
       const found = entry && (await isStreamFolder(files, this.#folder, entry)) ? entry : undefined;
       const trash = this.#tempFolder();
@@ -224,7 +224,7 @@ export class StreamRegistry {
       await files.syncFolder(this.#folder);
       // The stream is deleted by now. What cannot be removed now goes when the store is next opened.
       await files.remove(trash).catch((error) => emit({ type: "error", stream: name, error }));
-      this.#defaults.budget?.filesChanged();
+      for (const changed of [found ?? name, basename(trash)]) this.#defaults.space?.otherFiles.changed(changed);
       return found !== undefined;
     });
   }

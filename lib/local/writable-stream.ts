@@ -7,102 +7,73 @@ import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions
 import type { StreamStats } from "../api/store.js";
 import type { Damage, Job, PurgeOptions } from "../api/stream.js";
 import { ConsumerRegistry } from "../consumer/registry.js";
-import { type AppendTo, ConsumerSource, journalAllowance } from "../consumer/source.js";
+import { type AppendTo, ConsumerSource } from "../consumer/source.js";
 import { nowForCaller } from "../disk/clock.js";
 import { asUncertain } from "../disk/files.js";
 import { refuseDamage } from "../log/blocks/damage.js";
 import type { StreamEnv } from "../log/environment.js";
-import type { BlockWatcher } from "../log/settings.js";
 import type { Stamp } from "../log/state/receipts.js";
 import { WritableLog } from "../log/writable-log.js";
 import { Purge } from "../policy/purge.js";
 import { TimestampTally } from "../policy/timestamps.js";
 import type { ProducerHost } from "../producer/index.js";
+import { Account } from "../space/account.js";
+import type { Budget } from "../space/budget.js";
+import { journalAllowance } from "../space/costs.js";
 import { StreamContext } from "../stream/context.js";
 import { ExpiryMarkers } from "../stream/expiry-markers.js";
-import { BudgetMember } from "../stream/maintenance/budget-member.js";
 import { Compactor } from "../stream/maintenance/compactor.js";
-import { Cooler } from "../stream/maintenance/cooler.js";
+import { Evictors } from "../stream/maintenance/evictor.js";
 import { MaintenanceOperations } from "../stream/maintenance/operations.js";
 import { Reclaimer } from "../stream/maintenance/reclaimer.js";
 import { Removals } from "../stream/maintenance/removals.js";
 import { MaintenanceScheduler } from "../stream/maintenance/scheduler.js";
-import { Admission } from "../stream/write/admission.js";
+import { Admission, place } from "../stream/write/admission.js";
 import type { Arena } from "../stream/write/arena.js";
-import { BudgetShare } from "../stream/write/budget-share.js";
 import { CommitQueue } from "../stream/write/commit-queue.js";
 import { type Append, batchRequest, restoreRequests, runRequest, singleRequest } from "../stream/write/request.js";
-import { SpaceManager } from "../stream/write/space.js";
 import type { RestoreOptions } from "../stream/write/validate.js";
-import { LocalStream, logSettings, type StreamDefaults } from "./local-stream.js";
+import { LocalStream, logConfig, type StreamDefaults } from "./local-stream.js";
 import { CurrentConfig } from "./meta/current-config.js";
 import type { StreamMeta } from "./meta/stream-meta.js";
-import type { StoreBudget } from "./store-budget.js";
 
 /** A restore is committed in requests of at most this size. */
 const RESTORE_BYTES = 256 * 1024;
 
-/** What the write path needs to know of the stream's consumers. */
-interface ConsumerNeeds {
-  /** Whether any consumer would be given a message on this subject. */
-  isWanted: (subject: string) => boolean;
-  /** The most that the consumers' journals may take on disk. */
-  journalBytes: () => number;
-}
-
 export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
   readonly maintenance: MaintenanceOperations;
   readonly removals: Removals;
-  /** The store's budget and the stream's share of it, if the store has one. */
-  readonly #budget: StoreBudget | undefined;
-  readonly #share: BudgetShare | undefined;
+  readonly #account: Account;
+  readonly #storeBudget: Budget | undefined;
   readonly #arena: Arena;
-  readonly #space: SpaceManager;
   readonly #scheduler: MaintenanceScheduler;
-  #blockWatcher: BlockWatcher | undefined;
 
   private constructor(
     stream: StreamContext<WritableLog>,
     closer: AbortController,
     config: CurrentConfig,
-    consumers: ConsumerNeeds,
+    account: Account,
+    isWanted: (subject: string) => boolean,
     arena: Arena,
-    { keyMapBytes, budget }: StreamDefaults,
+    { keyMapBytes, space }: StreamDefaults,
   ) {
-    const admission = new Admission(stream, consumers.isWanted);
+    const admission = new Admission(stream, isWanted);
     const reclaimer = new Reclaimer(stream);
-    const share = budget && new BudgetShare(stream, budget, consumers.journalBytes);
-    const space = new SpaceManager(stream, reclaimer, consumers.journalBytes, share);
-    const queue = new CommitQueue(stream, admission, space, arena);
+    const queue = new CommitQueue(stream, admission, account, reclaimer, arena);
     super(stream, closer, config, queue);
     const compactor = new Compactor(stream, queue, keyMapBytes);
-    if (share) budget.join(new BudgetMember(stream, share, queue, admission, space, reclaimer));
-    this.#budget = budget;
-    this.#share = share;
+    const evictors = new Evictors(stream, queue, admission, reclaimer, account);
+    account.open(evictors.forStream);
+    space?.join(this.name, config, account, evictors.forStore);
+    this.#account = account;
+    this.#storeBudget = space?.budget;
     // Damage may have cost the records of removals.
     const subjectsMayExceed = (): boolean =>
       config.meta.limitPending || stream.log.catalog.blocks.some(({ damage }) => damage.length > 0);
-    this.maintenance = new MaintenanceOperations(
-      stream,
-      queue,
-      admission,
-      space,
-      compactor,
-      reclaimer,
-      subjectsMayExceed,
-    );
+    this.maintenance = new MaintenanceOperations(stream, queue, admission, compactor, reclaimer, subjectsMayExceed);
     this.removals = new Removals(stream.log, queue, admission, this.maintenance);
     this.#arena = arena;
-    this.#space = space;
-    this.#scheduler = new MaintenanceScheduler(
-      stream,
-      queue,
-      space,
-      compactor,
-      reclaimer,
-      new Cooler(stream),
-      this.maintenance,
-    );
+    this.#scheduler = new MaintenanceScheduler(stream, queue, compactor, reclaimer, this.maintenance);
   }
 
   static async open(
@@ -114,34 +85,21 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
   ): Promise<WritableStream> {
     const config = new CurrentConfig(meta, defaults.compression, defaults.maxDiskBytes);
     const closer = new AbortController();
-    // The log is opened before there is a writer, and the writer is made before the consumers are loaded. Until then
-    // the disk has no budget, and no message may be dropped for want of a consumer.
-    let writer: WritableStream | undefined;
+    const log = await WritableLog.open(env, logConfig(config));
+    // The consumers are loaded last. Until then, no message may be dropped for want of one.
     let consumers: ConsumerRegistry | undefined;
-    const spareDiskBytes = (): number => (writer ? writer.#space.spareDiskBytes() : Number.POSITIVE_INFINITY);
-    const needs: ConsumerNeeds = {
-      isWanted: (subject) => consumers?.wants(subject) ?? true,
-      journalBytes: () => journalAllowance(config.policies, consumers?.count ?? 0),
-    };
-
-    const log = await WritableLog.open(env, () => {
-      // This runs at every commit, and spreading an object into another takes a microsecond or two.
-      const settings = logSettings(config, spareDiskBytes);
-      settings.beforeReplacing = writer ? writer.#blockWatcher : undefined;
-      settings.storeBudget = writer ? writer.#share : undefined;
-      settings.consumers = consumers?.ackStates.size ? consumers.ackStates : undefined;
-      return settings;
-    });
-    const markers = new ExpiryMarkers(log, (addedBytes) =>
-      writer ? writer.#space.hasRoomForMarkers(addedBytes) : false,
-    );
-    const stream = new StreamContext(log, config, closer.signal, markers);
-    writer = new WritableStream(stream, closer, config, needs, arena, defaults);
+    const isWanted = (subject: string): boolean => consumers?.wants(subject) ?? true;
+    const account = new Account(log, config, () => consumers?.count ?? 0);
+    const stream = new StreamContext(log, config, closer.signal, new ExpiryMarkers({ log, account, place }));
+    const writer = new WritableStream(stream, closer, config, account, isWanted, arena, defaults);
     const { reader, queue, journals } = writer;
     try {
       await journals.recover();
       consumers = await ConsumerRegistry.open(new ConsumerSource(reader, queue, journals, appendTo));
       writer.consumers = consumers;
+      log.setConsumers(consumers.ackStates);
+      consumers.onDeleted = () => account.changed();
+      account.changed();
       // What expired while the store was closed goes now, and the consumers must be there to count it as dropped.
       await writer.#start();
       await consumers.finishRemovals();
@@ -150,7 +108,7 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
       writer.startClosing();
       await consumers?.close().catch(() => {});
       await writer.#stopWork().catch(() => {});
-      defaults.budget?.leave(env.name);
+      defaults.space?.leave(env.name);
       await log.close();
       throw error;
     }
@@ -188,7 +146,7 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
    */
   appendRun(appends: Append[], stamp: Stamp): Promise<BatchResult> | undefined {
     const { log, policies } = this;
-    if (policies.limits.mayRefuse || policies.diskBudget || this.#share) return undefined;
+    if (policies.limits.mayRefuse || this.#account.isCapped) return undefined;
     const request = runRequest(appends, policies, policies.blockSize / 8, nowForCaller(log.env.clock), this.#arena);
     return request && this.queue.appendBatch(request.stamped({ ...stamp, calls: appends.length }));
   }
@@ -299,9 +257,9 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
 
   /** Under a store's budget, room for the journal of a new consumer is found first. */
   override async consumer(name: string, config: ConsumerConfig | undefined): Promise<Consumer> {
-    const open = (): Promise<Consumer> => super.consumer(name, config);
-    if (!this.#budget || (await this.consumers.names()).includes(name)) return open();
-    return this.#budget.withRoom(journalAllowance(this.policies, 1), open);
+    const open = (): Promise<Consumer> => super.consumer(name, config).finally(() => this.#account.changed());
+    if (!this.#storeBudget || this.consumers.has(name)) return open();
+    return this.#storeBudget.withRoom(journalAllowance(this.policies, 1), open);
   }
 
   override stats(): StreamStats {
@@ -356,6 +314,7 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
     // The new limits may have no room for the zeros.
     await log.giveBackZeros();
     await log.env.reserve.spend(() => config.save(config.merged(fields)));
+    log.configure(logConfig(config));
     this.maintenance.limitsChanged();
     this.#scheduler.wake();
   }
@@ -363,14 +322,6 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
   /** Writes the config in force again, in its turn among the updates. */
   #rewriteConfig(): Promise<void> {
     return this.queue.exclusive(() => this.config.rewrite());
-  }
-
-  /** Sets the one watcher, until the function returned is called. A store makes one backup at a time. */
-  beforeReplacing(watcher: BlockWatcher): () => void {
-    this.#blockWatcher = watcher;
-    return () => {
-      this.#blockWatcher = undefined;
-    };
   }
 
   /** Commits what is queued and stops maintenance. */

@@ -16,14 +16,14 @@ export class Slot<T> {
   }
 }
 
-/** When it is over its budget, it empties the slots that have gone unused the longest, by the CLOCK algorithm. */
+/** When it is over its capacity, it empties the slots that have gone unused the longest, by the CLOCK algorithm. */
 export class Cache {
   /** The memory that the cached values take, roughly. */
   bytes = 0;
   /** How often the messages or index pages that a read wanted were in memory, and how often they were not. */
   hits = 0;
   misses = 0;
-  readonly budget: number;
+  readonly capacity: number;
   /** The slots that hold a value, in the order in which they will be considered. */
   readonly #filled = new Set<Slot<unknown>>();
   /** The slots that only borrow room, and give it up as soon as any other value needs it. */
@@ -32,14 +32,14 @@ export class Cache {
   #missed = new WeakSet<object>();
   #refusals = 0;
 
-  constructor(budget: number) {
-    this.budget = budget;
+  constructor(capacity: number) {
+    this.capacity = capacity;
   }
 
   fill<T>(slot: Slot<T>, value: T, weight: number): void {
     this.empty(slot);
-    if (weight > this.budget) return;
-    if (this.bytes + weight > this.budget) this.#shrinkTo(this.budget - weight);
+    if (weight > this.capacity) return;
+    if (this.bytes + weight > this.capacity) this.#shrinkTo(this.capacity - weight);
     this.#put(slot, value, weight);
     this.#filled.add(slot);
   }
@@ -48,8 +48,8 @@ export class Cache {
   fillSpareRoom<T>(slot: Slot<T>, weight: number, make: () => T): void {
     if (!this.#couldHold(weight)) return;
     const [oldest] = this.#borrowers;
-    if (oldest && this.bytes + weight > this.budget) this.#consider(oldest, this.#borrowers);
-    if (this.bytes + weight > this.budget) return;
+    if (oldest && this.bytes + weight > this.capacity) this.#consider(oldest, this.#borrowers);
+    if (this.bytes + weight > this.capacity) return;
     this.#put(slot, make(), weight);
     this.#borrowers.add(slot);
     this.#borrowedBytes += weight;
@@ -76,7 +76,7 @@ export class Cache {
 
   /** Whether so much more would fit if the borrowers left. */
   #couldHold(weight: number): boolean {
-    return this.bytes - this.#borrowedBytes + weight <= this.budget;
+    return this.bytes - this.#borrowedBytes + weight <= this.capacity;
   }
 
   #put<T>(slot: Slot<T>, value: T, weight: number): void {
@@ -93,7 +93,7 @@ export class Cache {
       if (this.bytes <= bytes) return;
     }
     for (const oldest of this.#filled) {
-      if (this.bytes <= bytes - this.budget / 256) return;
+      if (this.bytes <= bytes - this.capacity / 256) return;
       this.#consider(oldest, this.#filled);
     }
   }

@@ -19,7 +19,7 @@ import type { StreamEnv } from "./environment.js";
 import { encodeCheckpoint, readCheckpoint } from "./recovery/checkpoint.js";
 import type { Recovered } from "./recovery/recovery.js";
 import { Scanner, type ScanOptions, type ScanSource, type Visitor } from "./scanner.js";
-import type { LogSettings } from "./settings.js";
+import { type LogConfig, type LogSettings, UNLIMITED_ROOM } from "./settings.js";
 import type { Catalog } from "./state/catalog.js";
 import type { ControlState } from "./state/control-state.js";
 import type { Receipts } from "./state/receipts.js";
@@ -40,16 +40,16 @@ const SYSTEM_ERROR_CODE = /^(E[A-Z0-9]+|UNKNOWN)$/;
 
 export abstract class Log {
   readonly env: StreamEnv;
-  protected readonly settings: () => LogSettings;
+  protected readonly settings: LogSettings;
   /** What scanners read. A read-only log puts a new catalog and control state here when it reloads. */
   protected readonly state: ScanSource & { catalog: Catalog; controlState: ControlState };
   readonly #watchers = new Set<(change: Change) => void>();
   #transaction: Transaction | undefined;
   #bug: Error | undefined;
 
-  constructor(env: StreamEnv, settings: () => LogSettings, { catalog, controlState }: Recovered) {
+  constructor(env: StreamEnv, config: LogConfig, { catalog, controlState }: Recovered) {
     this.env = env;
-    this.settings = settings;
+    this.settings = { ...config, room: UNLIMITED_ROOM };
     this.state = {
       env,
       catalog,
@@ -107,11 +107,18 @@ export abstract class Log {
     return this.#bug !== undefined;
   }
 
+  /** Takes in a change of the stream's config. */
+  configure(config: LogConfig): void {
+    Object.assign(this.settings, config);
+    this.settings.room.changed();
+  }
+
   /** Starts the next commit. It must be committed or aborted before another is begun. */
   begin(): Transaction {
     this.checkNotHalted();
     invariant(!this.openTransaction, "a log has one transaction at a time");
-    this.#transaction = new Transaction(this.state, this.state.controlState, this.settings().consumers);
+    const { consumers } = this.settings;
+    this.#transaction = new Transaction(this.state, this.state.controlState, consumers?.size ? consumers : undefined);
     return this.#transaction;
   }
 

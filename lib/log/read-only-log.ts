@@ -13,7 +13,7 @@ import { Log } from "./log.js";
 import { readHeader, readOwnHeader } from "./recovery/inventory.js";
 import { applyRecords, type Recovered, recover } from "./recovery/recovery.js";
 import { loadMissedBlocks, loadSealedSince } from "./recovery/sealed-since.js";
-import type { LogSettings } from "./settings.js";
+import type { LogConfig } from "./settings.js";
 import type { BlockView } from "./views.js";
 import type { Transaction } from "./write/transaction.js";
 
@@ -29,8 +29,8 @@ export class ReadOnlyLog extends Log {
   #tailMark: string | undefined;
   #closed = false;
 
-  static async open(env: StreamEnv, settings: () => LogSettings): Promise<ReadOnlyLog> {
-    const log = new ReadOnlyLog(env, settings, await loadSteadily(env, settings()));
+  static async open(env: StreamEnv, config: LogConfig): Promise<ReadOnlyLog> {
+    const log = new ReadOnlyLog(env, config, await loadSteadily(env, config));
     for (const block of log.state.catalog.blocks) log.watchBlock(block);
     log.#tailMark = await log.#markTail();
     return log;
@@ -203,7 +203,7 @@ export class ReadOnlyLog extends Log {
   async #reload(): Promise<void> {
     if (this.#closed) return;
     const before = this.state.catalog;
-    const { catalog, controlState } = await loadSteadily(this.env, this.settings());
+    const { catalog, controlState } = await loadSteadily(this.env, this.settings);
     const known = new Set(before.blocks.flatMap((block) => block.damage.map((damage) => JSON.stringify(damage))));
     this.state.catalog = catalog;
     this.state.controlState = controlState;
@@ -214,7 +214,7 @@ export class ReadOnlyLog extends Log {
 }
 
 /** Loads a log until it is sound, or shows the same damage twice: a writer's renames look like damage for a moment. */
-async function loadSteadily(env: StreamEnv, { compression }: LogSettings): Promise<Recovered> {
+async function loadSteadily(env: StreamEnv, { compression }: LogConfig): Promise<Recovered> {
   let previous: string | undefined;
   for (let attempt = 1; ; attempt++) {
     const recovered = await recover(env, compression);

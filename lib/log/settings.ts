@@ -5,22 +5,25 @@ import type { BlockView } from "./views.js";
 
 export type BlockWatcher = (blocks: readonly BlockView[]) => Promise<void>;
 
-export interface LogSettings {
+/** What the stream's config means to its log. */
+export interface LogConfig {
   compression: CompressionSetting;
   blockSize: number;
   duplicateWindowMs: number;
-  /** How many more bytes the stream's folder may hold just now. */
-  spareDiskBytes(): number;
-  /** It is absent unless the whole store has a `maxDiskBytes`. */
-  storeBudget?: StoreBudgetGate;
+}
+
+/** The parts of a log share one such object, which only the log's setters change. */
+export interface LogSettings extends LogConfig {
+  room: Room;
   /** It is awaited before blocks are replaced or unlinked, and must not reject. */
   beforeReplacing?: BlockWatcher;
-  /** With no consumers, evictions are not looked into. */
   consumers?: WaitingConsumers;
 }
 
 /** What a log needs to know of its stream's consumers, to count the messages that are evicted before they are settled. */
 export interface WaitingConsumers {
+  /** With no consumers, evictions are not looked into. */
+  readonly size: number;
   has(consumerId: string): boolean;
   /** No consumer is waiting to settle a message below this sequence. */
   firstAwaitedSeq(): number;
@@ -28,13 +31,27 @@ export interface WaitingConsumers {
   awaiting(seq: number, subject: string): Iterable<string>;
 }
 
-/** What a log asks before it writes a file whose size the store's budget cannot know in advance. */
-export interface StoreBudgetGate {
-  /** The length that the active block's file may reach, with any zeros. */
-  readonly activeLimit: number;
-  admitsCheckpoint(fileBytes: number): boolean;
-  admitsRewrite(fileBytes: number, grows: boolean): boolean;
+/** What a log asks before it writes bytes whose number could not be known in advance. */
+export interface Room {
+  /** The length that the active block's file may reach with zeros, in a commit that adds messages or none. */
+  forZeros(hasMessages: boolean): number;
+  /** Whether a checkpoint of this size may be written. If so, the room for it is kept from then on. */
+  forCheckpoint(fileBytes: number): boolean;
+  /** Whether an index may make blocks grow to this size, and still leave room to rewrite any block. */
+  forIndex(fileBytes: number, replacedBytes: number): boolean;
+  /** Throws `STREAM_FULL` if there is no room for the file of a rewrite. */
+  forRewrite(fileBytes: number, replacedBytes: number, changesCodec: boolean): void;
+  /** Is told when the closed blocks or the log's `overheadBytes` may have changed. */
+  changed(): void;
 }
+
+export const UNLIMITED_ROOM: Room = {
+  forZeros: () => Number.POSITIVE_INFINITY,
+  forCheckpoint: () => true,
+  forIndex: () => true,
+  forRewrite: () => {},
+  changed: () => {},
+};
 
 export interface RewriteOptions {
   /** By default, the new block gets the compression of the blocks that it replaces. */

@@ -10,7 +10,7 @@ import { Log } from "./log.js";
 import { Checkpointer } from "./recovery/checkpointer.js";
 import { recoverIds } from "./recovery/ids.js";
 import { type Recovered, recover } from "./recovery/recovery.js";
-import type { LogSettings, RewriteOptions } from "./settings.js";
+import type { BlockWatcher, LogConfig, RewriteOptions, Room, WaitingConsumers } from "./settings.js";
 import { truncateTornTail } from "./torn-tail.js";
 import type { BlockView } from "./views.js";
 import { Rewriter } from "./write/rewriter.js";
@@ -25,13 +25,9 @@ export class WritableLog extends Log {
   readonly #checkpointer: Checkpointer;
   readonly #unguard: () => void;
 
-  private constructor(
-    env: StreamEnv,
-    settings: () => LogSettings,
-    recovered: Recovered,
-    activeHead: Buffer | undefined,
-  ) {
-    super(env, settings, recovered);
+  private constructor(env: StreamEnv, config: LogConfig, recovered: Recovered, activeHead: Buffer | undefined) {
+    super(env, config, recovered);
+    const { settings } = this;
     const { catalog, controlState } = recovered;
     this.hadCleanShutdown = recovered.cleanShutdown;
     this.#writer = new Writer(env, catalog, controlState, settings, activeHead);
@@ -45,13 +41,13 @@ export class WritableLog extends Log {
     for (const block of catalog.blocks) this.watchBlock(block);
   }
 
-  static async open(env: StreamEnv, settings: () => LogSettings): Promise<WritableLog> {
+  static async open(env: StreamEnv, config: LogConfig): Promise<WritableLog> {
     const { files, folder } = env;
     const blocksFolder = join(folder, BLOCKS_FOLDER);
     await files.makeFolder(blocksFolder);
     // A killed process may have left renames that a power cut would still undo.
     await Promise.all([dirname(folder), folder, blocksFolder].map((each) => files.syncFolder(each)));
-    const recovered = await recover(env, settings().compression);
+    const recovered = await recover(env, config.compression);
     const { catalog, controlState, tail } = recovered;
     let activeHead: Buffer | undefined;
     try {
@@ -67,12 +63,12 @@ export class WritableLog extends Log {
           tail.torn,
         );
       }
-      await recoverIds(env, catalog, controlState, settings().duplicateWindowMs);
+      await recoverIds(env, catalog, controlState, config.duplicateWindowMs);
     } catch (error) {
       await Promise.all(catalog.blocks.map((block) => block.retire()));
       throw error;
     }
-    const log = new WritableLog(env, settings, recovered, activeHead);
+    const log = new WritableLog(env, config, recovered, activeHead);
     await log.#writer.open();
     if (recovered.checkpoint === "damaged") await log.#replaceDamagedCheckpoint();
     return log;
@@ -88,16 +84,32 @@ export class WritableLog extends Log {
     return this.#writer.syncs;
   }
 
-  /** What the log has on disk that its catalog does not show, and how much rewrites have added since it was opened. */
-  get overheadBytes(): { checkpointBytes: number; tempBytes: number; leftoverBytes: number; grownBytes: number } {
-    const { tempBytes, leftoverBytes, grownBytes } = this.#rewriter;
-    return { checkpointBytes: this.#checkpointer.fileBytes, tempBytes, leftoverBytes, grownBytes };
+  /** What the log has on disk that its catalog does not show. */
+  get overheadBytes(): { checkpointBytes: number; tempBytes: number; leftoverBytes: number } {
+    const { tempBytes, leftoverBytes } = this.#rewriter;
+    return { checkpointBytes: this.#checkpointer.fileBytes, tempBytes, leftoverBytes };
   }
 
   /** When the oldest id that is remembered arrived, or Infinity if there is none. */
   get oldestIdTime(): number {
     const { messageIds, batchIds } = this.state.controlState;
     return Math.min(messageIds.oldestTime, batchIds.oldestTime);
+  }
+
+  setRoom(room: Room): void {
+    this.settings.room = room;
+  }
+
+  setConsumers(consumers: WaitingConsumers): void {
+    this.settings.consumers = consumers;
+  }
+
+  /** Sets the one watcher, until the function returned is called. A store makes one backup at a time. */
+  beforeReplacing(watcher: BlockWatcher): () => void {
+    this.settings.beforeReplacing = watcher;
+    return () => {
+      this.settings.beforeReplacing = undefined;
+    };
   }
 
   async commit(transaction: Transaction, durable: boolean): Promise<void> {
@@ -128,7 +140,7 @@ export class WritableLog extends Log {
   async rotate(lastTime = 0): Promise<void> {
     this.checkNotHalted();
     invariant(!this.openTransaction?.rows.length, "rows are committed to the block that they were admitted to");
-    await this.#writer.rotate(this.settings().compression, lastTime);
+    await this.#writer.rotate(this.settings.compression, lastTime);
     this.notify({ appended: false, removed: false });
   }
 
@@ -145,7 +157,7 @@ export class WritableLog extends Log {
 
   /** Frees the ids whose duplicate window has passed. */
   forgetIds(): void {
-    this.state.controlState.forgetIds(this.env.clock.now(), this.settings().duplicateWindowMs);
+    this.state.controlState.forgetIds(this.env.clock.now(), this.settings.duplicateWindowMs);
   }
 
   /** Whether a rewrite would simply unlink this block. */

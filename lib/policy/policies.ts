@@ -8,7 +8,6 @@ import { Cold } from "./cold.js";
 import { Compaction } from "./compaction.js";
 import { blockSizeOf, compressionOf, DEFAULT_DUPLICATE_WINDOW_MS } from "./config.js";
 import { Deduplication } from "./deduplication.js";
-import { DiskBudget } from "./disk-budget.js";
 import { Expiry } from "./expiry.js";
 import { Limits } from "./limits.js";
 
@@ -26,7 +25,6 @@ export class Policies {
   readonly expiry: Expiry;
   readonly deduplication: Deduplication;
   readonly compaction: Compaction | undefined;
-  readonly diskBudget: DiskBudget | undefined;
 
   /** The budget of the whole store, if it has one. */
   readonly storeMaxDiskBytes: number | undefined;
@@ -63,7 +61,6 @@ export class Policies {
     );
     this.deduplication = new Deduplication(config.duplicateWindowMs || DEFAULT_DUPLICATE_WINDOW_MS);
     this.compaction = config.compaction ? (compaction ?? new Compaction(config.compaction)) : undefined;
-    this.diskBudget = config.maxDiskBytes ? new DiskBudget(config.maxDiskBytes, this.blockSize) : undefined;
   }
 
   /** The policies for a new config. A compaction pass under way goes on for as long as its policy is the same object. */

@@ -1,11 +1,11 @@
 // Sweeps expired messages, and appends the tombstones that `expiryMarkerTtlMs` asks for when there is room for them.
 
-import type { Log } from "../log/log.js";
-import { WritableLog } from "../log/writable-log.js";
+import type { Row } from "../block/columns/row.js";
+import type { WritableLog } from "../log/writable-log.js";
 import type { Transaction } from "../log/write/transaction.js";
 import { encodeHeaders, MARKER_REASON } from "../message/headers.js";
 import type { Policies } from "../policy/policies.js";
-import { place } from "./write/place.js";
+import type { Account } from "../space/account.js";
 import { measureRow } from "./write/validate.js";
 
 /** For how long a restore, or a write that met a full disk, is taken to be still the state of things. */
@@ -15,16 +15,20 @@ const HEADERS = encodeHeaders({ [MARKER_REASON]: "MaxAge" });
 /** The subject had a message, so it gets its marker even if the stream's rules have changed since. */
 const NO_RULES = { subjects: undefined, maxMessageSize: Number.POSITIVE_INFINITY };
 
+/** What it takes to append markers. A read-only store has none of it. */
+interface MarkerWriter {
+  log: WritableLog;
+  account: Account;
+  place(transaction: Transaction, rows: readonly Row[], now: number): void;
+}
+
 export class ExpiryMarkers {
-  readonly #log: Log;
-  readonly #hasRoom: (addedBytes: number) => boolean;
+  readonly #writer: MarkerWriter | undefined;
   #restoredAt = Number.NEGATIVE_INFINITY;
   #diskWasFullAt = Number.NEGATIVE_INFINITY;
 
-  /** `hasRoom` tells whether the disk budgets allow a transaction that adds so many bytes. */
-  constructor(log: Log, hasRoom: (addedBytes: number) => boolean) {
-    this.#log = log;
-    this.#hasRoom = hasRoom;
+  constructor(writer?: MarkerWriter) {
+    this.#writer = writer;
   }
 
   /** A marker would take a sequence that the next restored message needs, so sweeps wait until the restores end. */
@@ -37,8 +41,8 @@ export class ExpiryMarkers {
   }
 
   /** Expiry may be what frees the disk, so the next sweeps go without markers. */
-  noteFullDisk(): void {
-    this.#diskWasFullAt = this.#log.env.clock.now();
+  noteFullDisk(now: number): void {
+    this.#diskWasFullAt = now;
   }
 
   /** Removes what has expired. It does so without markers in a stream that asks for none. */
@@ -46,9 +50,10 @@ export class ExpiryMarkers {
     const { markerTtlMs } = expiry;
     if (markerTtlMs === undefined) return expiry.sweep(transaction, now);
     // The writing process appends the markers, and a read-only one sees them then.
-    if (!(this.#log instanceof WritableLog)) return expiry.sweep(transaction, now, () => true);
+    if (!this.#writer) return expiry.sweep(transaction, now, () => true);
+    const { log, account, place } = this.#writer;
     // Reads skip expired messages, so a sweep can wait until its markers can be appended.
-    if (this.#log.mustRotate || Math.abs(now - this.#restoredAt) < PAUSE_MS) return;
+    if (log.mustRotate || Math.abs(now - this.#restoredAt) < PAUSE_MS) return;
 
     const diskIsFull = Math.abs(now - this.#diskWasFullAt) < PAUSE_MS;
     let frameBytes = 0;
@@ -56,7 +61,7 @@ export class ExpiryMarkers {
     await expiry.sweep(transaction, now, (subject) => {
       const row = measureRow(subject, null, { headers: HEADERS, ttlMs: markerTtlMs }, NO_RULES);
       if (missedAny) return false;
-      missedAny = diskIsFull || !this.#hasRoom(transaction.addedBytes + row.size);
+      missedAny = diskIsFull || !account.forMarkers(transaction.addedBytes + row.size);
       if (missedAny) {
         transaction.appendGap();
         return false;

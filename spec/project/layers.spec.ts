@@ -14,6 +14,7 @@ const LAYERS = [
   ["producer", "consumer", "kv"],
   ["queue"],
   ["stream"],
+  ["space"],
   ["policy"],
   ["log"],
   ["block"],
@@ -110,6 +111,22 @@ describe("code outside lib/log", () => {
     const use = /log[?!]?\.(re)?writer\b|\{[^{}]*\b(re)?writer\b[^{}]*\} = [\w.#]*log;/i;
     const users = sources.filter((file) => isOutside(file) && use.test(readFileSync(join("lib", file), "utf8")));
     expect(users).toEqual([]);
+  });
+});
+
+describe("the log and the commit path", () => {
+  const saying = (pattern) => sources.filter((file) => pattern.test(readFileSync(join("lib", file), "utf8")));
+
+  it("do not know that budgets exist", () => {
+    const folders = ["log", join("stream", "write")];
+    expect(saying(/budget/i).filter((file) => folders.some((folder) => file.startsWith(folder + sep)))).toEqual([]);
+  });
+
+  it("begin a transaction only in a stream's queue", () => {
+    expect(saying(/\.begin\(\)/).sort()).toEqual([
+      join("stream", "read", "read-only-queue.ts"),
+      join("stream", "write", "commit-queue.ts"),
+    ]);
   });
 });
 

@@ -41,6 +41,12 @@ describe("one stream among many", () => {
     expect(await costsAmong(60, {})).toEqual(await costsAmong(3, {}));
   });
 
+  it("costs the same calls under the store's maxDiskBytes", async () => {
+    const options = { maxDiskBytes: 2 ** 30 };
+    // A budget opens every stream, so both stores are large enough to fill the pool of descriptors.
+    expect(await costsAmong(120, options)).toEqual(await costsAmong(60, options));
+  });
+
   it("is refused if its name differs only by case from one that is not open, until that one is deleted", async () => {
     const disk = new SimulatedDisk();
     const first = await openOn(disk);

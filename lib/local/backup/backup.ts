@@ -99,7 +99,7 @@ class Backup {
       return streams.map((stream) => {
         const snapshot = new Snapshot(stream, this.#target, this.#saved);
         const unwatch =
-          stream instanceof WritableStream ? stream.beforeReplacing((blocks) => snapshot.save(blocks)) : undefined;
+          stream instanceof WritableStream ? stream.log.beforeReplacing((blocks) => snapshot.save(blocks)) : undefined;
         const stop = (): Promise<void> => {
           unwatch?.();
           return snapshot.stop();

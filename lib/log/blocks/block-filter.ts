@@ -77,7 +77,7 @@ export class BlockFilter {
     if (bytes === undefined) return;
     const members = list
       .filter((each) => each.#alone?.bytes === bytes && !each.#isMerging)
-      .slice(0, Math.min(MOST_MERGED_FILTERS, (MOST_CACHE_SHARE * this.#cache.budget) / bytes));
+      .slice(0, Math.min(MOST_MERGED_FILTERS, (MOST_CACHE_SHARE * this.#cache.capacity) / bytes));
     for (const member of members) member.#testsAlone = 0;
     if (members.length < LEAST_MERGED_FILTERS) return;
     const filters = members.flatMap((member) => member.#alone ?? []);

@@ -20,13 +20,13 @@ export class Checkpointer {
   readonly #catalog: Catalog;
   readonly #controlState: ControlState;
   readonly #writer: Writer;
-  readonly #settings: () => LogSettings;
+  readonly #settings: LogSettings;
   /** The checkpoint on disk may say that the log was closed cleanly. */
   #mayBeClean: boolean;
   /** How many bytes the writer had written when the checkpoint was taken. */
   #takenAt: number;
 
-  constructor(env: StreamEnv, recovered: Recovered, writer: Writer, settings: () => LogSettings) {
+  constructor(env: StreamEnv, recovered: Recovered, writer: Writer, settings: LogSettings) {
     const { catalog, controlState, checkpoint, cleanShutdown } = recovered;
     this.#env = env;
     this.#catalog = catalog;
@@ -46,7 +46,7 @@ export class Checkpointer {
 
   /** Whether the log has grown by more than the checkpoint's size, which keeps its cost at O(1) a message. */
   get isDue(): boolean {
-    const least = Math.min(CHECKPOINT_EVERY_BYTES, 4 * this.#settings().blockSize);
+    const least = Math.min(CHECKPOINT_EVERY_BYTES, 4 * this.#settings.blockSize);
     return this.#writer.written - this.#takenAt > Math.max(least, this.fileBytes);
   }
 
@@ -78,8 +78,7 @@ export class Checkpointer {
     const { written } = this.#writer;
     this.#controlState.forgetProducers(env.clock.now());
     const bytes = await encodeCheckpoint(env, this.#catalog, this.#controlState, clean);
-    const { spareDiskBytes, storeBudget } = this.#settings();
-    if (bytes.length > spareDiskBytes() || storeBudget?.admitsCheckpoint(bytes.length) === false) return;
+    if (!this.#settings.room.forCheckpoint(bytes.length)) return;
     // Invariant: the checkpoint describes only what is durable.
     await this.#writer.sync();
     this.#mayBeClean ||= clean;

@@ -36,14 +36,12 @@ export class Rewriter {
   swapping: Promise<unknown> | undefined;
   /** The size of the temporary file being written. */
   tempBytes = 0;
-  /** The total by which rewrites have made blocks larger than their sealing was expected to. */
-  grownBytes = 0;
   readonly #env: StreamEnv;
   readonly #catalog: Catalog;
   readonly #controlState: ControlState;
   readonly #writer: Writer;
   readonly #checkpointer: Checkpointer;
-  readonly #settings: () => LogSettings;
+  readonly #settings: LogSettings;
   readonly #listener: RewriteListener;
   /** Files that a merge has replaced, or that a failed write may have left, with their sizes. */
   readonly #leftovers: Map<string, number>;
@@ -56,7 +54,7 @@ export class Rewriter {
     { catalog, controlState, superseded }: Recovered,
     writer: Writer,
     checkpointer: Checkpointer,
-    settings: () => LogSettings,
+    settings: LogSettings,
     listener: RewriteListener,
   ) {
     this.#env = env;
@@ -79,8 +77,12 @@ export class Rewriter {
   /** Runs `work` while no file is being replaced, after finishing whatever an earlier failure or crash left undone. */
   exclusively<T>(work: () => Promise<T> | T): Promise<T> {
     return this.mutex.run(async () => {
-      await this.#finishCleanup();
-      return work();
+      try {
+        await this.#finishCleanup();
+        return await work();
+      } finally {
+        this.#settings.room.changed();
+      }
     });
   }
 
@@ -121,7 +123,7 @@ export class Rewriter {
   }
 
   #plan(group: readonly Block[], options: RewriteOptions): SealPlan {
-    this.#controlState.forgetIds(this.#env.clock.now(), this.#settings().duplicateWindowMs);
+    this.#controlState.forgetIds(this.#env.clock.now(), this.#settings.duplicateWindowMs);
     return planSeal(this.#env, this.#catalog, this.#controlState, group, options);
   }
 
@@ -160,6 +162,7 @@ export class Rewriter {
 
   async #replace(group: readonly Block[], plan: SealPlan, options: RewriteOptions): Promise<boolean> {
     const [env, catalog] = [this.#env, this.#catalog];
+    const { room } = this.#settings;
     const before = group.reduce((sum, each) => sum + each.fileBytes, 0);
     let { block, file } = await this.#build(group, plan, options);
     // An index can be as large as the messages. Lookups can do without it, but a seal or an erase must not be refused,
@@ -167,25 +170,14 @@ export class Rewriter {
     const mayLackIndex = !options.setting || group.every(({ indexBytes }) => indexBytes === 0);
     // A change of codec comes to every block in turn, so even a little growth would use up the room for rewrites.
     const allowance = options.setting && group[0].sealed ? before : sealedSizeOf(before);
-    if (mayLackIndex && block.indexBytes > 0 && file.length > allowance && !this.#canAfford(file.length, before)) {
+    if (mayLackIndex && block.indexBytes > 0 && file.length > allowance && !room.forIndex(file.length, before)) {
       giveBack(file);
       ({ block, file } = await this.#build(group, { ...plan, withIndexes: false }, options));
     }
     const grows = file.length > before;
-    // The budget keeps room for a footer, tags and parity. Only a weaker codec, or a large index, needs more.
-    const isProvidedFor = block.messages === 0 || (!options.setting && file.length <= sealedSizeOf(before));
-    if (grows && !isProvidedFor && file.length > this.#settings().spareDiskBytes()) {
-      throw new StoreError(
-        "STREAM_FULL",
-        "Rewriting a block would take the stream past maxDiskBytes. Raise it, or purge first.",
-      );
-    }
     await this.#prepare(group);
-    // Nothing is awaited between this question and the setting of `tempBytes`, from which the budget then counts it.
-    if (block.messages > 0 && this.#settings().storeBudget?.admitsRewrite(file.length, grows) === false) {
-      const problem = "Rewriting a block would take the store past its maxDiskBytes";
-      throw new StoreError("STREAM_FULL", `${problem}. Raise it, or purge first.`);
-    }
+    // Nothing is awaited between this question and the setting of `tempBytes`, from which the file then counts.
+    if (block.messages > 0) room.forRewrite(file.length, before, options.setting !== undefined);
 
     let retiring: Promise<void> | undefined;
     // The rename is the commit: the new header names every number that it replaces.
@@ -194,13 +186,13 @@ export class Rewriter {
       catalog.replace(group, block);
       this.#listener.watchBlock(block);
       this.#unsyncedRename = block;
-      const expected = group[0].sealed ? before : sealedSizeOf(before);
-      if (file.length > expected) this.grownBytes += file.length - expected + PAGE_BYTES;
       this.tempBytes = 0;
       retiring = this.#discard(group, group.slice(1));
+      room.changed();
     };
     const replace = (): Promise<void> => env.files.replace(block.path, file, { onRenamed });
     this.tempBytes = file.length;
+    room.changed();
     const swap = env.reserve.writeLarge(replace, { maySpend: !grows || block.messages === 0 || !!options.giveUp });
     this.swapping = swap.catch(() => this.#leftovers.set(block.path + TEMP_SUFFIX, file.length));
     try {
@@ -223,14 +215,6 @@ export class Rewriter {
     return true;
   }
 
-  /** Whether the budgets let files of `before` bytes become one of `after`, and still leave room to rewrite any block. */
-  #canAfford(after: number, before: number): boolean {
-    const largest = this.#catalog.blocks.reduce((most, { fileBytes }) => Math.max(most, fileBytes), after);
-    const needed = after - before + sealedSizeOf(largest);
-    const settings = this.#settings();
-    return needed <= settings.spareDiskBytes() && settings.storeBudget?.admitsRewrite(needed, true) !== false;
-  }
-
   async #discard(retired: readonly Block[], unlinked: readonly Block[]): Promise<void> {
     for (const { path, fileBytes } of unlinked) this.#leftovers.set(path, fileBytes);
     await Promise.all(retired.map((block) => block.retire()));
@@ -238,7 +222,7 @@ export class Rewriter {
 
   /** Invariant: the removals that let bytes go are durable first, and no checkpoint claims that nothing has changed. */
   async #prepare(group: readonly Block[]): Promise<void> {
-    await this.#settings().beforeReplacing?.(group);
+    await this.#settings.beforeReplacing?.(group);
     if (!this.#writer.isDurable(0)) await this.#writer.sync();
     await this.#checkpointer.invalidateClean();
   }

@@ -41,7 +41,7 @@ export class Writer {
   readonly #env: StreamEnv;
   readonly #catalog: Catalog;
   readonly #controlState: ControlState;
-  readonly #settings: () => LogSettings;
+  readonly #settings: LogSettings;
   /** Undefined while the active block's file is unfit to append to. */
   #file: AppendFile | undefined;
   #durableSeq: number;
@@ -57,7 +57,7 @@ export class Writer {
     env: StreamEnv,
     catalog: Catalog,
     controlState: ControlState,
-    settings: () => LogSettings,
+    settings: LogSettings,
     activeHead: Uint8Array | undefined,
   ) {
     this.#env = env;
@@ -183,12 +183,9 @@ export class Writer {
     return new AppendFile(files, clock, active.path, { length: active.fileBytes, head, syncMode, onReplaced });
   }
 
-  /** Messages are admitted only once the disk budget has set a whole block aside. Other commits have no such room. */
   #zeroLimit(transaction: Transaction): number {
-    const { blockSize, spareDiskBytes, storeBudget } = this.#settings();
-    const limit = Math.min(blockSize, storeBudget?.activeLimit ?? blockSize);
-    if (transaction.rows.length > 0) return limit;
-    return Math.min(limit, this.#catalog.active.fileBytes + spareDiskBytes());
+    const { blockSize, room } = this.#settings;
+    return Math.min(blockSize, room.forZeros(transaction.rows.length > 0));
   }
 
   #record(transaction: Transaction): void {

@@ -11,17 +11,16 @@ import type { SubjectFilter } from "../../message/subjects.js";
 import { isOutdated, settingFor } from "../../policy/recompression.js";
 import { eachStep } from "../../util/job.js";
 import { firstWhere } from "../../util/search.js";
-import type { StreamContext, WriteQueue } from "../context.js";
+import type { StreamContext } from "../context.js";
 import type { Admission } from "../write/admission.js";
-import type { SpaceManager } from "../write/space.js";
+import type { CommitQueue } from "../write/commit-queue.js";
 import type { Compactor } from "./compactor.js";
 import type { Reclaimer } from "./reclaimer.js";
 
 export class MaintenanceOperations {
   readonly #stream: StreamContext<WritableLog>;
-  readonly #queue: WriteQueue;
+  readonly #queue: CommitQueue;
   readonly #admission: Admission;
-  readonly #space: SpaceManager;
   readonly #compactor: Compactor;
   readonly #reclaimer: Reclaimer;
   readonly #subjectsMayExceed: () => boolean;
@@ -30,9 +29,8 @@ export class MaintenanceOperations {
   /** `subjectsMayExceed` tells whether any subject may have more messages than the limit for each. */
   constructor(
     stream: StreamContext<WritableLog>,
-    queue: WriteQueue,
+    queue: CommitQueue,
     admission: Admission,
-    space: SpaceManager,
     compactor: Compactor,
     reclaimer: Reclaimer,
     subjectsMayExceed: () => boolean,
@@ -41,7 +39,6 @@ export class MaintenanceOperations {
     this.#stream = stream;
     this.#queue = queue;
     this.#admission = admission;
-    this.#space = space;
     this.#compactor = compactor;
     this.#reclaimer = reclaimer;
   }
@@ -73,7 +70,7 @@ export class MaintenanceOperations {
       const { limits } = this.#stream.policies;
       if (!limits.perSubject || this.#subjectsMayExceed()) await limits.trimAllSubjects(transaction);
     });
-    if (policies.diskBudget) await this.#queue.exclusive(() => this.#space.stayWithinBudget());
+    await this.#queue.keepWithinCap();
     this.#owesLimits = policies !== this.#stream.policies;
   }
 
@@ -192,7 +189,7 @@ export class MaintenanceOperations {
   #closeActiveIf(wanted: (active: BlockView) => boolean | Promise<boolean>): Promise<void> {
     const { log } = this.#stream;
     return this.#queue.exclusive(async () => {
-      if (await wanted(log.catalog.active)) await this.#space.rotate();
+      if (await wanted(log.catalog.active)) await this.#queue.rotate();
     });
   }
 

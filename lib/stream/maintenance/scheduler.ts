@@ -1,13 +1,12 @@
 // Decides when maintenance runs without being asked for: sealing, expiry, compaction, cold blocks and freeing space.
 
-import type { CancelTimer } from "../../disk/clock.js";
 import type { Change } from "../../log/log.js";
 import type { WritableLog } from "../../log/writable-log.js";
+import { Alarm } from "../../util/alarm.js";
 import type { StreamContext } from "../context.js";
 import type { CommitQueue } from "../write/commit-queue.js";
-import type { SpaceManager } from "../write/space.js";
+import { ColdRewriter } from "./cold-rewriter.js";
 import type { Compactor } from "./compactor.js";
-import type { Cooler } from "./cooler.js";
 import type { MaintenanceOperations } from "./operations.js";
 import type { Reclaimer } from "./reclaimer.js";
 import { CompactionThrottle } from "./throttle.js";
@@ -27,10 +26,9 @@ const ROUNDS_A_WINDOW = 8;
 export class MaintenanceScheduler {
   readonly #stream: StreamContext<WritableLog>;
   readonly #queue: CommitQueue;
-  readonly #space: SpaceManager;
   readonly #compactor: Compactor;
   readonly #reclaimer: Reclaimer;
-  readonly #cooler: Cooler;
+  readonly #coldRewriter: ColdRewriter;
   readonly #maintenance: MaintenanceOperations;
   readonly #throttle: CompactionThrottle;
   readonly #unwatch: () => void;
@@ -42,7 +40,9 @@ export class MaintenanceScheduler {
   #roundsSinceFullRound = 0;
   /** The deadline of the next round allows for the ids in the duplicate window. */
   #plannedForIds = false;
-  #timer: { cancel: CancelTimer; soon: boolean } | undefined;
+  readonly #alarm: Alarm;
+  /** What the alarm is set for, unless it is set for a round that was asked for. */
+  #deadline: { time: number; setAt: number } | undefined;
   #retryMs = ROUND_GAP_MS;
   #activeSince: { number: number; time: number } | undefined;
   /** `maxLagMs` promises that old values leave the disk, not only the stream. This is when that falls due. */
@@ -52,19 +52,17 @@ export class MaintenanceScheduler {
   constructor(
     stream: StreamContext<WritableLog>,
     queue: CommitQueue,
-    space: SpaceManager,
     compactor: Compactor,
     reclaimer: Reclaimer,
-    cooler: Cooler,
     maintenance: MaintenanceOperations,
   ) {
     this.#stream = stream;
     this.#queue = queue;
-    this.#space = space;
     this.#compactor = compactor;
     this.#reclaimer = reclaimer;
-    this.#cooler = cooler;
+    this.#coldRewriter = new ColdRewriter(stream);
     this.#maintenance = maintenance;
+    this.#alarm = new Alarm(stream.log.env.clock, () => this.#onAlarm());
     this.#throttle = new CompactionThrottle(stream, queue, compactor, reclaimer);
     const { catalog } = stream.log;
     // The last process may have ended before it removed compacted values from the disk, so that is due at once.
@@ -82,7 +80,10 @@ export class MaintenanceScheduler {
   /** Asks for a round soon. */
   wake(): void {
     this.#roundWanted = true;
-    if (!this.#round && !this.#timer?.soon) this.#sleep(this.#retryMs, true, () => this.#startRound());
+    if (this.#round || this.#stream.log.isHalted) return;
+    if (this.#deadline) this.#alarm.clear();
+    this.#deadline = undefined;
+    this.#alarm.ringWithin(this.#retryMs);
   }
 
   /** Resolves when the seals and drops that are under way are done, or have failed. */
@@ -96,7 +97,7 @@ export class MaintenanceScheduler {
   /** Ends the round under way, and starts no more. */
   async stopRounds(): Promise<void> {
     this.#stopped = true;
-    this.#timer?.cancel();
+    this.#alarm.stop();
     await this.#round;
     await this.#throttle.stopped();
   }
@@ -151,28 +152,22 @@ export class MaintenanceScheduler {
     await checkpoint();
   }
 
-  #sleep(delayMs: number, soon: boolean, then: () => void): void {
-    this.#timer?.cancel();
-    this.#timer = undefined;
-    if (this.#stopped || this.#stream.log.isHalted) return;
-    const cancel = this.#stream.log.env.clock.after(delayMs, () => {
-      this.#timer = undefined;
-      then();
-    });
-    this.#timer = { cancel, soon };
+  #sleepUntil(time: number): void {
+    const { env, isHalted } = this.#stream.log;
+    if (time === Number.POSITIVE_INFINITY || isHalted) return;
+    const now = env.clock.now();
+    this.#deadline = { time, setAt: now };
+    this.#alarm.ringWithin(
+      Math.min(Math.max(ROUND_GAP_MS, time - now), env.clock.recheckMs ?? Number.POSITIVE_INFINITY),
+    );
   }
 
-  #sleepUntil(time: number): void {
-    if (time === Number.POSITIVE_INFINITY) return;
-    const { clock } = this.#stream.log.env;
-    const before = clock.now();
-    const delayMs = Math.min(Math.max(ROUND_GAP_MS, time - before), clock.recheckMs ?? Number.POSITIVE_INFINITY);
-    this.#sleep(delayMs, false, () => {
-      const now = clock.now();
-      // If the clock has gone back, the deadline may be far too late, so a round works it out again.
-      if (now >= time || now < before) this.#startRound();
-      else this.#sleepUntil(time);
-    });
+  #onAlarm(): void {
+    const deadline = this.#deadline;
+    const now = this.#stream.log.env.clock.now();
+    // If the clock has gone back, the deadline may be far too late, so a round works it out again.
+    if (deadline && now < deadline.time && now >= deadline.setAt) this.#sleepUntil(deadline.time);
+    else this.#startRound();
   }
 
   #startRound(): void {
@@ -188,7 +183,7 @@ export class MaintenanceScheduler {
   async #runRound(): Promise<number> {
     const { log } = this.#stream;
     const { clock } = log.env;
-    const closeActive = (): Promise<void> => this.#queue.exclusive(() => this.#space.rotate());
+    const closeActive = (): Promise<void> => this.#queue.exclusive(() => this.#queue.rotate());
     const steps: Record<string, () => Promise<unknown>> = {
       "applying the stream's limits": () =>
         this.#maintenance.owesLimits ? this.#maintenance.enforceLimits() : this.#maintenance.expireAndEvict(),
@@ -199,9 +194,8 @@ export class MaintenanceScheduler {
     const stepsOverAllBlocks: typeof steps = {
       compacting: () => this.#compactIfDue(closeActive),
       "freeing space": () => this.#reclaimer.freeSpace(closeActive),
-      "keeping to maxDiskBytes": async () =>
-        this.#stream.policies.diskBudget && this.#queue.exclusive(() => this.#space.stayWithinBudget()),
-      "rewriting cold blocks": () => this.#cooler.run(),
+      "keeping to maxDiskBytes": () => this.#queue.keepWithinCap(),
+      "rewriting cold blocks": () => this.#coldRewriter.run(),
       "writing the checkpoint": () => log.checkpointIfDue(),
       "planning upkeep": async () => {
         nextAt = await this.#nextDeadline();
@@ -245,7 +239,7 @@ export class MaintenanceScheduler {
       policies.expiry.dueAt(catalog),
       await this.#activeExpiresAt(),
       compactAt,
-      this.#cooler.dueAt,
+      this.#coldRewriter.dueAt,
       Math.ceil(idsGoAt),
     );
   }

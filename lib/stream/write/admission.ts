@@ -10,7 +10,6 @@ import { quote, StoreError } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
 import type { DedupResult } from "../../policy/deduplication.js";
 import type { StreamContext } from "../context.js";
-import { place, placeRestored } from "./place.js";
 import type { AppendRequest, Conditions } from "./request.js";
 
 /** Unless a limit needs their room, appends leave expired messages this long, and then remove them in bulk. */
@@ -212,4 +211,30 @@ export function overtakenError(): StoreError {
 
 function storedOutcome(rows: readonly Row[], skipped: Outcome["skipped"]): Outcome {
   return { firstSeq: rows[0].seq, lastSeq: rows[rows.length - 1].seq, removed: 0, skipped };
+}
+
+/** Gives rows their sequences and times, and adds them. They form one batch, unless they are a run of separate appends. */
+export function place(transaction: Transaction, rows: readonly Row[], now: number, isRun = false): void {
+  const time = Math.max(now, transaction.lastTime);
+  const skewMs = time - Math.max(0, now);
+  let seq = transaction.lastSeq;
+  const batchLastSeq = seq + rows.length;
+  for (const row of rows) {
+    row.seq = ++seq;
+    row.time = time;
+    row.skewMs = skewMs;
+    row.batchLastSeq = isRun ? seq : batchLastSeq;
+  }
+  transaction.add(rows);
+}
+
+/** A restored message is as old as its timestamp says, unless that lies in the future: then its age counts from now. */
+function placeRestored(transaction: Transaction, rows: readonly Row[], now: number): void {
+  let time = transaction.lastTime;
+  for (const row of rows) {
+    time = Math.max(time, row.time);
+    row.time = time;
+    row.skewMs = Math.max(0, time - Math.max(0, now));
+  }
+  transaction.add(rows);
 }

@@ -5,31 +5,62 @@ import type { CancelTimer } from "../../disk/clock.js";
 import { asUncertain } from "../../disk/files.js";
 import type { WritableLog } from "../../log/writable-log.js";
 import type { Transaction } from "../../log/write/transaction.js";
-import { closedError } from "../../message/errors.js";
+import { closedError, StoreError } from "../../message/errors.js";
+import type { Account } from "../../space/account.js";
 import { invariant } from "../../util/invariant.js";
+import { HeapAccount, type HeapPool } from "../../util/memory-limit.js";
 import type { StreamContext, TransactOptions, WriteQueue } from "../context.js";
+import type { Reclaimer } from "../maintenance/reclaimer.js";
 import type { Admission } from "./admission.js";
 import type { Arena } from "./arena.js";
-import { Backlog, CONTROL_COST, costOf } from "./backlog.js";
-import { CommitGroup } from "./commit-group.js";
+import { CommitGroup, type Waiter } from "./commit-group.js";
 import type { AppendRequest } from "./request.js";
-import type { SpaceManager } from "./space.js";
-import { type Task, TaskQueue, type ToResult } from "./task-queue.js";
+import { Rotation } from "./rotation.js";
 
 /** The most bytes that a store may have acknowledged and not yet written. On a full disk they fit in the reserve. */
 const MAX_UNWRITTEN_BYTES = 64 * 1024;
 const LARGE_APPEND_BYTES = 256 * 1024;
 const RETRY_MS = 1000;
+/** The most bytes that may wait in the queues of one store. */
+const MAX_QUEUED_BYTES = 128 * 1024 * 1024;
+const MESSAGE_OVERHEAD_BYTES = 256;
+/** A call's task, request and promise, with the handlers that an application attaches to it. */
+const CALL_HEAP_BYTES = 640;
+/** The cost of a call that appends nothing. */
+const CONTROL_COST = { weight: 4 * MESSAGE_OVERHEAD_BYTES, heapBytes: 3 * CALL_HEAP_BYTES };
+const WAITING_CALLS: HeapPool = { bytes: 0 };
+
+/** Runs and commits a transaction that adds no messages, and that never waits for room. */
+export type Transact = (work: (transaction: Transaction) => Promise<unknown>) => Promise<void>;
+/** Turns the outcome of an append into the result that its caller expects. */
+type ToResult<R> = (outcome: BatchResult) => R;
+
+/** A call that waits for its turn. Its `weight` is its bytes in the store's backlog, payloads included. */
+type Task = Waiter & { weight: number; heapBytes: number } & (
+    | { type: "append"; request: AppendRequest; toResult: ToResult<unknown> }
+    | { type: "transact"; work: (transaction: Transaction) => unknown; passesHold: boolean }
+    | { type: "exclusive"; work: () => unknown; passesHold: boolean }
+  );
 
 /** Takes a stream's appends and transactions in call order, and commits neighbours together. */
 export class CommitQueue implements WriteQueue {
   readonly #stream: StreamContext<WritableLog>;
   readonly #admission: Admission;
-  readonly #space: SpaceManager;
+  readonly #account: Account;
+  readonly #rotation: Rotation;
   readonly #arena: Arena;
-  readonly #backlog: Backlog;
-  readonly #tasks: TaskQueue;
+  /** The calls in the order in which they were made. Those before `#next` have been taken. */
+  #tasks: Task[] = [];
+  #next = 0;
+  /** The waiting tasks that may pass a hold, so that a hold need not search the others. */
+  readonly #passing = new Set<Task>();
+  readonly #heap = new HeapAccount(WAITING_CALLS);
+  /** The heap of the calls that have left the queue, and are waiting for their commit. */
+  #startedHeapBytes = 0;
   #running = false;
+  /** Exclusive work has the turn. */
+  #isExclusive = false;
+  #isWaitingForRoom = false;
   #group: CommitGroup | undefined;
   /** This stream's share of the store's unwritten bytes. */
   #unwrittenBytes = 0;
@@ -41,13 +72,18 @@ export class CommitQueue implements WriteQueue {
   /** The bug that kept acknowledged appends from being written, if there was one. */
   #lostTo: Error | undefined;
 
-  constructor(stream: StreamContext<WritableLog>, admission: Admission, space: SpaceManager, arena: Arena) {
+  constructor(
+    stream: StreamContext<WritableLog>,
+    admission: Admission,
+    account: Account,
+    reclaimer: Reclaimer,
+    arena: Arena,
+  ) {
     this.#stream = stream;
     this.#admission = admission;
-    this.#space = space;
+    this.#account = account;
+    this.#rotation = new Rotation(stream, reclaimer, account);
     this.#arena = arena;
-    this.#backlog = new Backlog(stream.log.env.backlog);
-    this.#tasks = new TaskQueue(this.#backlog);
   }
 
   /** The messages that have been committed or acknowledged since the stream was opened, and their logical bytes. */
@@ -70,7 +106,6 @@ export class CommitQueue implements WriteQueue {
 
   transact<T>(work: (transaction: Transaction) => Promise<T> | T, options: TransactOptions = {}): Promise<T> {
     const { passesHold = false } = options;
-    if (passesHold) this.#wakeHold?.();
     return new Promise((resolve, reject) =>
       this.#enqueue({ type: "transact", work, passesHold, ...CONTROL_COST, resolve, reject }),
     );
@@ -78,27 +113,43 @@ export class CommitQueue implements WriteQueue {
 
   exclusive<T>(work: () => Promise<T> | T): Promise<T> {
     return new Promise((resolve, reject) =>
-      this.#enqueue({ type: "exclusive", work, ...CONTROL_COST, resolve, reject }),
+      this.#enqueue({ type: "exclusive", work, passesHold: false, ...CONTROL_COST, resolve, reject }),
     );
   }
 
-  /** Keeps later calls waiting until `work` resolves. Only transactions with `passesHold` are committed meanwhile. */
+  /** Keeps later calls waiting until `work` ends. Only `makeRoom` and transactions with `passesHold` run meanwhile. */
   hold(work: () => Promise<void>): Promise<void> {
-    return this.exclusive(async () => {
-      let isOver = false;
-      void work().then(() => {
-        isOver = true;
-        this.#wakeHold?.();
-      });
-      while (!isOver) {
-        const task = this.#tasks.takePassingHold();
-        if (task) await this.#performAlone(task);
-        else {
-          await new Promise<void>((resolve) => {
-            this.#wakeHold = resolve;
-          });
-        }
-      }
+    return this.exclusive(() => this.#hold(work));
+  }
+
+  /**
+   * Runs exclusive work that frees space. It passes every hold, since a stream that waits for room holds its queue, and
+   * two streams could otherwise wait for each other for ever.
+   */
+  makeRoom<T>(free: (transact: Transact) => Promise<T>): Promise<T> {
+    const work = (): Promise<T> => {
+      if (this.#refusesWork) throw closedError();
+      return free((change) => this.#transactForRoom(change));
+    };
+    return new Promise((resolve, reject) =>
+      this.#enqueue({ type: "exclusive", work, passesHold: true, ...CONTROL_COST, resolve, reject }),
+    );
+  }
+
+  /** Closes the active block, if anything is in it, even on a full disk. */
+  rotate(): Promise<void> {
+    invariant(this.#isExclusive, "only exclusive work closes the active block");
+    return this.#rotation.rotate();
+  }
+
+  /** Brings the stream within its own `maxDiskBytes`, by evicting if it discards old messages. */
+  async keepWithinCap(): Promise<void> {
+    if (!this.#stream.policies.config.maxDiskBytes) return;
+    await this.exclusive(async () => {
+      const { log, policies } = this.#stream;
+      if (log.catalog.active.fileBytes > Math.max(policies.blockSize, this.#account.wholeBlockBytes))
+        await this.rotate();
+      await this.#waitForRoom(() => this.#account.keepWithinCap());
     });
   }
 
@@ -117,7 +168,7 @@ export class CommitQueue implements WriteQueue {
 
   /** Throws `BACKPRESSURE` if there is no room for another transaction to wait. */
   checkBacklog(): void {
-    this.#backlog.check(CONTROL_COST);
+    this.#checkBacklog(CONTROL_COST.weight, CONTROL_COST.heapBytes);
   }
 
   /** Commits what is queued and refuses anything later. Rejects if acknowledged appends could not be written. */
@@ -145,42 +196,104 @@ export class CommitQueue implements WriteQueue {
   }
 
   #enqueueAppend<R>(request: AppendRequest, toResult: ToResult<R>): Promise<R> {
-    const cost = costOf(request);
-    const { weight, heapBytes } = cost;
-    this.#backlog.check(cost);
+    const weight = request.fileBytes + MESSAGE_OVERHEAD_BYTES * request.rows.length;
+    const heapBytes = CALL_HEAP_BYTES + request.heapBytes;
+    this.#checkBacklog(weight, heapBytes);
     return new Promise((resolve, reject) =>
       this.#enqueue({ type: "append", request, toResult, weight, heapBytes, resolve, reject }),
     );
   }
 
+  #checkBacklog(weight: number, heapBytes: number): void {
+    const { queuedBytes } = this.#stream.log.env.backlog;
+    if (queuedBytes > 0 && queuedBytes + weight > MAX_QUEUED_BYTES)
+      refuse(`Over ${MAX_QUEUED_BYTES / 2 ** 20} MiB of calls are waiting for the disk`);
+    if (this.#heap.lacksRoomFor(heapBytes))
+      refuse("The calls that are waiting for the disk fill a quarter of the heap");
+  }
+
+  /** A queue that has been stopped still makes room for the calls that it is finishing. */
+  get #refusesWork(): boolean {
+    return this.#stopped && !this.#isWaitingForRoom;
+  }
+
+  get #isEmpty(): boolean {
+    return this.#next >= this.#tasks.length;
+  }
+
   #enqueue(task: Task): void {
-    if (this.#stopped) throw closedError();
-    this.#tasks.add(task);
+    if (task.type === "exclusive" && task.passesHold ? this.#refusesWork : this.#stopped) throw closedError();
+    this.#stream.log.env.backlog.queuedBytes += task.weight;
+    this.#heap.take(task.heapBytes);
+    this.#tasks.push(task);
+    if (task.type !== "append" && task.passesHold) {
+      this.#passing.add(task);
+      this.#wakeHold?.();
+    }
     if (!this.#running) void this.#run();
+  }
+
+  #take(): Task | undefined {
+    const task = this.#tasks[this.#next++];
+    // Finished tasks are dropped early and in place. A task that an old array still points to would survive the
+    // young generation of the garbage collector, with all its rows.
+    if (2 * this.#next >= this.#tasks.length) {
+      this.#tasks.splice(0, this.#next);
+      this.#next = 0;
+    }
+    return task && this.#start(task);
+  }
+
+  /** Takes the first task that may pass the hold. Only what makes room passes a wait for room. */
+  #takePassing(): Task | undefined {
+    const task = [...this.#passing].find(({ type }) => type === "exclusive" || !this.#isWaitingForRoom);
+    if (task) this.#tasks.splice(this.#tasks.lastIndexOf(task), 1);
+    return task && this.#start(task);
+  }
+
+  /** Records that a call has left the queue. Its heap counts until `#finishStarted`. */
+  #start(task: Task): Task {
+    if (task.type !== "append") this.#passing.delete(task);
+    this.#stream.log.env.backlog.queuedBytes -= task.weight;
+    this.#startedHeapBytes += task.heapBytes;
+    return task;
+  }
+
+  #finishStarted(): void {
+    this.#heap.giveBack(this.#startedHeapBytes);
+    this.#startedHeapBytes = 0;
+  }
+
+  /** Once an append has failed, the appends queued behind it must fail too, or they would be stored out of order. */
+  #refuseAppends(error: unknown): void {
+    const waiting = this.#tasks.slice(this.#next);
+    this.#tasks = waiting.filter(({ type }) => type !== "append");
+    this.#next = 0;
+    for (const task of waiting) if (task.type === "append") this.#start(task).reject(error);
   }
 
   async #run(): Promise<void> {
     const { log } = this.#stream;
     const { clock, pacer, syncIntervalMs } = log.env;
     this.#running = true;
-    while (!this.#tasks.isEmpty) {
+    while (!this.#isEmpty) {
       // Whatever else arrives in this turn of the event loop shares the sync.
-      if (syncIntervalMs === undefined || this.#tasks.first.type === "transact")
+      if (syncIntervalMs === undefined || this.#tasks[this.#next].type === "transact")
         await (this.#isBulkWriter() ? undefined : clock.nextTurn());
       let pause: Promise<void> | undefined;
-      for (let task = this.#tasks.take(); task; task = this.#tasks.take()) {
+      for (let task = this.#take(); task; task = this.#take()) {
         try {
           if (task.type !== "append" || !this.#performPlain(task)) await this.#perform(task);
         } catch (error) {
           task.reject(log.failure(error, "committing"));
         }
         pause = pacer.spend(task.weight / 4);
-        if (pause && !this.#tasks.isEmpty) await pause;
+        if (pause && !this.#isEmpty) await pause;
       }
       if (this.#group?.kind !== "writeBehind") await this.#commit().catch(() => {});
       if (pause) await pause;
     }
-    this.#backlog.finishStarted();
+    this.#finishStarted();
     this.#running = false;
   }
 
@@ -189,7 +302,7 @@ export class CommitQueue implements WriteQueue {
    * sealing runs during their sync and not ahead of it.
    */
   #isBulkWriter(): boolean {
-    return !this.#lastWasShared && this.#tasks.first.weight >= LARGE_APPEND_BYTES;
+    return !this.#lastWasShared && this.#tasks[this.#next].weight >= LARGE_APPEND_BYTES;
   }
 
   /** Adds an append that needs no look-up and no waiting. Returns false if this append needs either. */
@@ -214,7 +327,7 @@ export class CommitQueue implements WriteQueue {
   #goesStraightIn(group: CommitGroup, request: AppendRequest): boolean {
     if (group.closed || !this.#takes(group, request)) return false;
     if (!this.#admission.isPlain(group.transaction, request, group.kind === "awaited")) return false;
-    return group.frameHasRoomFor(request, "none") && this.#space.fits(group, request);
+    return group.frameHasRoomFor(request, "none") && this.#rotation.fits(group, request);
   }
 
   #takes(group: CommitGroup, request: AppendRequest): boolean {
@@ -252,7 +365,12 @@ export class CommitQueue implements WriteQueue {
     if (task.type === "exclusive" || this.#group?.kind !== "control") await this.#commitForOthers();
     if (task.type === "exclusive") {
       invariant(!this.#group, "exclusive work runs with no transaction open");
-      return task.resolve(await task.work());
+      this.#isExclusive = true;
+      try {
+        return task.resolve(await task.work());
+      } finally {
+        this.#isExclusive = false;
+      }
     }
     const group = await this.#open("control");
     const before = group.transaction.changes;
@@ -266,9 +384,62 @@ export class CommitQueue implements WriteQueue {
     }
   }
 
-  async #performAlone(task: Task): Promise<void> {
-    await this.#perform(task).catch((error) => task.reject(this.#stream.log.failure(error, "committing")));
-    await this.#commit().catch(() => {});
+  /** Keeps the turn until `work` ends, and meanwhile performs the tasks that pass the hold, each by itself. */
+  async #hold(work: () => Promise<void>): Promise<void> {
+    invariant(this.#running && !this.#group, "the queue is held in its turn, with no transaction open");
+    let isOver = false;
+    const end = (): void => {
+      isOver = true;
+      this.#wakeHold?.();
+    };
+    this.#isExclusive = false;
+    const outcome = work();
+    outcome.then(end, end);
+    while (!isOver) {
+      const task = this.#takePassing();
+      if (task) {
+        await this.#perform(task).catch((error) => task.reject(this.#stream.log.failure(error, "committing")));
+        await this.#commit().catch(() => {});
+      } else {
+        await new Promise<void>((resolve) => {
+          this.#wakeHold = resolve;
+        });
+      }
+    }
+    return outcome;
+  }
+
+  async #waitForRoom(ask: () => Promise<void>): Promise<void> {
+    if (!this.#account.isCapped) return;
+    invariant(!this.#isWaitingForRoom, "what makes room does not wait for room");
+    this.#isWaitingForRoom = true;
+    try {
+      await this.#hold(ask);
+    } finally {
+      this.#isWaitingForRoom = false;
+    }
+  }
+
+  /** Rotates, reclaims or evicts until the request fits an empty group. */
+  async #findRoom(request: AppendRequest): Promise<void> {
+    invariant(!this.#group, "room is found with no transaction open");
+    this.#account.checkCouldHold(request.fileBytes, request.bytes);
+    await this.#rotation.prepareFor(request);
+    await this.#waitForRoom(() => this.#account.allot(request.fileBytes));
+  }
+
+  async #transactForRoom(work: Parameters<Transact>[0]): Promise<void> {
+    invariant(this.#isExclusive && !this.#group, "room is made by exclusive work, one transaction at a time");
+    const { log } = this.#stream;
+    if (log.totalsAreStale) await log.recomputeTotals();
+    const group = this.#ensureGroup("control");
+    try {
+      await work(group.transaction);
+    } catch (error) {
+      this.#abandon(group, error);
+      throw error;
+    }
+    await this.#commit({ makesRoom: true });
   }
 
   async #performAppend(task: Task & { type: "append" }): Promise<void> {
@@ -298,11 +469,11 @@ export class CommitQueue implements WriteQueue {
       if (!verdict) return;
       if (
         (verdict.rows.length > 0 || (request.conditions?.producer && !verdict.isRetry)) &&
-        !this.#space.fits(group, request)
+        !this.#rotation.fits(group, request)
       ) {
         await this.#commit();
-        await this.#space.makeRoom(request).catch((error) => {
-          if (error.code !== "STREAM_FULL" && error.code !== "MESSAGE_TOO_LARGE") this.#tasks.refuseAppends(error);
+        await this.#findRoom(request).catch((error) => {
+          if (error.code !== "STREAM_FULL" && error.code !== "MESSAGE_TOO_LARGE") this.#refuseAppends(error);
           throw error;
         });
         continue;
@@ -322,8 +493,13 @@ export class CommitQueue implements WriteQueue {
 
   /** Returns the open group, or else opens one of this kind. */
   async #open(kind: CommitGroup["kind"]): Promise<CommitGroup> {
-    const { log } = this.#stream;
-    if (!this.#group && this.#stream.policies.expiry.markerTtlMs) await this.#space.prepareForMarkers();
+    const { log, policies } = this.#stream;
+    // Any transaction of a stream with expiry markers may add rows, after which it is too late to make room.
+    if (!this.#group && policies.expiry.markerTtlMs) {
+      if (this.#rotation.activeIsSpent) await this.#rotation.rotate();
+      if (policies.expiry.dueAt(log.catalog) <= log.env.clock.now())
+        await this.#waitForRoom(() => this.#account.allotForMarkers());
+    }
     if (!this.#group && log.totalsAreStale) await log.recomputeTotals();
     return this.#ensureGroup(kind);
   }
@@ -340,7 +516,7 @@ export class CommitQueue implements WriteQueue {
     });
   }
 
-  async #commit(): Promise<void> {
+  async #commit(options?: { makesRoom: boolean }): Promise<void> {
     const group = this.#group;
     if (!group) return;
     const { log } = this.#stream;
@@ -348,14 +524,14 @@ export class CommitQueue implements WriteQueue {
     try {
       if (!group.closed) await group.cutFrame();
       group.closed = true;
-      if (group.kind === "control") await this.#space.commitControl(group.transaction);
+      if (group.kind === "control") await this.#rotation.commitControl(group.transaction);
       else if (group.kind === "writeBehind") await reserve.spend(() => log.commit(group.transaction, false));
       else await log.commit(group.transaction, syncIntervalMs === undefined);
     } catch (cause) {
       const error = log.failure(cause, "committing");
       if (group.kind !== "writeBehind") this.#abandon(group, error);
       else {
-        this.#tasks.refuseAppends(error);
+        this.#refuseAppends(error);
         log.report(error, "writing acknowledged appends");
         this.#cancelRetry?.();
         if (log.isHalted) {
@@ -370,7 +546,9 @@ export class CommitQueue implements WriteQueue {
     this.#committed.messages += group.transaction.rows.length;
     this.#committed.bytes += group.transaction.addedBytes;
     if (group.kind === "awaited") this.#lastWasShared = group.isShared;
+    const owesRoom = group.kind === "control" && !options?.makesRoom && group.transaction.frames.length > 0;
     this.#arena.release(group.transaction.rows);
+    if (owesRoom) await this.#waitForRoom(() => this.#account.payForRecords());
     group.succeed();
   }
 
@@ -378,12 +556,12 @@ export class CommitQueue implements WriteQueue {
     group.transaction.abort();
     this.#forgetGroup();
     group.fail(error);
-    if (group.kind === "awaited") this.#tasks.refuseAppends(error);
+    if (group.kind === "awaited") this.#refuseAppends(error);
   }
 
   #forgetGroup(): void {
     this.#group = undefined;
-    this.#backlog.finishStarted();
+    this.#finishStarted();
     this.#stream.log.env.backlog.unwrittenBytes -= this.#unwrittenBytes;
     this.#unwrittenBytes = 0;
   }
@@ -395,4 +573,9 @@ function toAppendResult({ firstSeq, duplicate }: BatchResult): AppendResult {
 
 function toBatchResult(outcome: BatchResult): BatchResult {
   return outcome;
+}
+
+function refuse(problem: string): never {
+  const wayOut = "Await earlier appends, or use a producer and await its ready().";
+  throw new StoreError("BACKPRESSURE", `${problem}, so this one was refused. ${wayOut}`);
 }

@@ -10,7 +10,7 @@ import type { StreamContext } from "../context.js";
 const RUN_MS = 2000;
 
 /** It records nothing: each block says how it is compressed, so the work goes on by itself after a restart. */
-export class Cooler {
+export class ColdRewriter {
   readonly #stream: StreamContext<WritableLog>;
   /** Under this policy, every block before the one that holds this sequence needs nothing more. */
   #progress: { cold: Cold; seq: number } | undefined;
