@@ -23,7 +23,7 @@ export interface IdRecord {
   time: number;
 }
 
-/** Remembers a producer's batch. With a count of 0, it records that a named producer claimed a new epoch. */
+/** Remembers a producer's batch. With a count of 0, it records that a named producer raised its epoch. */
 export interface ProducerRecord {
   type: "producer";
   /** Orders this record among the records of its log that have a serial. */

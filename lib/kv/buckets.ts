@@ -31,13 +31,17 @@ export function checkBucketName(name: string): void {
   throw new StoreError("INVALID_NAME", `${quote(name)} is not a valid bucket name: ${wayOut}.`);
 }
 
+interface Streams extends Pick<MessageStore, "stream"> {
+  hasStream(name: string): Promise<boolean>;
+}
+
 export class Buckets {
-  readonly #store: Pick<MessageStore, "stream" | "streamNames">;
+  readonly #store: Streams;
   readonly #support: BucketSupport;
   /** Without it, the defaults of one call could overwrite the settings with which another has just created a bucket. */
   readonly #mutex = new Semaphore();
 
-  constructor(store: Pick<MessageStore, "stream" | "streamNames">, support: BucketSupport) {
+  constructor(store: Streams, support: BucketSupport) {
     this.#store = store;
     this.#support = support;
   }
@@ -51,7 +55,7 @@ export class Buckets {
     const given: StreamConfig = Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
     const keys = new KeySpace(name);
     const stream = await this.#mutex.run(async () =>
-      (await this.#store.streamNames()).includes(STREAM_PREFIX + name)
+      (await this.#store.hasStream(STREAM_PREFIX + name))
         ? this.#openExisting(name, given)
         : this.#create(name, keys, given),
     );

@@ -44,7 +44,7 @@ async function convertStreams(streams: OpenStream[], job: Job | undefined): Prom
   for (const [at, stream] of streams.entries()) {
     const onProgress = (blocks: number): void => job?.onProgress?.(done + Math.min(blocks, plainBlocks[at]), total);
     try {
-      await stream.track(stream.encrypt({ signal: job?.signal, onProgress }));
+      await stream.encrypt({ signal: job?.signal, onProgress });
     } catch (error) {
       if (stream.closing.aborted) return false;
       throw error;

@@ -3,38 +3,28 @@
 import { join } from "node:path";
 import type { StreamConfig } from "../api/config.js";
 import type { BackupOptions, Encryption, Secret, StoreOptions, StoreStats } from "../api/store.js";
-import type { Job, Stream } from "../api/stream.js";
+import type { Job } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 import type { WrappedKey } from "../crypto/secret.js";
-import { checkSecret } from "../crypto/secret.js";
 import type { StoreKey } from "../crypto/store-key.js";
 import { asStoreError, closedError, readOnlyError, StoreError } from "../message/errors.js";
-import { checkName } from "../message/names.js";
-import { boolean, checkOptions } from "../message/options.js";
 import { KEY_MAP_BYTES } from "../policy/compaction.js";
-import { checkConfig } from "../policy/config.js";
 import { Arena } from "../stream/write/arena.js";
-import { checkJob, JOB_RULES } from "../util/job.js";
 import { Semaphore } from "../util/semaphore.js";
-import type { StoreBackend } from "./backend.js";
+import type { LocalStreamBackend, StoreBackend } from "./backend.js";
 import { backUp } from "./backup/backup.js";
 import { finishEncrypting } from "./encrypt.js";
-import { FileStream } from "./file-stream.js";
-import { checkFolder, type Dependencies, type Opened, openFolder } from "./open.js";
+import { type Dependencies, type Opened, openFolder } from "./open.js";
 import { StoreSpace } from "./store-space.js";
 import { STREAMS_FOLDER } from "./stream-folders.js";
-import type { OpenStream } from "./stream-registry.js";
 import { StreamRegistry } from "./stream-registry.js";
 import { storeUsage } from "./usage/usage.js";
-import type { WritableStream } from "./writable-stream.js";
 
 /** The calls are described on `FileStore`, which passes them on. */
 export class LocalStore implements StoreBackend {
   readonly #dir: string;
   readonly #opened: Opened;
   readonly #streams: StreamRegistry;
-  /** Each open stream has one public object, however often it is asked for. */
-  readonly #handles = new WeakMap<OpenStream, FileStream>();
   readonly #space: StoreSpace | undefined;
   readonly #mayCreate: boolean;
   /** Keeps backups and changes of key from overlapping. */
@@ -77,24 +67,18 @@ export class LocalStore implements StoreBackend {
     return this.#opened.storeMeta.protection.key;
   }
 
-  /** Opens a stream that exists. The holder of a shared store needs what lies behind it too. */
-  async existing(name: string): Promise<{ stream: Stream; runtime: WritableStream }> {
+  async stream(name: string, fields?: StreamConfig): Promise<LocalStreamBackend> {
     this.#checkOpen();
-    checkName(name, "stream");
-    const runtime = await this.#streams.open(name);
-    return { stream: this.#handleOf(runtime), runtime: runtime as WritableStream };
+    const stream = await this.#streams.open(name, this.#mayCreate ? fields : undefined);
+    if (!fields || Object.keys(fields).length === 0) return stream;
+    // A read-only store may be given the config that the stream has, so that one line of code opens both.
+    if (!this.#opened.env.readOnly || stream.config.isChangedBy(fields)) await stream.update(fields);
+    return stream;
   }
 
-  async stream(name: string, config?: StreamConfig): Promise<Stream> {
+  async hasStream(name: string): Promise<boolean> {
     this.#checkOpen();
-    checkName(name, "stream");
-    const fields = checkConfig(config);
-    const runtime = await this.#streams.open(name, this.#mayCreate ? fields : undefined);
-    const stream = this.#handleOf(runtime);
-    if (Object.keys(fields).length === 0) return stream;
-    // A read-only store may be given the config that the stream has, so that one line of code opens both.
-    if (!this.#opened.env.readOnly || runtime.config.isChangedBy(fields)) await stream.update(fields);
-    return stream;
+    return this.#streams.has(name);
   }
 
   async streamNames(): Promise<string[]> {
@@ -104,7 +88,6 @@ export class LocalStore implements StoreBackend {
 
   async deleteStream(name: string): Promise<boolean> {
     this.#checkWritable();
-    checkName(name, "stream");
     return this.#streams.delete(name);
   }
 
@@ -112,9 +95,7 @@ export class LocalStore implements StoreBackend {
     this.#checkOpen();
     const { bytes, hits, misses } = this.#opened.env.cache;
     // fromEntries defines properties rather than assigning them, so "__proto__" is only a stream's name.
-    const streams = Object.fromEntries(
-      this.#streams.opened().map((runtime) => [runtime.log.env.name, runtime.stats()]),
-    );
+    const streams = Object.fromEntries(this.#streams.opened().map((stream) => [stream.name, stream.stats()]));
     return { streams, cache: { bytes, hits, misses } };
   }
 
@@ -127,10 +108,7 @@ export class LocalStore implements StoreBackend {
 
   async backup(toDir: string, options?: BackupOptions): Promise<void> {
     this.#checkOpen();
-    checkOptions(options, { ...JOB_RULES, incremental: boolean }, "the options of backup");
-    options?.signal?.throwIfAborted();
     const { disk, env, storeMeta } = this.#opened;
-    const target = checkFolder(toDir);
     await this.#wholeStoreJobs.run(async () => {
       if (storeMeta.isConverting) {
         throw new StoreError(
@@ -139,13 +117,12 @@ export class LocalStore implements StoreBackend {
         );
       }
       const source = { dir: this.#dir, disk, env, storeMeta, closing: this.#closing.signal };
-      await backUp(source, await this.#streams.openAll(), target, options ?? {});
+      await backUp(source, await this.#streams.openAll(), toDir, options ?? {});
     });
   }
 
-  async rotateKey(next: Secret): Promise<void> {
+  async rotateKey(secret: Secret): Promise<void> {
     this.#checkWritable();
-    const secret = checkSecret(next);
     await this.saveKey(() => this.#opened.storeMeta.wrap(secret));
   }
 
@@ -156,10 +133,8 @@ export class LocalStore implements StoreBackend {
     await this.#wholeStoreJobs.run(() => env.reserve.spend(async () => storeMeta.rewrap(await wrap())));
   }
 
-  async encrypt(encryption: Encryption, options?: Job): Promise<void> {
+  async encrypt(secret: Encryption, options?: Job): Promise<void> {
     this.#checkWritable();
-    const secret = checkSecret(encryption);
-    checkJob(options);
     const { env, storeMeta } = this.#opened;
     await this.#wholeStoreJobs.run(async () => {
       // The registry's mutex is held, so that no stream is half created in clear.
@@ -198,14 +173,6 @@ export class LocalStore implements StoreBackend {
     await Promise.allSettled([closing, this.#wholeStoreJobs.drained()]);
     await this.#opened.lock?.release().catch((error) => Promise.reject(asStoreError(error, "releasing the lock")));
     await closing;
-  }
-
-  #handleOf(runtime: OpenStream): FileStream {
-    const stream =
-      this.#handles.get(runtime) ??
-      new FileStream(runtime, async (name) => this.#handleOf(await this.#streams.open(name)));
-    this.#handles.set(runtime, stream);
-    return stream;
   }
 
   #checkOpen(): void {

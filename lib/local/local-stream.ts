@@ -1,24 +1,29 @@
 // What a stream whose files this process has open does, whether it writes them or only reads them.
 
 import { setMaxListeners } from "node:events";
-import type { StreamCompression } from "../api/config.js";
+import type { StreamCompression, StreamConfig } from "../api/config.js";
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
-import type { Producer, ProducerOptions } from "../api/producer.js";
+import type { Message } from "../api/message.js";
 import type { StreamStats } from "../api/store.js";
-import type { Damage, Job } from "../api/stream.js";
+import type { Damage, Job, ReadOptions, StreamState } from "../api/stream.js";
+import type { StreamUsage, UsageOptions } from "../api/usage.js";
 import type { ConsumerRegistry } from "../consumer/registry.js";
 import { Journals } from "../consumer/state/journal.js";
+import type { Clock } from "../disk/clock.js";
 import type { Log } from "../log/log.js";
 import type { LogConfig } from "../log/settings.js";
 import { closedError } from "../message/errors.js";
+import { SubjectFilter } from "../message/subjects.js";
 import type { Policies } from "../policy/policies.js";
-import { type BufferedProducer, openProducer, type ProducerHost } from "../producer/index.js";
 import type { StreamContext, WriteQueue } from "../stream/context.js";
 import { verifyLog } from "../stream/maintenance/verify.js";
+import { ReadCursor } from "../stream/read/cursor.js";
 import { Reader } from "../stream/read/reader.js";
-import { checkMessage, measureRow } from "../stream/write/validate.js";
+import type { KnownRemovals, Leases, LocalStreamBackend } from "./backend.js";
 import type { CurrentConfig } from "./meta/current-config.js";
 import type { StoreSpace } from "./store-space.js";
+import { subjectUsage } from "./usage/subject-usage.js";
+import { streamUsage } from "./usage/usage.js";
 
 /** The store's settings that reach its streams. */
 export interface StreamDefaults {
@@ -30,21 +35,25 @@ export interface StreamDefaults {
   space: StoreSpace | undefined;
 }
 
+/** Its subclasses complete it as a `LocalStreamBackend`, where the calls are described. */
 export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = WriteQueue> {
   readonly name: string;
   readonly id: string;
+  readonly clock: Clock;
+  readonly isReadOnly: boolean;
   readonly log: L;
   readonly queue: Q;
   readonly config: CurrentConfig;
   readonly reader: Reader;
   readonly journals: Journals;
-  /** Aborts, with `CLOSED`, when the stream starts to close. */
   readonly closing: AbortSignal;
+  /** Every append checks for a close, and a plain field is faster to read than the signal. */
+  closeReason: Error | undefined;
+  beforeClose: LocalStreamBackend["beforeClose"];
   /** The consumers need the reader and the queue, so they are loaded as the last step of opening. */
   consumers!: ConsumerRegistry;
   protected readonly context: StreamContext<L>;
   readonly #closer: AbortController;
-  readonly #producers = new Set<BufferedProducer>();
   /** The calls that a close has to wait for. */
   readonly #calls = new Set<Promise<unknown>>();
   #clientsClosed: Promise<void> | undefined;
@@ -53,6 +62,8 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
   protected constructor(context: StreamContext<L>, closer: AbortController, config: CurrentConfig, queue: Q) {
     this.name = context.log.env.name;
     this.id = context.log.env.id;
+    this.clock = context.log.env.clock;
+    this.isReadOnly = context.log.env.readOnly;
     this.log = context.log;
     this.queue = queue;
     this.config = config;
@@ -69,6 +80,14 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
     return this.config.policies;
   }
 
+  get configInForce(): Readonly<StreamConfig> {
+    return this.policies.config;
+  }
+
+  get extent(): LocalStreamBackend["extent"] {
+    return this.log.catalog;
+  }
+
   /** Makes the catalog show the files as they are, for a report of them. */
   abstract refreshFiles(): Promise<void>;
 
@@ -77,8 +96,10 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
     return { appended: 0, appendedBytes: 0, duplicates, evicted, syncs: 0, consumers: this.consumers.stats() };
   }
 
-  /** Makes a close wait for this call, and passes on its outcome. */
-  async track<T>(call: Promise<T>): Promise<T> {
+  /** Runs a call that a close has to wait for. */
+  async track<T>(work: () => Promise<T>): Promise<T> {
+    this.closing.throwIfAborted();
+    const call = work();
     this.#calls.add(call);
     try {
       return await call;
@@ -87,17 +108,73 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
     }
   }
 
-  consumer(name: string, config: ConsumerConfig | undefined): Promise<Consumer> {
-    return this.consumers.consumer(name, config);
+  get(seq: number): Message | Promise<Message | undefined> {
+    return this.reader.get(seq);
   }
 
-  /** Checks every file of the stream, and returns the damage found. */
-  async verify(job: Job | undefined): Promise<Damage[]> {
-    return [...(await this.verifyLogAndConfig(job)), ...(await this.consumers.verify())];
+  last(subjectFilter?: string, options?: { key?: string }): Promise<Message | undefined> {
+    return this.reader.last(filterOf(subjectFilter), options?.key);
+  }
+
+  cursor(options: ReadOptions | undefined, known?: KnownRemovals): ReadCursor {
+    return new ReadCursor(this.reader, options, known);
+  }
+
+  subjects(filter?: string): Promise<Map<string, number>> {
+    return this.reader.subjects(filterOf(filter));
+  }
+
+  state(): Promise<StreamState> {
+    return this.reader.state();
+  }
+
+  catchUp(): Promise<void> | undefined {
+    return this.queue.catchUp();
+  }
+
+  watch(listener: () => void): void {
+    this.log.watch(listener);
+  }
+
+  usage(options?: UsageOptions): Promise<StreamUsage> {
+    return this.track(async () => {
+      await this.refreshFiles();
+      const usage = await streamUsage(this);
+      const depth = options?.subjectDepth;
+      return depth ? { ...usage, subjects: await subjectUsage(this, depth) } : usage;
+    });
+  }
+
+  verify(job?: Job): Promise<{ ok: boolean; damage: Damage[] }> {
+    return this.track(async () => {
+      const damage = [...(await this.verifyLogAndConfig(job)), ...(await this.consumers.verify())];
+      return { ok: damage.length === 0, damage };
+    });
+  }
+
+  consumer(name: string, config?: ConsumerConfig): Promise<Consumer> {
+    return this.track(() => this.openConsumer(name, config));
+  }
+
+  consumerNames(): Promise<string[]> {
+    return this.track(() => this.consumers.names());
+  }
+
+  deleteConsumer(name: string): Promise<boolean> {
+    return this.track(() => this.consumers.delete(name));
+  }
+
+  leasesOf(consumer: string): Leases | undefined {
+    return this.consumers.leasesOf(consumer);
+  }
+
+  forgetClient(client: string): void {
+    this.log.receipts.forget(client);
   }
 
   /** Ends reads and long jobs. Appends already made still go through. */
   startClosing(reason: Error = closedError()): void {
+    this.closeReason ??= reason;
     this.#closer.abort(reason);
   }
 
@@ -120,20 +197,8 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
 
   protected async stopWriting(): Promise<void> {}
 
-  protected async openProducer(
-    writes: Pick<ProducerHost, "appendBatch" | "claim">,
-    options: ProducerOptions | undefined,
-  ): Promise<Producer> {
-    const host: ProducerHost = {
-      ...writes,
-      clock: this.log.env.clock,
-      checkMessage: (message) => measureRow(checkMessage(message).subject, message.data, message, this.policies).size,
-      closed: (producer) => this.#producers.delete(producer),
-    };
-    const producer = await openProducer(host, options);
-    this.#producers.add(producer);
-    if (this.#clientsClosed) await producer.abandon(closedError());
-    return producer;
+  protected openConsumer(name: string, config: ConsumerConfig | undefined): Promise<Consumer> {
+    return this.consumers.consumer(name, config);
   }
 
   protected async verifyLogAndConfig(job: Job | undefined): Promise<Damage[]> {
@@ -142,7 +207,7 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
   }
 
   async #closeClients(): Promise<void> {
-    await Promise.all([...this.#producers].map((producer) => producer.abandon(closedError())));
+    await this.beforeClose?.();
     // An ack that failed has already told its own caller, so a failure here is only reported.
     await this.consumers.close().catch((error) => this.log.report(error, "closing consumers"));
   }
@@ -151,4 +216,8 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
 export function logConfig({ policies }: CurrentConfig): LogConfig {
   const { compression, blockSize, deduplication } = policies;
   return { compression, blockSize, duplicateWindowMs: deduplication.windowMs };
+}
+
+function filterOf(filter: string | undefined): SubjectFilter | undefined {
+  return filter === undefined || filter === ">" ? undefined : new SubjectFilter(filter);
 }

@@ -1,8 +1,7 @@
-// Checks the options of `FileStore.open`, and finds or creates the store in its folder.
+// Finds or creates a store in its folder.
 
-import { dirname, join, resolve, sep } from "node:path";
+import { dirname, join, sep } from "node:path";
 import type { StoreEvent, StoreOptions } from "../api/store.js";
-import { checkSecret } from "../crypto/secret.js";
 import type { StoreKey } from "../crypto/store-key.js";
 import { type Clock, systemClock } from "../disk/clock.js";
 import type { Disk, WriterLock } from "../disk/disk.js";
@@ -15,19 +14,6 @@ import { ZeroedTails } from "../disk/zeroed-tail.js";
 import { Cache } from "../log/cache.js";
 import type { Environment } from "../log/environment.js";
 import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
-import {
-  boolean,
-  callback,
-  checkOptions,
-  checkValue,
-  either,
-  integer,
-  object,
-  oneOf,
-  type Rules,
-  rule,
-} from "../message/options.js";
-import { COMPRESSION } from "../policy/config.js";
 import { checkBudget, NEW_STORE_NEEDS } from "../space/costs.js";
 import { Pacer } from "../util/pacer.js";
 import { Semaphore } from "../util/semaphore.js";
@@ -38,27 +24,6 @@ import { STREAMS_FOLDER } from "./stream-folders.js";
 const DEFAULT_CACHE_BYTES = 64 * 1024 * 1024;
 const REWRITES_AT_ONCE = 2;
 const LOCK_POLL_MS = 25;
-
-const INTERVAL = integer(1);
-const PATH = rule(
-  "the path of a folder",
-  (value) => typeof value === "string" && value !== "" && !value.includes("\0"),
-);
-
-const STORE_RULES: Rules<StoreOptions> = {
-  sync: either(oneOf("always", "inline"), rule("{ intervalMs }", object.accepts)),
-  compression: COMPRESSION,
-  // The secret is checked separately, so that no error message shows it.
-  encryption: rule("anything", () => true),
-  readOnly: boolean,
-  shared: boolean,
-  lockWaitMs: integer(0),
-  create: boolean,
-  cacheBytes: integer(0),
-  maxDiskBytes: integer(0),
-  now: callback,
-  onEvent: callback,
-};
 
 /** What tests put in place of the real thing, and what the commands and a shared store pass beside the options. */
 export interface Dependencies {
@@ -82,24 +47,6 @@ export interface Opened {
   storeMeta: StoreMeta;
   /** A read-only store takes no lock. */
   lock?: WriterLock;
-}
-
-/** Checks the options, and returns a copy that the caller cannot change. */
-export function checkStoreOptions(options: StoreOptions | undefined): StoreOptions {
-  checkOptions(options, STORE_RULES, "the store's options");
-  const { sync, encryption, now } = options ?? {};
-  if (typeof sync === "object") {
-    checkOptions(sync, { intervalMs: INTERVAL }, "sync");
-    checkValue(sync.intervalMs, INTERVAL, "intervalMs in sync");
-  }
-  if (now) checkValue(now(), rule("milliseconds since 1970", Number.isFinite), "result of now");
-  return { ...options, encryption: encryption === undefined ? undefined : checkSecret(encryption) };
-}
-
-/** Returns the absolute path, so that a later change of the working directory does not move the store. */
-export function checkFolder(dir: string): string {
-  checkValue(dir, PATH, "folder");
-  return resolve(dir);
 }
 
 /** Finds or makes the store in a folder. Nothing is written before the secret has been accepted. */

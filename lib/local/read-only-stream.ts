@@ -8,11 +8,12 @@ import { readOnlyError } from "../message/errors.js";
 import { StreamContext } from "../stream/context.js";
 import { ExpiryMarkers } from "../stream/expiry-markers.js";
 import { ReadOnlyQueue } from "../stream/read/read-only-queue.js";
+import type { LocalStreamBackend } from "./backend.js";
 import { LocalStream, logConfig, type StreamDefaults } from "./local-stream.js";
 import { CurrentConfig } from "./meta/current-config.js";
 import type { StreamMeta } from "./meta/stream-meta.js";
 
-export class ReadOnlyStream extends LocalStream<ReadOnlyLog, ReadOnlyQueue> {
+export class ReadOnlyStream extends LocalStream<ReadOnlyLog, ReadOnlyQueue> implements LocalStreamBackend {
   readonly update = refuse;
   readonly append = refuse;
   readonly appendRun = refuse;
@@ -27,8 +28,7 @@ export class ReadOnlyStream extends LocalStream<ReadOnlyLog, ReadOnlyQueue> {
   readonly recompress = refuse;
   readonly repair = refuse;
   readonly encrypt = refuse;
-  readonly producer = refuse;
-  readonly claimProducer = refuse;
+  readonly raiseEpoch = refuse;
 
   static async open(
     env: StreamEnv,
@@ -54,8 +54,12 @@ export class ReadOnlyStream extends LocalStream<ReadOnlyLog, ReadOnlyQueue> {
     }
   }
 
-  async flush(): Promise<void> {
-    await this.queue.exclusive(() => {});
+  flush(): Promise<void> {
+    return this.track(() => this.drain());
+  }
+
+  drain(): Promise<void> {
+    return this.queue.exclusive(() => {});
   }
 
   async refreshFiles(): Promise<void> {

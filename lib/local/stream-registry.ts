@@ -4,6 +4,7 @@ import { randomBytes } from "node:crypto";
 import { basename, join } from "node:path";
 import type { StreamConfig } from "../api/config.js";
 import { checkCodecLoads } from "../codec/index.js";
+import type { AppendTo } from "../consumer/source.js";
 import { TEMP_SUFFIX } from "../disk/files.js";
 import type { Environment } from "../log/environment.js";
 import { BLOCKS_FOLDER } from "../log/filenames.js";
@@ -14,7 +15,6 @@ import { codecsOf, mergeConfig } from "../policy/config.js";
 import { EMPTY_STREAM_BYTES } from "../space/costs.js";
 import type { Arena } from "../stream/write/arena.js";
 import { Semaphore } from "../util/semaphore.js";
-import type { AppendTo } from "./consumer-host.js";
 import type { StreamDefaults } from "./local-stream.js";
 import { newStreamId, noSuchStream, StreamMeta } from "./meta/stream-meta.js";
 import { ReadOnlyStream } from "./read-only-stream.js";
@@ -63,6 +63,10 @@ export class StreamRegistry {
 
   names(): Promise<string[]> {
     return streamFolders(this.#env.files, this.#folder);
+  }
+
+  has(name: string): Promise<boolean> {
+    return this.mutex.run(async () => (await this.#find(name)) !== undefined);
   }
 
   /** The streams that are open now. */
@@ -216,8 +220,7 @@ export class StreamRegistry {
       this.#open.delete(canonicalName(name));
       if (open) await open.close().catch(() => {});
       this.#defaults.space?.leave(open?.log.env.name ?? name);
-      const entry = await this.#entries.find(name);
-      const found = entry && (await isStreamFolder(files, this.#folder, entry)) ? entry : undefined;
+      const found = await this.#find(name);
       const trash = this.#tempFolder();
       if (found) await reserve.spend(() => files.rename(join(this.#folder, found), trash));
       if (found) this.#entries.delete(found);
@@ -227,6 +230,12 @@ export class StreamRegistry {
       for (const changed of [found ?? name, basename(trash)]) this.#defaults.space?.otherFiles.changed(changed);
       return found !== undefined;
     });
+  }
+
+  /** Returns the name as its folder spells it, if there is such a stream. */
+  async #find(name: string): Promise<string | undefined> {
+    const entry = await this.#entries.find(name);
+    return entry && (await isStreamFolder(this.#env.files, this.#folder, entry)) ? entry : undefined;
   }
 
   #tempFolder(): string {

@@ -3,7 +3,7 @@
 import type { StreamConfig } from "../api/config.js";
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../api/message.js";
-import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "../api/producer.js";
+import type { AppendResult, BatchOptions, BatchResult } from "../api/producer.js";
 import type { StreamStats } from "../api/store.js";
 import type { Damage, Job, PurgeOptions } from "../api/stream.js";
 import { ConsumerRegistry } from "../consumer/registry.js";
@@ -12,7 +12,7 @@ import { nowForCaller } from "../disk/clock.js";
 import { asUncertain } from "../disk/files.js";
 import { refuseDamage } from "../log/blocks/damage.js";
 import type { StreamEnv } from "../log/environment.js";
-import type { Stamp } from "../log/state/receipts.js";
+import type { CallId } from "../log/state/receipts.js";
 import { WritableLog } from "../log/writable-log.js";
 import { Purge } from "../policy/purge.js";
 import { TimestampTally } from "../policy/timestamps.js";
@@ -31,8 +31,10 @@ import { MaintenanceScheduler } from "../stream/maintenance/scheduler.js";
 import { Admission, place } from "../stream/write/admission.js";
 import type { Arena } from "../stream/write/arena.js";
 import { CommitQueue } from "../stream/write/commit-queue.js";
+import { earlierOutcome, repeatedBatch } from "../stream/write/once.js";
 import { type Append, batchRequest, restoreRequests, runRequest, singleRequest } from "../stream/write/request.js";
-import type { RestoreOptions } from "../stream/write/validate.js";
+import { checkRestoreOptions, type RestoreOptions } from "../stream/write/validate.js";
+import type { LocalStreamBackend } from "./backend.js";
 import { LocalStream, logConfig, type StreamDefaults } from "./local-stream.js";
 import { CurrentConfig } from "./meta/current-config.js";
 import type { StreamMeta } from "./meta/stream-meta.js";
@@ -40,9 +42,9 @@ import type { StreamMeta } from "./meta/stream-meta.js";
 /** A restore is committed in requests of at most this size. */
 const RESTORE_BYTES = 256 * 1024;
 
-export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
-  readonly maintenance: MaintenanceOperations;
-  readonly removals: Removals;
+export class WritableStream extends LocalStream<WritableLog, CommitQueue> implements LocalStreamBackend {
+  readonly #maintenance: MaintenanceOperations;
+  readonly #removals: Removals;
   readonly #account: Account;
   readonly #storeBudget: Budget | undefined;
   readonly #arena: Arena;
@@ -70,10 +72,10 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
     // Damage may have cost the records of removals.
     const subjectsMayExceed = (): boolean =>
       config.meta.limitPending || stream.log.catalog.blocks.some(({ damage }) => damage.length > 0);
-    this.maintenance = new MaintenanceOperations(stream, queue, admission, compactor, reclaimer, subjectsMayExceed);
-    this.removals = new Removals(stream.log, queue, admission, this.maintenance);
+    this.#maintenance = new MaintenanceOperations(stream, queue, admission, compactor, reclaimer, subjectsMayExceed);
+    this.#removals = new Removals(stream.log, queue, admission, this.#maintenance);
     this.#arena = arena;
-    this.#scheduler = new MaintenanceScheduler(stream, queue, compactor, reclaimer, this.maintenance);
+    this.#scheduler = new MaintenanceScheduler(stream, queue, compactor, reclaimer, this.#maintenance);
   }
 
   static async open(
@@ -126,33 +128,42 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
     this.#scheduler.start();
   }
 
-  /** Bad input makes this throw, not reject. */
-  append(subject: string, data: Data, options: AppendOptions | undefined, stamp?: Stamp): Promise<AppendResult> {
+  append(subject: string, data: Data, options: AppendOptions | undefined, callId?: CallId): Promise<AppendResult> {
     const { log, policies } = this;
+    const done = earlierOutcome(log, callId);
+    if (done) return Promise.resolve({ seq: done.firstSeq, duplicate: false });
     const request = singleRequest(subject, data, options, policies, nowForCaller(log.env.clock), this.#arena);
-    return this.queue.append(request.stamped(stamp));
+    return this.queue.append(request.withReceipt(callId));
   }
 
-  /** Bad input makes this throw, not reject. It works while the stream closes, so that producers can finish. */
-  appendBatch(messages: NewMessage[], options: BatchOptions | undefined, stamp?: Stamp): Promise<BatchResult> {
+  appendBatch(messages: NewMessage[], options: BatchOptions | undefined, callId?: CallId): Promise<BatchResult> {
     const { log, policies } = this;
+    const done = earlierOutcome(log, callId);
+    if (done) return Promise.resolve(repeatedBatch(done, messages.length));
     const request = batchRequest(messages, options, policies, nowForCaller(log.env.clock), this.#arena);
-    return this.queue.appendBatch(request.stamped(stamp));
+    return this.queue.appendBatch(request.withReceipt(callId));
   }
 
-  /**
-   * Stores separate appends as one request, which costs far less than one each. It returns undefined, and does
-   * nothing, if any of them could be refused without the others.
-   */
-  appendRun(appends: Append[], stamp: Stamp): Promise<BatchResult> | undefined {
+  appendRun(appends: Append[], callId: CallId): Promise<BatchResult> | undefined {
     const { log, policies } = this;
     if (policies.limits.mayRefuse || this.#account.isCapped) return undefined;
     const request = runRequest(appends, policies, policies.blockSize / 8, nowForCaller(log.env.clock), this.#arena);
-    return request && this.queue.appendBatch(request.stamped({ ...stamp, calls: appends.length }));
+    return request && this.queue.appendBatch(request.withReceipt({ ...callId, calls: appends.length }));
+  }
+
+  restore(messages: RestoredMessage[], options?: RestoreOptions, callId?: CallId): Promise<void> {
+    checkRestoreOptions(options);
+    const done = earlierOutcome(this.log, callId);
+    const rest = done ? messages.filter(({ seq }) => seq > done.lastSeq) : messages;
+    return this.track(() => this.#restore(rest, options ?? {}, callId));
   }
 
   /** Appends messages that bring their own sequences and times. All are checked before the first is stored. */
-  async restore(messages: RestoredMessage[], { lastSeq, lastTime = 0 }: RestoreOptions, stamp?: Stamp): Promise<void> {
+  async #restore(
+    messages: RestoredMessage[],
+    { lastSeq, lastTime = 0 }: RestoreOptions,
+    callId?: CallId,
+  ): Promise<void> {
     const { log, policies } = this;
     const maxBytes = Math.min(RESTORE_BYTES, policies.blockSize / 4);
     const now = nowForCaller(log.env.clock);
@@ -160,7 +171,7 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
     try {
       for (const request of restoreRequests(messages, policies, maxBytes, now, this.#arena)) {
         const given = request.rows.map(({ time }) => time);
-        await this.queue.appendBatch(request.stamped(stamp));
+        await this.queue.appendBatch(request.withReceipt(callId));
         for (const [at, { time }] of request.rows.entries()) tally.add(given[at], time);
       }
       if (lastSeq !== undefined) {
@@ -187,77 +198,74 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
     await this.queue.drain(() => this.log.sync());
   }
 
-  /** Makes every append so far durable, with the evictions that it caused. */
-  async flush(): Promise<void> {
-    await this.queue.drain();
-    await this.log.sync();
-    if (this.#owesEvictions) await this.maintenance.expireAndEvict();
+  drain(): Promise<void> {
+    return this.queue.drain();
   }
 
-  delete(seq: number, options: { erase?: boolean } | undefined, stamp?: Stamp): Promise<boolean> {
-    return this.track(this.removals.delete(seq, options?.erase, stamp));
+  flush(): Promise<void> {
+    return this.track(async () => {
+      await this.queue.drain();
+      await this.log.sync();
+      if (this.#owesEvictions) await this.#maintenance.expireAndEvict();
+    });
   }
 
-  purge(options: PurgeOptions, stamp?: Stamp): Promise<number> {
-    return this.track(this.removals.purge(new Purge(options), options.erase, stamp));
+  delete(seq: number, options: { erase?: boolean } | undefined, callId?: CallId): Promise<boolean> {
+    return this.track(() => this.#removals.delete(seq, options?.erase, callId));
+  }
+
+  purge(options: PurgeOptions, callId?: CallId): Promise<number> {
+    return this.track(() => this.#removals.purge(new Purge(options), options.erase, callId));
   }
 
   seal(): Promise<void> {
-    return this.track(this.maintenance.seal());
+    return this.track(() => this.#maintenance.seal());
   }
 
   compact(job?: Job): Promise<void> {
-    return this.track(this.maintenance.compact(job));
+    return this.track(() => this.#maintenance.compact(job));
   }
 
   reclaim(job?: Job): Promise<void> {
-    return this.track(this.maintenance.reclaim(job));
+    return this.track(() => this.#maintenance.reclaim(job));
   }
 
   recompress(job?: Job): Promise<void> {
-    return this.track(this.maintenance.recompress(job));
+    return this.track(() => this.#maintenance.recompress(job));
   }
 
-  /** Mends what can be mended, and returns the damage that had to be given up. */
-  async repair(job: Job | undefined): Promise<Damage[]> {
-    const found = await this.verifyLogAndConfig(job);
-    if (found.length > 0) {
-      await this.maintenance.repair();
-      await this.#rewriteConfig();
-    }
-    return [...found.filter(({ healable }) => !healable), ...(await this.consumers.repair())];
+  repair(job?: Job): Promise<{ lost: Damage[] }> {
+    return this.track(async () => {
+      const found = await this.verifyLogAndConfig(job);
+      if (found.length > 0) {
+        await this.#maintenance.repair();
+        await this.#rewriteConfig();
+      }
+      return { lost: [...found.filter(({ healable }) => !healable), ...(await this.consumers.repair())] };
+    });
   }
 
   /** Rewrites every file that is still in clear. */
-  async encrypt(job: Job): Promise<void> {
-    this.closing.throwIfAborted();
-    // A damaged file cannot be rewritten, and must not be left behind in clear.
-    for (const damage of [...(await this.config.meta.verify()), ...(await this.consumers.verify())])
-      if (!damage.healable) refuseDamage(damage);
-    await this.#rewriteConfig();
-    await this.consumers.rewriteAll();
-    await this.maintenance.encrypt(job);
+  encrypt(job: Job): Promise<void> {
+    return this.track(async () => {
+      // A damaged file cannot be rewritten, and must not be left behind in clear.
+      for (const damage of [...(await this.config.meta.verify()), ...(await this.consumers.verify())])
+        if (!damage.healable) refuseDamage(damage);
+      await this.#rewriteConfig();
+      await this.consumers.rewriteAll();
+      await this.#maintenance.encrypt(job);
+    });
   }
 
-  /** Durably raises a named producer's epoch, which fences its earlier holder. */
-  claimProducer(id: string): ReturnType<ProducerHost["claim"]> {
-    const { clock } = this.log.env;
-    return this.queue.transact((transaction) => this.policies.deduplication.claim(transaction, id, clock.now()));
-  }
-
-  producer(options: ProducerOptions | undefined): Promise<Producer> {
-    return this.openProducer(
-      {
-        appendBatch: async (messages, batchOptions) => this.appendBatch(messages, batchOptions),
-        claim: (id) => this.claimProducer(id),
-      },
-      options,
+  raiseEpoch(id: string): ReturnType<ProducerHost["raiseEpoch"]> {
+    return this.track(() =>
+      this.queue.transact((transaction) => this.policies.deduplication.raiseEpoch(transaction, id, this.clock.now())),
     );
   }
 
   /** Under a store's budget, room for the journal of a new consumer is found first. */
-  override async consumer(name: string, config: ConsumerConfig | undefined): Promise<Consumer> {
-    const open = (): Promise<Consumer> => super.consumer(name, config).finally(() => this.#account.changed());
+  protected override async openConsumer(name: string, config: ConsumerConfig | undefined): Promise<Consumer> {
+    const open = (): Promise<Consumer> => super.openConsumer(name, config).finally(() => this.#account.changed());
     if (!this.#storeBudget || this.consumers.has(name)) return open();
     return this.#storeBudget.withRoom(journalAllowance(this.policies, 1), open);
   }
@@ -272,17 +280,18 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
     await this.#scheduler.drainSeals();
   }
 
-  /** Applies checked fields to the config. */
-  async update(fields: StreamConfig): Promise<void> {
-    const before = this.policies.retention;
-    await this.#reconfigure(fields);
-    if (this.policies.retention !== before) await this.consumers.retentionChanged();
+  update(fields: StreamConfig): Promise<void> {
+    return this.track(async () => {
+      const before = this.policies.retention;
+      await this.#reconfigure(fields);
+      if (this.policies.retention !== before) await this.consumers.retentionChanged();
+    });
   }
 
   /** Acknowledged appends are written even if the read for their evictions fails, which puts those off. */
   get #owesEvictions(): boolean {
     const { log, policies } = this;
-    return !this.maintenance.owesLimits && policies.limits.mustEvict(log.catalog);
+    return !this.#maintenance.owesLimits && policies.limits.mustEvict(log.catalog);
   }
 
   /** Stores a change of config, in its turn among the appends, and brings the stream within its new limits. */
@@ -295,10 +304,10 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
       return true;
     });
     if (!isSaved) {
-      await this.maintenance.expireAndEvict();
+      await this.#maintenance.expireAndEvict();
       await this.queue.exclusive(() => this.#saveConfig(fields));
     }
-    if (!this.maintenance.owesLimits) return;
+    if (!this.#maintenance.owesLimits) return;
     await this.#enforceLimits().catch((error) => {
       // The config is stored by now, and any code but IO would say that it is not.
       throw log.isHalted ? error : asUncertain(error, "applying the new limits");
@@ -315,7 +324,7 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
     await log.giveBackZeros();
     await log.env.reserve.spend(() => config.save(config.merged(fields)));
     log.configure(logConfig(config));
-    this.maintenance.limitsChanged();
+    this.#maintenance.limitsChanged();
     this.#scheduler.wake();
   }
 
@@ -335,16 +344,16 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> {
     await this.#stopWork();
     await log.sync();
     // The next opening applies the limits unless the checkpoint is clean.
-    const isWithinLimits = !this.maintenance.owesLimits && !this.#owesEvictions;
+    const isWithinLimits = !this.#maintenance.owesLimits && !this.#owesEvictions;
     await log.checkpoint(isWithinLimits).catch((error) => log.report(error, "writing the checkpoint"));
   }
 
   async #enforceLimits(): Promise<void> {
-    await this.maintenance.enforceLimits();
+    await this.#maintenance.enforceLimits();
     if (!this.config.meta.limitPending) return;
     // If the mark stays, it costs only time after a crash.
     await this.queue
-      .exclusive(() => (this.maintenance.owesLimits ? undefined : this.config.clearLimitPending()))
+      .exclusive(() => (this.#maintenance.owesLimits ? undefined : this.config.clearLimitPending()))
       .catch(() => {});
   }
 }

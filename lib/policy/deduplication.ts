@@ -80,11 +80,11 @@ export class Deduplication {
   }
 
   /** Gives a named producer a new epoch, which fences whoever held the last. */
-  claim(transaction: Transaction, id: string, now: number): { epoch: number; cursor?: string } {
+  raiseEpoch(transaction: Transaction, id: string, now: number): { epoch: number; cursor?: string } {
     const last = transaction.controlState.producer(id).at(-1);
-    const claim = { epoch: last ? last.epoch + 1 : 0, cursor: last?.cursor };
-    transaction.addRecord({ ...this.#blankRecord(transaction, now), ...claim, id });
-    return claim;
+    const raised = { epoch: last ? last.epoch + 1 : 0, cursor: last?.cursor };
+    transaction.addRecord({ ...this.#blankRecord(transaction, now), ...raised, id });
+    return raised;
   }
 
   #judgeIds(transaction: Transaction, all: Row[], { skipDuplicates }: BatchOptions, now: number): DedupResult {

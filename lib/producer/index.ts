@@ -22,6 +22,6 @@ export async function openProducer(host: ProducerHost, options?: ProducerOptions
     const identity = { id: randomBytes(12).toString("base64url"), epoch: 0, named: false };
     return new BufferedProducer(host, link, settings, identity);
   }
-  const { epoch, cursor } = await host.claim(id);
+  const { epoch, cursor } = await host.raiseEpoch(id);
   return new BufferedProducer(host, link, settings, { id, epoch, named: true }, cursor);
 }

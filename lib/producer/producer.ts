@@ -20,7 +20,7 @@ const BUFFERED_SENDS: HeapPool = { bytes: 0 };
 export type ProducerHost = ProducerLink & {
   clock: Clock;
   /** Durably raises a named producer's epoch, which fences its earlier holder. */
-  claim(id: string): Promise<{ epoch: number; cursor?: string }>;
+  raiseEpoch(id: string): Promise<{ epoch: number; cursor?: string }>;
   /** Throws for a message that could never be stored; otherwise gives its logical size. */
   checkMessage(message: NewMessage): number;
   closed?(producer: BufferedProducer): void;

@@ -2,22 +2,18 @@
 
 import type { StreamConfig } from "../api/config.js";
 import type { Encryption, Secret, StoreOptions, StoreStats } from "../api/store.js";
-import type { Job, Stream } from "../api/stream.js";
+import type { Job } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
-import { checkSecret } from "../crypto/secret.js";
-import type { StoreBackend } from "../local/backend.js";
+import type { StoreBackend, StreamBackend } from "../local/backend.js";
 import { LocalStore } from "../local/local-store.js";
 import type { Dependencies } from "../local/open.js";
 import { closedError, codeOf, StoreError } from "../message/errors.js";
-import { checkName } from "../message/names.js";
-import { checkConfig } from "../policy/config.js";
-import { checkJob } from "../util/job.js";
 import { Semaphore } from "../util/semaphore.js";
 import { Calls } from "./client/calls.js";
+import { Client } from "./client/client.js";
 import { Connector } from "./client/connector.js";
-import { Link } from "./client/link.js";
 import { SharedStream } from "./client/shared-stream.js";
-import { Site } from "./site.js";
+import { type PublicStream, SharedEnv } from "./env.js";
 import type { Channel } from "./wire/channel.js";
 import type { Method, StreamDescription } from "./wire/protocol.js";
 
@@ -26,12 +22,12 @@ const LEAVE_MS = 1000;
 
 /** The calls are described on `FileStore`, which passes them on. */
 export class SharedStore implements StoreBackend {
-  readonly #site: Site;
+  readonly #env: SharedEnv;
   readonly #options: StoreOptions;
   readonly #dependencies: Dependencies;
   readonly #connector: Connector;
   readonly #calls: Calls;
-  readonly #link: Link;
+  readonly #client: Client;
   /** By name. */
   readonly #streams = new Map<string, SharedStream>();
   /** Deleting a stream takes two calls, and no other call that opens or lists streams may come between them. */
@@ -41,53 +37,62 @@ export class SharedStore implements StoreBackend {
   #closed: Promise<void> | undefined;
 
   private constructor(
-    site: Site,
+    env: SharedEnv,
     options: StoreOptions,
     dependencies: Dependencies,
     connector: Connector,
     channel: Channel,
   ) {
-    this.#site = site;
+    this.#env = env;
     this.#options = options;
     this.#dependencies = dependencies;
     this.#connector = connector;
-    this.#calls = new Calls(site, connector, channel, {
+    this.#calls = new Calls(env, connector, channel, {
       // A listener's failure is the application's own, and must not close the connection.
       event: (event) => void (async () => options.onEvent?.(event))().catch(() => {}),
       changed: (name) => this.#refresh(name),
       reconnected: () => {
-        for (const stream of this.#streams.values()) stream.reclaimLeases();
+        for (const stream of this.#streams.values()) stream.resumeLeases();
         this.#refresh(undefined);
       },
     });
-    this.#link = new Link(this.#calls, site.clock, connector, dependencies.isGuest ?? false);
+    this.#client = new Client(this.#calls, env.clock, connector, dependencies.isGuest ?? false);
   }
 
   /** Takes a folder and options that have been checked. */
-  static async open(folder: string, options: StoreOptions, dependencies: Dependencies): Promise<SharedStore> {
-    const site = new Site(folder, dependencies, options.now);
-    const connector = new Connector(site, options, dependencies);
+  static async open(
+    folder: string,
+    options: StoreOptions,
+    dependencies: Dependencies,
+    publicStream: PublicStream,
+  ): Promise<SharedStore> {
+    const env = new SharedEnv(folder, dependencies, publicStream, options.now);
+    const connector = new Connector(env, options, dependencies);
     try {
-      return new SharedStore(site, options, dependencies, connector, await connector.connect());
+      return new SharedStore(env, options, dependencies, connector, await connector.connect());
     } catch (error) {
       await connector.close().catch(() => {});
       throw error;
     }
   }
 
-  async stream(name: string, config?: StreamConfig): Promise<Stream> {
+  async stream(name: string, fields?: StreamConfig): Promise<StreamBackend> {
     this.#checkOpen();
-    checkName(name, "stream");
-    const fields = checkConfig(config);
-    const method = Object.keys(fields).length > 0 ? "store.configure" : "store.stream";
+    const mayCreate = fields !== undefined && this.#options.create !== false;
+    const method = Object.keys(fields ?? {}).length > 0 ? "store.configure" : "store.stream";
     return this.#streamChanges.run(async () => {
-      const found = await this.#call<StreamDescription>(method, name, fields, this.#options.create !== false);
+      const found = await this.#call<StreamDescription>(method, name, fields, mayCreate);
       const known = this.#streams.get(name);
-      const stream = known?.id === found.id ? known : new SharedStream(this.#link, found);
+      const stream = known?.id === found.id ? known : new SharedStream(this.#client, found);
       this.#streams.set(name, stream);
       stream.setConfig(found);
       return stream;
     });
+  }
+
+  async hasStream(name: string): Promise<boolean> {
+    this.#checkOpen();
+    return (await this.#streamChanges.run(() => this.#call("store.find", name))) !== undefined;
   }
 
   async streamNames(): Promise<string[]> {
@@ -97,7 +102,6 @@ export class SharedStore implements StoreBackend {
 
   async deleteStream(name: string): Promise<boolean> {
     this.#checkOpen();
-    checkName(name, "stream");
     return this.#streamChanges.run(async () => {
       const id = await this.#call<string | undefined>("store.find", name);
       if (id === undefined) return false;
@@ -109,11 +113,11 @@ export class SharedStore implements StoreBackend {
   }
 
   usage(): Promise<StoreUsage> {
-    return this.#link.call(["store.usage", "", ""]);
+    return this.#client.call(["store.usage", "", ""]);
   }
 
   stats(): Promise<StoreStats> {
-    return this.#link.call(["store.stats", "", ""]);
+    return this.#client.call(["store.stats", "", ""]);
   }
 
   /** A client copies the files itself, so the copy is made with its paths and its rights, and outlasts the holder. */
@@ -122,7 +126,7 @@ export class SharedStore implements StoreBackend {
     const { holder, key } = this.#connector;
     if (holder && !this.#dependencies.isGuest) return holder.hosted.store.backup(...args);
     const options = { ...this.#options, readOnly: true, onEvent: undefined };
-    const opening = LocalStore.open(this.#site.folder, options, { ...this.#dependencies, storeKey: key });
+    const opening = LocalStore.open(this.#env.folder, options, { ...this.#dependencies, storeKey: key });
     this.#backups.add(opening);
     try {
       const store = await opening;
@@ -133,17 +137,14 @@ export class SharedStore implements StoreBackend {
   }
 
   /** The key is wrapped here, so that the new secret does not cross the socket. */
-  async rotateKey(next: Secret): Promise<void> {
+  async rotateKey(secret: Secret): Promise<void> {
     this.#checkOpen();
-    const secret = checkSecret(next);
     const wrapped = await (await this.#connector.admit()).wrap(secret);
-    await this.#link.call(["store.saveKey", "", "", wrapped]);
+    await this.#client.call(["store.saveKey", "", "", wrapped]);
   }
 
-  async encrypt(encryption: Encryption, options?: Job): Promise<void> {
+  async encrypt(secret: Encryption, options?: Job): Promise<void> {
     this.#checkOpen();
-    const secret = checkSecret(encryption);
-    checkJob(options);
     if (await this.#connector.holder?.encrypt(secret, options)) return;
     const meta = await this.#connector.admit();
     if (meta.isEncrypted && !meta.isConverting) {
@@ -162,7 +163,7 @@ export class SharedStore implements StoreBackend {
 
   async #close(): Promise<void> {
     const calls = this.#calls;
-    this.#link.startClosing();
+    this.#client.startClosing();
     await Promise.allSettled([...this.#backups].map(async (opening) => (await opening).close()));
     await this.#streamChanges.drained();
     const streams = [...this.#streams.values()];
@@ -177,7 +178,7 @@ export class SharedStore implements StoreBackend {
 
   async #leave(streamIds: string[]): Promise<void> {
     const { result, cancel } = this.#calls.wait(["store.leave", "", "", streamIds]);
-    await result.catch(() => {}).finally(this.#site.transport.after(LEAVE_MS, cancel));
+    await result.catch(() => {}).finally(this.#env.transport.after(LEAVE_MS, cancel));
   }
 
   #refresh(name: string | undefined): void {
@@ -189,6 +190,6 @@ export class SharedStore implements StoreBackend {
   }
 
   #checkOpen(): void {
-    if (this.#link.isClosing) throw closedError();
+    if (this.#client.isClosing) throw closedError();
   }
 }

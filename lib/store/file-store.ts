@@ -1,10 +1,11 @@
-// The public entry point. It chooses a back end when it opens, and passes every call on to it.
+// The public entry point. It chooses a back end when it opens, checks the arguments of each call, and passes it on.
 
 import type { Bucket, BucketConfig } from "../api/bucket.js";
 import type { StreamConfig } from "../api/config.js";
 import type { BackupOptions, Encryption, MessageStore, Secret, StoreOptions, StoreStats } from "../api/store.js";
 import type { Job, Stream } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
+import { checkSecret } from "../crypto/secret.js";
 import { Files } from "../disk/files.js";
 import { MEMORY_FOLDER, MemoryDisk } from "../disk/memory-disk.js";
 import { nodeDisk } from "../disk/node-disk.js";
@@ -12,13 +13,22 @@ import { Buckets, FULL_SUPPORT } from "../kv/buckets.js";
 import type { StoreBackend } from "../local/backend.js";
 import { LocalStore } from "../local/local-store.js";
 import { StoreMeta } from "../local/meta/store-meta.js";
-import { checkFolder, checkStoreOptions, type Dependencies, noSuchStore } from "../local/open.js";
+import { type Dependencies, noSuchStore } from "../local/open.js";
 import { physicalUsage } from "../local/usage/usage.js";
 import { StoreError } from "../message/errors.js";
+import { checkName } from "../message/names.js";
+import { boolean, checkOptions } from "../message/options.js";
+import { checkConfig } from "../policy/config.js";
+import { checkJob, JOB_RULES } from "../util/job.js";
+import { publicStream } from "./file-stream.js";
+import { checkFolder, checkStoreOptions } from "./options.js";
 
 /** A folder of streams, which one process writes, for itself or with `shared` for others too, and any number read. */
 export class FileStore implements MessageStore {
-  readonly #buckets = new Buckets(this, FULL_SUPPORT);
+  readonly #buckets = new Buckets(
+    { stream: (name, config) => this.stream(name, config), hasStream: (name) => this.#backend.hasStream(name) },
+    FULL_SUPPORT,
+  );
   readonly #backend: StoreBackend;
 
   private constructor(backend: StoreBackend) {
@@ -33,7 +43,7 @@ export class FileStore implements MessageStore {
     const [folder, options] = [checkFolder(dir), checkStoreOptions(given)];
     if (!options.shared || options.readOnly) return new FileStore(await LocalStore.open(folder, options, dependencies));
     const { SharedStore } = await import("../shared/shared-store.js");
-    return new FileStore(await SharedStore.open(folder, options, dependencies));
+    return new FileStore(await SharedStore.open(folder, options, dependencies, publicStream));
   }
 
   /** The real store on a disk in memory, for tests. It is gone at `close`, but `backup` writes to a real folder. */
@@ -55,8 +65,9 @@ export class FileStore implements MessageStore {
   }
 
   /** Opens the stream, creating it if need be, and applies the config fields given. */
-  stream(name: string, config?: StreamConfig): Promise<Stream> {
-    return this.#backend.stream(name, config);
+  async stream(name: string, config?: StreamConfig): Promise<Stream> {
+    checkName(name, "stream");
+    return publicStream(this.#backend, await this.#backend.stream(name, checkConfig(config)));
   }
 
   /** Opens the bucket, creating it if need be, and applies the config fields given. It is the stream `KV_<name>`. */
@@ -70,7 +81,8 @@ export class FileStore implements MessageStore {
   }
 
   /** Removes a stream with its messages and consumers. Returns whether there was one. */
-  deleteStream(name: string): Promise<boolean> {
+  async deleteStream(name: string): Promise<boolean> {
+    checkName(name, "stream");
     return this.#backend.deleteStream(name);
   }
 
@@ -85,18 +97,22 @@ export class FileStore implements MessageStore {
   }
 
   /** A consistent copy, taken while writes go on, that opens as a store with the same secret. */
-  backup(toDir: string, options?: BackupOptions): Promise<void> {
-    return this.#backend.backup(toDir, options);
+  async backup(toDir: string, options?: BackupOptions): Promise<void> {
+    checkOptions(options, { ...JOB_RULES, incremental: boolean }, "the options of backup");
+    options?.signal?.throwIfAborted();
+    return this.#backend.backup(checkFolder(toDir), options);
   }
 
   /** Wraps the store key anew; blocks are not rewritten. After a crash, exactly one of the two secrets opens the store. */
-  rotateKey(next: Secret): Promise<void> {
-    return this.#backend.rotateKey(next);
+  async rotateKey(next: Secret): Promise<void> {
+    return this.#backend.rotateKey(checkSecret(next));
   }
 
   /** Encrypts a plain store in place, while it is in use. After a crash, opening it with the secret resumes. */
-  encrypt(encryption: Encryption, options?: Job): Promise<void> {
-    return this.#backend.encrypt(encryption, options);
+  async encrypt(encryption: Encryption, options?: Job): Promise<void> {
+    const secret = checkSecret(encryption);
+    checkJob(options);
+    return this.#backend.encrypt(secret, options);
   }
 
   /** Finishes pending appends and seals in progress, and lets go of the lock. */

@@ -90,6 +90,17 @@ describe("the code of a shared store", () => {
       [join("store", "file-store.ts"), true],
     ]);
   });
+
+  it("reaches streams only through the back-end interfaces", () => {
+    // `queue` is written on the public interfaces, and the others know nothing of streams.
+    const folders = ["shared", "queue", "crypto", "disk", "util", "message", "api"];
+    const opening = ["local-store.ts", "open.ts", join("meta", "store-meta.ts")];
+    const files = ["backend.ts", ...opening].map((name) => join("local", name));
+    const stray = imports
+      .filter(({ file, target }) => target && folderOf(file) === "shared")
+      .filter(({ target }) => !folders.includes(folderOf(target)) && !files.includes(target));
+    expect(stray.map(describeImport)).toEqual([]);
+  });
 });
 
 describe("code outside lib/log", () => {

@@ -30,6 +30,8 @@ async function costsAmong(count, options) {
   return {
     open: await costOf(disk, () => store.stream("s1")),
     create: await costOf(disk, () => store.stream("new")),
+    openBucket: await costOf(disk, () => store.bucket("b")),
+    createBucket: await costOf(disk, () => store.bucket("new")),
     openReadOnly: await costOf(disk, () => reader.stream("new")),
     openMissing: await costOf(disk, () => refusal(reader.stream("none"), "NOT_FOUND")),
     delete: await costOf(disk, () => store.deleteStream("s2")),

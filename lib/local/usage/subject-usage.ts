@@ -1,10 +1,13 @@
 // Adds up a stream's live messages by subject, or by the first tokens of the subject.
 
 import type { SubjectUsage } from "../../api/usage.js";
-import type { LocalStream } from "../local-stream.js";
+import type { StreamContext } from "../../stream/context.js";
 
 /** It reads the columns of every block, and decodes no payload. Messages that damage has taken are left out. */
-export async function subjectUsage({ log, closing }: LocalStream, depth: number): Promise<SubjectUsage[]> {
+export async function subjectUsage(
+  { log, closing }: Pick<StreamContext, "log" | "closing">,
+  depth: number,
+): Promise<SubjectUsage[]> {
   const totals = new Map<string, SubjectUsage>();
   const { lastSeq } = log.catalog;
   for (let from = log.catalog.floor; from <= lastSeq; ) {

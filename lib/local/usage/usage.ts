@@ -10,11 +10,12 @@ import { readHeader } from "../../log/recovery/inventory.js";
 import { codeOf, StoreError } from "../../message/errors.js";
 import { DEFAULT_BLOCK_SIZE } from "../../policy/config.js";
 import { isOutdated } from "../../policy/recompression.js";
-import type { LocalStream } from "../local-stream.js";
+import type { StreamContext } from "../../stream/context.js";
 import { STREAMS_FOLDER, streamFolders } from "../stream-folders.js";
-import type { AllStreams, Unopened } from "../stream-registry.js";
 import { isBlockFile, isStoreMetadata, isStreamMetadata } from "./store-files.js";
 
+type OpenStream = Pick<StreamContext, "log" | "policies" | "closing"> & { refreshFiles(): Promise<void> };
+type Unopened = { name: string; error: StoreError };
 type Measured = Map<string, Footprint>;
 type Leftovers = Pick<StoreUsage, "leftoverBytes" | "leftovers">;
 
@@ -22,7 +23,7 @@ const NOTHING: Footprint = { fileBytes: 0, diskBytes: 0 };
 const LEFTOVERS_NAMED = 10;
 
 /** Measures a stream's folder and matches its files with the catalog. It reads no block. */
-export async function streamUsage({ log, policies }: LocalStream, linksSeen?: Set<string>): Promise<StreamUsage> {
+export async function streamUsage({ log, policies }: OpenStream, linksSeen?: Set<string>): Promise<StreamUsage> {
   const { files, folder, name } = log.env;
   const measured = await measureStream(files, folder, linksSeen);
   let reclaimableBytes = 0;
@@ -62,7 +63,11 @@ export async function streamUsage({ log, policies }: LocalStream, linksSeen?: Se
 }
 
 /** Measures every stream, and whatever else lies in the store's folder. */
-export async function storeUsage(files: Files, dir: string, { open, unopened }: AllStreams): Promise<StoreUsage> {
+export async function storeUsage(
+  files: Files,
+  dir: string,
+  { open, unopened }: { open: OpenStream[]; unopened: Unopened[] },
+): Promise<StoreUsage> {
   const [streams, failed, linksSeen]: [StreamUsage[], Unopened[], Set<string>] = [[], [...unopened], new Set()];
   for (const stream of open) {
     if (stream.closing.aborted) continue;

@@ -6,14 +6,16 @@ import type { ReceiptRecord } from "../../block/control-record.js";
 export const RECEIPT_LIFE_MS = 86_400_000;
 
 /** Places a call in its client's order. */
-export interface Stamp {
+export interface CallId {
   client: string;
-  /** The call's number among the client's stamped calls, from 1. */
+  /** The call's number among the client's changes, from 1. */
   call: number;
   /** For a run of appends, how many calls it stands for. Each stores one message. */
   calls?: number;
   /** The client has had the answers to all its calls below this number. */
   answered: number;
+  /** The client has sent the call before, on a connection that ended. */
+  isRepeat?: boolean;
   /** The call is a repeat of one that stored nothing, and later ones have been stored, so it must store nothing. */
   isOvertaken?: boolean;
 }
@@ -31,7 +33,7 @@ interface Client {
 /** Adds a call to the record before it, if both are of single messages and follow each other. Returns whether it did. */
 export function extendReceipt(
   last: ReceiptRecord,
-  { client, call, calls = 1, answered }: Stamp,
+  { client, call, calls = 1, answered }: CallId,
   outcome: Outcome,
 ): boolean {
   const follows = last.client === client && last.call + last.calls === call && last.lastSeq + 1 === outcome.firstSeq;
@@ -64,7 +66,7 @@ export class Receipts {
   }
 
   /** Returns what a call did. With no receipt it did nothing, and is "overtaken" if a later call did something. */
-  find({ client, call }: Stamp): Outcome | "overtaken" | undefined {
+  find({ client, call }: CallId): Outcome | "overtaken" | undefined {
     let isOvertaken = false;
     for (const { record } of this.#clients.get(client)?.receipts.values() ?? []) {
       isOvertaken ||= record.call > call;

@@ -16,7 +16,7 @@ import type { Catalog, SweptBlock } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
 import { PendingControlState } from "../state/pending-control-state.js";
 import { PendingSubjects } from "../state/pending-subjects.js";
-import { extendReceipt, type Outcome, type Stamp } from "../state/receipts.js";
+import { type CallId, extendReceipt, type Outcome } from "../state/receipts.js";
 import type { SubjectState } from "../state/subject-table.js";
 import type { BlockView, CatalogView } from "../views.js";
 import { DropCounter } from "./drop-counter.js";
@@ -159,10 +159,10 @@ export class Transaction {
   }
 
   /** Records what a client's call did. It must come before the frame that holds the call's changes is cut. */
-  addReceipt(stamp: Stamp, outcome: Outcome, now: number): void {
+  addReceipt(callId: CallId, outcome: Outcome, now: number): void {
     const last = this.#records.at(-1);
-    if (last?.type === "receipt" && extendReceipt(last, stamp, outcome)) return;
-    const { client, call, calls = 1, answered } = stamp;
+    if (last?.type === "receipt" && extendReceipt(last, callId, outcome)) return;
+    const { client, call, calls = 1, answered } = callId;
     this.addRecord({ type: "receipt", client, call, calls, answered, time: Math.max(0, now), ...outcome });
   }
 

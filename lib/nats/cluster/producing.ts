@@ -36,7 +36,8 @@ export async function openRemoteProducer(
   const host: ProducerHost = {
     clock: remote.connection.clock,
     closed,
-    claim: () => Promise.reject(unsupported("a named producer", "Leave out id, and give each message an id instead")),
+    raiseEpoch: () =>
+      Promise.reject(unsupported("a named producer", "Leave out id, and give each message an id instead")),
     checkMessage(message) {
       checkMessage(message);
       return logicalSize(Buffer.byteLength(message.subject), 0, 0, checkSize(remote, toOutgoing(remote, message)));

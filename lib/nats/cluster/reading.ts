@@ -4,7 +4,7 @@ import type { StreamState } from "@nats-io/jetstream";
 import type { Message } from "../../api/message.js";
 import type { MessageReader, ReadOptions } from "../../api/stream.js";
 import { SubjectFilter } from "../../message/subjects.js";
-import { boundsOf, checkReadOptions } from "../../stream/read/iterator.js";
+import { boundsOf, checkReadOptions } from "../../stream/read/cursor.js";
 import { refuseOptions, unsupported } from "./errors.js";
 import { type Incoming, toMessage } from "./incoming.js";
 import { newestPerSubject } from "./newest.js";

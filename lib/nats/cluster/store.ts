@@ -36,7 +36,10 @@ export class NatsStore implements MessageStore {
     this.#connection = connection;
     this.#replicas = replicas;
     this.#buckets = new Buckets(
-      { stream: (name, config) => this.#bucketStream(name, config), streamNames: () => this.streamNames() },
+      {
+        stream: (name, config) => this.#bucketStream(name, config),
+        hasStream: async (name) => (await this.streamNames()).includes(name),
+      },
       { expiryMarkers: connection.isAtLeast(11), expiryTakesHistory: false, erase: false, gaps: false },
     );
   }

@@ -3,31 +3,35 @@
 import type { AppendOptions, Data } from "../../api/message.js";
 import type { AppendResult } from "../../api/producer.js";
 import type { StoreEvent } from "../../api/store.js";
-import { giveBack } from "../../disk/buffers.js";
+import { borrow, giveBack } from "../../disk/buffers.js";
 import type { CancelTimer } from "../../disk/clock.js";
 import { asUncertain } from "../../disk/files.js";
-import { RECEIPT_LIFE_MS } from "../../log/state/receipts.js";
+import { RECEIPT_LIFE_MS } from "../../local/backend.js";
 import { closedError, StoreError } from "../../message/errors.js";
 import { malformed } from "../../util/bytes.js";
-import type { Site } from "../site.js";
+import type { SharedEnv } from "../env.js";
 import type { Channel } from "../wire/channel.js";
 import {
   INTERRUPTED,
   MAX_VALUE_BYTES,
+  METHODS,
   MessageType,
+  type MethodKind,
   type Request,
   type StreamAddress,
   WINDOW_BYTES,
   WINDOW_CALLS,
 } from "../wire/protocol.js";
-import { decode, encode, isWellFormed } from "../wire/values.js";
+import { decode, encode, isWellFormed, KEPT_BUFFER_BYTES, type LiveArguments } from "../wire/values.js";
 import { AppendRun, fitsRun } from "./append-run.js";
-import { Call } from "./call.js";
 import type { Connector } from "./connector.js";
 
 /** The most that an opener's unanswered calls may take, which is also the limit of a store that is not shared. */
 const MAX_PENDING_BYTES = 128 * 1024 * 1024;
 const TICK_MS = 1000;
+const CALL_OVERHEAD_BYTES = 512;
+/** A call of this size lies in a borrowed buffer, since a stream of new ones would keep the garbage collector busy. */
+const BORROWED_BYTES = 8 * 1024;
 
 /** What an opener hears from the holder besides answers. */
 export interface Notices {
@@ -41,8 +45,42 @@ export interface Notices {
 /** The error of a call that changed nothing, because the holder is silent. A loop without end waits that out. */
 export class Outage extends StoreError {}
 
+/** One call, from when it is made until it is answered. */
+class Call implements LiveArguments {
+  readonly id: number;
+  readonly kind: MethodKind;
+  readonly bytes: Buffer;
+  /** How many of the application's calls it carries, which is more than one for a run of appends. */
+  readonly count: number;
+  /** The memory that it takes until it ends. */
+  readonly weight: number;
+  callbacks: LiveArguments["callbacks"];
+  /** Its number among the client's changes, or 0. A run has a number for each append, and this is the first. */
+  number = 0;
+  /** When it was first sent, if it has been. */
+  sentAt: number | undefined;
+  /** Its caller has had the outcome, or has stopped waiting for it. */
+  hasEnded = false;
+  resolve: (result: never) => void = ignore;
+  reject: (error: unknown) => void = ignore;
+
+  constructor(id: number, request: Request, count = 1) {
+    this.id = id;
+    this.kind = METHODS[request[0]];
+    this.bytes = encode(request, this, allocate);
+    this.count = count;
+    const { length, buffer } = this.bytes;
+    const isBorrowed = length >= BORROWED_BYTES && length <= KEPT_BUFFER_BYTES;
+    this.weight = (isBorrowed ? buffer.byteLength : length) + count * CALL_OVERHEAD_BYTES;
+  }
+
+  get changesStore(): boolean {
+    return this.kind === "once" || this.kind === "barrier";
+  }
+}
+
 export class Calls {
-  readonly #site: Site;
+  readonly #env: SharedEnv;
   readonly #connector: Connector;
   readonly #notices: Notices;
   #channel: Channel | undefined;
@@ -57,18 +95,18 @@ export class Calls {
   #window = { calls: 0, bytes: 0, changes: 0, barriers: 0 };
   readonly #pending = { calls: 0, bytes: 0, changes: 0 };
   #lastId = 0;
-  #lastStamp = 0;
-  /** Every stamp below this has had its answer, and so have the calls in `#answeredEarly`. */
+  #lastNumber = 0;
+  /** Every change below this number has had its answer, and so have the calls in `#answeredEarly`. */
   #answered = 1;
-  /** From the first stamp of a call to the one after its last. */
+  /** From the first number of a call to the one after its last. */
   readonly #answeredEarly = new Map<number, number>();
   #silentMs = 0;
   #cancelTick: CancelTimer | undefined;
   #onIdle: (() => void) | undefined;
   #isClosed = false;
 
-  constructor(site: Site, connector: Connector, channel: Channel, notices: Notices) {
-    this.#site = site;
+  constructor(env: SharedEnv, connector: Connector, channel: Channel, notices: Notices) {
+    this.#env = env;
     this.#connector = connector;
     this.#notices = notices;
     this.#attach(channel);
@@ -177,8 +215,8 @@ export class Calls {
     call.resolve = resolve;
     call.reject = reject;
     if (call.changesStore) {
-      call.stamp = this.#lastStamp + 1;
-      this.#lastStamp += count;
+      call.number = this.#lastNumber + 1;
+      this.#lastNumber += count;
       this.#pending.changes++;
     }
     this.#pending.calls++;
@@ -188,7 +226,7 @@ export class Calls {
     if (this.#channel && isBlocked && request[0] === "consumer.reply") this.#send(call, this.#channel);
     else this.#queue.push(call);
     // No socket keeps the process alive, so this timer does for as long as an answer is awaited.
-    this.#cancelTick ??= this.#site.transport.after(TICK_MS, this.#tick, true);
+    this.#cancelTick ??= this.#env.transport.after(TICK_MS, this.#tick, true);
     return call;
   }
 
@@ -218,10 +256,10 @@ export class Calls {
 
   #send(call: Call, channel: Channel): void {
     const isRepeat = call.sentAt !== undefined;
-    call.sentAt ??= call.changesStore ? this.#site.clock.now() : 0;
+    call.sentAt ??= call.changesStore ? this.#env.clock.now() : 0;
     this.#sent.set(call.id, call);
     this.#count(call, 1);
-    channel.send(MessageType.call, call.id, call.bytes, [call.stamp, this.#answered, Number(isRepeat)]);
+    channel.send(MessageType.call, call.id, call.bytes, [call.number, this.#answered, Number(isRepeat)]);
   }
 
   #count(call: Call, sign: 1 | -1): void {
@@ -285,7 +323,7 @@ export class Calls {
     pending.bytes -= call.weight;
     if (call.changesStore) {
       pending.changes--;
-      const early = this.#answeredEarly.set(call.stamp, call.stamp + call.count);
+      const early = this.#answeredEarly.set(call.number, call.number + call.count);
       for (let next = early.get(this.#answered); next !== undefined; next = early.get(next)) {
         early.delete(this.#answered);
         this.#answered = next;
@@ -348,7 +386,7 @@ export class Calls {
   #resume(channel: Channel): void {
     const oldest = this.#queue.find((call) => call.changesStore)?.sentAt;
     // This opener has been asleep for so long that the holder may have forgotten what its calls did.
-    if (oldest !== undefined && this.#site.clock.now() - oldest > RECEIPT_LIFE_MS / 2) this.#timeOut();
+    if (oldest !== undefined && this.#env.clock.now() - oldest > RECEIPT_LIFE_MS / 2) this.#timeOut();
     this.#channel = channel;
     this.#notices.reconnected();
     this.#advance();
@@ -357,7 +395,7 @@ export class Calls {
 
   /** The silence is counted in ticks, so that an opener that was itself paused does not blame the holder. */
   readonly #tick = (): void => {
-    this.#cancelTick = this.#site.transport.after(TICK_MS, this.#tick, true);
+    this.#cancelTick = this.#env.transport.after(TICK_MS, this.#tick, true);
     this.#silentMs += TICK_MS;
     if (this.#silentMs <= this.#connector.timeoutMs) return;
     this.#timeOut();
@@ -380,6 +418,10 @@ export class Calls {
       call.reject(errorFor(call.sentAt !== undefined && call.kind !== "read" && call.kind !== "waiting"));
     }
   }
+}
+
+function allocate(length: number): Buffer {
+  return length < BORROWED_BYTES ? Buffer.allocUnsafe(length) : borrow(length);
 }
 
 function ignore(): void {}

@@ -7,8 +7,8 @@ import { SOCKET_PREFIX } from "../../disk/lock-claim.js";
 import { StoreMeta } from "../../local/meta/store-meta.js";
 import { admitOpener, type Dependencies, takeLock } from "../../local/open.js";
 import { closedError, codeOf, quote, StoreError } from "../../message/errors.js";
+import type { SharedEnv } from "../env.js";
 import { Holder } from "../holder/holder.js";
-import type { Site } from "../site.js";
 import { Channel } from "../wire/channel.js";
 import { greet, HandshakeBroken } from "../wire/handshake.js";
 import { TIMEOUT_MS } from "../wire/protocol.js";
@@ -23,7 +23,7 @@ export class Connector {
   readonly client = randomBytes(9).toString("base64url");
   /** How long a holder may be silent. */
   readonly timeoutMs: number;
-  readonly #site: Site;
+  readonly #env: SharedEnv;
   readonly #options: StoreOptions;
   readonly #dependencies: Dependencies;
   /** The options that this opener would hold the store with. It learns those that it left out from the holder. */
@@ -38,9 +38,9 @@ export class Connector {
   /** Cuts short the pause or the handshake that is under way. */
   #interrupt: (() => void) | undefined;
 
-  constructor(site: Site, options: StoreOptions, dependencies: Dependencies) {
+  constructor(env: SharedEnv, options: StoreOptions, dependencies: Dependencies) {
     this.timeoutMs = Math.max(TIMEOUT_MS, options.lockWaitMs ?? 0);
-    this.#site = site;
+    this.#env = env;
     this.#options = options;
     this.#dependencies = dependencies;
     this.#settings = settingsOf(options);
@@ -94,7 +94,7 @@ export class Connector {
 
   /** Reads `store.json` as it is now, and checks this opener against it. */
   async admit(): Promise<StoreMeta> {
-    const { files, folder } = this.#site;
+    const { files, folder } = this.#env;
     const meta = new StoreMeta(files, folder);
     // A store that has been removed under its openers must not come back empty.
     await admitOpener(meta, folder, { ...this.#options, ...(this.#hasJoined && { create: false }) }, this.key);
@@ -104,9 +104,9 @@ export class Connector {
 
   /** "busy" means that a holder is there, but did not take the connection. */
   async #join(): Promise<Channel | "busy" | undefined> {
-    const { folder, transport } = this.#site;
+    const { folder, transport } = this.#env;
     if (!this.#hasJoined) await this.admit();
-    const names = this.#holder ? [this.#holder.socketName] : await this.#site.names();
+    const names = this.#holder ? [this.#holder.socketName] : await this.#env.names();
     let outcome: "busy" | undefined;
     for (const name of names.filter((each) => each.startsWith(SOCKET_PREFIX))) {
       const socket = await transport.connect(folder, name);
@@ -119,7 +119,7 @@ export class Connector {
   }
 
   async #greet(channel: Channel, socketName: string): Promise<boolean> {
-    const { folder, disk, transport } = this.#site;
+    const { folder, disk, transport } = this.#env;
     const { isGuest } = this.#dependencies;
     let isLate = false;
     const giveUp = (): void => {
@@ -155,12 +155,12 @@ export class Connector {
 
   /** Returns the `LOCKED` error if another opener has the lock. */
   async #takeOver(): Promise<unknown> {
-    const { folder, disk, files } = this.#site;
+    const { folder, disk, files } = this.#env;
     if (this.#hasJoined) await this.admit();
     else await files.makeFolder(folder);
     try {
       const lock = await takeLock(disk, folder, 0);
-      this.#holder = await Holder.start(this.#site, {
+      this.#holder = await Holder.start(this.#env, {
         client: this.client,
         options: { ...this.#options, ...this.#settings },
         dependencies: { ...this.#dependencies, lock, storeKey: this.#key },
@@ -189,7 +189,7 @@ export class Connector {
     // This timer may not keep the process alive, so a close that waited for it might never finish.
     if (this.#isStopped) return;
     return new Promise((resolve) => {
-      const cancel = this.#site.transport.after(delayMs, resolve, !this.#hasJoined);
+      const cancel = this.#env.transport.after(delayMs, resolve, !this.#hasJoined);
       this.#interrupt = () => {
         cancel();
         resolve();
@@ -198,7 +198,7 @@ export class Connector {
   }
 
   #silentHolder(): StoreError {
-    const problem = `The process that holds ${quote(this.#site.folder)} has not answered for ${this.timeoutMs} ms`;
+    const problem = `The process that holds ${quote(this.#env.folder)} has not answered for ${this.timeoutMs} ms`;
     return new StoreError("LOCKED", `${problem}. It may be paused: let it go on or end it, or raise lockWaitMs.`);
   }
 }

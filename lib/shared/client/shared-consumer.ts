@@ -9,7 +9,7 @@ import type {
   WorkHandler,
   WorkOptions,
 } from "../../api/consumer.js";
-import type { Lease } from "../../consumer/delivery/delivered-message.js";
+import type { Lease } from "../../local/backend.js";
 import { closedError, codeOf } from "../../message/errors.js";
 import { StoredMessage } from "../../message/message.js";
 import { checkOptions, signal as signalRule } from "../../message/options.js";
@@ -26,7 +26,7 @@ import {
   type StreamAddress,
 } from "../wire/protocol.js";
 import { Outage } from "./calls.js";
-import type { Link } from "./link.js";
+import type { Client } from "./client.js";
 
 type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
 
@@ -34,17 +34,17 @@ const DONE = { value: undefined, done: true } as const;
 
 export class SharedConsumer implements Consumer {
   readonly name: string;
-  readonly #link: Link;
+  readonly #client: Client;
   readonly #stream: StreamAddress;
   readonly #held: HeldLeases;
   #config: Readonly<ConsumerConfig>;
   #loops = 0;
 
-  constructor(link: Link, stream: StreamAddress, name: string, config: ConsumerConfig) {
+  constructor(client: Client, stream: StreamAddress, name: string, config: ConsumerConfig) {
     this.name = name;
-    this.#link = link;
+    this.#client = client;
     this.#stream = stream;
-    this.#held = new HeldLeases(link.clock);
+    this.#held = new HeldLeases(client.clock);
     this.#config = Object.freeze(config);
   }
 
@@ -70,19 +70,19 @@ export class SharedConsumer implements Consumer {
       },
       fetch: (fetchOptions: FetchOptions = {}) => this.#fetch(fetchOptions).catch(noneInOutage),
     };
-    return work(source, this.#link.clock, handler, options);
+    return work(source, this.#client.clock, handler, options);
   }
 
   drained(options?: { signal?: AbortSignal }): Promise<void> {
-    return drained(this, this.#link.clock, options);
+    return drained(this, this.#client.clock, options);
   }
 
   async reset(deliver?: ConsumerConfig["deliver"]): Promise<void> {
-    this.setConfig(await this.#link.call(this.#request("consumer.reset", deliver)));
+    this.setConfig(await this.#client.call(this.#request("consumer.reset", deliver)));
   }
 
   state(): Promise<ConsumerState> {
-    return this.#link.call(this.#request("consumer.state"));
+    return this.#client.call(this.#request("consumer.state"));
   }
 
   setConfig(config: ConsumerConfig | undefined): void {
@@ -95,7 +95,7 @@ export class SharedConsumer implements Consumer {
   }
 
   /** Tells a new holder which deliveries are still being worked on here, so that it does not give them to another. */
-  reclaim(): void {
+  resumeLeases(): void {
     const leases = this.#held.list();
     if (leases.length > 0) this.#tell(this.#request("consumer.reclaim", leases));
   }
@@ -103,21 +103,21 @@ export class SharedConsumer implements Consumer {
   /** Sends a worker's reply. Its promise does not have to be awaited. */
   reply(lease: Lease, subject: string, reply: Reply, detail?: unknown): Promise<void> {
     if (reply === "working" && this.#held.has(lease)) this.#held.start(lease, this.#config);
-    const stored = this.#link.call<void>(this.#request("consumer.reply", lease, subject, reply, detail));
+    const stored = this.#client.call<void>(this.#request("consumer.reply", lease, subject, reply, detail));
     stored.then(() => reply !== "working" && this.#held.end(lease), ignore);
     return stored;
   }
 
   async #fetch({ signal, waitMs = 0, ...options }: FetchOptions): Promise<Delivery[]> {
-    const link = this.#link;
-    if (link.isClosing) throw closedError();
-    const deadline = link.clock.now() + waitMs;
-    for (let leftMs = waitMs; ; leftMs = Math.min(waitMs, Math.max(0, deadline - link.clock.now()))) {
+    const client = this.#client;
+    if (client.isClosing) throw closedError();
+    const deadline = client.clock.now() + waitMs;
+    for (let leftMs = waitMs; ; leftMs = Math.min(waitMs, Math.max(0, deadline - client.clock.now()))) {
       const request = this.#request("consumer.fetch", { ...options, waitMs: leftMs });
-      const fetched = await link.wait<Fetched[]>(request, [signal], (late) => this.#giveBack(late));
+      const fetched = await client.wait<Fetched[]>(request, [signal], (late) => this.#giveBack(late));
       if (fetched !== INTERRUPTED) return fetched.map((each) => this.#deliver(each));
       signal?.throwIfAborted();
-      if (link.isClosing) return [];
+      if (client.isClosing) return [];
     }
   }
 
@@ -133,7 +133,7 @@ export class SharedConsumer implements Consumer {
 
   /** The holder reads ahead. This asks it for one message at a time, so no lease runs on one that only waits its turn. */
   #loop(signal: AbortSignal | undefined): AsyncIterator<Delivery> {
-    const link = this.#link;
+    const client = this.#client;
     const stop = new AbortController();
     let isFirst = true;
     const finish = async (): Promise<IteratorResult<Delivery>> => {
@@ -144,8 +144,8 @@ export class SharedConsumer implements Consumer {
     const next = async (): Promise<IteratorResult<Delivery>> => {
       try {
         while (!stop.signal.aborted && !signal?.aborted) {
-          if (link.isClosing) throw closedError();
-          const fetched = await link
+          if (client.isClosing) throw closedError();
+          const fetched = await client
             .wait<Fetched[]>(this.#request("consumer.next"), [signal, stop.signal], (late) => this.#giveBack(late))
             .catch(noneInOutage);
           isFirst = false;
@@ -163,7 +163,7 @@ export class SharedConsumer implements Consumer {
 
   /** Makes a call that the application is not waiting for. If it fails, so will the application's next. */
   #tell<T>(request: Request, then: (result: T) => void = ignore): void {
-    this.#link.calls.tell(request, then);
+    this.#client.calls.tell(request, then);
   }
 
   #request(method: Method, ...args: unknown[]): Request {

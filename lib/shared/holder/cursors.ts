@@ -1,10 +1,8 @@
-// The reads that one client has under way, which it pulls a page at a time.
+// The reads that one client has under way, which it pulls a page at a time, and the reports of their progress.
 
 import type { Damage, ReadOptions } from "../../api/stream.js";
-import { type KnownRemovals, ReadCursor } from "../../stream/read/iterator.js";
-import type { ReadPage } from "../../stream/read/page.js";
+import type { KnownRemovals, LocalStreamBackend, ResumableCursor } from "../../local/backend.js";
 import type { Page, Progress } from "../wire/protocol.js";
-import type { HostedStream } from "./hosted-store.js";
 
 /** An application may drop a read without ending it. Past this many, the oldest is forgotten and its client resumes it. */
 const MAX_IDLE_CURSORS = 1024;
@@ -18,7 +16,7 @@ export type PageRequest = [
 ];
 
 interface Cursor {
-  read: ReadCursor;
+  read: ResumableCursor;
   stop: AbortController;
   damage: Damage[];
   startedAt: number;
@@ -29,11 +27,11 @@ export class Cursors {
   readonly #idle = new Map<number, Cursor>();
 
   async next(
-    hosted: HostedStream,
+    hosted: { backend: LocalStreamBackend; progress: ProgressReports },
     signal: AbortSignal,
     ...[id, options, known, onProgress]: PageRequest
   ): Promise<Page> {
-    const cursor = this.#idle.get(id) ?? (await start(hosted, options, known));
+    const cursor = this.#idle.get(id) ?? (await start(hosted.backend, options, known));
     const { read, startedAt } = cursor;
     this.#idle.delete(id);
     signal.throwIfAborted();
@@ -42,7 +40,7 @@ export class Cursors {
       reports?.send();
       cursor.stop.abort();
     });
-    let page: ReadPage | undefined;
+    let page: Awaited<ReturnType<ResumableCursor["next"]>>;
     try {
       page = await read.next();
     } finally {
@@ -72,10 +70,75 @@ export class Cursors {
   }
 }
 
-async function start({ runtime }: HostedStream, options: ReadOptions, known?: KnownRemovals): Promise<Cursor> {
-  await runtime.queue.catchUp();
+async function start(backend: LocalStreamBackend, options: ReadOptions, known?: KnownRemovals): Promise<Cursor> {
+  await backend.catchUp();
   const [stop, damage] = [new AbortController(), [] as Damage[]];
   const onDamage = options.onDamage && ((found: Damage) => void damage.push(found));
-  const read = new ReadCursor(runtime.reader, { ...options, onDamage, signal: stop.signal }, known);
-  return { read, stop, damage, startedAt: runtime.log.catalog.lastSeq };
+  const read = backend.cursor({ ...options, onDamage, signal: stop.signal }, known);
+  return { read, stop, damage, startedAt: backend.extent.lastSeq };
+}
+
+interface Watcher {
+  readonly read: ResumableCursor;
+  readonly onProgress: (progress: Progress) => void;
+  /** The sequence from which the client would go on. */
+  reported: number;
+}
+
+/**
+ * Tells clients how far their waiting followers of one stream have come. A follower with a filter passes messages
+ * without sending a page, and the next holder would take the loss of those messages for a gap.
+ */
+export class ProgressReports {
+  readonly #backend: LocalStreamBackend;
+  readonly #watchers = new Set<Watcher>();
+  /** No client would go on from below this sequence. */
+  #lowest = Number.POSITIVE_INFINITY;
+
+  constructor(backend: LocalStreamBackend) {
+    this.#backend = backend;
+    backend.watch(() => this.#onChange());
+  }
+
+  /** Reports on one step of a follower until `end` is called. `send` makes a report at once. */
+  add(
+    read: ResumableCursor,
+    from: number | undefined,
+    onProgress: Watcher["onProgress"],
+  ): { send(): void; end(): void } {
+    // A cursor that has yet to start must report what it finds removed, even if it does not move.
+    const watcher = { read, onProgress, reported: read.known && typeof from === "number" ? from : 0 };
+    read.onWait = () => this.#sendIfDue(watcher);
+    this.#watchers.add(watcher);
+    const end = (): void => {
+      read.onWait = undefined;
+      this.#watchers.delete(watcher);
+    };
+    return { send: () => send(watcher), end };
+  }
+
+  /** A report is due when removals have come half way, so it is early, and there are few however many commits come. */
+  get #dueUpTo(): number {
+    const { gapSeq, lastSeq } = this.#backend.extent;
+    return (gapSeq + lastSeq) / 2;
+  }
+
+  #onChange(): void {
+    if (this.#lowest > this.#dueUpTo) return;
+    this.#lowest = Number.POSITIVE_INFINITY;
+    for (const watcher of this.#watchers) this.#sendIfDue(watcher);
+  }
+
+  #sendIfDue(watcher: Watcher): void {
+    if (watcher.reported <= this.#dueUpTo) send(watcher);
+    this.#lowest = Math.min(this.#lowest, watcher.reported);
+  }
+}
+
+/** A follower that is reading may have found messages that the client has yet to get, so only one that waits reports. */
+function send(watcher: Watcher): void {
+  const { waitsAt: next, known } = watcher.read;
+  if (next === undefined || next === watcher.reported) return;
+  watcher.reported = next;
+  watcher.onProgress({ next, known });
 }

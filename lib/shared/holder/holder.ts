@@ -10,15 +10,15 @@ import { PROOF_PREFIX, SOCKET_PREFIX } from "../../disk/lock-claim.js";
 import type { Listener, Socket } from "../../disk/transport.js";
 import { LocalStore } from "../../local/local-store.js";
 import type { Dependencies } from "../../local/open.js";
-import type { Site } from "../site.js";
+import type { SharedEnv } from "../env.js";
 import { Channel } from "../wire/channel.js";
 import { answer, HandshakeBroken, type Hello, type Welcome } from "../wire/handshake.js";
 import { contradiction, type Settings, settingsOf } from "../wire/settings.js";
 import { HostedStore } from "./hosted-store.js";
 import { Session } from "./session.js";
 
-/** After a takeover, consumers stand still for this long, so that the clients that live can claim their leases. */
-const RECLAIM_MS = 300;
+/** After a takeover, consumers stand still for this long, so that the clients that live can resume their leases. */
+const RESUME_LEASES_MS = 300;
 const HANDSHAKE_MS = 10_000;
 const MAX_HANDSHAKES = 256;
 /** A timer of this length or more that holds the process open does nothing else. */
@@ -37,34 +37,48 @@ export interface Owner {
 export class Holder {
   readonly socketName: string;
   readonly hosted: HostedStore;
-  readonly #site: Site;
+  readonly #env: SharedEnv;
   readonly #owner: Owner;
   readonly #settings: Settings;
   readonly #listener: Listener;
   readonly #sessions = new Map<string, Session>();
   readonly #handshakes = new Set<Channel>();
-  /** Resolves when the clients of the last holder have had their time to claim leases. */
-  readonly #reclaimed: Promise<void>;
+  /** Resolves when the clients of the last holder have had their time to resume leases. */
+  readonly #leasesResumed: Promise<void>;
   #isStartingToEncrypt = false;
   #isHandingOver = false;
   #closed: Promise<void> | undefined;
 
-  private constructor(site: Site, owner: Owner, name: string, listener: Listener, store: LocalStore, waits: boolean) {
+  private constructor(
+    env: SharedEnv,
+    owner: Owner,
+    name: string,
+    listener: Listener,
+    store: LocalStore,
+    waits: boolean,
+  ) {
     this.socketName = name;
-    this.#site = site;
+    this.#env = env;
     this.#owner = owner;
     this.#settings = settingsOf(owner.options);
     this.#listener = listener;
     // The timer keeps the process alive, since a holder that went sooner would leave its successor no sign of leases.
-    this.#reclaimed = new Promise((resolve) => (waits ? site.transport.after(RECLAIM_MS, resolve, true) : resolve()));
-    this.hosted = new HostedStore(store, this.#reclaimed, (stream) => {
-      for (const session of this.#sessions.values()) session.sendChange(stream);
+    this.#leasesResumed = new Promise((resolve) =>
+      waits ? env.transport.after(RESUME_LEASES_MS, resolve, true) : resolve(),
+    );
+    this.hosted = new HostedStore(store, {
+      publicStream: env.publicStream,
+      syncsAtIntervals: typeof owner.options.sync === "object",
+      consumersMayStart: this.#leasesResumed,
+      announceChange: (stream) => {
+        for (const session of this.#sessions.values()) session.sendChange(stream);
+      },
     });
   }
 
   /** It listens before it recovers the store, so that other openers can tell it from a writer that does not share. */
-  static async start(site: Site, owner: Owner): Promise<Holder> {
-    const { folder, disk, transport } = site;
+  static async start(env: SharedEnv, owner: Owner): Promise<Holder> {
+    const { folder, disk, transport } = env;
     const name = newSocketName();
     const early: Socket[] = [];
     let holder: Holder | undefined;
@@ -79,14 +93,14 @@ export class Holder {
       return owner.options.onEvent?.(event);
     };
     try {
-      const names = await site.names();
+      const names = await env.names();
       const isTakeover = names.some((each) => each.startsWith(SOCKET_PREFIX));
       const leftovers = names.filter((each) => each.startsWith(SOCKET_PREFIX) || each.startsWith(PROOF_PREFIX));
       listener = await transport.listen(folder, name, accept);
       await Promise.allSettled(leftovers.map((each) => disk.unlink(join(folder, each))));
-      const dependencies = { ...owner.dependencies, clock: withoutKeepAlive(site.clock) };
+      const dependencies = { ...owner.dependencies, clock: withoutKeepAlive(env.clock) };
       const store = await LocalStore.open(folder, { ...owner.options, create: true, onEvent }, dependencies);
-      holder = new Holder(site, owner, name, listener, store, isTakeover);
+      holder = new Holder(env, owner, name, listener, store, isTakeover);
     } catch (error) {
       for (const socket of early) socket.close();
       await Promise.allSettled([listener?.close(), owner.dependencies.lock.release()]);
@@ -111,19 +125,19 @@ export class Holder {
 
   /** Finishes the calls that have begun, and lets go of the lock. The clients repeat the rest with the next holder. */
   close(): Promise<void> {
-    // Until the clients have claimed their leases, this holder cannot know whether the next must wait for them.
-    this.#closed ??= this.#reclaimed.then(() => this.#close());
+    // Until the clients have resumed their leases, this holder cannot know whether the next must wait for them.
+    this.#closed ??= this.#leasesResumed.then(() => this.#close());
     return this.#closed;
   }
 
   async #close(): Promise<void> {
-    const { folder, disk } = this.#site;
+    const { folder, disk } = this.#env;
     const sessions = [...this.#sessions.values()];
     this.#isHandingOver = true;
     for (const channel of this.#handshakes) channel.close();
     for (const session of sessions) session.handOver();
     try {
-      // The next holder waits for leases to be claimed only if it finds the name of a socket, as a kill leaves one.
+      // The next holder waits for leases to be resumed only if it finds the name of a socket, as a kill leaves one.
       if (sessions.some((session) => session.holdsLeases))
         await disk.open(join(folder, newSocketName()), "create").then((file) => file.close(), noop);
       await this.hosted.store.close();
@@ -135,15 +149,15 @@ export class Holder {
 
   async #serve(socket: Socket): Promise<void> {
     if (this.#isHandingOver || this.#handshakes.size >= MAX_HANDSHAKES) return socket.close();
-    const { folder, disk, transport } = this.#site;
+    const { folder, disk, transport } = this.#env;
     const channel = new Channel(socket);
     const cancelTimer = transport.after(HANDSHAKE_MS, () => channel.close());
     const { key } = this.hosted.store;
     this.#handshakes.add(channel);
     try {
       if (this.#isStartingToEncrypt && !key) throw new HandshakeBroken();
-      const venue = { disk, folder, socketName: this.socketName, key };
-      const hello = await answer(channel, venue, (theirs) => this.#admit(theirs));
+      const endpoint = { disk, folder, socketName: this.socketName, key };
+      const hello = await answer(channel, endpoint, (theirs) => this.#admit(theirs));
       cancelTimer();
       await this.#replaceSession(hello, channel);
     } catch {
@@ -170,7 +184,7 @@ export class Holder {
       await old.ended;
     }
     if (this.#isHandingOver) throw new HandshakeBroken();
-    const session = new Session(hello, channel, this.hosted, this.#site.transport);
+    const session = new Session(hello, channel, this.hosted, this.#env.transport);
     this.#sessions.set(hello.client, session);
     void session.ended.then(() => this.#sessions.delete(hello.client));
     session.start();

@@ -2,33 +2,80 @@
 
 import type { Consumer } from "../../api/consumer.js";
 import type { Stream } from "../../api/stream.js";
-import type { Leases } from "../../consumer/delivery/leases.js";
+import { asUncertain } from "../../disk/files.js";
+import type { Append, CallId, Leases, LocalStreamBackend } from "../../local/backend.js";
 import type { LocalStore } from "../../local/local-store.js";
-import type { WritableStream } from "../../local/writable-stream.js";
 import { closedError, codeOf, quote, StoreError } from "../../message/errors.js";
+import { checkName } from "../../message/names.js";
+import { malformed } from "../../util/bytes.js";
 import { Coalescer } from "../../util/coalescer.js";
 import { sameJson } from "../../util/same-json.js";
 import { Semaphore } from "../../util/semaphore.js";
-import { ProgressReports } from "./progress-reports.js";
+import type { PublicStream } from "../env.js";
+import type { RunOutcome } from "../wire/protocol.js";
+import { asError } from "../wire/values.js";
+import { ProgressReports } from "./cursors.js";
+
+/** What the holder tells its store and streams. */
+interface Hosting {
+  publicStream: PublicStream;
+  syncsAtIntervals: boolean;
+  consumersMayStart: Promise<void>;
+  announceChange(stream: string): void;
+}
 
 /** One open stream. */
 export class HostedStream {
+  /** The public object, which checks a client's arguments as it would an application's. */
   readonly stream: Stream;
-  readonly runtime: WritableStream;
-  /** With interval sync, a run of this writes the appends that have been acknowledged, so that a kill cannot lose them. */
-  readonly writes: Coalescer | undefined;
+  readonly backend: LocalStreamBackend;
   readonly progress: ProgressReports;
+  /** With interval sync, a run of this writes the appends that have been acknowledged, so that a kill cannot lose them. */
+  readonly #writes: Coalescer | undefined;
   readonly #consumers = new Map<string, Consumer>();
   /** Keeps a consumer from being deleted between the check that it exists and its opening, which would create it. */
   readonly #consumerChanges = new Semaphore();
   readonly #consumersMayStart: Promise<void>;
 
-  constructor(stream: Stream, runtime: WritableStream, consumersMayStart: Promise<void>) {
+  constructor(stream: Stream, backend: LocalStreamBackend, { consumersMayStart, syncsAtIntervals }: Hosting) {
     this.stream = stream;
-    this.runtime = runtime;
-    this.progress = new ProgressReports(runtime.log);
+    this.backend = backend;
+    this.progress = new ProgressReports(backend);
     this.#consumersMayStart = consumersMayStart;
-    if (runtime.log.env.syncIntervalMs !== undefined) this.writes = new Coalescer(() => runtime.queue.drain());
+    if (syncsAtIntervals) this.#writes = new Coalescer(() => backend.drain());
+  }
+
+  /** A client outlives its holder, so it is not told of an append that is only in the holder's memory. */
+  written<T>(append: Promise<T>): Promise<T> {
+    const writes = this.#writes;
+    if (!writes) return append;
+    return append.then(async (result) => {
+      await writes.next().catch((error) => {
+        throw codeOf(error) === "CLOSED" ? error : asUncertain(error, "appending");
+      });
+      return result;
+    });
+  }
+
+  /** Carries out a run of appends, whose numbers rise from that of `callId`. It starts them all before it returns. */
+  appendEach(appends: Append[], callId: CallId): Promise<RunOutcome> {
+    if (!Array.isArray(appends)) throw malformed("a run is not a list");
+    const together = callId.isRepeat ? undefined : this.backend.appendRun(appends, callId);
+    if (together) return this.written(together).then(({ firstSeq }) => firstSeq);
+    const outcomes = appends.map(async (append, at) => {
+      try {
+        const own = { ...callId, call: callId.call + at };
+        const result = await this.written(this.backend.append(append.subject, append.data, append.options, own));
+        return result.duplicate ? result : result.seq;
+      } catch (error) {
+        return asError(error);
+      }
+    });
+    return Promise.all(outcomes).then((all) => {
+      // If the holder is handing the store over, this makes the client repeat the run.
+      for (const outcome of all) if (outcome instanceof Error && codeOf(outcome) === "CLOSED") throw outcome;
+      return all;
+    });
   }
 
   /** Runs something that opens or deletes a consumer. Such calls start in the order in which they are made. */
@@ -51,8 +98,8 @@ export class HostedStream {
 
   /** Throws unless the consumer exists. */
   leasesOf(name: string): Leases {
-    this.runtime.closing.throwIfAborted();
-    const leases = this.runtime.consumers.leasesOf(name);
+    this.backend.closing.throwIfAborted();
+    const leases = this.backend.leasesOf(name);
     if (leases) return leases;
     const problem = `The consumer ${quote(name)} of the stream ${quote(this.stream.name)} has been deleted or damaged`;
     throw new StoreError("NOT_FOUND", `${problem}. Open it again with stream.consumer().`);
@@ -61,15 +108,13 @@ export class HostedStream {
 
 export class HostedStore {
   readonly store: LocalStore;
-  readonly #consumersMayStart: Promise<void>;
-  readonly #announceChange: (stream: string) => void;
+  readonly #hosting: Hosting;
   /** By id. */
   readonly #streams = new Map<string, HostedStream>();
 
-  constructor(store: LocalStore, consumersMayStart: Promise<void>, announceChange: (stream: string) => void) {
+  constructor(store: LocalStore, hosting: Hosting) {
     this.store = store;
-    this.#consumersMayStart = consumersMayStart;
-    this.#announceChange = announceChange;
+    this.#hosting = hosting;
   }
 
   /** Returns the stream with this id, if it is open. */
@@ -79,13 +124,15 @@ export class HostedStore {
 
   /** Opens the stream that has this name now. */
   async open(name: string): Promise<HostedStream> {
-    const { stream, runtime } = await this.store.existing(name);
+    checkName(name, "stream");
+    const backend = await this.store.stream(name);
+    const stream = this.#hosting.publicStream(this.store, backend);
     const known = this.#streams.get(stream.id);
-    if (known?.runtime === runtime) return known;
-    const hosted = new HostedStream(stream, runtime, this.#consumersMayStart);
-    if (runtime.closing.aborted) return hosted;
+    if (known?.backend === backend) return known;
+    const hosted = new HostedStream(stream, backend, this.#hosting);
+    if (backend.closing.aborted) return hosted;
     this.#streams.set(stream.id, hosted);
-    runtime.closing.addEventListener("abort", () => this.#streams.delete(stream.id));
+    backend.closing.addEventListener("abort", () => this.#streams.delete(stream.id));
     return hosted;
   }
 
@@ -104,7 +151,7 @@ export class HostedStore {
     try {
       return await work();
     } finally {
-      if (!sameJson(before, config())) this.#announceChange(name);
+      if (!sameJson(before, config())) this.#hosting.announceChange(name);
     }
   }
 }

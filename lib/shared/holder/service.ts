@@ -2,23 +2,29 @@
 
 import type { StreamConfig } from "../../api/config.js";
 import type { Consumer, ConsumerConfig } from "../../api/consumer.js";
-import type { Lease } from "../../consumer/delivery/delivered-message.js";
+import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../../api/message.js";
+import type { BatchOptions } from "../../api/producer.js";
+import type { PurgeOptions } from "../../api/stream.js";
 import type { WrappedKey } from "../../crypto/secret.js";
-import type { Stamp } from "../../log/state/receipts.js";
+import {
+  type Append,
+  type CallId,
+  checkConfig,
+  checkDelete,
+  type Lease,
+  type RestoreOptions,
+} from "../../local/backend.js";
 import { codeOf } from "../../message/errors.js";
+import { checkName } from "../../message/names.js";
 import { checkValue, text } from "../../message/options.js";
-import type { Append } from "../../stream/write/request.js";
 import type { Method, Reply, StreamDescription } from "../wire/protocol.js";
 import { Cursors, type PageRequest } from "./cursors.js";
 import type { HostedStore, HostedStream } from "./hosted-store.js";
-import { appendEach, StampedCall } from "./stamped.js";
 import { Workers } from "./workers.js";
 
 /** What a method needs to know of its call. */
 export interface CallContext {
-  readonly stamp: Stamp;
-  /** The client has sent the call before, on a connection that ended. */
-  readonly isRepeat: boolean;
+  readonly callId: CallId;
   /** It aborts when the client cancels the call or goes. */
   readonly signal: AbortSignal;
 }
@@ -70,30 +76,32 @@ export class Service {
     "store.configure": (hosted, _, name: string, config: StreamConfig, mayCreate: boolean) =>
       openStream(hosted, name, config, mayCreate),
     "store.find": (hosted, _, name: string) => findStream(hosted, name),
-    "store.deleteStream": async (hosted, { isRepeat }, name: string, id: string) => {
+    "store.deleteStream": async (hosted, { callId }, name: string, id: string) => {
+      checkName(name, "stream");
       // A repeat must spare a stream that another client has since created under the same name.
-      if (!isRepeat || (await findStream(hosted, name)) === id) return hosted.store.deleteStream(name);
+      if (!callId.isRepeat || (await findStream(hosted, name)) === id) return hosted.store.deleteStream(name);
       return true;
     },
     "store.saveKey": ({ store }, _, wrapped: WrappedKey) => store.saveKey(() => wrapped),
     "store.leave": (hosted, _, ids: string[]) => {
-      for (const id of ids) hosted.get(id)?.runtime.log.receipts.forget(this.#client);
+      for (const id of ids) hosted.get(id)?.backend.forgetClient(this.#client);
       this.end();
     },
   };
 
   readonly #ofStream: Partial<Record<Method, Handler<HostedStream>>> = {
-    "stream.append": (hosted, call, ...args: Parameters<StampedCall["append"]>) =>
-      stamped(hosted, call).append(...args),
-    "stream.appendEach": (hosted, { stamp, isRepeat }, appends: Append[]) =>
-      appendEach(hosted, stamp, isRepeat, appends),
-    "stream.appendBatch": (hosted, call, ...args: Parameters<StampedCall["appendBatch"]>) =>
-      stamped(hosted, call).appendBatch(...args),
-    "stream.restore": (hosted, call, ...args: Parameters<StampedCall["restore"]>) =>
-      stamped(hosted, call).restore(...args),
-    "stream.delete": (hosted, call, ...args: Parameters<StampedCall["delete"]>) =>
-      stamped(hosted, call).delete(...args),
-    "stream.purge": (hosted, call, ...args: Parameters<StampedCall["purge"]>) => stamped(hosted, call).purge(...args),
+    "stream.append": (hosted, { callId }, subject: string, data: Data, options?: AppendOptions) =>
+      hosted.written(hosted.backend.append(subject, data, options, callId)),
+    "stream.appendEach": (hosted, { callId }, appends: Append[]) => hosted.appendEach(appends, callId),
+    "stream.appendBatch": (hosted, { callId }, messages: NewMessage[], options?: BatchOptions) =>
+      hosted.written(hosted.backend.appendBatch(messages, options, callId)),
+    "stream.restore": (hosted, { callId }, messages: RestoredMessage[], options?: RestoreOptions) =>
+      hosted.written(hosted.backend.restore(messages, options, callId)),
+    "stream.delete": ({ backend }, { callId }, seq: number, options?: { erase?: boolean }) => {
+      checkDelete(seq, options);
+      return backend.delete(seq, options, callId);
+    },
+    "stream.purge": ({ backend }, { callId }, options: PurgeOptions) => backend.purge(options, callId),
     "stream.describe": describe,
     "stream.update": async (hosted, _, config: StreamConfig) => {
       const { stream } = hosted;
@@ -104,9 +112,9 @@ export class Service {
       );
       return describe(hosted);
     },
-    "stream.claim": ({ runtime }, _, id: string) => {
+    "stream.claim": ({ backend }, _, id: string) => {
       checkValue(id, text(1, 1024), "producer's id");
-      return runtime.track(runtime.claimProducer(id));
+      return backend.raiseEpoch(id);
     },
     "stream.page": (hosted, { signal }, ...args: PageRequest) => this.#cursors.next(hosted, signal, ...args),
     "stream.follow": (hosted, { signal }, ...args: PageRequest) => this.#cursors.next(hosted, signal, ...args),
@@ -115,10 +123,10 @@ export class Service {
         const consumer = await this.#changingConsumer(hosted, name, () => hosted.stream.consumer(name, config));
         return consumer.config;
       }),
-    "stream.deleteConsumer": (hosted, { isRepeat }, name: string) =>
+    "stream.deleteConsumer": (hosted, { callId }, name: string) =>
       // The client has seen that the consumer exists, so if a repeat finds none, it was the first attempt that deleted it.
-      hosted.withConsumers(name, async () => (await hosted.stream.deleteConsumer(name)) || isRepeat),
-    "consumer.describe": ({ runtime }, _, name: string) => runtime.consumers.leasesOf(name)?.config(),
+      hosted.withConsumers(name, async () => (await hosted.stream.deleteConsumer(name)) || callId.isRepeat),
+    "consumer.describe": ({ backend }, _, name: string) => backend.leasesOf(name)?.config(),
     "consumer.reset": async (hosted, _, name: string, ...args: Parameters<Consumer["reset"]>) => {
       const consumer = await hosted.consumer(name);
       await this.#changingConsumer(hosted, name, () => consumer.reset(...args));
@@ -130,7 +138,7 @@ export class Service {
     "consumer.endLoops": (hosted, _, name: string) => this.#workers.endLoops(hosted, name),
     "consumer.reply": (hosted, _, name: string, lease: Lease, subject: string, reply: Reply, detail: unknown) =>
       this.#workers.reply(hosted, name, lease, subject, reply, detail),
-    "consumer.reclaim": (hosted, _, name: string, leases: Lease[]) => this.#workers.reclaim(hosted, name, leases),
+    "consumer.reclaim": (hosted, _, name: string, leases: Lease[]) => this.#workers.resumeLeases(hosted, name, leases),
     "consumer.giveBack": (hosted, _, name: string, leases: Lease[]) => this.#workers.giveBack(hosted, name, leases),
   };
 
@@ -139,16 +147,12 @@ export class Service {
   }
 
   #changingConsumer<T>(hosted: HostedStream, name: string, work: () => Promise<T>): Promise<T> {
-    return this.#hosted.changing(hosted.stream.name, () => hosted.runtime.consumers.leasesOf(name)?.config(), work);
+    return this.#hosted.changing(hosted.stream.name, () => hosted.backend.leasesOf(name)?.config(), work);
   }
 }
 
 function invoke(target: object, method: string, args: unknown[]): unknown {
   return Reflect.apply(Reflect.get(target, method), target, args);
-}
-
-function stamped(hosted: HostedStream, { stamp, isRepeat }: CallContext): StampedCall {
-  return new StampedCall(hosted, stamp, isRepeat);
 }
 
 function describe({ stream: { name, id, config } }: HostedStream): StreamDescription {
@@ -162,14 +166,15 @@ async function openStream(hosted: HostedStore, name: string, config: StreamConfi
   await hosted.changing(
     name,
     () => existing?.stream.config,
-    () => hosted.store.stream(name, config),
+    () => hosted.store.stream(name, checkConfig(config)),
   );
   return describe(await hosted.open(name));
 }
 
 /** Returns the stream's id, "" if it is too damaged to open, or undefined if there is no such stream. */
 async function findStream(hosted: HostedStore, name: string): Promise<string | undefined> {
-  if (!(await hosted.store.streamNames()).includes(name)) return undefined;
+  checkName(name, "stream");
+  if (!(await hosted.store.hasStream(name))) return undefined;
   return hosted.open(name).then(
     ({ stream }) => stream.id,
     (error) => (codeOf(error) === "CLOSED" ? Promise.reject(error) : ""),

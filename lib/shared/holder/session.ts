@@ -3,7 +3,7 @@
 import type { StoreEvent } from "../../api/store.js";
 import type { CancelTimer } from "../../disk/clock.js";
 import type { Transport } from "../../disk/transport.js";
-import type { Stamp } from "../../log/state/receipts.js";
+import type { CallId } from "../../local/backend.js";
 import { codeOf, StoreError } from "../../message/errors.js";
 import { ByteReader, malformed } from "../../util/bytes.js";
 import type { Channel } from "../wire/channel.js";
@@ -34,8 +34,7 @@ const HEARTBEAT_MS = 2000;
 class Call implements CallContext, StandIns {
   readonly id: number;
   readonly bytes: number;
-  readonly stamp: Stamp;
-  readonly isRepeat: boolean;
+  readonly callId: CallId;
   readonly request: Request;
   readonly kind: MethodKind;
   /** How many calls it counts for against the window. */
@@ -49,8 +48,7 @@ class Call implements CallContext, StandIns {
     this.id = id;
     this.bytes = bytes.length;
     this.#notify = notify;
-    this.stamp = { client, call: reader.varint(), answered: reader.varint() };
-    this.isRepeat = reader.varint() === 1;
+    this.callId = { client, call: reader.varint(), answered: reader.varint(), isRepeat: reader.varint() === 1 };
     const request = decode(reader.rest(), this);
     if (!isRequest(request)) throw malformed("a call has no method");
     this.request = request;
@@ -69,7 +67,7 @@ class Call implements CallContext, StandIns {
   }
 
   get changesStore(): boolean {
-    return this.kind === "stamped" || this.kind === "barrier";
+    return this.kind === "once" || this.kind === "barrier";
   }
 
   callback(index: number): (...args: unknown[]) => void {
@@ -92,7 +90,7 @@ export class Session {
   readonly #service: Service;
   readonly #transport: Transport;
   readonly #running = new Map<number, Call>();
-  readonly #counts: Record<MethodKind, number> = { stamped: 0, barrier: 0, plain: 0, read: 0, waiting: 0 };
+  readonly #counts: Record<MethodKind, number> = { once: 0, barrier: 0, plain: 0, read: 0, waiting: 0 };
   #runningBytes = 0;
   /** The call that could not be started yet. Nothing behind it is read meanwhile. */
   #held: Call | undefined;
@@ -184,7 +182,7 @@ export class Session {
   #hasRoomFor({ kind, count, bytes }: Call): boolean {
     if (this.#isCongested() || (kind === "read" && this.#counts.read >= READS_AT_ONCE)) return false;
     if (kind === "waiting") return true;
-    const calls = this.#counts.stamped + this.#counts.barrier + this.#counts.plain + this.#counts.read;
+    const calls = this.#counts.once + this.#counts.barrier + this.#counts.plain + this.#counts.read;
     return calls === 0 || (calls + count <= WINDOW_CALLS && this.#runningBytes + bytes <= WINDOW_BYTES);
   }
 
@@ -193,7 +191,7 @@ export class Session {
     this.#isOpeningStream = true;
     try {
       const stream = await this.#hosted.reopen(name, id);
-      stream.runtime.closing.throwIfAborted();
+      stream.backend.closing.throwIfAborted();
       if (this.#state === "open") this.#run(call, stream);
     } catch (error) {
       if (this.#state === "open") this.#send(MessageType.failure, call.id, encode(asError(error)));
@@ -287,7 +285,7 @@ export class Session {
     this.#state = "closed";
     this.#held = undefined;
     this.#cancelTick?.();
-    // The leases of a client that is handed over stay as they are, for it to claim from the next holder.
+    // The leases of a client that is handed over stay as they are, for it to resume with the next holder.
     if (wasHandingOver) this.#service.keepLeases();
     for (const call of this.#running.values()) call.abort();
     // This does not wait for a long erase. It happens again at the end, for a fetch that finishes meanwhile.
@@ -296,7 +294,7 @@ export class Session {
   }
 
   #endIfIdle(): void {
-    if (this.#counts.stamped + this.#counts.barrier + this.#counts.waiting > 0) return;
+    if (this.#counts.once + this.#counts.barrier + this.#counts.waiting > 0) return;
     this.#service.end();
     this.#onEnded();
   }

@@ -1,7 +1,7 @@
 // The consumers that one client works on: its fetches, its replies, and the leases that end if it goes.
 
 import type { Consumer, ConsumerConfig, Delivery, NakOptions } from "../../api/consumer.js";
-import { DeliveredMessage, type Lease } from "../../consumer/delivery/delivered-message.js";
+import { DeliveredMessage, type Lease } from "../../local/backend.js";
 import { checkValue, integer, listOf, oneOf, rule, string } from "../../message/options.js";
 import { HeldLeases } from "../wire/leases.js";
 import { type Fetched, REPLIES, type Reply } from "../wire/protocol.js";
@@ -52,7 +52,7 @@ export class Workers {
   /** Lets go of what has been read ahead for the client from this consumer, and from streams that have closed. */
   endLoops(stream: HostedStream, name: string): void {
     for (const [consumer, { hosted, loop }] of this.#loops) {
-      if (!hosted.runtime.closing.aborted && (hosted !== stream || consumer.name !== name)) continue;
+      if (!hosted.backend.closing.aborted && (hosted !== stream || consumer.name !== name)) continue;
       this.#loops.delete(consumer);
       void loop.return?.();
     }
@@ -79,9 +79,9 @@ export class Workers {
   }
 
   /** Gives a client that has outlived its connection the deliveries that it is still working on. */
-  async reclaim(hosted: HostedStream, name: string, leases: Lease[]): Promise<void> {
+  async resumeLeases(hosted: HostedStream, name: string, leases: Lease[]): Promise<void> {
     checkValue(leases, LEASES, "leases");
-    const control = hosted.runtime.consumers.leasesOf(name);
+    const control = hosted.backend.leasesOf(name);
     for (const lease of leases)
       if (control?.resumeLease(lease)) this.#leases(hosted, name).start(lease, control.config());
     if (!leases.some((lease) => control?.isUnrecorded(lease))) return;
@@ -92,7 +92,7 @@ export class Workers {
   /** Takes back deliveries that no worker has seen, so that they do not count. */
   giveBack(hosted: HostedStream, name: string, leases: Lease[]): void {
     checkValue(leases, LEASES, "leases");
-    const control = hosted.runtime.consumers.leasesOf(name);
+    const control = hosted.backend.leasesOf(name);
     if (!control) return;
     for (const lease of leases) {
       control.giveBack(lease);
@@ -102,9 +102,8 @@ export class Workers {
 
   /** Makes every message that the client holds due at once. */
   releaseAll(): void {
-    for (const [{ runtime }, byName] of this.#held)
-      for (const [name, held] of byName)
-        for (const lease of held.list()) runtime.consumers.leasesOf(name)?.interrupt(lease);
+    for (const [{ backend }, byName] of this.#held)
+      for (const [name, held] of byName) for (const lease of held.list()) backend.leasesOf(name)?.interrupt(lease);
     this.#held.clear();
     for (const { loop } of this.#loops.values()) void loop.return?.();
     this.#loops.clear();
@@ -122,11 +121,11 @@ export class Workers {
   #leases(hosted: HostedStream, name: string): HeldLeases {
     let byName = this.#held.get(hosted);
     if (!byName) {
-      for (const other of this.#held.keys()) if (other.runtime.closing.aborted) this.#held.delete(other);
+      for (const other of this.#held.keys()) if (other.backend.closing.aborted) this.#held.delete(other);
       byName = new Map();
       this.#held.set(hosted, byName);
     }
-    const held = byName.get(name) ?? new HeldLeases(hosted.runtime.log.env.clock);
+    const held = byName.get(name) ?? new HeldLeases(hosted.backend.clock);
     byName.set(name, held);
     return held;
   }

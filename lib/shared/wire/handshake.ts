@@ -23,7 +23,7 @@ const NONCE_BYTES = 16;
 type Side = "client" | "holder";
 
 /** The socket that a connection was made to, and the key that its store is under. */
-export interface Venue {
+export interface Endpoint {
   disk: Disk;
   folder: string;
   socketName: string;
@@ -49,7 +49,7 @@ export class HandshakeBroken extends Error {}
 /** The client's half. It asks for the key once the holder has answered, and throws a StoreError if it refuses. */
 export async function greet(
   channel: Channel,
-  venue: Omit<Venue, "key">,
+  endpoint: Omit<Endpoint, "key">,
   key: () => Promise<StoreKey | undefined>,
   hello: Hello,
 ): Promise<Welcome> {
@@ -57,7 +57,7 @@ export async function greet(
   send(channel, { version: PROTOCOL_VERSION, nonce });
   const theirs = await next(channel);
   if (theirs.version !== PROTOCOL_VERSION) throw otherVersion(theirs.version);
-  const proofs = new Proofs({ ...venue, key: await key() }, nonce, theirs.nonce);
+  const proofs = new Proofs({ ...endpoint, key: await key() }, nonce, theirs.nonce);
   try {
     send(channel, { signature: await proofs.give("client"), hello });
     const { signature, welcome, refusal } = await next(channel);
@@ -71,17 +71,17 @@ export async function greet(
 }
 
 /** The holder's half. `admit` may throw a StoreError, which the client is then given. */
-export async function answer(channel: Channel, venue: Venue, admit: (hello: Hello) => Welcome): Promise<Hello> {
+export async function answer(channel: Channel, endpoint: Endpoint, admit: (hello: Hello) => Welcome): Promise<Hello> {
   const nonce = randomBytes(NONCE_BYTES);
   const theirs = await next(channel);
   send(channel, { version: PROTOCOL_VERSION, nonce });
   // A client of another version is left to read the answer and hang up.
   const { signature, hello } = await next(channel);
   if (theirs.version !== PROTOCOL_VERSION) throw new HandshakeBroken();
-  const proofs = new Proofs(venue, theirs.nonce, nonce);
+  const proofs = new Proofs(endpoint, theirs.nonce, nonce);
   if (!(await proofs.hasFile("client")) || !isHello(hello)) throw new HandshakeBroken();
   try {
-    if (!proofs.isSigned("client", signature)) throw wrongKey(venue, signature);
+    if (!proofs.isSigned("client", signature)) throw wrongKey(endpoint, signature);
     const welcome = admit(hello);
     send(channel, { signature: await proofs.give("holder"), welcome });
   } catch (refusal) {
@@ -94,18 +94,18 @@ export async function answer(channel: Channel, venue: Venue, admit: (hello: Hell
 
 /** The proofs of one connection. They depend on the socket's name, so that a relay to another socket gains nothing. */
 class Proofs {
-  readonly #venue: Venue;
+  readonly #endpoint: Endpoint;
   readonly #nonces: Buffer;
 
-  constructor(venue: Venue, clientNonce: unknown, holderNonce: unknown) {
+  constructor(endpoint: Endpoint, clientNonce: unknown, holderNonce: unknown) {
     if (!isNonce(clientNonce) || !isNonce(holderNonce)) throw new HandshakeBroken();
-    this.#venue = venue;
+    this.#endpoint = endpoint;
     this.#nonces = Buffer.concat([clientNonce, holderNonce]);
   }
 
   /** Makes this side's file, which is empty so that it fits on a full disk, and returns this side's signature. */
   async give(side: Side): Promise<Buffer | undefined> {
-    const { disk, folder, key } = this.#venue;
+    const { disk, folder, key } = this.#endpoint;
     try {
       await (await disk.open(this.#path(side), "create")).close();
     } catch (error) {
@@ -115,33 +115,35 @@ class Proofs {
   }
 
   hasFile(side: Side): Promise<boolean> {
-    return this.#venue.disk.stat(this.#path(side), false).then(Boolean, () => false);
+    return this.#endpoint.disk.stat(this.#path(side), false).then(Boolean, () => false);
   }
 
   isSigned(side: Side, signature: unknown): boolean {
-    const { key } = this.#venue;
+    const { key } = this.#endpoint;
     return key ? isUint8Array(signature) && key.signed(this.#statement(side), signature) : signature === undefined;
   }
 
   /** Files that stay behind do no harm, and the next holder removes them. */
   async removeFiles(): Promise<void> {
-    await Promise.allSettled([this.#path("client"), this.#path("holder")].map((path) => this.#venue.disk.unlink(path)));
+    await Promise.allSettled(
+      [this.#path("client"), this.#path("holder")].map((path) => this.#endpoint.disk.unlink(path)),
+    );
   }
 
   keysOf(side: Side): ChannelKeys | undefined {
-    const { key } = this.#venue;
+    const { key } = this.#endpoint;
     const from = (sender: Side) => key?.forFile(this.#nonces, `connection/${sender}`);
     const [sending, receiving] = [from(side), from(side === "client" ? "holder" : "client")];
     return sending && receiving && { sending, receiving };
   }
 
   #statement(side: Side): Buffer {
-    return Buffer.concat([Buffer.from(`connection/${side}/${this.#venue.socketName}/`), this.#nonces]);
+    return Buffer.concat([Buffer.from(`connection/${side}/${this.#endpoint.socketName}/`), this.#nonces]);
   }
 
   #path(side: Side): string {
     const digest = createHash("sha256").update(this.#statement(side)).digest("hex");
-    return join(this.#venue.folder, PROOF_PREFIX + digest.slice(0, 32));
+    return join(this.#endpoint.folder, PROOF_PREFIX + digest.slice(0, 32));
   }
 }
 
@@ -177,7 +179,7 @@ function otherVersion(version: unknown): StoreError {
   return new StoreError("UNSUPPORTED", `${problem}, and this one speaks version ${PROTOCOL_VERSION}. ${wayOut}`);
 }
 
-function wrongKey({ folder }: Venue, signature: unknown): StoreError {
+function wrongKey({ folder }: Endpoint, signature: unknown): StoreError {
   return signature === undefined
     ? new StoreError("KEY_REQUIRED", `${quote(folder)} is encrypted. Open it with its secret.`)
     : new StoreError("WRONG_KEY", `The process that holds ${quote(folder)} has another key. Check the secret.`);

@@ -2,8 +2,8 @@
 // them if the holder does.
 
 import type { ConsumerConfig } from "../../api/consumer.js";
-import type { Lease } from "../../consumer/delivery/delivered-message.js";
 import type { Clock } from "../../disk/clock.js";
+import type { Lease } from "../../local/backend.js";
 import { DEFAULT_ACK_WAIT_MS } from "../../queue/work.js";
 
 /** A lease that has run out is forgotten, so a worker that never replies does not make this grow. */

@@ -4,15 +4,14 @@ import type { StreamConfig } from "../../api/config.js";
 import type { Message } from "../../api/message.js";
 import type { AppendResult } from "../../api/producer.js";
 import type { Damage } from "../../api/stream.js";
-import type { Lease } from "../../consumer/delivery/delivered-message.js";
-import type { KnownRemovals } from "../../stream/read/iterator.js";
+import type { KnownRemovals, Lease } from "../../local/backend.js";
 
 /** It is raised when a message or a method changes its meaning. The handshake's first two messages never change. */
 export const PROTOCOL_VERSION = 1;
 
 export const MessageType = {
   handshake: 0,
-  /** From a client: the varints of a `Stamp` (0, 0, 0 for none), and then a `Request`. */
+  /** From a client: the varints of a `CallId` (0, 0, 0 for none), and then a `Request`. */
   call: 1,
   /** From a client: abort this call's signal. */
   cancel: 2,
@@ -43,7 +42,7 @@ export const TIMEOUT_MS = 30_000;
 
 /**
  * Each method has a kind, which says how it is ordered and what a takeover does to it.
- * - "stamped" changes messages. It commits with a receipt, from which a repeat is answered.
+ * - "once" changes messages. It commits with a receipt, from which a repeat is answered.
  * - "barrier" changes something else. It runs alone among its caller's changes, so that repeating it is harmless.
  * - "plain" is simply repeated.
  * - "read" is also simply repeated, but its answer may be large, so only a few run at once.
@@ -61,12 +60,13 @@ export const METHODS = {
   "store.leave": "waiting",
   "stream.describe": "plain",
   "stream.update": "barrier",
-  "stream.append": "stamped",
-  "stream.appendEach": "stamped",
-  "stream.appendBatch": "stamped",
-  "stream.delete": "stamped",
-  "stream.purge": "stamped",
+  "stream.append": "once",
+  "stream.appendEach": "once",
+  "stream.appendBatch": "once",
+  "stream.delete": "once",
+  "stream.purge": "once",
   "stream.restore": "barrier",
+  // This raises a producer's epoch. Names are sent as they stand, so they cannot change within a version.
   "stream.claim": "barrier",
   "stream.flush": "plain",
   "stream.get": "read",
@@ -93,6 +93,7 @@ export const METHODS = {
   "consumer.state": "plain",
   "consumer.reset": "barrier",
   "consumer.reply": "plain",
+  // This resumes leases.
   "consumer.reclaim": "plain",
   "consumer.giveBack": "plain",
 } as const;

@@ -4,12 +4,12 @@ import type { BatchResult } from "../../api/producer.js";
 import type { Row } from "../../block/columns/row.js";
 import { type Compression, checkCodecLoads } from "../../codec/index.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
-import type { Outcome } from "../../log/state/receipts.js";
 import type { Transaction } from "../../log/write/transaction.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
 import type { DedupResult } from "../../policy/deduplication.js";
 import type { StreamContext } from "../context.js";
+import { addAppendReceipt, refuseIfOvertaken } from "./once.js";
 import type { AppendRequest, Conditions } from "./request.js";
 
 /** Unless a limit needs their room, appends leave expired messages this long, and then remove them in bulk. */
@@ -42,9 +42,9 @@ export class Admission {
     return isAwaited && (transaction.sweptAt === request.time || expiry.dueAt(transaction.catalog) > request.time);
   }
 
-  addPlain(transaction: Transaction, { rows, time, stamp, isRun }: AppendRequest): BatchResult {
+  addPlain(transaction: Transaction, { rows, time, callId, isRun }: AppendRequest): BatchResult {
     place(transaction, rows, time, isRun);
-    if (stamp) transaction.addReceipt(stamp, storedOutcome(rows, []), time);
+    if (callId) addAppendReceipt(transaction, callId, rows, [], time);
     const { limits } = this.#stream.policies;
     if (limits.perSubject) {
       this.#stream.markers.noteRestoreEnded();
@@ -82,7 +82,7 @@ export class Admission {
 
   /** Decides which rows are to be stored, and throws if the append is refused. It adds no rows to the transaction. */
   async judge(transaction: Transaction, request: AppendRequest): Promise<DedupResult> {
-    const { rows, time, stamp, conditions = {} } = request;
+    const { rows, time, callId, conditions = {} } = request;
     // An append may be acknowledged before its frame is compressed, and by then it is too late to refuse it.
     if (conditions.compression) await checkCodecLoads(this.codecFor(request));
     if (transaction.pendingRemovals) await transaction.pendingRemovals();
@@ -103,14 +103,14 @@ export class Admission {
     if (this.#looksAtSubjects({ conditions }) || limits.discard === "new") await this.enforce(transaction, time);
     for (const expectation of conditions.expectations ?? []) await this.#expect(transaction, expectation);
     if (limits.discard === "new") await this.#checkRoom(transaction, verdict.rows);
-    if (stamp?.isOvertaken) throw overtakenError();
+    refuseIfOvertaken(callId);
     return verdict;
   }
 
   /** Adds the rows that `judge` has accepted, and makes the removals that they cause. */
   async add(
     transaction: Transaction,
-    { rows: given, time, stamp, isRun, conditions = {} }: AppendRequest,
+    { rows: given, time, callId, isRun, conditions = {} }: AppendRequest,
     verdict: DedupResult,
   ): Promise<BatchResult> {
     const { deduplication, limits, retention } = this.#stream.policies;
@@ -118,7 +118,7 @@ export class Admission {
     if (conditions.restored) placeRestored(transaction, rows, time);
     else if (rows.length > 0) place(transaction, rows, time, isRun);
     const result = deduplication.record(transaction, verdict, given.length, conditions, time);
-    if (stamp && rows.length > 0) transaction.addReceipt(stamp, storedOutcome(rows, verdict.skipped), time);
+    if (callId && rows.length > 0) addAppendReceipt(transaction, callId, rows, verdict.skipped, time);
     this.#stream.counters.duplicates += given.length - rows.length;
     const unwanted =
       retention === "interest" && !conditions.restored ? rows.filter((row) => !this.#isWanted(row.subject)) : [];
@@ -201,16 +201,6 @@ export class Admission {
     );
     return found;
   }
-}
-
-/** The error for a repeat that would now succeed, where the call itself was refused for a reason that has passed. */
-export function overtakenError(): StoreError {
-  const problem = "The process that held the store refused this call, and ended before it could say why";
-  return new StoreError("BACKPRESSURE", `${problem}. Later calls have been stored, and this one has not. Try again.`);
-}
-
-function storedOutcome(rows: readonly Row[], skipped: Outcome["skipped"]): Outcome {
-  return { firstSeq: rows[0].seq, lastSeq: rows[rows.length - 1].seq, removed: 0, skipped };
 }
 
 /** Gives rows their sequences and times, and adds them. They form one batch, unless they are a run of separate appends. */

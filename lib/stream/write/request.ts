@@ -3,7 +3,7 @@
 import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../../api/message.js";
 import type { BatchOptions } from "../../api/producer.js";
 import type { Row } from "../../block/columns/row.js";
-import type { Stamp } from "../../log/state/receipts.js";
+import type { CallId } from "../../log/state/receipts.js";
 import { StoreError } from "../../message/errors.js";
 import { logicalSize } from "../../message/message.js";
 import { exceedsHeapShare } from "../../util/memory-limit.js";
@@ -55,7 +55,7 @@ export class AppendRequest {
   heapBytes = 0;
   conditions: Conditions | undefined;
   /** Present if the call came from a client of a shared store. */
-  stamp: Stamp | undefined;
+  callId: CallId | undefined;
   /** The rows are separate appends, and not a batch. */
   isRun = false;
   readonly time: number;
@@ -64,13 +64,13 @@ export class AppendRequest {
     this.time = time;
   }
 
-  /** Has the request commit with a receipt, if there is a stamp. */
-  stamped(stamp: Stamp | undefined): this {
-    if (!stamp) return this;
-    this.stamp = stamp;
+  /** Has the request commit with a receipt, if the call has an id. */
+  withReceipt(callId: CallId | undefined): this {
+    if (!callId) return this;
+    this.callId = callId;
     this.fileBytes += RECEIPT_BYTES + (this.conditions?.skipDuplicates ? 12 * this.rows.length : 0);
     // A request with conditions is always judged.
-    if (stamp.isOvertaken) this.conditions ??= {};
+    if (callId.isOvertaken) this.conditions ??= {};
     return this;
   }
 

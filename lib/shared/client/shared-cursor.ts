@@ -1,16 +1,15 @@
 // `read` in a shared store. It pulls pages from the holder, and after a takeover goes on from the last message it had.
 
 import type { Message } from "../../api/message.js";
-import type { MessageReader, ReadOptions } from "../../api/stream.js";
+import type { ReadOptions } from "../../api/stream.js";
+import { type Cursor, checkReadOptions, type KnownRemovals } from "../../local/backend.js";
 import { closedError, codeOf } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
-import { checkReadOptions, type KnownRemovals } from "../../stream/read/iterator.js";
 import { INTERRUPTED, type Page, type Progress, type StreamAddress } from "../wire/protocol.js";
 import { Outage } from "./calls.js";
-import type { Link } from "./link.js";
+import type { Client } from "./client.js";
 
 const REMEMBERED_DELETES = 1024;
-const DONE = { value: undefined, done: true } as const;
 
 let lastCursorId = 0;
 
@@ -31,32 +30,19 @@ export class OwnRemovals {
   }
 }
 
-/** Each loop over the result is a scan of its own. Bad options are reported by its first step. */
-export function sharedReader(
-  link: Link,
-  stream: StreamAddress,
-  removals: OwnRemovals,
-  options: ReadOptions | undefined,
-): MessageReader {
-  const newCursor = (): SharedCursor => new SharedCursor(link, stream, options);
-  return {
-    [Symbol.asyncIterator]: () => new SharedIterator(newCursor(), removals),
-    batches: () => ({
-      async *[Symbol.asyncIterator]() {
-        const cursor = newCursor();
-        for (let page = await cursor.next(); page.length > 0; page = await cursor.next()) {
-          for (const message of page) cursor.pass(message);
-          yield page;
-        }
-      },
-    }),
-  };
+interface SharedPage {
+  messages: Message[];
+  /** The revision of the removals when the page was asked for. */
+  revision: number;
 }
 
 /** One pass of `read`. The holder has a cursor of its own, but this one alone knows what has been handed over. */
-class SharedCursor {
-  readonly #link: Link;
+export class SharedCursor implements Cursor<SharedPage> {
+  /** Only the holder can tell. */
+  readonly isAtEnd = false;
+  readonly #client: Client;
   readonly #stream: StreamAddress;
+  readonly #removals: OwnRemovals;
   readonly #given: ReadOptions | undefined;
   readonly #stop = new AbortController();
   #options: ReadOptions | undefined;
@@ -73,30 +59,31 @@ class SharedCursor {
   /** The subjects that any other read with `lastPerSubject` has given. A new cursor in the holder does not know them. */
   #subjects: Set<string> | undefined;
 
-  constructor(link: Link, stream: StreamAddress, options: ReadOptions | undefined) {
-    this.#link = link;
+  constructor(client: Client, stream: StreamAddress, removals: OwnRemovals, options: ReadOptions | undefined) {
+    this.#client = client;
     this.#stream = stream;
+    this.#removals = removals;
     this.#given = options;
   }
 
-  /** Whether the rest of a page must not be handed over. */
-  get isCutShort(): boolean {
-    return this.#options?.signal?.aborted === true || (this.#link.isClosing && this.#options?.follow === true);
+  isCurrent(page: SharedPage, seq: number): boolean {
+    if (page.revision !== this.#removals.revision || this.#removals.deleted.has(seq)) return false;
+    return !this.#options?.signal?.aborted && !(this.#client.isClosing && this.#options?.follow);
   }
 
-  /** Returns no messages at the end. */
-  async next(): Promise<Message[]> {
+  async next(): Promise<SharedPage | undefined> {
+    const { revision } = this.#removals;
     this.#options ??= this.#start();
     const { follow, lastPerSubject, signal, onGap, onDamage } = this.#options;
     const { name, id } = this.#stream;
     for (let rest = this.#rest(); rest && !this.#stop.signal.aborted; rest = this.#rest()) {
       signal?.throwIfAborted();
       // Closing is how a follower is meant to end. Any other read would be cut short.
-      if (this.#link.isClosing && follow) break;
-      if (this.#link.isClosing) throw closedError();
+      if (this.#client.isClosing && follow) break;
+      if (this.#client.isClosing) throw closedError();
       const method = rest.follow ? "stream.follow" : "stream.page";
       const onProgress = rest.follow && onGap === "throw" ? this.#noteProgress : undefined;
-      const page = await this.#link
+      const page = await this.#client
         .wait<Page>([method, name, id, this.#id, rest, this.#known, onProgress], [signal, this.#stop.signal])
         .catch((error) => this.#survive(error));
       this.#hasAsked = true;
@@ -111,31 +98,34 @@ class SharedCursor {
       if (page.messages.length > 0 && (rest.follow || !lastPerSubject)) this.#next = page.next;
       for (const damage of page.damage) onDamage?.(damage);
       const messages = this.#notYetGiven(page.messages);
-      if (messages.length > 0) return messages;
+      if (messages.length > 0) return { messages: this.#pass(messages), revision };
       if (page.messages.length > 0) continue;
       if (!follow || rest.follow) break;
       // A follower with `lastPerSubject` has ended one of its steps, and takes the next with a new cursor.
       this.#isPastStart = knewStart;
       this.#restart();
     }
-    return [];
+    return undefined;
   }
 
-  /** Notes that a message has been handed over. */
-  pass({ seq, subject }: Message): void {
-    this.#lastSeq = seq;
-    this.#passed++;
-    this.#subjects?.add(subject);
-  }
-
-  /** Goes back, so that the last page is read again from this message on. */
-  rewind({ seq }: Message): void {
-    if (this.#next !== undefined) this.#next = seq;
+  rewind({ messages }: SharedPage, at: number): void {
+    this.#lastSeq = messages[at - 1].seq;
+    this.#passed -= messages.length - at;
+    for (const { subject } of messages.slice(at)) this.#subjects?.delete(subject);
+    if (this.#next !== undefined) this.#next = messages[at].seq;
     this.#restart();
   }
 
   stop(): void {
     this.#stop.abort();
+  }
+
+  /** Counts these messages as handed over, until `rewind` says otherwise. */
+  #pass(messages: Message[]): Message[] {
+    this.#lastSeq = messages[messages.length - 1].seq;
+    this.#passed += messages.length;
+    if (this.#subjects) for (const { subject } of messages) this.#subjects.add(subject);
+    return messages;
   }
 
   /** Leaves the holder's cursor behind, so that a new one starts where this has come to. */
@@ -152,7 +142,7 @@ class SharedCursor {
     checkReadOptions(this.#given);
     const options = { ...this.#given };
     if (options.subjects !== undefined) void new SubjectFilter(options.subjects);
-    if (this.#link.isClosing) throw closedError();
+    if (this.#client.isClosing) throw closedError();
     if (options.lastPerSubject && !options.follow) this.#subjects = new Set();
     return options;
   }
@@ -202,56 +192,5 @@ class SharedCursor {
     if (this.#isPastStart)
       return { ...options, from: this.#next ?? Math.max(from, startedAt + 1), lastPerSubject: false };
     return { ...options, from, to: Math.min(options.to ?? startedAt, startedAt), follow: false };
-  }
-}
-
-/** This is written by hand, because a generator's `return` would queue behind a `next` that may wait for ever. */
-class SharedIterator implements AsyncIterableIterator<Message> {
-  readonly #cursor: SharedCursor;
-  readonly #removals: OwnRemovals;
-  #page: Message[] = [];
-  #at = 0;
-  #revision = 0;
-  #loading: Promise<IteratorResult<Message>> | undefined;
-
-  constructor(cursor: SharedCursor, removals: OwnRemovals) {
-    this.#cursor = cursor;
-    this.#removals = removals;
-  }
-
-  [Symbol.asyncIterator](): this {
-    return this;
-  }
-
-  next(): Promise<IteratorResult<Message>> {
-    if (this.#loading) return this.#loading.then(() => this.next());
-    if (this.#at < this.#page.length) {
-      const { revision, deleted } = this.#removals;
-      const isCurrent = revision === this.#revision && !deleted.has(this.#page[this.#at].seq);
-      if (isCurrent && !this.#cursor.isCutShort) return Promise.resolve(this.#take());
-      this.#cursor.rewind(this.#page[this.#at]);
-    }
-    this.#loading = this.#load().finally(() => {
-      this.#loading = undefined;
-    });
-    return this.#loading;
-  }
-
-  async return(): Promise<IteratorResult<Message>> {
-    this.#cursor.stop();
-    this.#page = [];
-    return DONE;
-  }
-
-  #take(): IteratorResult<Message> {
-    const value = this.#page[this.#at++];
-    this.#cursor.pass(value);
-    return { value, done: false };
-  }
-
-  async #load(): Promise<IteratorResult<Message>> {
-    [this.#page, this.#at, this.#revision] = [[], 0, this.#removals.revision];
-    this.#page = await this.#cursor.next();
-    return this.#page.length > 0 ? this.#take() : this.return();
   }
 }

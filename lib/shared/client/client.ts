@@ -1,19 +1,20 @@
 // What the streams, reads and consumers of one opener need in order to reach the store.
 
-import type { Stream } from "../../api/stream.js";
 import type { Clock } from "../../disk/clock.js";
+import type { StreamBackend } from "../../local/backend.js";
 import { closedError } from "../../message/errors.js";
+import { onAbort } from "../../util/abort-listeners.js";
 import { INTERRUPTED, type Request } from "../wire/protocol.js";
 import type { Calls } from "./calls.js";
 import type { Connector } from "./connector.js";
 
-export class Link {
+export class Client {
   readonly calls: Calls;
   readonly clock: Clock;
   readonly #connector: Connector;
   readonly #isGuest: boolean;
-  /** Cancels each call that waits, by the signal that its caller gave. Node warns of a signal with many listeners. */
-  readonly #waits = new Map<AbortSignal | undefined, Set<() => void>>();
+  readonly #closing = new AbortController();
+  /** Every append checks for a close, and a plain field is faster to read than the signal. */
   #isClosing = false;
 
   constructor(calls: Calls, clock: Clock, connector: Connector, isGuest: boolean) {
@@ -33,12 +34,12 @@ export class Link {
   }
 
   /** The stream itself, if this opener is the holder and an append to it would overtake none of the opener's calls. */
-  toAppendTo(id: string): Stream | undefined {
-    return this.calls.hasChanges ? undefined : this.#connector.holder?.hosted.get(id)?.stream;
+  toAppendTo(id: string): StreamBackend | undefined {
+    return this.calls.hasChanges ? undefined : this.#connector.holder?.hosted.get(id)?.backend;
   }
 
   /** The same for a read. A guest may hand the store over at any moment, which would cut a read short. */
-  toReadFrom(id: string): Stream | undefined {
+  toReadFrom(id: string): StreamBackend | undefined {
     return this.#isGuest || this.#isClosing ? undefined : this.toAppendTo(id);
   }
 
@@ -50,35 +51,17 @@ export class Link {
   ): Promise<T | typeof INTERRUPTED> {
     if (this.#isClosing || signals.some((signal) => signal?.aborted)) return INTERRUPTED;
     const { result, cancel } = this.calls.wait(request, onLate);
-    const keys = [undefined, ...signals];
-    for (const signal of keys) this.#listen(signal, cancel);
+    const stopListening = onAbort([this.#closing.signal, ...signals], cancel);
     try {
       return await result;
     } finally {
-      for (const signal of keys) this.#unlisten(signal, cancel);
+      stopListening();
     }
   }
 
   /** Ends the calls that wait, and refuses new ones. */
   startClosing(): void {
     this.#isClosing = true;
-    for (const cancel of this.#waits.get(undefined) ?? []) cancel();
+    this.#closing.abort();
   }
-
-  #listen(signal: AbortSignal | undefined, cancel: () => void): void {
-    const cancels = this.#waits.get(signal) ?? new Set();
-    if (cancels.size === 0) signal?.addEventListener("abort", this.#onAbort);
-    this.#waits.set(signal, cancels.add(cancel));
-  }
-
-  #unlisten(signal: AbortSignal | undefined, cancel: () => void): void {
-    const cancels = this.#waits.get(signal);
-    if (!cancels?.delete(cancel) || cancels.size > 0) return;
-    this.#waits.delete(signal);
-    signal?.removeEventListener("abort", this.#onAbort);
-  }
-
-  readonly #onAbort = ({ target }: Event): void => {
-    if (target instanceof AbortSignal) for (const cancel of this.#waits.get(target) ?? []) cancel();
-  };
 }

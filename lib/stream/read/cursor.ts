@@ -1,7 +1,6 @@
-// Implements `read`: a cursor that moves through the log page by page, and the iterators on top of it.
+// The cursor behind `read`, which moves through the log page by page.
 
-import type { Message } from "../../api/message.js";
-import type { MessageReader, ReadOptions } from "../../api/stream.js";
+import type { ReadOptions } from "../../api/stream.js";
 import { nowForCaller } from "../../disk/clock.js";
 import { StoreError } from "../../message/errors.js";
 import {
@@ -52,23 +51,6 @@ export function checkReadOptions(options: ReadOptions | undefined): void {
 /** The lower and the upper end of a read. In reverse, `from` is the upper one, unless both are given and it is lower. */
 export function boundsOf({ from, to, reverse }: ReadOptions): [low: number | undefined, high: number | undefined] {
   return !reverse || (from !== undefined && to !== undefined && from < to) ? [from, to] : [to, from];
-}
-
-/** Each loop over the result is a scan of its own. Bad options are reported by its first step. */
-export function messageReader(reader: Reader, options: ReadOptions | undefined): MessageReader {
-  return {
-    [Symbol.asyncIterator]: () => new MessageIterator(new ReadCursor(reader, options)),
-    batches: () => ({
-      async *[Symbol.asyncIterator]() {
-        const cursor = new ReadCursor(reader, options);
-        try {
-          for (let page = await cursor.next(); page; page = await cursor.next()) yield page.messages;
-        } finally {
-          cursor.stop();
-        }
-      },
-    }),
-  };
 }
 
 /** What had been removed when a read began, as far as that is no gap to it. */
@@ -157,8 +139,9 @@ export class ReadCursor {
     return !this.#options.signal?.aborted && !(this.#options.follow && this.#reader.stream.closing.aborted);
   }
 
-  /** Goes back, so that these, the last messages of the page, are read again. */
-  rewind(messages: Message[]): void {
+  /** Goes back, so that the messages of the last page are read again from this index on. */
+  rewind(page: ReadPage, at: number): void {
+    const messages = page.messages.slice(at);
     this.#position = messages[0].seq;
     this.#remaining += messages.length;
     for (const message of messages) this.#newest?.putBack(message);
@@ -276,57 +259,5 @@ export class ReadCursor {
     await followers.wait(follower);
     this.#isWaiting = false;
     return true;
-  }
-}
-
-/** This is written by hand, because an async generator costs several times as much for each message. */
-class MessageIterator implements AsyncIterableIterator<Message> {
-  readonly #cursor: ReadCursor;
-  #page: ReadPage | undefined;
-  #at = 0;
-  #loading: Promise<IteratorResult<Message>> | undefined;
-
-  constructor(cursor: ReadCursor) {
-    this.#cursor = cursor;
-  }
-
-  [Symbol.asyncIterator](): this {
-    return this;
-  }
-
-  next(): Promise<IteratorResult<Message>> {
-    if (this.#loading) return this.#loading.then(() => this.next());
-    const page = this.#page;
-    if (page && this.#at < page.messages.length) {
-      const { messages } = page;
-      const value = messages[this.#at];
-      if (this.#cursor.isCurrent(page, value.seq)) {
-        this.#at++;
-        return Promise.resolve({ value, done: false });
-      }
-      this.#cursor.rewind(messages.slice(this.#at));
-      this.#at = messages.length;
-    }
-    if (this.#cursor.isAtEnd) return this.return();
-    this.#loading = this.#load();
-    return this.#loading;
-  }
-
-  async return(): Promise<IteratorResult<Message>> {
-    this.#cursor.stop();
-    this.#page = undefined;
-    return { value: undefined, done: true };
-  }
-
-  async #load(): Promise<IteratorResult<Message>> {
-    try {
-      const page = await this.#cursor.next();
-      if (!page) return await this.return();
-      this.#page = page;
-      this.#at = 1;
-      return { value: page.messages[0], done: false };
-    } finally {
-      this.#loading = undefined;
-    }
   }
 }

@@ -1,1 +1,0 @@
-export type { AppendTo } from "../consumer/source.js";
