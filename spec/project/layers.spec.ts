@@ -106,15 +106,15 @@ describe("the code of a shared store", () => {
 describe("code outside lib/log", () => {
   const isOutside = (file) => folderOf(file) !== "log";
 
-  it("imports none of the modules that write or lay out blocks", () => {
-    const closedFolders = ["write", "blocks"].map((name) => join("log", name) + sep);
-    // These describe a block, report its damage and lend a buffer to a read. None of them changes a file.
-    const open = ["block.ts", "damage.ts", "read-buffer.ts"].map((name) => join("log", "blocks", name));
-    // Others may be handed a transaction, but only the log may make one.
-    const openAsType = join("log", "write", "transaction.ts");
+  it("imports none of the modules that hold, write or recover its state", () => {
+    const closedFolders = ["write", "blocks", "state", "recovery"].map((name) => join("log", name) + sep);
+    // These describe damage and a client's call. Neither leads to a log's state.
+    const open = [join("log", "blocks", "damage.ts"), join("log", "state", "receipts.ts")];
+    // Others may be handed a transaction and its counts by subject, but only the log may make them.
+    const openAsTypes = [join("log", "write", "transaction.ts"), join("log", "state", "subject-table.ts")];
     const stray = imports
       .filter(({ file, target }) => isOutside(file) && closedFolders.some((folder) => target?.startsWith(folder)))
-      .filter(({ target, typeOnly }) => !open.includes(target) && !(typeOnly && target === openAsType));
+      .filter(({ target, typeOnly }) => !open.includes(target) && !(typeOnly && openAsTypes.includes(target)));
     expect(stray.map(describeImport)).toEqual([]);
   });
 

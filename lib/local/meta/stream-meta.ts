@@ -8,7 +8,7 @@ import { decodeHeader } from "../../block/header.js";
 import { SALT_BYTES } from "../../crypto/store-key.js";
 import type { Environment } from "../../log/environment.js";
 import { BLOCKS_FOLDER, blockNumbers, blockPath, checkpointPath, META_FILE } from "../../log/filenames.js";
-import { readHeader } from "../../log/recovery/inventory.js";
+import { readHeader } from "../../log/read-header.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { canonicalName, spellingsOf } from "../../message/names.js";
 import { checkConfig } from "../../policy/config.js";

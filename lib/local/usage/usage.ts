@@ -6,7 +6,7 @@ import { codecNames } from "../../block/compression.js";
 import type { Files, Footprint } from "../../disk/files.js";
 import { measure } from "../../disk/measure.js";
 import { BLOCKS_FOLDER, blockNumbers, blockPath } from "../../log/filenames.js";
-import { readHeader } from "../../log/recovery/inventory.js";
+import { readHeader } from "../../log/read-header.js";
 import { codeOf, StoreError } from "../../message/errors.js";
 import { DEFAULT_BLOCK_SIZE } from "../../policy/config.js";
 import { isOutdated } from "../../policy/recompression.js";

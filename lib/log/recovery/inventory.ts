@@ -2,13 +2,11 @@
 
 import { join } from "node:path";
 import { decodeHeader, decodeUnverified, type FileHeader, HEADER_BYTES, isSameHeader } from "../../block/header.js";
-import { decodeTrailer, tailBytes } from "../../block/sealed/trailer.js";
-import { readAroundBadSectors } from "../../disk/bad-sectors.js";
-import { type Files, isMissing, readFully } from "../../disk/files.js";
-import { asStoreError, quote, StoreError } from "../../message/errors.js";
+import { StoreError } from "../../message/errors.js";
 import type { Block } from "../blocks/block.js";
 import type { StreamEnv } from "../environment.js";
 import { BLOCKS_FOLDER, blockNumbers, blockPath } from "../filenames.js";
+import { readHeader } from "../read-header.js";
 
 const headerBytes = Buffer.alloc(HEADER_BYTES);
 
@@ -20,37 +18,6 @@ export interface BlockFileInfo {
   /** The checkpoint's block, unless the file has been replaced since. */
   known?: Block;
   present: boolean;
-}
-
-/** Reads a block's header from whichever of its two copies `decode` accepts. */
-export async function readHeader(
-  files: Files,
-  path: string,
-  decode: (bytes: Buffer) => FileHeader | undefined = decodeUnverified,
-): Promise<FileHeader | undefined> {
-  const pooled = files.pooled(path, "read");
-  try {
-    return await pooled.use(async (file) => {
-      const read = (position: number, length: number): Promise<Buffer> =>
-        readAroundBadSectors(
-          (at, count) => readFully(file, at, count),
-          () => file.length(),
-          position,
-          length,
-        );
-      const start = await read(0, 2 * HEADER_BYTES);
-      const header = decode(start) ?? decode(start.subarray(HEADER_BYTES));
-      if (header) return header;
-      const length = await file.length();
-      const trailer = decodeTrailer(await read(length - tailBytes(length), tailBytes(length)), length);
-      return trailer && decode(trailer.header);
-    });
-  } catch (error) {
-    if (isMissing(error)) return undefined;
-    throw asStoreError(error, `reading ${quote(path)}`);
-  } finally {
-    await pooled.close();
-  }
 }
 
 /** Matches the files on disk with the checkpoint's blocks. `superseded` are files that a merge has replaced. */
