@@ -1,5 +1,7 @@
 import { afterEach, describe, expect, it, vi } from "vitest";
 import { Budget } from "../../lib/space/budget.js";
+import { Admission } from "../../lib/stream/write/admission.js";
+import { CommitQueue } from "../../lib/stream/write/commit-queue.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { openOn } from "../support/simulated-store.js";
 import { fill, range, refusal } from "../support/stores.js";
@@ -82,5 +84,24 @@ describe("a stream's account", () => {
     await refusal(fill(stream, 1000, big), "STREAM_FULL");
     for (const at of range(1, 20)) await other.deleteConsumer(`c${at}`);
     await fill(stream, 150, big);
+  });
+});
+
+describe("a stream that is asked for room", () => {
+  it("gives it while its own removal waits for room too", async () => {
+    const { store, stream } = await openOn(new SimulatedDisk(), { maxDiskBytes: 1024 * KiB });
+    const other = await store.stream("OTHER");
+    await fill(stream, 1000, big);
+    // A new block has been granted nothing, so the record of the removal has to be paid for.
+    await stream.seal();
+    const makeRoom = vi.spyOn(CommitQueue.prototype, "makeRoom");
+    vi.spyOn(Admission.prototype, "enforce").mockImplementationOnce(async () => {
+      while (makeRoom.mock.calls.length === 0) await new Promise(setImmediate);
+      // This has the folder measured before the next grant, so the removal cannot be paid for at once.
+      await store.deleteStream("none");
+    });
+    const { lastSeq } = await stream.state();
+    const outcomes = await Promise.all([stream.delete(lastSeq), other.append("a", Buffer.alloc(200 * KiB))]);
+    expect(outcomes).toEqual([true, { seq: 1, duplicate: false }]);
   });
 });

@@ -234,14 +234,17 @@ export class CommitQueue implements WriteQueue {
   }
 
   #take(): Task | undefined {
-    const task = this.#tasks[this.#next++];
+    const task = this.#tasks[this.#next];
+    // Committing a control group may wait for room, so what makes room stays where that wait can find it.
+    if (!task || (task.type === "exclusive" && task.passesHold && this.#group?.kind === "control")) return undefined;
+    this.#next++;
     // Finished tasks are dropped early and in place. A task that an old array still points to would survive the
     // young generation of the garbage collector, with all its rows.
     if (2 * this.#next >= this.#tasks.length) {
       this.#tasks.splice(0, this.#next);
       this.#next = 0;
     }
-    return task && this.#start(task);
+    return this.#start(task);
   }
 
   /** Takes the first task that may pass the hold. Only what makes room passes a wait for room. */
