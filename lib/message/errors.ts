@@ -44,6 +44,7 @@ export function closedError(): StoreError {
   return new StoreError("CLOSED", "The store has been closed, or the stream deleted. Open it again to go on.");
 }
 
+/** @internal */
 export function deletedStream(name: string): StoreError {
   return new StoreError("NOT_FOUND", `The stream ${quote(name)} has been deleted. Open it again if it was recreated.`);
 }
