@@ -26,7 +26,6 @@ import { Compactor } from "../stream/maintenance/compactor.js";
 import { Evictors } from "../stream/maintenance/evictor.js";
 import { MaintenanceOperations } from "../stream/maintenance/operations.js";
 import { Reclaimer } from "../stream/maintenance/reclaimer.js";
-import { Removals } from "../stream/maintenance/removals.js";
 import { MaintenanceScheduler } from "../stream/maintenance/scheduler.js";
 import { Admission, place } from "../stream/write/admission.js";
 import type { Arena } from "../stream/write/arena.js";
@@ -44,7 +43,6 @@ const RESTORE_BYTES = 256 * 1024;
 
 export class WritableStream extends LocalStream<WritableLog, CommitQueue> implements LocalStreamBackend {
   readonly #maintenance: MaintenanceOperations;
-  readonly #removals: Removals;
   readonly #account: Account;
   readonly #storeBudget: Budget | undefined;
   readonly #arena: Arena;
@@ -73,7 +71,6 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
     const subjectsMayExceed = (): boolean =>
       config.meta.limitPending || stream.log.catalog.blocks.some(({ damage }) => damage.length > 0);
     this.#maintenance = new MaintenanceOperations(stream, queue, admission, compactor, reclaimer, subjectsMayExceed);
-    this.#removals = new Removals(stream.log, queue, admission, this.#maintenance);
     this.#arena = arena;
     this.#scheduler = new MaintenanceScheduler(stream, queue, compactor, reclaimer, this.#maintenance);
   }
@@ -211,11 +208,11 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
   }
 
   delete(seq: number, options: { erase?: boolean } | undefined, callId?: CallId): Promise<boolean> {
-    return this.track(() => this.#removals.delete(seq, options?.erase, callId));
+    return this.track(() => this.#maintenance.delete(seq, options?.erase, callId));
   }
 
   purge(options: PurgeOptions, callId?: CallId): Promise<number> {
-    return this.track(() => this.#removals.purge(new Purge(options), options.erase, callId));
+    return this.track(() => this.#maintenance.purge(new Purge(options), options.erase, callId));
   }
 
   seal(): Promise<void> {

@@ -1,21 +1,27 @@
-// The work on a stream's files that the application asks for by name, such as seal, compact and repair.
+// The work on a stream that the application asks for by name, such as purge, seal, compact and repair.
 
 import type { Job } from "../../api/stream.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
 import type { RewriteOptions } from "../../log/settings.js";
+import type { CallId, Outcome } from "../../log/state/receipts.js";
 import { dropTrimmedTails } from "../../log/torn-tail.js";
 import type { BlockView } from "../../log/views.js";
 import type { WritableLog } from "../../log/writable-log.js";
+import type { Transaction } from "../../log/write/transaction.js";
 import { codeOf, StoreError } from "../../message/errors.js";
 import type { SubjectFilter } from "../../message/subjects.js";
+import type { Purge } from "../../policy/purge.js";
 import { isOutdated, settingFor } from "../../policy/recompression.js";
 import { eachStep } from "../../util/job.js";
 import { firstWhere } from "../../util/search.js";
 import type { StreamContext } from "../context.js";
 import type { Admission } from "../write/admission.js";
 import type { CommitQueue } from "../write/commit-queue.js";
+import { earlierOutcome, refuseIfOvertaken } from "../write/once.js";
 import type { Compactor } from "./compactor.js";
 import type { Reclaimer } from "./reclaimer.js";
+
+type Removal = Pick<Outcome, "removed" | "lastSeq">;
 
 export class MaintenanceOperations {
   readonly #stream: StreamContext<WritableLog>;
@@ -74,6 +80,34 @@ export class MaintenanceOperations {
     this.#owesLimits = policies !== this.#stream.policies;
   }
 
+  /** Returns whether there was such a message. The limits apply first, so that an expired one does not count. */
+  async delete(seq: number, erase: boolean | undefined, callId?: CallId): Promise<boolean> {
+    const { removed } = await this.#once(callId, async (transaction) => {
+      await this.#admission.enforce(transaction, this.#stream.log.env.clock.now());
+      const before = transaction.removedMessages;
+      await transaction.visit({ from: seq, to: seq, onDamage: refuseDamage }, (entry) => {
+        transaction.remove(entry, false);
+        return false;
+      });
+      return { removed: transaction.removedMessages - before, lastSeq: seq };
+    });
+    if (erase) await this.#erase(seq, seq);
+    return removed > 0;
+  }
+
+  /** Returns how many messages were removed. */
+  async purge(purge: Purge, erase: boolean | undefined, callId?: CallId): Promise<number> {
+    const { removed, lastSeq } = await this.#once(callId, async (transaction) => {
+      purge.checkAgainst(transaction);
+      await this.#admission.enforce(transaction, this.#stream.log.env.clock.now());
+      return { removed: await purge.carryOut(transaction), lastSeq: purge.lastSeq };
+    });
+    if (erase) await this.#erase(0, lastSeq, purge.filter);
+    // An application that purges a full disk needs the room at once.
+    else await this.#dropRemoved().catch((error) => this.#stream.log.report(error, "freeing space"));
+    return removed;
+  }
+
   async seal(): Promise<void> {
     await this.#closeActiveIf((active) => active.storedMessages > 0);
     await this.#reclaimer.sealClosed();
@@ -105,7 +139,7 @@ export class MaintenanceOperations {
   }
 
   /** Unlinks the blocks that hold no live message below the floor, the active one included. */
-  async dropRemoved(): Promise<void> {
+  async #dropRemoved(): Promise<void> {
     await this.#reclaimer.dropBelowFloor();
     const isSpent = (active: BlockView): boolean => active.messages === 0 && this.#reclaimer.activeIsWasteful;
     if (!isSpent(this.#stream.log.catalog.active)) return;
@@ -122,7 +156,7 @@ export class MaintenanceOperations {
   }
 
   /** Rewrites every block that still holds a removed message in this range, so that no file has its bytes. */
-  async erase(firstSeq: number, lastSeq: number, filter?: SubjectFilter): Promise<void> {
+  async #erase(firstSeq: number, lastSeq: number, filter?: SubjectFilter): Promise<void> {
     const { log } = this.#stream;
     const holdsRemoved = async (block: BlockView): Promise<boolean> => {
       if (
@@ -184,6 +218,23 @@ export class MaintenanceOperations {
       }
     }
     await log.renewCheckpoint();
+  }
+
+  /** A call that removed nothing has a receipt too, since a repeat of it might find something. */
+  #once(
+    callId: CallId | undefined,
+    remove: (transaction: Transaction) => Promise<Removal>,
+  ): Removal | Promise<Removal> {
+    const done = earlierOutcome(this.#stream.log, callId);
+    if (done) return done;
+    refuseIfOvertaken(callId);
+    this.#queue.checkBacklog();
+    return this.#queue.transact(async (transaction) => {
+      const removal = await remove(transaction);
+      if (callId)
+        transaction.addReceipt(callId, { ...removal, firstSeq: 0, skipped: [] }, this.#stream.log.env.clock.now());
+      return removal;
+    });
   }
 
   #closeActiveIf(wanted: (active: BlockView) => boolean | Promise<boolean>): Promise<void> {
