@@ -74,8 +74,8 @@ export interface Consumer {
   consume(options?: { signal?: AbortSignal }): AsyncIterable<Delivery>;
   /**
    * Runs `handler` on up to `concurrency` (1) deliveries at once, and renews their leases. A return acks, and a throw
-   * naks with the error as the reason, unless the handler has replied. After an abort it resolves when the running
-   * handlers have ended and their replies are stored.
+   * naks with the error as the reason, unless the handler has replied. After an abort a throw releases the job, and
+   * `work` resolves when the running handlers have ended and their replies are stored.
    */
   work(handler: WorkHandler, options?: WorkOptions): Promise<void>;
   /** Resolves when every match that is due has been settled or exhausted. */
@@ -93,6 +93,8 @@ export interface Delivery extends Message {
   ack(): Promise<void>;
   /** Asks for another delivery. A number stands for `delayMs`. */
   nak(options?: number | NakOptions): Promise<void>;
+  /** Hands the message back. This delivery does not count toward `maxDeliver`, and no backoff follows. */
+  release(options?: { delayMs?: number }): Promise<void>;
   /** Gives the message up for good. */
   term(reason?: string): Promise<void>;
   /** Renews the lease. */

@@ -4,7 +4,7 @@ import type { Consumer, ConsumerState } from "../api/consumer.js";
 import type { ConsumerStats } from "../api/store.js";
 import type { StoreError } from "../message/errors.js";
 import { drained } from "../queue/drained.js";
-import { work } from "../queue/work.js";
+import { type WorkSource, work } from "../queue/work.js";
 import { sameJson } from "../util/same-json.js";
 import type { AckStates } from "./ack-states.js";
 import { configOf, type Settings } from "./config.js";
@@ -32,6 +32,7 @@ export class DurableConsumer {
   readonly #dispatcher: Dispatcher;
   readonly #puller: Puller;
   readonly #handle: Consumer;
+  readonly #closing = new AbortController();
   #unwatch: (() => void) | undefined;
 
   constructor(
@@ -60,6 +61,13 @@ export class DurableConsumer {
     this.#dispatcher = new Dispatcher(context, this.#unsettled, this.#acks);
     this.#puller = new Puller(context, this.#dispatcher);
     this.leases = new Leases(context, this.#unsettled, this.#acks, this.#dispatcher);
+    const worked: WorkSource = {
+      get config() {
+        return configOf(ackState.settings);
+      },
+      closing: this.#closing.signal,
+      fetch: (options) => this.#handle.fetch(options),
+    };
     this.#handle = {
       name,
       get config() {
@@ -67,7 +75,7 @@ export class DurableConsumer {
       },
       fetch: (options) => this.#puller.fetch(options),
       consume: (options) => this.#puller.consume(options),
-      work: (handler, options) => work(this.#handle, source.clock, handler, options),
+      work: (handler, options) => work(worked, source.clock, handler, options),
       drained: (options) => drained(this.#handle, source.clock, options),
       reset,
       state: () => this.#state(),
@@ -128,6 +136,7 @@ export class DurableConsumer {
 
   /** Ends waiting fetches and loops, finishes the replies already made, and fails later calls with `reason`. */
   async close(reason: StoreError): Promise<void> {
+    this.#closing.abort(reason);
     this.#context.endReason = reason;
     this.#unwatch?.();
     this.#context.removals?.close();

@@ -1,10 +1,11 @@
 // The rules of fetching and replying that every kind of store follows: the arguments, the backoff and the wording.
 
-import type { Consumer, NakOptions } from "../api/consumer.js";
+import type { Consumer, Delivery, NakOptions } from "../api/consumer.js";
 import { checkOptions, checkValue, integer, object, type Rules, rule, signal, string } from "../message/options.js";
 import { MAX_REASON_LENGTH } from "./dead-letter.js";
 
 export type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
+export type ReleaseOptions = Parameters<Delivery["release"]>[0];
 
 export const FETCH_RULES: Rules<FetchOptions> = { max: integer(1), waitMs: integer(0), lingerMs: integer(0), signal };
 /** A message whose dead letter could not be stored is dealt with again after this long, or `ackWaitMs` if that is less. */
@@ -31,6 +32,12 @@ export function checkNak(given: number | NakOptions | undefined): NakOptions {
   checkOptions(options, { delayMs: DELAY, reason: string }, "the options of nak");
   const { delayMs, reason } = options;
   return { delayMs: delayMs && Math.ceil(delayMs), reason: reason?.slice(0, MAX_REASON_LENGTH) };
+}
+
+/** Returns the delay in whole milliseconds. */
+export function checkRelease(options: ReleaseOptions): number {
+  checkOptions(options, { delayMs: DELAY }, "the options of release");
+  return Math.ceil(options?.delayMs ?? 0);
 }
 
 /** The wait after so many failed deliveries. The last step of `backoffMs` stands for all later ones. */

@@ -12,10 +12,18 @@ const FETCH_WAIT_MS = 60_000;
 const RENEWALS_PER_LEASE = 3;
 const RULES: Rules<WorkOptions> = { concurrency: integer(1), signal, onError: callback };
 
-type Source = Pick<Consumer, "config" | "fetch">;
+export interface WorkSource extends Pick<Consumer, "config" | "fetch"> {
+  /** It aborts when the consumer is about to take no more replies. */
+  readonly closing?: AbortSignal;
+}
 
 /** Does what `Consumer.work` describes. It rejects at any failure of `fetch` other than the store's closing. */
-export async function work(consumer: Source, clock: Clock, handler: WorkHandler, options?: WorkOptions): Promise<void> {
+export async function work(
+  consumer: WorkSource,
+  clock: Clock,
+  handler: WorkHandler,
+  options?: WorkOptions,
+): Promise<void> {
   checkValue(handler, callback, "handler of work");
   checkOptions(options, RULES, "the options of work");
   if (consumer.config.ack === "all" && (options?.concurrency ?? 1) > 1) {
@@ -27,7 +35,7 @@ export async function work(consumer: Source, clock: Clock, handler: WorkHandler,
 
 /** Fetches only as many deliveries as it has free handlers for, so no lease runs on a message that waits its turn. */
 class WorkerPool {
-  readonly #consumer: Source;
+  readonly #consumer: WorkSource;
   readonly #clock: Clock;
   readonly #handler: WorkHandler;
   readonly #options: WorkOptions;
@@ -36,12 +44,13 @@ class WorkerPool {
   readonly #held = new Set<Delivery>();
   /** The newest run of the handler on each sequence. It resolves with whether the message was settled. */
   readonly #runs = new Map<number, Promise<boolean>>();
-  #busyHandlers = 0;
+  /** For each handler that is running, the way to release its job unless it has replied. */
+  readonly #running = new Set<() => void>();
   #failure: { error: unknown } | undefined;
   #cancelRenewal: CancelTimer | undefined;
   #wake: (() => void) | undefined;
 
-  constructor(consumer: Source, clock: Clock, handler: WorkHandler, options: WorkOptions) {
+  constructor(consumer: WorkSource, clock: Clock, handler: WorkHandler, options: WorkOptions) {
     this.#consumer = consumer;
     this.#clock = clock;
     this.#handler = handler;
@@ -54,9 +63,11 @@ class WorkerPool {
     const { signal } = this.#options;
     if (signal?.aborted) return;
     const stopListening = onAbort([signal], () => this.#stopping.abort(signal?.reason));
+    const stopWatching = onAbort([this.#consumer.closing], () => this.#releaseRunning());
     await this.#fetchUntilStopped();
     while (this.#held.size > 0) await this.#nextChange();
     stopListening();
+    stopWatching();
     this.#cancelRenewal?.();
     if (this.#failure) throw this.#failure.error;
   }
@@ -68,7 +79,7 @@ class WorkerPool {
     try {
       while (!signal.aborted) {
         // A handler is free before its reply is stored, so that the reply and the next fetch can share a sync.
-        const max = Math.min(concurrency - this.#busyHandlers, 2 * concurrency - this.#held.size);
+        const max = Math.min(concurrency - this.#running.size, 2 * concurrency - this.#held.size);
         if (max === 0) await this.#nextChange();
         else {
           for (const delivery of await this.#consumer.fetch({ max, waitMs: FETCH_WAIT_MS, signal }))
@@ -88,7 +99,6 @@ class WorkerPool {
 
   #start(delivery: Delivery): void {
     this.#held.add(delivery);
-    this.#busyHandlers++;
     this.#scheduleRenewal();
     const run = this.#handle(delivery, this.#runs.get(delivery.seq));
     this.#runs.set(delivery.seq, run);
@@ -101,16 +111,21 @@ class WorkerPool {
 
   /** Runs the handler and replies for it. Returns whether the message was settled, and never rejects. */
   async #handle(delivery: Delivery, earlierRun: Promise<boolean> | undefined): Promise<boolean> {
+    const release = delivery.release.bind(delivery);
     const reply = watchReply(delivery);
+    const releaseUnanswered = (): void => void (reply.stored ?? release());
+    this.#running.add(releaseUnanswered);
     try {
       // A message comes again during a run if its handler has naked it, or has blocked the event loop past the lease.
       if (!earlierRun || !(await earlierRun)) await this.#handler(delivery, this.#stopping.signal);
       if (!reply.stored) void delivery.ack();
     } catch (error) {
-      if (!reply.stored) void delivery.nak({ reason: reasonOf(error) });
-      this.#report(error, delivery);
+      const { signal } = this.#stopping;
+      if (!signal.aborted) void (reply.stored ?? delivery.nak({ reason: reasonOf(error) }));
+      else if (!this.#consumer.closing?.aborted) reply.stored ??= handBack(delivery);
+      if (!isAbortOf(signal, error)) this.#report(error, delivery);
     }
-    this.#busyHandlers--;
+    this.#running.delete(releaseUnanswered);
     this.#wake?.();
     try {
       await reply.stored;
@@ -119,6 +134,14 @@ class WorkerPool {
       this.#report(error, delivery);
       return false;
     }
+  }
+
+  /** A close ends the leases of the jobs that are running, and those jobs have not failed. */
+  #releaseRunning(): void {
+    const reason: unknown = this.#consumer.closing?.reason;
+    for (const release of this.#running) release();
+    if (codeOf(reason) === "CLOSED") this.#stopping.abort(reason);
+    else this.#fail(reason);
   }
 
   #scheduleRenewal(): void {
@@ -155,6 +178,18 @@ class WorkerPool {
   }
 }
 
+/** Returns a job whose handler was told to stop. A NATS server may be unable to leave its delivery uncounted. */
+function handBack(delivery: Delivery): Promise<void> {
+  return delivery
+    .release()
+    .catch((error) => (codeOf(error) === "UNSUPPORTED" ? delivery.nak(0) : Promise.reject(error)));
+}
+
+/** Whether an error only says that the signal has aborted, as Node's own calls say it. */
+function isAbortOf({ aborted, reason }: AbortSignal, error: unknown): boolean {
+  return aborted && (error === reason || (error as Error | undefined)?.name === "AbortError");
+}
+
 /** The last reply made to a delivery, if there has been one. */
 interface Reply {
   stored: Promise<void> | undefined;
@@ -164,7 +199,7 @@ interface Reply {
 /** Wraps a delivery's reply methods, so that the pool can tell whether the handler has used them. */
 function watchReply(delivery: Delivery): Reply {
   const reply: Reply = { stored: undefined, settles: false };
-  const { ack, nak, term } = delivery;
+  const { ack, nak, release, term } = delivery;
   const note = (stored: Promise<void>, settles: boolean): Promise<void> => {
     reply.stored = stored;
     reply.settles = settles;
@@ -172,6 +207,7 @@ function watchReply(delivery: Delivery): Reply {
   };
   delivery.ack = () => note(ack.call(delivery), true);
   delivery.nak = (options) => note(nak.call(delivery, options), false);
+  delivery.release = (options) => note(release.call(delivery, options), false);
   delivery.term = (reason) => note(term.call(delivery, reason), true);
   return reply;
 }

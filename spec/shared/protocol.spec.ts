@@ -156,7 +156,7 @@ describe("a client", () => {
       new Channel(socket).send(MessageType.handshake, 0, encode({ version: 99 }));
     });
     onTestFinished(() => listener.close());
-    expect((await refusal(openShared(folder), "UNSUPPORTED")).message).toMatch(/version 99 .* version 1\./);
+    expect((await refusal(openShared(folder), "UNSUPPORTED")).message).toMatch(/version 99 .* version 2\./);
   });
 
   it("gives up on a silent holder after 30 seconds, and works again when it is back", async () => {

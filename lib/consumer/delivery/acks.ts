@@ -4,12 +4,21 @@
 import type { Delivery, NakOptions } from "../../api/consumer.js";
 import { checkValue, string } from "../../message/options.js";
 import { deadLetterOf } from "../../queue/dead-letter.js";
-import { backoffAfter, checkNak, DEAD_LETTER_RETRY_MS, type Failure, spentReason } from "../../queue/rules.js";
+import {
+  backoffAfter,
+  checkNak,
+  checkRelease,
+  DEAD_LETTER_RETRY_MS,
+  type Failure,
+  type ReleaseOptions,
+  spentReason,
+} from "../../queue/rules.js";
 import { Coalescer } from "../../util/coalescer.js";
 import type { AckStates } from "../ack-states.js";
 import type { ConsumerContext } from "../context.js";
 import type { ConsumerSource } from "../source.js";
 import type { AckState, Pending } from "../state/ack-state.js";
+import type { Lease } from "./delivered-message.js";
 import type { Unsettled } from "./unsettled.js";
 
 /** Ends one consumer's deliveries. A worker's reply never throws, and its promise does not have to be awaited. */
@@ -52,13 +61,28 @@ export class Acks {
     return this.#settle(seq, subject);
   }
 
-  nak(delivery: Delivery, consumerId: string, options: number | NakOptions | undefined): Promise<void> {
+  nak(lease: Lease, options: number | NakOptions | undefined): Promise<void> {
     return this.#reply(() => {
       const { delayMs, reason } = checkNak(options);
-      const entry = this.#unsettled.entryOf(delivery.seq, delivery.deliveryCount, consumerId);
+      const entry = this.#unsettled.entryOf(lease);
       if (!entry) return undefined;
       entry.reason = reason || entry.reason;
       return this.#fail(entry, "nak", this.#unsettled.now(), delayMs) ?? this.#context.journalWriter.sync();
+    });
+  }
+
+  release(lease: Lease, options: ReleaseOptions): Promise<void> {
+    return this.#reply(() => {
+      const delayMs = checkRelease(options);
+      const entry = this.#unsettled.entryOf(lease);
+      if (entry?.removed) this.#unsettled.drop(entry.seq);
+      else if (entry) {
+        entry.releases++;
+        entry.waitMs = delayMs;
+        this.#unsettled.takeBack(entry, "waiting", this.#unsettled.now() + delayMs);
+      }
+      // A second call must not resolve before the first is durable.
+      return this.#context.journalWriter.sync();
     });
   }
 
@@ -73,8 +97,8 @@ export class Acks {
     });
   }
 
-  working(delivery: Delivery, consumerId: string): void {
-    const entry = this.#unsettled.entryOf(delivery.seq, delivery.deliveryCount, consumerId);
+  working(lease: Lease): void {
+    const entry = this.#unsettled.entryOf(lease);
     if (entry && this.#unsettled.isLeased(entry)) this.#unsettled.lease(entry, this.#unsettled.now());
   }
 

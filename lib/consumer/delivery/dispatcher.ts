@@ -327,7 +327,7 @@ export class Dispatcher {
   #deliver({ message, entry }: Picked): Delivery {
     this.#context.stats.delivered++;
     if (entry.count > 1) this.#context.stats.redelivered++;
-    return new DeliveredMessage(message, entry.count, this.#acks, this.#ackState.id);
+    return new DeliveredMessage(message, [entry.seq, entry.count, this.#ackState.id, entry.releases], this.#acks);
   }
 
   #isIsolating(): boolean {

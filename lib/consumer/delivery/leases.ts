@@ -32,16 +32,17 @@ export class Leases {
   }
 
   /** Returns a delivery with no payload, which is good for a reply. */
-  delivery([seq, deliveryCount, consumerId]: Lease, subject: string): Delivery {
+  delivery(lease: Lease, subject: string): Delivery {
+    const [seq] = lease;
     const message = new StoredMessage(seq, subject, 0, NO_BYTES, false, seq);
-    return new DeliveredMessage(message, deliveryCount, this.#acks, consumerId);
+    return new DeliveredMessage(message, lease, this.#acks);
   }
 
   /** Leases a message again to the worker that had it before a restart. Returns whether it did. */
   resumeLease(lease: Lease): boolean {
     const [seq, deliveryCount] = lease;
     const isUnrecorded = this.isUnrecorded(lease);
-    const entry = isUnrecorded ? this.#context.ackState.pending.get(seq) : this.#unsettled.entryOf(...lease);
+    const entry = isUnrecorded ? this.#context.ackState.pending.get(seq) : this.#unsettled.entryOf(lease);
     if (!entry && isUnrecorded) this.#dispatcher.noteUnrecorded(seq);
     if (!entry) return isUnrecorded;
     this.#context.ackState.set(entry, "leased", deliveryCount);
@@ -51,11 +52,11 @@ export class Leases {
   }
 
   /** Whether a `consume` loop made this delivery, and a crash came before the journal had it. */
-  isUnrecorded([seq, deliveryCount, consumerId]: Lease): boolean {
+  isUnrecorded([seq, deliveryCount, consumerId, releases]: Lease): boolean {
     const { id, next, pending, settings } = this.#context.ackState;
     if (consumerId !== id || deliveryCount !== 1 || settings.ack === "none") return false;
     const entry = pending.get(seq);
-    return entry ? entry.count === 0 && !entry.settling : seq >= next;
+    return entry ? entry.count === 0 && entry.releases === releases && !entry.settling : seq >= next;
   }
 
   /** Completes the resuming of such deliveries, which takes a read. The consumer must have been started. */
@@ -76,7 +77,7 @@ export class Leases {
   }
 
   #leased(lease: Lease): Pending | undefined {
-    const entry = this.#unsettled.entryOf(...lease);
+    const entry = this.#unsettled.entryOf(lease);
     return entry && this.#unsettled.isLeased(entry) ? entry : undefined;
   }
 }

@@ -9,6 +9,7 @@ import type { ConsumerContext } from "../context.js";
 import { forgetGone } from "../position.js";
 import type { AckState, Pending } from "../state/ack-state.js";
 import { Deferrals } from "./deferrals.js";
+import type { Lease } from "./delivered-message.js";
 
 const BY_SEQ: MinHeapOptions<Pending> = { precedes: (a, b) => a.seq < b.seq, onMove: notePlace };
 
@@ -54,9 +55,9 @@ export class Unsettled {
   }
 
   /** Returns a delivery's pending entry, unless the message is being settled or has since gone to another worker. */
-  entryOf(seq: number, deliveryCount: number, consumerId: string): Pending | undefined {
+  entryOf([seq, deliveryCount, consumerId, releases]: Lease): Pending | undefined {
     const entry = consumerId === this.#ackState.id ? this.#ackState.pending.get(seq) : undefined;
-    return entry?.count === deliveryCount && !entry.settling ? entry : undefined;
+    return entry?.count === deliveryCount && entry.releases === releases && !entry.settling ? entry : undefined;
   }
 
   /** Returns false once the message is settled or being settled, as by a late reply to an earlier delivery. */
@@ -87,7 +88,7 @@ export class Unsettled {
     this.#context.condition.notifyAll();
   }
 
-  /** Takes back a delivery that no worker has seen, so that it does not count. */
+  /** Takes back a delivery, so that it does not count. */
   takeBack(entry: Pending, state: Pending["state"], dueAt: number = entry.dueAt): void {
     if (!this.isOpen(entry)) return;
     entry.count--;

@@ -13,6 +13,8 @@ export interface Pending {
   readonly seq: number;
   /** Counts the message's deliveries so far. */
   count: number;
+  /** Counts those that were released. They are not in `count`, so it takes both numbers to tell deliveries apart. */
+  releases: number;
   /** A message is `"interrupted"` if it was leased when its process died. */
   state: "leased" | "waiting" | "interrupted";
   /** The message's lease, or its wait for a redelivery, ends at this time. */
@@ -187,6 +189,7 @@ export class AckState {
     const entry: Pending = {
       seq,
       count: 0,
+      releases: 0,
       state: "waiting",
       dueAt: 0,
       waitMs: 0,

@@ -12,6 +12,8 @@
 //             | gap | 3: exhausted |          | gap | 2: waiting | count | dueAt | waitMs |
 //             | gap | 4: deferred |
 //
+// If the message has been released, 128 is added to the state 1 or 2, and the number of releases comes before the count.
+//
 // A snapshot of format 1 begins with 1, and has no id, deferred or exhausted. The name then serves as the id.
 
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
@@ -20,6 +22,7 @@ import { AckState } from "./ack-state.js";
 const [FORMAT_1_SNAPSHOT, CHANGES, SNAPSHOT] = [1, 2, 5];
 const PLACEHOLDERS = { vacant: 3, deleted: 4 };
 const [SETTLED, LEASED, WAITING, EXHAUSTED, DEFERRED] = [0, 1, 2, 3, 4];
+const RELEASED = 128;
 
 /**
  * A placeholder stands in for a consumer's state. `"vacant"` means that repair gave the state up. `"deleted"` means that the
@@ -87,8 +90,11 @@ function writeProgress(writer: ByteWriter, ackState: AckState, seqs: number[]): 
     if (!entry)
       return void writer.u8(ackState.deferred.has(seq) ? DEFERRED : ackState.exhausted.has(seq) ? EXHAUSTED : SETTLED);
     entry.recorded = true;
-    if (entry.state !== "waiting") writer.u8(LEASED).varint(entry.count);
-    else writer.u8(WAITING).varint(entry.count).varint(clamped(entry.dueAt)).varint(clamped(entry.waitMs));
+    const state = entry.state === "waiting" ? WAITING : LEASED;
+    if (entry.releases === 0) writer.u8(state);
+    else writer.u8(RELEASED + state).varint(entry.releases);
+    writer.varint(entry.count);
+    if (state === WAITING) writer.varint(clamped(entry.dueAt)).varint(clamped(entry.waitMs));
   });
   ackState.markRecorded();
   return writer.finish();
@@ -99,7 +105,9 @@ function readProgress(reader: ByteReader, ackState: AckState): void {
   ackState.delivered = reader.varint();
   ackState.readAheadTo = reader.varint();
   readSequences(reader, (seq) => {
-    const state = reader.u8();
+    const byte = reader.u8();
+    const wasReleased = byte === RELEASED + LEASED || byte === RELEASED + WAITING;
+    const state = wasReleased ? byte - RELEASED : byte;
     if (state > DEFERRED) throw malformed("a consumer's journal gives a message an unknown state");
     if (state === EXHAUSTED) ackState.exhausted.add(seq);
     else ackState.exhausted.delete(seq);
@@ -109,6 +117,7 @@ function readProgress(reader: ByteReader, ackState: AckState): void {
     const entry = ackState.track(seq);
     entry.recorded = true;
     entry.state = state === LEASED ? "interrupted" : "waiting";
+    if (wasReleased) entry.releases = reader.varint();
     entry.count = reader.varint();
     if (state === LEASED) return;
     entry.dueAt = reader.varint();

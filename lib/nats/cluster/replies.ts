@@ -3,10 +3,18 @@
 import type { Delivery, NakOptions } from "../../api/consumer.js";
 import type { MessageStream } from "../../api/stream.js";
 import type { Settings } from "../../consumer/config.js";
-import { quote } from "../../message/errors.js";
+import { quote, StoreError } from "../../message/errors.js";
 import { checkValue, string } from "../../message/options.js";
 import { deadLetterOf, MAX_REASON_LENGTH } from "../../queue/dead-letter.js";
-import { backoffAfter, checkNak, DEAD_LETTER_RETRY_MS, type Failure, spentReason } from "../../queue/rules.js";
+import {
+  backoffAfter,
+  checkNak,
+  checkRelease,
+  DEAD_LETTER_RETRY_MS,
+  type Failure,
+  type ReleaseOptions,
+  spentReason,
+} from "../../queue/rules.js";
 import { NANOS_PER_MS } from "../config.js";
 import type { Connection, Outgoing } from "./connection.js";
 import { consumerIdOf, settingsOf } from "./consumer-settings.js";
@@ -102,6 +110,12 @@ export class Replies {
           const checked = checkNak(options);
           return settling ?? this.#nak(pulled, checked);
         }),
+      release: (options?: ReleaseOptions) =>
+        reply(() => {
+          const delayMs = checkRelease(options);
+          if (this.settings.maxDeliver !== undefined) throw cannotRelease();
+          return settling ?? this.#nak(pulled, { delayMs });
+        }),
       term: (reason?: string) =>
         reply(() => {
           if (reason !== undefined) checkValue(reason, string, "reason of term");
@@ -163,6 +177,11 @@ export class Replies {
   #doing({ seq }: Pulled): string {
     return `settling message ${seq} of ${quote(this.#consumer.stream)}`;
   }
+}
+
+function cannotRelease(): StoreError {
+  const problem = "A NATS server counts every delivery toward maxDeliver, so this one cannot be released";
+  return new StoreError("UNSUPPORTED", `${problem}. Use nak, or a consumer without maxDeliver.`);
 }
 
 function answerTo({ reply }: Pulled, text: string): Outgoing {

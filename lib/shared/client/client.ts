@@ -28,6 +28,11 @@ export class Client {
     return this.#isClosing;
   }
 
+  /** It aborts at the last moment at which calls are taken. */
+  get closing(): AbortSignal {
+    return this.#closing.signal;
+  }
+
   /** Makes a call of the application's, which is refused once the store is closing. */
   call<T>(request: Request): Promise<T> {
     return this.#isClosing ? Promise.reject(closedError()) : this.calls.call(request);
@@ -61,7 +66,7 @@ export class Client {
 
   /** Ends the calls that wait, and refuses new ones. */
   startClosing(): void {
+    this.#closing.abort(closedError());
     this.#isClosing = true;
-    this.#closing.abort();
   }
 }

@@ -14,7 +14,7 @@ import { closedError, codeOf } from "../../message/errors.js";
 import { StoredMessage } from "../../message/message.js";
 import { checkOptions, signal as signalRule } from "../../message/options.js";
 import { drained } from "../../queue/drained.js";
-import { FETCH_RULES } from "../../queue/rules.js";
+import { FETCH_RULES, type ReleaseOptions } from "../../queue/rules.js";
 import { work } from "../../queue/work.js";
 import { HeldLeases } from "../wire/leases.js";
 import {
@@ -68,6 +68,7 @@ export class SharedConsumer implements Consumer {
       get config() {
         return self.config;
       },
+      closing: this.#client.closing,
       fetch: (fetchOptions: FetchOptions = {}) => this.#fetch(fetchOptions).catch(noneInOutage),
     };
     return work(source, this.#client.clock, handler, options);
@@ -189,6 +190,10 @@ class SharedDelivery extends StoredMessage implements Delivery {
 
   nak(options?: number | NakOptions): Promise<void> {
     return this.#consumer.reply(this.#lease, this.subject, "nak", options);
+  }
+
+  release(options?: ReleaseOptions): Promise<void> {
+    return this.#consumer.reply(this.#lease, this.subject, "release", options);
   }
 
   term(reason?: string): Promise<void> {

@@ -3,6 +3,7 @@
 import type { Consumer, ConsumerConfig, Delivery, NakOptions } from "../../api/consumer.js";
 import { DeliveredMessage, type Lease } from "../../local/backend.js";
 import { checkValue, integer, listOf, oneOf, rule, string } from "../../message/options.js";
+import type { ReleaseOptions } from "../../queue/rules.js";
 import { HeldLeases } from "../wire/leases.js";
 import { type Fetched, REPLIES, type Reply } from "../wire/protocol.js";
 import type { HostedStream } from "./hosted-store.js";
@@ -10,7 +11,7 @@ import type { HostedStream } from "./hosted-store.js";
 type FetchOptions = Parameters<Consumer["fetch"]>[0];
 
 const LONG_WAIT_MS = 3_600_000;
-const LEASE_PARTS = [integer(1), integer(1), string];
+const LEASE_PARTS = [integer(1), integer(1), string, integer(0)];
 const LEASE = rule(
   "a lease",
   (value) => Array.isArray(value) && LEASE_PARTS.every((part, at) => part.accepts(value[at])),
@@ -74,6 +75,7 @@ export class Workers {
     }
     // The delivery checks the detail, as it checks an application's.
     if (reply === "ack") await delivery.ack();
+    else if (reply === "release") await delivery.release(detail as ReleaseOptions);
     else await (reply === "nak" ? delivery.nak(detail as NakOptions) : delivery.term(detail as string));
     held.end(lease);
   }

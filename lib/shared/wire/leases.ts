@@ -24,9 +24,9 @@ export class HeldLeases {
     this.#leases.set(lease[0], { lease, endsAt: now + (ackWaitMs ?? DEFAULT_ACK_WAIT_MS) });
   }
 
-  has([seq, deliveryCount, consumerId]: Lease): boolean {
+  has([seq, deliveryCount, consumerId, releases]: Lease): boolean {
     const held = this.#leases.get(seq)?.lease;
-    return held?.[1] === deliveryCount && held[2] === consumerId;
+    return held?.[1] === deliveryCount && held[2] === consumerId && held[3] === releases;
   }
 
   end(lease: Lease): void {

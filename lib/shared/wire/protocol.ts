@@ -7,7 +7,7 @@ import type { Damage } from "../../api/stream.js";
 import type { KnownRemovals, Lease } from "../../local/backend.js";
 
 /** It is raised when a message or a method changes its meaning. The handshake's first two messages never change. */
-export const PROTOCOL_VERSION = 1;
+export const PROTOCOL_VERSION = 2;
 
 export const MessageType = {
   handshake: 0,
@@ -137,7 +137,7 @@ export interface Page extends Progress {
 /** A delivery on its way to a client. */
 export type Fetched = [message: Message & { deliveryCount: number }, lease: Lease];
 
-export const REPLIES = ["ack", "nak", "term", "working"] as const;
+export const REPLIES = ["ack", "nak", "release", "term", "working"] as const;
 export type Reply = (typeof REPLIES)[number];
 
 /** The outcome of a waiting call that was cut short by a takeover or by back-pressure. Its caller makes it again. */

@@ -48,9 +48,12 @@ function readSequences(cursor, readRest) {
 function readProgress(cursor, journal) {
   Object.assign(journal, cursor.varints("next", "delivered", "reservedTo"));
   readSequences(cursor, (seq) => {
-    const state = STATES[cursor.u8()];
+    const byte = cursor.u8();
+    const wasReleased = byte === 129 || byte === 130;
+    const state = STATES[wasReleased ? byte - 128 : byte];
     assert.ok(state && (journal.kind === 5 || state !== "deferred"));
     const fields = { leased: ["deliveries"], waiting: ["deliveries", "dueAt", "waitMs"] }[state] ?? [];
+    if (wasReleased) fields.unshift("releases");
     if (state === "settled") delete journal.entries[seq];
     else journal.entries[seq] = { state, ...cursor.varints(...fields) };
   });
