@@ -15,11 +15,14 @@ export interface Disk {
    * quick. It returns undefined if it has not, or if anything fails; the caller then uses `open`, which reports that.
    */
   readClosedNow?(path: string, into: Uint8Array, length: number, position: number): number | undefined;
-  /** Renames a file over any file at `to`, or a folder to a free name. Syncing the parent folder makes it durable. */
+  /**
+   * Renames a file over any file at `to`, whose rights it takes, or a folder to a free name. Syncing the parent folder
+   * makes it durable.
+   */
   rename(from: string, to: string): Promise<void>;
   unlink(path: string): Promise<void>;
-  /** Makes one folder, whose parent must exist. */
-  makeFolder(path: string): Promise<void>;
+  /** Makes one folder, whose parent must exist. Like a new file, it takes its parent's rights, unless it is private. */
+  makeFolder(path: string, isPrivate?: boolean): Promise<void>;
   /** Removes an empty folder. */
   removeFolder(path: string): Promise<void>;
   /** Makes the folder's entries durable. */

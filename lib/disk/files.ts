@@ -157,12 +157,21 @@ export class Files {
     }
   }
 
-  /** Makes a folder, and any of its parents that are missing, durably. */
-  async makeFolder(path: string): Promise<void> {
+  /** Makes a folder, and any of its parents that are missing, durably. Only their owner may enter them. */
+  makeFolder(path: string): Promise<void> {
+    return this.#makeFolder(path, true);
+  }
+
+  /** The same within a store, where a folder takes the rights and the owner of its parent. */
+  makeSubfolder(path: string): Promise<void> {
+    return this.#makeFolder(path, false);
+  }
+
+  async #makeFolder(path: string, isPrivate: boolean): Promise<void> {
     if (await this.stat(path)) return;
-    await this.makeFolder(dirname(path));
+    await this.#makeFolder(dirname(path), isPrivate);
     await this.#change(path, () =>
-      this.#disk.makeFolder(path).catch((error) => {
+      this.#disk.makeFolder(path, isPrivate).catch((error) => {
         if (codeOf(error) !== "EEXIST") throw asStoreError(error, `making the folder ${quote(path)}`);
       }),
     );

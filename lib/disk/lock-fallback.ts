@@ -1,7 +1,7 @@
 // The writer lock for platforms and file systems on which a kernel lock is not available. It rests on claims alone.
 
 import fs from "node:fs";
-import { utimes, writeFile } from "node:fs/promises";
+import { utimes } from "node:fs/promises";
 import type { WriterLock } from "./disk.js";
 import {
   type Claim,
@@ -15,6 +15,7 @@ import {
 } from "./lock-claim.js";
 import { livenessOf } from "./lock-holder.js";
 import { repeat, sleep } from "./real-timers.js";
+import { createEmpty } from "./rights.js";
 
 const ATTEMPTS = 8;
 const MAX_BACKOFF_MS = 40;
@@ -70,7 +71,7 @@ function refusal(folder: string, holder: Claim): Error {
 
 /** Makes a claim, and touches it regularly so that writers on other hosts can tell that its holder lives. */
 async function keepClaim(folder: string, path: string): Promise<WriterLock> {
-  await writeFile(path, "", { flag: "wx" });
+  await createEmpty(path);
   const stopHeartbeat = repeat(LAPSE_MS / 4, () => {
     const now = new Date();
     // If the claim lapses and another writer removes it, `check` finds that out before the next commit.

@@ -2,9 +2,7 @@
 // when its holder dies.
 
 import fs from "node:fs";
-import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { promisify } from "node:util";
 import { codeOf } from "../message/errors.js";
 import { loadPackage } from "../util/packages.js";
 import type { WriterLock } from "./disk.js";
@@ -20,6 +18,7 @@ import {
   removeClaim,
 } from "./lock-claim.js";
 import { takeFallbackLock } from "./lock-fallback.js";
+import { createEmpty, openOrCreate } from "./rights.js";
 
 const HELD_ELSEWHERE = new Set(["EBUSY", "EACCES"]);
 const NO_LOCKS_HERE = new Set(["ENOLCK", "ENOTSUP", "ENOSYS", "EINVAL"]);
@@ -27,7 +26,7 @@ const NO_ROOM = new Set(["ENOSPC", "EDQUOT"]);
 
 /** Takes the kernel's lock on the empty file LOCK or, where kernel locks are not available, the fallback lock. */
 export async function lockStore(folder: string): Promise<WriterLock> {
-  const fd = await promisify(fs.open)(join(folder, LOCK_FILE), fs.constants.O_RDWR | fs.constants.O_CREAT);
+  const fd = await openOrCreate(join(folder, LOCK_FILE), 0);
   try {
     const outcome = tryKernelLock(fd);
     if (outcome === "refused") throw lockedError(folder, await firstStanding(folder, await claimsIn(folder)));
@@ -71,7 +70,7 @@ function tryKernelLock(fd: number): "taken" | "refused" | "unavailable" {
 async function claimAsKernelHolder(folder: string): Promise<string> {
   const path = await newClaimPath(folder, "kernel");
   try {
-    await writeFile(path, "", { flag: "wx" });
+    await createEmpty(path);
   } catch (error) {
     // The store must open even if there is no room for the claim, or nothing could be removed to make room.
     if (!NO_ROOM.has(codeOf(error) ?? "")) throw error;

@@ -78,8 +78,8 @@ export class MemoryDisk implements Disk {
     this.#detach(path);
   }
 
-  async makeFolder(path: string): Promise<void> {
-    if (!isMounted(path)) return this.#real.makeFolder(path);
+  async makeFolder(path: string, isPrivate?: boolean): Promise<void> {
+    if (!isMounted(path)) return this.#real.makeFolder(path, isPrivate);
     if (this.#find(path)) throw systemError("EEXIST", path);
     this.#folder(dirname(path)).set(basename(path), new Map());
   }

@@ -8,10 +8,12 @@ import { FileIdentity } from "./file-identity.js";
 import { InlineGate } from "./inline-gate.js";
 import { lockStore } from "./lock.js";
 import { sleep } from "./real-timers.js";
+import { keepRights, makeSubfolder, openOrCreate, PRIVATE_FOLDER } from "./rights.js";
 import { windowsDisk } from "./windows-disk.js";
 
+const IS_WINDOWS = process.platform === "win32";
 const MAX_INLINE_BYTES = 512 * 1024;
-const OPEN_FLAGS = { read: "r", write: "r+", writeThrough: fs.constants.O_RDWR | fs.constants.O_DSYNC, create: "w+" };
+const OPEN_FLAGS = { read: "r", write: "r+", writeThrough: fs.constants.O_RDWR | fs.constants.O_DSYNC };
 // On macOS, O_DSYNC leaves the bytes in the drive's cache. Other runtimes do not promise to pass the flag on.
 const CAN_WRITE_THROUGH = process.platform === "linux" && !process.versions.deno && !process.versions.bun;
 // A file system answers with these codes if it cannot sync folders at all. A sync that fails gives EIO or ENOSPC.
@@ -148,6 +150,7 @@ const systemCalls: Disk = {
 
   async open(path, mode) {
     if (mode === "read" && gate.isOpen) return new NodeFile(gate.run(() => fs.openSync(path, "r")));
+    if (mode === "create") return new NodeFile(await openOrCreate(path, fs.constants.O_TRUNC));
     const fd = await onThreadpool<number>((done) => fs.open(path, OPEN_FLAGS[mode], done));
     return new NodeFile(fd, mode === "writeThrough");
   },
@@ -168,16 +171,20 @@ const systemCalls: Disk = {
     }
   },
 
-  rename: (from, to) => onThreadpool((done) => fs.rename(from, to, done)),
+  async rename(from, to) {
+    await keepRights(from, to);
+    await onThreadpool((done) => fs.rename(from, to, done));
+  },
+
   unlink: (path) => onThreadpool((done) => fs.unlink(path, done)),
-  makeFolder: (path) => onThreadpool((done) => fs.mkdir(path, done)),
+  makeFolder: (path, isPrivate) =>
+    isPrivate ? onThreadpool((done) => fs.mkdir(path, PRIVATE_FOLDER, done)) : makeSubfolder(path),
   removeFolder: (path) => onThreadpool((done) => fs.rmdir(path, done)),
   list: (path) => onThreadpool((done) => fs.readdir(path, done)),
 
   async syncFolder(path) {
-    // Windows cannot flush a folder; NTFS journals its entries.
-    if (process.platform === "win32") return;
-    const fd = await onThreadpool<number>((done) => fs.open(path, "r", done));
+    // Windows flushes only what is open for writing, and other systems open no folder for that.
+    const fd = await onThreadpool<number>((done) => fs.open(path, IS_WINDOWS ? "r+" : "r", done));
     try {
       await onThreadpool((done) => fs.fsync(fd, done));
     } catch (error) {
@@ -201,4 +208,4 @@ const systemCalls: Disk = {
 };
 
 /** The real file system, on raw descriptors. */
-export const nodeDisk: Disk = process.platform === "win32" ? windowsDisk(systemCalls, sleep) : systemCalls;
+export const nodeDisk: Disk = IS_WINDOWS ? windowsDisk(systemCalls, sleep) : systemCalls;

@@ -120,7 +120,7 @@ async function tidy({ files, reserve, emit }: Environment, dir: string, storeMet
   // Until this folder is there, a missing store.json is a creation cut short, not damage.
   const wasComplete = (await files.stat(join(dir, STREAMS_FOLDER))) !== undefined;
   if (!wasComplete) await storeMeta.mend();
-  await files.makeFolder(join(dir, STREAMS_FOLDER));
+  await files.makeSubfolder(join(dir, STREAMS_FOLDER));
   // A killed process may have left renames that a power cut would still undo.
   await Promise.all([
     files.syncFolder(dir),

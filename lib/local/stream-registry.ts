@@ -198,7 +198,7 @@ export class StreamRegistry {
     const [temp, id] = [this.#tempFolder(), newStreamId()];
     try {
       await this.#env.reserve.restore();
-      await files.makeFolder(join(temp, BLOCKS_FOLDER));
+      await files.makeSubfolder(join(temp, BLOCKS_FOLDER));
       await Log.create({ ...this.#env, name, id, folder: temp });
       await files.syncFolder(join(temp, BLOCKS_FOLDER));
       await new StreamMeta(this.#env, name, temp, id).save(config);

@@ -28,7 +28,7 @@ export async function truncateTornTail(
     );
     try {
       await reserve.spend(async () => {
-        await files.makeFolder(folder);
+        await files.makeSubfolder(folder);
         await files.replace(aside, torn);
       });
       keptIn = aside;

@@ -44,7 +44,7 @@ export class WritableLog extends Log {
   static async open(env: StreamEnv, config: LogConfig): Promise<WritableLog> {
     const { files, folder } = env;
     const blocksFolder = join(folder, BLOCKS_FOLDER);
-    await files.makeFolder(blocksFolder);
+    await files.makeSubfolder(blocksFolder);
     // A killed process may have left renames that a power cut would still undo.
     await Promise.all([dirname(folder), folder, blocksFolder].map((each) => files.syncFolder(each)));
     const recovered = await recover(env, config.compression);

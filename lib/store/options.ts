@@ -16,6 +16,7 @@ import {
   rule,
 } from "../message/options.js";
 import { COMPRESSION } from "../policy/config.js";
+import { warnOfEvents } from "./warnings.js";
 
 const INTERVAL = integer(1);
 const PATH = rule(
@@ -47,7 +48,8 @@ export function checkStoreOptions(options: StoreOptions | undefined): StoreOptio
     checkValue(sync.intervalMs, INTERVAL, "intervalMs in sync");
   }
   if (now) checkValue(now(), rule("milliseconds since 1970", Number.isFinite), "result of now");
-  return { ...options, encryption: encryption === undefined ? undefined : checkSecret(encryption) };
+  const onEvent = options?.onEvent ?? warnOfEvents();
+  return { ...options, onEvent, encryption: encryption === undefined ? undefined : checkSecret(encryption) };
 }
 
 /** Returns the absolute path, so that a later change of the working directory does not move the store. */

@@ -31,6 +31,24 @@ describe("under the rules of Windows,", () => {
     await disk.removeFolder("/a");
   });
 
+  it("a folder's sync flushes what was renamed into it, though the folder itself cannot be flushed", async () => {
+    const disk = new SimulatedDisk({ platform: "windows" });
+    const windows = windowsDisk(disk, async () => {});
+    await disk.makeFolder("/folder");
+    for (const name of ["/kept", "/gone"]) await (await disk.open(`${name}.tmp`, "create")).close();
+    for (const name of ["kept", "gone"]) await windows.rename(`/${name}.tmp`, `/${name}`);
+    await windows.rename("/folder", "/moved");
+    await windows.unlink("/gone");
+    const synced = [];
+    disk.intercept = ({ call, path }) => {
+      if (call === "sync") synced.push(path);
+      return call === "syncFolder" ? "EPERM" : undefined;
+    };
+    await windows.syncFolder("/");
+    await windows.syncFolder("/");
+    expect(synced).toEqual(["/kept"]);
+  });
+
   it.each([1, 2, 3, 4])("a store seals, compacts, backs up and deletes beside readers (seed %i)", async (seed) => {
     const disk = new SimulatedDisk({ seed, platform: "windows" });
     disk.scanRate = 0.3;

@@ -1,12 +1,16 @@
 // The tools' own files: exports, reports and keys. A store's files are the library's business.
 
+import { randomUUID } from "node:crypto";
 import { createReadStream, existsSync, statSync } from "node:fs";
-import { rename, rm, writeFile } from "node:fs/promises";
+import { rm, writeFile } from "node:fs/promises";
 import { resolve } from "node:path";
 import { text as readText } from "node:stream/consumers";
 import { getSystemErrorMap } from "node:util";
 import { Failure, messageOf, UsageError } from "./failure.js";
-import { quote } from "./internal.js";
+import { quote, replaceFile } from "./internal.js";
+
+/** An export is in clear even if its store is encrypted, and a report names streams and subjects. */
+const PRIVATE = 0o600;
 
 /** Puts what the system threw into words. `action` follows "Cannot". */
 export function cannotUse(action: string, error: unknown): Failure {
@@ -33,7 +37,7 @@ export async function startOfFile(path: string): Promise<string> {
 export async function writeReport(path: string, text: string): Promise<void> {
   try {
     if (isSpecial(path)) return await writeFile(path, text);
-    await (await import("write-file-atomic")).default(path, text);
+    await (await import("write-file-atomic")).default(path, text, { mode: existsSync(path) ? undefined : PRIVATE });
   } catch (error) {
     throw cannotUse(`write ${quote(path)}`, error);
   }
@@ -48,10 +52,12 @@ export async function writeReport(path: string, text: string): Promise<void> {
  */
 export async function writeWhole(path: string, fill: (target: string, flush: boolean) => Promise<void>): Promise<void> {
   const inPlace = isSpecial(path);
-  const target = inPlace ? path : `${path}.${process.pid}.tmp`;
+  const target = inPlace ? path : `${path}.${randomUUID()}.tmp`;
   try {
-    await fill(target, !inPlace);
-    if (!inPlace) await rename(target, path);
+    if (inPlace) return await fill(target, false);
+    await writeFile(target, "", { flag: "wx", mode: PRIVATE });
+    await fill(target, true);
+    await replaceFile(target, path);
   } catch (error) {
     if (!inPlace) await rm(target, { force: true }).catch(() => {});
     throw (error as { syscall?: string }).syscall ? cannotUse(`write ${quote(path)}`, error) : error;

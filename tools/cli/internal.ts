@@ -1,6 +1,7 @@
 // Everything that the commands take from the library other than through its public entry points.
 // Every command loads this file at start-up, so it imports only small modules and loads the others on demand.
 
+import { dirname } from "node:path";
 import type { Message, StreamConfig } from "../../lib/index.js";
 
 export { asBuffer } from "../../lib/codec/compressor.js";
@@ -65,6 +66,13 @@ export async function newTimestampTally(lastTime: number) {
 export async function syncFolder(path: string): Promise<void> {
   const { nodeDisk } = await import("../../lib/disk/node-disk.js");
   await nodeDisk.syncFolder(path);
+}
+
+/** Renames a file over another, whose rights it takes, durably. */
+export async function replaceFile(from: string, to: string): Promise<void> {
+  const { nodeDisk } = await import("../../lib/disk/node-disk.js");
+  await nodeDisk.rename(from, to);
+  await nodeDisk.syncFolder(dirname(to));
 }
 
 /** The budget that the store in a folder was last opened with, if it is a store and had one. */

@@ -13,7 +13,9 @@ const MAX_FILE_BYTES = 65_536;
 export async function readSecret(keyFile?: string, variable = "BLKSTORE_PASSPHRASE"): Promise<Secret | undefined> {
   if (keyFile !== undefined) return { key: keyFrom(await readKeyFile(keyFile), keyFile) };
   const passphrase = process.env[variable];
-  return passphrase ? { passphrase } : undefined;
+  // A failed $(cat file) leaves the variable empty, and taking that for no secret would store the data in clear.
+  if (passphrase === "") throw new Failure(`${variable} is set, but empty. Give it the passphrase, or unset it.`);
+  return passphrase === undefined ? undefined : { passphrase };
 }
 
 /** Does work on a nats-server's files, with the key that it encrypts them with if one was given. */

@@ -178,7 +178,7 @@ export class Journals {
   }
 
   async create(name: string, first: Uint8Array): Promise<Journal> {
-    await this.#env.reserve.spend(() => this.#env.files.makeFolder(this.#folder));
+    await this.#env.reserve.spend(() => this.#env.files.makeSubfolder(this.#folder));
     // An earlier attempt may have made the folder and then failed to sync it.
     await this.#env.files.syncFolder(this.#env.folder);
     const journal = new Journal(this.#env, name);

@@ -95,7 +95,7 @@ export class BackupTarget {
   /** Starts a stream, with no files. */
   async addStream(name: string, id: string): Promise<void> {
     this.#streams.set(name, { id, files: new Map() });
-    await this.#files.makeFolder(this.#folderOf(name));
+    await this.#makeFolder(this.#folderOf(name));
   }
 
   /** Takes a stream out of the new backup, with what has been staged for it. */
@@ -152,7 +152,7 @@ export class BackupTarget {
   /** Makes the new backup the one that the folder holds. */
   async commit(storeId: string | undefined, storeJson: string): Promise<void> {
     const [files, dir] = [this.#files, this.#dir];
-    await files.makeFolder(join(dir, STREAMS_FOLDER));
+    await this.#makeFolder(join(dir, STREAMS_FOLDER));
     for (const name of STORE_FILES) await this.#stage(stagedPath(join(dir, name)), Buffer.from(storeJson));
     for (const folder of this.#unsyncedFolders) if (await files.stat(folder)) await files.syncFolder(folder);
     this.#lock?.check();
@@ -178,6 +178,11 @@ export class BackupTarget {
   }
 
   /** A stream that is new to the folder is staged whole, or the earlier backup would seem to have it. */
+  async #makeFolder(path: string): Promise<void> {
+    await this.#files.makeFolder(this.#dir);
+    await this.#files.makeSubfolder(path);
+  }
+
   #folderOf(stream: string): string {
     const folder = join(this.#dir, STREAMS_FOLDER, stream);
     return this.#present.has(stream) ? folder : stagedPath(folder);
@@ -189,7 +194,7 @@ export class BackupTarget {
   }
 
   async #stage(path: string, bytes: Buffer): Promise<void> {
-    if (!this.#unsyncedFolders.has(dirname(path))) await this.#files.makeFolder(dirname(path));
+    if (!this.#unsyncedFolders.has(dirname(path))) await this.#makeFolder(dirname(path));
     this.#unsyncedFolders.add(dirname(path));
     await this.#files.write(path, bytes);
   }

@@ -51,7 +51,7 @@ function finishedView(disk: Disk, dir: string, { streams }: Manifest): Disk {
     list,
     rename: (from, to) => disk.rename(from, to),
     unlink: (path) => disk.unlink(path),
-    makeFolder: (path) => disk.makeFolder(path),
+    makeFolder: (path, isPrivate) => disk.makeFolder(path, isPrivate),
     removeFolder: (path) => disk.removeFolder(path),
     syncFolder: (path) => disk.syncFolder(path),
     lock: (folder) => disk.lock(folder),
