@@ -56,7 +56,7 @@ export class DurableConsumer {
     this.ackState = ackState;
     this.#context = context;
     this.#ackStates = ackStates;
-    this.#unsettled = new Unsettled(context, () => this.#acks.expire(this.#unsettled.now()));
+    this.#unsettled = new Unsettled(context, () => this.#acks.expire());
     this.#acks = new Acks(context, this.#unsettled, ackStates);
     this.#dispatcher = new Dispatcher(context, this.#unsettled, this.#acks);
     this.#puller = new Puller(context, this.#dispatcher);
@@ -182,7 +182,7 @@ export class DurableConsumer {
 
   async #state(): Promise<ConsumerState> {
     if (this.#context.endReason) throw this.#context.endReason;
-    this.#acks.expire(this.#unsettled.now());
+    await this.#acks.expire();
     await this.#idle();
     await this.#context.source.expire();
     await this.#unsettled.checkStream();

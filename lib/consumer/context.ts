@@ -18,6 +18,8 @@ export interface ConsumerContext {
   readonly stats: ConsumerStats;
   /** Is present once the consumer has been started. */
   removals: RemovalWatch | undefined;
+  /** In a shared store, it resolves when the holder has read what the workers in other processes have sent. */
+  beforeExpiry?: () => Promise<void>;
   /** The error for further calls, once the consumer is closed or deleted. */
   endReason: StoreError | undefined;
 }

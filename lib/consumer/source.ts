@@ -9,6 +9,7 @@ import { refuseDamage } from "../log/blocks/damage.js";
 import type { Log } from "../log/log.js";
 import type { Visitor } from "../log/scanner.js";
 import { asStoreError } from "../message/errors.js";
+import { memoryOf } from "../message/message.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { Policies } from "../policy/policies.js";
 import { journalLimit } from "../space/costs.js";
@@ -159,7 +160,7 @@ export class ConsumerSource {
       if (!page) break;
       for (const message of page.messages) {
         messages.push(message);
-        bytes += message.data.length;
+        bytes += memoryOf(message);
       }
       next = page.next;
       expiresAt = Math.min(expiresAt, page.expiresAt);

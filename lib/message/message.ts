@@ -7,6 +7,20 @@ export function logicalSize(subjectBytes: number, keyBytes: number, headerBytes:
   return 30 + subjectBytes + keyBytes + dataBytes + (headerBytes > 0 ? 4 + headerBytes : 0);
 }
 
+const OBJECT_BYTES = 256;
+const HEADER_VALUE_BYTES = 64;
+
+/** About the most memory that a message takes once it has been read. A character may take two bytes. */
+export function memoryOf({ data, subject, key, id, headers }: Message): number {
+  let bytes = OBJECT_BYTES + data.length + 2 * (subject.length + (key?.length ?? 0) + (id?.length ?? 0));
+  if (!headers) return bytes;
+  for (const [name, values] of Object.entries(headers)) {
+    for (const value of typeof values === "string" ? [values] : values)
+      bytes += HEADER_VALUE_BYTES + 2 * (name.length + value.length);
+  }
+  return bytes;
+}
+
 export class StoredMessage implements Message {
   // The fields are declared but not initialised, because a scan builds millions of messages, and because an optional
   // field that a message lacks must not appear as a property.

@@ -349,7 +349,7 @@ describe("dead letters", () => {
     expect(dead.map((message) => message.json())).toEqual([17]);
     expect(dead[0].headers?.["Dead-Letter-Reason"]).toContain("ended in a crash");
     expect(done.size).toBe(39);
-    // The first crash goes uncounted when the journal shows other jobs in the workers' hands.
-    expect(worker.includes("awaits") ? [maxDeliver] : [maxDeliver, maxDeliver + 1]).toContain(crashes);
+    // The first crash goes uncounted if the journal does not show the job, since a guess could blame another.
+    expect(worker.includes("awaits") ? [maxDeliver + 1] : [maxDeliver, maxDeliver + 1]).toContain(crashes);
   });
 });

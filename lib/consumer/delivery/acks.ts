@@ -32,6 +32,7 @@ export class Acks {
   /** These messages are out of deliveries or terminated, and are being dead-lettered or marked as exhausted. */
   readonly #retirements = new Set<Promise<void>>();
   readonly #removals: Coalescer;
+  readonly #expiries = new Coalescer(() => this.#expire());
   /** These messages of a workqueue were acked, and wait for the next removal. */
   #finishedJobs: number[] = [];
   /** These messages of an interest stream were acked, and may now be removable. Each maps to its subject, if known. */
@@ -97,9 +98,12 @@ export class Acks {
     });
   }
 
-  working(lease: Lease): void {
+  /** Renews a lease for `slackMs` longer than usual. Returns whether there was one. */
+  working(lease: Lease, slackMs = 0): boolean {
     const entry = this.#unsettled.entryOf(lease);
-    if (entry && this.#unsettled.isLeased(entry)) this.#unsettled.lease(entry, this.#unsettled.now());
+    if (!entry || !this.#unsettled.isLeased(entry)) return false;
+    this.#unsettled.lease(entry, this.#unsettled.now() + slackMs);
+    return true;
   }
 
   /** Treats a leased message whose worker has died as one whose delivery a crash of the store cut short. */
@@ -110,12 +114,9 @@ export class Acks {
     this.#context.journalWriter.syncSoon();
   }
 
-  /** Ends the leases whose time is up. */
-  expire(now: number): void {
-    for (let entry = this.#unsettled.firstExpired(now); entry; entry = this.#unsettled.firstExpired(now)) {
-      void this.#fail(entry, "timeout", entry.dueAt);
-      this.#context.journalWriter.syncSoon();
-    }
+  /** Ends the leases whose time is up, unless a renewal or a reply is already on its way. */
+  expire(): Promise<void> {
+    return this.#expiries.next();
   }
 
   /** Retires the messages that a restart or a lower `maxDeliver` has left with no delivery to come. */
@@ -145,6 +146,22 @@ export class Acks {
   /** Resolves when every removal asked for so far has ended. */
   removalsIdle(): Promise<unknown> {
     return this.#removals.idle();
+  }
+
+  async #expire(): Promise<void> {
+    const { clock } = this.#source;
+    const startedAt = this.#unsettled.now();
+    if (!this.#unsettled.firstExpired(startedAt)) return;
+    // The process may have been stalled. Between two turns, its overdue timers run and its sockets are read.
+    await clock.nextTurn();
+    await clock.nextTurn();
+    await this.#context.beforeExpiry?.();
+    if (this.#context.endReason) return;
+    const now = Math.min(startedAt, this.#unsettled.now());
+    for (let entry = this.#unsettled.firstExpired(now); entry; entry = this.#unsettled.firstExpired(now)) {
+      void this.#fail(entry, "timeout", entry.dueAt);
+      this.#context.journalWriter.syncSoon();
+    }
   }
 
   /** Settles what was delivered before a message and lies before it. A delayed message may do one and not the other. */

@@ -63,6 +63,16 @@ export class Deferrals {
     return this.#ready.size > 0;
   }
 
+  /** While this is true, `step` must come before a redelivery, as a message's key cannot be read once it is removed. */
+  get lacksKeys(): boolean {
+    return !this.#isLoaded && Boolean(this.#ackState.settings.ordered);
+  }
+
+  /** A worker has a message that was removed before its key was read. Any other message might have the same key. */
+  get hasUnknownHead(): boolean {
+    return this.#queues.unknownHeads.size > 0;
+  }
+
   /** While this is true, `step` must be called before any message is admitted or taken. */
   needsStep(now: number): boolean {
     if (!this.#isLoaded || this.#dueTimes.firstKey <= now || this.#queues.toRefill.size > 0) return true;
@@ -175,6 +185,9 @@ export class Deferrals {
         live: (entry) => {
           if (pending.has(entry.seq)) queues.addHead(entry);
         },
+        gone: (seq) => {
+          if (pending.get(seq)?.state === "leased") queues.unknownHeads.add(seq);
+        },
       });
     }
     const now = this.#source.clock.now();
@@ -219,8 +232,10 @@ export class Deferrals {
     const { deferred, next } = this.#ackState;
     const found: number[] = [];
     const range = { from: queue.unlistedFrom, to: next - 1, filter: new SubjectFilter(queue.subject) };
-    await this.#source.visit({ ...range, key: queue.key, refuseDamage: true }, ({ seq, key }) => {
-      if (key === queue.key && deferred.has(seq) && !this.#delayed.has(seq) && !this.#due.has(seq)) found.push(seq);
+    await this.#source.visit({ ...range, key: queue.key, refuseDamage: true }, (entry) => {
+      const { seq } = entry;
+      const isWaiting = deferred.has(seq) && !this.#delayed.has(seq) && !this.#due.has(seq);
+      if (isWaiting && queues.queueOf(entry) === queue) found.push(seq);
       return found.length <= MAX_LISTED;
     });
     if (queues !== this.#queues) return;

@@ -7,6 +7,7 @@
 
 import type { Delivery } from "../../api/consumer.js";
 import type { Message } from "../../api/message.js";
+import { memoryOf } from "../../message/message.js";
 import type { Removal } from "../../stream/read/subscriptions.js";
 import { invariant } from "../../util/invariant.js";
 import type { ConsumerContext } from "../context.js";
@@ -19,6 +20,8 @@ import type { Unsettled } from "./unsettled.js";
 
 /** A worker that has something to do is not kept waiting while more messages than this are deferred. */
 const DEFERRED_AT_ONCE = 16_384;
+/** A fetch ends with the message that takes it past this much memory. So its answer always fits a shared store's socket. */
+const MAX_FETCH_BYTES = 64 * 1024 * 1024;
 const NONE = Number.POSITIVE_INFINITY;
 
 /** What one fetch, or one step of a loop, asks for. */
@@ -41,6 +44,34 @@ interface Picked {
   was: Pending["state"];
 }
 
+/** The messages that have been picked for one request. */
+class Batch {
+  picks: Picked[] = [];
+  readonly #max: number;
+  #bytes = 0;
+
+  constructor(max: number) {
+    this.#max = max;
+  }
+
+  /** How many more messages it can take. */
+  get room(): number {
+    return this.#bytes < MAX_FETCH_BYTES ? this.#max - this.picks.length : 0;
+  }
+
+  add(pick: Picked): void {
+    this.picks.push(pick);
+    this.#bytes += memoryOf(pick.message);
+  }
+
+  remove(lost: Picked[]): void {
+    if (lost.length === 0) return;
+    const gone = new Set(lost);
+    this.picks = this.picks.filter((pick) => !gone.has(pick));
+    for (const { message } of lost) this.#bytes -= memoryOf(message);
+  }
+}
+
 /** Hands out one consumer's redeliveries, deferred messages and new messages, within the limit of `maxAckPending`. */
 export class Dispatcher {
   readonly #context: ConsumerContext;
@@ -53,8 +84,6 @@ export class Dispatcher {
   #readAheadTo = 0;
   /** A loop had read ahead to this sequence at a crash, so its worker may have seen those messages. */
   #suspectTo: number;
-  #crashIsUnexplained: boolean;
-  #recovery: Promise<void> | undefined;
   /** Loops in other processes were given these messages before a crash, and the journal did not get that far. */
   readonly #unrecorded = new Set<number>();
   /**
@@ -75,13 +104,11 @@ export class Dispatcher {
       return this.#deferrals.delayNew(seq, dueAt);
     });
     this.#suspectTo = ackState.readAheadTo;
-    this.#crashIsUnexplained = ackState.readAheadTo >= ackState.next;
   }
 
   /** Forgets what a crash left, once the consumer has been reset. */
   startOver(): void {
     this.#suspectTo = 0;
-    this.#crashIsUnexplained = false;
     this.#unrecorded.clear();
     this.dropPrefetched(this.#ackState.next);
   }
@@ -119,12 +146,12 @@ export class Dispatcher {
     const now = this.#unsettled.now();
     const message = this.#prefetcher.first(now);
     if (!message || message.seq > this.#readAheadTo || (message.deliverAt ?? 0) > now) return undefined;
-    this.#acks.expire(now);
     if (
+      this.#unsettled.firstExpired(now) ||
       this.#context.journalWriter.isBehind(now) ||
       this.#unsettled.firstRetry(now) ||
       this.#isIsolating() ||
-      this.#isFull()
+      this.#isHeldBack()
     )
       return undefined;
     if (this.#deferrals.hasReady || this.#deferrals.needsStep(now)) return undefined;
@@ -137,24 +164,22 @@ export class Dispatcher {
   /** Returns whatever can be delivered now: first redeliveries, then deferred messages, then new ones. */
   async take(request: PullRequest): Promise<Delivery[]> {
     if (this.#unrecorded.size > 0) await this.recordUnrecorded();
-    if (this.#crashIsUnexplained) await this.#recover();
-    let picks: Picked[] = [];
+    const batch = new Batch(request.max);
     let lastOwed: number | undefined;
     for (;;) {
+      const { picks } = batch;
       const recorded = picks.length;
-      const atOnce = await this.#fill(picks, request);
+      const atOnce = await this.#fill(batch, request);
       if (atOnce) return [atOnce];
       lastOwed ??= this.#context.source.lastSeq;
       if (picks.length > recorded) await this.#record(picks, request);
       if (this.#ackState.settings.ack === "none") return picks.map((pick) => this.#deliver(pick));
       // A picked message may have been removed meanwhile. It kept others back, by its key or by its place in the
       // batch, so they are looked for now. Newer messages are not replaced, or a busy stream could prevent any answer.
-      const firstLost = picks.reduce(
-        (seq, { entry }) => (this.#unsettled.isOpen(entry) ? seq : Math.min(seq, entry.seq)),
-        NONE,
-      );
-      picks = picks.filter(({ entry }) => this.#unsettled.isOpen(entry));
-      if (firstLost > lastOwed || request.isCancelled()) return this.#handOver(picks, request);
+      const lost = picks.filter(({ entry }) => !this.#unsettled.isOpen(entry));
+      const firstLost = lost.reduce((seq, { entry }) => Math.min(seq, entry.seq), NONE);
+      batch.remove(lost);
+      if (firstLost > lastOwed || request.isCancelled()) return this.#handOver(batch.picks, request);
     }
   }
 
@@ -165,51 +190,24 @@ export class Dispatcher {
   dropPrefetched(from?: number): boolean {
     this.#prefetcher.restart(from);
     this.#readAheadTo = 0;
-    if (this.#crashIsUnexplained || this.#ackState.readAheadTo === 0) return false;
+    if (this.#ackState.readAheadTo === 0) return false;
     this.#ackState.setReadAhead(0);
     return true;
   }
 
-  #recover(): Promise<void> {
-    this.#recovery ??= this.#blameCrash().finally(() => {
-      this.#recovery = undefined;
-    });
-    return this.#recovery;
-  }
-
-  /**
-   * Decides which message a crash counts against. If the journal shows no message in a worker's hands, the worker is
-   * taken to have gone on to the first message read ahead.
-   */
-  async #blameCrash(): Promise<void> {
-    await this.#unsettled.checkStream();
-    const explained = [...this.#ackState.pending.values()].some((entry) => entry.state === "interrupted");
-    // A guess must never use up a message's only delivery.
-    if (!explained && this.#ackState.maxDeliver > 1 && !this.#ackState.settings.ordered) {
-      const now = this.#unsettled.now();
-      while (!this.#prefetcher.first(now) && (await this.#prefetcher.load(1)));
-      const message = this.#prefetcher.first(now);
-      // A delayed message may not have been due when the crash came.
-      if (message && message.seq <= this.#suspectTo && message.deliverAt === undefined) {
-        this.#unsettled.retry(this.#pickFirst(message).entry, "interrupted", 0);
-      }
-    }
-    this.#ackState.setReadAhead(0);
-    this.#crashIsUnexplained = false;
-  }
-
   /** Gathers for as long as the request would wait for a full batch. */
-  async #fill(picks: Picked[], request: PullRequest): Promise<Delivery | undefined> {
+  async #fill(batch: Batch, request: PullRequest): Promise<Delivery | undefined> {
+    const { picks } = batch;
     try {
       let { notifications } = this.#context.condition;
-      let atOnce = await this.#gather(picks, request);
+      let atOnce = await this.#gather(batch, request);
       // A message on its way to the dead-letter stream still holds its key and its place under `maxAckPending`.
       if (!atOnce && picks.length === 0 && (await this.#acks.retirementsIdle()))
-        atOnce = await this.#gather(picks, request);
+        atOnce = await this.#gather(batch, request);
       if (atOnce) return atOnce;
-      while (picks.length > 0 && picks.length < request.max && (await request.linger?.(notifications))) {
+      while (picks.length > 0 && batch.room > 0 && (await request.linger?.(notifications))) {
         ({ notifications } = this.#context.condition);
-        await this.#gather(picks, request);
+        await this.#gather(batch, request);
       }
       if (request.linger && picks.length > 0) await this.#context.source.expire();
     } catch (error) {
@@ -219,33 +217,36 @@ export class Dispatcher {
     return undefined;
   }
 
-  /** Adds the messages that can go out to `picks`, or returns a single delivery that needs no sync. */
-  async #gather(picks: Picked[], request: PullRequest): Promise<Delivery | undefined> {
+  /** Adds the messages that can go out to the batch, or returns a single delivery that needs no sync. */
+  async #gather(batch: Batch, request: PullRequest): Promise<Delivery | undefined> {
+    const { picks } = batch;
+    if (this.#unsettled.firstExpired(this.#unsettled.now())) await this.#acks.expire();
     const deferralsBefore = this.#ackState.deferrals;
     // What a load brings is judged by the time before it. Otherwise a consumer just behind the expiry of a busy stream
     // could find its next message expired after every load, and never get one.
     let loadedAt: number | undefined;
-    while (picks.length < request.max && !request.isCancelled()) {
+    while (batch.room > 0 && !request.isCancelled()) {
       const now = this.#unsettled.now();
-      this.#acks.expire(now);
       const retry = this.#unsettled.firstRetry(now);
       const message = this.#prefetcher.first(Math.min(now, loadedAt ?? now));
       loadedAt = undefined;
-      if (this.#isIsolating() || (!retry && this.#isFull())) {
+      if (this.#isIsolating() || (!retry && this.#isHeldBack())) {
         this.#context.condition.markBlocked();
         if (picks.length > 0 || !(await this.#unsettled.checkStream())) break;
+      } else if (this.#deferrals.lacksKeys) {
+        await this.#deferrals.step();
       } else if (retry) {
         if (this.#ackState.needsIsolation(retry)) this.#isolated = retry;
-        await this.#pickPending(retry, picks);
+        await this.#pickPending(retry, batch);
       } else if (this.#deferrals.needsStep(now)) {
         await this.#deferrals.step();
       } else if (this.#deferrals.hasReady) {
-        await this.#pickPending(this.#ackState.beginDelivery(this.#deferrals.takeReady()), picks);
+        await this.#pickPending(this.#ackState.beginDelivery(this.#deferrals.takeReady()), batch);
       } else if (!message) {
         const deferred = this.#ackState.deferrals - deferralsBefore;
         if (picks.length > 0 && deferred >= DEFERRED_AT_ONCE && !request.linger) break;
         loadedAt = now;
-        const wanted = request.looping || deferred > 0 ? Number.POSITIVE_INFINITY : request.max - picks.length;
+        const wanted = request.looping || deferred > 0 ? Number.POSITIVE_INFINITY : batch.room;
         if (await this.#prefetcher.load(wanted)) continue;
         // A removal or a reply during the read may have freed a message that was read earlier.
         if (this.#unsettled.firstRetry(now) || this.#deferrals.hasReady || this.#deferrals.needsStep(now)) continue;
@@ -254,7 +255,7 @@ export class Dispatcher {
       } else if (this.#deferrals.admit(message, now)) {
         const atOnce = request.looping ? this.takeAtOnce() : undefined;
         if (atOnce) return atOnce;
-        picks.push(this.#pickFirst(message));
+        batch.add(this.#pickFirst(message));
       } else {
         this.#prefetcher.shift();
         this.#context.journalWriter.syncSoon();
@@ -272,7 +273,7 @@ export class Dispatcher {
   }
 
   /** Picks a message that was not read ahead: a redelivery, or a deferred message whose turn has come. */
-  async #pickPending(entry: Pending, picks: Picked[]): Promise<void> {
+  async #pickPending(entry: Pending, batch: Batch): Promise<void> {
     const was = entry.state;
     this.#unsettled.clearDeadline(entry);
     this.#ackState.set(entry, "leased", entry.count + 1);
@@ -286,7 +287,7 @@ export class Dispatcher {
       if (!message || (isEarly && this.#deferrals.delayIfEarly(message, now))) return;
       entry.subject = message.subject;
       if (this.#ackState.settings.ack === "none") this.#acks.settleSoon(message.seq, message.subject);
-      picks.push({ message, entry, was });
+      batch.add({ message, entry, was });
     } catch (error) {
       this.#unsettled.takeBack(entry, was);
       throw error;
@@ -336,8 +337,9 @@ export class Dispatcher {
     return this.#isolated !== undefined;
   }
 
-  #isFull(): boolean {
+  /** Whether only redeliveries may go out, until a pending message is settled. */
+  #isHeldBack(): boolean {
     const { pending, settings } = this.#ackState;
-    return pending.size >= settings.maxAckPending;
+    return pending.size >= settings.maxAckPending || this.#deferrals.hasUnknownHead;
   }
 }

@@ -1,10 +1,13 @@
 // For an `ordered` consumer, the messages that wait behind an earlier one with the same subject and key. Nothing here
 // does I/O.
 
+import { createHash } from "node:crypto";
 import { firstWhere } from "../../util/search.js";
 
 /** A queue lists at most this many of its messages. The rest are looked up in the stream when their turn comes. */
 export const MAX_LISTED = 1024;
+/** A longer key is known by its hash, since there is a queue for each pending message and a key may take megabytes. */
+const MAX_KEPT_KEY_LENGTH = 1024;
 
 /** The part of a message that decides which queue it is in. */
 export interface Keyed {
@@ -15,7 +18,9 @@ export interface Keyed {
 
 /** The unsettled messages of one pair of subject and key. */
 export interface KeyQueue {
+  readonly name: string;
   readonly subject: string;
+  /** It narrows the search for messages that are not listed. It is undefined if it is too long to keep. */
   readonly key: string | undefined;
   /** The message whose turn it is. There are several only if they were delivered before `ordered` was set. */
   heads: number[];
@@ -29,6 +34,8 @@ export interface KeyQueue {
 export class KeyQueues {
   /** These queues have run out of listed messages, and have more that are not listed. */
   readonly toRefill = new Set<KeyQueue>();
+  /** These messages have the turn of a key that is not known. */
+  readonly unknownHeads = new Set<number>();
   readonly #byName = new Map<string, KeyQueue>();
   readonly #byHead = new Map<number, KeyQueue>();
   readonly #isWaiting: (seq: number) => boolean;
@@ -46,8 +53,9 @@ export class KeyQueues {
   addHead({ seq, subject, key }: Keyed): void {
     const name = nameOf({ subject, key });
     const queue = this.#byName.get(name) ?? {
+      name,
       subject,
-      key,
+      key: key && key.length > MAX_KEPT_KEY_LENGTH ? undefined : key,
       heads: [],
       listed: [],
       unlistedFrom: Number.POSITIVE_INFINITY,
@@ -67,6 +75,7 @@ export class KeyQueues {
 
   /** Ends a message's turn, if it has one. Returns the message that gets the turn, if that is known at once. */
   endTurn(seq: number): number | undefined {
+    this.unknownHeads.delete(seq);
     const queue = this.#byHead.get(seq);
     if (!queue) return undefined;
     this.#byHead.delete(seq);
@@ -84,12 +93,14 @@ export class KeyQueues {
       return seq;
     }
     if (queue.unlistedFrom < Number.POSITIVE_INFINITY) this.toRefill.add(queue);
-    else this.#byName.delete(nameOf(queue));
+    else this.#byName.delete(queue.name);
     return undefined;
   }
 }
 
-/** A subject has no spaces, so no two pairs share a name, and an empty key differs from none. */
+/** A subject has no whitespace, so no two pairs share a name, and an empty key differs from none. */
 function nameOf({ subject, key }: Pick<Keyed, "subject" | "key">): string {
-  return key === undefined ? subject : `${subject} ${key}`;
+  if (key === undefined) return subject;
+  if (key.length <= MAX_KEPT_KEY_LENGTH) return `${subject} ${key}`;
+  return `${subject}\n${createHash("sha256").update(key).digest("base64")}`;
 }

@@ -38,6 +38,16 @@ export class Leases {
     return new DeliveredMessage(message, lease, this.#acks);
   }
 
+  /** Has the ending of leases wait for `readRenewals`, since a worker may have renewed in time without being heard. */
+  expireAfter(readRenewals: () => Promise<void>): void {
+    this.#context.beforeExpiry = readRenewals;
+  }
+
+  /** Renews a lease for `slackMs` longer than usual. Returns whether there was one. */
+  renew(lease: Lease, slackMs: number): boolean {
+    return this.#acks.working(lease, slackMs);
+  }
+
   /** Leases a message again to the worker that had it before a restart. Returns whether it did. */
   resumeLease(lease: Lease): boolean {
     const [seq, deliveryCount] = lease;

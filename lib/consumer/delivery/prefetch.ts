@@ -1,6 +1,7 @@
 // Reads messages from the stream ahead of their first delivery, and drops those that are removed or expire meanwhile.
 
 import type { Message } from "../../api/message.js";
+import { memoryOf } from "../../message/message.js";
 import type { Removal } from "../../stream/read/subscriptions.js";
 import { Coalescer } from "../../util/coalescer.js";
 import type { ConsumerContext } from "../context.js";
@@ -169,7 +170,7 @@ export class Prefetcher {
       loaded.next = seq + 1;
       loaded.messages.push(...messages);
       loaded.expiresAt = Math.min(loaded.expiresAt, expiresAt);
-      bytes += messages[0]?.data.length ?? 0;
+      for (const message of messages) bytes += memoryOf(message);
       if (bytes >= MAX_INITIAL_BYTES) break;
     }
     return loaded;

@@ -29,15 +29,15 @@ export class Unsettled {
   #mayHoldRemoved = true;
 
   /** `onDue` is called when a deadline may have passed, and must end the leases whose time is up. */
-  constructor(context: ConsumerContext, onDue: () => void) {
+  constructor(context: ConsumerContext, onDue: () => Promise<void>) {
     const { source, ackState, condition } = context;
     this.#context = context;
     this.#ackState = ackState;
     this.deferrals = new Deferrals(source, ackState, condition.notifyAll);
     this.#alarm = new Alarm(source.clock, () => {
-      onDue();
+      const setAlarm = (): void => this.#setAlarm();
+      onDue().then(setAlarm, setAlarm);
       condition.notifyAll();
-      this.#setAlarm();
     });
   }
 

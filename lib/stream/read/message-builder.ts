@@ -17,7 +17,7 @@ export interface Run {
 }
 
 export class MessageBuilder {
-  /** The length of the bodies so far. */
+  /** The length of the bodies and keys so far. */
   bytes = 0;
   readonly #messages: Message[];
   readonly #reverse: boolean;
@@ -72,10 +72,12 @@ export class MessageBuilder {
   #addMessages({ chunk: { columns }, start, end }: Run, memory: ArrayBufferLike, base: number): void {
     if (end - start > 2) columns.subjects.decodeAll();
     const messages = this.#messages;
+    const first = messages.length;
     for (let n = start; n < end; n++) {
       const i = this.#reverse ? start + end - 1 - n : n;
       // The engine does not inline `push` here, because the array starts empty and so changes its kind.
       messages[messages.length] = columns.messageAt(i, memory, base + columns.bodyStart(i));
     }
+    if (columns.keys) for (let n = first; n < messages.length; n++) this.bytes += messages[n].key?.length ?? 0;
   }
 }
