@@ -4,7 +4,7 @@
 import { StoreError } from "../message/errors.js";
 
 /** The version in which new files are written. */
-export const FORMAT_VERSION = 2;
+export const FORMAT_VERSION = 3;
 
 /** The versions that are read, which are all from the first up to the one that is written. */
 export const READABLE_VERSIONS: readonly number[] = Array.from({ length: FORMAT_VERSION }, (_, at) => at + 1);

@@ -37,7 +37,7 @@ it.each(CONSUMERS)("the journal of %s's %s is of format 1 until something is add
   const given = await consumer.fetch({ max: 1000 });
   const leased = given.map((delivery) => [delivery.seq, { state: "leased", deliveries: delivery.deliveryCount }]);
   const entries = { ...before.entries, ...Object.fromEntries(leased), [seq]: { state: "deferred" } };
-  expect(read()).toMatchObject({ version: 2, kind: 5, id: name, settings: before.settings, next: seq + 2 });
+  expect(read()).toMatchObject({ version: 3, kind: 5, id: name, settings: before.settings, next: seq + 2 });
   expect(read().entries).toEqual(entries);
 
   const second = await stream.append(subject, "", { delayMs: 1000 });

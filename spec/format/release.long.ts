@@ -116,7 +116,7 @@ describe.skipIf(!isInClone)("release 1.0", () => {
     await store.close();
     const { blocks, messages } = readStore(dir, encryption).S;
     expect(messages).toHaveLength(COUNT);
-    expect(new Set(blocks.map(({ header }) => header.version))).toEqual(new Set([2]));
+    expect(new Set(blocks.map(({ header }) => header.version))).toEqual(new Set([3]));
 
     const upgraded = filesIn(dir);
     for (const mode of ["read", "write"])

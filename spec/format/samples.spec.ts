@@ -97,7 +97,7 @@ describe("a later format", () => {
   const expected = expectedOf("aes");
 
   it.each([
-    ["format number", (fields) => Object.assign(fields, { format: 3 })],
+    ["format number", (fields) => Object.assign(fields, { format: 4 })],
     ["cipher", (fields) => Object.assign(fields.encryption, { cipher: "aes-256-gcm-siv" })],
     ["key derivation", (fields) => Object.assign(fields.encryption, { kdf: "argon2id" })],
   ])("is UNSUPPORTED_FORMAT by its %s", async (_, change) => {
@@ -110,7 +110,7 @@ describe("a later format", () => {
     "is not what a flipped bit in the number in %s means",
     async (file) => {
       const dir = copyOf("aes");
-      alter(join(dir, file), (bytes) => bytes.toString().replace('"format": 1', '"format": 3'));
+      alter(join(dir, file), (bytes) => bytes.toString().replace('"format": 1', '"format": 5'));
       expect(await observe(dir, expected)).toEqual(expected);
     },
   );

@@ -57,7 +57,7 @@ describe("on the simulated disk", () => {
     const allowed = [...(done.acked ? [] : [[first, ...rest]]), ...(done.fetched ? [rest] : [])];
     expect(allowed).toContainEqual(given.sort((a, b) => a - b));
     await stream.recompress();
-    expect(new Set((await stream.usage()).blocks.map(({ format }) => format))).toEqual(new Set([2]));
+    expect(new Set((await stream.usage()).blocks.map(({ format }) => format))).toEqual(new Set([3]));
     expect(await stream.verify()).toEqual({ ok: true, damage: [] });
     await store.close();
   }
@@ -86,6 +86,6 @@ describe("on the simulated disk", () => {
     expect(formatOf()).toBe(1);
     disk.capacity = Number.POSITIVE_INFINITY;
     await expectNothingLost(disk, {});
-    expect(formatOf()).toBe(2);
+    expect(formatOf()).toBe(3);
   });
 });

@@ -78,10 +78,10 @@ describe("a store that release 1.0 would still open", () => {
     const stream = await store.stream("ORDERS");
     // A change may free some room first, by deleting the checkpoint.
     await change(stream, store).catch((error) => expect(error.code).toBe("DISK_FULL"));
-    expect(formatsIn(disk.snapshot())).not.toEqual([1, 2]);
+    expect(formatsIn(disk.snapshot())).not.toEqual([1, 3]);
     disk.capacity = Number.POSITIVE_INFINITY;
     await change(stream, store);
-    expect(formatsIn(disk.snapshot())).toEqual([2, 2]);
+    expect(formatsIn(disk.snapshot())).toEqual([3, 3]);
     await store.close();
   });
 
@@ -95,12 +95,12 @@ describe("a store that release 1.0 would still open", () => {
     await (await writer.stream("ORDERS")).append("orders.eu", "new");
     await writer.close();
     await store.backup(after);
-    expect(formatsIn(filesIn(after))).toEqual([2, 2]);
+    expect(formatsIn(filesIn(after))).toEqual([3, 3]);
   });
 });
 
 describe("a stream of both formats", () => {
-  /** The sample's stream, with a sealed and an active block of format 2 after its own. */
+  /** The sample's stream, with a sealed and an active block of format 3 after its own. */
   async function mixed(name, streamName) {
     const opened = await openCopy(name);
     const stream = await opened.store.stream(streamName);
@@ -109,7 +109,7 @@ describe("a stream of both formats", () => {
       await stream.append("orders.new", `new ${round}`, { key: `new-${round}` });
       if (round === 0) await stream.seal();
     }
-    expect(new Set(await formatsOf(stream))).toEqual(new Set([1, 2]));
+    expect(new Set(await formatsOf(stream))).toEqual(new Set([1, 3]));
     const messages = await messagesOf(stream);
     expect(messages.slice(0, -4)).toEqual(opened.expected.streams[streamName].messages);
     return { ...opened, stream, messages };
@@ -157,7 +157,7 @@ it.each(["s2", "aes", "clients", "compacted", "imported", "parity"])(
     for (const each in expected.streams) await (await store.stream(each)).recompress();
     await store.close();
     const closed = Object.values(readStore(dir, secretOf(expected))).flatMap(({ blocks }) => blocks.slice(0, -1));
-    expect(new Set(closed.map(({ header }) => header.version))).toEqual(new Set([2]));
+    expect(new Set(closed.map(({ header }) => header.version))).toEqual(new Set([3]));
     expect(await observe(dir, expected)).toEqual(expected);
   },
 );

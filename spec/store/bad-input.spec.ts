@@ -161,7 +161,7 @@ describe("a folder", () => {
   it("in a newer format is refused and left alone", async () => {
     const { store, dir } = await testStore();
     await store.close();
-    alter(join(dir, "store.json"), (bytes) => bytes.toString().replace('"format": 2', '"format": 3'));
+    alter(join(dir, "store.json"), (bytes) => bytes.toString().replace('"format": 3', '"format": 4'));
     const before = filesIn(dir);
     await refusal(FileStore.open(dir), "UNSUPPORTED_FORMAT");
     expect(filesIn(dir)).toEqual(before);

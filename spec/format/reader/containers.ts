@@ -31,7 +31,7 @@ function readDocument(path) {
   const compact = text.replace(/("(?:[^"\\]|\\.)*")|\s/g, "$1").replace(/,"checksum":\d+}$/, "}");
   const document = JSON.parse(text);
   assert.equal(document.checksum, crc32(compact));
-  assert.ok([1, 2].includes(document.format));
+  assert.ok([1, 2, 3].includes(document.format));
   return document;
 }
 
@@ -65,7 +65,7 @@ export function readMeta(folder, name, keys) {
 export function readHeader(file) {
   assert.equal(file.toString("latin1", 0, 4), "BLKS");
   assert.equal(file.readUInt32LE(128), crc32(file.subarray(0, 128)));
-  assert.ok([1, 2].includes(file[4]));
+  assert.ok([1, 2, 3].includes(file[4]));
   assert.equal(file[7], 0);
   return {
     version: file[4],
