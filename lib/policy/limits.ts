@@ -39,6 +39,14 @@ export class Limits {
     );
   }
 
+  /** Refuses a message that even an empty stream could not keep. A tombstone that evicts nothing is left to `checkRoom`. */
+  checkFits({ size, tombstone }: Row): void {
+    const { maxBytes } = this.#bounds;
+    if (size <= maxBytes || (tombstone && this.discard === "new")) return;
+    const problem = `The message takes ${size} logical bytes, over the stream's maxBytes of ${maxBytes}`;
+    throw new StoreError("MESSAGE_TOO_LARGE", `${problem}. Split it, or raise that.`);
+  }
+
   /** For `discard: "new"`. At a limit, rows pass only if they replace at least as much as they add. */
   async checkRoom(transaction: Transaction, rows: readonly Row[]): Promise<void> {
     const { maxMessages, maxBytes } = this.#bounds;

@@ -22,12 +22,26 @@ describe.each(SYNC_MODES)("limits, with sync %s", (_, sync) => {
     expect(await rig.live()).toEqual([3, 4, 5]);
   });
 
-  it("acknowledges a message larger than maxBytes, which evicts everything and itself", async () => {
-    const rig = await Rig.open({ maxBytes: 100 }, { sync });
-    await put(rig.stream, "a a");
-    expect(await rig.stream.append("a", "x".repeat(100))).toEqual({ seq: 3, duplicate: false });
-    expect(await rig.stream.state()).toMatchObject({ messages: 0, bytes: 0, firstSeq: 4, lastSeq: 3 });
-  });
+  it.each(["old", "new"])(
+    "refuses a message larger than maxBytes, and keeps the rest (discard: %s)",
+    async (discard) => {
+      const rig = await Rig.open({ maxBytes: 100, discard }, { sync });
+      await put(rig.stream, "a");
+      const large = { subject: "a", data: "x".repeat(70) };
+      const producer = await rig.stream.producer();
+      for (const call of [
+        () => rig.stream.append(large.subject, large.data),
+        () => rig.stream.appendBatch([{ subject: "a", data: "" }, large]),
+        () => rig.stream.restore([{ ...large, seq: 5, timestamp: 1 }]),
+        () => producer.send(large.subject, large.data),
+      ])
+        await expect(call()).rejects.toMatchObject({ code: "MESSAGE_TOO_LARGE", message: /maxBytes of 100/ });
+      expect(await rig.live()).toEqual([1]);
+      await rig.stream.delete(1);
+      await rig.stream.append("a", "x".repeat(69));
+      expect(await rig.live()).toEqual([2]);
+    },
+  );
 
   it("limits each subject, whatever the keys, before it limits the stream", async () => {
     const rig = await Rig.open({ maxMessagesPerSubject: 2, maxMessages: 3 }, { sync });

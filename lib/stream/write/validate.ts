@@ -82,6 +82,7 @@ export interface Admissible {
   maxMessageSize: number;
   /** This is present if the stream is compacted. */
   compaction?: object;
+  limits?: { checkFits(row: Row): void };
 }
 
 type RowOptions = Omit<MessageOptions, "headers"> & { headers?: Headers | Uint8Array };
@@ -186,6 +187,7 @@ export function measureRow(subject: string, data: Data, options: RowOptions | un
   row.source = headers ?? NO_BYTES;
   row.start = 0;
   row.end = headerBytes + dataBytes;
+  rules.limits?.checkFits(row);
   return row;
 }
 

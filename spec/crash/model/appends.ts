@@ -22,6 +22,8 @@ function possibleAnswers(world: World, event: Append) {
   const allow = (answer: string | number, forced: boolean) => answers.add(answer) && forced;
   const { messages } = event;
   const verdicts: boolean[] = [];
+  if (messages.some((sent) => logicalBytes(sent) > (world.config.maxBytes ?? Infinity)))
+    return answers.add("MESSAGE_TOO_LARGE");
 
   const byStamp = producerAnswer(world, event);
   if (byStamp !== undefined) verdicts.push(allow(byStamp, !world.producer?.lapsed));
