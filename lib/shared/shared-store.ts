@@ -53,6 +53,7 @@ export class SharedStore implements StoreBackend {
       changed: (name) => this.#refresh(name),
       reconnected: () => {
         for (const stream of this.#streams.values()) stream.resumeLeases();
+        this.#calls.tell(["store.leasesResumed", "", ""], () => {});
         this.#refresh(undefined);
       },
     });
@@ -169,6 +170,7 @@ export class SharedStore implements StoreBackend {
     const streams = [...this.#streams.values()];
     const finished = await Promise.allSettled(streams.map((stream) => stream.finish(this.#connector.syncsAtIntervals)));
     await calls.idle();
+    for (const stream of streams) stream.abandonLeases();
     if (calls.isConnected) await this.#leave(streams.map(({ id }) => id));
     await calls.close();
     await this.#connector.close();

@@ -17,6 +17,7 @@ import {
   METHODS,
   MessageType,
   type MethodKind,
+  type Renewal,
   type Request,
   type StreamAddress,
   WINDOW_BYTES,
@@ -40,6 +41,14 @@ export interface Notices {
   changed(stream: string | undefined): void;
   /** There is a new connection. What is told from here goes ahead of those that are repeated. */
   reconnected(): void;
+}
+
+/** For a call whose result must not be dropped, even if it was already on its way when the call was cancelled. */
+export interface LateResult<T> {
+  /** The cancelled call waits this long for the holder's answer, or else as long as any call. */
+  waitMs?: number;
+  /** Gets the result whenever it comes, and returns what the call resolves to. */
+  take(result: T): T | typeof INTERRUPTED;
 }
 
 /** The error of a call that changed nothing, because the holder is silent. A loop without end waits that out. */
@@ -84,6 +93,8 @@ export class Calls {
   readonly #connector: Connector;
   readonly #notices: Notices;
   #channel: Channel | undefined;
+  /** The connection to a holder that fell silent. Closing it would tell the holder that this opener's workers are dead. */
+  #givenUp: Channel | undefined;
   #connecting: Promise<void> | undefined;
   /** The calls that have not been sent on this connection, from `#next` on. */
   #queue: Call[] = [];
@@ -158,29 +169,49 @@ export class Calls {
     this.#send(call, this.#channel);
   }
 
-  /** Makes a call that can be cancelled. It then resolves to `INTERRUPTED`, and a late result goes to `onLate`. */
-  wait<T>(request: Request, onLate?: (result: T) => void): { result: Promise<T | typeof INTERRUPTED>; cancel(): void } {
+  /** Writes at once, since a worker that is busy with its job may not give the event loop a turn for a long time. */
+  renew(renewal: Renewal): void {
+    const channel = this.#channel ?? this.#givenUp;
+    channel?.send(MessageType.renewal, 0, encode(renewal));
+    channel?.flush();
+  }
+
+  /** Makes a call that can be cancelled. It then resolves to `INTERRUPTED`, at once unless `late` is given. */
+  wait<T>(request: Request, late?: LateResult<T>): { result: Promise<T | typeof INTERRUPTED>; cancel(): void } {
     let cancel = ignore;
     const result = new Promise<T | typeof INTERRUPTED>((resolve, reject) => {
       const call = this.#add(request, resolve, reject);
-      cancel = () => {
+      const interrupt = (): void => {
         resolve(INTERRUPTED);
-        if (call.hasEnded) return;
         this.#cancel(call, undefined);
-        call.resolve = (late: T | typeof INTERRUPTED) => late !== INTERRUPTED && onLate?.(late);
+      };
+      cancel = () => {
+        cancel = ignore;
+        if (!late || !this.#sent.has(call.id)) return interrupt();
+        this.#channel?.send(MessageType.cancel, call.id);
+        const cancelTimer = late.waitMs === undefined ? ignore : this.#env.transport.after(late.waitMs, interrupt);
+        call.resolve = (answer: T | typeof INTERRUPTED) => {
+          cancelTimer();
+          resolve(answer === INTERRUPTED ? answer : late.take(answer));
+        };
+        call.reject = () => {
+          cancelTimer();
+          resolve(INTERRUPTED);
+        };
       };
       this.#advance();
     });
     return { result, cancel: () => cancel() };
   }
 
-  /** Resolves when every call has ended, apart from those that have been cancelled. */
-  idle(): Promise<void> {
+  /** Resolves when every call has ended, and so have those that their answers led to. */
+  async idle(): Promise<void> {
     this.#endRun();
-    return new Promise((resolve) => {
-      this.#onIdle = resolve;
-      if (this.#pending.calls === 0) resolve();
-    });
+    while (this.#pending.calls > 0) {
+      await new Promise<void>((resolve) => {
+        this.#onIdle = resolve;
+      });
+    }
   }
 
   async close(): Promise<void> {
@@ -188,6 +219,7 @@ export class Calls {
     this.#connector.stop();
     this.#failAll(closedError);
     this.#channel?.close();
+    this.#givenUp?.close();
     await this.#connecting;
   }
 
@@ -398,8 +430,14 @@ export class Calls {
     this.#cancelTick = this.#env.transport.after(TICK_MS, this.#tick, true);
     this.#silentMs += TICK_MS;
     if (this.#silentMs <= this.#connector.timeoutMs) return;
+    const channel = this.#channel;
+    for (const { id, kind } of this.#sent.values()) if (kind === "waiting") channel?.send(MessageType.cancel, id);
     this.#timeOut();
-    this.#channel?.close();
+    if (!channel) return;
+    this.#givenUp?.close();
+    this.#givenUp = channel;
+    channel.receive({ message: ignore, closed: ignore });
+    this.#detach();
   };
 
   #timeOut(): void {

@@ -5,7 +5,7 @@ import type { StreamBackend } from "../../local/backend.js";
 import { closedError } from "../../message/errors.js";
 import { onAbort } from "../../util/abort-listeners.js";
 import { INTERRUPTED, type Request } from "../wire/protocol.js";
-import type { Calls } from "./calls.js";
+import type { Calls, LateResult } from "./calls.js";
 import type { Connector } from "./connector.js";
 
 export class Client {
@@ -48,14 +48,14 @@ export class Client {
     return this.#isGuest || this.#isClosing ? undefined : this.toAppendTo(id);
   }
 
-  /** Makes a call that an abort of either signal, or the store's closing, ends at once with `INTERRUPTED`. */
+  /** Makes a call that an abort of either signal, or the store's closing, ends with `INTERRUPTED`. */
   async wait<T>(
     request: Request,
     signals: (AbortSignal | undefined)[],
-    onLate?: (result: T) => void,
+    late?: LateResult<T>,
   ): Promise<T | typeof INTERRUPTED> {
     if (this.#isClosing || signals.some((signal) => signal?.aborted)) return INTERRUPTED;
-    const { result, cancel } = this.calls.wait(request, onLate);
+    const { result, cancel } = this.calls.wait(request, late);
     const stopListening = onAbort([this.#closing.signal, ...signals], cancel);
     try {
       return await result;

@@ -15,7 +15,7 @@ import { StoredMessage } from "../../message/message.js";
 import { checkOptions, signal as signalRule } from "../../message/options.js";
 import { drained } from "../../queue/drained.js";
 import { FETCH_RULES, type ReleaseOptions } from "../../queue/rules.js";
-import { work } from "../../queue/work.js";
+import { DEFAULT_ACK_WAIT_MS, work } from "../../queue/work.js";
 import { HeldLeases } from "../wire/leases.js";
 import {
   type Fetched,
@@ -25,12 +25,16 @@ import {
   type Request,
   type StreamAddress,
 } from "../wire/protocol.js";
-import { Outage } from "./calls.js";
+import { type LateResult, Outage } from "./calls.js";
 import type { Client } from "./client.js";
 
 type FetchOptions = NonNullable<Parameters<Consumer["fetch"]>[0]>;
 
 const DONE = { value: undefined, done: true } as const;
+/** A worker sends at most about this many renewals in the time of one lease, however often it calls `working`. */
+const RENEWALS_PER_LEASE = 32;
+/** An abort waits this long for deliveries that are on their way. Any that come later are released then. */
+const LATE_DELIVERIES_MS = 1000;
 
 export class SharedConsumer implements Consumer {
   readonly name: string;
@@ -98,14 +102,29 @@ export class SharedConsumer implements Consumer {
   /** Tells a new holder which deliveries are still being worked on here, so that it does not give them to another. */
   resumeLeases(): void {
     const leases = this.#held.list();
-    if (leases.length > 0) this.#tell(this.#request("consumer.reclaim", leases));
+    if (leases.length > 0) this.#tell(this.#request("consumer.resumeLeases", leases));
+  }
+
+  /** Tells the holder which deliveries were left unanswered at a close. Any others never reached a worker. */
+  abandonLeases(): void {
+    const leases = this.#held.list();
+    if (leases.length > 0) this.#tell(this.#request("consumer.abandonLeases", leases));
+  }
+
+  /** Renews a lease, unless the renewal that was sent at `sentAt` covers that. Returns when the last one was sent. */
+  renew(lease: Lease, sentAt: number): number {
+    if (this.#held.has(lease)) this.#held.start(lease, this.#config);
+    const now = this.#client.clock.now();
+    const slackMs = Math.floor((this.#config.ackWaitMs ?? DEFAULT_ACK_WAIT_MS) / RENEWALS_PER_LEASE);
+    if (Math.abs(now - sentAt) <= slackMs) return sentAt;
+    this.#client.calls.renew([this.#stream.id, this.name, lease, slackMs]);
+    return now;
   }
 
   /** Sends a worker's reply. Its promise does not have to be awaited. */
   reply(lease: Lease, subject: string, reply: Reply, detail?: unknown): Promise<void> {
-    if (reply === "working" && this.#held.has(lease)) this.#held.start(lease, this.#config);
     const stored = this.#client.call<void>(this.#request("consumer.reply", lease, subject, reply, detail));
-    stored.then(() => reply !== "working" && this.#held.end(lease), ignore);
+    stored.then(() => this.#held.end(lease), ignore);
     return stored;
   }
 
@@ -115,7 +134,7 @@ export class SharedConsumer implements Consumer {
     const deadline = client.clock.now() + waitMs;
     for (let leftMs = waitMs; ; leftMs = Math.min(waitMs, Math.max(0, deadline - client.clock.now()))) {
       const request = this.#request("consumer.fetch", { ...options, waitMs: leftMs });
-      const fetched = await client.wait<Fetched[]>(request, [signal], (late) => this.#giveBack(late));
+      const fetched = await client.wait<Fetched[]>(request, [signal], this.#late());
       if (fetched !== INTERRUPTED) return fetched.map((each) => this.#deliver(each));
       signal?.throwIfAborted();
       if (client.isClosing) return [];
@@ -127,9 +146,19 @@ export class SharedConsumer implements Consumer {
     return new SharedDelivery(message, lease, this);
   }
 
-  #giveBack(fetched: Fetched[]): void {
-    const leases = fetched.map(([, lease]) => lease);
-    if (leases.length > 0) this.#tell(this.#request("consumer.giveBack", leases));
+  /** Deals with deliveries that cross an abort or a close. Without acks they are settled, so they must be handed over. */
+  #late(): LateResult<Fetched[]> {
+    if (this.#config.ack === "none") return { take: (fetched) => (fetched.length > 0 ? fetched : INTERRUPTED) };
+    const take = (fetched: Fetched[]): typeof INTERRUPTED => {
+      for (const [{ subject }, lease] of fetched) {
+        // If the holder goes meanwhile, the next must not take these for the deliveries of a dead worker.
+        this.#held.start(lease, this.#config);
+        const request = this.#request("consumer.reply", lease, subject, "release");
+        this.#client.calls.call(request).then(() => this.#held.end(lease), ignore);
+      }
+      return INTERRUPTED;
+    };
+    return { waitMs: LATE_DELIVERIES_MS, take };
   }
 
   /** The holder reads ahead. This asks it for one message at a time, so no lease runs on one that only waits its turn. */
@@ -147,7 +176,7 @@ export class SharedConsumer implements Consumer {
         while (!stop.signal.aborted && !signal?.aborted) {
           if (client.isClosing) throw closedError();
           const fetched = await client
-            .wait<Fetched[]>(this.#request("consumer.next"), [signal, stop.signal], (late) => this.#giveBack(late))
+            .wait<Fetched[]>(this.#request("consumer.next"), [signal, stop.signal], this.#late())
             .catch(noneInOutage);
           isFirst = false;
           if (fetched !== INTERRUPTED && fetched.length > 0) return { value: this.#deliver(fetched[0]), done: false };
@@ -176,6 +205,7 @@ class SharedDelivery extends StoredMessage implements Delivery {
   declare deliveryCount: number;
   readonly #lease: Lease;
   readonly #consumer: SharedConsumer;
+  #renewedAt = Number.NEGATIVE_INFINITY;
 
   constructor(message: Fetched[0], lease: Lease, consumer: SharedConsumer) {
     super(message.seq, message.subject, message.timestamp, message.data, message.tombstone, message.batchLastSeq);
@@ -201,7 +231,7 @@ class SharedDelivery extends StoredMessage implements Delivery {
   }
 
   working(): void {
-    void this.#consumer.reply(this.#lease, this.subject, "working");
+    this.#renewedAt = this.#consumer.renew(this.#lease, this.#renewedAt);
   }
 }
 

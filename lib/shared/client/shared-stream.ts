@@ -174,6 +174,10 @@ export class SharedStream implements StreamBackend {
     for (const consumer of this.#consumers.values()) consumer.resumeLeases();
   }
 
+  abandonLeases(): void {
+    for (const consumer of this.#consumers.values()) consumer.abandonLeases();
+  }
+
   /** Lets the producers finish and, with `flush`, makes what this opener has appended durable. */
   async finish(flush: boolean): Promise<void> {
     await this.beforeClose?.();

@@ -10,6 +10,7 @@ import { PROOF_PREFIX, SOCKET_PREFIX } from "../../disk/lock-claim.js";
 import type { Listener, Socket } from "../../disk/transport.js";
 import { LocalStore } from "../../local/local-store.js";
 import type { Dependencies } from "../../local/open.js";
+import { pause } from "../../util/alarm.js";
 import type { SharedEnv } from "../env.js";
 import { Channel } from "../wire/channel.js";
 import { answer, HandshakeBroken, type Hello, type Welcome } from "../wire/handshake.js";
@@ -19,6 +20,12 @@ import { Session } from "./session.js";
 
 /** After a takeover, consumers stand still for this long, so that the clients that live can resume their leases. */
 const RESUME_LEASES_MS = 300;
+/** They stand still for up to this long if a client has connected by then, and is slow to name its leases. */
+const SLOW_CLIENT_MS = 3000;
+/** A close waits this long for clients to take the deliveries that have been sent to them. */
+const SEND_DELIVERIES_MS = 1000;
+/** Those waits are counted in steps, so that a stall of the holder's own does not use them up. */
+const STEP_MS = 50;
 const HANDSHAKE_MS = 10_000;
 const MAX_HANDSHAKES = 256;
 /** A timer of this length or more that holds the process open does nothing else. */
@@ -62,14 +69,15 @@ export class Holder {
     this.#owner = owner;
     this.#settings = settingsOf(owner.options);
     this.#listener = listener;
-    // The timer keeps the process alive, since a holder that went sooner would leave its successor no sign of leases.
-    this.#leasesResumed = new Promise((resolve) =>
-      waits ? env.transport.after(RESUME_LEASES_MS, resolve, true) : resolve(),
-    );
+    this.#leasesResumed = waits ? this.#waitForLeases() : Promise.resolve();
     this.hosted = new HostedStore(store, {
       publicStream: env.publicStream,
       syncsAtIntervals: typeof owner.options.sync === "object",
       consumersMayStart: this.#leasesResumed,
+      readRenewals: async () => {
+        await this.#leasesResumed;
+        await Promise.all([...this.#sessions.values()].map((session) => session.catchUp()));
+      },
       announceChange: (stream) => {
         for (const session of this.#sessions.values()) session.sendChange(stream);
       },
@@ -141,10 +149,27 @@ export class Holder {
       if (sessions.some((session) => session.holdsLeases))
         await disk.open(join(folder, newSocketName()), "create").then((file) => file.close(), noop);
       await this.hosted.store.close();
+      for (let ms = 0; ms < SEND_DELIVERIES_MS && sessions.some((each) => each.isSendingDeliveries); ms += STEP_MS)
+        await this.#step();
     } finally {
       for (const session of sessions) session.close();
       await this.#listener.close().catch(noop);
     }
+  }
+
+  /** The time that it takes to open the streams of the clients' leases is the holder's own, and does not count. */
+  async #waitForLeases(): Promise<void> {
+    for (let ms = 0; ms < RESUME_LEASES_MS; ms += STEP_MS) await this.#step();
+    for (let ms = RESUME_LEASES_MS; ms < SLOW_CLIENT_MS; await this.#step()) {
+      const resuming = [...this.#sessions.values()].filter((session) => session.isResumingLeases);
+      if (resuming.length === 0 && this.#handshakes.size === 0) return;
+      if (!resuming.some((session) => session.isOpeningStream)) ms += STEP_MS;
+    }
+  }
+
+  /** The timer keeps the process alive, since a holder that went sooner would leave its successor no sign of leases. */
+  #step(): Promise<void> {
+    return pause(this.#env.transport, STEP_MS);
   }
 
   async #serve(socket: Socket): Promise<void> {
@@ -180,7 +205,7 @@ export class Holder {
   /** The client's earlier calls must have ended before it repeats them, or their receipts would not be there yet. */
   async #replaceSession(hello: Hello, channel: Channel): Promise<void> {
     for (let old = this.#sessions.get(hello.client); old; old = this.#sessions.get(hello.client)) {
-      old.close();
+      old.replace();
       await old.ended;
     }
     if (this.#isHandingOver) throw new HandshakeBroken();

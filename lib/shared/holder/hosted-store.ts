@@ -21,6 +21,8 @@ interface Hosting {
   publicStream: PublicStream;
   syncsAtIntervals: boolean;
   consumersMayStart: Promise<void>;
+  /** Resolves when the renewals that clients have sent so far have been read. */
+  readRenewals(): Promise<void>;
   announceChange(stream: string): void;
 }
 
@@ -30,6 +32,7 @@ export class HostedStream {
   readonly stream: Stream;
   readonly backend: LocalStreamBackend;
   readonly progress: ProgressReports;
+  readonly readRenewals: Hosting["readRenewals"];
   /** With interval sync, a run of this writes the appends that have been acknowledged, so that a kill cannot lose them. */
   readonly #writes: Coalescer | undefined;
   readonly #consumers = new Map<string, Consumer>();
@@ -37,10 +40,15 @@ export class HostedStream {
   readonly #consumerChanges = new Semaphore();
   readonly #consumersMayStart: Promise<void>;
 
-  constructor(stream: Stream, backend: LocalStreamBackend, { consumersMayStart, syncsAtIntervals }: Hosting) {
+  constructor(
+    stream: Stream,
+    backend: LocalStreamBackend,
+    { consumersMayStart, readRenewals, syncsAtIntervals }: Hosting,
+  ) {
     this.stream = stream;
     this.backend = backend;
     this.progress = new ProgressReports(backend);
+    this.readRenewals = readRenewals;
     this.#consumersMayStart = consumersMayStart;
     if (syncsAtIntervals) this.#writes = new Coalescer(() => backend.drain());
   }
@@ -88,7 +96,7 @@ export class HostedStream {
   async consumer(name: string): Promise<Consumer> {
     await this.#consumersMayStart;
     const open = async (): Promise<Consumer> => {
-      this.leasesOf(name);
+      this.leasesOf(name).expireAfter(this.readRenewals);
       const consumer = await this.stream.consumer(name);
       this.#consumers.set(name, consumer);
       return consumer;

@@ -17,7 +17,7 @@ import {
 import { codeOf } from "../../message/errors.js";
 import { checkName } from "../../message/names.js";
 import { checkValue, text } from "../../message/options.js";
-import type { Method, Reply, StreamDescription } from "../wire/protocol.js";
+import type { Method, Renewal, Reply, StreamDescription } from "../wire/protocol.js";
 import { Cursors, type PageRequest } from "./cursors.js";
 import type { HostedStore, HostedStream } from "./hosted-store.js";
 import { Workers } from "./workers.js";
@@ -37,7 +37,9 @@ export class Service {
   readonly #hosted: HostedStore;
   readonly #cursors = new Cursors();
   readonly #workers = new Workers();
-  #keepsLeases = false;
+  /** What `end` does with the client's leases. Unless the client has said otherwise, its workers are taken to be dead. */
+  #leasesAtEnd: "interrupt" | "giveBack" | "keep" = "interrupt";
+  #hasResumedLeases = false;
 
   constructor(client: string, hosted: HostedStore) {
     this.#client = client;
@@ -46,6 +48,15 @@ export class Service {
 
   get holdsLeases(): boolean {
     return this.#workers.holdsLeases;
+  }
+
+  get hasResumedLeases(): boolean {
+    return this.#hasResumedLeases;
+  }
+
+  renew([streamId, name, lease, slackMs]: Renewal): void {
+    const hosted = this.#hosted.get(streamId);
+    if (hosted) this.#workers.renew(hosted, name, lease, slackMs);
   }
 
   /** Starts a call, and returns its result or the promise of it. `stream` is undefined for a method of the store. */
@@ -61,13 +72,13 @@ export class Service {
 
   /** Makes `end` leave the leases running. */
   keepLeases(): void {
-    this.#keepsLeases = true;
+    this.#leasesAtEnd = "keep";
   }
 
   /** Lets go of what the client held. */
   end(): void {
     this.#cursors.forgetAll();
-    if (!this.#keepsLeases) this.#workers.releaseAll();
+    if (this.#leasesAtEnd !== "keep") this.#workers.endAll(this.#leasesAtEnd);
   }
 
   readonly #ofStore: Partial<Record<Method, Handler<HostedStore>>> = {
@@ -83,8 +94,13 @@ export class Service {
       return true;
     },
     "store.saveKey": ({ store }, _, wrapped: WrappedKey) => store.saveKey(() => wrapped),
+    "store.leasesResumed": () => {
+      this.#hasResumedLeases = true;
+    },
     "store.leave": (hosted, _, ids: string[]) => {
       for (const id of ids) hosted.get(id)?.backend.forgetClient(this.#client);
+      // The client has abandoned the deliveries that it had, so the others never reached it.
+      this.#leasesAtEnd = "giveBack";
       this.end();
     },
   };
@@ -138,8 +154,10 @@ export class Service {
     "consumer.endLoops": (hosted, _, name: string) => this.#workers.endLoops(hosted, name),
     "consumer.reply": (hosted, _, name: string, lease: Lease, subject: string, reply: Reply, detail: unknown) =>
       this.#workers.reply(hosted, name, lease, subject, reply, detail),
-    "consumer.reclaim": (hosted, _, name: string, leases: Lease[]) => this.#workers.resumeLeases(hosted, name, leases),
-    "consumer.giveBack": (hosted, _, name: string, leases: Lease[]) => this.#workers.giveBack(hosted, name, leases),
+    "consumer.resumeLeases": (hosted, _, name: string, leases: Lease[]) =>
+      this.#workers.resumeLeases(hosted, name, leases),
+    "consumer.abandonLeases": (hosted, _, name: string, leases: Lease[]) =>
+      this.#workers.abandonLeases(hosted, name, leases),
   };
 
   async #toConsumer(hosted: HostedStream, method: string, [name, ...args]: unknown[]): Promise<unknown> {

@@ -16,6 +16,7 @@ import {
   MessageType,
   type Method,
   type MethodKind,
+  type Renewal,
   type Request,
   TIMEOUT_MS,
   WINDOW_BYTES,
@@ -29,6 +30,8 @@ import { type CallContext, Service } from "./service.js";
 const MAX_UNSENT_BYTES = 8 * 1024 * 1024;
 const READS_AT_ONCE = 8;
 const HEARTBEAT_MS = 2000;
+/** The ending of a lease waits this long for the rest of what a client has begun to send. */
+const CATCH_UP_MS = 1000;
 
 /** One call, from its arrival until its answer. */
 class Call implements CallContext, StandIns {
@@ -100,6 +103,8 @@ export class Session {
   #missedChange = false;
   #stalledMs = 0;
   #cancelTick: CancelTimer | undefined;
+  /** It stays until the channel has caught up, so a client that is stuck is waited for only once. */
+  #catchingUp: { done: Promise<void>; end(): void } | undefined;
   #onEnded = (): void => {};
 
   constructor(hello: Hello, channel: Channel, hosted: HostedStore, transport: Transport) {
@@ -117,10 +122,38 @@ export class Session {
     return this.#service.holdsLeases;
   }
 
+  /** Whether the client had an earlier connection, and has yet to name all the leases that it holds. */
+  get isResumingLeases(): boolean {
+    return this.hello.rejoining && this.#state === "open" && !this.#service.hasResumedLeases;
+  }
+
+  get isOpeningStream(): boolean {
+    return this.#isOpeningStream;
+  }
+
+  /** Whether deliveries may be among the answers that the client has had no room for yet. */
+  get isSendingDeliveries(): boolean {
+    return this.#state !== "closed" && this.#channel.unsentBytes > 0 && this.holdsLeases;
+  }
+
+  /** Resolves when the messages that have begun to arrive have been read, and so have any renewals behind them. */
+  async catchUp(): Promise<void> {
+    if (this.#state !== "open" || !this.#channel.isBehind) return;
+    if (!this.#catchingUp) {
+      let finish = (): void => {};
+      const done = new Promise<void>((resolve) => {
+        finish = resolve;
+      });
+      this.#catchingUp = { done: done.then(this.#transport.after(CATCH_UP_MS, finish)), end: finish };
+    }
+    await this.#catchingUp.done;
+  }
+
   start(): void {
     this.#channel.receive({
       message: (type, id, bytes) => this.#receive(type, id, bytes),
       sent: () => this.#sent(),
+      caughtUp: () => this.#caughtUp(),
       closed: () => this.#closed(),
     });
   }
@@ -138,6 +171,7 @@ export class Session {
   handOver(): void {
     if (this.#state === "open") this.#state = "handing over";
     this.#channel.pause();
+    this.#caughtUp();
     for (const call of this.#running.values()) call.abort();
   }
 
@@ -145,8 +179,26 @@ export class Session {
     this.#channel.close();
   }
 
+  /** Closes the connection of a client that has made a new one, on which it will resume its leases. */
+  replace(): void {
+    this.#service.keepLeases();
+    this.close();
+  }
+
+  #caughtUp(): void {
+    this.#catchingUp?.end();
+    this.#catchingUp = undefined;
+  }
+
+  #renew(renewal: Renewal): void {
+    // A worker that is busy with its job reads nothing, and is not stalled.
+    this.#stalledMs = 0;
+    this.#service.renew(renewal);
+  }
+
   #receive(type: number, id: number, bytes: Buffer): void {
     if (type === MessageType.cancel) this.#running.get(id)?.abort();
+    else if (type === MessageType.renewal) this.#renew(decode(bytes) as Renewal);
     else if (type !== MessageType.call || this.#running.has(id)) throw malformed("a message is out of place");
     else this.#accept(new Call(this.hello.client, id, bytes, this.#notify));
   }
@@ -285,6 +337,7 @@ export class Session {
     this.#state = "closed";
     this.#held = undefined;
     this.#cancelTick?.();
+    this.#caughtUp();
     // The leases of a client that is handed over stay as they are, for it to resume with the next holder.
     if (wasHandingOver) this.#service.keepLeases();
     for (const call of this.#running.values()) call.abort();

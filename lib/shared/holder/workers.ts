@@ -17,6 +17,7 @@ const LEASE = rule(
   (value) => Array.isArray(value) && LEASE_PARTS.every((part, at) => part.accepts(value[at])),
 );
 const LEASES = listOf(LEASE);
+const SLACK = integer(0);
 const REPLY = oneOf(...REPLIES);
 
 export class Workers {
@@ -64,15 +65,11 @@ export class Workers {
     checkValue(lease, LEASE, "lease");
     checkValue(subject, string, "subject");
     checkValue(reply, REPLY, "reply");
-    const consumer = await hosted.consumer(name);
+    await hosted.consumer(name);
     const control = hosted.leasesOf(name);
     if (control.isUnrecorded(lease) && control.resumeLease(lease)) await control.finishResuming();
     const delivery = control.delivery(lease, subject);
     const held = this.#leases(hosted, name);
-    if (reply === "working") {
-      if (held.has(lease)) held.start(lease, consumer.config);
-      return delivery.working();
-    }
     // The delivery checks the detail, as it checks an application's.
     if (reply === "ack") await delivery.ack();
     else if (reply === "release") await delivery.release(detail as ReleaseOptions);
@@ -80,10 +77,18 @@ export class Workers {
     held.end(lease);
   }
 
+  renew(hosted: HostedStream, name: string, lease: Lease, slackMs: number): void {
+    checkValue(lease, LEASE, "lease");
+    checkValue(slackMs, SLACK, "slack of a renewal");
+    const control = hosted.backend.leasesOf(name);
+    if (control?.renew(lease, slackMs)) this.#leases(hosted, name).start(lease, control.config(), slackMs);
+  }
+
   /** Gives a client that has outlived its connection the deliveries that it is still working on. */
   async resumeLeases(hosted: HostedStream, name: string, leases: Lease[]): Promise<void> {
     checkValue(leases, LEASES, "leases");
     const control = hosted.backend.leasesOf(name);
+    control?.expireAfter(hosted.readRenewals);
     for (const lease of leases)
       if (control?.resumeLease(lease)) this.#leases(hosted, name).start(lease, control.config());
     if (!leases.some((lease) => control?.isUnrecorded(lease))) return;
@@ -91,21 +96,21 @@ export class Workers {
     await control?.finishResuming();
   }
 
-  /** Takes back deliveries that no worker has seen, so that they do not count. */
-  giveBack(hosted: HostedStream, name: string, leases: Lease[]): void {
+  /** Ends deliveries that a closing client has left unanswered. They count. */
+  abandonLeases(hosted: HostedStream, name: string, leases: Lease[]): void {
     checkValue(leases, LEASES, "leases");
     const control = hosted.backend.leasesOf(name);
     if (!control) return;
     for (const lease of leases) {
-      control.giveBack(lease);
+      control.interrupt(lease);
       this.#leases(hosted, name).end(lease);
     }
   }
 
-  /** Makes every message that the client holds due at once. */
-  releaseAll(): void {
+  /** Makes every message that the client holds due at once. Its delivery counts unless it is given back. */
+  endAll(how: "interrupt" | "giveBack"): void {
     for (const [{ backend }, byName] of this.#held)
-      for (const [name, held] of byName) for (const lease of held.list()) backend.leasesOf(name)?.interrupt(lease);
+      for (const [name, held] of byName) for (const lease of held.list()) backend.leasesOf(name)?.[how](lease);
     this.#held.clear();
     for (const { loop } of this.#loops.values()) void loop.return?.();
     this.#loops.clear();

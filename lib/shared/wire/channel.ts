@@ -23,6 +23,8 @@ export interface Receiver {
   message(type: number, call: number, bytes: Buffer): void;
   /** The other side has taken some of the unsent bytes. */
   sent?(): void;
+  /** Every message that had begun to arrive has been handed over. */
+  caughtUp?(): void;
   closed(): void;
 }
 
@@ -66,6 +68,11 @@ export class Channel {
 
   get unsentBytes(): number {
     return this.#socket.unsentBytes + (this.#outgoing?.length ?? 0);
+  }
+
+  /** Whether messages are held back, or one has arrived only in part. */
+  get isBehind(): boolean {
+    return this.#isPaused || this.#incomingBytes > 0 || this.#bodyBytes !== undefined;
   }
 
   /** Gives the messages from now on to this receiver. With none, they wait. */
@@ -144,6 +151,7 @@ export class Channel {
         if (!body.done) this.#receiver.message(body.u8(), body.varint(), body.take(body.varint()));
         else if (!this.#nextBody()) break;
       }
+      if (!this.isBehind) this.#receiver?.caughtUp?.();
     } catch {
       this.close();
     }

@@ -17,11 +17,11 @@ export class HeldLeases {
   }
 
   /** Starts or renews a lease. */
-  start(lease: Lease, { ack, ackWaitMs }: ConsumerConfig): void {
+  start(lease: Lease, { ack, ackWaitMs }: ConsumerConfig, slackMs = 0): void {
     if (ack === "none") return;
     const now = this.#forgetEnded();
     this.#leases.delete(lease[0]);
-    this.#leases.set(lease[0], { lease, endsAt: now + (ackWaitMs ?? DEFAULT_ACK_WAIT_MS) });
+    this.#leases.set(lease[0], { lease, endsAt: now + slackMs + (ackWaitMs ?? DEFAULT_ACK_WAIT_MS) });
   }
 
   has([seq, deliveryCount, consumerId, releases]: Lease): boolean {

@@ -26,6 +26,8 @@ export const MessageType = {
   changed: 8,
   /** The holder is still at work on the client's calls. */
   heartbeat: 9,
+  /** From a client: a `Renewal`. It has no answer, which a worker that is busy with its job could not read. */
+  renewal: 10,
 } as const;
 
 /** The largest batch has 128 MiB of logical bytes, and its options take more than that to encode. */
@@ -57,6 +59,8 @@ export const METHODS = {
   "store.usage": "read",
   "store.stats": "plain",
   "store.saveKey": "barrier",
+  // A client that has connected again sends this after its leases.
+  "store.leasesResumed": "plain",
   "store.leave": "waiting",
   "stream.describe": "plain",
   "stream.update": "barrier",
@@ -93,9 +97,8 @@ export const METHODS = {
   "consumer.state": "plain",
   "consumer.reset": "barrier",
   "consumer.reply": "plain",
-  // This resumes leases.
-  "consumer.reclaim": "plain",
-  "consumer.giveBack": "plain",
+  "consumer.resumeLeases": "plain",
+  "consumer.abandonLeases": "plain",
 } as const;
 
 export type Method = keyof typeof METHODS;
@@ -137,7 +140,10 @@ export interface Page extends Progress {
 /** A delivery on its way to a client. */
 export type Fetched = [message: Message & { deliveryCount: number }, lease: Lease];
 
-export const REPLIES = ["ack", "nak", "release", "term", "working"] as const;
+/** The worker may call `working` for `slackMs` more without sending another, so the lease lasts that much longer. */
+export type Renewal = [streamId: string, consumer: string, lease: Lease, slackMs: number];
+
+export const REPLIES = ["ack", "nak", "release", "term"] as const;
 export type Reply = (typeof REPLIES)[number];
 
 /** The outcome of a waiting call that was cut short by a takeover or by back-pressure. Its caller makes it again. */
