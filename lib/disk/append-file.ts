@@ -120,6 +120,7 @@ export class AppendFile {
   append(bytes: Uint8Array, durable: boolean, zeroLimit: () => number): Promise<void> {
     return this.#files.zeroedTails.makingRoom(() =>
       this.#writing.run(async () => {
+        if (this.#files.paused) await this.#files.paused;
         if (this.#syncError) await this.#rebuild();
         await this.#file.use((file) => this.#append(file, bytes, durable, zeroLimit));
       }),

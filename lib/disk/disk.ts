@@ -16,6 +16,11 @@ export interface Disk {
    */
   readClosedNow?(path: string, into: Uint8Array, length: number, position: number): number | undefined;
   /**
+   * Returns a text that changes with the file, or with the entries of the folder, as far as the file system's times can
+   * tell. It answers at once, and returns undefined if that has not proved quick, or the times cannot be trusted.
+   */
+  stampNow?(path: string): string | undefined;
+  /**
    * Renames a file over any file at `to`, whose rights it takes, or a folder to a free name. Syncing the parent folder
    * makes it durable.
    */

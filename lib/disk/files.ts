@@ -3,11 +3,17 @@
 
 import { dirname, join } from "node:path";
 import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
+import { readAroundBadSectors } from "./bad-sectors.js";
 import type { Disk, DiskFile, FileStat, OpenMode } from "./disk.js";
 import { FilePool, PooledFile } from "./file-pool.js";
+import { after } from "./real-timers.js";
 import { ZeroedTails } from "./zeroed-tail.js";
 
 export const TEMP_SUFFIX = ".tmp";
+
+/** A pause ends by itself after this long, since whoever asked for it may have stalled or died. */
+const MAX_PAUSE_MS = 50;
+const MAX_QUICK_READ_BYTES = 4096;
 
 export interface Footprint {
   fileBytes: number;
@@ -57,6 +63,9 @@ export class Files {
   checkLock: () => void = () => {};
   /** If this is set, a file is written only once it has resolved. */
   beforeWrite: ((path: string) => Promise<void> | undefined) | undefined;
+  /** While this is set, no change to a file starts. */
+  paused: Promise<void> | undefined;
+  #resume: (() => void) | undefined;
 
   constructor(disk: Disk, readOnly = false, zeroedTails: ZeroedTails = new ZeroedTails()) {
     this.zeroedTails = zeroedTails;
@@ -68,6 +77,20 @@ export class Files {
     return this.#disk.canWriteThrough === true;
   }
 
+  /** Puts off changes for a moment, so that a snapshot finds the files still, or lets them go on. */
+  pauseWrites(isPaused: boolean): void {
+    if (!isPaused) this.#resume?.();
+    else
+      this.paused ??= new Promise((resolve) => {
+        const cancel = after(MAX_PAUSE_MS, () => this.#resume?.(), true);
+        this.#resume = () => {
+          this.paused = this.#resume = undefined;
+          cancel();
+          resolve();
+        };
+      });
+  }
+
   /** Makes every change within a folder wait for `check` to pass, until the function returned is called. */
   guard(folder: string, check: () => Promise<void>): () => void {
     this.#guards.set(folder, check);
@@ -76,6 +99,7 @@ export class Files {
 
   /** Throws unless the store still holds its lock, and any guarded folder around `path` is still the store's own. */
   async checkOwned(path: string): Promise<void> {
+    if (this.paused) await this.paused;
     this.checkLock();
     for (let at = path; at !== dirname(at); at = dirname(at)) {
       const check = this.#guards.get(at);
@@ -100,9 +124,34 @@ export class Files {
     );
   }
 
+  /** Reads `length` bytes or up to the end, with zeros for bad sectors. Returns undefined if the file does not exist. */
+  async readRange(path: string, position: number, length: number): Promise<Buffer | undefined> {
+    if (length <= MAX_QUICK_READ_BYTES) {
+      const bytes = Buffer.allocUnsafe(length);
+      if (this.readNow(path, bytes, position) === length) return bytes;
+    }
+    return orIfMissing(undefined, `reading ${quote(path)}`, () =>
+      this.#once(path, "read", async (file) => {
+        const size = await file.length();
+        const read = (at: number, count: number): Promise<Buffer> => readFully(file, at, count);
+        return readAroundBadSectors(read, async () => size, position, Math.max(0, Math.min(length, size - position)));
+      }),
+    );
+  }
+
+  /** Reads into `into` if that needs no wait, and returns the number of bytes read. */
+  readNow(path: string, into: Uint8Array, position: number): number | undefined {
+    return this.#disk.readClosedNow?.(path, into, into.length, position);
+  }
+
+  /** See `Disk.stampNow`. */
+  stampNow(path: string): string | undefined {
+    return this.#disk.stampNow?.(path);
+  }
+
   /** Fills `into` from the start of a file if that needs no wait, and returns whether it did. */
   readStartNow(path: string, into: Uint8Array): boolean {
-    return this.#disk.readClosedNow?.(path, into, into.length, 0) === into.length;
+    return this.readNow(path, into, 0) === into.length;
   }
 
   /** Writes and syncs a file in place. The caller must sync the folder to make a new file's name durable. */

@@ -171,6 +171,18 @@ const systemCalls: Disk = {
     }
   },
 
+  stampNow(path) {
+    const stamp = (): string => {
+      const stats = fs.statSync(path, { throwIfNoEntry: false });
+      return stats ? `${stats.ino} ${stats.ctimeMs}` : "";
+    };
+    try {
+      return gate.isOpen && !IS_WINDOWS ? gate.run(stamp) : undefined;
+    } catch {
+      return undefined;
+    }
+  },
+
   async rename(from, to) {
     await keepRights(from, to);
     await onThreadpool((done) => fs.rename(from, to, done));

@@ -15,9 +15,11 @@ import type { LocalStreamBackend, StoreBackend } from "./backend.js";
 import { backUp } from "./backup/backup.js";
 import { finishEncrypting } from "./encrypt.js";
 import { type Dependencies, type Opened, openFolder } from "./open.js";
+import type { SnapshotWriter } from "./snapshot/snapshot.js";
+import { SnapshotSource } from "./snapshot/source.js";
 import { StoreSpace } from "./store-space.js";
 import { STREAMS_FOLDER } from "./stream-folders.js";
-import { StreamRegistry } from "./stream-registry.js";
+import { type OpenStream, StreamRegistry } from "./stream-registry.js";
 import { storeUsage } from "./usage/usage.js";
 
 /** The calls are described on `FileStore`, which passes them on. */
@@ -106,19 +108,37 @@ export class LocalStore implements StoreBackend {
     return { ...usage, maxDiskBytes: this.#opened.storeMeta.maxDiskBytes };
   }
 
-  async backup(toDir: string, options?: BackupOptions): Promise<void> {
-    this.#checkOpen();
+  /** A client of a shared store backs up through a read-only store, to which it passes its way to the `writer`. */
+  async backup(toDir: string, options?: BackupOptions, writer?: SnapshotWriter): Promise<void> {
     const { disk, env, storeMeta } = this.#opened;
+    const [snapshots, closing] = [this.snapshots(writer), this.#closing.signal];
     await this.#wholeStoreJobs.run(async () => {
-      if (storeMeta.isConverting) {
-        throw new StoreError(
-          "INVALID_ARGUMENT",
-          "The store is only partly encrypted, so a backup would hold data in clear. Call encrypt to finish first.",
-        );
-      }
-      const source = { dir: this.#dir, disk, env, storeMeta, closing: this.#closing.signal };
-      await backUp(source, await this.#streams.openAll(), toDir, options ?? {});
+      const streams = await this.#streams.openAll();
+      const source = { dir: this.#dir, disk, env, storeId: storeMeta.id, snapshots, streams, closing };
+      await backUp(source, toDir, options ?? {});
     });
+  }
+
+  snapshots(writer: SnapshotWriter | undefined = this.#opened.lock && this): SnapshotSource {
+    this.#checkOpen();
+    const { files, pacer } = this.#opened.env;
+    return new SnapshotSource(files, this.#dir, pacer, writer ?? {}, this.#closing.signal);
+  }
+
+  /** See `SnapshotWriter`. */
+  async flush(): Promise<void> {
+    this.#opened.env.files.checkLock();
+    const flush = async ({ queue, log, closing }: OpenStream): Promise<void> => {
+      await queue.catchUp();
+      // A stream that is closing syncs itself.
+      if (!closing.aborted) await log.sync().catch((error) => (closing.aborted ? undefined : Promise.reject(error)));
+    };
+    await Promise.all(this.#streams.opened().map(flush));
+  }
+
+  /** See `SnapshotWriter`. */
+  pauseWrites(isPaused: boolean): void {
+    this.#opened.env.files.pauseWrites(isPaused);
   }
 
   async rotateKey(secret: Secret): Promise<void> {

@@ -16,7 +16,7 @@ import type { Block } from "./blocks/block.js";
 import { SealedBlock } from "./blocks/sealed-block.js";
 import { countBySubject, listSubjects } from "./count.js";
 import type { StreamEnv } from "./environment.js";
-import { encodeCheckpoint, readCheckpoint } from "./recovery/checkpoint.js";
+import { readCheckpoint } from "./recovery/checkpoint.js";
 import type { Recovered } from "./recovery/recovery.js";
 import { Scanner, type ScanOptions, type ScanSource, type Visitor } from "./scanner.js";
 import { type LogConfig, type LogSettings, UNLIMITED_ROOM } from "./settings.js";
@@ -195,11 +195,6 @@ export abstract class Log {
       count += messages;
     });
     return count;
-  }
-
-  /** A checkpoint of the log as it is at the call, for a copy of it. */
-  encodeCheckpoint(): Promise<Buffer> {
-    return encodeCheckpoint(this.env, this.state.catalog, this.state.controlState, false);
   }
 
   async close(): Promise<void> {

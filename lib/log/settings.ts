@@ -1,9 +1,6 @@
 // What a log is told from outside: what the stream's config means to it, and how a rewrite is to be done.
 
 import type { CompressionSetting } from "../block/compression.js";
-import type { BlockView } from "./views.js";
-
-export type BlockWatcher = (blocks: readonly BlockView[]) => Promise<void>;
 
 /** What the stream's config means to its log. */
 export interface LogConfig {
@@ -15,8 +12,6 @@ export interface LogConfig {
 /** The parts of a log share one such object, which only the log's setters change. */
 export interface LogSettings extends LogConfig {
   room: Room;
-  /** It is awaited before blocks are replaced or unlinked, and must not reject. */
-  beforeReplacing?: BlockWatcher;
   consumers?: WaitingConsumers;
 }
 

@@ -10,7 +10,7 @@ import { Log } from "./log.js";
 import { Checkpointer } from "./recovery/checkpointer.js";
 import { recoverIds } from "./recovery/ids.js";
 import { type Recovered, recover } from "./recovery/recovery.js";
-import type { BlockWatcher, LogConfig, RewriteOptions, Room, WaitingConsumers } from "./settings.js";
+import type { LogConfig, RewriteOptions, Room, WaitingConsumers } from "./settings.js";
 import { truncateTornTail } from "./torn-tail.js";
 import type { BlockView } from "./views.js";
 import { Rewriter } from "./write/rewriter.js";
@@ -104,14 +104,6 @@ export class WritableLog extends Log {
     this.settings.consumers = consumers;
   }
 
-  /** Sets the one watcher, until the function returned is called. A store makes one backup at a time. */
-  beforeReplacing(watcher: BlockWatcher): () => void {
-    this.settings.beforeReplacing = watcher;
-    return () => {
-      this.settings.beforeReplacing = undefined;
-    };
-  }
-
   async commit(transaction: Transaction, durable: boolean): Promise<void> {
     this.checkNotHalted();
     invariant(transaction === this.openTransaction, "only the open transaction is committed");
@@ -182,13 +174,6 @@ export class WritableLog extends Log {
   /** Resolves when the rewrites that have been asked for so far have ended. */
   rewritesDone(): Promise<void> {
     return this.#rewriter.mutex.drained();
-  }
-
-  /** Keeps every file from being replaced until the function that it resolves with is called. */
-  pinFiles(): Promise<() => void> {
-    return new Promise((pinned) => {
-      void this.#rewriter.mutex.run(() => new Promise<void>((release) => pinned(release)));
-    });
   }
 
   /** A checkpoint written while `closing` lets the next opening skip its checks. Nothing may commit after it. */

@@ -15,13 +15,16 @@ import { LocalStore } from "../local/local-store.js";
 import { StoreMeta } from "../local/meta/store-meta.js";
 import { type Dependencies, noSuchStore } from "../local/open.js";
 import { physicalUsage } from "../local/usage/usage.js";
-import { StoreError } from "../message/errors.js";
+import { quote, StoreError } from "../message/errors.js";
 import { checkName } from "../message/names.js";
 import { boolean, checkOptions } from "../message/options.js";
 import { checkConfig } from "../policy/config.js";
 import { checkJob, JOB_RULES } from "../util/job.js";
 import { publicStream } from "./file-stream.js";
 import { checkFolder, checkStoreOptions } from "./options.js";
+
+/** A URL, or the `user@host:path` or `host:/path` of scp and rclone. A single letter is a drive of Windows. */
+const REMOTE = /^(?:[a-z][\w+.-]+:\/|[\w.-]+@[\w.-]+:)/i;
 
 /** A folder of streams, which one process writes, for itself or with `shared` for others too, and any number read. */
 export class FileStore implements MessageStore {
@@ -100,6 +103,10 @@ export class FileStore implements MessageStore {
   async backup(toDir: string, options?: BackupOptions): Promise<void> {
     checkOptions(options, { ...JOB_RULES, incremental: boolean }, "the options of backup");
     options?.signal?.throwIfAborted();
+    if (REMOTE.test(toDir)) {
+      const problem = `${quote(toDir)} is not a folder, and a backup is written only to a folder on this machine`;
+      throw new StoreError("INVALID_ARGUMENT", `${problem}. Give the path of one, with ./ in front if this is it.`);
+    }
     return this.#backend.backup(checkFolder(toDir), options);
   }
 

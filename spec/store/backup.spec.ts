@@ -111,21 +111,25 @@ describe("a backup", () => {
     await copy.store.close();
   });
 
-  it.each(["the writer", "a read-only store"])("from %s goes on without a stream deleted meanwhile", async (source) => {
-    const disk = new SimulatedDisk();
-    let deletion = null;
-    const deleteOnce = (call, path) => {
-      if (call === "makeFolder" && path === "/copy") deletion ??= writer.store.deleteStream("GONE");
-      return path === "/copy" && deletion;
-    };
-    const slow = delayed(disk, deleteOnce);
-    const writer = await openOn(slow);
-    await fill(writer.stream, 5);
-    await fill(await writer.store.stream("GONE"), 5);
-    await (source === "the writer" ? writer : await openOn(slow, { readOnly: true })).store.backup("/copy");
-    const copy = await openOn(disk, {}, undefined, "/copy");
-    expect([await copy.store.streamNames(), await seqs(copy.stream)]).toEqual([["S"], range(1, 5)]);
-  });
+  it.each(["the writer", "a read-only store"])(
+    "from %s keeps a stream that is deleted after its instant",
+    async (source) => {
+      const disk = new SimulatedDisk();
+      let deletion = null;
+      const deleteOnce = (call, path) => {
+        if (call === "makeFolder" && path === "/copy") deletion ??= writer.store.deleteStream("GONE");
+        return path === "/copy" && deletion;
+      };
+      const slow = delayed(disk, deleteOnce);
+      const writer = await openOn(slow);
+      await fill(writer.stream, 5);
+      await fill(await writer.store.stream("GONE"), 5);
+      await (source === "the writer" ? writer : await openOn(slow, { readOnly: true })).store.backup("/copy");
+      const copy = await openOn(disk, {}, undefined, "/copy");
+      expect([await copy.store.streamNames(), await seqs(copy.stream)]).toEqual([["GONE", "S"], range(1, 5)]);
+      expect(await seqs(await copy.store.stream("GONE"))).toEqual(range(1, 5));
+    },
+  );
 
   it.runIf(IS_LONG)("cut short by a power cut at any point is whole, or does not open as a store", async () => {
     for (let calls = 0, finished = false; !finished; calls++) {

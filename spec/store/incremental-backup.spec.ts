@@ -58,7 +58,7 @@ describe("an incremental backup", () => {
     disk.intercept = ({ call, path }) =>
       void (call === "create" && created.push(path.split("/").slice(2, -1).join("/")));
     await store.backup("/copy", incremental);
-    expect(created.filter(Boolean).sort()).toEqual(["streams/S", "streams/S/msgs"]);
+    expect(created.filter(Boolean).sort()).toEqual(["streams/S/msgs"]);
     expect((await contents(disk, "/copy", ENCRYPTED)).S.seqs).toEqual(range(1, 53));
   });
 

@@ -155,12 +155,6 @@ export class Journals {
     return (await this.#load(name))?.records;
   }
 
-  /** Returns the bytes for a copy of a journal that may be in use: its sound records or, if it is damaged, all of it. */
-  async readBytes(name: string): Promise<Buffer | undefined> {
-    const { bytes, contents } = await this.#readSteadily(name);
-    return contents ? contents.bytes.subarray(0, contents.last.offset + contents.last.length) : bytes;
-  }
-
   /** Opens a journal for appending, and truncates any torn tail. Throws `CORRUPT` at damage. */
   async open(name: string): Promise<{ journal: Journal; records: Buffer[] } | undefined> {
     const found = await this.#load(name);

@@ -1,23 +1,22 @@
-// Makes a consistent copy of a store while the store is in use.
+// Copies a snapshot of a store into a folder, while the store is in use.
 
-import { isAbsolute, join, relative, sep } from "node:path";
+import { basename, isAbsolute, join, relative, sep } from "node:path";
 import type { BackupOptions } from "../../api/store.js";
-import { MAX_FILE_BYTES } from "../../block/header.js";
 import type { Disk } from "../../disk/disk.js";
-import { TEMP_SUFFIX } from "../../disk/files.js";
 import type { Environment } from "../../log/environment.js";
-import { CONSUMERS_FOLDER } from "../../log/filenames.js";
-import { codeOf, quote, StoreError } from "../../message/errors.js";
+import { BLOCKS_FOLDER, blockNumbers } from "../../log/filenames.js";
+import type { BlockView } from "../../log/views.js";
+import { asStoreError, codeOf, quote, StoreError } from "../../message/errors.js";
 import type { LocalStream } from "../local-stream.js";
-import type { StoreMeta } from "../meta/store-meta.js";
+import { sealedIdentity } from "../snapshot/file-version.js";
+import { tooBusy } from "../snapshot/instant.js";
+import type { Snapshot, SnapshotFile, SnapshotStream, StoreContents } from "../snapshot/snapshot.js";
+import type { SnapshotSource } from "../snapshot/source.js";
 import { STREAMS_FOLDER } from "../stream-folders.js";
 import type { AllStreams, Unopened } from "../stream-registry.js";
-import { WritableStream } from "../writable-stream.js";
-import { isStaged, SUBFOLDERS } from "./manifest.js";
-import { Snapshot } from "./snapshot.js";
 import { BackupTarget } from "./target.js";
 
-// Beside a writer in another process, each round copies only what was replaced during the last.
+// Each round copies only what was written during the last.
 const MAX_ROUNDS = 50;
 
 /** The store that is backed up. */
@@ -25,26 +24,24 @@ export interface BackupSource {
   dir: string;
   disk: Disk;
   env: Environment;
-  storeMeta: StoreMeta;
+  storeId: string | undefined;
+  snapshots: SnapshotSource;
+  /** The copy is made from the snapshots. These only tell which streams are damaged. */
+  streams: AllStreams;
   closing: AbortSignal;
 }
 
 /** Copies a store, byte for byte and so still encrypted, while it is written to. */
-export async function backUp(
-  source: BackupSource,
-  streams: AllStreams,
-  toDir: string,
-  options: BackupOptions,
-): Promise<void> {
+export async function backUp(source: BackupSource, toDir: string, options: BackupOptions): Promise<void> {
   const route = relative(source.dir, toDir);
   if (route.split(sep)[0] !== ".." && !isAbsolute(route))
     throw new StoreError(
       "INVALID_ARGUMENT",
       `${quote(toDir)} is inside the store. Back up to a new folder somewhere else.`,
     );
-  const identity = { storeId: source.storeMeta.id, streamIds: streams.open.map(({ log }) => log.env.id) };
+  const identity = { storeId: source.storeId, streamIds: source.streams.open.map(({ id }) => id) };
   const target = await BackupTarget.open(source.disk, toDir, identity, options.incremental ?? false);
-  const leftOut = await new Backup(source, target, options).run(streams).finally(() => target.close());
+  const leftOut = await new Backup(source, target, options).run().finally(() => target.close());
   if (leftOut.length === 0) return;
   const reasons = leftOut.map(({ name, error }) => `${quote(name)} was left out: ${error.message}`).join(" ");
   const code = leftOut[0].error.code;
@@ -58,9 +55,10 @@ class Backup {
   readonly #source: BackupSource;
   readonly #target: BackupTarget;
   readonly #job: BackupOptions;
-  readonly #deleted = new Set<LocalStream>();
-  readonly #leftOut: Unopened[] = [];
-  readonly #saved = { bytes: 0 };
+  /** The files that the target has been given, by stream and path. */
+  readonly #copied = new Map<string, Map<string, SnapshotFile>>();
+  /** The streams whose files the last round could not read. */
+  readonly #unreadable = new Map<string, StoreError>();
   #done = 0;
   #total = 0;
 
@@ -71,119 +69,145 @@ class Backup {
   }
 
   /** Returns the streams that the backup does not have as they are now. */
-  async run({ open, unopened }: AllStreams): Promise<Unopened[]> {
-    const { storeMeta } = this.#source;
-    // Journals come before the log, so that no consumer in the copy is ahead of it.
-    for (const stream of open) await this.#unlessDeleted(stream, () => this.#copyJournals(stream));
-    for (const stream of open) await this.#unlessDeleted(stream, () => stream.queue.catchUp());
-    const taken = await this.#takeSnapshots(open);
-    this.#total = taken.reduce((sum, { snapshot }) => sum + snapshot.blockCount, 0);
-    try {
-      for (const [at, stream] of open.entries()) {
-        await this.#unlessDeleted(stream, () => this.#copyLog(stream, taken[at].snapshot).finally(taken[at].stop));
-      }
-    } finally {
-      await Promise.all(taken.map(({ stop }) => stop()));
+  async run(): Promise<Unopened[]> {
+    const contents = await this.#copyStore();
+    if (this.#source.storeId && contents.id !== this.#source.storeId) {
+      const problem = `${quote(this.#source.dir)} holds another store than the one that was opened`;
+      throw new StoreError("INVALID_ARGUMENT", `${problem}. Open it again.`);
     }
-    for (const stream of unopened) await this.#copyUnopened(stream);
-    await this.#target.commit(storeMeta.id, (await storeMeta.textForBackup()) ?? "");
+    const leftOut: Unopened[] = [];
+    const open = new Map(this.#source.streams.open.map((stream) => [stream.name, stream]));
+    for (const stream of contents.streams) {
+      const error = await this.#leaveOutIfUnfit(stream, open.get(stream.name));
+      if (error) leftOut.push({ name: stream.name, error });
+    }
+    this.#checkGoingOn();
+    await this.#target.commit(contents.id, contents.storeJson);
     this.#job.onProgress?.(this.#total, this.#total);
-    return this.#leftOut;
+    return leftOut;
   }
 
-  /** Takes every stream at one instant, at which none of their files is being replaced. */
-  async #takeSnapshots(streams: LocalStream[]): Promise<{ snapshot: Snapshot; stop: () => Promise<void> }[]> {
-    const writable = streams.filter((stream) => stream instanceof WritableStream);
-    const releases = await Promise.all(writable.map(({ log }) => log.pinFiles()));
-    try {
-      return streams.map((stream) => {
-        const snapshot = new Snapshot(stream, this.#target, this.#saved);
-        const unwatch =
-          stream instanceof WritableStream ? stream.log.beforeReplacing((blocks) => snapshot.save(blocks)) : undefined;
-        const stop = (): Promise<void> => {
-          unwatch?.();
-          return snapshot.stop();
-        };
-        return { snapshot, stop };
+  async #copyStore(): Promise<StoreContents> {
+    for (let round = 0; round < MAX_ROUNDS; round++) {
+      const snapshot = await this.#source.snapshots.take({
+        has: (file, { name }) => this.#has(name, file),
+        signal: this.#job.signal,
       });
-    } finally {
-      for (const release of releases) release();
+      if (await this.#copySnapshot(snapshot).finally(() => snapshot.close())) return snapshot.contents;
     }
+    throw tooBusy();
   }
 
-  /** A stream that is deleted meanwhile is left out of the copy. */
-  async #unlessDeleted(stream: LocalStream, step: () => Promise<void> | undefined): Promise<void> {
-    if (this.#deleted.has(stream)) return;
-    try {
-      await step();
-    } catch (error) {
-      this.#checkGoingOn();
-      if (codeOf(error) !== "NOT_FOUND" && !(stream.closing.aborted && stream.log.catalog.active.retired)) throw error;
-      this.#deleted.add(stream);
-      await this.#target.removeStream(stream.log.env.name);
+  /** Returns false if a file was replaced before it was copied. */
+  async #copySnapshot(snapshot: Snapshot): Promise<boolean> {
+    const { streams } = snapshot.contents;
+    this.#total ||= streams.reduce((sum, { files }) => sum + files.filter(isBlock).length, 0);
+    this.#unreadable.clear();
+    const names = new Set(streams.map(({ name }) => name));
+    for (const name of this.#copied.keys()) {
+      if (names.has(name)) continue;
+      this.#copied.delete(name);
+      await this.#target.removeStream(name);
     }
+    let isWhole = true;
+    for (const stream of streams) if (!(await this.#copyStream(snapshot, stream))) isWhole = false;
+    return isWhole;
+  }
+
+  async #copyStream(snapshot: Snapshot, { name, id, files, error }: SnapshotStream): Promise<boolean> {
+    const copied = this.#copied.get(name) ?? new Map<string, SnapshotFile>();
+    this.#copied.set(name, copied);
+    const paths = new Set(files.map(({ path }) => path));
+    for (const path of copied.keys()) if (!paths.has(path)) copied.delete(path);
+    await this.#target.setStream(name, id, paths);
+    const fail = (cause: unknown): null => {
+      this.#unreadable.set(name, asStoreError(cause, `reading ${quote(name)}`));
+      return null;
+    };
+    if (error) fail(error);
+    let isWhole = true;
+    for (const file of files) {
+      if (isBlock(file)) this.#job.onProgress?.(Math.min(this.#done++, this.#total), this.#total);
+      this.#checkGoingOn();
+      const start = this.#has(name, file);
+      if (start > 0 && start === file.length) {
+        this.#target.keep(name, file.path);
+        continue;
+      }
+      const bytes = await snapshot.read(file, start).catch(fail);
+      if (bytes === null) return true;
+      if (bytes) {
+        await (start > 0 ? this.#target.extend(name, file.path, bytes) : this.#target.put(name, file.path, bytes));
+        copied.set(file.path, file);
+      } else isWhole = false;
+    }
+    return isWhole;
+  }
+
+  /** How many bytes of a file the target has. */
+  #has(stream: string, { path, id, length }: SnapshotFile): number {
+    const copied = this.#copied.get(stream)?.get(path);
+    if (copied?.id === id) return copied.length;
+    return this.#target.has(stream, path, id) ? length : 0;
+  }
+
+  /** Returns the reason if the backup does not keep the stream as it was copied. */
+  async #leaveOutIfUnfit(copy: SnapshotStream, open: LocalStream | undefined): Promise<StoreError | undefined> {
+    const { env, dir, streams } = this.#source;
+    const { name } = copy;
+    const unreadable = this.#unreadable.get(name);
+    const error = unreadable ?? streams.unopened.find((each) => each.name === name)?.error;
+    if (!error) {
+      if (open?.id !== copy.id && copy.id !== "") return undefined;
+      // The earlier backup may be the last copy of what the stream has lost, and only `repair` gives data up.
+      if (!open || !(await isDamaged(open, copy)) || !(await this.#target.keepEarlier(name, open.id))) return undefined;
+      const problem = "It is damaged, so its earlier copy was kept. Restore or repair it, and back up again.";
+      return new StoreError("CORRUPT", problem);
+    }
+    const damage = { file: join(dir, STREAMS_FOLDER, name), reason: error.message, healable: false };
+    env.emit({ type: "damage", stream: name, damage });
+    if (await this.#target.keepEarlier(name))
+      return new StoreError(error.code, `${error.message} Its earlier copy was kept.`);
+    // A stream that cannot be opened stays as it was copied, so that it cannot be opened in the copy either.
+    await this.#target.setStream(name, "", new Set(unreadable ? [] : copy.files.map(({ path }) => path)));
+    return unreadable;
   }
 
   #checkGoingOn(): void {
     this.#source.closing.throwIfAborted();
     this.#job.signal?.throwIfAborted();
   }
+}
 
-  async #copyJournals({ journals, log: { env } }: LocalStream): Promise<void> {
-    await this.#target.addStream(env.name, env.id);
-    for (const name of await journals.names()) {
-      const bytes = await journals.readBytes(name);
-      if (bytes) await this.#target.put(env.name, `${CONSUMERS_FOLDER}/${name}`, bytes);
-    }
-  }
+/** Whether the file reaches as far as the log says, so that a shorter copy only means that it has grown since. */
+async function hasEnd(block: BlockView): Promise<boolean> {
+  return (await block.readBytes(block.fileBytes - 1, 1)).length > 0;
+}
 
-  async #copyLog(stream: LocalStream, first: Snapshot): Promise<void> {
-    const { log, config } = stream;
-    const { name, id, readOnly } = log.env;
-    const beforeEach = (): void => {
-      this.#job.onProgress?.(Math.min(this.#done++, this.#total), this.#total);
-      this.#checkGoingOn();
-    };
-    let snapshot = first;
-    for (let round = 1; !(await snapshot.copyBlocks(beforeEach)); round++) {
-      if (round === MAX_ROUNDS || !readOnly) {
-        const wayOut = "Run verify; if the stream is sound and busy, back it up from the process that writes it.";
-        throw new StoreError("IO", `The blocks of ${quote(name)} kept changing while they were copied. ${wayOut}`);
-      }
-      await stream.refreshFiles();
-      snapshot = new Snapshot(stream, this.#target, this.#saved);
-    }
-    // A checkpoint is in the present format, which would keep an older release from opening the copy.
-    await snapshot.finish(!this.#source.storeMeta.isOutdated);
-    // A power cut must not take from the source a message that the copy has.
-    await log.sync();
-    // The earlier backup may be the last copy of what the stream has lost, and only `repair` gives data up.
-    if ((log.isDamaged || config.meta.isLost) && (await this.#target.keepEarlier(name, id))) {
-      const problem = "It is damaged, so its earlier copy was kept. Restore or repair it, and back up again.";
-      this.#leftOut.push({ name, error: new StoreError("CORRUPT", problem) });
-    }
-  }
+function isBlock({ path }: SnapshotFile): boolean {
+  return path.startsWith(`${BLOCKS_FOLDER}/`);
+}
 
-  /** A stream that cannot be opened is copied as it lies, so that it cannot be opened in the copy either. */
-  async #copyUnopened({ name, error }: Unopened): Promise<void> {
-    const { env, dir } = this.#source;
-    const folder = join(dir, STREAMS_FOLDER, name);
-    env.emit({ type: "damage", stream: name, damage: { file: folder, reason: error.message, healable: false } });
-    if (await this.#target.keepEarlier(name)) {
-      this.#leftOut.push({ name, error: new StoreError(error.code, `${error.message} Its earlier copy was kept.`) });
-      return;
+/** Inspects and reports the blocks that the copy does not have as the log knows them, unless they were rewritten. */
+async function isDamaged({ log, config, queue, closing }: LocalStream, copy: SnapshotStream): Promise<boolean> {
+  const files = new Map(copy.files.filter(isBlock).map((file) => [basename(file.path), file]));
+  try {
+    await queue.catchUp();
+    const newest = blockNumbers([...files.keys()]).at(-1) ?? 0;
+    for (const block of log.catalog.blocks.filter(({ number }) => number <= newest)) {
+      const file = files.get(basename(block.path));
+      const isAsKnown = block.sealed
+        ? file?.id === sealedIdentity(block.header.salt, block.fileBytes)
+        : file?.grows && (file.length >= block.fileBytes || (await hasEnd(block)));
+      if (isAsKnown || block.retired) continue;
+      await log.refreshIfReplaced(block);
+      const found = block.retired ? [] : await block.inspect();
+      if (found.length > 0) await log.refreshIfReplaced(block);
+      for (const damage of found) if (!damage.healable) log.reportDamage(block, damage);
     }
-    await this.#target.addStream(name, "");
-    // After any other failure the files may be sound and in use, and a plain copy of them would not be consistent.
-    if (error.code !== "CORRUPT") return void this.#leftOut.push({ name, error });
-    for (const subfolder of SUBFOLDERS) {
-      for (const file of await env.files.list(join(folder, subfolder))) {
-        this.#checkGoingOn();
-        const path = join(folder, subfolder, file);
-        if (file.endsWith(TEMP_SUFFIX) || isStaged(file) || (await env.files.stat(path))?.isFolder) continue;
-        const bytes = await env.files.read(path, MAX_FILE_BYTES);
-        if (bytes) await this.#target.put(name, subfolder ? `${subfolder}/${file}` : file, bytes);
-      }
-    }
+  } catch (error) {
+    // A stream that has been deleted since the snapshot is in the copy all the same.
+    if (codeOf(error) !== "NOT_FOUND" && !closing.aborted) throw error;
   }
+  return log.isDamaged || config.meta.isLost;
 }

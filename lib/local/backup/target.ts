@@ -1,6 +1,5 @@
 // The folder that a backup goes into. It stages the files that the folder lacks, and commits them all at once.
 
-import { createHash } from "node:crypto";
 import { dirname, join } from "node:path";
 import { decodeUnverified, HEADER_BYTES, MAX_FILE_BYTES } from "../../block/header.js";
 import type { Disk, WriterLock } from "../../disk/disk.js";
@@ -10,6 +9,7 @@ import { BLOCKS_FOLDER, blockNumbers, CONSUMERS_FOLDER, META_FILE } from "../../
 import { asStoreError, quote, StoreError } from "../../message/errors.js";
 import { isName } from "../../message/names.js";
 import { isHarmless, STORE_META_FILE } from "../meta/store-meta.js";
+import { hashOf, sealedIdentity } from "../snapshot/file-version.js";
 import { STREAMS_FOLDER, streamFolders } from "../stream-folders.js";
 import {
   encodeManifest,
@@ -29,11 +29,6 @@ import {
 export interface Source {
   storeId: string | undefined;
   streamIds: readonly string[];
-}
-
-/** A sealed block never changes, and its salt is its own, so the file need not be read to be recognised. */
-export function sealedIdentity(salt: string, length: number): string {
-  return `${salt} ${length}`;
 }
 
 export class BackupTarget {
@@ -92,10 +87,16 @@ export class BackupTarget {
     }
   }
 
-  /** Starts a stream, with no files. */
-  async addStream(name: string, id: string): Promise<void> {
-    this.#streams.set(name, { id, files: new Map() });
+  /** Starts a stream, or takes all files but these out of one that has been started. */
+  async setStream(name: string, id: string, wanted: ReadonlySet<string>): Promise<void> {
+    const files = this.#streams.get(name)?.files ?? new Map<string, string>();
+    this.#streams.set(name, { id, files });
     await this.#makeFolder(this.#folderOf(name));
+    for (const file of files.keys()) {
+      if (wanted.has(file)) continue;
+      files.delete(file);
+      await this.#files.unlink(this.#stagingPathOf(name, file));
+    }
   }
 
   /** Takes a stream out of the new backup, with what has been staged for it. */
@@ -113,10 +114,10 @@ export class BackupTarget {
     return true;
   }
 
-  /** Whether the folder holds this file, or it has been staged, with this identity if one is given. */
-  has(stream: string, file: string, identity?: string): boolean {
+  /** Whether the folder holds this file, or it has been staged, with this identity. */
+  has(stream: string, file: string, identity: string): boolean {
     const known = this.#streams.get(stream)?.files.get(file) ?? this.#present.get(stream)?.get(file);
-    return known !== undefined && (identity === undefined || identity === known);
+    return identity === known;
   }
 
   /** Takes a file that `has` has found into the new backup. */
@@ -133,20 +134,14 @@ export class BackupTarget {
     this.#streams.get(stream)?.files.set(file, identity);
   }
 
-  /** Takes every block but these out of the new backup. */
-  async dropBlocksBut(stream: string, wanted: ReadonlySet<string>): Promise<void> {
-    const files = this.#streams.get(stream)?.files;
-    for (const file of [...(files?.keys() ?? [])].filter((file) => isBlockFile(file) && !wanted.has(file))) {
-      files?.delete(file);
-      await this.#files.unlink(this.#stagingPathOf(stream, file));
-    }
-  }
-
-  /** Whether the stream's blocks in the new backup are exactly those that the folder holds. */
-  hasSameBlocks(stream: string): boolean {
-    const [before, after] = [this.#present.get(stream), this.#streams.get(stream)?.files];
-    const paths = [...(before?.keys() ?? []), ...(after?.keys() ?? [])].filter(isBlockFile);
-    return paths.every((path) => before?.get(path) === after?.get(path));
+  /** Adds bytes to the end of a file that has been put. */
+  async extend(stream: string, file: string, bytes: Buffer): Promise<void> {
+    const path = join(this.#folderOf(stream), file);
+    const start =
+      (await this.#files.read(this.#stagingPathOf(stream, file), MAX_FILE_BYTES)) ??
+      (await this.#files.read(path, MAX_FILE_BYTES));
+    if (!start) throw new StoreError("IO", `${quote(path)} was removed during the backup. Back up again.`);
+    await this.put(stream, file, Buffer.concat([start, bytes]));
   }
 
   /** Makes the new backup the one that the folder holds. */
@@ -291,7 +286,7 @@ function isBlockFile(path: string): boolean {
 function identityOf(bytes: Buffer): string {
   const header = decodeUnverified(bytes);
   if (header?.kind === "sealed") return sealedIdentity(header.salt, bytes.length);
-  return createHash("sha256").update(bytes).digest("hex").slice(0, 32);
+  return hashOf(bytes);
 }
 
 /** Whether a folder holds nothing but what a first backup leaves if it is stopped before its commit. */

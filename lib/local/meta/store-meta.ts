@@ -151,12 +151,6 @@ export class StoreMeta {
     return this.#good?.text;
   }
 
-  /** The text for a backup. Another process may have upgraded the store, and some of the files that were copied. */
-  async textForBackup(): Promise<string | undefined> {
-    const copies = this.isOutdated ? await this.#json.read() : [];
-    return copies.find(({ version }) => version === FORMAT_VERSION)?.text ?? this.text;
-  }
-
   /** Rewrites a bad copy from the good one, and returns the paths that were bad. */
   async mend(): Promise<string[]> {
     return this.#good ? this.#json.mend(this.#copies, this.#good) : [];

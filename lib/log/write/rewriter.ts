@@ -128,7 +128,7 @@ export class Rewriter {
   }
 
   async #drop(group: readonly Block[]): Promise<void> {
-    await this.#prepare(group);
+    await this.#prepare();
     this.#catalog.replace(group);
     await this.#discard(group, group);
   }
@@ -175,7 +175,7 @@ export class Rewriter {
       ({ block, file } = await this.#build(group, { ...plan, withIndexes: false }, options));
     }
     const grows = file.length > before;
-    await this.#prepare(group);
+    await this.#prepare();
     // Nothing is awaited between this question and the setting of `tempBytes`, from which the file then counts.
     if (block.messages > 0) room.forRewrite(file.length, before, options.setting !== undefined);
 
@@ -221,8 +221,7 @@ export class Rewriter {
   }
 
   /** Invariant: the removals that let bytes go are durable first, and no checkpoint claims that nothing has changed. */
-  async #prepare(group: readonly Block[]): Promise<void> {
-    await this.#settings.beforeReplacing?.(group);
+  async #prepare(): Promise<void> {
     if (!this.#writer.isDurable(0)) await this.#writer.sync();
     await this.#checkpointer.invalidateClean();
   }
