@@ -5,13 +5,24 @@ import type { Bucket, BucketChange, BucketEntry, WatchOptions } from "../api/buc
 import type { NewMessage } from "../api/message.js";
 import type { MessageStream } from "../api/stream.js";
 import { codeOf, quote, StoreError } from "../message/errors.js";
-import { boolean, checkOptions, checkValue, integer, nullable, object, rule, string } from "../message/options.js";
+import {
+  boolean,
+  checkConditions,
+  checkOptions,
+  checkValue,
+  integer,
+  nullable,
+  object,
+  rule,
+  string,
+} from "../message/options.js";
 import { DELETED, isDeletion, PURGED, StoredEntry } from "./entry.js";
 import type { KeySpace } from "./keys.js";
 import { Watch } from "./watch.js";
 
 const VALUE = rule("a string or a Uint8Array", (value) => typeof value === "string" || isUint8Array(value));
 const CHANGES = rule("an array of one or more changes", (value) => Array.isArray(value) && value.length > 0);
+const CONDITIONS = ["ifRevision"];
 const PUT_RULES = { ifRevision: integer(0), ttlMs: integer(1) };
 const DELETE_RULES = { ifRevision: integer(0), erase: boolean };
 const CHANGE_RULES = { key: string, value: nullable(VALUE), ...PUT_RULES };
@@ -60,11 +71,13 @@ export class StreamBucket implements Bucket {
       }
     }
     checkOptions(options, PUT_RULES, "the options of put");
+    checkConditions(options, CONDITIONS, "the options of put");
     return this.#write([this.#messageOf({ key, value, ...options })]);
   }
 
   async delete(key: string, options?: { ifRevision?: number; erase?: boolean }): Promise<void> {
     checkOptions(options, DELETE_RULES, "the options of delete");
+    checkConditions(options, CONDITIONS, "the options of delete");
     const marker = this.#messageOf({ key, value: null, ifRevision: options?.ifRevision });
     if (!options?.erase) return void (await this.#write([marker]));
     if (!this.#support.erase) {
@@ -84,6 +97,7 @@ export class StreamBucket implements Bucket {
     const messages = Array.from(changes, (change) => {
       checkValue(change, object, "change in a batch");
       checkOptions(change, CHANGE_RULES, "a batch's change");
+      checkConditions(change, CONDITIONS, "a batch's change");
       checkValue(change.value, CHANGE_RULES.value, "value in a batch's change");
       if (change.value === null && change.ttlMs !== undefined)
         throw new StoreError("INVALID_ARGUMENT", `The deletion of ${quote(change.key)} has a ttlMs. Leave that out.`);

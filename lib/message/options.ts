@@ -70,6 +70,14 @@ export function checkOptions(
   }
 }
 
+/** Throws if one of these conditions is present and undefined, since to ignore it would destroy more than was meant. */
+export function checkConditions(options: object | undefined, conditions: readonly string[], what: string): void {
+  const name = conditions.find((each) => options && each in options && Reflect.get(options, each) === undefined);
+  if (name === undefined) return;
+  const problem = `The condition ${name} in ${what} is undefined, so nothing was changed`;
+  throw new StoreError("INVALID_ARGUMENT", `${problem}. Give it a value, or leave the field out.`);
+}
+
 export function checkValue(value: unknown, wanted: Rule, what: string, code: ErrorCode = "INVALID_ARGUMENT"): void {
   if (!wanted.accepts(value))
     throw new StoreError(code, `Invalid ${what}: pass ${wanted.expected}, not ${quote(value)}.`);

@@ -162,7 +162,7 @@ export class CompactionPass {
 }
 
 /** A subject has no space in it, so no two pairs share an identity. */
-function identityOf(subject: string, key: string | undefined): string {
+export function identityOf(subject: string, key: string | undefined): string {
   return key === undefined ? subject : `${subject} ${key}`;
 }
 

@@ -5,8 +5,8 @@ import type { Entry } from "../block/columns/row.js";
 import type { Deadlines, Span } from "../block/span.js";
 import type { CatalogView } from "../log/views.js";
 import type { Transaction } from "../log/write/transaction.js";
-import { SubjectFilter } from "../message/subjects.js";
 import { type AddMarker, ExpiredSubjects } from "./expired-subjects.js";
+import { removeWithOlderValues } from "./older-values.js";
 import { sweepSpan } from "./span-sweep.js";
 
 export class Expiry {
@@ -28,9 +28,10 @@ export class Expiry {
       : Math.min(Math.min(catalog.oldestTime, catalog.oldestSkewed) + this.maxAgeMs, catalog.nextExpiry);
   }
 
-  /** Whether a read that only passed over expired messages could give a value without the tombstone that deletes it. */
+  /** Whether a read that only passed over expired messages could give a value that one of them had replaced. */
   mayUncoverValues(catalog: CatalogView, now: number): boolean {
-    return this.#isCompacted && catalog.messages > 0 && catalog.oldestSkewed + this.maxAgeMs <= now;
+    if (!this.#isCompacted || catalog.messages === 0) return false;
+    return Math.min(catalog.nextExpiry, catalog.oldestSkewed + this.maxAgeMs) <= now;
   }
 
   /** With `addMarker`, a subject whose newest message has expired is emptied, and given a marker. */
@@ -41,10 +42,10 @@ export class Expiry {
     const hasAged = catalog.oldestTime + this.maxAgeMs <= now;
     const oldestTime = hasAged ? await this.#sweepOldest(transaction, now - this.maxAgeMs, subjects) : undefined;
     const hasDueBlocks = isDue(catalog, cutoffs);
-    const tombstones: Entry[] = [];
+    const values: Entry[] = [];
     const expire = (entry: Entry): void => {
       if (subjects) subjects.add(entry);
-      else if (this.#isCompacted && entry.tombstone) tombstones.push(entry);
+      else if (this.#isCompacted) values.push(entry);
       else transaction.evict(entry, true);
     };
     const swept = [];
@@ -56,7 +57,7 @@ export class Expiry {
       swept.push({ block, spans, next });
     }
     await subjects?.finish();
-    await evictWithValues(transaction, tombstones);
+    await removeWithOlderValues(transaction, values, (entry, isOlderValue) => transaction.evict(entry, !isOlderValue));
     if (oldestTime !== undefined) transaction.tightenOldestTime(oldestTime);
     if (hasDueBlocks) transaction.tightenDeadlines(swept);
   }
@@ -84,18 +85,6 @@ export class Expiry {
     if (aged > 0) await transaction.evictBelow(blocks[aged - 1].lastSeq + 1);
     await transaction.evictOldest(isTooOld);
     return oldestTime;
-  }
-}
-
-/** A tombstone that arrived after the clock went back expires before the values that it deletes, which must not return. */
-async function evictWithValues(transaction: Transaction, tombstones: Entry[]): Promise<void> {
-  for (const tombstone of tombstones.sort((a, b) => a.seq - b.seq)) {
-    const { seq, subject, key } = tombstone;
-    await transaction.visit({ to: seq - 1, filter: new SubjectFilter(subject), key }, (older) => {
-      if (older.key === key) transaction.evict(older, false);
-      return true;
-    });
-    transaction.evict(tombstone, true);
   }
 }
 

@@ -36,15 +36,19 @@ async function agreesWithMap(sync, history, ttlMs, steps) {
       key,
       value,
       ttlMs: value === null ? undefined : own,
-      ifRevision: { absent: 0, current: map.get(key)?.revision ?? 0, stale: 1e6 }[condition],
+      ...{
+        absent: { ifRevision: 0 },
+        current: { ifRevision: map.get(key)?.revision ?? 0 },
+        stale: { ifRevision: 1e6 },
+      }[condition],
     }));
     if (given.length > 0) {
       const holds = given.every(
         ({ key, ifRevision }) => ifRevision === undefined || ifRevision === (map.get(key)?.revision ?? 0),
       );
-      const [{ key, value, ifRevision, ttlMs: own }] = given;
+      const [{ key, value, ttlMs: own, ...condition }] = given;
       const single = () =>
-        value === null ? bucket.delete(key, { ifRevision }) : bucket.put(key, value, { ifRevision, ttlMs: own });
+        value === null ? bucket.delete(key, condition) : bucket.put(key, value, { ...condition, ttlMs: own });
       const outcome = await (given.length > 1 ? bucket.batch(given) : single()).catch((error) => error.code);
       expect(typeof outcome === "string" ? outcome : "stored").toBe(holds ? "stored" : "WRONG_LAST_SEQ");
       for (const [at, each] of holds ? given.entries() : []) {

@@ -92,7 +92,8 @@ describe.skipIf(!PEERS)(`a FileStore beside a live nats-server${NEEDS_SERVERS}`,
         { seq: someSeq() },
         { keep: 1 + random.below(6) },
       ]);
-      const options = only || seq || keep ? { subject: only, beforeSeq: seq, keep } : { all: true as const };
+      const given = Object.entries({ subject: only, beforeSeq: seq, keep }).filter(([, value]) => value !== undefined);
+      const options = given.length > 0 ? Object.fromEntries(given) : { all: true as const };
       const request = nats.request(`$JS.API.STREAM.PURGE.${name}`, JSON.stringify({ filter: only, seq, keep }));
       return [
         { purge: options },

@@ -265,7 +265,7 @@ describe("a pass", () => {
     expect(await rig.live()).toEqual(range(29_901, 30_000));
   });
 
-  it.each([false, true])("keeps a value whose successor is deleted meanwhile (erase: %s)", async (erase) => {
+  it.each([false, true])("brings no value back whose successor is deleted meanwhile (erase: %s)", async (erase) => {
     const rig = await Rig.open({ compaction: { minDirtyRatio: 1 } });
     for (const subjects of ["a b", "a c", "d"]) {
       await put(rig.stream, subjects);
@@ -276,11 +276,11 @@ describe("a pass", () => {
     const open = rig.disk.open.bind(rig.disk);
     let deleted = null;
     rig.disk.open = async (path, mode) => {
-      if (path.endsWith("/3.blk")) deleted ??= await rig.stream.delete(3, { erase });
+      if (path.endsWith("/3.blk")) deleted ??= rig.stream.delete(3, { erase });
       return open(path, mode);
     };
     await rig.stream.compact();
-    expect([deleted, await rig.live()]).toEqual([true, [1, 2, 4, 5]]);
+    expect([await deleted, await rig.live()]).toEqual([true, [2, 4, 5]]);
   });
 });
 

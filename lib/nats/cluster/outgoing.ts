@@ -3,6 +3,7 @@
 import { randomBytes } from "node:crypto";
 import type { NewMessage } from "../../api/message.js";
 import { quote, StoreError } from "../../message/errors.js";
+import { logicalSize } from "../../message/message.js";
 import { SubjectFilter } from "../../message/subjects.js";
 import { type Admissible, measureRow } from "../../stream/write/validate.js";
 import { limitOf, NANOS_PER_MS, privatePrefixOf, takesAnySubject } from "../config.js";
@@ -99,6 +100,8 @@ export function checkSize({ connection, config }: Remote, { subject, data, heade
   };
   check(bytes, connection.maxPayload, "the server's max_payload", "Send less, or raise it in the server's config");
   check(bytes, limitOf(config.max_msg_size), "the stream's maxMessageSize", "Send less, or raise it");
+  const stored = logicalSize(Buffer.byteLength(subject), 0, 0, bytes);
+  check(stored, limitOf(config.max_bytes), "the stream's maxBytes", "Send less, or raise it");
   check(headerBytes, MAX_HEADER_BYTES, "JetStream's limit on headers", "Move some of them to the payload");
   return bytes;
 }

@@ -1,6 +1,7 @@
 // The work on a stream that the application asks for by name, such as purge, seal, compact and repair.
 
 import type { Job } from "../../api/stream.js";
+import type { Entry } from "../../block/columns/row.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
 import type { RewriteOptions } from "../../log/settings.js";
 import type { CallId, Outcome } from "../../log/state/receipts.js";
@@ -10,7 +11,7 @@ import type { WritableLog } from "../../log/writable-log.js";
 import type { Transaction } from "../../log/write/transaction.js";
 import { codeOf, StoreError } from "../../message/errors.js";
 import type { SubjectFilter } from "../../message/subjects.js";
-import type { Purge } from "../../policy/purge.js";
+import { type Purge, removeEntries } from "../../policy/purge.js";
 import { isOutdated, settingFor } from "../../policy/recompression.js";
 import { eachStep } from "../../util/job.js";
 import { firstWhere } from "../../util/search.js";
@@ -84,12 +85,13 @@ export class MaintenanceOperations {
   async delete(seq: number, erase: boolean | undefined, callId?: CallId): Promise<boolean> {
     const { removed } = await this.#once(callId, async (transaction) => {
       await this.#admission.enforce(transaction, this.#stream.log.env.clock.now());
-      const before = transaction.removedMessages;
+      const found: Entry[] = [];
       await transaction.visit({ from: seq, to: seq, onDamage: refuseDamage }, (entry) => {
-        transaction.remove(entry, false);
+        found.push(entry);
         return false;
       });
-      return { removed: transaction.removedMessages - before, lastSeq: seq };
+      await removeEntries(transaction, found, Boolean(this.#stream.policies.compaction), false);
+      return { removed: found.length, lastSeq: seq };
     });
     if (erase) await this.#erase(seq, seq);
     return removed > 0;
@@ -100,7 +102,8 @@ export class MaintenanceOperations {
     const { removed, lastSeq } = await this.#once(callId, async (transaction) => {
       purge.checkAgainst(transaction);
       await this.#admission.enforce(transaction, this.#stream.log.env.clock.now());
-      return { removed: await purge.carryOut(transaction), lastSeq: purge.lastSeq };
+      const removed = await purge.carryOut(transaction, Boolean(this.#stream.policies.compaction));
+      return { removed, lastSeq: purge.lastSeq };
     });
     if (erase) await this.#erase(0, lastSeq, purge.filter);
     // An application that purges a full disk needs the room at once.

@@ -59,6 +59,7 @@ export class ReadPage {
 export function readAtOnce({ log, policies }: StreamContext, seq: number): Message | undefined {
   // The application's clock is asked first, since the chunk lasts only until the next read, and the clock may make one.
   const now = nowForCaller(log.env.clock);
+  if (policies.expiry.mayUncoverValues(log.catalog, now)) return undefined;
   const chunk = log.isDurable(seq) ? log.peek(seq) : undefined;
   if (!chunk) return undefined;
   const { columns } = chunk;
@@ -86,7 +87,9 @@ export async function readPage(
   const { maxAgeMs } = policies.expiry;
   const mayExpire = policies.expiry.dueAt(log.catalog) < Number.POSITIVE_INFINITY;
   const now = nowForCaller(log.env.clock);
-  if (mayExpire && policies.expiry.mayUncoverValues(log.catalog, now)) await source.expire();
+  // The first sweep may be one that was already under way, and had looked at the clock before this did.
+  for (let sweeps = 0; sweeps < 2 && policies.expiry.mayUncoverValues(log.catalog, now); sweeps++)
+    await source.expire();
   const page = new ReadPage(log.catalog);
   const { messages } = page;
   const builder = new MessageBuilder(messages, reverse);

@@ -41,12 +41,12 @@ export class Reader implements PageSource {
   }
 
   async last(filter: SubjectFilter | undefined, key: string | undefined): Promise<Message | undefined> {
-    const { log } = this.stream;
+    const { log, policies } = this.stream;
     const behind = this.catchUp();
     if (behind) await behind;
-    // With expiry markers, a subject's older messages expire with its newest, though no sweep has removed them yet.
-    const endsAtExpired =
-      filter?.literal !== undefined && key === undefined && this.stream.policies.expiry.markerTtlMs !== undefined;
+    // Older messages expire with the newest of their subject or compacted key, though no sweep has removed them yet.
+    const takesOlder = key === undefined ? policies.expiry.markerTtlMs : policies.compaction;
+    const endsAtExpired = filter?.literal !== undefined && takesOlder !== undefined;
     // If nothing is found, what was the newest may have been replaced during the search.
     for (let searchedTo = 0; searchedTo < log.catalog.lastSeq; ) {
       const { lastSeq } = log.catalog;

@@ -54,7 +54,7 @@ export function applyStreamLimits(world: World, surely: boolean) {
 export function allowUpkeep(world: World, now: number) {
   const { compaction, retention, maxAgeMs } = world.config;
   const replacedKeys = new Set<string>();
-  const expiredDeletions = new Set<string>();
+  const expiredKeys = new Set<string>();
   let latestPossibleArrival = now;
   for (const entry of world.entries.toReversed()) {
     // A message is at least as old as any later one, whatever the clock said when it arrived.
@@ -67,8 +67,8 @@ export function allowUpkeep(world: World, now: number) {
     // Only a compacted stream promises that a tombstone does not expire before what it deletes.
     if (!compaction && isExpired(world, entry, now)) entry.spentTombstone = false;
     if (!compaction) continue;
-    if (expiredDeletions.has(keyOf(entry))) entry.doubtful = true;
-    if (entry.sent.data === null && isExpired(world, entry, now)) expiredDeletions.add(keyOf(entry));
+    if (expiredKeys.has(keyOf(entry))) entry.doubtful = true;
+    if (isExpired(world, entry, now)) expiredKeys.add(keyOf(entry));
     if (replacedKeys.has(keyOf(entry))) entry.doubtful = true;
     // Only a message that has reached the minimum lag may replace older ones.
     if (now - latestPossibleArrival >= (compaction.minLagMs ?? 0)) replacedKeys.add(keyOf(entry));
@@ -106,6 +106,15 @@ export function selects(what: RemoveEvent["what"], seq: number, sent: Sent) {
   return inRange && matches(what.subject ?? ">", sent.subject) && (what.key === undefined || what.key === sent.key);
 }
 
+/** In a compacted stream, the deletion of a key's newest message takes the older ones. */
+function dropOlderValues(world: World, deleted: Entry, surely: boolean) {
+  const others = world.entries.filter((entry) => entry !== deleted && keyOf(entry) === keyOf(deleted));
+  const newer = others.filter(({ seq }) => seq > deleted.seq);
+  if (newer.some(({ doubtful }) => !doubtful)) return;
+  for (const entry of others) if (entry.seq < deleted.seq) entry.doubtful = true;
+  if (surely && newer.length === 0) drop(world, (entry) => others.includes(entry));
+}
+
 /** `keep` spares the newest matches wherever `beforeSeq` ends. */
 export function applyRemoval(world: World, { what, done, count }: RemoveEvent) {
   const matching = world.entries.filter(({ seq, sent }) => selects({ ...what, beforeSeq: undefined }, seq, sent));
@@ -117,6 +126,9 @@ export function applyRemoval(world: World, { what, done, count }: RemoveEvent) {
   if (count !== undefined && !world.cut) {
     const plausible = count >= certain.length && count <= possible.length;
     demand(plausible, () => `${JSON.stringify(what)} removed ${count}, not ${certain.length} to ${possible.length}`);
+  }
+  if (what.seq !== undefined && world.config.compaction) {
+    for (const deleted of possible) dropOlderValues(world, deleted, done && !world.cut && certain.includes(deleted));
   }
   const goneUpTo = what.keep ? (certain.at(-1)?.seq ?? 0) : Infinity;
   for (const entry of possible) Object.assign(entry, { doubtful: true, spentTombstone: false });

@@ -99,7 +99,7 @@ async function put(dir: string, name: string, key: string, text: string | undefi
   new KeySpace(name).subjectOf(key);
   const value = text ?? (await readValue());
   const revision = await withBucket(dir, name, "create", options, (bucket) =>
-    bucket.put(key, value, { ifRevision, ttlMs }),
+    bucket.put(key, value, { ...(ifRevision !== undefined && { ifRevision }), ttlMs }),
   );
   await printResult(options, { bucket: name, key, revision }, `Stored ${quote(key)} at revision ${revision}.`);
 }
@@ -109,7 +109,7 @@ async function del(dir: string, name: string, key: string, options: KvOptions): 
   const deleted = await withBucket(dir, name, "write", options, async (bucket) => {
     if (erase) await confirm(options, `This erases every value that ${quote(key)} has had, for good.`);
     const hadValue = (await bucket.get(key)) !== undefined;
-    await bucket.delete(key, { ifRevision, erase });
+    await bucket.delete(key, { ...(ifRevision !== undefined && { ifRevision }), erase });
     return hadValue;
   });
   const line = deleted ? `Deleted ${quote(key)}.` : `The key ${quote(key)} had no value.`;

@@ -91,7 +91,8 @@ async function purge(
       await confirm(options, `This ${erase ? "erases" : "removes"} ${share}, for good: ${which}.`);
     }
     if (seq) return Number(await stream.delete(seq, { erase }));
-    return stream.purge({ subject, key, beforeSeq, olderThan, keep, all, erase });
+    const given = Object.entries(options).filter(([option]) => CONDITIONS.includes(option));
+    return stream.purge({ ...Object.fromEntries(given), all, erase });
   });
   await printResult(options, { stream: name, removed }, `Removed ${counted(removed, "message")} from ${name}.`);
 }
