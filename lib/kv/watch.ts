@@ -3,7 +3,7 @@
 import type { BucketEntry, WatchOptions } from "../api/bucket.js";
 import type { Message } from "../api/message.js";
 import type { MessageStream, ReadOptions } from "../api/stream.js";
-import { codeOf, quote, StoreError } from "../message/errors.js";
+import { checkNotPastEnd, codeOf, quote, StoreError } from "../message/errors.js";
 import { callback, checkOptions, integer, type Rules, signal as signalRule, string } from "../message/options.js";
 import { isDeletion, StoredEntry } from "./entry.js";
 import type { KeySpace } from "./keys.js";
@@ -45,6 +45,7 @@ export class Watch implements AsyncIterableIterator<BucketEntry> {
     const selection: ReadOptions = { subjects: this.#keys.filterOf(filter), signal };
     signal?.throwIfAborted();
     const { lastSeq } = await this.#stream.state();
+    checkNotPastEnd(from ?? 0, lastSeq, this.#stream.name);
     // These keys were overwritten before their turn came. The watch has caught up only once it has given them too.
     const overwritten = new Set<string>();
     try {
@@ -56,11 +57,12 @@ export class Watch implements AsyncIterableIterator<BucketEntry> {
       } else if (from <= lastSeq) {
         for await (const message of this.#stream.read({ ...selection, from, to: lastSeq, onGap }))
           yield this.#entryOf(message);
+        for await (const { subject } of this.#stream.read({ ...selection, from: lastSeq + 1, lastPerSubject: true }))
+          overwritten.add(subject);
       }
       if (this.#stopped) return;
       if (overwritten.size === 0) onCaughtUp?.();
-      const next = Math.max(from ?? 0, lastSeq + 1);
-      const changes = this.#stream.read({ ...selection, from: next, follow: true, onGap });
+      const changes = this.#stream.read({ ...selection, from: lastSeq + 1, follow: true, onGap });
       const iterator = changes[Symbol.asyncIterator]();
       this.#changes = iterator;
       for await (const message of { [Symbol.asyncIterator]: () => iterator }) {

@@ -5,6 +5,7 @@ import type { Job } from "../api/stream.js";
 import type { Files } from "../disk/files.js";
 import { measure } from "../disk/measure.js";
 import type { StoreMeta } from "./meta/store-meta.js";
+import { finishDeletions } from "./stream-deletion.js";
 import { STREAMS_FOLDER } from "./stream-folders.js";
 import type { OpenStream, StreamRegistry } from "./stream-registry.js";
 
@@ -28,6 +29,7 @@ export async function finishEncrypting(
   await streams.mutex.run(async () => {
     // A deleted stream that could not be removed would still be there in clear.
     await files.sweep(join(dir, STREAMS_FOLDER));
+    await finishDeletions(files, join(dir, STREAMS_FOLDER));
     await files.syncFolder(join(dir, STREAMS_FOLDER));
     await storeMeta.finishEncrypting();
   });

@@ -19,6 +19,7 @@ import { Pacer } from "../util/pacer.js";
 import { Semaphore } from "../util/semaphore.js";
 import { withBackupFinished } from "./backup/unfinished.js";
 import { RESERVE_FILE, StoreMeta } from "./meta/store-meta.js";
+import { finishDeletions } from "./stream-deletion.js";
 import { STREAMS_FOLDER } from "./stream-folders.js";
 
 const DEFAULT_CACHE_BYTES = 64 * 1024 * 1024;
@@ -131,6 +132,7 @@ async function tidy({ files, reserve, emit }: Environment, dir: string, storeMet
     }),
   ]);
   await files.sweep(join(dir, STREAMS_FOLDER)).catch(report);
+  await finishDeletions(files, join(dir, STREAMS_FOLDER)).catch(report);
   await storeMeta.removeTemporaries().catch(report);
   for (const file of (wasComplete && (await storeMeta.mend().catch(report))) || []) emit({ type: "healed", file });
   // A store must open on a full disk, so that it can be read.

@@ -3,7 +3,7 @@
 import { join } from "node:path";
 import type { Files } from "../disk/files.js";
 import { isForbidden } from "../disk/measure.js";
-import { BLOCKS_FOLDER, CHECKPOINT_FILE, META_FILE } from "../log/filenames.js";
+import { BLOCKS_FOLDER, CHECKPOINT_FILE, deletionMarkPath, META_FILE } from "../log/filenames.js";
 import { checkNameIsDistinct, isName, MAX_NAME_BYTES, NameSet, spellingsOf } from "../message/names.js";
 
 export const STREAMS_FOLDER = "streams";
@@ -78,5 +78,6 @@ export async function isStreamFolder(files: Files, folder: string, name: string)
   const entries = await files
     .list(join(folder, name))
     .catch((error) => (isForbidden(error) ? [] : Promise.reject(error)));
+  if (await files.stat(deletionMarkPath(join(folder, name)))) return false;
   return entries.length > 0 ? entries.some((entry) => STREAM_ENTRIES.has(entry)) : !SYSTEM_NAME.test(name);
 }

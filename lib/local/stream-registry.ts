@@ -7,7 +7,7 @@ import { checkCodecLoads } from "../codec/index.js";
 import type { AppendTo } from "../consumer/source.js";
 import { TEMP_SUFFIX } from "../disk/files.js";
 import type { Environment } from "../log/environment.js";
-import { BLOCKS_FOLDER } from "../log/filenames.js";
+import { BLOCKS_FOLDER, deletionMarkPath } from "../log/filenames.js";
 import { Log } from "../log/log.js";
 import { closedError, deletedStream, type ErrorCode, quote, StoreError } from "../message/errors.js";
 import { canonicalName } from "../message/names.js";
@@ -18,6 +18,7 @@ import { Semaphore } from "../util/semaphore.js";
 import type { StreamDefaults } from "./local-stream.js";
 import { newStreamId, noSuchStream, StreamMeta } from "./meta/stream-meta.js";
 import { ReadOnlyStream } from "./read-only-stream.js";
+import { discardStreamFolder, finishDeletions, syncDeletions } from "./stream-deletion.js";
 import { isStreamFolder, StreamEntries, streamFolders } from "./stream-folders.js";
 import { WritableStream } from "./writable-stream.js";
 
@@ -133,6 +134,9 @@ export class StreamRegistry {
     const env = this.#env;
     const known = this.#open.get(canonicalName(asked));
     if (known && !env.readOnly) return known;
+    // What a failed deletion has left must go before its name is used again.
+    if (configIfNew && !env.readOnly && (await env.files.stat(deletionMarkPath(join(this.#folder, asked)))))
+      await finishDeletions(env.files, this.#folder);
     const found = await this.#entries.find(asked);
     const name = found ?? asked;
     const folder = join(this.#folder, name);
@@ -222,11 +226,15 @@ export class StreamRegistry {
       this.#defaults.space?.leave(open?.log.env.name ?? name);
       const found = await this.#find(name);
       const trash = this.#tempFolder();
-      if (found) await reserve.spend(() => files.rename(join(this.#folder, found), trash));
+      if (found) await reserve.spend(() => discardStreamFolder(files, join(this.#folder, found), trash));
       if (found) this.#entries.delete(found);
       await files.syncFolder(this.#folder);
+      await syncDeletions(files, this.#folder);
       // The stream is deleted by now. What cannot be removed now goes when the store is next opened.
-      await files.remove(trash).catch((error) => emit({ type: "error", stream: name, error }));
+      await files
+        .remove(trash)
+        .then(() => finishDeletions(files, this.#folder))
+        .catch((error) => emit({ type: "error", stream: name, error }));
       for (const changed of [found ?? name, basename(trash)]) this.#defaults.space?.otherFiles.changed(changed);
       return found !== undefined;
     });

@@ -1,12 +1,18 @@
 // The names of the files and folders inside one stream's folder.
 
-import { join } from "node:path";
+import { basename, dirname, join } from "node:path";
 
+export const DELETED_FOLDER = ".deleted";
 export const BLOCKS_FOLDER = "msgs";
 export const CONSUMERS_FOLDER = "consumers";
 export const TRIMMED_FOLDER = "trimmed";
 export const CHECKPOINT_FILE = "checkpoint";
 export const META_FILE = "meta.json";
+
+/** While this file exists, the stream is deleted, whatever is left in its folder. */
+export function deletionMarkPath(folder: string): string {
+  return join(dirname(folder), DELETED_FOLDER, basename(folder));
+}
 
 export function checkpointPath(streamFolder: string): string {
   return join(streamFolder, CHECKPOINT_FILE);

@@ -8,13 +8,13 @@ import { Semaphore } from "../util/semaphore.js";
 import { ActiveBlock } from "./blocks/active-block.js";
 import type { Block } from "./blocks/block.js";
 import type { StreamEnv } from "./environment.js";
-import { BLOCKS_FOLDER, blockNumbers, blockPath, checkpointPath } from "./filenames.js";
+import { BLOCKS_FOLDER, blockNumbers, blockPath, checkpointPath, deletionMarkPath } from "./filenames.js";
 import { Log } from "./log.js";
 import { readHeader } from "./read-header.js";
 import { readOwnHeader } from "./recovery/inventory.js";
 import { applyRecords, type Recovered, recover } from "./recovery/recovery.js";
 import { loadMissedBlocks, loadSealedSince } from "./recovery/sealed-since.js";
-import type { LogConfig } from "./settings.js";
+import type { LogConfig, WaitingConsumers } from "./settings.js";
 import type { BlockView } from "./views.js";
 import type { Transaction } from "./write/transaction.js";
 
@@ -25,9 +25,13 @@ export class ReadOnlyLog extends Log {
   readonly #mutex = new Semaphore();
   /** Files that were still bad after a reload. */
   readonly #stillBad = new Set<string>();
+  /** Files that are bad and have not yet had their reload, each with its salt. */
+  readonly #suspected = new Map<string, string>();
   /** How the end of a damaged active block looked, so that it is not loaded again until it changes. */
   #endSeen: string | undefined;
   #tailMark: string | undefined;
+  /** Messages have expired in memory whose removal the writer may not have recorded yet. */
+  #isAhead = false;
   #closed = false;
 
   static async open(env: StreamEnv, config: LogConfig): Promise<ReadOnlyLog> {
@@ -64,15 +68,47 @@ export class ReadOnlyLog extends Log {
     });
   }
 
-  /** Expiry is the only transaction here. It is applied in memory: the writer will record the same. */
+  /**
+   * Expiry is the only transaction here. It is applied in memory: the writer will record the same. A reload undoes it,
+   * so the caller must look whether the catalog is still the transaction's.
+   */
   commit(transaction: Transaction): Promise<void> {
     return this.#mutex.run(async () => {
       const { catalog, controlState } = this.state;
       if (transaction.catalog !== catalog) return transaction.abort();
       const records = transaction.frames.flatMap((frame) => frame.records);
-      await this.#recomputeTotalsOf(applyRecords(catalog, controlState, records, catalog.active));
-      transaction.finish();
+      this.#isAhead ||= transaction.removesAny;
+      if (await this.#recomputeTotalsOf(applyRecords(catalog, controlState, records, catalog.active)))
+        return transaction.finish();
+      transaction.abort();
+      await this.#reload();
     });
+  }
+
+  /**
+   * A consumer's count of drops once the writer has made this sweep. What has expired in memory can no longer be
+   * visited, so the sweep is tried on a second view of the files.
+   */
+  async droppedAfter(
+    sweep: (transaction: Transaction) => Promise<void>,
+    consumers: WaitingConsumers,
+    consumerId: string,
+  ): Promise<number> {
+    if (!this.#isAhead) return this.droppedFor(consumerId);
+    const { catalog } = this.state;
+    const { removalCount } = catalog;
+    const view = await ReadOnlyLog.open({ ...this.env, emit: () => {} }, this.settings);
+    try {
+      view.settings.consumers = consumers;
+      const transaction = view.begin();
+      await sweep(transaction);
+      transaction.cutFrame();
+      if (catalog === this.state.catalog && catalog.removalCount === removalCount)
+        this.#isAhead = transaction.removesAny;
+      return transaction.controlState.drops?.totals.get(consumerId) ?? 0;
+    } finally {
+      await view.close();
+    }
   }
 
   isDurable(): boolean {
@@ -82,18 +118,17 @@ export class ReadOnlyLog extends Log {
   async sync(): Promise<void> {}
 
   async refreshIfReplaced(block: BlockView): Promise<void> {
-    const identity = `${block.number} ${block.header.salt} ${block.fileBytes}`;
-    if (block.damage.length > 0 || this.#stillBad.has(identity)) return;
     await this.#mutex.run(async () => {
-      if (block.retired) return;
-      await this.#reload();
-      if (this.state.catalog.blocks.some(({ header }) => header.salt === block.header.salt))
-        this.#stillBad.add(identity);
+      if (!block.retired && (await this.#mayBeReplaced(block))) await this.#reload();
     });
   }
 
   override recomputeTotals(): Promise<void> {
-    return this.#mutex.run(() => super.recomputeTotals());
+    return this.#mutex.run(async () => {
+      const stale = this.state.catalog.blocks.filter((block) => block.totalsAreStale);
+      if (await this.#recomputeTotalsOf(stale)) await super.recomputeTotals();
+      else await this.#reload();
+    });
   }
 
   override async close(): Promise<void> {
@@ -193,12 +228,17 @@ export class ReadOnlyLog extends Log {
   }
 
   /** False if a removal was counted against a file that cannot be read, and so may have been rewritten since. */
-  async #recomputeTotalsOf(blocks: readonly Block[]): Promise<boolean> {
-    let sound = true;
-    await this.state.catalog.recomputeTotalsOf(blocks, this.env.pacer, (block) => {
-      sound &&= block.damage.length > 0;
-    });
-    return sound;
+  #recomputeTotalsOf(blocks: readonly Block[]): Promise<boolean> {
+    return this.state.catalog.recomputeTotalsOf(blocks, this.env.pacer, (block) => this.#mayBeReplaced(block));
+  }
+
+  /** Whether bad bytes in a block call for a reload. They do once, and again whenever a new file takes its path. */
+  async #mayBeReplaced({ number, header, fileBytes, damage }: BlockView): Promise<boolean> {
+    const found = await readOwnHeader(this.env, number, header.generation);
+    const identity = `${number} ${header.salt} ${fileBytes} ${found?.salt}`;
+    if (this.#stillBad.has(identity) || (damage.length > 0 && found?.salt === header.salt)) return false;
+    this.#suspected.set(identity, header.salt);
+    return true;
   }
 
   async #reload(): Promise<void> {
@@ -208,6 +248,9 @@ export class ReadOnlyLog extends Log {
     const known = new Set(before.blocks.flatMap((block) => block.damage.map((damage) => JSON.stringify(damage))));
     this.state.catalog = catalog;
     this.state.controlState = controlState;
+    for (const [identity, salt] of this.#suspected)
+      if (catalog.blocks.some(({ header }) => header.salt === salt)) this.#stillBad.add(identity);
+    this.#suspected.clear();
     for (const block of catalog.blocks)
       if (!block.damage.some((damage) => known.has(JSON.stringify(damage)))) this.watchBlock(block);
     await before.retire();
@@ -242,7 +285,7 @@ async function isReplaced({ files }: StreamEnv, { path, header }: Block): Promis
 
 /** Gone, or made anew under the same name. */
 async function isDeleted({ files, folder, id }: StreamEnv): Promise<boolean> {
-  if (!(await files.stat(folder))) return true;
+  if ((await files.stat(deletionMarkPath(folder))) || !(await files.stat(folder))) return true;
   const numbers = blockNumbers(await files.list(join(folder, BLOCKS_FOLDER)));
   const headers = await Promise.all(
     [numbers[0], numbers.at(-1)].map((number) => number && readHeader(files, blockPath(folder, number))),

@@ -103,3 +103,10 @@ export function quote(value: unknown): string {
   if (typeof value === "function") return "a function";
   return typeof value === "object" && value !== null ? "an object" : printable(String(value));
 }
+
+/** A position that the stream has not reached comes from another history, whose sequences it will use again. */
+export function checkNotPastEnd(from: number, lastSeq: number, stream: string): void {
+  if (from <= lastSeq + 1) return;
+  const problem = `${quote(stream)} ends at sequence ${lastSeq}, short of ${from}, as after a restore from a backup`;
+  throw new StoreError("GAP", `${problem}. Forget what you had from it, and start again without "from".`);
+}

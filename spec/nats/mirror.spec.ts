@@ -2,17 +2,33 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { type MessageStream, StoreError, type Stream } from "../../lib/index.js";
+import { FileStore, type MessageStream, StoreError, type Stream } from "../../lib/index.js";
 import { type MirrorOptions, mirror } from "../../lib/nats/index.js";
 import { tempFolder } from "../support/folders.js";
 import { IS_LONG } from "../support/scale.js";
-import { range, texts as textsOf } from "../support/stores.js";
+import { range, testStore, texts as textsOf } from "../support/stores.js";
 import { eventually, NEEDS_SERVERS, PEERS } from "./support/servers.js";
 import { clusterStore, failure, fill, localStore, ownServer, readAll } from "./support/stores.js";
 
 async function sourceOf(count: number) {
   const source = await (await localStore()).stream("S");
   await fill(source, count, ["a", "b", "c"]);
+  return source;
+}
+
+/** A source that lost its last 5 messages to a restore after `target` had them, and has grown past them since. */
+async function restoredSource(target: MessageStream) {
+  const [fixture, backup] = [await testStore(), tempFolder()];
+  await fill(fixture.stream, 10);
+  await fixture.store.backup(backup);
+  await mirror(fixture.stream, target);
+  fixture.now += 60_000;
+  await fill(fixture.stream, 5);
+  await mirror(fixture.stream, target);
+  const restored = await FileStore.open(backup, { now: () => fixture.now + 1000 });
+  onTestFinished(() => restored.close());
+  const source = await restored.stream("S");
+  await fill(source, 8);
   return source;
 }
 
@@ -49,6 +65,14 @@ describe("mirror into any stream", () => {
       [700, 702],
       [702, 702],
     ]);
+  });
+
+  it("refuses a source that has used the copied sequences again, even if the last of them is removed", async () => {
+    const target = await (await localStore()).stream("T");
+    const source = await restoredSource(target);
+    await expect(mirror(source, target)).rejects.toMatchObject(failure("INVALID_ARGUMENT", /restore/));
+    await source.delete(15);
+    await expect(mirror(source, target)).rejects.toMatchObject(failure("INVALID_ARGUMENT", /restore/));
   });
 
   it("refuses a target whose end it cannot place", async () => {
@@ -108,6 +132,13 @@ describe.skipIf(!PEERS)(`mirror into JetStream${NEEDS_SERVERS}`, () => {
       if (done.push(job.text()) === 900) break;
     }
     expect(done).toEqual(await textsOf(source));
+  });
+
+  it.each([false, true])("refuses a restored source, whether or not the copies are gone (%s)", async (areGone) => {
+    const target = await (await clusterStore(await ownServer("newest"))).stream("S", { retention: "workqueue" });
+    const source = await restoredSource(target);
+    if (areGone) await target.purge({ all: true });
+    await expect(mirror(source, target)).rejects.toMatchObject(failure("INVALID_ARGUMENT", /restore/));
   });
 
   it("stops before a message that is over the server's limit, and names it", async () => {

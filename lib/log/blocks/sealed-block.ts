@@ -20,6 +20,7 @@ import type { StreamEnv } from "../environment.js";
 import type { Query } from "../query.js";
 import { Block } from "./block.js";
 import { ChunkCopies } from "./chunk-copies.js";
+import { indexesAgree } from "./index-check.js";
 import type { ReadBuffer } from "./read-buffer.js";
 import { SealedFile, SHORT_READ_BYTES } from "./sealed-file.js";
 import { type IndexSource, SealedIndex, type SubjectEntry } from "./sealed-index.js";
@@ -202,8 +203,11 @@ export class SealedBlock extends Block implements IndexSource {
       if (damage.length > 0) return damage;
       if (view.healed)
         return [{ file: this.path, reason: "one page is damaged, which parity can mend", healable: true }];
-      if (layout && (await view.#isSoundAroundChunks(layout))) return [];
-      return [{ file: this.path, reason: "the header or footer is damaged", healable: true }];
+      if (!layout || !(await view.#isSoundAroundChunks(layout)))
+        return [{ file: this.path, reason: "the header or footer is damaged", healable: true }];
+      if (await indexesAgree(view, this.env)) return [];
+      this.#index.forget(true);
+      return [{ file: this.path, reason: "an index does not match the messages", healable: true }];
     } finally {
       await view.retire();
     }

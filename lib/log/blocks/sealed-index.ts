@@ -111,9 +111,9 @@ export class SealedIndex {
     return unreadable ? undefined : found;
   }
 
-  /** Drops all that was read or built, so that the next lookup goes to the file again. */
-  forget(): void {
-    this.#isDamaged = false;
+  /** Drops all that was read or built, so that the next lookup goes to the file again, or to the chunks if `isDamaged`. */
+  forget(isDamaged = false): void {
+    this.#isDamaged = isDamaged;
     drop(this.#subjects);
     drop(this.#keys);
     this.#source.subjectFilter.forget();

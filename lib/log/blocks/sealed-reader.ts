@@ -122,7 +122,9 @@ export async function salvageLayout(block: Block, env: StreamEnv): Promise<Layou
   const addDamagedSpan = (toSeq: number, lastTime: number): void => {
     // The span is too short to be an envelope, so that reading it fails.
     const place = { offset: end, length: ENVELOPE_BYTES, firstSeq: lastSeq + 1, lastSeq: toSeq, lastTime };
-    if (toSeq > lastSeq) layout.spans.push(spanOf(totalsOf([]), place));
+    // It may hold any of the block's deadlines, so a sweep has to try it, and learns that way of a replaced file.
+    const { nextExpiry, oldestSkewed } = block;
+    if (toSeq > lastSeq) layout.spans.push(spanOf({ ...totalsOf([]), nextExpiry, oldestSkewed }, place));
   };
   for (const { offset, length, body } of chunks) {
     await env.pacer.spend(4 * length);

@@ -7,6 +7,8 @@ import type { Block } from "../blocks/block.js";
 import type { StreamEnv } from "../environment.js";
 import { BLOCKS_FOLDER, blockNumbers, blockPath } from "../filenames.js";
 import { readHeader } from "../read-header.js";
+import type { Catalog } from "../state/catalog.js";
+import { revivesNothing } from "./older-copies.js";
 
 const headerBytes = Buffer.alloc(HEADER_BYTES);
 
@@ -24,25 +26,29 @@ export interface BlockFileInfo {
 export async function listBlockFiles(
   env: StreamEnv,
   numbers: readonly number[],
-  checkpointed: readonly Block[],
+  checkpointed: Catalog | undefined,
 ): Promise<{ infos: BlockFileInfo[]; superseded: number[] }> {
   const present = new Set(numbers);
-  const blocks = new Map(checkpointed.map((block) => [block.number, block]));
+  const blocks = new Map(checkpointed?.blocks.map((block) => [block.number, block]));
   const infos: BlockFileInfo[] = [];
   const superseded: number[] = [];
   let covered = 0;
   const pending = [...new Set([...numbers, ...blocks.keys()])].sort((a, b) => a - b);
   for (const number of pending) {
     if (number <= covered) {
-      if (present.has(number)) superseded.push(number);
+      if (present.has(number) && infos.at(-1)?.header) superseded.push(number);
       continue;
     }
     const before = blocks.get(number);
     let header: FileHeader | undefined;
     if (before && present.has(number) && isUnchanged(env, before)) header = before.header;
     else if (present.has(number)) header = await readOwnHeader(env, number, before?.header.generation ?? 0);
-    // A file that is not there to be read replaces no other.
-    const reach = header ? number : (before?.header.lastNumber ?? number);
+    const copies = before?.sealed && !header ? await readHeadersWithin(env, before, numbers) : [];
+    const areCopiesTaken =
+      checkpointed && before && copies.length > 0 && (await revivesNothing(env, checkpointed, before, copies));
+    if (areCopiesTaken && copies[0].number === number) header = copies[0];
+    // A file that is not there to be read replaces no other, unless the others would bring removed messages back.
+    const reach = header || (copies.length > 0 && !areCopiesTaken) ? number : (before?.header.lastNumber ?? number);
     const overtaken = reach > number && numbers.some((other) => other > number && other <= reach);
     if (overtaken && !present.has(number)) continue;
     const known =
@@ -59,6 +65,28 @@ export async function listBlockFiles(
     }
   }
   return { infos, superseded };
+}
+
+/** The headers of the files that stand at a block's numbers, without those that a merge among them has replaced. */
+async function readHeadersWithin(env: StreamEnv, { header }: Block, numbers: readonly number[]): Promise<FileHeader[]> {
+  const found: FileHeader[] = [];
+  for (const number of numbers) {
+    if (number < header.number || number > header.lastNumber || number <= (found.at(-1)?.lastNumber ?? 0)) continue;
+    const own = await readOwnHeader(env, number, 0);
+    if (own) found.push(own);
+  }
+  return found;
+}
+
+/** Whether another sound file has taken the place of any of these blocks, as one from a backup may have. */
+export async function isAnyReplaced(env: StreamEnv, blocks: readonly Block[]): Promise<boolean> {
+  for (const block of blocks) {
+    const found = isUnchanged(env, block) ? undefined : await readOwnHeader(env, block.number, 0);
+    if (found && found.salt !== block.header.salt) return true;
+    const pause = env.pacer.spend(4096);
+    if (pause) await pause;
+  }
+  return false;
 }
 
 /** Whether a quick look shows that the block's file still has its header. After a crash, nearly every file has. */

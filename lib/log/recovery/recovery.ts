@@ -13,13 +13,14 @@ import { BLOCKS_FOLDER, blockNumbers } from "../filenames.js";
 import { Catalog } from "../state/catalog.js";
 import { ControlState } from "../state/control-state.js";
 import { type Checkpoint, readCheckpoint } from "./checkpoint.js";
-import { type BlockFileInfo, listBlockFiles, readOwnHeader } from "./inventory.js";
+import { type BlockFileInfo, isAnyReplaced, listBlockFiles, readOwnHeader } from "./inventory.js";
 
 // Recovery only reads. What it finds at each number, and what that means:
 //
 //   checkpoint   file                   meaning
 //   same file    sound header           trust the checkpoint; replay any frames past it
 //   other, none  sound header           made or rewritten since: load it from its footer or its frames
+//   later form   sound header           copied back: the same, unless that would bring removed messages back
 //   any          within a merged span   the merge committed; the file is a leftover
 //   has it       missing or foreign     damage, unless below the floor
 //   none         missing or no header   the same, with the range that its neighbours leave
@@ -79,7 +80,10 @@ async function isCleanShutdown(
   if (!clean || suspects.size > 0 || blocks.length !== numbers.length) return false;
   if (blocks.some((block, at) => block.number !== numbers[at]) || (await active.file.length()) !== active.fileBytes)
     return false;
-  return (await readOwnHeader(env, active.number, 0))?.salt === active.header.salt;
+  return (
+    (await readOwnHeader(env, active.number, 0))?.salt === active.header.salt &&
+    !(await isAnyReplaced(env, catalog.closed))
+  );
 }
 
 /** Builds a catalog from the files, with the checkpoint's help where it still holds. */
@@ -105,7 +109,7 @@ class Rebuild {
 
   async run(numbers: number[]): Promise<Omit<Recovered, "checkpoint" | "cleanShutdown">> {
     const before = this.#checkpoint?.catalog;
-    const { infos, superseded } = await listBlockFiles(this.#env, numbers, before?.blocks ?? []);
+    const { infos, superseded } = await listBlockFiles(this.#env, numbers, before);
     for (const [at, info] of infos.entries()) {
       const header = info.header ?? info.known?.header;
       this.#fillGap(info.number, header?.firstSeq);
@@ -207,6 +211,12 @@ class Rebuild {
     for (const block of this.#fresh) {
       for (const { removals } of recording) block.markRemoved(removals.within(block.firstSeq, block.lastSeq));
       if (!block.dead.isEmpty) block.markTotalsStale();
+    }
+    for (const later of recording) {
+      // An older copy may end before the frames that recorded these, so the next rewrite has to store them again.
+      const block = catalog.blockAt(later.firstSeq);
+      if (block.number === later.number && block.header.generation < later.header.generation)
+        block.noteRemovals(later.removals.within(0));
     }
     for (const [block, records] of this.#records) applyRecords(catalog, controlState, records, block);
     for (const block of this.blocks) if (block.firstSeq < catalog.floor) block.markTotalsStale();

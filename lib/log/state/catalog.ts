@@ -226,20 +226,28 @@ export class Catalog implements CatalogView {
   /** Counts the live messages of every block whose totals are stale. No commit may run meanwhile. */
   async recomputeTotals(pacer: Pacer, onDamaged: (block: Block) => void = () => {}): Promise<void> {
     const stale = this.#blocks.filter((block) => block.totalsAreStale);
-    await this.recomputeTotalsOf(stale, pacer, onDamaged);
+    await this.recomputeTotalsOf(stale, pacer, async (block) => void onDamaged(block));
     this.sumBlocks();
     this.#totalsAreStale = this.#blocks.some((block) => block.totalsAreStale);
   }
 
-  /** Does the same for these blocks alone, and looks at no other. */
-  async recomputeTotalsOf(blocks: readonly Block[], pacer: Pacer, onDamaged: (block: Block) => void): Promise<void> {
+  /**
+   * Does the same for these blocks alone, and looks at no other. It stops and returns false at a block that cannot be
+   * read and `mayBeReplaced`. That block stays stale, since reads would pass over it if it counted as empty.
+   */
+  async recomputeTotalsOf(
+    blocks: readonly Block[],
+    pacer: Pacer,
+    mayBeReplaced: (block: Block) => Promise<boolean | undefined>,
+  ): Promise<boolean> {
     for (const block of new Set(blocks)) {
       const count = await countLive(block, this.#floor, pacer);
-      if (!count.whole) onDamaged(block);
+      if (!count.whole && (await mayBeReplaced(block))) return false;
       this.#messages += count.messages - block.messages;
       this.#bytes += count.bytes - block.bytes;
       block.takeCount(count);
     }
+    return true;
   }
 
   /** Marks messages as removed, and returns the blocks in which any of them still lived. It changes no total. */

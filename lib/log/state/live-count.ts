@@ -25,7 +25,8 @@ export async function countLive(block: BlockView, floor: number, pacer: Pacer): 
     if (lastSeq < floor || lastSeq < firstSeq) continue;
     const partlyDead = block.dead.overlaps(firstSeq, lastSeq);
     if (partlyDead && block.dead.skip(Math.max(firstSeq, floor)) > lastSeq) count.storesRemoved = true;
-    else if (!partlyDead && firstSeq >= floor && block.damage.length === 0) {
+    // A span that counts no message may stand for bytes that could not be read, which only reading it shows.
+    else if (!partlyDead && firstSeq >= floor && block.damage.length === 0 && span.messages > 0) {
       count.messages += span.messages;
       count.bytes += span.bytes;
     } else {

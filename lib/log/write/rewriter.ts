@@ -14,6 +14,7 @@ import { SealedBlock } from "../blocks/sealed-block.js";
 import type { StreamEnv } from "../environment.js";
 import { BLOCKS_FOLDER, blockPath } from "../filenames.js";
 import type { Checkpointer } from "../recovery/checkpointer.js";
+import { checkNothingIsReadable } from "../recovery/misplaced.js";
 import type { Recovered } from "../recovery/recovery.js";
 import type { LogSettings, RewriteOptions } from "../settings.js";
 import type { Catalog } from "../state/catalog.js";
@@ -99,6 +100,7 @@ export class Rewriter {
         const loss = block.damage.find((damage) => block.isLoss(damage, catalog.floor));
         if (loss) refuseDamage(loss);
       }
+      for (const block of options.giveUp ? group : []) await checkNothingIsReadable(env, catalog, block);
       const plan = this.#plan(group, options);
       if (needsNoFile(plan) && group.every((block) => block.messages === 0)) await this.#drop(group);
       else if (!(await env.rewrites.run(() => this.#replace(group, plan, options)))) return false;

@@ -3,7 +3,7 @@
 import type { Message } from "../../api/message.js";
 import type { MessageStream } from "../../api/stream.js";
 import { OURS } from "../envelope.js";
-import { type MirrorTarget, notOurs, originOf, type Position, sourceSeqIn } from "./target.js";
+import { type MirrorTarget, notOurs, originOf, type Position, parseOrigin } from "./target.js";
 
 /** A target known only by its public calls, such as another local stream. Its newest copy is its only record. */
 export class AnyTarget implements MirrorTarget {
@@ -20,10 +20,8 @@ export class AnyTarget implements MirrorTarget {
     if (lastSeq === 0) return { targetSeq: 0, sourceSeq: 0 };
     const last = await this.#stream.get(lastSeq);
     if (!last) throw notOurs(this.#stream.name, "a message that has been removed");
-    return {
-      targetSeq: lastSeq,
-      sourceSeq: sourceSeqIn(last.headers?.[OURS.origin], this.#sourceId, this.#stream.name),
-    };
+    const origin = parseOrigin(last.headers?.[OURS.origin], this.#sourceId, this.#stream.name);
+    return { targetSeq: lastSeq, sourceSeq: origin.seq, origin };
   }
 
   async store(messages: Message[], at: Position): Promise<void> {

@@ -10,9 +10,11 @@ import { backwards } from "../cluster/pages.js";
 import type { NatsStream } from "../cluster/stream.js";
 import { escapeValue, firstValue, MESSAGE_ID, OURS, OWN_ID_PREFIX } from "../envelope.js";
 import { SCHEDULE, SCHEDULER } from "../schedules.js";
-import { type MirrorTarget, notOurs, originOf, type Position, sourceSeqIn } from "./target.js";
+import { type MirrorTarget, notOurs, type Origin, originOf, type Position, parseOrigin } from "./target.js";
 
 const PLAN = "blkstore.mirror";
+// Changing a stream's metadata is slow, so the plan's origin is let fall this far behind the source's timestamps.
+const ORIGIN_LAG_MS = 10_000;
 
 /**
  * Which source message each of the target's slots is for. From each anchor on, both count up together.
@@ -25,6 +27,8 @@ const PLAN = "blkstore.mirror";
 interface Plan {
   source: string;
   anchors: [slot: number, sourceSeq: number][];
+  /** A recent message of the source, by which a restore shows when the target has no copy left. */
+  origin?: Origin;
 }
 
 /** A stream of a `NatsStore` as a mirror's target. */
@@ -50,11 +54,14 @@ export class ClusterTarget implements MirrorTarget {
 
     const newest = await remote.last();
     let seen = 0;
+    let origin = this.#plan?.origin;
     if (newest) {
-      seen = this.#sourceSeqOf(newest);
+      const copied = this.#originOf(newest);
+      seen = copied.seq;
+      if (seen >= (origin?.seq ?? 0) || (newest.seq >= targetSeq && !cameDue(newest))) origin = copied;
       if (newest.seq > targetSeq && remote.config.allow_msg_schedules) return this.position();
       if (cameDue(newest)) seen = await this.#highestCopyUpTo(newest.seq);
-      else if (newest.seq >= targetSeq) return { targetSeq: newest.seq, sourceSeq: seen };
+      else if (newest.seq >= targetSeq) return { targetSeq: newest.seq, sourceSeq: seen, origin };
     } else if (!this.#plan) {
       return { targetSeq, sourceSeq: 0 };
     }
@@ -63,14 +70,14 @@ export class ClusterTarget implements MirrorTarget {
     // Removing a message that waits gives up a slot, so the copies that can be seen have the last word.
     if (planned === undefined && newest?.seq !== targetSeq)
       throw notOurs(name, "a removed message that may not be the mirror's");
-    return { targetSeq, sourceSeq: Math.max(planned ?? 0, seen) };
+    return { targetSeq, sourceSeq: Math.max(planned ?? 0, seen), origin };
   }
 
   async store(messages: Message[], at: Position): Promise<void> {
     const { chain, refusal } = this.#chain(messages, at);
     const slots = [at.targetSeq + this.#waiting];
     for (const { headers } of chain) slots.push(slots[slots.length - 1] + (headers.has(SCHEDULE) ? 2 : 1));
-    await this.#keepPlan(slots, [at.sourceSeq, ...messages.map(({ seq }) => seq)]);
+    await this.#keepPlan(slots, [at.sourceSeq, ...messages.map(({ seq }) => seq)], messages[messages.length - 1]);
     const outcomes = await Promise.allSettled(chain.map(async (link) => this.#stream.publisher.send(link)));
     const mayBeStored =
       outcomes.findLastIndex((each) => each.status === "fulfilled" || codeOf(each.reason) === "IO") + 1;
@@ -96,15 +103,15 @@ export class ClusterTarget implements MirrorTarget {
     let highest = 0;
     for await (const page of backwards(this.#stream.remote, { low: 1, high, filter: undefined })) {
       for (const copy of page) {
-        highest = Math.max(highest, this.#sourceSeqOf(copy));
+        highest = Math.max(highest, this.#originOf(copy).seq);
         if (!cameDue(copy)) return highest;
       }
     }
     return highest;
   }
 
-  #sourceSeqOf({ wire = {} }: Incoming): number {
-    return sourceSeqIn(firstValue(wire, OURS.origin), this.#sourceId, this.#stream.name);
+  #originOf({ wire = {} }: Incoming): Origin {
+    return parseOrigin(firstValue(wire, OURS.origin), this.#sourceId, this.#stream.name);
   }
 
   // Each link expects the sequence and the id of the one before, so none is stored unless all before it were.
@@ -141,9 +148,12 @@ export class ClusterTarget implements MirrorTarget {
   }
 
   /** Makes sure that the plan gives each slot the source's sequence at the same index. */
-  async #keepPlan(slots: number[], sourceSeqs: number[]): Promise<void> {
-    if (slots.every((slot, i) => plannedFor(this.#plan, slot) === sourceSeqs[i])) return;
-    const plan: Plan = { source: this.#sourceId, anchors: [] };
+  async #keepPlan(slots: number[], sourceSeqs: number[], { seq, timestamp }: Origin): Promise<void> {
+    const { retention, max_age } = this.#stream.remote.config;
+    const dropsCopies = retention !== "limits" || max_age > 0;
+    const isOutdated = dropsCopies && timestamp - (this.#plan?.origin?.timestamp ?? 0) >= ORIGIN_LAG_MS;
+    if (!isOutdated && slots.every((slot, i) => plannedFor(this.#plan, slot) === sourceSeqs[i])) return;
+    const plan: Plan = { source: this.#sourceId, anchors: [], origin: { seq, timestamp } };
     slots.forEach((slot, i) => {
       if (plannedFor(plan, slot) !== sourceSeqs[i]) plan.anchors.push([slot, sourceSeqs[i]]);
     });

@@ -19,7 +19,7 @@ import { NatsStream } from "../cluster/stream.js";
 import { backoffMs } from "../cluster/waiting.js";
 import { AnyTarget } from "./any-target.js";
 import { ClusterTarget } from "./cluster-target.js";
-import type { MirrorTarget, Position } from "./target.js";
+import type { MirrorTarget, Origin, Position } from "./target.js";
 
 /** Options of `mirror`. Progress is counted in the source's sequences. */
 export interface MirrorOptions extends Job {
@@ -53,10 +53,11 @@ export async function mirror(from: Stream, to: MessageStream, options: MirrorOpt
     to instanceof NatsStream ? new ClusterTarget(to, from.id) : new AnyTarget(to, from.id),
     options,
   );
-  const start = await copier.copy([]);
+  const { sourceSeq: start, origin } = await copier.copy([]);
   const { lastSeq } = await from.state();
-  if (start > lastSeq) {
-    const problem = `${quote(to.name)} holds copies up to sequence ${start}, but ${quote(from.name)} ends at ${lastSeq}`;
+  if (start > lastSeq || (origin && (await hasDiverged(from, origin)))) {
+    const found = start > lastSeq ? `ends at ${lastSeq}` : "now has other messages there";
+    const problem = `${quote(to.name)} holds copies up to sequence ${start}, but ${quote(from.name)} ${found}`;
     throw new StoreError("INVALID_ARGUMENT", `${problem}, as after a restore from a backup. Mirror into a new stream.`);
   }
 
@@ -64,12 +65,22 @@ export async function mirror(from: Stream, to: MessageStream, options: MirrorOpt
   const range = follow ? { follow } : { to: lastSeq };
   for await (const batch of from.read({ from: start + 1, ...range, signal }).batches()) {
     for (const window of windowsOf(batch)) {
-      const done = await copier.copy(window);
+      const { sourceSeq: done } = await copier.copy(window);
       onProgress?.(done, Math.max(done, follow ? (await from.state()).lastSeq : lastSeq));
     }
   }
   signal?.throwIfAborted();
   if (!follow) onProgress?.(lastSeq, lastSeq);
+}
+
+/**
+ * Whether the source has used the sequences up to a copy's origin again. Timestamps never decrease, so an earlier
+ * message tells too, if the one that was copied has been removed.
+ */
+async function hasDiverged(source: Stream, origin: Origin): Promise<boolean> {
+  for await (const { seq, timestamp } of source.read({ from: origin.seq, reverse: true, limit: 1, onDamage() {} }))
+    return seq === origin.seq ? timestamp !== origin.timestamp : timestamp > origin.timestamp;
+  return false;
 }
 
 /** Gets messages into the target through lost answers, elections and outages. */
@@ -85,8 +96,8 @@ class Copier {
     this.#options = options;
   }
 
-  /** Stores those of the messages that the target lacks. Returns the source's sequence that it then ends in. */
-  async copy(messages: Message[]): Promise<number> {
+  /** Stores those of the messages that the target lacks. Returns how far it has then come. */
+  async copy(messages: Message[]): Promise<Position> {
     const { follow, signal, outageMs = follow ? Infinity : 30_000 } = this.#options;
     const deadline = this.#clock.now() + outageMs;
     for (let failures = 0; ; failures++) {
@@ -103,12 +114,16 @@ class Copier {
     }
   }
 
-  async #attempt(messages: Message[]): Promise<number> {
+  async #attempt(messages: Message[]): Promise<Position> {
     const at = this.#position ?? (await this.#target.position());
     const lacking = messages.filter(({ seq }) => seq > at.sourceSeq);
     if (lacking.length > 0) await this.#target.store(lacking, at);
-    this.#position = { targetSeq: at.targetSeq + lacking.length, sourceSeq: lacking.at(-1)?.seq ?? at.sourceSeq };
-    return this.#position.sourceSeq;
+    this.#position = {
+      ...at,
+      targetSeq: at.targetSeq + lacking.length,
+      sourceSeq: lacking.at(-1)?.seq ?? at.sourceSeq,
+    };
+    return this.#position;
   }
 }
 

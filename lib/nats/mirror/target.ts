@@ -7,7 +7,12 @@ import { quote, StoreError } from "../../message/errors.js";
 export interface Position {
   targetSeq: number;
   sourceSeq: number;
+  /** The latest of the source's messages whose timestamp the target still knows. */
+  origin?: Origin;
 }
+
+/** Which message of the source a copy was made from. */
+export type Origin = Pick<Message, "seq" | "timestamp">;
 
 /** Where a mirror writes. */
 export interface MirrorTarget {
@@ -22,10 +27,10 @@ export function originOf(sourceId: string, { seq, timestamp }: Message): string 
   return `${sourceId} ${seq} ${timestamp}`;
 }
 
-/** The source's sequence in a copy's origin. Throws unless it is a copy from this source. */
-export function sourceSeqIn(origin: unknown, sourceId: string, target: string): number {
-  const [id, seq] = typeof origin === "string" ? origin.split(" ") : [];
-  if (id === sourceId && Number.isSafeInteger(Number(seq))) return Number(seq);
+/** Reads what `originOf` wrote. Throws unless it is a copy from this source. */
+export function parseOrigin(origin: unknown, sourceId: string, target: string): Origin {
+  const [id, seq, timestamp] = typeof origin === "string" ? origin.split(" ") : [];
+  if (id === sourceId && Number.isSafeInteger(Number(seq))) return { seq: Number(seq), timestamp: Number(timestamp) };
   throw notOurs(target, id ? "copies of another stream, or of one since recreated" : "a message that no mirror wrote");
 }
 

@@ -2,7 +2,7 @@
 
 import type { ReadOptions } from "../../api/stream.js";
 import { nowForCaller } from "../../disk/clock.js";
-import { StoreError } from "../../message/errors.js";
+import { checkNotPastEnd, StoreError } from "../../message/errors.js";
 import {
   boolean,
   callback,
@@ -201,6 +201,7 @@ export class ReadCursor {
     if (behind) await behind;
 
     const [low, high] = boundsOf({ from, to, reverse });
+    if (onGap === "throw" && !reverse) checkNotPastEnd(low ?? 0, log.catalog.lastSeq, log.env.name);
     const endsAt = follow || lastPerSubject ? Number.POSITIVE_INFINITY : log.catalog.lastSeq;
     this.#until = Math.floor(Number(until ?? Number.POSITIVE_INFINITY));
     const last = Math.min(high ?? endsAt, endsAt, until === undefined ? endsAt : await this.#lastSeqUntil());

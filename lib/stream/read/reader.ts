@@ -12,6 +12,9 @@ import { Followers } from "./followers.js";
 import { type PageSource, readAtOnce, readPage } from "./page.js";
 import { Subscriptions } from "./subscriptions.js";
 
+// A writer would have to replace files under this many looks running. The last look may then count expired messages.
+const MAX_LOOKS = 20;
+
 /** Answers questions about a stream. Every answer counts the appends acknowledged so far, and is durable. */
 export class Reader implements PageSource {
   readonly stream: StreamContext;
@@ -65,15 +68,28 @@ export class Reader implements PageSource {
   }
 
   async subjects(filter: SubjectFilter | undefined): Promise<Map<string, number>> {
-    await this.refreshTotals();
     const { log } = this.stream;
-    const counts = await this.#queue.exclusive(() => log.subjects(filter));
+    const counts = await this.withExactTotals(() => this.#queue.exclusive(() => log.subjects(filter)));
     await this.confirm(log.catalog.lastSeq);
     return counts;
   }
 
-  async state(): Promise<StreamState> {
-    await this.refreshTotals();
+  state(): Promise<StreamState> {
+    return this.withExactTotals(() => this.#state());
+  }
+
+  /** Runs `look` after `refreshTotals`, and again if a read-only log reloaded meanwhile, which undoes its expiry. */
+  async withExactTotals<T>(look: () => Promise<T>): Promise<T> {
+    const { log } = this.stream;
+    for (let looks = 1; ; looks++) {
+      await this.refreshTotals();
+      const { catalog } = log;
+      const answer = await look();
+      if (log.catalog === catalog || looks === MAX_LOOKS) return answer;
+    }
+  }
+
+  async #state(): Promise<StreamState> {
     const { log } = this.stream;
     let state: StreamState | undefined;
     // The totals are taken in the same instant as the first message is seen.
@@ -148,13 +164,17 @@ export class Reader implements PageSource {
 
   /** Makes the catalog's totals exact: caught up, expired messages removed, unreadable ones not counted. */
   async refreshTotals(): Promise<void> {
-    const { log, policies } = this.stream;
     await this.catchUp();
+    const { log, policies } = this.stream;
     if (log.totalsAreStale) await this.#queue.exclusive(() => log.recomputeTotals());
     const now = nowForCaller(log.env.clock);
     // A sweep already under way may have looked at the clock before this did.
     if (this.#expiring) await this.#expiring;
-    if (policies.expiry.dueAt(log.catalog) <= now) await this.expire();
+    for (let looks = 0; looks < MAX_LOOKS && policies.expiry.dueAt(log.catalog) <= now; looks++) {
+      const { catalog } = log;
+      await this.expire();
+      if (log.catalog === catalog) break;
+    }
   }
 
   /** Removes expired messages. Reads go on if this fails, as on a full disk, since they skip such messages anyway. */

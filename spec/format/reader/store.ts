@@ -7,7 +7,10 @@ import { BinaryFile, HEADER, PAGE, readKeys, readMeta } from "./containers.js";
 import { readFrame, readSection, readState, readSubjectPage } from "./records.js";
 import { endOf, readSealed } from "./sealed.js";
 
-const namesIn = (folder) => (existsSync(folder) ? readdirSync(folder).filter((name) => !name.endsWith(".tmp")) : []);
+const namesIn = (folder) =>
+  (existsSync(folder) ? readdirSync(folder) : []).filter(
+    (name) => !name.endsWith(".tmp") && name !== ".deleted" && !existsSync(join(folder, ".deleted", name)),
+  );
 
 /** Every stream of a store, by name. */
 export function readStore(dir, secret = undefined) {

@@ -56,7 +56,7 @@ const OPENINGS = {
 };
 
 describe.each(sample(Object.entries(OPENINGS)))("%s, a sealed block that", (_, [options, reopen]) => {
-  it.each(Object.entries(HARMS))("%s costs only what was hit, until repair gives it up", async (_, [harm, lost]) => {
+  it.each(Object.entries(HARMS))("%s costs only what was hit, until repair gives it up", async (name, [harm, lost]) => {
     const fixture = await fourBlocks(options);
     let stream = await reopen(fixture, () => harm(fixture.blockPath));
     const kept = range(1, LAST).filter((seq) => !lost.includes(seq));
@@ -79,6 +79,12 @@ describe.each(sample(Object.entries(OPENINGS)))("%s, a sealed block that", (_, [
     expect((await stream.verify()).damage).toEqual(damage);
     expect(lengths()).toEqual(before);
 
+    if (name.includes("swapped")) {
+      expect((await refusal(stream.repair(), "CORRUPT")).message).toContain("is another block");
+      stream = await fixture.reopen(() => {
+        for (const { file } of damage) rmSync(file, { force: true });
+      });
+    }
     expect(covered((await stream.repair()).lost)).toEqual(lost);
     expect(await salvage(stream, LENGTH)).toMatchObject({ read: kept, lost: [] });
     stream = await reopenUnclean(fixture);

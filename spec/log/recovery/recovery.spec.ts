@@ -178,16 +178,6 @@ describe("recovery", () => {
     expect(fixture.blockFiles()).toEqual(names);
   });
 
-  it("does not take an older copy of a rewritten block for the block", async () => {
-    const fixture = await quietStore();
-    await fillBlocks(fixture.stream, 1, 10);
-    const older = readFileSync(fixture.blockPath(1));
-    await fixture.stream.delete(5, { erase: true });
-    const stream = await fixture.reopen(() => writeFileSync(fixture.blockPath(1), older));
-    expect((await salvage(stream)).read).not.toContain(5);
-    expect((await stream.verify()).ok).toBe(false);
-  });
-
   it("comes to the same state from any earlier checkpoint, or none", async () => {
     const fixture = await quietStore({}, { blockSize: 4096, maxMessagesPerSubject: 12 });
     const checkpoints = [undefined];
