@@ -34,6 +34,8 @@ export class ConsumerRegistry {
   /** A crash came between the deletion of these consumers and the release of their messages. */
   readonly #halfDeleted: string[] = [];
   readonly #changes = new Semaphore();
+  /** It is worked out again after a change that may have altered it. */
+  #deadLetterStreams: Set<string> | undefined;
   #closing: Promise<void> | undefined;
 
   private constructor(source: ConsumerSource) {
@@ -66,6 +68,16 @@ export class ConsumerRegistry {
 
   get count(): number {
     return this.#loaded.size + this.#unloaded.size;
+  }
+
+  get journalBytes(): number {
+    return this.#source.journals.bytes;
+  }
+
+  /** The streams that the consumers send dead letters to. */
+  get deadLetterStreams(): ReadonlySet<string> {
+    this.#deadLetterStreams ??= new Set([...this.ackStates].flatMap(({ settings }) => settings.deadLetter ?? []));
+    return this.#deadLetterStreams;
   }
 
   /** Whether a store that may write has a consumer of this name. */
@@ -105,7 +117,9 @@ export class ConsumerRegistry {
       if (existing && sameJson(settings, existing.ackState.settings)) return existing.use();
       if (source.retention === "workqueue") checkFitsWorkqueue(settings, this.#settingsBesides(name));
       if (!existing) return (await this.#create(name, settings)).use();
-      await this.#update(name, existing, settings);
+      await this.#update(name, existing, settings).finally(() => {
+        this.#deadLetterStreams = undefined;
+      });
       return existing.use();
     });
   }
@@ -284,6 +298,7 @@ export class ConsumerRegistry {
     const consumer = new DurableConsumer(name, this.#source, ackState, journal, this.ackStates, reset);
     this.#forget(name);
     this.#loaded.set(name, consumer);
+    if (ackState.settings.deadLetter) this.#deadLetterStreams?.add(ackState.settings.deadLetter);
     this.#nameSet.add(name);
     this.ackStates.add(ackState);
     return consumer;
@@ -299,6 +314,7 @@ export class ConsumerRegistry {
   #forget(name: string): void {
     const consumer = this.#loaded.get(name);
     if (consumer) this.ackStates.delete(consumer.ackState);
+    if (consumer?.ackState.settings.deadLetter) this.#deadLetterStreams = undefined;
     this.#loaded.delete(name);
     this.#unloaded.delete(name);
     this.#nameSet.delete(name);

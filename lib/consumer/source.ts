@@ -4,6 +4,7 @@ import type { Message, NewMessage } from "../api/message.js";
 import type { StoreEvent } from "../api/store.js";
 import type { StreamState } from "../api/stream.js";
 import { arrivalOf, type Entry, expiryOf } from "../block/columns/row.js";
+import { PAGE_BYTES } from "../block/sealed/trailer.js";
 import type { Clock } from "../disk/clock.js";
 import { refuseDamage } from "../log/blocks/damage.js";
 import type { Log } from "../log/log.js";
@@ -30,8 +31,8 @@ const MAX_CLUSTER = 4096;
 /** A longer cluster keeps out of the cache, which a million delayed messages would fill for nothing. */
 const MAX_CACHED_CLUSTER = 256;
 
-/** Appends durably to another stream of the same store, which is created if need be. */
-export type AppendTo = (stream: string, message: NewMessage) => Promise<void>;
+/** Stores a dead letter durably in a stream that is created if need be. It `makesRoom` if its original then goes. */
+export type AppendTo = (stream: string, letter: NewMessage, makesRoom: boolean) => Promise<void>;
 
 /** The sequences from `from` up to `to`. Damage is passed over, unless `refuseDamage` has it throw `CORRUPT`. */
 interface Range {
@@ -66,7 +67,7 @@ export class ConsumerSource {
   readonly readOnly: boolean;
   readonly clock: Clock;
   readonly journals: Journals;
-  readonly appendTo: AppendTo;
+  readonly appendTo: (stream: string, letter: NewMessage) => Promise<void>;
   readonly #reader: Reader;
   readonly #log: Log;
   readonly #queue: WriteQueue;
@@ -78,7 +79,7 @@ export class ConsumerSource {
     const { log } = reader.stream;
     ({ name: this.streamName, id: this.streamId, readOnly: this.readOnly, clock: this.clock } = log.env);
     this.journals = journals;
-    this.appendTo = appendTo;
+    this.appendTo = (stream, letter) => appendTo(stream, letter, this.retention !== "limits");
     this.#reader = reader;
     this.#log = log;
     this.#queue = queue;
@@ -90,7 +91,7 @@ export class ConsumerSource {
 
   /** The size past which a journal is started afresh from a snapshot, unless the snapshot is about as large. */
   get journalBudget(): number {
-    return journalLimit(this.#reader.stream.policies);
+    return this.#log.env.reserve.isSpent ? PAGE_BYTES : journalLimit(this.#reader.stream.policies);
   }
 
   get lastSeq(): number {

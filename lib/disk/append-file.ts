@@ -75,26 +75,6 @@ export class AppendFile {
     this.#tail = new ZeroedTail(files.zeroedTails, clock, () => this.giveBackZeros());
   }
 
-  /**
-   * Cuts a file off after `tail`, and makes it durable. The tail is written again, because a sync may have failed in
-   * the previous process and left those pages marked as clean.
-   */
-  static async truncateAndSync(files: Files, path: string, tail: Uint8Array, tailOffset: number): Promise<void> {
-    const pooled = files.pooled(path, "write");
-    try {
-      await files.checkOwned(path);
-      await pooled.use(async (file) => {
-        await file.truncate(tailOffset + tail.length);
-        await writeFully(file, tail, tailOffset);
-        await file.sync();
-      });
-    } catch (error) {
-      throw asStoreError(error, `recovering ${quote(path)}`);
-    } finally {
-      await pooled.close();
-    }
-  }
-
   get length(): number {
     return this.#length;
   }

@@ -184,6 +184,16 @@ export class Files {
     await this.syncFolder(dirname(path));
   }
 
+  /** Makes a file end with `bytes` at `offset`, durably. */
+  replaceEnd(path: string, offset: number, bytes: Uint8Array): Promise<void> {
+    const work = async (file: DiskFile): Promise<void> => {
+      await file.truncate(offset + bytes.length);
+      await writeFully(file, bytes, offset);
+      await file.sync();
+    };
+    return this.#change(path, () => attempt(`writing ${quote(path)}`, () => this.#once(path, "write", work)));
+  }
+
   /** `onRenamed` runs before any use of a file at `to` that had to wait for the rename. */
   rename(from: string, to: string, onRenamed?: () => void): Promise<void> {
     return this.#change(to, () =>
@@ -285,7 +295,7 @@ export class Files {
     });
   }
 
-  async #once<T>(path: string, mode: "read" | "create", work: (file: DiskFile) => Promise<T>): Promise<T> {
+  async #once<T>(path: string, mode: "read" | "write" | "create", work: (file: DiskFile) => Promise<T>): Promise<T> {
     const file = new PooledFile(this.#pool, path, mode);
     await file.close();
     return file.use(work);

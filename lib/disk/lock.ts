@@ -21,7 +21,7 @@ import { takeFallbackLock } from "./lock-fallback.js";
 import { createEmpty, openOrCreate } from "./rights.js";
 
 const HELD_ELSEWHERE = new Set(["EBUSY", "EACCES"]);
-const NO_LOCKS_HERE = new Set(["ENOLCK", "ENOTSUP", "ENOSYS", "EINVAL"]);
+const NO_LOCKS_HERE = new Set(["ENOLCK", "ENOTSUP", "EOPNOTSUPP", "ENOSYS", "EINVAL"]);
 const NO_ROOM = new Set(["ENOSPC", "EDQUOT"]);
 
 /** Takes the kernel's lock on the empty file LOCK or, where kernel locks are not available, the fallback lock. */

@@ -17,7 +17,7 @@ const OPEN_FLAGS = { read: "r", write: "r+", writeThrough: fs.constants.O_RDWR |
 // On macOS, O_DSYNC leaves the bytes in the drive's cache. Other runtimes do not promise to pass the flag on.
 const CAN_WRITE_THROUGH = process.platform === "linux" && !process.versions.deno && !process.versions.bun;
 // A file system answers with these codes if it cannot sync folders at all. A sync that fails gives EIO or ENOSPC.
-const NO_FOLDER_SYNC = new Set(["EINVAL", "ENOTSUP", "ENOSYS", "EISDIR", "EBADF"]);
+const NO_FOLDER_SYNC = new Set(["EINVAL", "ENOTSUP", "EOPNOTSUPP", "ENOSYS", "EISDIR", "EBADF"]);
 
 type Callback<T> = (error: Error | null, result?: T) => void;
 

@@ -1,12 +1,15 @@
 // The reserve is a file that sets disk space aside. It is deleted when the disk is full, so that there is room to
-// record the removal that frees more space.
+// record the removal that frees more space. Working off a queue takes room for journals and dead letters before it
+// gives any, so the file grows with a queue's backlog.
 
 import { randomBytes } from "node:crypto";
 import { codeOf } from "../message/errors.js";
 import { Semaphore } from "../util/semaphore.js";
 import type { Files } from "./files.js";
 
+/** The room for records of removals and for journals. */
 export const RESERVE_BYTES = 128 * 1024;
+const STEP_BYTES = 1024 * 1024;
 
 /** Creates, spends and restores a store's reserve file. */
 export class Reserve {
@@ -14,31 +17,42 @@ export class Reserve {
   readonly #path: string;
   readonly #mutex = new Semaphore();
   readonly #largeWrites = new Set<Promise<unknown>>();
-  #held = false;
+  /** The room that each queue wants, by its name. One queue is worked off at a time, so the most will do. */
+  readonly #wants = new Map<string, number>();
+  #wantedBytes = RESERVE_BYTES;
+  #heldBytes = 0;
 
   constructor(files: Files, path: string) {
     this.#files = files;
     this.#path = path;
   }
 
-  get held(): boolean {
-    return this.#held;
+  /** Whether the room for records has been given up, which shows that the disk is full. */
+  get isSpent(): boolean {
+    return this.#heldBytes < RESERVE_BYTES;
   }
 
-  /** Creates the reserve if it is missing. Appends wait for this, or they would use up the room kept for removals. */
-  restore(): Promise<void> {
+  /** Whether an append may go ahead. One that makes room may use what is set aside for the queues. */
+  allows(makesRoom: boolean): boolean {
+    return this.#heldBytes >= (makesRoom ? RESERVE_BYTES : this.#wantedBytes);
+  }
+
+  /** Asks for room to work off a queue, from the next append on. It goes up and down in powers of two. */
+  want(queue: string, asked: number): void {
+    const bytes = asked < RESERVE_BYTES / 2 ? 0 : asked;
+    const known = this.#wants.get(queue) ?? 0;
+    if (bytes <= known && (known === 0 || 4 * bytes > known)) return;
+    if (bytes === 0) this.#wants.delete(queue);
+    else this.#wants.set(queue, 2 ** Math.ceil(Math.log2(bytes)));
+    this.#wantedBytes = RESERVE_BYTES + [...this.#wants.values()].reduce((most, each) => Math.max(most, each), 0);
+    if (bytes < known) this.#mutex.run(() => this.#cutTo(this.#wantedBytes)).catch(() => {});
+  }
+
+  /** Puts the reserve back. Appends wait for this, or they would use up the room kept for removals. */
+  restore(makesRoom = false): Promise<void> {
     return this.#mutex.run(async () => {
-      if (this.#held) return;
-      try {
-        // The bytes are random, so that a compressing file system really sets the space aside.
-        if ((await this.#files.stat(this.#path))?.fileBytes !== RESERVE_BYTES) {
-          await this.#files.write(this.#path, randomBytes(RESERVE_BYTES));
-        }
-        this.#held = true;
-      } catch (error) {
-        await this.#files.unlink(this.#path).catch(() => {});
-        throw error;
-      }
+      if (this.isSpent) await this.#create();
+      while (!this.allows(makesRoom)) await this.#grow();
     });
   }
 
@@ -48,6 +62,17 @@ export class Reserve {
       return await write();
     } catch (error) {
       return this.#retryWithoutReserve(error, write);
+    }
+  }
+
+  /** Stores a dead letter. If the disk is full, it gives up the room set aside for the queues and tries again. */
+  async spendOnLetter<T>(write: () => Promise<T>): Promise<T> {
+    try {
+      return await write();
+    } catch (error) {
+      if (codeOf(error) !== "DISK_FULL") throw error;
+      await this.#mutex.run(() => Promise.all([...this.#largeWrites, this.#cutTo(RESERVE_BYTES)]));
+      return write();
     }
   }
 
@@ -69,9 +94,38 @@ export class Reserve {
     if (codeOf(error) !== "DISK_FULL") throw error;
     return this.#mutex.run(async () => {
       await Promise.all(this.#largeWrites);
-      this.#held = false;
+      this.#heldBytes = 0;
       await this.#files.unlink(this.#path);
       return write();
     });
+  }
+
+  /** The bytes are random, so that a compressing file system really sets the space aside. */
+  async #create(): Promise<void> {
+    try {
+      const found = (await this.#files.stat(this.#path))?.fileBytes ?? 0;
+      if (found < RESERVE_BYTES) await this.#files.write(this.#path, randomBytes(RESERVE_BYTES));
+      this.#heldBytes = Math.max(found, RESERVE_BYTES);
+    } catch (error) {
+      await this.#files.unlink(this.#path).catch(() => {});
+      throw error;
+    }
+  }
+
+  async #grow(): Promise<void> {
+    const bytes = randomBytes(Math.min(STEP_BYTES, this.#wantedBytes - this.#heldBytes));
+    try {
+      await this.#files.replaceEnd(this.#path, this.#heldBytes, bytes);
+      this.#heldBytes += bytes.length;
+    } catch (error) {
+      await this.#files.replaceEnd(this.#path, this.#heldBytes, new Uint8Array()).catch(() => {});
+      throw error;
+    }
+  }
+
+  async #cutTo(bytes: number): Promise<void> {
+    if (this.#heldBytes <= bytes) return;
+    this.#heldBytes = bytes;
+    await this.#files.replaceEnd(this.#path, bytes, new Uint8Array());
   }
 }

@@ -19,6 +19,7 @@ export class ReadOnlyStream extends LocalStream<ReadOnlyLog, ReadOnlyQueue> impl
   readonly appendRun = refuse;
   readonly appendBatch = refuse;
   readonly appendDurably = refuse;
+  readonly markDeadLetters = refuse;
   readonly restore = refuse;
   readonly delete = refuse;
   readonly purge = refuse;

@@ -63,7 +63,8 @@ export class StoreSpace {
       return new StoreError("MESSAGE_TOO_LARGE", `${problem}. Append less at a time, or raise it.`);
     }
     const problem = `There is no room under ${cap}, and what is left is never evicted`;
-    const what = 'workqueues, buckets, streams with discard: "new", and files that are not the store\'s';
+    const what =
+      'workqueues, dead letters, buckets, compacted streams, streams with discard: "new", and files that are not the store\'s';
     return new StoreError("STREAM_FULL", `${problem}: ${what}. Consume or remove messages, or raise it.`);
   }
 

@@ -65,6 +65,9 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
     const evictors = new Evictors(stream, queue, admission, reclaimer, account);
     account.open(evictors.forStream);
     space?.join(this.name, config, account, evictors.forStore);
+    queue.beforeRefusal = async () => {
+      if (compactor.hasUnexamined) await compactor.run();
+    };
     this.#account = account;
     this.#storeBudget = space?.budget;
     // Damage may have cost the records of removals.
@@ -88,7 +91,7 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
     // The consumers are loaded last. Until then, no message may be dropped for want of one.
     let consumers: ConsumerRegistry | undefined;
     const isWanted = (subject: string): boolean => consumers?.wants(subject) ?? true;
-    const account = new Account(log, config, () => consumers?.count ?? 0);
+    const account = new Account(log, config, () => consumers);
     const stream = new StreamContext(log, config, closer.signal, new ExpiryMarkers({ log, account, place }));
     const writer = new WritableStream(stream, closer, config, account, isWanted, arena, defaults);
     const { reader, queue, journals } = writer;
@@ -98,6 +101,7 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
       writer.consumers = consumers;
       log.setConsumers(consumers.ackStates);
       consumers.onDeleted = () => account.changed();
+      journals.onGrown = () => writer.#journalGrew();
       account.changed();
       // What expired while the store was closed goes now, and the consumers must be there to count it as dropped.
       await writer.#start();
@@ -188,11 +192,32 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
     }
   }
 
-  /** Resolves once the message is durable, whatever the store's `sync`. */
-  async appendDurably(message: NewMessage): Promise<void> {
-    await this.appendBatch([message], undefined);
+  /** Resolves once the letter is durable, whatever the store's `sync`. Its size was checked by the stream that it left. */
+  async appendDurably(letter: NewMessage, makesRoom = false): Promise<void> {
+    await this.markDeadLetters();
+    const rules = { ...this.policies, maxMessageSize: Number.POSITIVE_INFINITY };
+    const request = batchRequest([letter], undefined, rules, nowForCaller(this.clock), this.#arena);
+    await this.queue.appendBatch(Object.assign(request, { makesRoom }));
     // The sync runs inside the queue, so that a close of the stream waits for it.
     await this.queue.drain(() => this.log.sync());
+  }
+
+  /** Records that the stream holds dead letters, which the store's budget must never evict. */
+  async markDeadLetters(): Promise<void> {
+    const { config, log } = this;
+    if (config.meta.holdsDeadLetters) return;
+    config.meta.holdsDeadLetters = true;
+    this.#account.changed();
+    // If the mark cannot be stored, the next opening finds it again from the consumers that name the stream.
+    if (!config.meta.isLost)
+      await this.queue
+        .exclusive(() => log.env.reserve.spend(() => config.rewrite()))
+        .catch((error) => log.report(error, "marking dead letters"));
+  }
+
+  #journalGrew(): void {
+    this.#account.journalGrew();
+    if (this.policies.config.maxDiskBytes) this.#scheduler.wake();
   }
 
   drain(): Promise<void> {
@@ -264,7 +289,11 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
   protected override async openConsumer(name: string, config: ConsumerConfig | undefined): Promise<Consumer> {
     const open = (): Promise<Consumer> => super.openConsumer(name, config).finally(() => this.#account.changed());
     if (!this.#storeBudget || this.consumers.has(name)) return open();
-    return this.#storeBudget.withRoom(journalAllowance(this.policies, 1), open);
+    return this.#storeBudget.withRoom(
+      journalAllowance(this.policies, 1),
+      open,
+      this.policies.retention === "workqueue",
+    );
   }
 
   override stats(): StreamStats {

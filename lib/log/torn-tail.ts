@@ -2,7 +2,6 @@
 
 import { randomBytes } from "node:crypto";
 import { basename, join } from "node:path";
-import { AppendFile } from "../disk/append-file.js";
 import { codeOf } from "../message/errors.js";
 import type { StreamEnv } from "./environment.js";
 import { TRIMMED_FOLDER } from "./filenames.js";
@@ -37,7 +36,8 @@ export async function truncateTornTail(
       if (codeOf(error) !== "DISK_FULL") throw error;
     }
   }
-  await reserve.spend(() => AppendFile.truncateAndSync(files, path, unvouched, offset));
+  // The tail is written again, because a sync may have failed in the last process and left its pages marked as clean.
+  await reserve.spend(() => files.replaceEnd(path, offset, unvouched));
   if (torn.length > 0) env.emit({ type: "trimmed", stream: env.name, file: path, bytes: torn.length, keptIn });
 }
 

@@ -1,5 +1,7 @@
 // The library's error class and its codes, with helpers that put system errors and users' values into messages safely.
 
+import { constants } from "node:os";
+
 /** Why a call failed. After `IO` or `DELIVERY_TIMEOUT` a write may have been stored; after any other code it was not. */
 export type ErrorCode =
   | "INVALID_ARGUMENT"
@@ -53,9 +55,15 @@ export function readOnlyError(): StoreError {
   return new StoreError("READ_ONLY", "The store was opened with readOnly. Open it without that option to change it.");
 }
 
-/** The `code` of a StoreError or of a system error. */
+/**
+ * The `code` of a StoreError or of a system error. libuv has no name for some errors, such as EDQUOT, ENOLCK and ESTALE,
+ * and calls them "Unknown system error -122" or "UNKNOWN", so those are looked up by number.
+ */
 export function codeOf(error: unknown): string | undefined {
-  return (error as { code?: string } | undefined)?.code;
+  const { code, errno } = (error ?? {}) as { code?: string; errno?: number };
+  if (typeof code !== "string" || !/^unknown/i.test(code)) return code;
+  const number = Math.abs(errno ?? Number(/\d+$/.exec(code)?.[0]));
+  return Object.entries(constants.errno).find(([, each]) => each === number)?.[0] ?? code;
 }
 
 /** Turns what the system threw while `doing` something into a StoreError. */

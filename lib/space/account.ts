@@ -12,8 +12,16 @@ import { codeOf, StoreError } from "../message/errors.js";
 import { streamFull } from "../policy/limits.js";
 import type { Policies } from "../policy/policies.js";
 import { invariant } from "../util/invariant.js";
-import { Budget, type Charge, type Evictor, type Member, type RoomRequest } from "./budget.js";
-import { allocated, blockBytes, EMPTY_STREAM_BYTES, journalAllowance, rewriteRoom, streamBytes } from "./costs.js";
+import { Budget, type Charge, type Evictor, type Member, NO_REQUEST, type RoomRequest } from "./budget.js";
+import {
+  allocated,
+  blockBytes,
+  EMPTY_STREAM_BYTES,
+  journalAllowance,
+  rewriteRoom,
+  streamBytes,
+  workingRoom,
+} from "./costs.js";
 
 // This covers the headers of a block, and the frame around a batch that has a block to itself.
 const BLOCK_OVERHEAD_BYTES = FIRST_FRAME_OFFSET + 256;
@@ -32,11 +40,23 @@ interface Allotment {
   length: number;
 }
 
+interface AccountConfig {
+  readonly policies: Policies;
+  readonly meta: { readonly holdsDeadLetters: boolean };
+}
+
+/** What a stream's consumers need room for. */
+interface ConsumerNeeds {
+  readonly count: number;
+  readonly journalBytes: number;
+  readonly deadLetterStreams: ReadonlySet<string>;
+}
+
 /** Every byte is paid for before it is written. With neither cap, the answer to every question is yes. */
 export class Account implements Room {
   readonly #log: WritableLog;
-  readonly #config: { readonly policies: Policies };
-  readonly #countConsumers: () => number;
+  readonly #config: AccountConfig;
+  readonly #consumers: () => ConsumerNeeds | undefined;
   #evictor: Evictor | undefined;
   #own: { budget: Budget; member: Member; policies: Policies } | undefined;
   #store: { budget: Budget; member: Member } | undefined;
@@ -46,10 +66,10 @@ export class Account implements Room {
   #checkpointRoom = PAGE_BYTES;
   #trimmedBytes = 0;
 
-  constructor(log: WritableLog, config: { readonly policies: Policies }, countConsumers: () => number) {
+  constructor(log: WritableLog, config: AccountConfig, consumers: () => ConsumerNeeds | undefined) {
     this.#log = log;
     this.#config = config;
-    this.#countConsumers = countConsumers;
+    this.#consumers = consumers;
   }
 
   /** Whether either cap applies. */
@@ -58,7 +78,15 @@ export class Account implements Room {
   }
 
   get journalBytes(): number {
-    return journalAllowance(this.#config.policies, this.#countConsumers());
+    const { count = 0, journalBytes } = this.#consumers() ?? {};
+    return journalAllowance(this.#config.policies, count, journalBytes);
+  }
+
+  /** Whether the store's budget may evict from it. A key's value or a dead letter is the only copy, however old it is. */
+  get isEvictable(): boolean {
+    const { policies, meta } = this.#config;
+    const isSpared = policies.retention === "workqueue" || policies.compaction || meta.holdsDeadLetters;
+    return policies.limits.discard === "old" && !isSpared && !this.#log.isHalted;
   }
 
   /** What the stream's own budget has granted to the active block. */
@@ -88,6 +116,12 @@ export class Account implements Room {
     this.#tellBudgets();
   }
 
+  /** Takes note of a journal that has grown, and has the store's budget free as much. */
+  journalGrew(): void {
+    this.#tellBudgets();
+    this.#store?.budget.grant({ ...NO_REQUEST, makesRoom: true }).catch(() => {});
+  }
+
   /** Whether there is room already for an append of `fileBytes`, behind `groupBytes` that are not written yet. */
   covers(groupBytes: number, fileBytes: number): boolean {
     const hasOwnCap = this.#config.policies.config.maxDiskBytes;
@@ -104,9 +138,9 @@ export class Account implements Room {
   }
 
   /** Gets room for an append, from the stream's budget and then from the store's. */
-  async allot(fileBytes: number): Promise<void> {
+  async allot(fileBytes: number, makesRoom: boolean): Promise<void> {
     await this.#allotBlock(fileBytes + BLOCK_OVERHEAD_BYTES);
-    await this.#allotStep(fileBytes + BLOCK_OVERHEAD_BYTES);
+    await this.#allotStep(fileBytes + BLOCK_OVERHEAD_BYTES, makesRoom);
   }
 
   /** Brings the stream within its own cap, as far as its policies let it. */
@@ -121,7 +155,7 @@ export class Account implements Room {
 
   /** Pays for records that have been written already, out of the headroom if there is no other room. */
   async payForRecords(): Promise<void> {
-    await this.#allotStep(0).catch(() => this.#requestForStep(PAGE_BYTES).take());
+    await this.#allotStep(0, true).catch(() => this.#requestForStep(PAGE_BYTES).take());
   }
 
   /** Whether the active block may grow by so many bytes of markers, with nothing freed for them. */
@@ -200,7 +234,14 @@ export class Account implements Room {
     return counted;
   }
 
+  get #workingRoom(): number {
+    return workingRoom(this.#config.policies, this.#log.catalog, Boolean(this.#consumers()?.deadLetterStreams.size));
+  }
+
   #tellBudgets(): void {
+    // The store's budget sets room aside by not granting it. Without one, the reserve holds it on the disk.
+    const { reserve, name } = this.#log.env;
+    if (!this.#config.policies.storeMaxDiskBytes && this.#consumers()) reserve.want(name, this.#workingRoom);
     this.#own?.budget.changed(this.#own.member);
     this.#store?.budget.changed(this.#store.member);
   }
@@ -239,11 +280,14 @@ export class Account implements Room {
       });
   }
 
-  async #allotStep(addedBytes: number): Promise<void> {
+  async #allotStep(addedBytes: number, makesRoom = false): Promise<void> {
     if (!this.#store || this.#storeCovers(addedBytes)) return;
     const { budget } = this.#store;
     const ahead = Math.min(budget.stepBytes, Math.max(PAGE_BYTES, this.#config.policies.blockSize / 8));
-    await budget.grant(this.#requestForStep(addedBytes + Math.floor(ahead)));
+    const request = this.#requestForStep(addedBytes + Math.floor(ahead));
+    // What is granted ahead goes to any append, so little of the room for emptying the store is granted that way.
+    if (!makesRoom) await budget.grant(request);
+    else if (!budget.grantAtOnce(request)) await budget.grant({ ...this.#requestForStep(addedBytes + 256), makesRoom });
   }
 
   #requestForBlock(leastBytes: number): RoomRequest {
@@ -282,6 +326,7 @@ export class Account implements Room {
     return {
       bytes: emptyBytes + this.#closed.bytes,
       emptyBytes,
+      setAsideBytes: workingRoom(this.#config.policies, this.#log.catalog, false),
       tempBytes,
       blockSize,
       largestBlockBytes: this.#closed.largest,
@@ -300,18 +345,14 @@ export class Account implements Room {
     return {
       bytes: streamBytes(otherBytes, sealedSizeOf(this.#activeLimit), Math.max(this.#checkpointRoom, checkpointBytes)),
       emptyBytes: EMPTY_STREAM_BYTES + journalBytes,
+      setAsideBytes: this.#workingRoom,
       tempBytes,
       blockSize,
       largestBlockBytes: Math.max(this.#closed.largest, this.#activeLimit),
-      mayEvict: storeMayEvict(this.#config.policies) && !log.isHalted,
+      mayEvict: this.isEvictable,
       expiresAt: expiry.dueAt(log.catalog),
     };
   }
-}
-
-/** A bucket discards new messages, and a workqueue is spared even if it does not. */
-export function storeMayEvict({ limits, retention }: Policies): boolean {
-  return limits.discard === "old" && retention !== "workqueue";
 }
 
 function refuseRewrite(what: string): never {

@@ -13,6 +13,8 @@ export interface Charge {
   bytes: number;
   /** What `bytes` would be if every message went. */
   emptyBytes: number;
+  /** The room that it may take to empty the stream, which only requests that make room may use. */
+  setAsideBytes: number;
   tempBytes: number;
   blockSize: number;
   largestBlockBytes: number;
@@ -23,8 +25,8 @@ export interface Charge {
 
 /** How a stream gives room back. */
 export interface Evictor {
-  /** Frees what can be freed without losing a message, until `isEnough` says so. */
-  reclaim(isEnough: () => boolean): Promise<void>;
+  /** Frees what can be freed without losing a message, until `isEnough` says so. If `isUrgent`, any page is worth it. */
+  reclaim(isEnough: () => boolean, isUrgent: boolean): Promise<void>;
   /** Evicts the oldest blocks that take about this many bytes, and one at least. Returns false if there is none. */
   evict(fileBytes: number): Promise<boolean>;
 }
@@ -39,6 +41,8 @@ export interface RoomRequest {
   bytes(): number;
   /** The size of the block that it is for, which must be possible to rewrite. */
   blockBytes(): number;
+  /** It is a step in emptying the store, so it may use what is set aside, and half of the headroom. */
+  makesRoom?: boolean;
   /** Runs at the instant at which the room is there. */
   take(): void;
 }
@@ -69,7 +73,7 @@ export class Budget {
   readonly #charges = new Map<Member, Charge | undefined>();
   readonly #changed = new Set<Member>();
   /** `keptBytes` is what would be left if all that may be evicted went. */
-  readonly #totals = { bytes: 0, keptBytes: 0, emptyBytes: 0, tempBytes: 0 };
+  readonly #totals = { bytes: 0, keptBytes: 0, emptyBytes: 0, setAsideBytes: 0, tempBytes: 0 };
   // All but the last of these have negated sizes for keys, so that the largest comes first.
   readonly #byLargestBlock = new KeyedHeap<Member>();
   readonly #byLargestKeptBlock = new KeyedHeap<Member>();
@@ -144,7 +148,7 @@ export class Budget {
 
   /** Whether so many more bytes fit, with nothing freed for them. They may take half of the headroom. */
   hasRoomFor(bytes: number): boolean {
-    return this.#shortfall(NO_REQUEST) + bytes <= this.#terms.headroomBytes / 2;
+    return this.#shortfall({ ...NO_REQUEST, makesRoom: true }) + bytes <= 0;
   }
 
   /** Whether there is room for the temporary file of a rewrite, which `grows` if it is larger than what it replaces. */
@@ -171,7 +175,9 @@ export class Budget {
         // Other streams go on taking room while this request waits, so it is granted only in the turn in which it fits.
         for (let round = 0; this.#shortfall(request) > 0; round++) {
           if (round === 0) await this.#reclaim(request, failures);
-          else if (!(await this.#evict(request, failures))) throw failures[0] ?? this.#terms.refusal(request);
+          else if (await this.#evict(request, failures)) continue;
+          else if (!(request.makesRoom && (await this.#reclaimUrgently(request, failures))))
+            throw failures[0] ?? this.#terms.refusal(request);
         }
         request.take();
       } finally {
@@ -182,11 +188,11 @@ export class Budget {
   }
 
   /** Holds room for a stream or a consumer while `create` makes it. By its end, a charge must have taken that over. */
-  async withRoom<T>(bytes: number, create: () => Promise<T>): Promise<T> {
+  async withRoom<T>(bytes: number, create: () => Promise<T>, makesRoom = false): Promise<T> {
     const take = (): void => {
       this.#heldBytes += bytes;
     };
-    await this.grant({ bytes: () => bytes, blockBytes: () => 0, take });
+    await this.grant({ bytes: () => bytes, blockBytes: () => 0, makesRoom, take });
     try {
       return await create();
     } finally {
@@ -202,11 +208,12 @@ export class Budget {
   /** How many bytes must be freed before the request fits, now or once all that may be evicted has gone. */
   #shortfall(request: RoomRequest, afterEvicting = false): number {
     this.#refresh();
-    const { bytes, keptBytes, tempBytes } = this.#totals;
+    const { bytes, keptBytes, setAsideBytes, tempBytes } = this.#totals;
+    const { headroomBytes } = this.#terms;
     const largest = -(afterEvicting ? this.#byLargestKeptBlock : this.#byLargestBlock).firstKey;
     const forRewrite = Math.max(tempBytes, rewriteRoom(Math.max(largest, request.blockBytes())));
     const needed = (afterEvicting ? keptBytes : bytes) + request.bytes() + forRewrite;
-    return needed + this.#terms.headroomBytes - this.#unchargedBytes;
+    return needed + (request.makesRoom ? headroomBytes / 2 : headroomBytes + setAsideBytes) - this.#unchargedBytes;
   }
 
   /** Frees dead bytes, from the largest member down, until the request fits. */
@@ -222,10 +229,18 @@ export class Budget {
       if (tried.has(member)) changedSince.add(member);
       else {
         tried.add(member);
-        await member.reclaim(isEnough).catch((error) => note(failures, error));
+        await member.reclaim(isEnough, false).catch((error) => note(failures, error));
       }
     }
     for (const member of changedSince) this.changed(member);
+  }
+
+  /** Frees even the dead bytes that cost much to get at, and returns whether the request then fits. */
+  async #reclaimUrgently(request: RoomRequest, failures: unknown[]): Promise<boolean> {
+    const isEnough = (): boolean => this.#shortfall(request) <= 0;
+    for (const member of [...this.#charges.keys()])
+      if (!isEnough()) await member.reclaim(isEnough, true).catch((error) => note(failures, error));
+    return isEnough();
   }
 
   /** Evicts from the largest member that allows it. Returns false, having evicted nothing, if that is of no use. */
@@ -269,6 +284,7 @@ export class Budget {
     totals.bytes += sign * charge.bytes;
     totals.keptBytes += sign * (charge.mayEvict ? charge.emptyBytes : charge.bytes);
     totals.emptyBytes += sign * charge.emptyBytes;
+    totals.setAsideBytes += sign * charge.setAsideBytes;
     totals.tempBytes += sign * allocated(charge.tempBytes);
   }
 }

@@ -10,6 +10,11 @@ import type { Policies } from "../policy/policies.js";
 // header of the next block.
 const FIXED_PAGES = 6;
 const FOLDER_ENTRY_BYTES = 48;
+// A job that waits for a retry has an entry in a snapshot, in the changes after it, and in the next snapshot.
+const JOURNAL_BYTES_A_JOB = 3 * 12;
+// A dead letter adds an id and five headers to its job. Little but the id is left of those once they are compressed.
+const LETTER_BYTES = 256;
+const SEALED_LETTER_BYTES = 96;
 
 /** The reserve, the store's two folders, `store.json` with its copy and its temporary file, and the lock's files. */
 export const STORE_BYTES = RESERVE_BYTES + 8 * PAGE_BYTES;
@@ -49,10 +54,25 @@ export function journalLimit({ storeMaxDiskBytes, config }: Policies): number {
   return journalLimitUnder(storeMaxDiskBytes, config.maxDiskBytes || undefined);
 }
 
-/** The most that the journals of so many consumers may take on disk. */
-export function journalAllowance(policies: Policies, consumers: number): number {
+/** The most that the journals of so many consumers may take on disk, if they take `presentBytes` now. */
+export function journalAllowance(policies: Policies, consumers: number, presentBytes = 0): number {
   // Each consumer needs room for its journal, a replacement and some slack. Their folder takes one page.
-  return consumers === 0 ? 0 : PAGE_BYTES + consumers * 3 * journalLimit(policies);
+  const limits = consumers * journalLimit(policies);
+  return consumers === 0 ? 0 : PAGE_BYTES + limits + 2 * Math.max(limits, presentBytes);
+}
+
+/** The room that it may take to work off a queue's jobs, even if they all fail, before that has given any back. */
+export function workingRoom(
+  { retention, blockSize }: Policies,
+  { messages, bytes }: { messages: number; bytes: number },
+  hasDeadLetters: boolean,
+): number {
+  if (retention === "limits") return 0;
+  const forJournals = retention === "workqueue" ? messages * JOURNAL_BYTES_A_JOB : 0;
+  if (!hasDeadLetters || messages === 0) return forJournals;
+  // The letters fill a block, and have it sealed, before the block that held their jobs is gone.
+  const forBlocks = 2 * Math.min(blockSize, bytes + messages * LETTER_BYTES);
+  return forJournals + EMPTY_STREAM_BYTES + forBlocks + messages * SEALED_LETTER_BYTES;
 }
 
 function journalLimitUnder(storeCap = Number.POSITIVE_INFINITY, streamCap = Number.POSITIVE_INFINITY): number {

@@ -15,6 +15,7 @@ import { CONSUMERS_FOLDER } from "../../log/filenames.js";
 import { truncateTornTail } from "../../log/torn-tail.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { canonicalName, isName, spellingsOf } from "../../message/names.js";
+import { allocated } from "../../space/costs.js";
 import { invariant } from "../../util/invariant.js";
 
 // A reader would have to be overtaken by two writes within each of this many reads.
@@ -40,8 +41,16 @@ export class Journal {
   /** Until its first append the file is known only by its contents, which a copy of the stream's folder has too. */
   #hasAppended = false;
   #version: number;
+  readonly #onResize: (addedBytes: number) => void;
+  #countedBytes = 0;
 
-  constructor(env: StreamEnv, name: string, found?: { bytes: Buffer; envelopes: Envelopes; version: number }) {
+  constructor(
+    env: StreamEnv,
+    name: string,
+    onResize: (addedBytes: number) => void,
+    found?: { bytes: Buffer; envelopes: Envelopes; version: number },
+  ) {
+    this.#onResize = onResize;
     this.#version = found?.version ?? FORMAT_VERSION;
     this.#env = env;
     this.#name = name;
@@ -70,6 +79,7 @@ export class Journal {
     this.#hasAppended = true;
     await this.#env.reserve.spend(() => file.append(envelopes.wrap([record], file.length), true, () => budgetBytes));
     this.#tailMayBeTorn = false;
+    this.#count();
   }
 
   /** Atomically replaces the file with one that holds this record alone. */
@@ -90,6 +100,13 @@ export class Journal {
     // Zeros that stay are cut off when the journal is next opened.
     await this.#open?.file.giveBackZeros().catch(() => {});
     await this.#closeFile();
+    this.#count();
+  }
+
+  #count(): void {
+    const addedBytes = allocated(this.bytes) - this.#countedBytes;
+    this.#countedBytes += addedBytes;
+    if (addedBytes !== 0) this.#onResize(addedBytes);
   }
 
   async #closeFile(): Promise<void> {
@@ -117,11 +134,15 @@ export class Journal {
     this.#open = { file, envelopes };
     this.#hasAppended = false;
     this.#tailMayBeTorn = false;
+    this.#count();
   }
 }
 
 /** The journals of one stream's consumers. */
 export class Journals {
+  /** What the open journals take on disk. */
+  bytes = 0;
+  onGrown: (() => void) | undefined;
   readonly #env: StreamEnv;
   readonly #folder: string;
 
@@ -168,14 +189,17 @@ export class Journals {
       bytes.subarray(last.offset, length),
       withoutZeroedTail(bytes.subarray(length), length),
     );
-    return { journal: new Journal(this.#env, name, { bytes: bytes.subarray(0, length), envelopes, version }), records };
+    return {
+      journal: new Journal(this.#env, name, this.#onResize, { bytes: bytes.subarray(0, length), envelopes, version }),
+      records,
+    };
   }
 
   async create(name: string, first: Uint8Array): Promise<Journal> {
     await this.#env.reserve.spend(() => this.#env.files.makeSubfolder(this.#folder));
     // An earlier attempt may have made the folder and then failed to sync it.
     await this.#env.files.syncFolder(this.#env.folder);
-    const journal = new Journal(this.#env, name);
+    const journal = new Journal(this.#env, name, this.#onResize);
     await journal.restart(first);
     return journal;
   }
@@ -188,6 +212,11 @@ export class Journals {
     if ((await files.stat(this.pathOf(name)))?.isFolder === false) await files.unlink(this.pathOf(name));
     await files.syncFolder(this.#folder);
   }
+
+  readonly #onResize = (addedBytes: number): void => {
+    this.bytes += addedBytes;
+    if (addedBytes > 0) this.onGrown?.();
+  };
 
   async #load(name: string): Promise<Contents | undefined> {
     const { bytes, contents } = await this.#readSteadily(name);

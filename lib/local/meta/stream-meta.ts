@@ -36,6 +36,8 @@ export class StreamMeta {
    * after a crash would have to count every subject. Format 1 has no such mark, so there it is assumed.
    */
   limitPending = false;
+  /** A consumer has sent dead letters here, so the store's budget evicts nothing. */
+  holdsDeadLetters = false;
   readonly #env: Environment;
   readonly #name: string;
   readonly #folder: string;
@@ -92,7 +94,8 @@ export class StreamMeta {
     const fields = sealed
       ? { salt: salt.toString("base64"), sealedConfig: Buffer.concat(sealed).toString("base64") }
       : { config };
-    const text = MirroredJson.format({ id: this.id, ...fields, limitPending: limitPending || undefined });
+    const marks = { limitPending: limitPending || undefined, holdsDeadLetters: this.holdsDeadLetters || undefined };
+    const text = MirroredJson.format({ id: this.id, ...fields, ...marks });
     await this.#json.write(text);
     this.#text = text;
     this.config = config;
@@ -110,6 +113,7 @@ export class StreamMeta {
     this.id = id;
     this.config = config;
     this.limitPending = !!config.maxMessagesPerSubject && (copy.version === 1 || copy.fields?.limitPending === true);
+    this.holdsDeadLetters = copy.fields?.holdsDeadLetters === true;
     this.#text = copy.text;
   }
 

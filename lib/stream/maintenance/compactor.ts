@@ -40,6 +40,14 @@ export class Compactor {
     this.#watchers.push(watcher);
   }
 
+  /** Whether the stream is compacted, and has messages that no pass has looked at. */
+  get hasUnexamined(): boolean {
+    const { log, policies } = this.#stream;
+    return (
+      Boolean(policies.compaction) && !log.isDamaged && (log.compactionProgress?.cleanSeq ?? 0) < log.catalog.lastSeq
+    );
+  }
+
   /** When a pass is next due, and when `maxLagMs` makes it a deadline. */
   async due(): Promise<{ at: number; deadline: number }> {
     const { log, policies } = this.#stream;

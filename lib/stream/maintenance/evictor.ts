@@ -4,7 +4,7 @@ import { PAGE_BYTES } from "../../block/sealed/trailer.js";
 import type { BlockView } from "../../log/views.js";
 import type { WritableLog } from "../../log/writable-log.js";
 import { codeOf } from "../../message/errors.js";
-import { type Account, storeMayEvict } from "../../space/account.js";
+import type { Account } from "../../space/account.js";
 import type { Evictor } from "../../space/budget.js";
 import type { StreamContext } from "../context.js";
 import type { Admission } from "../write/admission.js";
@@ -34,14 +34,13 @@ export class Evictors {
 
   /** For the store's cap. The room may be for another stream, so this one may have to give up all that it has. */
   readonly forStore: Evictor = {
-    reclaim: async (isEnough) => {
-      if (this.#hasDeadBytes) await this.#makeRoom((transact) => this.#reclaim(transact, isEnough));
+    reclaim: async (isEnough, isUrgent) => {
+      if (this.#hasDeadBytes(isUrgent)) await this.#makeRoom((transact) => this.#reclaim(transact, isEnough, isUrgent));
     },
     evict: (fileBytes) =>
       this.#makeRoom(async (transact) => {
-        const { log, policies } = this.#stream;
-        const { catalog } = log;
-        if (!storeMayEvict(policies) || log.isHalted) return false;
+        const { catalog } = this.#stream.log;
+        if (!this.#account.isEvictable) return false;
         if (catalog.active.firstSeq <= catalog.floor) await this.#queue.rotate();
         await this.#reclaimer.dropBelowFloor({ dropIds: true });
         if (catalog.messages === 0) return false;
@@ -69,21 +68,23 @@ export class Evictors {
     return policies.expiry.dueAt(log.catalog) <= log.env.clock.now();
   }
 
-  get #hasDeadBytes(): boolean {
+  #hasDeadBytes(isUrgent: boolean): boolean {
     const { catalog, isHalted, overheadBytes } = this.#stream.log;
     if (isHalted) return false;
     if (overheadBytes.leftoverBytes > 0 || this.#expiryIsDue || this.#reclaimer.activeIsWasteful) return true;
-    return catalog.blocks.some((block) => this.#isWasteful(block) || (!block.sealed && block !== catalog.active));
+    return catalog.blocks.some(
+      (block) => this.#isWasteful(block, isUrgent) || (!block.sealed && block !== catalog.active),
+    );
   }
 
-  async #reclaim(transact: Transact, isEnough: () => boolean): Promise<void> {
+  async #reclaim(transact: Transact, isEnough: () => boolean, isUrgent: boolean): Promise<void> {
     const { log } = this.#stream;
     const { catalog, env } = log;
     if (log.overheadBytes.leftoverBytes > 0) await log.finishCleanup();
     if (this.#expiryIsDue) await transact((transaction) => this.#admission.enforce(transaction, env.clock.now()));
-    if (this.#isWasteful(catalog.active)) await this.#queue.rotate();
+    if (this.#isWasteful(catalog.active, isUrgent)) await this.#queue.rotate();
     await this.#reclaimer.freeSpace(() => this.#queue.rotate()).catch(unlessNoRoom);
-    for (const block of catalog.closed.filter((each) => this.#isWasteful(each))) {
+    for (const block of catalog.closed.filter((each) => this.#isWasteful(each, isUrgent))) {
       if (isEnough()) return;
       await log.rewrite([block]).catch(unlessNoRoom);
     }
@@ -125,11 +126,12 @@ export class Evictors {
     }
   }
 
-  #isWasteful(block: BlockView): boolean {
+  #isWasteful(block: BlockView, isUrgent: boolean): boolean {
     const { storedBytes, bytes, fileBytes, sealed } = block;
     const dead = storedBytes > 0 ? 1 - bytes / storedBytes : 0;
     // Closing the active block for less than a page would free nothing.
-    const isWorthIt = dead >= WORTH_REWRITING && (sealed || dead * fileBytes >= PAGE_BYTES);
+    const freesPage = dead * fileBytes >= PAGE_BYTES;
+    const isWorthIt = dead >= WORTH_REWRITING ? sealed || freesPage : isUrgent && freesPage;
     return isWorthIt && !block.hasLoss(this.#stream.log.catalog.floor);
   }
 }

@@ -107,6 +107,18 @@ export class Reclaimer {
     }
   }
 
+  /** Merges the neighbouring blocks that hold only records. That takes next to no room, whatever they took. */
+  async mergeEmpty(): Promise<void> {
+    const { log } = this.#stream;
+    await this.dropBelowFloor();
+    const runs: BlockView[][] = [[]];
+    for (const block of log.catalog.closed) {
+      if (block.messages > 0 || block.totalsAreStale || block.hasLoss(log.catalog.floor)) runs.push([]);
+      else runs[runs.length - 1].push(block);
+    }
+    for (const run of runs) if (run.length > 1 || run[0]?.sealed === false) await log.rewrite(run);
+  }
+
   /** Frees all the space that can be freed without removing a message, and takes the cheapest steps first. */
   async freeSpace(closeActive: () => Promise<void>): Promise<void> {
     await this.dropBelowFloor();

@@ -136,6 +136,40 @@ export class Admission {
     return result;
   }
 
+  /** Whether every row is a tombstone that replaces all that its subject or its key has. */
+  onlyDeletes({ rows, conditions }: AppendRequest): boolean {
+    const { config, compaction } = this.#stream.policies;
+    const replacesAll = config.maxMessagesPerSubject === 1 || conditions?.rollups?.length === rows.length;
+    return (
+      !conditions?.restored && rows.every(({ tombstone, key }) => tombstone && (replacesAll || (compaction && key)))
+    );
+  }
+
+  /** Whether `addAsGap` can stand in for the request. A gap has no id by which a repeat could be known. */
+  mayBecomeGap(request: AppendRequest): boolean {
+    const { expiry, compaction } = this.#stream.policies;
+    const hasId = request.conditions?.id || request.conditions?.producer || request.rows.some(({ id }) => id);
+    return expiry.markerTtlMs !== undefined && !compaction && !hasId && this.onlyDeletes(request);
+  }
+
+  /** Removes what tombstones would have replaced. As when expiry has no room for markers, readers meet a gap instead. */
+  async addAsGap(transaction: Transaction, { rows, callId, time, conditions }: AppendRequest): Promise<BatchResult> {
+    for (const expectation of conditions?.expectations ?? []) await this.#expect(transaction, expectation);
+    refuseIfOvertaken(callId);
+    transaction.cutFrame();
+    for (const [at, row] of rows.entries()) row.seq = transaction.lastSeq + 1 + at;
+    transaction.skipTo(transaction.lastSeq + rows.length - 1);
+    transaction.appendGap();
+    for (const { subject } of rows) {
+      await transaction.visit({ filter: new SubjectFilter(subject), onDamage: refuseDamage }, (entry) => {
+        transaction.remove(entry, false);
+        return true;
+      });
+    }
+    if (callId) addAppendReceipt(transaction, callId, rows, [], time);
+    return { firstSeq: rows[0].seq, lastSeq: transaction.lastSeq, duplicate: false };
+  }
+
   /** Whether a frame of appends has to call `enforce`. Reads skip an expired message until it is removed. */
   owesRemovals(transaction: Transaction, now: number): boolean {
     const { expiry, limits } = this.#stream.policies;

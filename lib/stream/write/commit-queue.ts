@@ -5,7 +5,7 @@ import type { CancelTimer } from "../../disk/clock.js";
 import { asUncertain } from "../../disk/files.js";
 import type { WritableLog } from "../../log/writable-log.js";
 import type { Transaction } from "../../log/write/transaction.js";
-import { closedError, StoreError } from "../../message/errors.js";
+import { closedError, codeOf, StoreError } from "../../message/errors.js";
 import type { Account } from "../../space/account.js";
 import { invariant } from "../../util/invariant.js";
 import { HeapAccount, type HeapPool } from "../../util/memory-limit.js";
@@ -44,6 +44,8 @@ type Task = Waiter & { weight: number; heapBytes: number } & (
 
 /** Takes a stream's appends and transactions in call order, and commits neighbours together. */
 export class CommitQueue implements WriteQueue {
+  /** Runs under a hold before an append is refused for want of room, and may remove messages to give it some. */
+  beforeRefusal: (() => Promise<void>) | undefined;
   readonly #stream: StreamContext<WritableLog>;
   readonly #admission: Admission;
   readonly #account: Account;
@@ -199,9 +201,16 @@ export class CommitQueue implements WriteQueue {
     const weight = request.fileBytes + MESSAGE_OVERHEAD_BYTES * request.rows.length;
     const heapBytes = CALL_HEAP_BYTES + request.heapBytes;
     this.#checkBacklog(weight, heapBytes);
-    return new Promise((resolve, reject) =>
-      this.#enqueue({ type: "append", request, toResult, weight, heapBytes, resolve, reject }),
-    );
+    return new Promise((resolve, reject) => {
+      const task: Task = { type: "append", request, toResult, weight, heapBytes, resolve, reject };
+      if (!request.rows[0].tombstone) return this.#enqueue(task);
+      // A full disk refuses every append behind this one too, so joining the queue again keeps the order of calls.
+      const retry = (error: unknown): void =>
+        codeOf(error) === "DISK_FULL" && !this.#stopped && this.#admission.mayBecomeGap(request)
+          ? this.#enqueue(this.#asGap(task))
+          : reject(error);
+      this.#enqueue({ ...task, reject: retry });
+    });
   }
 
   #checkBacklog(weight: number, heapBytes: number): void {
@@ -427,8 +436,15 @@ export class CommitQueue implements WriteQueue {
   async #findRoom(request: AppendRequest): Promise<void> {
     invariant(!this.#group, "room is found with no transaction open");
     this.#account.checkCouldHold(request.fileBytes, request.bytes);
+    request.makesRoom ||= this.#admission.onlyDeletes(request);
     await this.#rotation.prepareFor(request);
-    await this.#waitForRoom(() => this.#account.allot(request.fileBytes));
+    const allot = (): Promise<void> =>
+      this.#waitForRoom(() => this.#account.allot(request.fileBytes, request.makesRoom));
+    await allot().catch(async (error) => {
+      if (error.code !== "STREAM_FULL" || !this.beforeRefusal) throw error;
+      await this.#hold(this.beforeRefusal);
+      await allot();
+    });
   }
 
   async #transactForRoom(work: Parameters<Transact>[0]): Promise<void> {
@@ -475,11 +491,16 @@ export class CommitQueue implements WriteQueue {
         !this.#rotation.fits(group, request)
       ) {
         await this.#commit();
-        await this.#findRoom(request).catch((error) => {
-          if (error.code !== "STREAM_FULL" && error.code !== "MESSAGE_TOO_LARGE") this.#refuseAppends(error);
-          throw error;
-        });
-        continue;
+        try {
+          await this.#findRoom(request);
+          continue;
+        } catch (error) {
+          const code = codeOf(error);
+          if (code === "STREAM_FULL" && this.#admission.mayBecomeGap(request)) return this.#perform(this.#asGap(task));
+          if (code === "STREAM_FULL" || code === "MESSAGE_TOO_LARGE") throw error;
+          task.reject(log.failure(error, "committing"));
+          return this.#refuseAppends(error);
+        }
       }
       try {
         if (!group.frameHasRoomFor(request, codec)) await group.cutFrame();
@@ -492,6 +513,13 @@ export class CommitQueue implements WriteQueue {
         throw error;
       }
     }
+  }
+
+  /** The transaction that stands in for a deletion whose tombstones have no room. */
+  #asGap(task: Task & { type: "append" }): Task {
+    const work = (transaction: Transaction): unknown =>
+      this.#admission.addAsGap(transaction, task.request).then(task.toResult);
+    return { ...task, type: "transact", work, passesHold: false };
   }
 
   /** Returns the open group, or else opens one of this kind. */

@@ -58,6 +58,8 @@ export class AppendRequest {
   callId: CallId | undefined;
   /** The rows are separate appends, and not a batch. */
   isRun = false;
+  /** It is a step in emptying the store: a job's dead letter, or tombstones that replace values. */
+  makesRoom = false;
   readonly time: number;
 
   constructor(time: number) {

@@ -9,6 +9,9 @@ import type { Reclaimer } from "../maintenance/reclaimer.js";
 import type { CommitGroup } from "./commit-group.js";
 import type { AppendRequest } from "./request.js";
 
+/** On a full disk, a block of records is closed at this size. */
+const FULL_DISK_BLOCK_BYTES = 16 * 1024;
+
 /** It is private to the commit queue, which calls it only in its turn. */
 export class Rotation {
   readonly #stream: StreamContext<WritableLog>;
@@ -28,7 +31,7 @@ export class Rotation {
 
   fits(group: CommitGroup, request: AppendRequest): boolean {
     const { log, policies } = this.#stream;
-    if (log.mustRotate || !log.env.reserve.held) return false;
+    if (log.mustRotate || !log.env.reserve.allows(request.makesRoom)) return false;
     // The group counts only its appends, and the transaction counts expiry markers too.
     const groupBytes = Math.max(group.fileBytes, policies.expiry.markerTtlMs ? group.transaction.addedBytes : 0);
     if (!this.#account.covers(groupBytes, request.fileBytes)) return false;
@@ -41,10 +44,10 @@ export class Rotation {
   /** Restores the reserve, and starts a new block unless the request fits the active one. */
   async prepareFor(request: AppendRequest): Promise<void> {
     const { log } = this.#stream;
-    await log.env.reserve.restore().catch(async () => {
+    await log.env.reserve.restore(request.makesRoom).catch(async () => {
       // The disk is full, but removals that have not been turned into space yet may change that.
       await this.#reclaimer.freeSpace(() => this.rotate()).catch(() => {});
-      await log.env.reserve.restore();
+      await log.env.reserve.restore(request.makesRoom);
     });
     if (log.mustRotate || !(log.catalog.active.isEmpty || this.#blockHolds(request.bytes, request.fileBytes + 256))) {
       await this.#reclaimer.keepUp();
@@ -61,7 +64,10 @@ export class Rotation {
   /** Commits a transaction that adds no messages but expiry markers. Without those, it does so even on a full disk. */
   async commitControl(transaction: Transaction): Promise<void> {
     const { log, policies } = this.#stream;
-    if (transaction.frames.length > 0 && transaction.rows.length === 0 && this.activeIsSpent) {
+    const isRecords = transaction.frames.length > 0 && transaction.rows.length === 0;
+    if (isRecords && log.env.reserve.isSpent && log.catalog.active.fileBytes >= FULL_DISK_BLOCK_BYTES)
+      await this.#recycleReserve().catch((error) => log.report(error, "freeing space"));
+    if (isRecords && this.activeIsSpent) {
       await this.rotate();
       // Records of removals fill blocks too, and can do so faster than background maintenance frees them.
       if (policies.config.maxDiskBytes)
@@ -76,6 +82,14 @@ export class Rotation {
     }
     // Even a transaction that changed nothing tells its caller what the log holds, so that must be durable.
     if (!log.isDurable(0)) await log.sync();
+  }
+
+  /** The records of a long drain would use up the reserve's room, so they are compressed as they come. */
+  async #recycleReserve(): Promise<void> {
+    await this.rotate();
+    await this.#reclaimer.mergeEmpty();
+    // Another program would otherwise take the room that this has freed.
+    await this.#stream.log.env.reserve.restore(true).catch(() => {});
   }
 
   #blockHolds(logicalBytes: number, fileBytes: number): boolean {
