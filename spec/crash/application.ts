@@ -1,34 +1,29 @@
-import { isDeepStrictEqual } from "node:util";
+import { inspect, isDeepStrictEqual } from "node:util";
 import type { Consumer } from "../../lib/api/consumer.js";
-import type { Message } from "../../lib/api/message.js";
 import type { Encryption, StoreEvent } from "../../lib/api/store.js";
 import type { Stream } from "../../lib/api/stream.js";
-import { FileStore, StoreError } from "../../lib/index.js";
+import { StoreError } from "../../lib/index.js";
 import { Random } from "../support/random.js";
+import { Backups } from "./backups.js";
 import { BucketUser } from "./bucket-user.js";
-import type { History, StreamName } from "./history.js";
-import { Crashed, type Machine } from "./machine.js";
-import { MARK } from "./mark.js";
-import { type Action, demand, type Observation, type Sent, Violation } from "./model/events.js";
-import { StreamModel } from "./model/stream-model.js";
+import { type History, STREAM_NAMES, type StreamName } from "./history.js";
+import type { Machine } from "./machine.js";
+import { type Action, demand, type Sent, Violation, within } from "./model/events.js";
+import { type Picture, StoreModel } from "./model/store-model.js";
+import { FOLDER, Openers } from "./openers.js";
+import { outline, takePicture } from "./picture.js";
+import { Crashed, type Process } from "./process.js";
+import { checkFiles } from "./traces.js";
 
-export const FOLDER = "/store";
-// The accents are for the file systems that respell them.
-export const DEAD_LETTERS = "Rückläufer";
-const STREAM_NAMES = ["S", "T"] as const;
-const INTERVAL_MS = 50;
+/** How often a check takes in the other roles. In between, the view of the read-only store falls behind. */
+const LOOK_RATE = 0.25;
 
 /** What the application remembers of one stream, through crashes too. */
 export class Memory {
-  readonly model: StreamModel;
   readonly sentAt = new Map<number, Sent>();
   /** A guess, for choosing arguments. The model does not rely on it. */
   lastSeq = 0;
   stamp = { epoch: 1, sequence: 0, count: 0 };
-
-  constructor(hasBudget: boolean) {
-    this.model = new StreamModel(hasBudget);
-  }
 }
 
 /** A program that uses the store and takes down all it is told, for the models to judge. */
@@ -36,36 +31,42 @@ export class Application {
   readonly machine: Machine;
   readonly history: History;
   readonly random: Random;
-  readonly memories: Record<StreamName, Memory>;
+  readonly model: StoreModel;
+  readonly memories = { S: new Memory(), T: new Memory() };
+  readonly openers = new Openers(this);
+  readonly backups = new Backups(this);
   readonly bucket = new BucketUser(this);
-  /** Marks of payloads that must be nowhere on the disk, and that must be among the dead letters. */
-  readonly erased: string[] = [];
-  readonly termed: string[] = [];
-  /** Marks that may be among the dead letters, where an erase does not reach. */
-  readonly givenUp = new Set<string>();
-  /** Marks of the dead letters that are stored for `redrive` to move. */
-  readonly toRedrive: string[] = [];
+  /** Which opener of a shared store makes the calls. */
+  role: History["role"];
+  maxDiskBytes: number | undefined;
   messagesMade = 0;
   /** A compressed batch may be on the real threadpool, where the simulation cannot see or wait for it. */
   mayBeCompressing = false;
   encryption: Encryption | undefined;
   /** A change of secret that has not resolved. */
   nextEncryption: Encryption | undefined;
-  store!: FileStore;
   handles = new Map<StreamName, { stream: Stream; consumers: Map<string, Consumer> }>();
   readonly #alarms: Error[] = [];
-  #maxDiskBytes: number | undefined;
   readonly #peakBytes: () => number;
 
   constructor(machine: Machine, history: History) {
     this.machine = machine;
     this.history = history;
-    this.#maxDiskBytes = history.maxDiskBytes;
+    this.maxDiskBytes = history.maxDiskBytes;
     this.#peakBytes = machine.disk.watchPeak(FOLDER);
-    const hasBudget = history.maxDiskBytes !== undefined;
-    this.memories = { S: new Memory(hasBudget), T: new Memory(hasBudget) };
+    this.model = new StoreModel(history.maxDiskBytes !== undefined);
+    this.role = history.role;
     this.random = new Random(history.seed + 1);
     this.encryption = history.cipher && this.newEncryption(history.cipher);
+    machine.onTakeover = () => {
+      for (const name of STREAM_NAMES) this.model.streams[name].noteTakeover(machine.clock.now());
+      this.backups.noteInstant();
+    };
+  }
+
+  /** The store of the process that makes the calls. */
+  get store() {
+    return this.openers.storeOf(this.machine.actor);
   }
 
   newEncryption(cipher: Encryption["cipher"]) {
@@ -73,12 +74,15 @@ export class Application {
   }
 
   record<A extends Action>(name: StreamName, action: A) {
-    return this.memories[name].model.record(action, this.machine.clock.now());
+    const event = this.model.streams[name].record(action, this.machine.clock.now());
+    this.backups.noteInstant();
+    return event;
   }
 
   recordForAll(type: "flushed" | "timePassed" | "restart") {
-    for (const name of STREAM_NAMES) this.record(name, { type });
-    this.bucket.note(type);
+    this.model.note(type, this.machine.clock.now());
+    this.bucket.noteTime();
+    this.backups.noteInstant();
   }
 
   /** Whether injected trouble accounts for this error. */
@@ -93,11 +97,11 @@ export class Application {
       try {
         return await this.machine.call(call(attempt > 0));
       } catch (error) {
-        if (isAtDiskCap(error) && this.#maxDiskBytes && /the store/.test((error as Error).message)) {
+        if (isAtDiskCap(error) && this.maxDiskBytes && /the store/.test((error as Error).message)) {
           // The way out is to start again with a larger budget.
           this.#checkBudget();
-          this.#maxDiskBytes *= 2;
-          throw new Crashed();
+          this.maxDiskBytes *= 2;
+          this.giveUp();
         }
         if (isAtDiskCap(error) && attempt < 2) {
           await this.#liftDiskCaps();
@@ -106,9 +110,15 @@ export class Application {
         // A repeat may join background work that has already met its fault.
         if (!this.isExcused(error) || attempt === 2) throw error;
         this.machine.stopFaults();
-        if (this.random.chance(0.3)) throw new Crashed();
+        if (this.random.chance(0.3)) this.giveUp();
       }
     }
+  }
+
+  /** Ends the application, which is started again as after any crash. */
+  giveUp(): never {
+    this.machine.abandon();
+    throw new Crashed();
   }
 
   /** As `persist`, for a change that the model follows. */
@@ -121,9 +131,9 @@ export class Application {
 
   /** Leaves work to run by itself. It may be overtaken by a close or a deletion. */
   detach(work: Promise<unknown>) {
-    const { disk } = this.machine;
+    const { actor } = this.machine;
     work.catch((error) => {
-      const overtaken = disk !== this.machine.disk || ["CLOSED", "NOT_FOUND"].includes(error.code);
+      const overtaken = actor.isDead || ["CLOSED", "NOT_FOUND"].includes(error.code);
       if (!overtaken && !this.isExcused(error) && !isAtDiskCap(error)) this.#alarms.push(error);
     });
   }
@@ -141,48 +151,122 @@ export class Application {
   }
 
   async open() {
-    this.handles = new Map();
-    if (this.nextEncryption) await this.#findSecret(this.nextEncryption);
-    else this.store = await this.persist(() => this.#openWith(this.encryption));
+    await this.openers.open();
+    this.#takeRole();
     await this.check();
   }
 
-  /** Reads everything, and has the models judge all that has happened since the last time. */
-  async check() {
-    const names = await this.persist(() => this.store.streamNames());
+  /** From now on the holder makes the calls if the client did, and the other way round. */
+  async switchRole() {
+    if (!this.role) return;
+    // A killed holder may lose its own last appends, and the model would not know which of a client's rested on them.
+    await this.#flushAll();
+    this.role = this.role === "client" ? "holder" : "client";
+    this.#takeRole();
+    await this.#openStreams();
+  }
+
+  /** Reads everything, and has the model judge all that has happened since the last time. */
+  async check(inEveryRole = this.random.chance(LOOK_RATE)) {
+    const { machine, model } = this;
+    await this.#openStreams();
+    // While acknowledged appends cannot be written, reads go on without them. No other process sees them either.
+    if (machine.troubled || inEveryRole) await this.#flushAll();
+    await this.bucket.flush();
+    // The others look first, so that they cannot lean on what the writer's own reads make it do.
+    const others = inEveryRole && !machine.troubled ? await this.#otherRoles() : [];
+    for (const other of others) {
+      other.picture = await this.#pictureBy(other.process);
+      within(`In ${other.role}`, () => model.copy().judge(other.picture, machine.clock.now()));
+    }
+    const picture = await this.#picture();
+    if (this.#alarms.length > 0) throw this.#alarms[0];
+    model.judge(picture, machine.clock.now());
     for (const name of STREAM_NAMES) {
       const memory = this.memories[name];
-      const seen = names.includes(name) ? await this.#observe(name) : undefined;
-      if (this.#alarms.length > 0) throw this.#alarms[0];
-      try {
-        memory.model.judge(seen, this.machine.clock.now());
-      } catch (error) {
-        throw error instanceof Violation ? new Violation(`Stream ${name}: ${error.message}`) : error;
-      }
-      const { lastSeq, entries, producer } = memory.model.known;
+      const { lastSeq, entries, producer } = model.streams[name].known;
       for (const { seq, sent } of entries) memory.sentAt.set(seq, sent);
       memory.lastSeq = lastSeq;
       memory.stamp = { epoch: producer?.epoch ?? 1, sequence: 0, count: 0, ...producer?.recent.at(-1) };
     }
     this.mayBeCompressing = false;
-    await this.bucket.check();
-    await this.#checkDeadLetters();
+    for (const other of others) await this.#compare(other, picture);
+    await this.bucket.check(picture.bucket);
     this.checkDisk();
+    return picture;
   }
 
   checkDisk() {
     this.#checkBudget();
-    const forbidden = this.encryption && !this.nextEncryption ? [MARK] : this.erased;
-    for (const [path, bytes] of forbidden.length > 0 ? this.machine.disk.snapshot() : []) {
-      for (const mark of forbidden) {
-        const found = bytes.includes(mark);
-        demand(!found, () => `${path} holds ${mark === MARK ? "a payload in clear" : `${mark}, which was erased`}`);
-      }
+    const isEncrypted = this.encryption !== undefined && !this.nextEncryption;
+    if (isEncrypted || this.model.erased.length > 0)
+      checkFiles(this.machine.disk.snapshot(FOLDER), this.model.erased, isEncrypted);
+  }
+
+  hear(event: StoreEvent) {
+    // Upkeep may lack room under the store's budget, and under a stream's only if a cold codec makes a block grow.
+    const goesCold = () => this.history.steps.some((step) => step.type === "update" && step.config.cold);
+    const mayLackRoom = (error) =>
+      isAtDiskCap(error) && (this.maxDiskBytes || (goesCold() && /^Rewriting a block/.test(error.message)));
+    if (event.type === "error" && !this.isExcused(event.error) && !mayLackRoom(event.error))
+      this.#alarms.push(event.error);
+    // A crash tears only what nobody was promised, so it never looks like damage.
+    if (event.type === "damage" || event.type === "healed") this.#alarms.push(new Violation(JSON.stringify(event)));
+  }
+
+  #takeRole() {
+    const { machine } = this;
+    machine.actor = (this.role === "client" && machine.client) || machine.writer;
+    this.handles = new Map();
+  }
+
+  async #openStreams() {
+    const names = await this.persist(() => this.store.streamNames());
+    for (const name of STREAM_NAMES.filter((each) => names.includes(each) && !this.handles.has(each)))
+      this.handles.set(name, { stream: await this.persist(() => this.store.stream(name)), consumers: new Map() });
+  }
+
+  async #flushAll() {
+    if (this.history.syncMode !== "interval") return;
+    for (const { stream } of this.handles.values()) await this.persist(() => stream.flush());
+  }
+
+  async #picture() {
+    for (let mayMiscount = this.machine.troubled; ; mayMiscount = false) {
+      const picture = await takePicture(this.store, (call) => this.persist(call));
+      const miscounts = Object.values(picture.streams).some(({ state, messages }) => state.messages > messages.length);
+      if (!mayMiscount || !miscounts) return picture;
+      // Until an expiry can be written, reads leave the message out but the totals still count it.
+      this.machine.stopFaults();
     }
   }
 
+  async #otherRoles() {
+    const { writer, client, actor } = this.machine;
+    const others = [{ role: "the read-only store", process: await this.openers.reader() }];
+    if (client)
+      others.push(actor === client ? { role: "the holder", process: writer } : { role: "a client", process: client });
+    return others as OtherRole[];
+  }
+
+  #pictureBy(process: Process) {
+    return this.machine.call(process.call(takePicture(this.openers.storeOf(process), (call) => call())));
+  }
+
+  /** Where the model leaves the store a choice, every role must show the same one. */
+  async #compare({ role, process, picture }: OtherRole, own: Picture) {
+    const expected = outline(own);
+    if (isDeepStrictEqual(outline(picture), expected)) return;
+    const found = outline(await this.#pictureBy(process));
+    const show = (value) => inspect(value, { depth: 4, breakLength: Infinity });
+    demand(
+      isDeepStrictEqual(found, expected) || !isDeepStrictEqual(outline(await this.#picture()), expected),
+      () => `${role} shows\n${show(found)}, and not\n${show(expected)}`,
+    );
+  }
+
   #checkBudget() {
-    const [peak, budget = Infinity] = [this.#peakBytes(), this.#maxDiskBytes];
+    const [peak, budget = Infinity] = [this.#peakBytes(), this.maxDiskBytes];
     demand(peak <= budget, () => `The store has taken ${peak} bytes, under a budget of ${budget}`);
   }
 
@@ -193,93 +277,17 @@ export class Application {
       await this.change(name, { type: "configure", config }, () => this.store.stream(name, config));
     }
   }
+}
 
-  #openWith(encryption: Encryption | undefined) {
-    const { disk, clock } = this.machine;
-    const { syncMode, cacheBytes, keyMapBytes, busyCommits } = this.history;
-    // Upkeep may lack room under the store's budget, and under a stream's only if a cold codec makes a block grow.
-    const goesCold = this.history.steps.some((step) => step.type === "update" && step.config.cold);
-    const mayLackRoom = (error) =>
-      isAtDiskCap(error) && (this.#maxDiskBytes || (goesCold && /^Rewriting a block/.test(error.message)));
-    const onEvent = (event: StoreEvent) => {
-      if (disk !== this.machine.disk) return;
-      if (event.type === "error" && !this.isExcused(event.error) && !mayLackRoom(event.error))
-        this.#alarms.push(event.error);
-      // A crash tears only what nobody was promised, so it never looks like damage.
-      if (event.type === "damage" || event.type === "healed") this.#alarms.push(new Violation(JSON.stringify(event)));
-    };
-    const sync = syncMode === "interval" ? { intervalMs: INTERVAL_MS } : syncMode;
-    return FileStore.open(
-      FOLDER,
-      { sync, cacheBytes, maxDiskBytes: this.#maxDiskBytes, encryption, onEvent },
-      { disk: disk.adapted, clock, keyMapBytes, busyCommits },
-    );
-  }
-
-  /** After a change of secret was cut short, exactly one of the two opens the store. */
-  async #findSecret(next: Encryption) {
-    const opens = async (encryption: Encryption | undefined) => {
-      try {
-        const store = await this.persist(() => this.#openWith(encryption));
-        await this.persist(() => store.close());
-        return true;
-      } catch (error) {
-        if (error instanceof StoreError && /^(WRONG_KEY|KEY_REQUIRED|INVALID_\w+)$/.test(error.code)) return false;
-        throw error;
-      }
-    };
-    const wasPlain = !this.encryption;
-    const byOld = await opens(this.encryption);
-    // A plain store with nothing in it takes any secret.
-    const byNew = !(byOld && wasPlain) && (await opens(next));
-    demand(byOld !== byNew, () => `${byOld ? "both secrets open" : "neither secret opens"} the store`);
-    this.store = await this.persist(() => this.#openWith(byNew ? next : this.encryption));
-    if (byNew && wasPlain) await this.persist(() => this.store.encrypt(next));
-    if (byNew) this.encryption = next;
-    this.nextEncryption = undefined;
-  }
-
-  async #observe(name: StreamName): Promise<Observation> {
-    const stream = this.handles.get(name)?.stream ?? (await this.persist(() => this.store.stream(name)));
-    if (!this.handles.has(name)) this.handles.set(name, { stream, consumers: new Map() });
-    // While acknowledged appends cannot be written, reads go on without them.
-    if (this.history.syncMode === "interval" && this.machine.troubled) await this.persist(() => stream.flush());
-    // Upkeep may remove messages meanwhile, and only a still picture can be judged.
-    for (let mayMiscount = this.machine.troubled; ; ) {
-      const state = await this.persist(() => stream.state());
-      const messages = await this.persist(() => readAll(stream));
-      if (mayMiscount && state.messages > messages.length) {
-        // Until an expiry can be written, reads leave the message out but the totals still count it.
-        this.machine.stopFaults();
-        mayMiscount = false;
-        continue;
-      }
-      const consumerNames = await this.persist(() => stream.consumerNames());
-      if (isDeepStrictEqual(state, await this.persist(() => stream.state()))) {
-        return { config: stream.config, state, messages, consumerNames };
-      }
-    }
-  }
-
-  async #checkDeadLetters() {
-    if (this.termed.length === 0) return;
-    const letters = await this.persist(async () => readAll(await this.store.stream(DEAD_LETTERS)));
-    for (const mark of this.termed) {
-      const copied = letters.some((letter) => letter.text().startsWith(mark));
-      demand(copied, () => `${mark} was given up, but is not among the dead letters`);
-    }
-  }
+interface OtherRole {
+  role: string;
+  process: Process;
+  picture: Picture;
 }
 
 /** A rewrite that has no room under `maxDiskBytes` is refused, and the way out is to raise it. */
 function isAtDiskCap(error: unknown) {
   return error instanceof StoreError && error.code === "STREAM_FULL" && error.message.includes("maxDiskBytes");
-}
-
-async function readAll(stream: Stream) {
-  const messages: Message[] = [];
-  for await (const batch of stream.read().batches()) messages.push(...batch);
-  return messages;
 }
 
 export function definedFields<T extends object>(fields: T) {

@@ -1,28 +1,17 @@
 // The part of the application that keeps a bucket, and a copy of it that a watch brings up to date after each crash.
 
 import { isDeepStrictEqual } from "node:util";
-import type { Bucket, FileStore } from "../../lib/index.js";
-import type { History, StepOf } from "./history.js";
-import type { Machine } from "./machine.js";
+import type { Bucket } from "../../lib/index.js";
+import type { Application } from "./application.js";
+import type { StepOf } from "./history.js";
 import { MARK } from "./mark.js";
-import { BucketModel } from "./model/bucket-model.js";
 import { demand } from "./model/events.js";
+import { BUCKET } from "./picture.js";
 
 const DAY_MS = 86_400_000;
 
-/** What the bucket's user needs of the application. */
-interface Host {
-  machine: Machine;
-  history: History;
-  store: FileStore;
-  erased: string[];
-  messagesMade: number;
-  persist<T>(call: () => Promise<T>): Promise<T>;
-}
-
 export class BucketUser {
-  readonly #app: Host;
-  readonly #model = new BucketModel();
+  readonly #app: Application;
   /** The marks of every value that each key has been given. */
   readonly #marks = new Map<string, string[]>();
   #isUsed = false;
@@ -32,13 +21,13 @@ export class BucketUser {
   /** A marker may have been dropped, for its age or for want of room. */
   #mayHaveGap = false;
 
-  constructor(app: Host) {
+  constructor(app: Application) {
     this.#app = app;
   }
 
-  note(type: "flushed" | "timePassed" | "restart") {
+  noteTime() {
     const { clock, troubled } = this.#app.machine;
-    this.#model.note(type, clock.now());
+    this.#app.model.bucket.note("timePassed", clock.now());
     this.#earliestNow = Math.min(this.#earliestNow, clock.now());
     this.#mayHaveGap ||=
       troubled || this.#app.history.maxDiskBytes !== undefined || clock.now() - this.#earliestNow >= DAY_MS;
@@ -47,7 +36,7 @@ export class BucketUser {
   async write({ changes: plans, erase, flush }: StepOf<"bucket">) {
     const app = this.#app;
     const { bucket, stream } = await this.#open();
-    this.note("timePassed");
+    this.noteTime();
     const changes = (erase ? [{ ...plans[0], size: null }] : plans).map(({ key, size, ttlMs }) => {
       if (size === null) return { key, value: null };
       const mark = `${MARK}${++app.messagesMade}#>`;
@@ -55,27 +44,28 @@ export class BucketUser {
       return { key, value: mark.padEnd(size, "v"), ttlMs };
     });
     const now = app.machine.clock.now();
-    const write = this.#model.begin(
+    const write = app.model.bucket.begin(
       changes.map(({ key, value, ttlMs }) => ({ key, value, expiresAt: now + (ttlMs ?? Number.POSITIVE_INFINITY) })),
     );
+    app.backups.noteInstant();
     await app.persist<unknown>(() => (erase ? bucket.delete(changes[0].key, { erase }) : bucket.batch(changes)));
-    if (erase) app.erased.push(...(this.#marks.get(changes[0].key) ?? []));
+    if (erase) app.model.erased.push(...(this.#marks.get(changes[0].key) ?? []));
     if (flush) await app.persist(() => stream.flush());
     write.durable = Boolean(app.history.syncMode !== "interval" || erase || flush);
   }
 
-  async check() {
+  async flush() {
+    if (!this.#isUsed) return;
+    const { stream } = await this.#open();
+    this.noteTime();
+    await this.#app.persist(() => stream.flush());
+  }
+
+  /** Every other way of asking must agree with the entries that the model has judged. */
+  async check(seen: Map<string, string>) {
     if (!this.#isUsed) return;
     const app = this.#app;
-    const { bucket, stream } = await this.#open();
-    this.note("timePassed");
-    await app.persist(() => stream.flush());
-    const seen = await app.persist(async () => {
-      const values = new Map<string, string>();
-      for await (const entry of bucket.entries()) values.set(entry.key, entry.text());
-      return values;
-    });
-    this.#model.judge(seen, app.machine.clock.now());
+    const { bucket } = await this.#open();
     for (const key of this.#marks.keys()) {
       const value = (await app.persist(() => bucket.get(key)))?.text();
       demand(value === seen.get(key), () => `get gives ${value?.slice(0, 10)} for ${key}, and entries does not`);
@@ -95,8 +85,8 @@ export class BucketUser {
   async #open() {
     const app = this.#app;
     this.#isUsed = true;
-    const bucket = await app.persist(() => app.store.bucket("B", { history: 1 + (app.history.seed % 3) }));
-    return { bucket, stream: await app.persist(() => app.store.stream("KV_B", { blockSize: 4096 })) };
+    const bucket = await app.persist(() => app.store.bucket(BUCKET, { history: 1 + (app.history.seed % 3) }));
+    return { bucket, stream: await app.persist(() => app.store.stream(`KV_${BUCKET}`, { blockSize: 4096 })) };
   }
 
   /** The copy and its position change together, as they would in an application that saves both. */

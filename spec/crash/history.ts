@@ -5,6 +5,7 @@ import type { StreamConfig } from "../../lib/api/config.js";
 import type { Platform } from "../support/simulated-platforms.js";
 
 export const SUBJECTS = ["a.1", "a.2", "b.1", "b.2"];
+export const STREAM_NAMES = ["S", "T"] as const;
 export const CIPHERS = ["aes-256-gcm", "chacha20-poly1305"] as const;
 export const SYNC_MODES = ["always", "inline", "interval"] as const;
 const CODECS = ["s2", "snappy", "lz4", "zstd", "gzip"] as const;
@@ -79,7 +80,7 @@ const bucketChange = record({
 });
 
 const crash = record({
-  how: one("powerCut", "powerCut", "kill"),
+  how: one("powerCut", "kill"),
   /** Disk calls from now. */
   after: weighted([2, fc.nat(8)], [2, fc.nat(50)]),
 });
@@ -102,14 +103,26 @@ const anyStep = weighted(
   [3, step("update", { stream, config })],
   [8, step("upkeep", { stream, job: one("seal", "compact", "reclaim", "recompress"), unawaited: flag(2) })],
   [2, step("flush", { stream })],
-  [2, step("check", {})],
+  [4, step("check", { inEveryRole: one(true, true, false) })],
+  [2, step("switchRole", {})],
+  [
+    5,
+    step("backup", {
+      by: one("writer", "client", "reader"),
+      incremental: flag(2),
+      /** The turns that it gets before the next step. It runs beside as many steps as it takes. */
+      headStart: weighted([3, fc.nat(150)], [1, one(10_000)]),
+    }),
+  ],
   [1, step("deleteStream", { stream })],
   [
     7,
     step("consume", {
       stream,
       consumer,
-      replies: fc.array(one("ack", "ack", "ack", "nak", "term", "none"), { minLength: 1 }),
+      replies: fc.array(one("ack", "ack", "ack", "nak", "nak", "term", "release", "none"), { minLength: 1 }),
+      /** The fetch is aborted after so many turns. */
+      abortAfter: rarely(5, fc.nat(30)),
     }),
   ],
   [2, step("redrive", { letters: one(1, 3), limit: rarely(3, one(1)) })],
@@ -125,6 +138,7 @@ const anyStep = weighted(
   [2, step("faults", { rate: one(0.01, 0.05, 0.3) })],
   [1, step("fillDisk", { freePages: fc.nat(6) })],
   [1, step("reopen", {})],
+  [1, step("handOver", {})],
   [
     2,
     step("displace", {
@@ -141,11 +155,14 @@ const streamSetup = record({
   retention: one("limits", "limits", "limits", "workqueue", "interest"),
   config,
   ordered: flag(2),
+  maxDeliver: one(undefined, 1, 2, 3),
 });
 
 export const histories = record({
   /** For every choice of the disk, the clock and the application. */
   seed: fc.noShrink(fc.noBias(fc.nat())),
+  /** Present if the store is shared: the opener that makes the first calls. */
+  role: one(undefined, undefined, "holder", "client"),
   syncMode: one(...SYNC_MODES),
   /** No history is long enough to earn a zeroed tail at the usual rate. */
   busyCommits: one(1, 1, 3, undefined),

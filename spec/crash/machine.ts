@@ -1,43 +1,65 @@
+import { Random } from "../support/random.js";
 import { SimulatedClock } from "../support/simulated-clock.js";
 import { SimulatedDisk, type SyncKind } from "../support/simulated-disk.js";
+import { SimulatedNetwork } from "../support/simulated-network.js";
 import type { Platform } from "../support/simulated-platforms.js";
 import type { Crash } from "./history.js";
+import { Process } from "./process.js";
 
-/** Thrown into the application, wherever it is waiting, when its process ends. */
-export class Crashed extends Error {}
-
-/** A disk and a clock, and the one process that runs on them at a time. */
+/** A disk, a clock and the processes that run on them. Faults and kills are aimed at the one that writes. */
 export class Machine {
-  disk: SimulatedDisk;
-  clock: SimulatedClock;
+  readonly clock: SimulatedClock;
+  /** The lone writer, or the holder. */
+  writer: Process;
+  /** A client of the writer. It takes over if the writer is killed. */
+  client: Process | undefined;
+  /** It has the store open read-only, and only a power cut ends it. */
+  reader: Process | undefined;
+  /** The process that makes the application's calls. */
+  actor: Process;
+  /** Hears that the actor has outlived its holder, and so will repeat its calls. */
+  onTakeover = () => {};
   crashes = 0;
-  /** Whether this process has been given a reason to fail. */
+  takeovers = 0;
+  /** Whether the writer has been given a reason to fail. */
   troubled = false;
-  /** Whether any of the store has been moved under this process. */
+  /** Whether any of the store has been moved under the writer. */
   wasDisplaced = false;
-  readonly #seed: number;
+  /** The crash that has come, until `restart`. */
+  crashed: Crash["how"] | undefined;
+  readonly #network: SimulatedNetwork;
   #pending: Crash | undefined;
-  #life = lifetime();
 
   constructor(seed: number, suppress?: SyncKind, platform?: Platform) {
-    this.#seed = seed;
-    this.disk = new SimulatedDisk({ seed, suppress, platform });
-    if (platform === "windows") this.disk.scanRate = 0.1;
+    const disk = new SimulatedDisk({ seed, suppress, platform });
+    if (platform === "windows") disk.scanRate = 0.1;
     this.clock = new SimulatedClock({ seed });
+    this.#network = new SimulatedNetwork(new Random(seed));
+    this.actor = this.writer = new Process(disk, this.clock, this.#network);
+  }
+
+  /** The disk as the writer sees it. */
+  get disk() {
+    return this.writer.disk;
   }
 
   get isDoomed() {
     return this.#pending !== undefined;
   }
 
-  /** Waits for the store, unless the crash comes first. */
+  /** Waits for the store, unless the actor's death comes first. */
   call<T>(work: Promise<T>): Promise<T> {
-    return Promise.race([work, this.#life.ended]);
+    return this.actor.call(work);
+  }
+
+  spawn(disk = this.disk.forAnotherProcess()) {
+    return new Process(disk, this.clock, this.#network);
   }
 
   schedule(crash: Crash) {
+    const { writer } = this;
     this.#pending = crash;
-    void this.disk.haltAfter(crash.after).then(this.#life.end);
+    void this.disk.haltAfter(crash.after).then(() => writer.isDead || this.#crash(crash.how));
   }
 
   injectFaults(rate: number) {
@@ -61,24 +83,43 @@ export class Machine {
     this.disk.capacity = Number.POSITIVE_INFINITY;
   }
 
-  /** Carries out the scheduled crash, or else a power cut, and starts a new process. */
+  /** Makes the client the writer, once the writer has died or closed. */
+  promoteClient() {
+    this.writer.kill();
+    this.writer = this.client as Process;
+    this.client = undefined;
+    this.takeovers++;
+    if (this.#pending) this.schedule(this.#pending);
+  }
+
+  /** Ends the client and the writer, so that neither carries on after the next `restart`. */
+  abandon() {
+    for (const process of [this.client, this.writer]) process?.kill();
+    this.client = undefined;
+  }
+
+  /** Carries out the scheduled crash, or else a power cut, unless one has come. Then makes sure of a writer. */
   restart() {
-    this.#life.end();
-    this.#life = lifetime();
-    this.crashes++;
-    this.disk = this.#pending?.how === "kill" ? this.disk.kill() : this.disk.powerCut();
-    this.clock = new SimulatedClock({ seed: this.#seed + this.crashes, now: this.clock.now() });
-    this.#pending = undefined;
+    if (!this.crashed) this.#crash(this.#pending?.how ?? "powerCut");
+    if (this.crashed === "powerCut") this.writer = this.spawn(this.disk.powerCut());
+    else if (this.writer.isDead) this.writer = this.spawn();
+    this.actor = this.writer;
+    this.crashed = undefined;
     this.wasDisplaced = false;
     this.troubled = this.disk.capacity !== Number.POSITIVE_INFINITY;
   }
-}
 
-function lifetime() {
-  let end = () => {};
-  const ended = new Promise<never>((_, reject) => {
-    end = () => reject(new Crashed());
-  });
-  ended.catch(() => {});
-  return { ended, end };
+  #crash(how: Crash["how"]) {
+    this.crashes++;
+    this.crashed = how;
+    this.#pending = undefined;
+    if (how === "powerCut") {
+      for (const process of [this.client, this.reader]) process?.kill();
+      this.client = this.reader = undefined;
+    }
+    if (this.client) this.promoteClient();
+    else this.writer.kill();
+    if (this.actor.isDead) this.clock.interrupt();
+    else this.onTakeover();
+  }
 }

@@ -3,13 +3,13 @@ import fc from "fast-check";
 import type { SyncKind } from "../support/simulated-disk.js";
 import { Application } from "./application.js";
 import { type History, histories, type Step, type StepOf } from "./history.js";
-import { Crashed, Machine } from "./machine.js";
+import { Machine } from "./machine.js";
 import { demand, Violation } from "./model/events.js";
 import { Undecided } from "./model/stream-model.js";
 import { withUniqueNonces } from "./nonces.js";
+import { Crashed } from "./process.js";
 import { drain } from "./steps/consume.js";
 import { close, perform } from "./steps/perform.js";
-import { checkRedriven } from "./steps/redrive.js";
 
 const HANG_MS = 30_000;
 const SHRINK_MS = 20_000;
@@ -30,6 +30,10 @@ class Run {
 
   get position() {
     return `after ${this.#position} steps and ${this.#machine.crashes} crashes`;
+  }
+
+  get backups() {
+    return this.#app.backups.judged;
   }
 
   async play() {
@@ -55,7 +59,18 @@ class Run {
   }
 
   async #surviving(work: () => Promise<void>) {
-    if (await crashes(work)) await this.#recover();
+    if (await this.#crashes(work)) await this.#recover();
+  }
+
+  /** A client finishes its work under the next holder, so a crash may come and nothing be thrown. */
+  async #crashes(work: () => Promise<void>) {
+    try {
+      await work();
+      return this.#machine.crashed !== undefined;
+    } catch (error) {
+      if (error instanceof Crashed) return true;
+      throw error;
+    }
   }
 
   async #recover() {
@@ -66,7 +81,7 @@ class Run {
       this.#machine.restart();
       if (attempt < inRecovery.length) this.#machine.schedule(inRecovery[attempt]);
       if (faultyRecovery && attempt === 0) this.#machine.injectFaults(RECOVERY_FAULT_RATE);
-      if (!(await crashes(() => this.#app.open()))) return;
+      if (!(await this.#crashes(() => this.#app.open()))) return;
     }
   }
 
@@ -81,19 +96,8 @@ class Run {
       const { ok, damage } = await stream.verify();
       demand(ok, () => `verify found ${JSON.stringify(damage)}`);
     }
-    await checkRedriven(app);
-    await app.check();
+    await app.check(true);
     await close(app);
-  }
-}
-
-async function crashes(work: () => Promise<void>) {
-  try {
-    await work();
-    return false;
-  } catch (error) {
-    if (error instanceof Crashed) return true;
-    throw error;
   }
 }
 
@@ -106,13 +110,14 @@ export async function simulate(history: History, machine = new Machine(history.s
   });
   try {
     const encryptions = await withUniqueNonces(() => Promise.race([run.play(), hang]));
-    return { crashes: machine.crashes, encryptions };
+    return { crashes: machine.crashes, takeovers: machine.takeovers, backups: run.backups, encryptions };
   } catch (error) {
     if (error instanceof Error) error.message += ` (${run.position})`;
     throw error;
   } finally {
     clearTimeout(watchdog);
-    machine.disk.kill();
+    machine.abandon();
+    machine.reader?.kill();
   }
 }
 
@@ -129,16 +134,14 @@ export interface Search {
 
 /** Plays the histories of a seed. At the first that fails, throws with the seed and the shortest history found. */
 export async function search({ seed, runs, fixed, suppress, shrink = true, onUndecided }: Search) {
-  const totals = { histories: 0, crashes: 0, encryptions: 0 };
+  const totals = { histories: 0, crashes: 0, takeovers: 0, backups: 0, encryptions: 0 };
   let shrinkUntil = Infinity;
   const property = fc.asyncProperty(histories, async (history) => {
     if (performance.now() > shrinkUntil) return;
     const played = simulate({ ...history, ...fixed }, new Machine(history.seed, suppress, fixed?.platform));
     try {
-      const { crashes, encryptions } = await played;
+      for (const [name, count] of Object.entries(await played)) totals[name] += count;
       totals.histories++;
-      totals.crashes += crashes;
-      totals.encryptions += encryptions;
     } catch (error) {
       // Only a soak, which draws its own seeds, may set a history aside. It reports how many.
       if (error instanceof Undecided && onUndecided) return onUndecided();

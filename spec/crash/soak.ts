@@ -28,17 +28,22 @@ const options = new Command("npm run soak --")
 const { crashes: crashLimit = Infinity, seconds = options.crashes === undefined ? DEFAULT_SECONDS : Infinity } =
   options;
 const elapsed = () => Math.round(performance.now() / 1000);
-let [seed, histories, crashes] = [options.seed ?? randomInt(2 ** 29), 0, 0];
+let seed = options.seed ?? randomInt(2 ** 29);
+const totals = { histories: 0, crashes: 0, takeovers: 0, backups: 0 };
 let undecided = 0;
 const onUndecided = () => void undecided++;
 try {
   do {
     process.stdout.write(`seed ${seed}: `);
     const done = await search({ seed, runs: HISTORIES_PER_SEED, onUndecided });
-    [seed, histories, crashes] = [seed + 1, histories + done.histories, crashes + done.crashes];
-    console.log(`${crashes} crashes so far`);
-  } while (crashes < crashLimit && elapsed() < seconds);
-  console.log(`${crashes} crashes in ${histories} histories and ${elapsed()} s: nothing lost.`);
+    for (const name of Object.keys(totals)) totals[name] += done[name];
+    seed++;
+    console.log(`${totals.crashes} crashes so far`);
+  } while (totals.crashes < crashLimit && elapsed() < seconds);
+  const { crashes, takeovers, backups, histories } = totals;
+  console.log(
+    `${crashes} crashes, ${takeovers} takeovers and ${backups} backups in ${histories} histories and ${elapsed()} s: nothing lost.`,
+  );
   if (undecided > 0) console.log(`${undecided} more histories had too many possible outcomes to judge.`);
 } catch (error) {
   console.error(`\n${(error as Error).message}\nTo run it again: npm run soak -- --seed ${seed} --seconds 0`);

@@ -9,6 +9,7 @@ export class SimulatedClock implements Clock {
   readonly #timers = new Set<{ due: number; callback: () => void; keepAlive: boolean }>();
   #elapsed = 0;
   #offset: number;
+  #interruptions = 0;
 
   constructor({ seed = 1, now = Date.UTC(2030, 0, 1) } = {}) {
     this.#random = new Random(seed);
@@ -42,7 +43,7 @@ export class SimulatedClock implements Clock {
 
   /** Lets time pass, firing timers in order with a turn after each. Their disk work may go on: see `disk.idle()`. */
   async advance(ms: number) {
-    const end = this.#elapsed + ms;
+    const [end, interruptions] = [this.#elapsed + ms, this.#interruptions];
     for (;;) {
       const due = [...this.#timers].filter((timer) => timer.due <= end);
       if (due.length === 0) break;
@@ -51,8 +52,14 @@ export class SimulatedClock implements Clock {
       this.#elapsed = Math.max(this.#elapsed, next.due);
       next.callback();
       await turn();
+      if (this.#interruptions !== interruptions) return;
     }
     this.#elapsed = Math.max(this.#elapsed, end);
+  }
+
+  /** Ends every `advance` that is under way, where it has got to. */
+  interrupt() {
+    this.#interruptions++;
   }
 
   /** Sets the wall clock forward or back. Timers take no notice, as in Node. */

@@ -68,6 +68,7 @@ export class SimulatedDisk implements Disk {
   readonly #host: FileHost;
   readonly #waiting: Request[] = [];
   readonly #scans = new Set<{ node: FileNode; until: number }>();
+  readonly #locked = new Set<FolderNode>();
   #halt: { at: number; resolve: () => void } | undefined;
   #halted = false;
 
@@ -98,8 +99,10 @@ export class SimulatedDisk implements Disk {
     return this.#volume.usedBytes;
   }
 
+  /** Those of this process. */
   get openFiles() {
-    return this.#volume.handles.size - this.#scans.size;
+    return [...this.#volume.handles].filter((handle) => handle instanceof SimulatedFile && handle.host === this.#host)
+      .length;
   }
 
   wasClosedByWriter(path: string) {
@@ -146,10 +149,16 @@ export class SimulatedDisk implements Disk {
   /** Ends this process and returns the disk of the next. The page cache lives on, still unsynced. */
   kill() {
     this.#halted = true;
-    this.#volume.locked.clear();
+    for (const folder of this.#locked) this.#volume.locked.delete(folder);
+    this.#locked.clear();
     // Other processes may share the volume, and their files stay open.
     for (const handle of this.#volume.handles)
       if (!(handle instanceof SimulatedFile) || handle.host === this.#host) this.#volume.handles.delete(handle);
+    return this.forAnotherProcess();
+  }
+
+  /** The same volume as another process sees it, which has faults and crashes of its own. */
+  forAnotherProcess() {
     const next = new SimulatedDisk({ seed: this.#random.below(2 ** 32), suppress: this.#suppress }, this.#volume);
     next.canWriteThrough = this.canWriteThrough;
     next.scanRate = this.scanRate;
@@ -160,7 +169,15 @@ export class SimulatedDisk implements Disk {
   powerCut() {
     this.#volume.root = this.#volume.root.afterPowerCut(this.#random);
     this.#volume.handles.clear();
+    this.#volume.locked.clear();
     return this.kill();
+  }
+
+  /** A separate disk, with what a power cut would leave of this one. */
+  image() {
+    const volume = new Volume(this.#volume.platform);
+    volume.root = this.#volume.root.afterPowerCut(this.#random);
+    return new SimulatedDisk({ seed: this.#random.below(2 ** 32) }, volume);
   }
 
   /**
@@ -231,6 +248,7 @@ export class SimulatedDisk implements Disk {
       if (this.#volume.locked.has(folder)) throw new StoreError("LOCKED", `${path} is open in a simulated process.`);
       const lockFile = this.#volume.create(join(path, "LOCK"));
       this.#volume.locked.add(folder);
+      this.#locked.add(folder);
       let [held, lost] = [true, false];
       return {
         check: () => {
@@ -240,7 +258,7 @@ export class SimulatedDisk implements Disk {
           if (lost) throw new StoreError("LOCKED", `The lock on ${path} was released, or its folder was moved.`);
         },
         release: async () => {
-          if (held && !this.#halted) this.#volume.locked.delete(folder);
+          if (held && !this.#halted && this.#locked.delete(folder)) this.#volume.locked.delete(folder);
           held = false;
         },
       };

@@ -3,6 +3,7 @@
 import { join } from "node:path";
 import type { Disk } from "../../lib/disk/disk.js";
 import type { Socket, SocketEvents, Transport } from "../../lib/disk/transport.js";
+import { StoreError } from "../../lib/message/errors.js";
 import type { Random } from "./random.js";
 
 /** One end of a connection. */
@@ -106,7 +107,10 @@ export class SimulatedNetwork {
       sockets,
       listen: async (folder: string, name: string, accept: (socket: Socket) => void) => {
         const path = join(folder, name);
-        await (await disk.open(path, "create")).close();
+        await disk
+          .open(path, "create")
+          .then((file) => file.close())
+          .catch((cause) => Promise.reject(new StoreError("IO", `No socket can be made at ${path}.`, { cause })));
         paths.push(path);
         if (!isDead) this.#listeners.set(path, (socket) => sockets.push(socket) && accept(socket));
         return { close: () => disk.unlink(path).finally(() => this.#listeners.delete(path)) };

@@ -17,6 +17,15 @@ export class BucketModel {
   #hasRestarted = false;
   #latestNow = 0;
 
+  copy() {
+    const copy = new BucketModel();
+    copy.#known = this.#known;
+    copy.#writes = this.#writes.map((write) => ({ ...write }));
+    copy.#hasRestarted = this.#hasRestarted;
+    copy.#latestNow = this.#latestNow;
+    return copy;
+  }
+
   /** Writes are made one at a time, and an observation follows every restart. */
   begin(changes: BucketWrite["changes"]) {
     const write = { changes, durable: false };

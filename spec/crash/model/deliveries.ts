@@ -1,7 +1,8 @@
 // Every message is delivered at least once, none after its ack resolved, and none is skipped. None comes before
-// its time, nor, if its consumer is ordered, beside or ahead of another of its key.
+// its time, nor, if its consumer is ordered, beside or ahead of another of its key. A delivery is spent
+// only if it was seen or a crash hid it, and a message leaves for the dead letters only with its copy made.
 
-import { demand, type FetchEvent } from "./events.js";
+import { demand, type FetchEvent, letterOf, type ReplyEvent } from "./events.js";
 import { drop, isUnwanted, keyOf } from "./removal.js";
 import { type ConsumerPlace, deliverAtOf, demandSame, type Entry, matches, type World } from "./world.js";
 
@@ -9,15 +10,31 @@ function placeOf(world: World, consumer: string) {
   return world.consumers.get(consumer) as ConsumerPlace;
 }
 
-export function applyFetch(world: World, { consumer, deliveries, exhaustive, now }: FetchEvent & { now: number }) {
+function mostDeliveries({ counts, unseenCounts }: ConsumerPlace, seq: number) {
+  return (counts.get(seq) ?? 0) + (unseenCounts.get(seq) ?? 0);
+}
+
+function mayBeExhausted(place: ConsumerPlace, seq: number) {
+  return mostDeliveries(place, seq) >= (place.rules.maxDeliver ?? Infinity);
+}
+
+function countUnseen({ unseenCounts }: ConsumerPlace, seq: number) {
+  unseenCounts.set(seq, (unseenCounts.get(seq) ?? 0) + 1);
+}
+
+export function applyFetch(
+  world: World,
+  { consumer, deliveries, exhaustive, aborted, now }: FetchEvent & { now: number },
+) {
   const place = placeOf(world, consumer);
   if (!deliveries) {
     place.unseenUpTo = world.lastSeq;
+    for (const { seq } of aborted ? [] : world.entries) countUnseen(place, seq);
     return;
   }
   const matching = world.entries.filter(({ sent }) => matches(place.rules.subjects, sent.subject));
   const isDue = (entry: Entry) => (deliverAtOf(entry) ?? now) <= now;
-  const isOwed = ({ seq, doubtful }: Entry) => !doubtful && !place.maybeAcked.has(seq);
+  const isOwed = ({ seq, doubtful }: Entry) => !doubtful && !place.maybeAcked.has(seq) && !mayBeExhausted(place, seq);
   const ofSameKey = (entry: Entry) =>
     place.rules.ordered ? matching.filter((other) => other !== entry && keyOf(other) === keyOf(entry)) : [];
   for (const delivery of deliveries) {
@@ -32,14 +49,22 @@ export function applyFetch(world: World, { consumer, deliveries, exhaustive, now
       demand(!comesFirst, () => `${consumer} got ${seq} before it had settled ${other.seq}, of the same key`);
     }
     const before = place.counts.get(seq) ?? 0;
-    demand(deliveryCount > before, () => `${consumer} got ${seq} with count ${deliveryCount}, after ${before}`);
+    const most = Math.min(mostDeliveries(place, seq) + 1, place.rules.maxDeliver ?? Infinity);
+    demand(
+      deliveryCount > before && deliveryCount <= most,
+      () => `${consumer} got ${seq} with count ${deliveryCount}, after ${before}`,
+    );
     place.counts.set(seq, deliveryCount);
+    place.unseenCounts.delete(seq);
+    place.released.delete(seq);
   }
 
   const given = deliveries.map(({ seq }) => seq);
   for (const entry of matching.filter(isOwed).filter(isDue)) {
     const { seq, sent } = entry;
     if ([entry, ...ofSameKey(entry)].some((each) => given.includes(each.seq))) continue;
+    // Its key is taken until the dead letter is stored.
+    if (ofSameKey(entry).some((other) => mayBeExhausted(place, other.seq) && !place.acked.has(other.seq))) continue;
     demand(!exhaustive || world.cut, () => `${consumer} never got ${seq}, which it has not acked`);
     if (place.rules.ordered || sent.delayMs !== undefined) continue;
     const skipped = seq < Math.max(...given) && seq > place.unseenUpTo && !place.counts.has(seq);
@@ -47,16 +72,44 @@ export function applyFetch(world: World, { consumer, deliveries, exhaustive, now
   }
 }
 
-export function applyAck(
-  world: World,
-  { consumer, seq, done, troubled }: { consumer: string; seq: number; done?: boolean; troubled?: boolean },
-) {
+export function applyRelease(world: World, { consumer, seq, done }: ReplyEvent) {
+  const place = placeOf(world, consumer);
+  place.counts.set(seq, (place.counts.get(seq) ?? 1) - 1);
+  place.released.add(seq);
+  if (!done) countUnseen(place, seq);
+}
+
+/** `letters` are the dead letters that were found later. Without its letter, a `term` cannot have taken effect. */
+export function applyTerm(world: World, event: ReplyEvent, letters: Set<string>) {
+  const entry = world.entries.find(({ seq }) => seq === event.seq);
+  // A message that upkeep removes before its `term` is settled by that, with nothing left to copy.
+  if (!entry || entry.doubtful || hasLetter(letters, event.consumer, entry)) applyAck(world, event);
+  else demand(!event.done, () => `${event.seq} was given up, but is not among the dead letters`);
+}
+
+/** A message that has had its last delivery is settled in the background, but never without its letter. */
+export function allowDeadLetters(world: World, letters: Set<string>) {
+  for (const [consumer, place] of letters.size > 0 ? world.consumers : []) {
+    for (const entry of world.entries) {
+      if (mayBeExhausted(place, entry.seq) && hasLetter(letters, consumer, entry))
+        applyAck(world, { type: "ack", consumer, seq: entry.seq, troubled: false });
+    }
+  }
+}
+
+function hasLetter(letters: Set<string>, consumer: string, { sent }: Entry) {
+  return letters.has(letterOf(consumer, sent.data, sent.headers));
+}
+
+export function applyAck(world: World, { consumer, seq, done, troubled }: ReplyEvent) {
   const place = placeOf(world, consumer);
   for (let covered = place.rules.ack === "all" ? 1 : seq; covered <= seq; covered++) {
     const isDelayed = covered < seq && world.entries.some((entry) => entry.seq === covered && entry.sent.delayMs);
     // A cumulative ack settles a delayed message only if that was delivered first.
     if (!isDelayed || place.counts.has(covered) || covered <= place.unseenUpTo) place.maybeAcked.add(covered);
-    if (done && !isDelayed) place.acked.add(covered);
+    // Nor need it settle one that may have been handed back.
+    const mayBeBack = covered < seq && (covered <= place.unseenUpTo || place.released.has(covered));
+    if (done && !isDelayed && !mayBeBack) place.acked.add(covered);
   }
   if (world.config.retention === "workqueue") {
     for (const entry of world.entries) if (entry.seq === seq) entry.doubtful = true;

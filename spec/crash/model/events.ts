@@ -32,12 +32,23 @@ export interface FetchEvent {
   deliveries?: (Message & { deliveryCount: number })[];
   /** Every lease had run out, and more were asked for than there are. */
   exhaustive: boolean;
+  /** It was aborted, and has had the time to hand back what was on its way. */
+  aborted?: boolean;
+}
+
+export interface ReplyEvent {
+  type: "ack" | "term" | "release";
+  consumer: string;
+  seq: number;
+  done?: boolean;
+  troubled: boolean;
 }
 
 export interface ConsumerRules {
   subjects: string;
   ack: "explicit" | "all";
   ordered?: boolean;
+  maxDeliver?: number;
 }
 
 export type Action =
@@ -48,7 +59,7 @@ export type Action =
   | { type: "deleteStream"; done?: boolean }
   | { type: "openConsumer"; consumer: string; rules: ConsumerRules; done?: boolean }
   | { type: "deleteConsumer"; consumer: string; done?: boolean }
-  | { type: "ack"; consumer: string; seq: number; done?: boolean; troubled: boolean }
+  | ReplyEvent
   | { type: "flushed" | "compacted" | "timePassed" | "restart" };
 
 export type Event = Action & { now: number };
@@ -61,9 +72,23 @@ export interface Observation {
   consumerNames: string[];
 }
 
+/** Names a consumer's dead letter of a message. Every message has its own number, in a header or in its mark. */
+export function letterOf(consumer: string, data: string | null, headers: Message["headers"]) {
+  return `${consumer} ${headers?.Number ?? /\d+/.exec(data ?? "")}`;
+}
+
 /** The store did something that it promises never to do. */
 export class Violation extends Error {
   override readonly name = "Violation";
+}
+
+/** Says where a violation was found. */
+export function within(place: string, judge: () => void) {
+  try {
+    judge();
+  } catch (error) {
+    throw error instanceof Violation ? new Violation(`${place}: ${error.message}`) : error;
+  }
 }
 
 export function demand(condition: unknown, complaint: () => string): asserts condition {

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import { applyAppend, settleLimbo } from "./appends.js";
-import { applyAck, applyFetch } from "./deliveries.js";
+import { allowDeadLetters, applyAck, applyFetch, applyRelease, applyTerm } from "./deliveries.js";
 import { type Action, demand, type Event, type Observation, Violation } from "./events.js";
 import { applyObservation } from "./observation.js";
 import { allowUpkeep, applyCompaction, applyRemoval, applyStreamLimits, applySubjectLimit } from "./removal.js";
@@ -23,7 +23,7 @@ function eitherWay(world: World, done: boolean | undefined, change: (world: Worl
   return done ? [change(world)] : [change(fork(world)), world];
 }
 
-function apply(world: World, event: Event, exposed: boolean): World[] {
+function apply(world: World, event: Event, exposed: boolean, letters: Set<string>): World[] {
   switch (event.type) {
     case "append":
       return applyAppend(world, event, exposed && event.interval);
@@ -46,6 +46,8 @@ function apply(world: World, event: Event, exposed: boolean): World[] {
       return eitherWay(world, event.done, (changed) => {
         const nothingYet = {
           counts: new Map(),
+          released: new Set<number>(),
+          unseenCounts: new Map(),
           unseenUpTo: 0,
           acked: new Set<number>(),
           maybeAcked: new Set<number>(),
@@ -69,6 +71,12 @@ function apply(world: World, event: Event, exposed: boolean): World[] {
       break;
     case "ack":
       applyAck(world, event);
+      break;
+    case "term":
+      applyTerm(world, event, letters);
+      break;
+    case "release":
+      applyRelease(world, event);
       break;
     case "compacted":
       applyCompaction(world, event.now);
@@ -102,38 +110,52 @@ export class StreamModel {
     return event;
   }
 
-  judge(seen: Observation | undefined, now: number) {
+  /** The holder has died under a client, which repeats to the next one the calls that have had no answer. */
+  noteTakeover(now: number) {
+    const events = this.#events;
+    const last = events.at(-1);
+    const isPending = (event: Event) => event.type === "append" && !event.answer && !event.refusal;
+    const lastRestart = events.findLastIndex(({ type }) => type === "restart");
+    const firstPending = events.findIndex((event, index) => index > lastRestart && isPending(event));
+    if (last?.type === "fetch" && !last.deliveries && !last.aborted) {
+      // The old holder may have counted deliveries that it never sent.
+      last.exhaustive = false;
+      events.splice(-1, 0, { ...last }, { type: "restart", now });
+    } else events.splice(firstPending < 0 ? events.length : firstPending, 0, { type: "restart", now });
+  }
+
+  copy() {
+    const copy = new StreamModel(false);
+    copy.#worlds = this.#worlds;
+    copy.#events = this.#events.map((event) => ({ ...event }));
+    copy.#hasDroppedWorlds = this.#hasDroppedWorlds;
+    return copy;
+  }
+
+  /** Goes through the events since the last time. `letters` are the dead letters that were found after them. */
+  follow(letters: Set<string>) {
     const events = this.#events.splice(0);
     const lastSync = events.findLastIndex(syncs);
     const lastRestart = events.findLastIndex(({ type }) => type === "restart");
-    // The likeliest world comes first, so the first complaint usually names the real fault.
-    const complaints = new Set<string>();
-    const advance = (step: (world: World) => World[]) => {
-      this.#worlds = this.#worlds.flatMap((world) => {
-        try {
-          return step(world);
-        } catch (error) {
-          if (!(error instanceof Violation)) throw error;
-          complaints.add(error.message);
-          return [];
-        }
-      });
-      if (this.#worlds.length > MAX_WORLDS) {
-        this.#worlds.length = MAX_WORLDS;
-        this.#hasDroppedWorlds = true;
-      }
-      if (this.#worlds.length === 0 && this.#hasDroppedWorlds) throw new Undecided("Too many worlds to follow");
-      demand(this.#worlds.length > 0, () => [...complaints].slice(0, 8).join("\n  or else "));
-    };
-
+    // Copies of the model share the worlds from before.
+    this.#worlds = this.#worlds.map(fork);
+    for (const world of this.#worlds) allowDeadLetters(world, letters);
     for (const [index, event] of events.entries()) {
-      advance((world) => {
-        const next = apply(world, event, index > lastSync && index < lastRestart);
-        for (const one of next) allowUpkeep(one, event.now);
+      this.#advance((world) => {
+        const next = apply(world, event, index > lastSync && index < lastRestart, letters);
+        for (const one of next) {
+          allowDeadLetters(one, letters);
+          allowUpkeep(one, event.now);
+        }
         return next;
       });
     }
-    advance((world) => {
+  }
+
+  judge(seen: Observation | undefined, letters: Set<string>, now: number) {
+    this.follow(letters);
+    this.#advance((world) => {
+      allowUpkeep(world, now);
       applyObservation(world, seen, now);
       return [world];
     });
@@ -141,5 +163,25 @@ export class StreamModel {
     this.#worlds = worlds.filter(
       (world, index) => index === worlds.findIndex((other) => isDeepStrictEqual(other, world)),
     );
+  }
+
+  #advance(step: (world: World) => World[]) {
+    // The likeliest world comes first, so the first complaint usually names the real fault.
+    const complaints = new Set<string>();
+    this.#worlds = this.#worlds.flatMap((world) => {
+      try {
+        return step(world);
+      } catch (error) {
+        if (!(error instanceof Violation)) throw error;
+        complaints.add(error.message);
+        return [];
+      }
+    });
+    if (this.#worlds.length > MAX_WORLDS) {
+      this.#worlds.length = MAX_WORLDS;
+      this.#hasDroppedWorlds = true;
+    }
+    if (this.#worlds.length === 0 && this.#hasDroppedWorlds) throw new Undecided("Too many worlds to follow");
+    demand(this.#worlds.length > 0, () => [...complaints].slice(0, 8).join("\n  or else "));
   }
 }

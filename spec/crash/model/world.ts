@@ -23,6 +23,10 @@ export interface ConsumerPlace {
   rules: ConsumerRules;
   /** The last delivery count seen of each sequence. */
   counts: Map<number, number>;
+  /** How many more deliveries of each sequence may have been counted, by calls whose answer never came. */
+  unseenCounts: Map<number, number>;
+  /** Handed back, and not delivered since. */
+  released: Set<number>;
   /** A fetch whose answer never came may have delivered up to here. */
   unseenUpTo: number;
   acked: Set<number>;

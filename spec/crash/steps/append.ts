@@ -73,7 +73,7 @@ async function appendOne(app: Application, name: StreamName, stream: Stream, pla
 
 export async function append(app: Application, { stream: name, appends, deleting }: StepOf<"append">) {
   const { stream } = await app.stream(name);
-  const seq = deleting === undefined ? 0 : app.memories[name].model.known.lastSeq - deleting;
+  const seq = deleting === undefined ? 0 : app.model.streams[name].known.lastSeq - deleting;
   // The removal may take effect anywhere among the appends.
   if (seq > 0) app.record(name, { type: "remove", what: { seq } });
   const calls: Promise<unknown>[] = appends.map((plan) => appendOne(app, name, stream, plan));

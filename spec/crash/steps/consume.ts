@@ -1,11 +1,15 @@
 import type { Consumer, Delivery } from "../../../lib/api/consumer.js";
-import { type Application, DEAD_LETTERS, markOf } from "../application.js";
+import type { Application } from "../application.js";
 import type { StepOf, StreamName } from "../history.js";
 import type { ConsumerRules, FetchEvent } from "../model/events.js";
+import { DEAD_LETTERS } from "../picture.js";
 import { settleAll } from "./append.js";
 
-const ACK_WAIT_MS = 2000;
-const EVERYTHING = 100_000;
+export const ACK_WAIT_MS = 2000;
+const JOURNAL_LAG_MS = 100;
+export const EVERYTHING = 100_000;
+
+type Reply = StepOf<"consume">["replies"][number];
 
 interface Target {
   stream: StreamName;
@@ -13,9 +17,9 @@ interface Target {
 }
 
 function rulesOf(app: Application, { stream, consumer }: Target): ConsumerRules {
-  if (consumer === "A") return { subjects: "a.*", ack: "explicit", ordered: app.history.streams[stream].ordered };
-  const isQueue = app.history.streams[stream].retention === "workqueue";
-  return isQueue ? { subjects: "b.*", ack: "explicit" } : { subjects: ">", ack: "all" };
+  const { retention, ordered, maxDeliver } = app.history.streams[stream];
+  if (consumer === "A") return { subjects: "a.*", ack: "explicit", ordered, maxDeliver };
+  return retention === "workqueue" ? { subjects: "b.*", ack: "explicit", maxDeliver } : { subjects: ">", ack: "all" };
 }
 
 async function openConsumer(app: Application, target: Target) {
@@ -29,39 +33,43 @@ async function openConsumer(app: Application, target: Target) {
   return consumers.get(name) as Consumer;
 }
 
-async function fetch(app: Application, target: Target, max: number) {
+async function fetch(app: Application, target: Target, max: number, abortAfter?: number) {
   const consumer = await openConsumer(app, target);
   let event!: FetchEvent;
   const deliveries = await app.persist((isRepeat) => {
     const exhaustive = max === EVERYTHING && !isRepeat;
     event = app.record(target.stream, { type: "fetch", consumer: target.consumer, exhaustive });
-    return consumer.fetch({ max });
+    const signal = abortAfter === undefined ? undefined : abortedAfter(abortAfter);
+    return consumer
+      .fetch({ max, signal })
+      .catch((error) => (error === signal?.reason ? undefined : Promise.reject(error)));
   });
-  event.deliveries = deliveries;
-  return deliveries;
+  // An abort spends no delivery, once what was on its way has been handed back and journalled.
+  if (!deliveries) await passTimeIdly(app, JOURNAL_LAG_MS);
+  Object.assign(event, { deliveries, aborted: !deliveries && !app.machine.troubled && !app.machine.crashed });
+  return deliveries ?? [];
 }
 
-async function reply(app: Application, { stream, consumer }: Target, delivery: Delivery, how: string) {
-  if (how === "nak") await app.persist(() => delivery.nak());
-  if (how !== "ack" && how !== "term") return;
-  await app.change(stream, { type: "ack", consumer, seq: delivery.seq, troubled: app.machine.troubled }, () =>
+function abortedAfter(turns: number) {
+  const controller = new AbortController();
+  const turn = (left: number) => (left > 0 ? setImmediate(turn, left - 1) : controller.abort());
+  turn(turns);
+  return controller.signal;
+}
+
+async function reply(app: Application, { stream, consumer }: Target, delivery: Delivery, how: Reply) {
+  if (how === "none") return;
+  if (how === "nak") return app.persist(() => delivery.nak());
+  await app.change(stream, { type: how, consumer, seq: delivery.seq, troubled: app.machine.troubled }, () =>
     delivery[how](),
   );
 }
 
 export async function consume(app: Application, step: StepOf<"consume">) {
-  const deliveries = await fetch(app, step, step.replies.length);
+  const deliveries = await fetch(app, step, step.replies.length, step.abortAfter);
   const cumulative = rulesOf(app, step).ack === "all";
-  // A message that upkeep removes before its `term` is settled by that, with nothing left to copy.
-  const { compaction, maxDiskBytes } = (await app.stream(step.stream)).stream.config;
-  const replies = deliveries.map(async (delivery, at) => {
-    const how = cumulative && step.replies[at] === "term" ? "ack" : step.replies[at];
-    const mark = how === "term" && markOf(delivery.text());
-    if (mark) app.givenUp.add(mark);
-    await reply(app, step, delivery, how);
-    if (mark && !compaction && !maxDiskBytes && !app.history.maxDiskBytes) app.termed.push(mark);
-  });
-  await settleAll(replies);
+  const replies = step.replies.map((how) => (cumulative && how === "term" ? "ack" : how));
+  await settleAll(deliveries.map((delivery, at) => reply(app, step, delivery, replies[at])));
 }
 
 /** Lets every lease run out, after which all that is not acked must come. */
@@ -79,6 +87,13 @@ export async function deleteConsumer(app: Application, { stream: name, consumer 
   const { stream, consumers } = await app.stream(name);
   consumers.delete(consumer);
   await app.change(name, { type: "deleteConsumer", consumer }, () => stream.deleteConsumer(consumer));
+}
+
+/** Simulated time passes at once, so the disk is given its chance on both sides. */
+export async function passTimeIdly(app: Application, ms: number) {
+  await app.machine.call(app.machine.disk.idle());
+  await passTime(app, ms);
+  await app.machine.call(app.machine.disk.idle());
 }
 
 export async function passTime(app: Application, ms: number) {

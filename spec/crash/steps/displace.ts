@@ -1,16 +1,19 @@
 // An operator moves, removes or replaces part of the store under its writer, and later puts it back.
 
 import { isDeepStrictEqual } from "node:util";
-import { type Application, FOLDER } from "../application.js";
+import type { Application } from "../application.js";
 import type { StepOf } from "../history.js";
-import { Crashed } from "../machine.js";
 import { demand } from "../model/events.js";
+import { FOLDER } from "../openers.js";
 import { append } from "./append.js";
 
 /** Nothing that was moved, and nothing that took its place, may change. So whatever is acknowledged will be missed. */
 export async function displace(app: Application, { stream: name, what, leaveCopy, appends }: StepOf<"displace">) {
   const { machine } = app;
   const { disk } = machine;
+  // A client would take whatever it finds at the path for the store.
+  if (app.role) return;
+  await app.backups.finish();
   const { stream } = await app.stream(name);
   // A call that has passed its check and is on its way to the disk cannot be stopped.
   await machine.call(disk.idle());
@@ -43,7 +46,7 @@ export async function displace(app: Application, { stream: name, what, leaveCopy
     putBack();
   }
   demand(isDeepStrictEqual(files(), original), () => `${path} was changed after it was moved`);
-  throw new Crashed();
+  app.giveUp();
 }
 
 function activeBlockIn({ machine }: Application, folder: string) {

@@ -15,7 +15,7 @@ async function remove(app: Application, name: StreamName, what: RemoveEvent["wha
   if (!what.erase || what.keep) return;
   for (const [seq, sent] of app.memories[name].sentAt) {
     const mark = selects(what, seq, sent) && markOf(sent.data);
-    if (mark && !app.givenUp.has(mark)) app.erased.push(mark);
+    if (mark) app.model.erased.push(mark);
   }
   app.checkDisk();
 }
