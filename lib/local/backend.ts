@@ -15,11 +15,14 @@ import type { ProducerHost } from "../producer/index.js";
 import type { KnownRemovals } from "../stream/read/cursor.js";
 import type { Append } from "../stream/write/request.js";
 import type { RestoreOptions } from "../stream/write/validate.js";
+import type { SnapshotSource } from "./snapshot/source.js";
 
 export { DeliveredMessage, type Lease } from "../consumer/delivery/delivered-message.js";
 export { RECEIPT_LIFE_MS } from "../log/state/receipts.js";
 export { checkConfig } from "../policy/config.js";
 export { checkReadOptions } from "../stream/read/cursor.js";
+export type { SnapshotWriter } from "./snapshot/snapshot.js";
+export { SnapshotSource } from "./snapshot/source.js";
 export type { Append, CallId, KnownRemovals, Leases, RestoreOptions };
 
 /** The calls are described on `FileStore`, which has checked their arguments. */
@@ -31,6 +34,8 @@ export interface StoreBackend extends Pick<MessageStore, "streamNames" | "delete
   stats(): Promise<StoreStats>;
   usage(): Promise<StoreUsage>;
   backup(toDir: string, options?: BackupOptions): Promise<void>;
+  /** Each caller keeps a source of its own, which ends with the store. */
+  snapshots(): SnapshotSource;
   rotateKey(next: Secret): Promise<void>;
   encrypt(encryption: Encryption, options?: Job): Promise<void>;
 }

@@ -1,13 +1,15 @@
 // The back end of a store that was opened with `shared`. Every such opener is a client, and one is also the holder.
 
 import type { StreamConfig } from "../api/config.js";
-import type { Encryption, Secret, StoreOptions, StoreStats } from "../api/store.js";
+import type { BackupOptions, Encryption, Secret, StoreOptions, StoreStats } from "../api/store.js";
 import type { Job } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
-import type { StoreBackend, StreamBackend } from "../local/backend.js";
+import { Files } from "../disk/files.js";
+import { SnapshotSource, type SnapshotWriter, type StoreBackend, type StreamBackend } from "../local/backend.js";
 import { LocalStore } from "../local/local-store.js";
 import type { Dependencies } from "../local/open.js";
 import { closedError, codeOf, StoreError } from "../message/errors.js";
+import { Pacer } from "../util/pacer.js";
 import { Semaphore } from "../util/semaphore.js";
 import { Calls } from "./client/calls.js";
 import { Client } from "./client/client.js";
@@ -122,20 +124,37 @@ export class SharedStore implements StoreBackend {
   }
 
   /** A client copies the files itself, so the copy is made with its paths and its rights, and outlasts the holder. */
-  async backup(...args: Parameters<StoreBackend["backup"]>): Promise<void> {
+  async backup(toDir: string, job?: BackupOptions): Promise<void> {
     this.#checkOpen();
     const { holder, key } = this.#connector;
-    if (holder && !this.#dependencies.isGuest) return holder.hosted.store.backup(...args);
+    if (holder && !this.#dependencies.isGuest) return holder.hosted.store.backup(toDir, job);
     const options = { ...this.#options, readOnly: true, onEvent: undefined };
     const opening = LocalStore.open(this.#env.folder, options, { ...this.#dependencies, storeKey: key });
     this.#backups.add(opening);
     try {
       const store = await opening;
-      await store.backup(...args).finally(() => store.close());
+      await store.backup(toDir, job, this.#writer).finally(() => store.close());
     } finally {
       this.#backups.delete(opening);
     }
   }
+
+  snapshots(): SnapshotSource {
+    this.#checkOpen();
+    const { disk, folder, clock } = this.#env;
+    const pacer = new Pacer(() => clock.nextTurn());
+    return new SnapshotSource(new Files(disk, true), folder, pacer, this.#writer, this.#client.closing);
+  }
+
+  /** The holder may change while a source of snapshots is in use, so it is looked up at each call. */
+  readonly #writer: SnapshotWriter = {
+    flush: async () => this.#connector.holder?.hosted.store.flush(),
+    pauseWrites: async (isPaused) => {
+      // A snapshot is true without the pause, and a pause ends by itself.
+      const answer = this.#client.call(["store.pauseWrites", "", "", isPaused]).catch(() => {});
+      if (isPaused) await answer;
+    },
+  };
 
   /** The key is wrapped here, so that the new secret does not cross the socket. */
   async rotateKey(secret: Secret): Promise<void> {

@@ -10,7 +10,7 @@ import { Files } from "../disk/files.js";
 import { MEMORY_FOLDER, MemoryDisk } from "../disk/memory-disk.js";
 import { nodeDisk } from "../disk/node-disk.js";
 import { Buckets, FULL_SUPPORT } from "../kv/buckets.js";
-import type { StoreBackend } from "../local/backend.js";
+import type { SnapshotSource, StoreBackend } from "../local/backend.js";
 import { LocalStore } from "../local/local-store.js";
 import { StoreMeta } from "../local/meta/store-meta.js";
 import { type Dependencies, noSuchStore } from "../local/open.js";
@@ -108,6 +108,11 @@ export class FileStore implements MessageStore {
       throw new StoreError("INVALID_ARGUMENT", `${problem}. Give the path of one, with ./ in front if this is it.`);
     }
     return this.#backend.backup(checkFolder(toDir), options);
+  }
+
+  /** @internal */
+  snapshots(): SnapshotSource {
+    return this.#backend.snapshots();
   }
 
   /** Wraps the store key anew; blocks are not rewritten. After a crash, exactly one of the two secrets opens the store. */

@@ -19,14 +19,14 @@ async function liveAWholeLife(encryption) {
   await fixture.stream.compact();
   await fixture.stream.delete(40, { erase: true });
   await fixture.stream.append(`${MARK}.torn`, MARK.repeat(5));
-  const backup = join(fixture.dir, "..", "backup");
-  await fixture.store.backup(backup);
   await fixture.reopen(() => {
     const newest = fixture.streamPath("msgs", fixture.blockFiles().at(-1));
     for (const path of [newest, fixture.streamPath("consumers", "worker")])
       alter(path, (bytes) => Buffer.concat([bytes, bytes.subarray(132)]));
   });
   expect(fixture.eventsOf("trimmed")).toHaveLength(2);
+  const backup = join(fixture.dir, "..", "backup");
+  await fixture.store.backup(backup);
   await fixture.store.close();
   const kindOf = (path) => {
     const kind = path.match(/trimmed|consumers|checkpoint|meta\.json|\.blk\.tmp|\.blk/)?.[0] ?? path;

@@ -52,11 +52,6 @@ export class StreamMeta {
     this.id = id;
   }
 
-  /** The text of the file as last read or written. It is undefined while the config is lost. */
-  get text(): string | undefined {
-    return this.#text;
-  }
-
   /** Reads whichever file is good, and in a writable store mends the other. */
   async load(): Promise<void> {
     const { readOnly, emit } = this.#env;

@@ -28,7 +28,10 @@ export interface SnapshotStream {
   readonly error?: Error;
 }
 
-/** What a store holds at one instant. A source gives the same object for as long as nothing has changed. */
+/**
+ * What a store holds at one instant. If a source gives this object or one of its streams again, nothing in it has
+ * changed. It mostly does so for an idle one, and otherwise the ids and lengths of the files tell.
+ */
 export interface StoreContents {
   /** A store in format 1 has none. */
   readonly id: string | undefined;

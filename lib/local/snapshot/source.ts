@@ -36,6 +36,7 @@ export class SnapshotSource {
   readonly #pacer: Pacer;
   readonly #writer: SnapshotWriter;
   readonly #closing: AbortSignal;
+  readonly #root: WatchedFolder<never>;
   readonly #streams: WatchedFolder<WatchedStream>;
   readonly #mutex = new Semaphore();
   #meta: StoreMeta | undefined;
@@ -47,6 +48,7 @@ export class SnapshotSource {
     this.#pacer = pacer;
     this.#writer = writer;
     this.#closing = closing;
+    this.#root = new WatchedFolder(files, dir);
     const folder = join(dir, STREAMS_FOLDER);
     this.#streams = new WatchedFolder(files, folder, async (name) => {
       if (!(await isStreamFolder(files, folder, name))) return undefined;
@@ -89,6 +91,8 @@ export class SnapshotSource {
   readonly #lookAtStreams: Probe = async () => ((await this.#streams.look()) ? "changed" : "same");
 
   readonly #lookAtMeta: Probe = async () => {
+    await this.#root.look();
+    if (this.#root.isQuiet) return "same";
     const [before, meta] = [this.#meta, new StoreMeta(this.#files, this.#dir)];
     if (!(await meta.load())) throw noSuchStore(this.#dir);
     if (meta.isConverting) {
@@ -100,7 +104,7 @@ export class SnapshotSource {
   };
 
   #list(started: number): Contents {
-    this.#streams.lookedAtSince(started);
+    for (const folder of [this.#root, this.#streams]) folder.lookedAtSince(started);
     const [before, storeJson] = [this.#contents, this.#meta?.text ?? ""];
     const streams = [...this.#streams.entries.values()].map((stream) => stream.list(started));
     const isSame =

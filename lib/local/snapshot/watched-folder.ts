@@ -28,8 +28,8 @@ export class WatchedFolder<Entry> {
   /** Returns whether an entry has come or gone, or the folder has stopped being quiet. */
   async look(): Promise<boolean> {
     const [stamp, now, wasQuiet] = [this.#files.stampNow(this.#path), performance.now(), this.isQuiet];
-    if (stamp !== this.#stamp) [this.#stamp, this.#stampSeenAt, this.isQuiet] = [stamp, now, false];
-    this.isQuiet &&= now - this.#quietSince < TRUST_MS;
+    this.isQuiet &&= stamp === this.#stamp && now - this.#quietSince < TRUST_MS;
+    if (stamp !== undefined && stamp !== this.#stamp) [this.#stamp, this.#stampSeenAt] = [stamp, now];
     return !this.isQuiet && ((await this.#list()) || wasQuiet);
   }
 

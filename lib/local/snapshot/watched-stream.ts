@@ -33,7 +33,7 @@ export class WatchedStream {
   readonly #journals: WatchedFolder<Entry>;
   readonly #probes: Probe[];
   readonly #errors = new Map<Probe, Error>();
-  #meta: { mark: string; files: ReadableFile[] } | undefined;
+  #meta: { texts: string; stamp: string | undefined; files: ReadableFile[] } | undefined;
   /** A busy writer replaces the checkpoint too often for it to be read later. */
   #checkpoint: { head: Buffer; file: ReadableFile } | undefined;
   #listed: ReadableStream | undefined;
@@ -145,12 +145,13 @@ export class WatchedStream {
     const good = copies.find(({ fields }) => fields);
     const texts = copies.map((copy) => (copy.fields ? copy : (good ?? copy)).text);
     // The text alone would not show a config that was changed and then changed back.
-    const mark = JSON.stringify([texts, this.#files.stampNow(json.path)]);
-    if (mark === this.#meta?.mark) return false;
+    const [known, stamp] = [this.#meta, this.#files.stampNow(json.path)];
+    const isRestamped = stamp !== undefined && stamp !== known?.stamp;
+    if (!isRestamped && JSON.stringify(texts) === known?.texts) return false;
     const files = [META_FILE, `${META_FILE}.copy`].flatMap((name, at) =>
       texts[at] === undefined ? [] : heldFile(name, Buffer.from(texts[at])),
     );
-    this.#meta = { mark, files };
+    this.#meta = { texts: JSON.stringify(texts), stamp, files };
     return true;
   }
 

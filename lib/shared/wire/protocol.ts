@@ -61,6 +61,7 @@ export const METHODS = {
   "store.saveKey": "barrier",
   // A client that has connected again sends this after its leases.
   "store.leasesResumed": "plain",
+  "store.pauseWrites": "plain",
   "store.leave": "waiting",
   "stream.describe": "plain",
   "stream.update": "barrier",
