@@ -53,7 +53,7 @@ export interface ReadOptions {
   reverse?: boolean;
   /** Waits for more; otherwise the read ends at what was last when it began. */
   follow?: boolean;
-  /** `"throw"`: `GAP` if limits, a purge or tombstone expiry overtook this position. */
+  /** `"throw"`: `GAP` if limits, a purge or tombstone expiry overtook this position, or it is beyond the end. */
   onGap?: "skip" | "throw";
   /** Given: report damage and go on. Otherwise `CORRUPT` is thrown. */
   onDamage?: (damage: Damage) => void;

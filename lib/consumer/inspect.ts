@@ -6,6 +6,7 @@ import { quote, readOnlyError, StoreError } from "../message/errors.js";
 import { drained } from "../queue/drained.js";
 import { isCorrupt } from "../util/bytes.js";
 import { sameJson } from "../util/same-json.js";
+import { AckStates } from "./ack-states.js";
 import { applyConfig, configOf } from "./config.js";
 import { Deferrals } from "./delivery/deferrals.js";
 import { forgetGone, stateOf } from "./position.js";
@@ -45,11 +46,14 @@ export async function viewConsumer(source: ConsumerSource, name: string, config:
   };
   const { settings } = await load();
   if (!sameJson(settings, applyConfig(settings, config, source.streamName))) throw readOnlyError();
-  const state = async (): Promise<ConsumerState> => {
-    const ackState = await load();
+  const look = async (): Promise<ConsumerState> => {
+    const [ackState, waiting] = [await load(), new AckStates()];
+    waiting.add(ackState);
+    const dropped = await source.droppedByNow(waiting, ackState.id);
     await forgetGone(source, ackState, (seq) => ackState.settle(seq));
-    return stateOf(source, ackState, new Deferrals(source, ackState, () => {}));
+    return { ...(await stateOf(source, ackState, new Deferrals(source, ackState, () => {}))), dropped };
   };
+  const state = (): Promise<ConsumerState> => source.withExactTotals(look);
   return {
     name,
     config: configOf(settings),

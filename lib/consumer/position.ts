@@ -62,6 +62,8 @@ export async function stateOf(
   ackState: AckState,
   deferrals: Deferrals,
 ): Promise<ConsumerState> {
+  // What has expired leaves `pending`, and must count as dropped in the same answer.
+  await source.expire();
   const now = source.clock.now();
   await deferrals.catchUp(now);
   // Workers go on meanwhile, so all that is in memory is taken in this one instant.

@@ -8,7 +8,9 @@ import { PAGE_BYTES } from "../block/sealed/trailer.js";
 import type { Clock } from "../disk/clock.js";
 import { refuseDamage } from "../log/blocks/damage.js";
 import type { Log } from "../log/log.js";
+import { ReadOnlyLog } from "../log/read-only-log.js";
 import type { Visitor } from "../log/scanner.js";
+import type { WaitingConsumers } from "../log/settings.js";
 import { asStoreError } from "../message/errors.js";
 import { memoryOf } from "../message/message.js";
 import type { SubjectFilter } from "../message/subjects.js";
@@ -16,6 +18,7 @@ import type { Policies } from "../policy/policies.js";
 import { journalLimit } from "../space/costs.js";
 import type { WriteQueue } from "../stream/context.js";
 import { readPage } from "../stream/read/page.js";
+import { ReadOnlyQueue } from "../stream/read/read-only-queue.js";
 import type { Reader } from "../stream/read/reader.js";
 import type { RemovalListener, RemovalWatch, Subscription } from "../stream/read/subscriptions.js";
 import { RangeSet } from "../util/range-set.js";
@@ -134,6 +137,22 @@ export class ConsumerSource {
   /** Counts the messages that limits or expiry removed before the consumer with this id had settled them. */
   dropped(consumerId: string): number {
     return this.#log.droppedFor(consumerId);
+  }
+
+  /** The same, but a read-only store also counts what has expired and the writer has yet to remove. */
+  async droppedByNow(consumers: WaitingConsumers, consumerId: string): Promise<number> {
+    const log = this.#log;
+    if (!(log instanceof ReadOnlyLog)) return this.dropped(consumerId);
+    const expire = (view: ReadOnlyLog): Promise<void> =>
+      new ReadOnlyQueue(view, async () => false).transact((transaction) =>
+        this.#reader.stream.sweep(transaction, this.clock.now()),
+      );
+    return log.droppedAfter(expire, consumers, consumerId);
+  }
+
+  /** Runs `look` on a view of the stream that has no expired message in it. */
+  withExactTotals<T>(look: () => Promise<T>): Promise<T> {
+    return this.#reader.withExactTotals(look);
   }
 
   async get(seq: number): Promise<Message | undefined> {

@@ -86,26 +86,23 @@ export class ReadOnlyLog extends Log {
   }
 
   /**
-   * A consumer's count of drops once the writer has made this sweep. What has expired in memory can no longer be
-   * visited, so the sweep is tried on a second view of the files.
+   * A consumer's count of drops once the writer has recorded what has expired here. Those messages can no longer be
+   * visited, so `expire` removes them again from a second view of the files.
    */
   async droppedAfter(
-    sweep: (transaction: Transaction) => Promise<void>,
+    expire: (view: ReadOnlyLog) => Promise<void>,
     consumers: WaitingConsumers,
-    consumerId: string,
+    id: string,
   ): Promise<number> {
-    if (!this.#isAhead) return this.droppedFor(consumerId);
+    if (!this.#isAhead) return this.droppedFor(id);
     const { catalog } = this.state;
     const { removalCount } = catalog;
     const view = await ReadOnlyLog.open({ ...this.env, emit: () => {} }, this.settings);
     try {
       view.settings.consumers = consumers;
-      const transaction = view.begin();
-      await sweep(transaction);
-      transaction.cutFrame();
-      if (catalog === this.state.catalog && catalog.removalCount === removalCount)
-        this.#isAhead = transaction.removesAny;
-      return transaction.controlState.drops?.totals.get(consumerId) ?? 0;
+      await expire(view);
+      if (catalog === this.state.catalog && catalog.removalCount === removalCount) this.#isAhead = view.#isAhead;
+      return view.droppedFor(id);
     } finally {
       await view.close();
     }

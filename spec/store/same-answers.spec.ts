@@ -2,7 +2,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it, onTestFinished } from "vitest";
-import { FileStore, type Stream } from "../../lib/index.js";
+import { type Bucket, FileStore, type Stream } from "../../lib/index.js";
 import { quietStore } from "../log/support.js";
 import { Random } from "../support/random.js";
 import { sized } from "../support/scale.js";
@@ -56,6 +56,30 @@ it.each(range(1, Number(process.env.BLKSTORE_SEEDS ?? sized(3, 40))))(
     expect(events).toEqual([]);
   },
 );
+
+it.each(range(1, Number(process.env.BLKSTORE_SEEDS ?? sized(2, 20))))("so does its bucket (seed %i)", async (seed) => {
+  const [random, fixture] = [new Random(seed), await quietStore({ cacheBytes: 0 })];
+  const bucket = await fixture.store.bucket("b", { history: 1 + (seed % 3), ttlMs: 8000 });
+  const stream = await fixture.store.stream("KV_b");
+  const reader = await FileStore.open(fixture.dir, { now: () => fixture.now, cacheBytes: 0, readOnly: true });
+  onTestFinished(() => reader.close());
+  const view = await reader.bucket("b");
+  const looks = [
+    async (of: Bucket, key: string) => (await of.get(key))?.revision,
+    async (of: Bucket) => (await collect(await of.keys())).sort(),
+  ];
+  for (let step = 0; step < 60; step++) {
+    const [key, look] = [`k${random.below(6)}`, looks[random.below(looks.length)]];
+    if (random.chance(0.7)) await bucket.put(key, noisy(step), { ttlMs: random.chance(0.3) ? 2000 : undefined });
+    else if (random.chance(0.3)) await bucket.delete(key);
+    if (random.chance(0.4)) await stream.seal();
+    if (random.chance(0.5)) await view.get(key);
+    if (random.chance(0.4)) await stream.reclaim();
+    if (random.chance(0.5)) fixture.now += 1000;
+    const asked = `k${random.below(6)}`;
+    expect(await look(view, asked), `at step ${step}`).toEqual(await look(bucket, asked));
+  }
+});
 
 describe.each([
   ["the holder", undefined],
