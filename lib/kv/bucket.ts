@@ -39,17 +39,23 @@ export interface BucketSupport {
   gaps: boolean;
 }
 
+/** For each subject, the last write that later ones have to wait for. Every handle of a bucket shares its stream's. */
+const slowWrites = new WeakMap<MessageStream, Map<string, Promise<unknown>>>();
+
 export class StreamBucket implements Bucket {
   readonly name: string;
   readonly #stream: MessageStream;
   readonly #keys: KeySpace;
   readonly #support: BucketSupport;
+  readonly #slowWrites: Map<string, Promise<unknown>>;
 
   constructor(name: string, stream: MessageStream, keys: KeySpace, support: BucketSupport) {
     this.name = name;
     this.#stream = stream;
     this.#keys = keys;
     this.#support = support;
+    this.#slowWrites = slowWrites.get(stream) ?? new Map();
+    slowWrites.set(stream, this.#slowWrites);
   }
 
   async get(key: string): Promise<BucketEntry | undefined> {
@@ -63,7 +69,7 @@ export class StreamBucket implements Bucket {
     options?: { ifRevision?: number; ttlMs?: number },
   ): Promise<number> {
     checkValue(value, VALUE, "value");
-    if (options === undefined) {
+    if (options === undefined && this.#slowWrites.size === 0) {
       try {
         return (await this.#stream.append(this.#keys.subjectOf(key), value)).seq;
       } catch (cause) {
@@ -154,12 +160,23 @@ export class StreamBucket implements Bucket {
     return mayExpire ? { ...message, ttlMs } : { ...message, ttlMs, rollup: true };
   }
 
-  /** Appends the messages atomically, and returns the last sequence. The first attempt keeps the order of calls. */
+  /** A creation may take a second attempt, so later writes to its keys wait, or they would overtake it. */
   async #write(messages: NewMessage[]): Promise<number> {
     const creations = messages.filter(({ expectLastSubjectSeq }) => expectLastSubjectSeq === 0);
-    // The append may have to be repeated, by which time the caller could have changed the bytes.
-    if (creations.length > 0)
-      for (const message of messages) if (isUint8Array(message.data)) message.data = new Uint8Array(message.data);
+    const earlier = messages.flatMap(({ subject }) => this.#slowWrites.get(subject) ?? []);
+    if (creations.length === 0 && earlier.length === 0) return this.#append(messages, creations);
+    // By the time of the append, the caller could have changed the bytes.
+    for (const message of messages) if (isUint8Array(message.data)) message.data = new Uint8Array(message.data);
+    const append = (): Promise<number> => this.#append(messages, creations);
+    const write = earlier.length > 0 ? Promise.allSettled(earlier).then(append) : append();
+    for (const { subject } of messages) this.#slowWrites.set(subject, write);
+    return write.finally(() => {
+      for (const { subject } of messages) if (this.#slowWrites.get(subject) === write) this.#slowWrites.delete(subject);
+    });
+  }
+
+  /** Appends the messages atomically, and returns the last sequence. */
+  async #append(messages: NewMessage[], creations: NewMessage[]): Promise<number> {
     for (let unexplained = 0; ; ) {
       try {
         if (messages.length > 1) return (await this.#stream.appendBatch(messages)).lastSeq;

@@ -15,6 +15,7 @@ import type { LocalStreamBackend, StoreBackend } from "./backend.js";
 import { backUp } from "./backup/backup.js";
 import { finishEncrypting } from "./encrypt.js";
 import { type Dependencies, type Opened, openFolder } from "./open.js";
+import { Scrubber } from "./scrubber.js";
 import type { SnapshotWriter } from "./snapshot/snapshot.js";
 import { SnapshotSource } from "./snapshot/source.js";
 import { StoreSpace } from "./store-space.js";
@@ -32,6 +33,7 @@ export class LocalStore implements StoreBackend {
   /** Keeps backups and changes of key from overlapping. */
   readonly #wholeStoreJobs = new Semaphore();
   readonly #closing = new AbortController();
+  #scrubber: Scrubber | undefined;
   #closed: Promise<void> | undefined;
 
   private constructor(dir: string, opened: Opened, options: StoreOptions, keyMapBytes: number) {
@@ -61,6 +63,8 @@ export class LocalStore implements StoreBackend {
         (error) => env.emit({ type: "error", error }),
       );
     }
+    if (!options.readOnly)
+      store.#scrubber = new Scrubber(opened.env, opened.storeMeta, store.#streams, store.#closing.signal);
     return store;
   }
 
@@ -190,7 +194,7 @@ export class LocalStore implements StoreBackend {
   async #close(): Promise<void> {
     this.#closing.abort(closedError());
     const closing = this.#streams.close();
-    await Promise.allSettled([closing, this.#wholeStoreJobs.drained()]);
+    await Promise.allSettled([closing, this.#scrubber?.stop(), this.#wholeStoreJobs.drained()]);
     await this.#opened.lock?.release().catch((error) => Promise.reject(asStoreError(error, "releasing the lock")));
     await closing;
   }

@@ -68,6 +68,7 @@ export async function openFolder(dir: string, options: StoreOptions, dependencie
   try {
     // Until the lock was ours, another writer could have changed the store.
     const exists = await admit();
+    if (!exists) storeMeta.createdAt = env.clock.now();
     if (encryption && !storeMeta.isEncrypted) await storeMeta.startEncrypting(encryption, false);
     else if (!exists) await storeMeta.create();
     await tidy(env, dir, storeMeta);

@@ -53,6 +53,9 @@ export class StreamRegistry {
   /** A read-only store looks for deleted streams when it has this many open. */
   #sweepAt = MIN_SWEEP;
   #closed = false;
+  /** The stream that is open only for `borrow`. */
+  #borrowed: string | undefined;
+  #givingBack: { key: string; closed: Promise<void> } | undefined;
 
   constructor(env: Environment, folder: string, defaults: StreamDefaults, arena: Arena) {
     this.#env = env;
@@ -80,7 +83,43 @@ export class StreamRegistry {
     const key = canonicalName(name);
     while (this.#deleting.has(key)) await this.#deleting.get(key);
     const open = this.#env.readOnly ? undefined : this.#open.get(key);
-    return open ?? this.mutex.run(() => this.#load(name, configIfNew));
+    if (open && this.#borrowed !== key) return open;
+    if (this.#givingBack?.key === key) return this.#givingBack.closed.then(() => this.open(name, configIfNew));
+    const keep = (): void => {
+      if (this.#borrowed === key) this.#borrowed = undefined;
+    };
+    keep();
+    return (
+      open ??
+      this.mutex.run(() => {
+        keep();
+        return this.#load(name, configIfNew);
+      })
+    );
+  }
+
+  /** Runs `work` on a stream, and closes it again if nobody else has opened it. One stream is borrowed at a time. */
+  async borrow(name: string, work: (stream: OpenStream) => Promise<void>): Promise<void> {
+    const key = canonicalName(name);
+    const stream = await this.mutex.run(() => {
+      // A budget needs every stream open.
+      this.#borrowed = this.#open.has(key) || this.#defaults.space ? undefined : key;
+      return this.#load(name, undefined);
+    });
+    try {
+      await work(stream);
+    } finally {
+      await this.mutex.run(() => {
+        if (this.#borrowed !== key || this.#open.get(key) !== stream || stream.closeReason) return;
+        if (this.#deleting.has(key)) return;
+        // The close goes on outside the mutex, because a last dead letter may need that.
+        this.#open.delete(key);
+        const closed = stream.close().catch((error) => stream.log.report(error, "closing a stream"));
+        this.#givingBack = { key, closed: closed.finally(() => (this.#givingBack = undefined)) };
+      });
+      this.#borrowed = undefined;
+      await this.#givingBack?.closed;
+    }
   }
 
   /** Opens every stream that can be opened, except any that is deleted before its turn. */
@@ -113,6 +152,7 @@ export class StreamRegistry {
     for (const stream of this.#open.values()) stream.startClosing();
     await Promise.all(this.#deleting.values());
     await this.mutex.drained();
+    await this.#givingBack?.closed;
     // The consumers of all streams close first, because a last dead letter may go to another stream, or open one.
     for (const stream of this.#open.values()) await stream.finishCalls();
     await this.mutex.run(() => {
@@ -216,6 +256,7 @@ export class StreamRegistry {
   async #delete(name: string): Promise<boolean> {
     const { files, reserve, emit } = this.#env;
     await this.mutex.drained();
+    await this.#givingBack?.closed;
     // Calls finish outside the mutex, because a last dead letter may need it.
     const before = this.#open.get(canonicalName(name));
     if (before) await before.finishCalls();

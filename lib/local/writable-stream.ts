@@ -252,6 +252,12 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
     return this.track(() => this.#maintenance.reclaim(job));
   }
 
+  /** This is the stream's part in the store's daily scrub. It returns when there will next be anything to do. */
+  scrub(tailsBefore: number): Promise<number> {
+    if (this.log.isHalted) return Promise.resolve(Number.POSITIVE_INFINITY);
+    return this.track(() => this.#scheduler.scrub(tailsBefore));
+  }
+
   recompress(job?: Job): Promise<void> {
     return this.track(() => this.#maintenance.recompress(job));
   }

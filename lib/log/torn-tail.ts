@@ -21,10 +21,8 @@ export async function truncateTornTail(
   let keptIn: string | undefined;
   if (torn.length > 0) {
     const folder = join(env.folder, TRIMMED_FOLDER);
-    const aside = join(
-      folder,
-      `${basename(path).slice(0, 32)}-${offset + unvouched.length}-${randomBytes(4).toString("hex")}`,
-    );
+    const name = `${basename(path).slice(0, 32)}-${offset + unvouched.length}-${randomBytes(4).toString("hex")}`;
+    const aside = join(folder, `${name}@${env.clock.now()}`);
     try {
       await reserve.spend(async () => {
         await files.makeSubfolder(folder);
@@ -39,6 +37,20 @@ export async function truncateTornTail(
   // The tail is written again, because a sync may have failed in the last process and left its pages marked as clean.
   await reserve.spend(() => files.replaceEnd(path, offset, unvouched));
   if (torn.length > 0) env.emit({ type: "trimmed", stream: env.name, file: path, bytes: torn.length, keptIn });
+}
+
+/** Drops the tails except those that were trimmed between `time` and now. Returns whether none is left. */
+export async function dropTailsBefore(env: StreamEnv, time: number): Promise<boolean> {
+  const { files, clock } = env;
+  const folder = join(env.folder, TRIMMED_FOLDER);
+  const names = (await files.stat(folder)) ? await files.list(folder) : [];
+  const old = names.filter((name) => {
+    const trimmedAt = Number(name.match(/@(\d+)$/)?.[1]);
+    return !(trimmedAt >= time && trimmedAt <= clock.now());
+  });
+  if (old.length === names.length) await dropTrimmedTails(env);
+  else for (const name of old) await files.remove(join(folder, name));
+  return old.length === names.length;
 }
 
 /** Tails cannot be searched or converted, so erasing and encrypting drop them all. */

@@ -3,6 +3,7 @@
 import type { Damage } from "../api/stream.js";
 import type { ChunkOrDamage } from "../block/chunk.js";
 import type { CompressionSetting } from "../block/compression.js";
+import type { ControlRecord } from "../block/control-record.js";
 import type { FileHeader } from "../block/header.js";
 import type { Deadlines, Span } from "../block/span.js";
 import type { SubjectFilter } from "../message/subjects.js";
@@ -56,6 +57,8 @@ export interface BlockView {
    * If `buffer` is given, the chunks are good only until it is ended.
    */
   read(span: Span, buffer?: ReadBuffer): Promise<ChunkOrDamage[]>;
+  /** The control records in the file, or undefined if they are damaged. */
+  records(): Promise<ControlRecord[] | undefined>;
   /** Gives fewer bytes than asked for at the end of the file, and none if the file is missing. */
   readBytes(offset: number, length: number): Promise<Buffer>;
   /** False only if no message in the file, removed or not, has a matching subject and key. */

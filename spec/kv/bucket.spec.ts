@@ -23,6 +23,14 @@ function watching(bucket, options = {}) {
   return { heard, ended };
 }
 
+it("lets no later write overtake the creation of a key that was deleted", async () => {
+  const { rig, bucket } = await open({ history: 5 });
+  const other = await rig.store.bucket("b");
+  await bucket.delete("k");
+  await Promise.all([bucket.put("k", "1", { ifRevision: 0 }), other.put("k", "2"), bucket.delete("k")]);
+  expect(await described(bucket.history("k"))).toEqual(["k=deleted", "k=1", "k=2", "k=deleted"]);
+});
+
 describe("keys", () => {
   it("lie where NATS has them, and the rest are escaped into keys that NATS accepts", async () => {
     const { bucket, stream } = await open();

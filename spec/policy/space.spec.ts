@@ -257,7 +257,7 @@ describe.each(sample(SYNC_MODES, [1]))("an idle stream, with sync %s", (_, sync)
     { maxDiskBytes: 64 * KiB },
     { maxAgeMs: 1000, maxBlockAgeMs: 500 },
     { compaction: { minLagMs: 500, maxLagMs: 1000, tombstoneRetentionMs: 1000, minDirtyRatio: 0 } },
-  ])("does no I/O and holds no timer under %j", async (config) => {
+  ])("does no I/O and holds only the timer of the scrub under %j", async (config) => {
     const rig = await Rig.open({ blockSize: 4 * KiB, duplicateWindowMs: 1000, ...config }, { sync });
     await put(rig.stream, "a", { id: "m", ttlMs: 1500 });
     await fill(rig.stream, 300);
@@ -265,8 +265,10 @@ describe.each(sample(SYNC_MODES, [1]))("an idle stream, with sync %s", (_, sync)
     for (const restart of [() => {}, () => rig.reopen(), () => rig.crash()]) {
       await restart();
       await rig.wait(5000);
+      await rig.wait(DAY);
+      await rig.wait(5000);
       const { operations } = rig.disk;
-      expect(rig.clock.pendingTimers).toBe(0);
+      expect([rig.clock.pendingTimers, rig.clock.keepsAlive]).toEqual([1, false]);
       await rig.wait(2 * DAY);
       expect(rig.disk.operations).toBe(operations);
     }

@@ -69,7 +69,8 @@ describe("a bug", () => {
     await vi.waitFor(() => expect(fixture.eventsOf("error")).toHaveLength(1), 10_000);
     await clock.advance(600_000);
     expect(step).toHaveBeenCalledTimes(1);
-    expect(clock.pendingTimers).toBe(0);
+    // The one timer left is that of the store's scrub.
+    expect(clock.pendingTimers).toBe(1);
     await expectBug(Promise.reject(fixture.eventsOf("error")[0].error));
     await expectBug(fixture.stream.append("a", "after"));
     expect(await texts(fixture.stream)).toEqual(["before"]);

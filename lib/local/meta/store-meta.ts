@@ -32,6 +32,8 @@ interface EncryptionRecord extends WrappedKey {
   signature: string;
 }
 
+type Notes = Partial<Pick<StoreMeta, "maxDiskBytes" | "scrubbedAt">>;
+
 /** `store.json`: the format, and the wrapped key. It is what makes a folder a store. */
 export class StoreMeta {
   /** Every stream shares this object, and so sees a new key at once. */
@@ -43,6 +45,8 @@ export class StoreMeta {
   readonly #saving = new Semaphore();
   #copies: Copy[] = [];
   #encryption: EncryptionRecord | undefined;
+  /** A store that is about to be created has nothing to scrub from before this time. */
+  createdAt: number | undefined;
 
   constructor(files: Files, dir: string) {
     this.#files = files;
@@ -64,6 +68,12 @@ export class StoreMeta {
   get maxDiskBytes(): number | undefined {
     const recorded = this.#good?.fields?.maxDiskBytes;
     return typeof recorded === "number" ? recorded : undefined;
+  }
+
+  /** When the last scrub began that went through every stream. */
+  get scrubbedAt(): number | undefined {
+    const recorded = this.#good?.fields?.scrubbedAt;
+    return typeof recorded === "number" ? recorded : this.createdAt;
   }
 
   /** The store is in an older format, so an older release may still open it. */
@@ -174,6 +184,10 @@ export class StoreMeta {
     if (maxDiskBytes !== this.maxDiskBytes) await this.#save(this.#encryption, { maxDiskBytes });
   }
 
+  recordScrub(scrubbedAt: number): Promise<void> {
+    return this.#saving.run(() => this.#write(this.#encryption, { scrubbedAt }));
+  }
+
   /** From here on, new files are encrypted. With `converting`, plain ones are still read. */
   async startEncrypting(encryption: Encryption, converting: boolean): Promise<void> {
     const key = new StoreKey(encryption.cipher ?? "aes-256-gcm");
@@ -223,12 +237,13 @@ export class StoreMeta {
     Object.assign(this.protection, { key, acceptsPlain: converting });
   }
 
-  #save(record: EncryptionRecord | undefined, budget?: { maxDiskBytes: number | undefined }): Promise<void> {
-    return this.#saving.run(() => this.#write(record, budget));
+  #save(record: EncryptionRecord | undefined, notes?: Notes): Promise<void> {
+    return this.#saving.run(() => this.#write(record, notes));
   }
 
-  async #write(record: EncryptionRecord | undefined, budget = { maxDiskBytes: this.maxDiskBytes }): Promise<void> {
-    const fields = { store: "blkstore", id: this.id ?? randomBytes(16).toString("hex"), ...budget, encryption: record };
+  async #write(record: EncryptionRecord | undefined, changed?: Notes): Promise<void> {
+    const notes = { maxDiskBytes: this.maxDiskBytes, scrubbedAt: this.scrubbedAt, ...changed };
+    const fields = { store: "blkstore", id: this.id ?? randomBytes(16).toString("hex"), ...notes, encryption: record };
     const text = MirroredJson.format(fields);
     await this.#json.write(text);
     this.#encryption = record;

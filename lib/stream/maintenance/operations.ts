@@ -5,7 +5,7 @@ import type { Entry } from "../../block/columns/row.js";
 import { refuseDamage } from "../../log/blocks/damage.js";
 import type { RewriteOptions } from "../../log/settings.js";
 import type { CallId, Outcome } from "../../log/state/receipts.js";
-import { dropTrimmedTails } from "../../log/torn-tail.js";
+import { dropTailsBefore, dropTrimmedTails } from "../../log/torn-tail.js";
 import type { BlockView } from "../../log/views.js";
 import type { WritableLog } from "../../log/writable-log.js";
 import type { Transaction } from "../../log/write/transaction.js";
@@ -13,6 +13,7 @@ import { codeOf, StoreError } from "../../message/errors.js";
 import type { SubjectFilter } from "../../message/subjects.js";
 import { type Purge, removeEntries } from "../../policy/purge.js";
 import { isOutdated, settingFor } from "../../policy/recompression.js";
+import { staleFrom } from "../../policy/scrubbing.js";
 import { eachStep } from "../../util/job.js";
 import { firstWhere } from "../../util/search.js";
 import type { StreamContext } from "../context.js";
@@ -32,6 +33,8 @@ export class MaintenanceOperations {
   readonly #reclaimer: Reclaimer;
   readonly #subjectsMayExceed: () => boolean;
   #owesLimits = false;
+  /** Tails are trimmed only while a stream is opened. */
+  #mayHaveTails = true;
 
   /** `subjectsMayExceed` tells whether any subject may have more messages than the limit for each. */
   constructor(
@@ -148,6 +151,23 @@ export class MaintenanceOperations {
     if (!isSpent(this.#stream.log.catalog.active)) return;
     await this.#closeActiveIf(isSpent);
     await this.#reclaimer.dropBelowFloor();
+  }
+
+  /** Takes removed messages, lapsed ids and old tails off the disk. Returns when more of them will be there. */
+  async scrub(tailsBefore: number): Promise<number> {
+    const { log, policies } = this.#stream;
+    const { catalog, env } = log;
+    const now = env.clock.now();
+    const staleAt = (block: BlockView): Promise<number> =>
+      staleFrom(block, catalog.floor, policies.deduplication.windowMs);
+    const isStale = async (block: BlockView): Promise<boolean> => (await staleAt(block)) <= now;
+    this.#mayHaveTails &&= !(await dropTailsBefore(env, tailsBefore));
+    await this.#closeActiveIf(isStale);
+    await this.#reclaimer.dropBelowFloor();
+    await this.#rewriteAll(catalog.closed, isStale, () => ({}), undefined);
+    let next = this.#mayHaveTails ? now : policies.expiry.dueAt(catalog);
+    for (const block of [...catalog.blocks]) next = Math.min(next, await staleAt(block));
+    return next;
   }
 
   async recompress(job: Job | undefined): Promise<void> {

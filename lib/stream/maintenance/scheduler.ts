@@ -94,6 +94,14 @@ export class MaintenanceScheduler {
     await log.rewritesDone();
   }
 
+  /** Applies the limits, compacts if that is due, and scrubs. Returns when time alone will call for that again. */
+  async scrub(tailsBefore: number): Promise<number> {
+    await this.#round;
+    await this.#maintenance.expireAndEvict();
+    await this.#compactIfDue(() => this.#queue.exclusive(() => this.#queue.rotate()));
+    return Math.min(await this.#maintenance.scrub(tailsBefore), this.#scrubAt, (await this.#compactor.due()).at);
+  }
+
   /** Ends the round under way, and starts no more. */
   async stopRounds(): Promise<void> {
     this.#stopped = true;
