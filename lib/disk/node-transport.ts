@@ -6,39 +6,69 @@ import net from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
-import { after } from "./real-timers.js";
+import type { WriterLock } from "./disk.js";
+import { after, repeat } from "./real-timers.js";
 import type { Listener, Socket, SocketEvents, Transport } from "./transport.js";
 
 /** macOS allows a socket's path 103 bytes and Linux 107. A longer path may be cut short without an error. */
 const MAX_PATH_BYTES = 103;
+/** A removed socket is back well within the second that a new opener waits for a holder to listen. */
+const CHECK_NAME_MS = 250;
 const IS_WINDOWS = process.platform === "win32";
 const NOBODY_LISTENS = new Set(["ENOENT", "ECONNREFUSED", "ENOTSOCK", "ECONNRESET", "EAGAIN", "EBUSY", "ETIMEDOUT"]);
 const NO_SOCKETS_HERE = new Set(["EPERM", "ENOTSUP", "EOPNOTSUPP", "EINVAL"]);
 
 export const nodeTransport: Transport = { listen, connect, after };
 
-async function listen(folder: string, name: string, accept: (socket: Socket) => void): Promise<Listener> {
+async function listen(
+  folder: string,
+  name: string,
+  accept: (socket: Socket) => void,
+  lock: WriterLock,
+): Promise<Listener> {
   const path = join(folder, name);
-  const server = net.createServer((socket) => accept(new NodeSocket(socket)));
-  const close = async (): Promise<void> => {
-    server.close();
-    await rm(path, { force: true });
-  };
+  let server: net.Server | undefined;
   const bind = (address: string): Promise<void> =>
-    // Without `exclusive`, a worker of node:cluster would have its primary listen in its stead.
-    new Promise((resolve, reject) => server.on("error", reject).listen({ path: address, exclusive: true }, resolve));
-  try {
-    await withAddress(folder, name, bind);
+    new Promise((resolve, reject) => {
+      // The connections that the last server accepted stay open.
+      server?.close();
+      server = net.createServer((socket) => accept(new NodeSocket(socket))).unref();
+      // Without `exclusive`, a worker of node:cluster would have its primary listen in its stead.
+      server.on("error", reject).listen({ path: address, exclusive: true }, resolve);
+    });
+  const appear = async (): Promise<void> => {
+    if (!IS_WINDOWS || !server) await withAddress(folder, name, bind);
     // A pipe is not in the file system, so an empty file tells the others its name.
     await (IS_WINDOWS ? writeFile(path, "") : copyAccess(folder, path));
+  };
+  const disappear = async (): Promise<void> => {
+    server?.close();
+    await rm(path, { force: true });
+  };
+  try {
+    await appear();
   } catch (cause) {
-    await close().catch(() => {});
+    await disappear().catch(() => {});
     if (!NO_SOCKETS_HERE.has(codeOf(cause) ?? "")) throw asStoreError(cause, `making a socket in ${quote(folder)}`);
     const wayOut = "Move the store to a local file system, or open it without shared.";
     throw new StoreError("UNSUPPORTED", `No socket can be made in ${quote(folder)}. ${wayOut}`, { cause });
   }
-  server.unref();
-  return { close };
+  const restore = (): Promise<void> | undefined => {
+    if (existsSync(path)) return undefined;
+    lock.check();
+    return appear();
+  };
+  let restored = Promise.resolve();
+  const stopChecking = repeat(CHECK_NAME_MS, () => {
+    // The next check tries again after a failure.
+    restored = restored.then(restore).catch(() => {});
+  });
+  return {
+    close() {
+      stopChecking();
+      return restored.then(disappear);
+    },
+  };
 }
 
 async function connect(folder: string, name: string): Promise<Socket | undefined> {

@@ -1,11 +1,15 @@
 // The interface through which the openers of a shared store reach each other, so that tests can simulate it.
 
 import type { Clock } from "./clock.js";
+import type { WriterLock } from "./disk.js";
 
 /** Local sockets that are found by a name in the store's folder. None of them keeps the process alive. */
 export interface Transport {
-  /** Listens, and makes `name` appear in the folder. The name stays behind if the process is killed. */
-  listen(folder: string, name: string, accept: (socket: Socket) => void): Promise<Listener>;
+  /**
+   * Listens, and makes `name` appear in the folder. The name stays behind if the process is killed. If it is removed,
+   * it comes back, unless the lock has been lost: then another holder may have removed it.
+   */
+  listen(folder: string, name: string, accept: (socket: Socket) => void, lock: WriterLock): Promise<Listener>;
   /** Resolves to undefined if nobody listens under that name. */
   connect(folder: string, name: string): Promise<Socket | undefined>;
   /** A timer for retries and time-outs. These wait for other processes, so an application's fake timers miss it. */

@@ -6,7 +6,7 @@ import type { MessageStore } from "../api/store.js";
 import type { MessageStream } from "../api/stream.js";
 import { codeOf, quote, StoreError } from "../message/errors.js";
 import { checkOptions, integer, nullable, type Rules } from "../message/options.js";
-import { Semaphore } from "../util/semaphore.js";
+import { sameJson } from "../util/same-json.js";
 import { type BucketSupport, StreamBucket } from "./bucket.js";
 import { KeySpace } from "./keys.js";
 
@@ -32,14 +32,13 @@ export function checkBucketName(name: string): void {
 }
 
 interface Streams extends Pick<MessageStore, "stream"> {
-  hasStream(name: string): Promise<boolean>;
+  /** Leaves a stream that exists as it is, even if another opener has only just created it. */
+  openOrCreate(name: string, configIfNew: StreamConfig): Promise<MessageStream>;
 }
 
 export class Buckets {
   readonly #store: Streams;
   readonly #support: BucketSupport;
-  /** Without it, the defaults of one call could overwrite the settings with which another has just created a bucket. */
-  readonly #mutex = new Semaphore();
 
   constructor(store: Streams, support: BucketSupport) {
     this.#store = store;
@@ -54,22 +53,14 @@ export class Buckets {
     const fields = { maxMessagesPerSubject: history, maxAgeMs: ttlMs, maxBytes };
     const given: StreamConfig = Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined));
     const keys = new KeySpace(name);
-    const stream = await this.#mutex.run(async () =>
-      (await this.#store.hasStream(STREAM_PREFIX + name))
-        ? this.#openExisting(name, given)
-        : this.#create(name, keys, given),
-    );
+    const configIfNew: StreamConfig = { subjects: [keys.all], discard: "new", maxMessagesPerSubject: 1, ...given };
+    if (this.#support.expiryMarkers) configIfNew.expiryMarkerTtlMs = MARKER_TTL_MS;
+    const stream = await this.#store.openOrCreate(STREAM_PREFIX + name, configIfNew);
+    await this.#configure(name, stream, given);
     return new StreamBucket(name, stream, keys, this.#support);
   }
 
-  #create(name: string, keys: KeySpace, given: StreamConfig): Promise<MessageStream> {
-    const config: StreamConfig = { subjects: [keys.all], discard: "new", maxMessagesPerSubject: 1, ...given };
-    if (this.#support.expiryMarkers) config.expiryMarkerTtlMs = MARKER_TTL_MS;
-    return this.#store.stream(STREAM_PREFIX + name, config);
-  }
-
-  async #openExisting(name: string, given: StreamConfig): Promise<MessageStream> {
-    const stream = await this.#store.stream(STREAM_PREFIX + name);
+  async #configure(name: string, stream: MessageStream, given: StreamConfig): Promise<void> {
     const reason = whyNoBucket(name, stream.config);
     if (reason) {
       const problem = `The stream ${quote(stream.name)} exists, but it is not a bucket: ${reason}`;
@@ -83,7 +74,7 @@ export class Buckets {
         if (codeOf(error) !== "READ_ONLY") throw error;
       });
     }
-    return Object.keys(given).length > 0 ? this.#store.stream(stream.name, given) : stream;
+    if (!sameJson({ ...stream.config, ...given }, stream.config)) await this.#store.stream(stream.name, given);
   }
 }
 

@@ -9,6 +9,7 @@ import type { Job, PurgeOptions, ReadOptions, Stream } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 import type { Leases } from "../consumer/delivery/leases.js";
 import type { Clock } from "../disk/clock.js";
+import type { Change } from "../log/log.js";
 import type { CallId } from "../log/state/receipts.js";
 import { boolean, checkOptions, checkValue, integer } from "../message/options.js";
 import type { ProducerHost } from "../producer/index.js";
@@ -28,9 +29,7 @@ export type { Append, CallId, KnownRemovals, Leases, RestoreOptions };
 /** The calls are described on `FileStore`, which has checked their arguments. */
 export interface StoreBackend extends Pick<MessageStore, "streamNames" | "deleteStream" | "close"> {
   /** Without `fields`, the stream must exist. It gives the same object for as long as the stream is open. */
-  stream(name: string, fields?: StreamConfig): Promise<StreamBackend>;
-  /** It does no work for the other streams. */
-  hasStream(name: string): Promise<boolean>;
+  stream(name: string, fields?: StreamConfig, configIfNew?: StreamConfig): Promise<StreamBackend>;
   stats(): Promise<StoreStats>;
   usage(): Promise<StoreUsage>;
   backup(toDir: string, options?: BackupOptions): Promise<void>;
@@ -87,7 +86,7 @@ export interface Cursor<Page extends CursorPage = CursorPage> {
 }
 
 /** A cursor that tells enough of its progress for another to go on from there. */
-export interface ResumableCursor extends Cursor<CursorPage & { next: number }> {
+export interface ResumableCursor extends Cursor<CursorPage & { next: number; expiresAt: number }> {
   readonly known: KnownRemovals | undefined;
   /** While a follower waits, this is the first sequence that it has not ruled out. */
   readonly waitsAt: number | undefined;
@@ -112,8 +111,8 @@ export interface LocalStreamBackend extends StreamBackend {
   drain(): Promise<void>;
   /** Returns a promise if `extent` is behind what a caller has been told. */
   catchUp(): Promise<void> | undefined;
-  /** Calls back at each change of the stream. */
-  watch(listener: () => void): void;
+  /** Calls back at each change of the stream, until the function returned is called. */
+  watch(listener: (change: Change) => void): () => void;
   /** Returns undefined if there is no such consumer, or its state is damaged. */
   leasesOf(consumer: string): Leases | undefined;
   /** Forgets the receipts of a client that will repeat nothing. */

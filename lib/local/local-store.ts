@@ -73,9 +73,9 @@ export class LocalStore implements StoreBackend {
     return this.#opened.storeMeta.protection.key;
   }
 
-  async stream(name: string, fields?: StreamConfig): Promise<LocalStreamBackend> {
+  async stream(name: string, fields?: StreamConfig, configIfNew = fields): Promise<LocalStreamBackend> {
     this.#checkOpen();
-    const stream = await this.#streams.open(name, this.#mayCreate ? fields : undefined);
+    const stream = await this.#streams.open(name, this.#mayCreate ? configIfNew : undefined);
     if (!fields || Object.keys(fields).length === 0) return stream;
     // A read-only store may be given the config that the stream has, so that one line of code opens both.
     if (!this.#opened.env.readOnly || stream.config.isChangedBy(fields)) await stream.update(fields);

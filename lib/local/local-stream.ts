@@ -10,7 +10,7 @@ import type { StreamUsage, UsageOptions } from "../api/usage.js";
 import type { ConsumerRegistry } from "../consumer/registry.js";
 import { Journals } from "../consumer/state/journal.js";
 import type { Clock } from "../disk/clock.js";
-import type { Log } from "../log/log.js";
+import type { Change, Log } from "../log/log.js";
 import type { LogConfig } from "../log/settings.js";
 import { closedError } from "../message/errors.js";
 import { SubjectFilter } from "../message/subjects.js";
@@ -132,8 +132,8 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
     return this.queue.catchUp();
   }
 
-  watch(listener: () => void): void {
-    this.log.watch(listener);
+  watch(listener: (change: Change) => void): () => void {
+    return this.log.watch(listener);
   }
 
   usage(options?: UsageOptions): Promise<StreamUsage> {

@@ -53,6 +53,9 @@ export class SharedStore implements StoreBackend {
       // A listener's failure is the application's own, and must not close the connection.
       event: (event) => void (async () => options.onEvent?.(event))().catch(() => {}),
       changed: (name) => this.#refresh(name),
+      removed: (name, removal) => {
+        for (const stream of this.#streams.values()) if (name === stream.name) stream.removals.note(removal);
+      },
       reconnected: () => {
         for (const stream of this.#streams.values()) stream.resumeLeases();
         this.#calls.tell(["store.leasesResumed", "", ""], () => {});
@@ -79,23 +82,18 @@ export class SharedStore implements StoreBackend {
     }
   }
 
-  async stream(name: string, fields?: StreamConfig): Promise<StreamBackend> {
+  async stream(name: string, fields?: StreamConfig, configIfNew = fields): Promise<StreamBackend> {
     this.#checkOpen();
-    const mayCreate = fields !== undefined && this.#options.create !== false;
+    const ifNew = this.#options.create === false ? undefined : configIfNew;
     const method = Object.keys(fields ?? {}).length > 0 ? "store.configure" : "store.stream";
     return this.#streamChanges.run(async () => {
-      const found = await this.#call<StreamDescription>(method, name, fields, mayCreate);
+      const found = await this.#call<StreamDescription>(method, name, fields, ifNew);
       const known = this.#streams.get(name);
       const stream = known?.id === found.id ? known : new SharedStream(this.#client, found);
       this.#streams.set(name, stream);
       stream.setConfig(found);
       return stream;
     });
-  }
-
-  async hasStream(name: string): Promise<boolean> {
-    this.#checkOpen();
-    return (await this.#streamChanges.run(() => this.#call("store.find", name))) !== undefined;
   }
 
   async streamNames(): Promise<string[]> {

@@ -29,7 +29,11 @@ const REMOTE = /^(?:[a-z][\w+.-]+:\/|[\w.-]+@[\w.-]+:)/i;
 /** A folder of streams, which one process writes, for itself or with `shared` for others too, and any number read. */
 export class FileStore implements MessageStore {
   readonly #buckets = new Buckets(
-    { stream: (name, config) => this.stream(name, config), hasStream: (name) => this.#backend.hasStream(name) },
+    {
+      stream: (name, config) => this.stream(name, config),
+      openOrCreate: async (name, config) =>
+        publicStream(this.#backend, await this.#backend.stream(name, {}, checkConfig(config))),
+    },
     FULL_SUPPORT,
   );
   readonly #backend: StoreBackend;

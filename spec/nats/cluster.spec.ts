@@ -81,6 +81,22 @@ describe.skipIf(!PEERS)(`NatsStore${NEEDS_SERVERS}`, () => {
     await expect(clusterStore(plain)).rejects.toMatchObject(failure("UNSUPPORTED", /JetStream/));
   });
 
+  it("keeps the settings that one opener gives, while others open with none", async () => {
+    const server = await ownServer("newest");
+    const stores = await Promise.all(range(1, 3).map(() => clusterStore(server)));
+    for (const giver of stores.keys()) {
+      const name = `N${giver}`;
+      const together = (open, config) =>
+        Promise.all(stores.map((store, at) => open(store, at === giver ? config : undefined)));
+      await together((store, config) => store.bucket(name, config), { history: 10 });
+      await together((store, config) => store.stream(name, config), { maxMessages: 7 });
+      await together(async (store, config) => (await store.stream(name)).consumer("c", config), { maxDeliver: 4 });
+      const stream = await stores[0].stream(name);
+      expect((await stores[0].stream(`KV_${name}`)).config.maxMessagesPerSubject).toBe(10);
+      expect([stream.config.maxMessages, (await stream.consumer("c")).config.maxDeliver]).toEqual([7, 4]);
+    }
+  });
+
   it("passes the client's own options on", async () => {
     const server = await ownServer("newest", { rest: "authorization { token: sesame }" });
     await expect(clusterStore(server)).rejects.toMatchObject(failure("IO", /Authorization/i));

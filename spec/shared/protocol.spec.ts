@@ -130,8 +130,8 @@ describe("the holder", () => {
 
   it("holds a bounded amount for a client that reads nothing, serves the others, and at last hangs up", async () => {
     const [folder, clock, accepted] = [tempFolder(), new SimulatedClock(), []];
-    const listen = (at, name, accept) =>
-      nodeTransport.listen(at, name, (socket) => accepted.push(socket) && accept(socket));
+    const listen = (at, name, accept, lock) =>
+      nodeTransport.listen(at, name, (socket) => accepted.push(socket) && accept(socket), lock);
     const transport = { ...nodeTransport, listen, after: clock.after.bind(clock) };
     const stream = await (await openShared(folder, {}, { transport })).stream("S");
     await stream.append("a", Buffer.alloc(2 ** 20));

@@ -1,7 +1,7 @@
 // What the openers of a shared store see of each other, and of a change of holder.
 
 import { randomBytes } from "node:crypto";
-import { mkdirSync, readdirSync, renameSync, writeFileSync } from "node:fs";
+import { mkdirSync, readdirSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { FileStore } from "../../lib/index.js";
@@ -28,6 +28,32 @@ describe("opening", () => {
     const { client } = await pair({}, folder);
     expect(await client.streamNames()).toEqual([]);
     expect(socketsIn(folder)).not.toContain("LOCK.socket.0123456789abcdef");
+  });
+
+  it.each(["short", "long ".repeat(30)])(
+    "lets a newcomer in after the socket has been removed, at a %.5s path",
+    async (name) => {
+      const { folder, client } = await pair({}, join(tempFolder(), name.trim()));
+      for (const _ of range(1, 2)) {
+        for (const each of socketsIn(folder)) if (each.startsWith("LOCK.socket.")) rmSync(join(folder, each));
+        const newcomer = await openShared(folder, { lockWaitMs: 20_000 });
+        await (await newcomer.stream("S")).append("a", "x");
+      }
+      expect(await texts(await client.stream("S"))).toEqual(["x", "x"]);
+    },
+  );
+
+  it.each([0, 1, 2])("keeps the settings that opener %i gives, while the others open with none", async (giver) => {
+    const folder = tempFolder();
+    const stores = [await openShared(folder), await openShared(folder), await openShared(folder)];
+    const together = (open, config) =>
+      Promise.all(stores.map((store, at) => open(store, at === giver ? config : undefined)));
+    await together((store, config) => store.bucket("b", config), { history: 10 });
+    await together((store, config) => store.stream("S", config), { maxMessages: 7 });
+    await together(async (store, config) => (await store.stream("S")).consumer("c", config), { maxDeliver: 4 });
+    const stream = await stores[0].stream("S");
+    expect((await stores[0].stream("KV_b")).config.maxMessagesPerSubject).toBe(10);
+    expect([stream.config.maxMessages, (await stream.consumer("c")).config.maxDeliver]).toEqual([7, 4]);
   });
 
   it("says that the lock is in this process, names shared, and waits for lockWaitMs", async () => {

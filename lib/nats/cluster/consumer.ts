@@ -68,9 +68,13 @@ export class NatsConsumer implements Consumer {
     const request = {
       stream_name: remote.name,
       config: consumerConfigFor(remote.name, name, existing?.config, config),
+      // Without this, the defaults would replace the settings of a consumer that another opener has just created.
+      action: existing ? undefined : "create",
     };
     if (config.deadLetter) await openStream(config.deadLetter);
-    return new NatsConsumer(remote, await connection.api(`CONSUMER.CREATE.${path}`, request, doing), openStream);
+    const raced = [REFUSED.consumerExists];
+    const info = await connection.apiUnless<ConsumerInfo>(raced, `CONSUMER.CREATE.${path}`, request, doing);
+    return info ? new NatsConsumer(remote, info, openStream) : NatsConsumer.open(remote, name, config, openStream);
   }
 
   get config(): Readonly<ConsumerConfig> {

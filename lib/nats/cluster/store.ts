@@ -37,8 +37,9 @@ export class NatsStore implements MessageStore {
     this.#replicas = replicas;
     this.#buckets = new Buckets(
       {
-        stream: (name, config) => this.#bucketStream(name, config),
-        hasStream: async (name) => (await this.streamNames()).includes(name),
+        stream: async (name, config = {}) =>
+          this.stream(name, withMarkerLife(config, (await this.stream(name)).config)),
+        openOrCreate: (name, config) => this.#open(name, {}, withMarkerLife(config, config)),
       },
       { expiryMarkers: connection.isAtLeast(11), expiryTakesHistory: false, erase: false, gaps: false },
     );
@@ -61,21 +62,7 @@ export class NatsStore implements MessageStore {
   async stream(name: string, config?: StreamConfig): Promise<MessageStream> {
     checkName(name, "stream");
     const changes = checkConfig(config);
-    const connection = this.#connection;
-    const doing = `opening ${quote(name)}`;
-    const found = await connection.apiUnless<StreamInfo>(
-      [REFUSED.streamNotFound],
-      `STREAM.INFO.${name}`,
-      undefined,
-      doing,
-    );
-    const info = found ?? (await this.#create(name, changes, doing));
-    const stream = this.#streams.get(name) ?? new NatsStream(new Remote(connection, info.config), this);
-    this.#streams.set(name, stream);
-    stream.remote.config = info.config;
-    if (!found) stream.publisher.startAfresh();
-    if (found && Object.keys(changes).length > 0) await stream.update(changes);
-    return stream;
+    return this.#open(name, changes, changes);
   }
 
   bucket(name: string, config?: BucketConfig): Promise<Bucket> {
@@ -103,17 +90,19 @@ export class NatsStore implements MessageStore {
     return this.close();
   }
 
-  /** Opens a bucket's stream, with expiry markers whose life suits its history. */
-  async #bucketStream(name: string, config: StreamConfig = {}): Promise<MessageStream> {
-    const history = config.maxMessagesPerSubject;
-    if (!history) return this.stream(name, config);
-    // A config with subjects creates the bucket. Any other changes one that exists, whose owner may have chosen a life.
-    const { expiryMarkerTtlMs: present } = config.subjects ? config : (await this.stream(name)).config;
-    if (present !== MARKER_TTL_MS && present !== MARKER_TTL_WITH_HISTORY_MS) return this.stream(name, config);
-    return this.stream(name, {
-      ...config,
-      expiryMarkerTtlMs: history === 1 ? MARKER_TTL_MS : MARKER_TTL_WITH_HISTORY_MS,
-    });
+  async #open(name: string, changes: StreamConfig, configIfNew: StreamConfig): Promise<MessageStream> {
+    const connection = this.#connection;
+    const doing = `opening ${quote(name)}`;
+    const absent = [REFUSED.streamNotFound];
+    const found = await connection.apiUnless<StreamInfo>(absent, `STREAM.INFO.${name}`, undefined, doing);
+    const info = found ?? (await this.#create(name, configIfNew, doing));
+    if (!info) return this.#open(name, changes, configIfNew);
+    const stream = this.#streams.get(name) ?? new NatsStream(new Remote(connection, info.config), this);
+    this.#streams.set(name, stream);
+    stream.remote.config = info.config;
+    if (!found) stream.publisher.startAfresh();
+    if (found && Object.keys(changes).length > 0) await stream.update(changes);
+    return stream;
   }
 
   async #close(): Promise<void> {
@@ -124,14 +113,22 @@ export class NatsStore implements MessageStore {
     await this.#connection.disconnect();
   }
 
-  async #create(name: string, changes: StreamConfig, doing: string): Promise<StreamInfo> {
+  /** Returns undefined if another opener has just created the stream, with other settings. */
+  async #create(name: string, changes: StreamConfig, doing: string): Promise<StreamInfo | undefined> {
     const connection = this.#connection;
     const config = withChanges(connection, blankConfig(connection, name, this.#replicas), changes);
     const call = [`STREAM.CREATE.${name}`, config, doing] as const;
     for (let retries = 0; retries < CREATE_RETRIES; retries++) {
-      const info = await connection.apiUnless<StreamInfo>([REFUSED.createFailed], ...call);
+      const info = await connection.apiUnless<StreamInfo>([REFUSED.createFailed, REFUSED.streamExists], ...call);
       if (info) return info;
     }
-    return connection.api(...call);
+    return connection.apiUnless([REFUSED.streamExists], ...call);
   }
+}
+
+/** Gives a bucket's expiry markers the life that suits a new history, unless its owner has chosen one. */
+function withMarkerLife(changes: StreamConfig, { expiryMarkerTtlMs: present }: StreamConfig): StreamConfig {
+  const history = changes.maxMessagesPerSubject;
+  if (!history || (present !== MARKER_TTL_MS && present !== MARKER_TTL_WITH_HISTORY_MS)) return changes;
+  return { ...changes, expiryMarkerTtlMs: history === 1 ? MARKER_TTL_MS : MARKER_TTL_WITH_HISTORY_MS };
 }

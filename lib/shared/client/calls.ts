@@ -17,6 +17,7 @@ import {
   METHODS,
   MessageType,
   type MethodKind,
+  type Removal,
   type Renewal,
   type Request,
   type StreamAddress,
@@ -39,6 +40,8 @@ export interface Notices {
   event(event: StoreEvent): void;
   /** With no name, any stream's or consumer's config may have changed. */
   changed(stream: string | undefined): void;
+  /** Messages have gone from a page that a read holds. With no `removal`, any of them may have. */
+  removed(stream: string, removal?: Removal): void;
   /** There is a new connection. What is told from here goes ahead of those that are repeated. */
   reconnected(): void;
 }
@@ -310,6 +313,7 @@ export class Calls {
     // The holder has proved who it is, so what it sends is taken to have the type that the protocol gives it.
     if (type === MessageType.event) this.#notices.event(value as StoreEvent);
     else if (type === MessageType.changed) this.#notices.changed(value as string | undefined);
+    else if (type === MessageType.removed) this.#notices.removed(...(value as [string, Removal?]));
     else if (type === MessageType.callback) this.#callBack(this.#sentCall(id), value as [number, ...unknown[]]);
     else this.#complete(this.#sentCall(id), type, value);
   }

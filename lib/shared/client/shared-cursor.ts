@@ -2,10 +2,11 @@
 
 import type { Message } from "../../api/message.js";
 import type { ReadOptions } from "../../api/stream.js";
+import { nowForCaller } from "../../disk/clock.js";
 import { type Cursor, checkReadOptions, type KnownRemovals } from "../../local/backend.js";
 import { closedError, codeOf } from "../../message/errors.js";
 import { SubjectFilter } from "../../message/subjects.js";
-import { INTERRUPTED, type Page, type Progress, type StreamAddress } from "../wire/protocol.js";
+import { INTERRUPTED, type Page, type Progress, type Removal, type StreamAddress } from "../wire/protocol.js";
 import { Outage } from "./calls.js";
 import type { Client } from "./client.js";
 
@@ -13,25 +14,32 @@ const REMEMBERED_DELETES = 1024;
 
 let lastCursorId = 0;
 
-/** What this opener has removed from a stream, so that its reads do not hand that over from a page that they hold. */
-export class OwnRemovals {
-  /** It rises when messages may have gone that `deleted` does not list. */
+/** What is known to have gone from a stream, so that its reads do not hand that over from a page that they hold. */
+export class Removals {
+  /** It rises when messages may have gone that `has` does not know of. */
   revision = 0;
-  readonly deleted = new Set<number>();
+  readonly #deleted = new Set<number>();
+  #floor = 0;
 
-  noteDelete(seq: number): void {
-    if (this.deleted.size >= REMEMBERED_DELETES) this.noteUnknown();
-    this.deleted.add(seq);
+  has(seq: number): boolean {
+    return seq < this.#floor || this.#deleted.has(seq);
   }
 
-  noteUnknown(): void {
+  /** With no argument, any message may have gone. */
+  note(removal?: Removal): void {
+    const count = removal?.runs.reduce((sum, [first, last]) => sum + last - first + 1, this.#deleted.size) ?? 0;
+    if (removal && count <= REMEMBERED_DELETES) {
+      this.#floor = Math.max(this.#floor, removal.floor);
+      for (const [first, last] of removal.runs) for (let seq = first; seq <= last; seq++) this.#deleted.add(seq);
+      return;
+    }
     this.revision++;
-    this.deleted.clear();
+    this.#deleted.clear();
+    this.#floor = 0;
   }
 }
 
-interface SharedPage {
-  messages: Message[];
+interface SharedPage extends Pick<Page, "messages" | "currentUntil"> {
   /** The revision of the removals when the page was asked for. */
   revision: number;
 }
@@ -42,7 +50,7 @@ export class SharedCursor implements Cursor<SharedPage> {
   readonly isAtEnd = false;
   readonly #client: Client;
   readonly #stream: StreamAddress;
-  readonly #removals: OwnRemovals;
+  readonly #removals: Removals;
   readonly #given: ReadOptions | undefined;
   readonly #stop = new AbortController();
   #options: ReadOptions | undefined;
@@ -54,12 +62,14 @@ export class SharedCursor implements Cursor<SharedPage> {
   #known: KnownRemovals | undefined;
   #passed = 0;
   #hasAsked = false;
+  /** Whether the holder may have a cursor under `#id`. */
+  #isInHolder = false;
   /** A follower with `lastPerSubject` has given the newest messages as of its start. */
   #isPastStart = false;
   /** The subjects that any other read with `lastPerSubject` has given. A new cursor in the holder does not know them. */
   #subjects: Set<string> | undefined;
 
-  constructor(client: Client, stream: StreamAddress, removals: OwnRemovals, options: ReadOptions | undefined) {
+  constructor(client: Client, stream: StreamAddress, removals: Removals, options: ReadOptions | undefined) {
     this.#client = client;
     this.#stream = stream;
     this.#removals = removals;
@@ -67,7 +77,9 @@ export class SharedCursor implements Cursor<SharedPage> {
   }
 
   isCurrent(page: SharedPage, seq: number): boolean {
-    if (page.revision !== this.#removals.revision || this.#removals.deleted.has(seq)) return false;
+    if (page.revision !== this.#removals.revision || this.#removals.has(seq)) return false;
+    if (page.currentUntil < Number.POSITIVE_INFINITY && page.currentUntil <= nowForCaller(this.#client.clock))
+      return false;
     return !this.#options?.signal?.aborted && !(this.#client.isClosing && this.#options?.follow);
   }
 
@@ -83,6 +95,7 @@ export class SharedCursor implements Cursor<SharedPage> {
       if (this.#client.isClosing) throw closedError();
       const method = rest.follow ? "stream.follow" : "stream.page";
       const onProgress = rest.follow && onGap === "throw" ? this.#noteProgress : undefined;
+      this.#isInHolder = true;
       const page = await this.#client
         .wait<Page>([method, name, id, this.#id, rest, this.#known, onProgress], [signal, this.#stop.signal])
         .catch((error) => this.#survive(error));
@@ -92,13 +105,14 @@ export class SharedCursor implements Cursor<SharedPage> {
         continue;
       }
       if (!page) break;
+      this.#isInHolder &&= page.messages.length > 0;
       const knewStart = this.#startedAt !== undefined;
       this.#startedAt ??= page.startedAt;
       this.#known ??= page.known;
       if (page.messages.length > 0 && (rest.follow || !lastPerSubject)) this.#next = page.next;
       for (const damage of page.damage) onDamage?.(damage);
       const messages = this.#notYetGiven(page.messages);
-      if (messages.length > 0) return { messages: this.#pass(messages), revision };
+      if (messages.length > 0) return { messages: this.#pass(messages), currentUntil: page.currentUntil, revision };
       if (page.messages.length > 0) continue;
       if (!follow || rest.follow) break;
       // A follower with `lastPerSubject` has ended one of its steps, and takes the next with a new cursor.
@@ -118,6 +132,7 @@ export class SharedCursor implements Cursor<SharedPage> {
 
   stop(): void {
     this.#stop.abort();
+    this.#restart();
   }
 
   /** Counts these messages as handed over, until `rewind` says otherwise. */
@@ -128,8 +143,11 @@ export class SharedCursor implements Cursor<SharedPage> {
     return messages;
   }
 
-  /** Leaves the holder's cursor behind, so that a new one starts where this has come to. */
+  /** Ends the holder's cursor, so that a new one starts where this has come to. */
   #restart(): void {
+    if (this.#isInHolder && !this.#client.isClosing)
+      this.#client.calls.tell(["store.endRead", "", "", this.#id], () => {});
+    this.#isInHolder = false;
     this.#id = ++lastCursorId;
   }
 

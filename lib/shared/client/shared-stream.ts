@@ -13,7 +13,7 @@ import { Semaphore } from "../../util/semaphore.js";
 import { INTERRUPTED, type Method, type Request, type StreamDescription } from "../wire/protocol.js";
 import type { Client } from "./client.js";
 import { SharedConsumer } from "./shared-consumer.js";
-import { OwnRemovals, SharedCursor } from "./shared-cursor.js";
+import { Removals, SharedCursor } from "./shared-cursor.js";
 
 export class SharedStream implements StreamBackend {
   readonly name: string;
@@ -23,7 +23,7 @@ export class SharedStream implements StreamBackend {
   configInForce: Readonly<StreamConfig>;
   beforeClose: StreamBackend["beforeClose"];
   readonly #client: Client;
-  readonly #removals = new OwnRemovals();
+  readonly removals = new Removals();
   readonly #consumers = new Map<string, SharedConsumer>();
   /** Deleting a consumer takes two calls, and no other call about consumers may come between them. */
   readonly #consumerChanges = new Semaphore();
@@ -42,7 +42,7 @@ export class SharedStream implements StreamBackend {
   }
 
   async update(config: StreamConfig): Promise<void> {
-    this.setConfig(await this.#removing(this.#call<StreamDescription>("stream.update", config)));
+    this.setConfig(await this.#call<StreamDescription>("stream.update", config));
   }
 
   append(subject: string, data: Data, options?: AppendOptions): Promise<AppendResult> {
@@ -81,7 +81,7 @@ export class SharedStream implements StreamBackend {
   cursor(options: ReadOptions | undefined): Cursor {
     // The holder's own follower goes through the connection, because that is what keeps its process alive.
     const own = options?.follow ? undefined : this.#client.toReadFrom(this.id);
-    return own ? own.cursor(options) : new SharedCursor(this.#client, this, this.#removals, options);
+    return own ? own.cursor(options) : new SharedCursor(this.#client, this, this.removals, options);
   }
 
   subjects(filter?: string): Promise<Map<string, number>> {
@@ -97,15 +97,15 @@ export class SharedStream implements StreamBackend {
   }
 
   delete(seq: number, options?: { erase?: boolean }): Promise<boolean> {
-    return this.#call<boolean>("stream.delete", seq, options).finally(() => this.#removals.noteDelete(seq));
+    return this.#call("stream.delete", seq, options);
   }
 
   purge(options: PurgeOptions): Promise<number> {
-    return this.#removing(this.#call("stream.purge", options));
+    return this.#call("stream.purge", options);
   }
 
   redrive(options?: RedriveOptions): Promise<number> {
-    return this.#removing(this.#call("stream.redrive", options));
+    return this.#call("stream.redrive", options);
   }
 
   seal(): Promise<void> {
@@ -113,7 +113,7 @@ export class SharedStream implements StreamBackend {
   }
 
   compact(options?: Job): Promise<void> {
-    return this.#removing(this.#job("stream.compact", options));
+    return this.#job("stream.compact", options);
   }
 
   reclaim(options?: Job): Promise<void> {
@@ -164,8 +164,9 @@ export class SharedStream implements StreamBackend {
     this.configInForce = Object.freeze(config);
   }
 
-  /** Asks for the configs again, since another opener may have changed them. */
+  /** Asks for the configs again, and has reads fetch their pages again, since either may have changed. */
   refresh(): void {
+    this.removals.note();
     this.#client.calls.tell<StreamDescription>(this.#request("stream.describe"), (found) => this.setConfig(found));
     for (const consumer of this.#consumers.values()) consumer.refresh();
   }
@@ -192,10 +193,6 @@ export class SharedStream implements StreamBackend {
     const result = await this.#client.wait<T>(this.#request(method, options), [job?.signal]);
     if (result !== INTERRUPTED) return result;
     throw job?.signal?.aborted ? job.signal.reason : closedError();
-  }
-
-  #removing<T>(call: Promise<T>): Promise<T> {
-    return call.finally(() => this.#removals.noteUnknown());
   }
 
   #call<T>(method: Method, ...args: unknown[]): Promise<T> {

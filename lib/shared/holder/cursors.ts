@@ -1,8 +1,9 @@
 // The reads that one client has under way, which it pulls a page at a time, and the reports of their progress.
 
+import type { Message } from "../../api/message.js";
 import type { Damage, ReadOptions } from "../../api/stream.js";
 import type { KnownRemovals, LocalStreamBackend, ResumableCursor } from "../../local/backend.js";
-import type { Page, Progress } from "../wire/protocol.js";
+import type { Page, Progress, Removal } from "../wire/protocol.js";
 
 /** An application may drop a read without ending it. Past this many, the oldest is forgotten and its client resumes it. */
 const MAX_IDLE_CURSORS = 1024;
@@ -20,11 +21,22 @@ interface Cursor {
   stop: AbortController;
   damage: Damage[];
   startedAt: number;
+  stream: string;
+  /** Present while the client has messages of the last page still to hand over. */
+  unwatch?: () => void;
 }
 
+/** Tells the client of removals from a stream. With no `removal`, any of its messages may have gone. */
+export type TellRemoval = (stream: string, removal?: Removal) => void;
+
 export class Cursors {
+  readonly #tell: TellRemoval;
   /** The reads that wait for their client to ask again, by the client's number for them, oldest first. */
   readonly #idle = new Map<number, Cursor>();
+
+  constructor(tell: TellRemoval) {
+    this.#tell = tell;
+  }
 
   async next(
     hosted: { backend: LocalStreamBackend; progress: ProgressReports },
@@ -33,7 +45,7 @@ export class Cursors {
   ): Promise<Page> {
     const cursor = this.#idle.get(id) ?? (await start(hosted.backend, options, known));
     const { read, startedAt } = cursor;
-    this.#idle.delete(id);
+    this.#take(id);
     signal.throwIfAborted();
     const reports = typeof onProgress === "function" ? hosted.progress.add(read, options.from, onProgress) : undefined;
     signal.addEventListener("abort", () => {
@@ -48,14 +60,16 @@ export class Cursors {
       if (!page || signal.aborted) read.stop();
     }
     signal.throwIfAborted();
+    const { messages = [], next = 0, expiresAt = 0 } = page ?? {};
+    const isCurrent = messages.every(({ seq }) => page && read.isCurrent(page, seq));
+    if (messages.length > 1) cursor.unwatch = this.#watch(hosted.backend, messages);
     if (page) this.#keep(id, cursor);
-    const { messages = [], next = 0 } = page ?? {};
-    return { messages, next, known: read.known, damage: cursor.damage.splice(0), startedAt };
+    const damage = cursor.damage.splice(0);
+    return { messages, next, known: read.known, damage, startedAt, currentUntil: isCurrent ? expiresAt : 0 };
   }
 
   forget(id: number): void {
-    this.#idle.get(id)?.read.stop();
-    this.#idle.delete(id);
+    this.#take(id)?.read.stop();
   }
 
   forgetAll(): void {
@@ -65,8 +79,33 @@ export class Cursors {
   #keep(id: number, cursor: Cursor): void {
     this.#idle.set(id, cursor);
     if (this.#idle.size <= MAX_IDLE_CURSORS) return;
-    const [oldest] = this.#idle.keys();
+    const [[oldest, { stream, unwatch }]] = this.#idle;
+    if (unwatch) this.#tell(stream);
     this.forget(oldest);
+  }
+
+  #take(id: number): Cursor | undefined {
+    const cursor = this.#idle.get(id);
+    if (!cursor) return undefined;
+    this.#idle.delete(id);
+    cursor.unwatch?.();
+    cursor.unwatch = undefined;
+    return cursor;
+  }
+
+  /** Tells of the removals that fall within a page, until the function returned is called. */
+  #watch(backend: LocalStreamBackend, messages: Message[]): () => void {
+    const ends = [messages[0].seq, messages[messages.length - 1].seq];
+    let [low, high] = [Math.min(...ends), Math.max(...ends)];
+    return backend.watch(({ removal }) => {
+      if (!removal || low > high) return;
+      const runs: Removal["runs"] = [];
+      removal.seqs.eachRun((first, last) => {
+        if (first <= high && last >= low) runs.push([Math.max(first, low), Math.min(last, high)]);
+      });
+      if (runs.length > 0 || removal.floor > low) this.#tell(backend.name, { floor: removal.floor, runs });
+      low = Math.max(low, removal.floor);
+    });
   }
 }
 
@@ -75,7 +114,7 @@ async function start(backend: LocalStreamBackend, options: ReadOptions, known?: 
   const [stop, damage] = [new AbortController(), [] as Damage[]];
   const onDamage = options.onDamage && ((found: Damage) => void damage.push(found));
   const read = backend.cursor({ ...options, onDamage, signal: stop.signal }, known);
-  return { read, stop, damage, startedAt: backend.extent.lastSeq };
+  return { read, stop, damage, startedAt: backend.extent.lastSeq, stream: backend.name };
 }
 
 interface Watcher {

@@ -104,7 +104,7 @@ export class Holder {
       const names = await env.names();
       const isTakeover = names.some((each) => each.startsWith(SOCKET_PREFIX));
       const leftovers = names.filter((each) => each.startsWith(SOCKET_PREFIX) || each.startsWith(PROOF_PREFIX));
-      listener = await transport.listen(folder, name, accept);
+      listener = await transport.listen(folder, name, accept, owner.dependencies.lock);
       await Promise.allSettled(leftovers.map((each) => disk.unlink(join(folder, each))));
       const dependencies = { ...owner.dependencies, clock: withoutKeepAlive(env.clock) };
       const store = await LocalStore.open(folder, { ...owner.options, create: true, onEvent }, dependencies);

@@ -18,7 +18,7 @@ import { codeOf } from "../../message/errors.js";
 import { checkName } from "../../message/names.js";
 import { checkValue, text } from "../../message/options.js";
 import type { Method, Renewal, Reply, StreamDescription } from "../wire/protocol.js";
-import { Cursors, type PageRequest } from "./cursors.js";
+import { Cursors, type PageRequest, type TellRemoval } from "./cursors.js";
 import type { HostedStore, HostedStream } from "./hosted-store.js";
 import { Workers } from "./workers.js";
 
@@ -35,14 +35,15 @@ type Handler<Target> = (target: Target, call: CallContext, ...args: never[]) => 
 export class Service {
   readonly #client: string;
   readonly #hosted: HostedStore;
-  readonly #cursors = new Cursors();
+  readonly #cursors: Cursors;
   readonly #workers = new Workers();
   /** What `end` does with the client's leases. Unless the client has said otherwise, its workers are taken to be dead. */
   #leasesAtEnd: "interrupt" | "giveBack" | "keep" = "interrupt";
   #hasResumedLeases = false;
 
-  constructor(client: string, hosted: HostedStore) {
+  constructor(client: string, hosted: HostedStore, tellRemoval: TellRemoval) {
     this.#client = client;
+    this.#cursors = new Cursors(tellRemoval);
     this.#hosted = hosted;
   }
 
@@ -82,10 +83,9 @@ export class Service {
   }
 
   readonly #ofStore: Partial<Record<Method, Handler<HostedStore>>> = {
-    "store.stream": (hosted, _, name: string, config: StreamConfig, mayCreate: boolean) =>
-      openStream(hosted, name, config, mayCreate),
-    "store.configure": (hosted, _, name: string, config: StreamConfig, mayCreate: boolean) =>
-      openStream(hosted, name, config, mayCreate),
+    "store.stream": openStream,
+    "store.configure": openStream,
+    "store.endRead": (_, __, id: number) => this.#cursors.forget(id),
     "store.find": (hosted, _, name: string) => findStream(hosted, name),
     "store.deleteStream": async (hosted, { callId }, name: string, id: string) => {
       checkName(name, "stream");
@@ -177,14 +177,20 @@ function describe({ stream: { name, id, config } }: HostedStream): StreamDescrip
   return { name, id, config };
 }
 
-async function openStream(hosted: HostedStore, name: string, config: StreamConfig, mayCreate: boolean) {
+async function openStream(
+  hosted: HostedStore,
+  _: CallContext,
+  name: string,
+  config: StreamConfig,
+  configIfNew?: StreamConfig,
+) {
   const existing = await hosted.open(name).catch((error) => {
-    if (!mayCreate || codeOf(error) !== "NOT_FOUND") throw error;
+    if (!configIfNew || codeOf(error) !== "NOT_FOUND") throw error;
   });
   await hosted.changing(
     name,
     () => existing?.stream.config,
-    () => hosted.store.stream(name, checkConfig(config)),
+    () => hosted.store.stream(name, checkConfig(config), configIfNew && checkConfig(configIfNew)),
   );
   return describe(await hosted.open(name));
 }

@@ -111,7 +111,7 @@ export class Session {
     this.hello = hello;
     this.#channel = channel;
     this.#hosted = hosted;
-    this.#service = new Service(hello.client, hosted);
+    this.#service = new Service(hello.client, hosted, (...notice) => this.#sendNotice(MessageType.removed, notice));
     this.#transport = transport;
     this.ended = new Promise((resolve) => {
       this.#onEnded = resolve;
@@ -163,8 +163,7 @@ export class Session {
   }
 
   sendChange(stream: string | undefined): void {
-    this.#missedChange = this.#isCongested();
-    if (!this.#missedChange) this.#send(MessageType.changed, 0, encode(stream));
+    this.#sendNotice(MessageType.changed, stream);
   }
 
   /** Starts no more calls. Those that the store's closing cuts short get no answer, so the client repeats them. */
@@ -308,6 +307,14 @@ export class Session {
       this.#send(MessageType.callback, call.id, encode([index, ...args]));
   };
 
+  /** A congested client is only told that anything may have changed: at once, and again when it has room. */
+  #sendNotice(type: number, notice: unknown): void {
+    const isCongested = this.#isCongested();
+    if (!isCongested) this.#send(type, 0, encode(notice));
+    else if (!this.#missedChange) this.#send(MessageType.changed, 0, encode(undefined));
+    this.#missedChange ||= isCongested;
+  }
+
   #isCongested(): boolean {
     return this.#channel.unsentBytes >= MAX_UNSENT_BYTES;
   }
@@ -317,6 +324,7 @@ export class Session {
     if (!this.#wasCongested || this.#isCongested()) return;
     this.#wasCongested = false;
     if (this.#missedChange) this.sendChange(undefined);
+    this.#missedChange = false;
     this.#startHeld();
   }
 

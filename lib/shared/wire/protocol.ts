@@ -28,6 +28,8 @@ export const MessageType = {
   heartbeat: 9,
   /** From a client: a `Renewal`. It has no answer, which a worker that is busy with its job could not read. */
   renewal: 10,
+  /** A stream's name, and a `Removal` from a page that the client holds. */
+  removed: 11,
 } as const;
 
 /** The largest batch has 128 MiB of logical bytes, and its options take more than that to encode. */
@@ -62,6 +64,7 @@ export const METHODS = {
   // A client that has connected again sends this after its leases.
   "store.leasesResumed": "plain",
   "store.pauseWrites": "plain",
+  "store.endRead": "plain",
   "store.leave": "waiting",
   "stream.describe": "plain",
   "stream.update": "barrier",
@@ -136,6 +139,14 @@ export interface Page extends Progress {
   damage: Damage[];
   /** The stream's last sequence when the holder began the read. */
   startedAt: number;
+  /** From this time on, a message may have expired, and the rest of the page must be read again. */
+  currentUntil: number;
+}
+
+/** Every message below the floor has gone, and so have these runs of sequences. */
+export interface Removal {
+  floor: number;
+  runs: [first: number, last: number][];
 }
 
 /** A delivery on its way to a client. */
