@@ -186,7 +186,7 @@ export class LocalStore implements StoreBackend {
   async #startBudget(maxDiskBytes: number | undefined): Promise<void> {
     const { env, storeMeta } = this.#opened;
     const isNew = (maxDiskBytes ?? 0) < (storeMeta.maxDiskBytes ?? Number.POSITIVE_INFINITY);
-    await this.#space?.start(() => this.#streams.openAll(), isNew);
+    await this.#space?.start(() => this.#streams.openAll().then(() => this.#streams.markDeadLetterStreams()), isNew);
     // A store must open on a full disk, so that something can be removed.
     await storeMeta.recordBudget(maxDiskBytes).catch((error) => env.emit({ type: "error", error }));
   }

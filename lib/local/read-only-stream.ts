@@ -18,7 +18,7 @@ export class ReadOnlyStream extends LocalStream<ReadOnlyLog, ReadOnlyQueue> impl
   readonly append = refuse;
   readonly appendRun = refuse;
   readonly appendBatch = refuse;
-  readonly appendDurably = refuse;
+  readonly appendDeadLetter = refuse;
   readonly markDeadLetters = refuse;
   readonly restore = refuse;
   readonly delete = refuse;

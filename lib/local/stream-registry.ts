@@ -79,7 +79,7 @@ export class StreamRegistry {
   }
 
   /** Opens a stream. If it is missing and a config is given, it is created with that config. */
-  async open(name: string, configIfNew?: StreamConfig): Promise<OpenStream> {
+  async open(name: string, configIfNew?: StreamConfig, makesRoom = false): Promise<OpenStream> {
     const key = canonicalName(name);
     while (this.#deleting.has(key)) await this.#deleting.get(key);
     const open = this.#env.readOnly ? undefined : this.#open.get(key);
@@ -93,7 +93,7 @@ export class StreamRegistry {
       open ??
       this.mutex.run(() => {
         keep();
-        return this.#load(name, configIfNew);
+        return this.#load(name, configIfNew, makesRoom);
       })
     );
   }
@@ -136,6 +136,12 @@ export class StreamRegistry {
     return all;
   }
 
+  /** Marks the open streams that consumers send dead letters to. Those that an earlier release made lack the mark. */
+  async markDeadLetterStreams(): Promise<void> {
+    for (const { consumers } of this.opened())
+      for (const name of consumers.deadLetterStreams) await this.#open.get(canonicalName(name))?.markDeadLetters();
+  }
+
   async delete(name: string): Promise<boolean> {
     const key = canonicalName(name);
     while (this.#deleting.has(key)) await this.#deleting.get(key);
@@ -163,13 +169,15 @@ export class StreamRegistry {
     await Promise.all(closings);
   }
 
-  readonly #appendTo: AppendTo = async (name, message) => {
+  readonly #appendTo: AppendTo = async (name, letter, makesRoom) => {
     // `open` would wait for the deletion, which may itself be waiting for this dead letter.
     if (this.#deleting.has(canonicalName(name))) throw closedError();
-    await (await this.open(name, {})).appendDurably(message);
+    const append = async (): Promise<void> =>
+      (await this.open(name, {}, makesRoom)).appendDeadLetter(letter, makesRoom);
+    await (makesRoom ? this.#env.reserve.spendOnLetter(append) : append());
   };
 
-  async #load(asked: string, configIfNew: StreamConfig | undefined): Promise<OpenStream> {
+  async #load(asked: string, configIfNew: StreamConfig | undefined, makesRoom = false): Promise<OpenStream> {
     if (this.#closed) throw closedError();
     const env = this.#env;
     const known = this.#open.get(canonicalName(asked));
@@ -186,10 +194,11 @@ export class StreamRegistry {
       await this.#entries.add(name);
       const config = mergeConfig(undefined, configIfNew, this.#defaults.compression);
       const create = async (): Promise<OpenStream> => {
+        await env.reserve.restore(makesRoom);
         await this.#create(name, folder, config);
         return this.#openFolder(name, folder);
       };
-      return this.#defaults.space?.budget.withRoom(EMPTY_STREAM_BYTES, create) ?? create();
+      return this.#defaults.space?.budget.withRoom(EMPTY_STREAM_BYTES, create, makesRoom) ?? create();
     }
     if (!(await isStreamFolder(env.files, this.#folder, name))) {
       if (!configIfNew) throw noSuchStream(name);
@@ -241,7 +250,6 @@ export class StreamRegistry {
     for (const codec of codecsOf(config, this.#defaults.compression)) await checkCodecLoads(codec);
     const [temp, id] = [this.#tempFolder(), newStreamId()];
     try {
-      await this.#env.reserve.restore();
       await files.makeSubfolder(join(temp, BLOCKS_FOLDER));
       await Log.create({ ...this.#env, name, id, folder: temp });
       await files.syncFolder(join(temp, BLOCKS_FOLDER));
@@ -265,6 +273,7 @@ export class StreamRegistry {
       this.#open.delete(canonicalName(name));
       if (open) await open.close().catch(() => {});
       this.#defaults.space?.leave(open?.log.env.name ?? name);
+      reserve.want(open?.log.env.name ?? name, 0);
       const found = await this.#find(name);
       const trash = this.#tempFolder();
       if (found) await reserve.spend(() => discardStreamFolder(files, join(this.#folder, found), trash));

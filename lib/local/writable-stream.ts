@@ -193,7 +193,7 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
   }
 
   /** Resolves once the letter is durable, whatever the store's `sync`. Its size was checked by the stream that it left. */
-  async appendDurably(letter: NewMessage, makesRoom = false): Promise<void> {
+  async appendDeadLetter(letter: NewMessage, makesRoom: boolean): Promise<void> {
     await this.markDeadLetters();
     const rules = { ...this.policies, maxMessageSize: Number.POSITIVE_INFINITY };
     const request = batchRequest([letter], undefined, rules, nowForCaller(this.clock), this.#arena);

@@ -173,4 +173,19 @@ describe.skipIf(process.platform !== "linux" || process.getuid() !== 0)("on a sm
     expect(await seqs(stream)).toEqual(range(first, lastSeq + 20));
     expect((await stream.verify()).ok).toBe(true);
   });
+
+  it("a workqueue that has filled the volume is worked off, though a third of its jobs fail", async (test) => {
+    const folder = mountTmpfs();
+    test.skip(!folder, "mounting is not allowed here");
+    const config = { retention: "workqueue", blockSize: 128 * 1024 };
+    const { store, stream } = await openOn(undefined, {}, config, join(folder, "store"));
+    onTestFinished(() => store.close());
+    const consumer = await stream.consumer("worker", { deadLetter: "FAILED" });
+    const lastSeq = await fillDisk(stream);
+    for (let batch = await consumer.fetch(); batch.length > 0; batch = await consumer.fetch())
+      for (const job of batch) await (job.seq % 3 === 0 ? job.term("failed") : job.ack());
+    expect((await stream.state()).messages).toBe(0);
+    expect((await (await store.stream("FAILED")).state()).messages).toBe(Math.floor(lastSeq / 3));
+    await appendMore(stream);
+  });
 });
