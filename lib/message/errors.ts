@@ -112,7 +112,10 @@ export function quote(value: unknown): string {
   return typeof value === "object" && value !== null ? "an object" : printable(String(value));
 }
 
-/** A position that the stream has not reached comes from another history, whose sequences it will use again. */
+/**
+ * A position that the stream has not reached comes from another history, whose sequences it will use again.
+ * @internal
+ */
 export function checkNotPastEnd(from: number, lastSeq: number, stream: string): void {
   if (from <= lastSeq + 1) return;
   const problem = `${quote(stream)} ends at sequence ${lastSeq}, short of ${from}, as after a restore from a backup`;

@@ -206,8 +206,7 @@ describe.each(sample(CIPHERS))("under %s", (cipher) => {
     const older = readFileSync(fixture.blockPath(1));
     await (await fixture.open()).delete(2, { erase: true });
     const stream = await fixture.reopen(() => alter(fixture.blockPath(1), () => older));
-    await refusal(seqs(stream), "CORRUPT");
-    expect(await seqs(stream, { onDamage() {} })).not.toContain(2);
+    expect(await seqs(stream)).toEqual([1, ...range(3, 12)]);
   });
 
   it("a checkpoint that is altered or from another stream is rebuilt", async () => {

@@ -63,7 +63,8 @@ describe("cold blocks", () => {
     await opened.clock.advance(1000);
     await after.idle();
     await expectAfter(HOUR, opened, ["gzip", "gzip", "gzip"]);
-    for (const ms of [1000, 1000]) await opened.clock.advance(ms).then(() => after.idle());
+    // The day's scrub is the last upkeep that the appends call for.
+    for (const ms of [1000, 1000, 24 * HOUR, 1000]) await opened.clock.advance(ms).then(() => after.idle());
     const { operations } = after;
     await opened.clock.advance(100 * HOUR);
     await after.idle();

@@ -90,7 +90,7 @@ describe("lookups agree with a list of the messages", () => {
       remove(({ subject }) => newer.set(subject, newer.get(subject) - 1).get(subject) >= config.maxMessagesPerSubject);
 
       const [purged, beforeSeq] = [{ subject: filter(), key: random.chance(0.7) ? key() : undefined }, 200 * round + 1];
-      await fixture.stream.purge(purged);
+      await fixture.stream.purge(purged.key === undefined ? { subject: purged.subject } : purged);
       await fixture.stream.purge({ beforeSeq });
       remove(
         (each) =>
