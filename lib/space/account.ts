@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { FIRST_FRAME_OFFSET } from "../block/header.js";
 import { PAGE_BYTES, sealedSizeOf } from "../block/sealed/trailer.js";
 import { measure } from "../disk/measure.js";
+import { RESERVE_BYTES } from "../disk/reserve.js";
 import { TRIMMED_FOLDER } from "../log/filenames.js";
 import type { Room } from "../log/settings.js";
 import type { BlockView } from "../log/views.js";
@@ -241,7 +242,11 @@ export class Account implements Room {
   #tellBudgets(): void {
     // The store's budget sets room aside by not granting it. Without one, the reserve holds it on the disk.
     const { reserve, name } = this.#log.env;
-    if (!this.#config.policies.storeMaxDiskBytes && this.#consumers()) reserve.want(name, this.#workingRoom);
+    const { policies } = this.#config;
+    // Even one failed job may need a new stream for its letter, which cannot use the room that is kept for records.
+    const mayNeedStream = policies.retention !== "limits" && Boolean(this.#consumers()?.deadLetterStreams.size);
+    if (!policies.storeMaxDiskBytes && this.#consumers())
+      reserve.want(name, Math.max(this.#workingRoom, mayNeedStream ? RESERVE_BYTES / 2 : 0));
     this.#own?.budget.changed(this.#own.member);
     this.#store?.budget.changed(this.#store.member);
   }

@@ -47,6 +47,7 @@ export class Application {
   nextEncryption: Encryption | undefined;
   handles = new Map<StreamName, { stream: Stream; consumers: Map<string, Consumer> }>();
   readonly #alarms: Error[] = [];
+  #takesExcuses = true;
   readonly #peakBytes: () => number;
 
   constructor(machine: Machine, history: History) {
@@ -97,6 +98,9 @@ export class Application {
       try {
         return await this.machine.call(call(attempt > 0));
       } catch (error) {
+        // What the store has reported by itself is nearer to the cause.
+        if (this.#alarms.length > 0) throw this.#alarms[0];
+        if (!this.#takesExcuses) throw error;
         if (isAtDiskCap(error) && this.maxDiskBytes && /the store/.test((error as Error).message)) {
           // The way out is to start again with a larger budget.
           this.#checkBudget();
@@ -112,6 +116,16 @@ export class Application {
         this.machine.stopFaults();
         if (this.random.chance(0.3)) this.giveUp();
       }
+    }
+  }
+
+  /** Within `work`, `persist` gives the store no second chance and no more room. */
+  async withoutExcuse(work: () => Promise<void>) {
+    this.#takesExcuses = false;
+    try {
+      await work();
+    } finally {
+      this.#takesExcuses = true;
     }
   }
 

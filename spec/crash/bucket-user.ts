@@ -25,6 +25,11 @@ export class BucketUser {
     this.#app = app;
   }
 
+  /** How many revisions of each key the bucket keeps. */
+  get history() {
+    return 1 + (this.#app.history.seed % 3);
+  }
+
   noteTime() {
     const { clock, troubled } = this.#app.machine;
     this.#app.model.bucket.note("timePassed", clock.now());
@@ -85,7 +90,7 @@ export class BucketUser {
   async #open() {
     const app = this.#app;
     this.#isUsed = true;
-    const bucket = await app.persist(() => app.store.bucket(BUCKET, { history: 1 + (app.history.seed % 3) }));
+    const bucket = await app.persist(() => app.store.bucket(BUCKET, { history: this.history }));
     return { bucket, stream: await app.persist(() => app.store.stream(`KV_${BUCKET}`, { blockSize: 4096 })) };
   }
 

@@ -25,6 +25,7 @@ const weighted = <A extends fc.Arbitrary<unknown>>(...choices: [number, A][]) =>
 const subject = one(...SUBJECTS);
 const key = one("k1", "k2", "k3");
 const stream = one("S", "S", "S", "T");
+const anyOpener = one("writer", "client", "reader");
 // The accent is for the file systems that respell it.
 const consumer = one("A", "Bücher");
 
@@ -108,7 +109,7 @@ const anyStep = weighted(
   [
     5,
     step("backup", {
-      by: one("writer", "client", "reader"),
+      by: anyOpener,
       incremental: flag(2),
       /** The turns that it gets before the next step. It runs beside as many steps as it takes. */
       headStart: weighted([3, fc.nat(150)], [1, one(10_000)]),
@@ -137,6 +138,17 @@ const anyStep = weighted(
   [3, step("jump", { ms: one(-300, -10_000, 10_000, -86_400_000, YEAR_MS, -YEAR_MS) })],
   [2, step("faults", { rate: one(0.01, 0.05, 0.3) })],
   [1, step("fillDisk", { freePages: fc.nat(6) })],
+  [
+    1,
+    step("fillAndEmpty", {
+      stream,
+      /** Without it, only the store's budget is filled. */
+      disk: weighted([3, record({ freePages: fc.nat(20) })], [1, one(undefined)]),
+      size: one(700, 5000),
+      reopens: flag(3),
+      ways: fc.shuffledSubarray(["workOff", "delete", "deleteKey", "purge"], { minLength: 1 }),
+    }),
+  ],
   [1, step("reopen", {})],
   [1, step("handOver", {})],
   [
@@ -150,6 +162,33 @@ const anyStep = weighted(
   ],
   [20, step("crash", { crash, inRecovery: fc.array(crash, { maxLength: 3 }), faultyRecovery: flag(8) })],
 );
+
+const shortLived = record({ subject, size: one(40, 200), ttlMs: rarely(3, one(1000, 15_000, 25_000)) });
+const appendOf = (each: fc.Arbitrary<object>, minLength: number) =>
+  step("append", { stream: one("S"), appends: fc.tuple(record({ messages: fc.array(each, { minLength }) })) });
+const exactly = (fields: object) => fc.constant({ stream: "S", ...fields });
+const look = exactly({ type: "check", inEveryRole: true });
+const seal = exactly({ type: "upkeep", job: "seal" });
+const jobs = appendOf(record({ subject: one("a.1"), size: one(40, 700) }), 6);
+const slowBackup = step("backup", { by: anyOpener, incremental: flag(2), headStart: fc.nat(60) });
+const wholeBackup = step("backup", { by: one("reader"), incremental: one(true), headStart: one(10_000) });
+
+/** Runs of steps that chance would seldom put in a row. */
+const anyRun = fc.oneof(
+  // Messages expire in a view that has not noticed the merging of their blocks.
+  fc.tuple(
+    ...[1, 2].flatMap(() => [appendOf(shortLived, 3), seal]),
+    look,
+    exactly({ type: "upkeep", job: "reclaim" }),
+    ...[1, 2].flatMap(() => [exactly({ type: "jump", ms: 10_000 }), look]),
+  ),
+  // Jobs leave for the dead letters while they are being copied.
+  fc.tuple(jobs, slowBackup, exactly({ type: "consume", consumer: "A", replies: Array(6).fill("term") })),
+  // A backup is brought up to date after an erase.
+  fc.tuple(jobs, seal, wholeBackup, exactly({ type: "delete", back: 1, erase: true }), wholeBackup),
+  // A limit is lowered while the stream is being copied.
+  fc.tuple(jobs, slowBackup, exactly({ type: "update", config: { maxMessagesPerSubject: 1 } }), look),
+) as fc.Arbitrary<ValueOf<typeof anyStep>[]>;
 
 const streamSetup = record({
   retention: one("limits", "limits", "limits", "workqueue", "interest"),
@@ -174,7 +213,9 @@ export const histories = record({
   /** So small that compaction takes a pass for every few keys. */
   keyMapBytes: one(undefined, 200),
   streams: record({ S: streamSetup, T: streamSetup }),
-  steps: fc.array(anyStep, { maxLength: 60, size: "max" }),
+  steps: fc
+    .array(weighted([40, fc.tuple(anyStep)], [1, anyRun]), { maxLength: 60, size: "max" })
+    .map((runs) => runs.flat()),
 });
 
 export type History = ValueOf<typeof histories> & { platform?: Platform };

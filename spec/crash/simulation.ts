@@ -9,7 +9,8 @@ import { Undecided } from "./model/stream-model.js";
 import { withUniqueNonces } from "./nonces.js";
 import { Crashed } from "./process.js";
 import { drain } from "./steps/consume.js";
-import { close, perform } from "./steps/perform.js";
+import { close } from "./steps/lifetime.js";
+import { perform } from "./steps/perform.js";
 
 const HANG_MS = 30_000;
 const SHRINK_MS = 20_000;

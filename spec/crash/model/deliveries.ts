@@ -59,13 +59,15 @@ export function applyFetch(
     place.released.delete(seq);
   }
 
+  // After a crash, a message gets its last delivery alone.
+  const mayBeAlone = deliveries.length === 1 && deliveries[0].deliveryCount === place.rules.maxDeliver;
   const given = deliveries.map(({ seq }) => seq);
   for (const entry of matching.filter(isOwed).filter(isDue)) {
     const { seq, sent } = entry;
     if ([entry, ...ofSameKey(entry)].some((each) => given.includes(each.seq))) continue;
     // Its key is taken until the dead letter is stored.
     if (ofSameKey(entry).some((other) => mayBeExhausted(place, other.seq) && !place.acked.has(other.seq))) continue;
-    demand(!exhaustive || world.cut, () => `${consumer} never got ${seq}, which it has not acked`);
+    demand(!exhaustive || mayBeAlone || world.cut, () => `${consumer} never got ${seq}, which it has not acked`);
     if (place.rules.ordered || sent.delayMs !== undefined) continue;
     const skipped = seq < Math.max(...given) && seq > place.unseenUpTo && !place.counts.has(seq);
     demand(!skipped, () => `${consumer} skipped ${seq}`);

@@ -22,7 +22,7 @@ function rulesOf(app: Application, { stream, consumer }: Target): ConsumerRules 
   return retention === "workqueue" ? { subjects: "b.*", ack: "explicit", maxDeliver } : { subjects: ">", ack: "all" };
 }
 
-async function openConsumer(app: Application, target: Target) {
+export async function openConsumer(app: Application, target: Target) {
   const { stream, consumers } = await app.stream(target.stream);
   const [name, rules] = [target.consumer, rulesOf(app, target)];
   if (!consumers.has(name)) {
