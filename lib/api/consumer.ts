@@ -9,11 +9,11 @@ export interface ConsumerConfig {
   ack?: "explicit" | "all" | "none";
   /** The lease on a delivery. Default 30,000. */
   ackWaitMs?: number | null;
-  /** The wait after each nak or expired lease; the last repeats. */
+  /** The wait after each nak or expired lease; the last repeats. Without it, `work` waits from 1 s up to 10 minutes. */
   backoffMs?: number[] | null;
   /** Deliveries of one message, the first included. Default: no limit. */
   maxDeliver?: number | null;
-  /** Default 1,000. */
+  /** Default 1,000. Messages in backoff do not count. */
   maxAckPending?: number | null;
   /** A stream that gets a durable copy on `term` or the last failed delivery. */
   deadLetter?: string | null;

@@ -114,7 +114,7 @@ export interface MessageStream {
   consumer(name: string, config?: ConsumerConfig): Promise<Consumer>;
   consumerNames(): Promise<string[]>;
   deleteConsumer(name: string): Promise<boolean>;
-  /** On a dead-letter stream: appends matches to the streams that they came from, and removes them here. Returns how many. */
+  /** On a dead-letter stream: gives matches back to the consumers that gave them up, and removes them here. Returns how many. */
   redrive(options?: RedriveOptions): Promise<number>;
 }
 

@@ -5,6 +5,7 @@ import type { ConsumerStats } from "../api/store.js";
 import type { StoreError } from "../message/errors.js";
 import { drained } from "../queue/drained.js";
 import { type WorkSource, work } from "../queue/work.js";
+import { invariant } from "../util/invariant.js";
 import { sameJson } from "../util/same-json.js";
 import type { AckStates } from "./ack-states.js";
 import { configOf, type Settings } from "./config.js";
@@ -20,6 +21,15 @@ import type { ConsumerSource } from "./source.js";
 import type { AckState } from "./state/ack-state.js";
 import type { Journal } from "./state/journal.js";
 import { JournalWriter } from "./state/journal-writer.js";
+
+const owners = new WeakMap<Consumer, DurableConsumer>();
+
+/** Does what `DurableConsumer.redeliver` describes, given the object that the application holds. */
+export function redeliver(handle: Consumer, seq: number): Promise<boolean> {
+  const consumer = owners.get(handle);
+  invariant(consumer !== undefined, "dead letters are moved by the process that holds the consumers");
+  return consumer.redeliver(seq);
+}
 
 /** A consumer whose state is in memory. It has no timer and no listener until it is first used. */
 export class DurableConsumer {
@@ -59,7 +69,7 @@ export class DurableConsumer {
     this.#unsettled = new Unsettled(context, () => this.#acks.expire());
     this.#acks = new Acks(context, this.#unsettled, ackStates);
     this.#dispatcher = new Dispatcher(context, this.#unsettled, this.#acks);
-    this.#puller = new Puller(context, this.#dispatcher);
+    this.#puller = new Puller(context, this.#dispatcher, this.#closing.signal);
     this.leases = new Leases(context, this.#unsettled, this.#acks, this.#dispatcher);
     const worked: WorkSource = {
       get config() {
@@ -80,6 +90,7 @@ export class DurableConsumer {
       reset,
       state: () => this.#state(),
     };
+    owners.set(this.#handle, this);
   }
 
   get stats(): ConsumerStats {
@@ -122,6 +133,29 @@ export class DurableConsumer {
     this.#unsettled.deferrals.reload();
     this.#context.condition.notifyAll();
     await this.rewrite();
+  }
+
+  /** Durably gives a message that was given up all its deliveries back. Returns false if the stream no longer has it. */
+  async redeliver(seq: number): Promise<boolean> {
+    const { source, ackState, journalWriter } = this.#context;
+    await this.#idle();
+    if (this.#context.endReason) throw this.#context.endReason;
+    // A reset has put the consumer before the message, or an earlier call has got this far.
+    const isComing = seq >= ackState.next || ackState.deferred.has(seq);
+    if (!isComing) {
+      // An interest stream keeps an exhausted message, so none can start to remove it once this is set.
+      this.#unsettled.forget(seq);
+      ackState.exhaust(seq);
+      this.#ackStates.add(ackState);
+      this.#context.removals?.renew();
+    }
+    await source.flush();
+    const isStored = (await source.get(seq)) !== undefined;
+    if (this.#context.endReason) throw this.#context.endReason;
+    if (isStored) this.#unsettled.deferrals.revive(seq);
+    else if (!isComing) ackState.settle(seq);
+    await journalWriter.sync();
+    return isStored;
   }
 
   /** Looks again at the messages that the consumer holds, after a repair that may have given some up. */

@@ -11,6 +11,11 @@ export const FETCH_RULES: Rules<FetchOptions> = { max: integer(1), waitMs: integ
 /** A message whose dead letter could not be stored is dealt with again after this long, or `ackWaitMs` if that is less. */
 export const DEAD_LETTER_RETRY_MS = 5000;
 
+const FIRST_BACKOFF_MS = 1000;
+const LONGEST_BACKOFF_MS = 600_000;
+/** A default backoff is longer by up to this share, so that jobs which failed together do not come back together. */
+const JITTER = 0.25;
+
 const FAILURES = {
   nak: "was refused with nak",
   timeout: "was not acked within ackWaitMs",
@@ -43,6 +48,12 @@ export function checkRelease(options: ReleaseOptions): number {
 /** The wait after so many failed deliveries. The last step of `backoffMs` stands for all later ones. */
 export function backoffAfter(deliveries: number, backoffMs: readonly number[] = []): number {
   return backoffMs[Math.min(deliveries, backoffMs.length) - 1] ?? 0;
+}
+
+/** The wait that `work` asks for after so many failed deliveries, if the consumer has no `backoffMs`. */
+export function defaultBackoff(deliveries: number): number {
+  const least = Math.min(FIRST_BACKOFF_MS * 2 ** (deliveries - 1), LONGEST_BACKOFF_MS / (1 + JITTER));
+  return Math.round(least * (1 + JITTER * Math.random()));
 }
 
 /** The reason of a dead letter that ran out of deliveries, where no worker gave one. */

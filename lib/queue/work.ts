@@ -1,11 +1,17 @@
 // A pool of workers on one consumer. It uses only the public interface, so it serves every kind of store.
 
 import { setMaxListeners } from "node:events";
-import type { Consumer, Delivery, WorkHandler, WorkOptions } from "../api/consumer.js";
+import type { Consumer, Delivery, NakOptions, WorkHandler, WorkOptions } from "../api/consumer.js";
 import type { CancelTimer, Clock } from "../disk/clock.js";
-import { codeOf, quote, StoreError } from "../message/errors.js";
-import { callback, checkOptions, checkValue, integer, type Rules, signal } from "../message/options.js";
+import { codeOf, StoreError } from "../message/errors.js";
+import { callback, checkOptions, checkValue, integer, object, type Rules, signal } from "../message/options.js";
 import { onAbort } from "../util/abort-listeners.js";
+import { pause } from "../util/alarm.js";
+import { warnOnce } from "../util/warn.js";
+import { MAX_REASON_LENGTH } from "./dead-letter.js";
+import { AckRepeater, FULL_RETRY_MS, isFull } from "./full-store.js";
+import { describeFailure } from "./reason.js";
+import { defaultBackoff } from "./rules.js";
 
 export const DEFAULT_ACK_WAIT_MS = 30_000;
 const FETCH_WAIT_MS = 60_000;
@@ -17,7 +23,7 @@ export interface WorkSource extends Pick<Consumer, "config" | "fetch"> {
   readonly closing?: AbortSignal;
 }
 
-/** Does what `Consumer.work` describes. It rejects at any failure of `fetch` other than the store's closing. */
+/** Does what `Consumer.work` describes. It rejects if `fetch` fails, unless the store is full or closing. */
 export async function work(
   consumer: WorkSource,
   clock: Clock,
@@ -26,9 +32,10 @@ export async function work(
 ): Promise<void> {
   checkValue(handler, callback, "handler of work");
   checkOptions(options, RULES, "the options of work");
-  if (consumer.config.ack === "all" && (options?.concurrency ?? 1) > 1) {
-    const problem = 'With ack "all", the ack of one handler would settle the messages that others are still working on';
-    throw new StoreError("INVALID_ARGUMENT", `${problem}. Use a concurrency of 1, or a consumer with explicit acks.`);
+  if (consumer.config.ack === "all") {
+    const problem =
+      'With ack "all", the ack of one job would settle an earlier one that had failed or was still running';
+    throw new StoreError("INVALID_ARGUMENT", `${problem}. Give work a consumer with explicit acks, or use consume.`);
   }
   await new WorkerPool(consumer, clock, handler, { ...options }).run();
 }
@@ -46,6 +53,8 @@ class WorkerPool {
   readonly #runs = new Map<number, Promise<boolean>>();
   /** For each handler that is running, the way to release its job unless it has replied. */
   readonly #running = new Set<() => void>();
+  readonly #warn = warnOnce();
+  readonly #acks: AckRepeater;
   #failure: { error: unknown } | undefined;
   #cancelRenewal: CancelTimer | undefined;
   #wake: (() => void) | undefined;
@@ -55,6 +64,7 @@ class WorkerPool {
     this.#clock = clock;
     this.#handler = handler;
     this.#options = options;
+    this.#acks = new AckRepeater(clock, this.#stopping.signal);
     // Every running handler may listen to this one signal.
     setMaxListeners(0, this.#stopping.signal);
   }
@@ -82,8 +92,7 @@ class WorkerPool {
         const max = Math.min(concurrency - this.#running.size, 2 * concurrency - this.#held.size);
         if (max === 0) await this.#nextChange();
         else {
-          for (const delivery of await this.#consumer.fetch({ max, waitMs: FETCH_WAIT_MS, signal }))
-            this.#start(delivery);
+          for (const delivery of await this.#fetch(max)) this.#start(delivery);
           hasFetched = true;
         }
         // Handlers that end in the same turn of the event loop share the next fetch.
@@ -94,6 +103,18 @@ class WorkerPool {
       // Closing the store ends the work quietly, as it ends a `consume` loop.
       if (hasFetched && codeOf(error) === "CLOSED") this.#stopping.abort(error);
       else this.#fail(error);
+    }
+  }
+
+  /** The store itself reports a fetch that found it full, since `onError` is about a delivery. */
+  async #fetch(max: number): Promise<Delivery[]> {
+    const { signal } = this.#stopping;
+    try {
+      return await this.#consumer.fetch({ max, waitMs: FETCH_WAIT_MS, signal });
+    } catch (error) {
+      if (!isFull(error)) throw error;
+      await pause(this.#clock, FULL_RETRY_MS, signal);
+      return [];
     }
   }
 
@@ -112,6 +133,9 @@ class WorkerPool {
   /** Runs the handler and replies for it. Returns whether the message was settled, and never rejects. */
   async #handle(delivery: Delivery, earlierRun: Promise<boolean> | undefined): Promise<boolean> {
     const release = delivery.release.bind(delivery);
+    const { ack, nak } = delivery;
+    delivery.ack = () => this.#ack(delivery, () => ack.call(delivery));
+    delivery.nak = (options) => nak.call(delivery, this.#withBackoff(delivery, options));
     const reply = watchReply(delivery);
     const releaseUnanswered = (): void => void (reply.stored ?? release());
     this.#running.add(releaseUnanswered);
@@ -121,7 +145,7 @@ class WorkerPool {
       if (!reply.stored) void delivery.ack();
     } catch (error) {
       const { signal } = this.#stopping;
-      if (!signal.aborted) void (reply.stored ?? delivery.nak({ reason: reasonOf(error) }));
+      if (!signal.aborted) void (reply.stored ?? delivery.nak({ reason: describeFailure(error).reason }));
       else if (!this.#consumer.closing?.aborted) reply.stored ??= handBack(delivery);
       if (!isAbortOf(signal, error)) this.#report(error, delivery);
     }
@@ -134,6 +158,19 @@ class WorkerPool {
       this.#report(error, delivery);
       return false;
     }
+  }
+
+  /** A job that is done must not run again only because the store was full for a while. */
+  #ack(delivery: Delivery, ack: () => Promise<void>): Promise<void> {
+    const first = ack();
+    first.catch((error) => isFull(error) && !this.#stopping.signal.aborted && this.#report(error, delivery));
+    return this.#acks.repeat(first, ack);
+  }
+
+  #withBackoff(delivery: Delivery, options: number | NakOptions = {}): number | NakOptions {
+    if (this.#consumer.config.backoffMs?.length || typeof options === "number" || !object.accepts(options))
+      return options;
+    return options.delayMs === undefined ? { ...options, delayMs: defaultBackoff(delivery.deliveryCount) } : options;
   }
 
   /** A close ends the leases of the jobs that are running, and those jobs have not failed. */
@@ -160,7 +197,13 @@ class WorkerPool {
 
   #report(error: unknown, delivery: Delivery): void {
     try {
-      this.#options.onError?.(error, delivery);
+      if (this.#options.onError) return void this.#options.onError(error, delivery);
+      const { kind, reason } = describeFailure(error);
+      const wayOut = "Give work an onError to hear of every failure.";
+      this.#warn(
+        kind,
+        `Job ${delivery.seq} on ${delivery.subject} failed: ${reason.slice(0, MAX_REASON_LENGTH)}. ${wayOut}`,
+      );
     } catch (thrown) {
       this.#fail(thrown);
     }
@@ -210,11 +253,4 @@ function watchReply(delivery: Delivery): Reply {
   delivery.release = (options) => note(release.call(delivery, options), false);
   delivery.term = (reason) => note(term.call(delivery, reason), true);
   return reply;
-}
-
-/** Puts whatever a handler threw into words. An error from another realm is no instance of this realm's `Error`. */
-function reasonOf(error: unknown): string {
-  if (typeof error === "string") return error;
-  const hasMessage = typeof error === "object" && error !== null && "message" in error;
-  return hasMessage && typeof error.message === "string" ? error.message : `The handler threw ${quote(error)}`;
 }

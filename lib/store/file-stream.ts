@@ -16,6 +16,7 @@ import type {
 } from "../api/stream.js";
 import type { StreamUsage, UsageOptions } from "../api/usage.js";
 import { checkConsumerConfig } from "../consumer/config.js";
+import { redeliver } from "../consumer/consumer.js";
 import { checkDelete, SEQUENCE, type StoreBackend, type StreamBackend } from "../local/backend.js";
 import { closedError, readOnlyError } from "../message/errors.js";
 import { checkName } from "../message/names.js";
@@ -23,8 +24,8 @@ import { checkOptions, checkValue, integer, string } from "../message/options.js
 import { checkConfig } from "../policy/config.js";
 import { Policies } from "../policy/policies.js";
 import { type BufferedProducer, openProducer, type ProducerHost } from "../producer/index.js";
-import { redrive } from "../queue/redrive.js";
-import { checkMessage, measureRow, type RestoreOptions } from "../stream/write/validate.js";
+import { checkRedrive, redrive } from "../queue/redrive.js";
+import { checkDelay, checkMessage, measureRow, type RestoreOptions } from "../stream/write/validate.js";
 import { checkJob } from "../util/job.js";
 import { messageReader } from "./message-iterator.js";
 
@@ -156,7 +157,9 @@ class FileStream implements Stream {
       checkMessage: (message) => {
         // Which messages a stream takes does not depend on the store's compression.
         if (rules?.config !== this.config) rules = new Policies(this.config, "s2");
-        return measureRow(checkMessage(message).subject, message.data, message, rules).size;
+        const { size } = measureRow(checkMessage(message).subject, message.data, message, rules);
+        checkDelay(message, rules, backend.clock.now());
+        return size;
       },
       closed: (producer) => this.#producers.delete(producer),
     };
@@ -184,8 +187,10 @@ class FileStream implements Stream {
 
   async redrive(options?: RedriveOptions): Promise<number> {
     const [store, backend] = [this.#store, this.#openToWrite()];
+    checkRedrive(options);
     if (backend.redrive) return backend.redrive(options);
-    return redrive(this, this.id, async (name) => publicStream(store, await store.stream(name)), options);
+    const open = async (name: string): Promise<Stream> => publicStream(store, await store.stream(name));
+    return redrive(this, this.id, open, options, redeliver);
   }
 
   /** It works while the stream closes too, so that producers can finish. */

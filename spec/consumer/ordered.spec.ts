@@ -72,7 +72,7 @@ describe("an ordered consumer", () => {
     await rig.stream.appendBatch([20, 10, undefined].map((delayMs) => ({ subject: "a", data: "", key: "x", delayMs })));
     await (await consumer.fetch())[0].ack();
     await rig.pass(20);
-    for (const seq of [2, 3, 4]) {
+    for (const seq of [3, 2, 4]) {
       const batch = await consumer.fetch();
       expect(seqs(batch)).toEqual([seq]);
       await batch[0].ack();

@@ -91,7 +91,7 @@ describe("dropped", () => {
   it("counts what expired while the store was down, and starts from 0 in a new or reset consumer", async () => {
     const rig = await Rig.open();
     for (const name of ["c", "d"]) await rig.stream.consumer(name);
-    await rig.stream.append("a", "", { ttlMs: 100, delayMs: 500 });
+    await rig.stream.append("a", "", { ttlMs: 100, delayMs: 50 });
     await (await rig.stream.consumer("c")).fetch();
     rig.clock.jump(100);
     await rig.crash();

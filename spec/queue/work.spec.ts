@@ -47,7 +47,7 @@ describe("work", () => {
   });
 
   it("naks at a throw, with the error's text for the dead letter, and respects a handler's own reply", async () => {
-    const { rig, consumer, until, stop } = await started(4, { maxDeliver: 2, deadLetter: "DEAD" });
+    const { rig, consumer, until, stop } = await started(4, { maxDeliver: 2, backoffMs: [0], deadLetter: "DEAD" });
     const errors = [];
     const handler = (job) => {
       if (job.seq === 1) throw new Error(`failure ${job.deliveryCount}`);
@@ -104,10 +104,10 @@ describe("work", () => {
     const { stream } = await Rig.open();
     const consumer = await stream.consumer("c", { ack: "all" });
     await expect(consumer.work(undefined)).rejects.toMatchObject(code("INVALID_ARGUMENT", "handler"));
-    for (const concurrency of [0, 2])
-      await expect(consumer.work(() => {}, { concurrency })).rejects.toMatchObject(
-        code("INVALID_ARGUMENT", "concurrency"),
-      );
+    await expect(consumer.work(() => {}, { concurrency: 0 })).rejects.toMatchObject(
+      code("INVALID_ARGUMENT", "concurrency"),
+    );
+    await expect(consumer.work(() => {})).rejects.toMatchObject(code("INVALID_ARGUMENT", "explicit acks"));
   });
 });
 

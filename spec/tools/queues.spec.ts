@@ -45,7 +45,10 @@ it("redrives dead letters", async () => {
     for (const delivery of await consumer.fetch()) await delivery.term("no");
   });
   expect(await json(["redrive", dir, "DEAD", "--from", 2, "-n", 1])).toEqual({ stream: "DEAD", moved: 1, left: 2 });
-  expect(await textsOf(dir)).toEqual(["1", "2", "3", "2"]);
+  expect(await textsOf(dir)).toEqual(["1", "2", "3"]);
+  await withStore(dir, async (store) => {
+    expect(await (await (await store.stream("S")).consumer("c")).fetch()).toMatchObject([{ seq: 2 }]);
+  });
 });
 
 it("puts, gets, lists, watches and deletes keys", async () => {

@@ -17,8 +17,7 @@ import { Coalescer } from "../../util/coalescer.js";
 import type { AckStates } from "../ack-states.js";
 import type { ConsumerContext } from "../context.js";
 import type { ConsumerSource } from "../source.js";
-import type { AckState, Pending } from "../state/ack-state.js";
-import type { Lease } from "./delivered-message.js";
+import type { AckState, Lease, Pending } from "../state/ack-state.js";
 import type { Unsettled } from "./unsettled.js";
 
 /** Ends one consumer's deliveries. A worker's reply never throws, and its promise does not have to be awaited. */
@@ -90,8 +89,9 @@ export class Acks {
   term({ seq, subject }: Delivery, consumerId: string, reason: string | undefined): Promise<void> {
     return this.#reply(() => {
       if (reason !== undefined) checkValue(reason, string, "reason of term");
-      const { id, settings, pending } = this.#ackState;
-      if (consumerId !== id) return undefined;
+      const { id, settings, pending, deferred } = this.#ackState;
+      // A message that has been redriven since is not this delivery's to give up.
+      if (consumerId !== id || deferred.has(seq)) return undefined;
       const entry = pending.get(seq);
       if (!entry || settings.deadLetter === undefined) return this.#settle(seq, subject);
       return entry.settling ?? this.#deadLetter(entry, settings.deadLetter, reason ?? entry.reason ?? "terminated");
@@ -137,7 +137,7 @@ export class Acks {
     return true;
   }
 
-  /** Settles a message for a consumer that takes no acks, where nobody waits for that to be durable. */
+  /** Settles a message that needs no ack, where nobody waits for that to be durable. */
   settleSoon(seq: number, subject: string): void {
     if (this.#source.retention === "limits") this.#unsettled.drop(seq);
     else void this.#settle(seq, subject);
@@ -216,12 +216,13 @@ export class Acks {
   }
 
   /** Appends a durable copy of a message to the dead-letter stream, unless the message has been removed. */
-  async #copy({ seq, count: deliveries }: Pending, deadLetter: string, reason: string): Promise<void> {
+  async #copy({ seq, count: deliveries, releases: round }: Pending, deadLetter: string, reason: string): Promise<void> {
     const { streamName: stream, streamId } = this.#source;
     const cause = {
       stream,
       consumer: this.#context.name,
       consumerId: `${streamId} ${this.#ackState.id}`,
+      round,
       deliveries,
       reason,
     };

@@ -1,9 +1,9 @@
 // Decides when each deferred message may be delivered. A consumer defers a message, and reads on past it, if the
 // message is not due yet or, with `ordered`, if an earlier message of its key is unsettled.
 //
-//   delayed --its time comes--> due --its key is free--> ready --> delivered
-//                                |                         ^
-//                                +--> in its key's queue --+
+//   delayed --its time comes--> overdue --its key is free--> ready --> delivered
+//                                  |                           ^
+//                                  +---> in its key's queue ---+
 //
 // The journal records only which messages are deferred. Their due times and keys are read from the stream again after a
 // restart, so a million of them cost the journal little, and it holds nothing of any message.
@@ -11,21 +11,31 @@
 import { SubjectFilter } from "../../message/subjects.js";
 import { Alarm } from "../../util/alarm.js";
 import { Coalescer } from "../../util/coalescer.js";
-import { MinHeap, type MinHeapOptions } from "../../util/min-heap.js";
+import { MinHeap } from "../../util/min-heap.js";
 import { SeqBitmap } from "../../util/seq-bitmap.js";
 import type { ConsumerSource } from "../source.js";
 import type { AckState } from "../state/ack-state.js";
 import { type Keyed, type KeyQueue, KeyQueues, MAX_LISTED } from "./key-queues.js";
+import { OF_SEQS, Overdue } from "./overdue.js";
 
 const NEVER = Number.POSITIVE_INFINITY;
 /** When more messages than this fall due together, the event loop gets a turn in between. */
 const DUE_AT_ONCE = 8192;
 /** Each ready message of an ordered consumer has a queue, so due messages wait while this many are ready. */
 const MAX_READY_KEYS = 64;
-/** There may be millions of delayed messages, and this way each takes 16 bytes. */
-const OF_SEQS: MinHeapOptions<number> = { allocate: (capacity) => new Float64Array(capacity) };
+
+interface Timed {
+  timestamp: number;
+  deliverAt?: number;
+}
+
+/** Whether a message goes by its due time. One that was due when it was appended is like any other. */
+export function isDelayed({ timestamp, deliverAt }: Timed, now: number): boolean {
+  return deliverAt !== undefined && deliverAt > Math.min(timestamp, now);
+}
 
 export class Deferrals {
+  overdue: Overdue;
   readonly #source: ConsumerSource;
   readonly #ackState: AckState;
   /** Is called when there may be something new to deliver. */
@@ -35,9 +45,13 @@ export class Deferrals {
   readonly #delayed = new SeqBitmap();
   /** Holds the delayed messages, and for a while those that have been removed. */
   readonly #dueTimes = new MinHeap(OF_SEQS);
-  /** With `ordered`, these messages have fallen due and their keys have yet to be looked up. */
+  /** With `ordered`, these messages wait for no time, and their keys have yet to be looked up. */
   readonly #due = new SeqBitmap();
+  /** These delayed messages have fallen due, wherever they wait now. */
+  readonly #fallen = new SeqBitmap();
   readonly #ready = new SeqBitmap();
+  /** With `ordered`, these overdue messages found their keys free. They go first, in this order. */
+  #readyOverdue: number[] = [];
   /** A new object stands here after each `reload`, by which a step that was under way knows to stop. */
   #queues = this.#newQueues();
   #isLoaded = false;
@@ -47,6 +61,7 @@ export class Deferrals {
     this.#ackState = ackState;
     this.#wake = wake;
     this.#alarm = new Alarm(source.clock, wake);
+    this.overdue = new Overdue(source, ackState);
   }
 
   /** The number of deferred messages that are not due, as of the last `catchUp`. */
@@ -60,7 +75,7 @@ export class Deferrals {
   }
 
   get hasReady(): boolean {
-    return this.#ready.size > 0;
+    return this.#ready.size > 0 || this.#readyOverdue.length > 0 || this.overdue.hasNext;
   }
 
   /** While this is true, `step` must come before a redelivery, as a message's key cannot be read once it is removed. */
@@ -76,6 +91,7 @@ export class Deferrals {
   /** While this is true, `step` must be called before any message is admitted or taken. */
   needsStep(now: number): boolean {
     if (!this.#isLoaded || this.#dueTimes.firstKey <= now || this.#queues.toRefill.size > 0) return true;
+    if (this.overdue.needsSearch || this.#overdueLacksKeys) return true;
     return this.#due.size > 0 && this.#ready.size < MAX_READY_KEYS && this.#due.first < this.#ready.first;
   }
 
@@ -90,9 +106,9 @@ export class Deferrals {
   }
 
   /** Returns true if a new message is to be delivered at once. Otherwise the message is deferred. */
-  admit(message: Keyed & { deliverAt?: number }, now: number): boolean {
-    if (this.delayIfEarly(message, now)) return false;
-    if (!this.#ackState.settings.ordered || this.#takeTurn(message)) return true;
+  admit(message: Keyed & Timed, now: number): boolean {
+    if (isDelayed(message, now)) this.#delay(message.seq, message.deliverAt ?? 0, now);
+    else if (!this.#ackState.settings.ordered || this.#takeTurn(message)) return true;
     this.#ackState.defer(message.seq);
     return false;
   }
@@ -115,9 +131,19 @@ export class Deferrals {
 
   /** Returns the first ready message, which the caller must make pending. */
   takeReady(): number {
-    const seq = this.#ready.first;
+    const seq = this.#readyOverdue.shift() ?? (this.overdue.hasNext ? this.overdue.take() : this.#ready.first);
     this.#ready.delete(seq);
+    this.#fallen.delete(seq);
     return seq;
+  }
+
+  /** Gives an exhausted message its deliveries back. It then waits only for its key, and for `maxAckPending`. */
+  revive(seq: number): void {
+    if (!this.#ackState.exhausted.delete(seq)) return;
+    this.#ackState.defer(seq);
+    if (this.#isLoaded) this.#markDue(seq);
+    else this.reload();
+    this.#wake();
   }
 
   /** Lets the next message of a key go, now that this one is settled, exhausted or removed. */
@@ -127,9 +153,19 @@ export class Deferrals {
     if (next !== undefined || this.#queues.toRefill.size > 0) this.#wake();
   }
 
+  /** Cancels a deferred message. The journal need not hear of one that the stream no longer has, as that is settled. */
+  forget(seq: number): void {
+    this.#ackState.deferred.delete(seq);
+    if (this.#delayed.delete(seq) || this.#due.delete(seq)) return;
+    if (this.#fallen.delete(seq)) this.overdue.dropCancelled();
+    const place = this.#readyOverdue.indexOf(seq);
+    if (place >= 0) this.#readyOverdue.splice(place, 1);
+    if (place >= 0 || this.#ready.delete(seq)) this.endTurn(seq);
+  }
+
   /** Cancels the deferred messages in a range that the stream has removed. */
   forgetRemoved(first: number, last: number): void {
-    this.#ackState.deferred.eachWithin(first, last, (seq) => this.#forget(seq));
+    this.#ackState.deferred.eachWithin(first, last, (seq) => this.forget(seq));
     if (this.#dueTimes.size > 2 * this.#delayed.size)
       this.#dueTimes.rebuild((seq, dueAt) => (this.#delayed.has(seq) ? dueAt : undefined));
   }
@@ -141,7 +177,7 @@ export class Deferrals {
       live: ({ seq, subject }) => {
         if (ackState.matches(subject)) return;
         ackState.settle(seq);
-        this.#forget(seq);
+        this.forget(seq);
       },
     });
   }
@@ -149,8 +185,10 @@ export class Deferrals {
   /** Drops all that was read from the stream. The next step reads it again. */
   reload(): void {
     this.#isLoaded = false;
+    this.overdue = new Overdue(this.#source, this.#ackState);
+    this.#readyOverdue = [];
     this.#queues = this.#newQueues();
-    for (const each of [this.#delayed, this.#dueTimes, this.#due, this.#ready]) each.clear();
+    for (const each of [this.#delayed, this.#dueTimes, this.#due, this.#fallen, this.#ready]) each.clear();
   }
 
   /** Wakes the workers when the next message falls due. Only one that finds nothing asks, so an idle consumer has no timer. */
@@ -167,13 +205,19 @@ export class Deferrals {
     await this.#steps.idle();
   }
 
+  get #overdueLacksKeys(): boolean {
+    return this.overdue.hasNext && this.#readyOverdue.length === 0 && Boolean(this.#ackState.settings.ordered);
+  }
+
   async #step(): Promise<void> {
     const { clock } = this.#source;
     const [queue] = this.#queues.toRefill;
     if (!this.#isLoaded) await this.#load();
     else if (this.#dueTimes.firstKey <= clock.now()) await this.#takeDue();
     else if (queue) await this.#refill(queue);
+    else if (this.overdue.needsSearch) await this.overdue.search();
     else if (this.#due.size > 0) await this.#lookUpKeys();
+    else if (this.#overdueLacksKeys) await this.#lookUpOverdue();
   }
 
   async #load(): Promise<void> {
@@ -193,8 +237,9 @@ export class Deferrals {
     const now = this.#source.clock.now();
     if (deferred.size > 0) {
       await this.#source.visitEach(deferred, {
-        live: ({ seq, deliverAt = 0 }) => (deliverAt > now ? this.#delay(seq, deliverAt) : this.#markDue(seq)),
-        gone: (seq) => this.#forget(seq),
+        live: ({ seq, time: timestamp, deliverAt = 0 }) =>
+          isDelayed({ timestamp, deliverAt }, now) ? this.#delay(seq, deliverAt, now) : this.#markDue(seq),
+        gone: (seq) => this.forget(seq),
         // Its delivery will fail with `CORRUPT`, so the message is not skipped in silence.
         unreadable: (seq) => this.#ready.add(seq),
         isDone: () => queues !== this.#queues,
@@ -208,8 +253,9 @@ export class Deferrals {
     const now = clock.now();
     for (let left = DUE_AT_ONCE; this.#dueTimes.firstKey <= now; left--) {
       if (left === 0) return clock.nextTurn();
+      const dueAt = this.#dueTimes.firstKey;
       const seq = this.#dueTimes.removeAt(0);
-      if (this.#delayed.delete(seq)) this.#markDue(seq);
+      if (this.#delayed.delete(seq)) this.#delay(seq, dueAt, now);
     }
   }
 
@@ -220,10 +266,26 @@ export class Deferrals {
         this.#due.delete(entry.seq);
         if (this.#takeTurn(entry)) this.#ready.add(entry.seq);
       },
-      gone: (seq) => this.#forget(seq),
+      gone: (seq) => this.forget(seq),
       unreadable: (seq) => this.#due.delete(seq) && this.#ready.add(seq),
-      isDone: () => queues !== this.#queues || this.#ready.size >= MAX_READY_KEYS,
+      // An overdue message cannot take its turn until every earlier one is in its key's queue.
+      isDone: () => queues !== this.#queues || (this.#ready.size >= MAX_READY_KEYS && !this.#overdueLacksKeys),
     });
+  }
+
+  async #lookUpOverdue(): Promise<void> {
+    const { overdue } = this;
+    const found = new Map<number, Keyed | undefined>();
+    await this.#source.visitEach(SeqBitmap.of(overdue.peek(MAX_READY_KEYS)), {
+      live: ({ seq, subject, key }) => found.set(seq, { seq, subject, key }),
+      gone: (seq) => this.forget(seq),
+      unreadable: (seq) => found.set(seq, undefined),
+    });
+    if (overdue !== this.overdue) return;
+    for (let next = overdue.next; next && found.has(next.seq); next = overdue.next) {
+      const message = found.get(overdue.take());
+      if (!message || this.#takeTurn(message, next.dueAt)) this.#readyOverdue.push(next.seq);
+    }
   }
 
   /** Lists the next messages that wait in a queue. No new message is admitted meanwhile, so none is missed. */
@@ -234,7 +296,7 @@ export class Deferrals {
     const range = { from: queue.unlistedFrom, to: next - 1, filter: new SubjectFilter(queue.subject) };
     await this.#source.visit({ ...range, key: queue.key, refuseDamage: true }, (entry) => {
       const { seq } = entry;
-      const isWaiting = deferred.has(seq) && !this.#delayed.has(seq) && !this.#due.has(seq);
+      const isWaiting = deferred.has(seq) && !this.#delayed.has(seq) && !this.#due.has(seq) && !this.#fallen.has(seq);
       if (isWaiting && queues.queueOf(entry) === queue) found.push(seq);
       return found.length <= MAX_LISTED;
     });
@@ -246,34 +308,31 @@ export class Deferrals {
   }
 
   /** Returns true if a message gets the turn of its key. Otherwise the message joins the key's queue. */
-  #takeTurn(message: Keyed): boolean {
+  #takeTurn(message: Keyed, dueAt?: number): boolean {
     const queue = this.#queues.queueOf(message);
     if (!queue) {
       this.#queues.addHead(message);
       return true;
     }
-    this.#queues.enqueue(queue, message.seq);
+    if (dueAt === undefined) this.#queues.enqueue(queue, message.seq);
+    else this.#queues.enqueueOverdue(queue, message.seq, dueAt);
     const [head] = queue.heads;
     // A delayed message that has fallen due goes before a later one that has the turn but is not yet delivered.
-    if (message.seq < head && this.#ready.delete(head)) {
+    if (message.seq < head && !this.#fallen.has(head) && this.#ready.delete(head)) {
       this.#queues.enqueue(queue, head);
       this.endTurn(head);
     }
     return false;
   }
 
-  #delay(seq: number, dueAt: number): void {
-    if (this.#delayed.add(seq)) this.#dueTimes.push(dueAt, seq);
+  #delay(seq: number, dueAt: number, now: number = Number.NEGATIVE_INFINITY): void {
+    if (dueAt <= now) {
+      if (this.#fallen.add(seq)) this.overdue.add(seq, dueAt, now);
+    } else if (this.#delayed.add(seq)) this.#dueTimes.push(dueAt, seq);
   }
 
   #markDue(seq: number): void {
     (this.#ackState.settings.ordered ? this.#due : this.#ready).add(seq);
-  }
-
-  /** The journal need not hear of this, because a message that the stream no longer has counts as settled. */
-  #forget(seq: number): void {
-    this.#ackState.deferred.delete(seq);
-    if (!this.#delayed.delete(seq) && !this.#due.delete(seq) && this.#ready.delete(seq)) this.endTurn(seq);
   }
 
   #newQueues(): KeyQueues {

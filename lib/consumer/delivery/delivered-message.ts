@@ -3,20 +3,19 @@
 import type { Delivery, NakOptions } from "../../api/consumer.js";
 import type { Message } from "../../api/message.js";
 import { StoredMessage } from "../../message/message.js";
+import type { AckRepeater } from "../../queue/full-store.js";
 import type { ReleaseOptions } from "../../queue/rules.js";
+import type { Lease } from "../state/ack-state.js";
 import type { Acks } from "./acks.js";
 
-/**
- * What tells one delivery from every other, in this process and in the next. A reset gives the consumer a new id, by
- * which a reply to a delivery from before the reset is known.
- */
-export type Lease = [seq: number, deliveryCount: number, consumerId: string, releases: number];
+export type { Lease };
 
 /** A message in the hands of a worker, with the methods by which the worker replies. */
 export class DeliveredMessage extends StoredMessage implements Delivery {
   declare deliveryCount: number;
   readonly #acks: Acks;
   readonly #lease: Lease;
+  #repeater: AckRepeater | undefined;
 
   constructor(message: Message, lease: Lease, acks: Acks) {
     super(message.seq, message.subject, message.timestamp, message.data, message.tombstone, message.batchLastSeq);
@@ -36,8 +35,15 @@ export class DeliveredMessage extends StoredMessage implements Delivery {
     return (delivery as DeliveredMessage).#lease;
   }
 
+  /** Has the ack of a loop's delivery wait for room, as a rejection would end the loop. */
+  static repeatAck(delivery: Delivery, repeater: AckRepeater): Delivery {
+    (delivery as DeliveredMessage).#repeater = repeater;
+    return delivery;
+  }
+
   ack(): Promise<void> {
-    return this.#acks.ack(this, this.#lease[2]);
+    const ack = (): Promise<void> => this.#acks.ack(this, this.#lease[2]);
+    return this.#repeater ? this.#repeater.repeat(ack(), ack) : ack();
   }
 
   nak(options?: number | NakOptions): Promise<void> {

@@ -8,12 +8,14 @@
 import type { Delivery } from "../../api/consumer.js";
 import type { Message } from "../../api/message.js";
 import { memoryOf } from "../../message/message.js";
+import { isForAnother } from "../../queue/dead-letter.js";
+import { isFull } from "../../queue/full-store.js";
 import type { Removal } from "../../stream/read/subscriptions.js";
 import { invariant } from "../../util/invariant.js";
 import type { ConsumerContext } from "../context.js";
 import type { AckState, Pending } from "../state/ack-state.js";
 import type { Acks } from "./acks.js";
-import type { Deferrals } from "./deferrals.js";
+import { type Deferrals, isDelayed } from "./deferrals.js";
 import { DeliveredMessage } from "./delivered-message.js";
 import { MAX_READ_MESSAGES, Prefetcher } from "./prefetch.js";
 import type { Unsettled } from "./unsettled.js";
@@ -91,6 +93,8 @@ export class Dispatcher {
    * that another message's crash cannot use that delivery up.
    */
   #isolated: Pending | undefined;
+  /** The last message picked was a redelivery. */
+  #hasRetried = false;
 
   constructor(context: ConsumerContext, unsettled: Unsettled, acks: Acks) {
     const { ackState, journalWriter } = context;
@@ -127,7 +131,8 @@ export class Dispatcher {
       if (!message && (await this.#prefetcher.load(MAX_READ_MESSAGES))) continue;
       if (!message || message.seq > Math.max(...this.#unrecorded) || this.#context.endReason) break;
       left--;
-      if (!this.#deferrals.admit(message, now)) this.#prefetcher.shift();
+      if (this.#isForAnother(message)) this.#passOver(message);
+      else if (!this.#deferrals.admit(message, now)) this.#prefetcher.shift();
       else if (this.#unrecorded.delete(message.seq)) this.#unsettled.lease(this.#pickFirst(message).entry, now);
       else this.#unsettled.takeBack(this.#pickFirst(message).entry, "waiting");
       this.#context.journalWriter.syncSoon();
@@ -145,7 +150,9 @@ export class Dispatcher {
     if (this.#readAheadTo === 0 || this.#context.endReason) return undefined;
     const now = this.#unsettled.now();
     const message = this.#prefetcher.first(now);
-    if (!message || message.seq > this.#readAheadTo || (message.deliverAt ?? 0) > now) return undefined;
+    if (!message || message.seq > this.#readAheadTo || isDelayed(message, now)) return undefined;
+    if (this.#isForAnother(message)) return undefined;
+    this.#deferrals.overdue.readUpTo(message.timestamp);
     if (
       this.#unsettled.firstExpired(now) ||
       this.#context.journalWriter.isBehind(now) ||
@@ -161,7 +168,7 @@ export class Dispatcher {
     return this.#deliver(pick);
   }
 
-  /** Returns whatever can be delivered now: first redeliveries, then deferred messages, then new ones. */
+  /** Returns whatever can be delivered now: as a rule redeliveries, then deferred messages, then new ones. */
   async take(request: PullRequest): Promise<Delivery[]> {
     if (this.#unrecorded.size > 0) await this.recordUnrecorded();
     const batch = new Batch(request.max);
@@ -211,6 +218,7 @@ export class Dispatcher {
       }
       if (request.linger && picks.length > 0) await this.#context.source.expire();
     } catch (error) {
+      if (isFull(error)) this.#context.source.report(error);
       // The messages picked so far are delivered first. The next call will meet the same error and throw it.
       if (picks.length === 0) throw error;
     }
@@ -225,11 +233,14 @@ export class Dispatcher {
     // What a load brings is judged by the time before it. Otherwise a consumer just behind the expiry of a busy stream
     // could find its next message expired after every load, and never get one.
     let loadedAt: number | undefined;
+    // With ack "all", the ack of a later message would settle one that was passed over.
+    let isTurnOfNew = this.#hasRetried && this.#ackState.settings.ack !== "all";
     while (batch.room > 0 && !request.isCancelled()) {
       const now = this.#unsettled.now();
-      const retry = this.#unsettled.firstRetry(now);
+      const retry = this.#nextRetry(now, isTurnOfNew);
       const message = this.#prefetcher.first(Math.min(now, loadedAt ?? now));
       loadedAt = undefined;
+      if (message) this.#deferrals.overdue.readUpTo(message.timestamp);
       if (this.#isIsolating() || (!retry && this.#isHeldBack())) {
         this.#context.condition.markBlocked();
         if (picks.length > 0 || !(await this.#unsettled.checkStream())) break;
@@ -237,10 +248,12 @@ export class Dispatcher {
         await this.#deferrals.step();
       } else if (retry) {
         if (this.#ackState.needsIsolation(retry)) this.#isolated = retry;
+        this.#hasRetried = true;
         await this.#pickPending(retry, batch);
       } else if (this.#deferrals.needsStep(now)) {
         await this.#deferrals.step();
       } else if (this.#deferrals.hasReady) {
+        this.#hasRetried = false;
         await this.#pickPending(this.#ackState.beginDelivery(this.#deferrals.takeReady()), batch);
       } else if (!message) {
         const deferred = this.#ackState.deferrals - deferralsBefore;
@@ -248,11 +261,16 @@ export class Dispatcher {
         loadedAt = now;
         const wanted = request.looping || deferred > 0 ? Number.POSITIVE_INFINITY : batch.room;
         if (await this.#prefetcher.load(wanted)) continue;
+        isTurnOfNew = false;
+        this.#deferrals.overdue.readToEnd();
         // A removal or a reply during the read may have freed a message that was read earlier.
         if (this.#unsettled.firstRetry(now) || this.#deferrals.hasReady || this.#deferrals.needsStep(now)) continue;
         this.#deferrals.wakeWhenDue(this.#unsettled.now());
         break;
+      } else if (this.#isForAnother(message)) {
+        this.#passOver(message);
       } else if (this.#deferrals.admit(message, now)) {
+        this.#hasRetried = false;
         const atOnce = request.looping ? this.takeAtOnce() : undefined;
         if (atOnce) return atOnce;
         batch.add(this.#pickFirst(message));
@@ -262,6 +280,30 @@ export class Dispatcher {
       }
     }
     return undefined;
+  }
+
+  /**
+   * Returns the redelivery that is to go next, if any. Those that keep coming back take turns with new messages, which
+   * would otherwise never get one. There cannot be more second deliveries than first ones, so those keep their place.
+   */
+  #nextRetry(now: number, isTurnOfNew: boolean): Pending | undefined {
+    const retry = this.#unsettled.firstRetry(now);
+    if (!retry || !this.#unsettled.hasRoomFor(retry)) return undefined;
+    const keepsComing = retry.state === "waiting" && retry.count + retry.releases > 1;
+    return isTurnOfNew && keepsComing && !this.#isHeldBack() ? undefined : retry;
+  }
+
+  /** In a workqueue no other consumer could take the message, and passing it over would remove it. */
+  #isForAnother(message: Message): boolean {
+    const { source, name } = this.#context;
+    return isForAnother(message, source.streamName, name) && source.retention !== "workqueue";
+  }
+
+  #passOver({ seq, subject }: Message): void {
+    this.#prefetcher.shift();
+    this.#ackState.defer(seq);
+    this.#ackState.settle(seq);
+    this.#acks.settleSoon(seq, subject);
   }
 
   #pickFirst(message: Message): Picked {
@@ -339,7 +381,6 @@ export class Dispatcher {
 
   /** Whether only redeliveries may go out, until a pending message is settled. */
   #isHeldBack(): boolean {
-    const { pending, settings } = this.#ackState;
-    return pending.size >= settings.maxAckPending || this.#deferrals.hasUnknownHead;
+    return !this.#unsettled.hasRoomFor() || this.#deferrals.hasUnknownHead;
   }
 }

@@ -2,7 +2,9 @@
 // does I/O.
 
 import { createHash } from "node:crypto";
+import { MinHeap } from "../../util/min-heap.js";
 import { firstWhere } from "../../util/search.js";
+import { OF_SEQS } from "./overdue.js";
 
 /** A queue lists at most this many of its messages. The rest are looked up in the stream when their turn comes. */
 export const MAX_LISTED = 1024;
@@ -28,9 +30,11 @@ export interface KeyQueue {
   readonly listed: number[];
   /** The waiting messages from this sequence on are not listed. It is Infinity if all are. */
   unlistedFrom: number;
+  /** The delayed messages that have fallen due wait apart, by due time. */
+  overdue?: MinHeap<number>;
 }
 
-/** Holds a queue for each key that has a head, so its size follows `maxAckPending` and not the backlog. */
+/** Holds a queue for each key that has a head, so its size follows the unsettled deliveries and not the backlog. */
 export class KeyQueues {
   /** These queues have run out of listed messages, and have more that are not listed. */
   readonly toRefill = new Set<KeyQueue>();
@@ -73,6 +77,11 @@ export class KeyQueues {
     if (listed.length > MAX_LISTED) [queue.unlistedFrom] = listed.splice(MAX_LISTED);
   }
 
+  enqueueOverdue(queue: KeyQueue, seq: number, dueAt: number): void {
+    queue.overdue ??= new MinHeap(OF_SEQS);
+    queue.overdue.push(dueAt, seq);
+  }
+
   /** Ends a message's turn, if it has one. Returns the message that gets the turn, if that is known at once. */
   endTurn(seq: number): number | undefined {
     this.unknownHeads.delete(seq);
@@ -83,10 +92,10 @@ export class KeyQueues {
     return queue.heads.length > 0 ? undefined : this.advance(queue);
   }
 
-  /** Gives the turn of a queue that has no head to its first listed message, and returns that message. */
+  /** Gives the turn of a queue that has no head to its first waiting message, and returns that message. */
   advance(queue: KeyQueue): number | undefined {
     this.toRefill.delete(queue);
-    for (let seq = queue.listed.shift(); seq !== undefined; seq = queue.listed.shift()) {
+    for (let seq = shift(queue); seq !== undefined; seq = shift(queue)) {
       if (!this.#isWaiting(seq)) continue;
       this.#byHead.set(seq, queue);
       queue.heads.push(seq);
@@ -96,6 +105,12 @@ export class KeyQueues {
     else this.#byName.delete(queue.name);
     return undefined;
   }
+}
+
+/** An overdue message goes before the later messages that had no delay, and after the earlier ones. */
+function shift({ listed, unlistedFrom, overdue }: KeyQueue): number | undefined {
+  const seq = overdue?.at(0);
+  return seq !== undefined && seq < (listed[0] ?? unlistedFrom) ? overdue?.removeAt(0) : listed.shift();
 }
 
 /** A subject has no whitespace, so no two pairs share a name, and an empty key differs from none. */

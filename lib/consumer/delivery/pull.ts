@@ -3,9 +3,11 @@
 import type { Delivery } from "../../api/consumer.js";
 import type { CancelTimer, Clock } from "../../disk/clock.js";
 import { checkOptions, signal as signalRule } from "../../message/options.js";
+import { AckRepeater, FULL_RETRY_MS, isFull } from "../../queue/full-store.js";
 import { FETCH_RULES, type FetchOptions } from "../../queue/rules.js";
 import type { ConsumerContext } from "../context.js";
 import type { Condition } from "./condition.js";
+import { DeliveredMessage } from "./delivered-message.js";
 import type { Dispatcher, PullRequest } from "./dispatcher.js";
 
 const DONE: IteratorResult<Delivery> = { done: true, value: undefined };
@@ -16,14 +18,16 @@ export class Puller {
   readonly #clock: Clock;
   readonly #condition: Condition;
   readonly #dispatcher: Dispatcher;
+  readonly #closing: AbortSignal;
   readonly #takes = new Set<Promise<unknown>>();
   #loops = 0;
 
-  constructor(context: ConsumerContext, dispatcher: Dispatcher) {
+  constructor(context: ConsumerContext, dispatcher: Dispatcher, closing: AbortSignal) {
     this.#context = context;
     this.#clock = context.source.clock;
     this.#condition = context.condition;
     this.#dispatcher = dispatcher;
+    this.#closing = closing;
   }
 
   async fetch(options?: FetchOptions): Promise<Delivery[]> {
@@ -66,6 +70,7 @@ export class Puller {
   // This is not a generator, because a generator's `return` would queue behind a `next` that may wait for ever.
   #loop(signal: AbortSignal | undefined): AsyncIterator<Delivery> {
     const endedBefore = this.#context.endReason;
+    const acks = new AckRepeater(this.#clock, signal, this.#closing);
     let finished = false;
     const isCancelled = (): boolean => finished || Boolean(this.#context.endReason || signal?.aborted);
     const finish = async (): Promise<IteratorResult<Delivery>> => {
@@ -82,7 +87,7 @@ export class Puller {
       try {
         if (endedBefore) throw endedBefore;
         value ??= (await this.#pull({ max: 1, looping: true, isCancelled }, signal, () => true))[0];
-        return value ? { done: false, value } : finish();
+        return value ? { done: false, value: DeliveredMessage.repeatAck(value, acks) } : finish();
       } catch (error) {
         await finish();
         throw error;
@@ -97,13 +102,26 @@ export class Puller {
       const { notifications } = this.#condition;
       const take = this.#dispatcher.take(request);
       this.#takes.add(take);
-      const deliveries = await take.finally(() => this.#takes.delete(take));
+      let deliveries: Delivery[];
+      try {
+        deliveries = await take.finally(() => this.#takes.delete(take));
+      } catch (error) {
+        if (!request.looping || !isFull(error)) throw error;
+        await this.#waitForRoom(request, signal);
+        continue;
+      }
       if (deliveries.length > 0 || !mayWait()) return deliveries;
       if (notifications === this.#condition.notifications && !request.isCancelled()) await this.#condition.wait(signal);
     }
     // Closing the store ends a pull quietly, but a worker should hear that its consumer was deleted.
     if (this.#context.endReason?.code === "NOT_FOUND") throw this.#context.endReason;
     return [];
+  }
+
+  async #waitForRoom(request: PullRequest, signal: AbortSignal | undefined): Promise<void> {
+    const waiting = new TimeLimit(this.#clock, FULL_RETRY_MS, this.#condition.notifyAll);
+    while (!waiting.isUp && !request.isCancelled()) await this.#condition.wait(signal);
+    waiting.cancel?.();
   }
 }
 

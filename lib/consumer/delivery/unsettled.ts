@@ -7,9 +7,8 @@ import { Coalescer } from "../../util/coalescer.js";
 import { MinHeap, type MinHeapOptions, notePlace } from "../../util/min-heap.js";
 import type { ConsumerContext } from "../context.js";
 import { forgetGone } from "../position.js";
-import type { AckState, Pending } from "../state/ack-state.js";
+import type { AckState, Lease, Pending } from "../state/ack-state.js";
 import { Deferrals } from "./deferrals.js";
-import type { Lease } from "./delivered-message.js";
 
 const BY_SEQ: MinHeapOptions<Pending> = { precedes: (a, b) => a.seq < b.seq, onMove: notePlace };
 
@@ -21,6 +20,8 @@ export class Unsettled {
   readonly #alarm: Alarm;
   readonly #leases = new MinHeap(BY_SEQ);
   readonly #retries = new MinHeap(BY_SEQ);
+  /** These of the retries were given a backoff or a delay. */
+  readonly #backedOff = new Set<Pending>();
   readonly #checks = new Coalescer(() => this.#forgetGone());
   #lastNow = Number.NEGATIVE_INFINITY;
   /** The consumer has heard that every message below this sequence is removed. */
@@ -77,6 +78,13 @@ export class Unsettled {
     return this.#retries.firstKey <= now ? this.#retries.at(0) : undefined;
   }
 
+  /** Whether `maxAckPending` lets this retry go out, or else a first delivery. A message in backoff takes no place. */
+  hasRoomFor(retry?: Pending): boolean {
+    const { pending, settings } = this.#ackState;
+    if (!retry) return pending.size - this.#backedOff.size < settings.maxAckPending;
+    return !this.#backedOff.has(retry) || pending.size - this.#retries.size < settings.maxAckPending;
+  }
+
   lease(entry: Pending, now: number, forMs: number = this.#ackState.settings.ackWaitMs): void {
     this.#place(this.#leases, entry, now + forMs);
   }
@@ -100,14 +108,17 @@ export class Unsettled {
     if (this.isLeased(entry)) this.#leases.removeAt(entry.place);
     if (this.#retries.at(entry.place) !== entry) return;
     this.#retries.removeAt(entry.place);
+    this.#backedOff.delete(entry);
     this.#setAlarm();
   }
 
   /** Settles a message in memory. The caller sees to the journal. */
   forget(seq: number): void {
     const entry = this.#ackState.pending.get(seq);
+    const wasDeferred = !entry && this.#ackState.deferred.has(seq);
     if (entry) this.clearDeadline(entry);
     this.#ackState.settle(seq);
+    if (wasDeferred) this.deferrals.forget(seq);
     if (entry) this.deferrals.endTurn(seq);
     this.#context.condition.notifyIfBlocked();
   }
@@ -161,6 +172,7 @@ export class Unsettled {
 
   #queue(entry: Pending, dueAt: number): void {
     this.#place(this.#retries, entry, this.#ackState.needsIsolation(entry) ? -1 : dueAt);
+    if (entry.waitMs > 0 && entry.state === "waiting") this.#backedOff.add(entry);
   }
 
   #place(heap: MinHeap<Pending>, entry: Pending, dueAt: number): void {

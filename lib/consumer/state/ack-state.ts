@@ -1,5 +1,6 @@
 // The state that a consumer must not forget, as it is held in memory. Nothing here does I/O.
 
+import { randomInt } from "node:crypto";
 import { SubjectFilter } from "../../message/subjects.js";
 import { firstWhere } from "../../util/search.js";
 import { SeqBitmap } from "../../util/seq-bitmap.js";
@@ -8,12 +9,18 @@ import type { Settings } from "../config.js";
 /** On average, a call of `needsFrom` looks at no more pending messages than this. */
 const PENDING_A_USE = 16;
 
+/**
+ * What tells one delivery from every other, in this process and in the next. A reset gives the consumer a new id, by
+ * which a reply to a delivery from before the reset is known.
+ */
+export type Lease = [seq: number, deliveryCount: number, consumerId: string, releases: number];
+
 /** A message that was delivered and is not settled. */
 export interface Pending {
   readonly seq: number;
   /** Counts the message's deliveries so far. */
   count: number;
-  /** Counts those that were released. They are not in `count`, so it takes both numbers to tell deliveries apart. */
+  /** Counts those that were released. They are not in `count`, so it takes both numbers to tell deliveries apart. It does not always start at 0. */
   releases: number;
   /** A message is `"interrupted"` if it was leased when its process died. */
   state: "leased" | "waiting" | "interrupted";
@@ -140,8 +147,10 @@ export class AckState {
   beginDelivery(seq: number, subject?: string): Pending {
     const wasDeferred = this.deferred.delete(seq);
     if (!wasDeferred) this.#pass(seq);
-    this.delivered = Math.max(this.delivered, seq);
     const entry = this.track(seq, subject);
+    // The message may have been given up and revived. Its deliveries and its dead letter must differ from the old ones.
+    if (wasDeferred && seq <= this.delivered) entry.releases = randomInt(2 ** 21, 2 ** 28);
+    this.delivered = Math.max(this.delivered, seq);
     // The journal may say that a deferred message is still to come, and must then hear of its ack.
     entry.recorded = wasDeferred;
     return entry;
@@ -220,6 +229,7 @@ export class AckState {
   exhaust(seq: number): void {
     this.pending.delete(seq);
     this.exhausted.add(seq);
+    this.#needsFrom.seq = Math.min(this.#needsFrom.seq, seq);
     this.#markChanged(seq);
   }
 

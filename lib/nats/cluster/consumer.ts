@@ -223,7 +223,7 @@ export class NatsConsumer implements Consumer {
       await this.#checkExists(signal);
       return [];
     });
-    const due = await this.#delays.sift(pulled);
+    const due = await this.#replies.passOverOthers(await this.#delays.sift(pulled), this.#remote.config.retention);
     taken.push(...due.filter((each) => !this.#replies.isSpent(each)));
     // A dead letter that is refused must not stop the other messages. It is tried again when it next comes.
     await Promise.allSettled(

@@ -5,7 +5,7 @@ import type { NewMessage } from "../../api/message.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { logicalSize } from "../../message/message.js";
 import { SubjectFilter } from "../../message/subjects.js";
-import { type Admissible, measureRow } from "../../stream/write/validate.js";
+import { type Admissible, checkDelay, measureRow } from "../../stream/write/validate.js";
 import { limitOf, NANOS_PER_MS, privatePrefixOf, takesAnySubject } from "../config.js";
 import { escapeValue, MESSAGE_ID, OURS, TIME_TO_LIVE, wrap } from "../envelope.js";
 import { isWaitingSubject, SCHEDULE, waitingSubjectOf } from "../schedules.js";
@@ -66,6 +66,7 @@ function addDelay(remote: Remote, message: NewMessage, headers: Outgoing["header
   const { subject, delayMs, deliverAt, id, ttlMs } = message;
   if (delayMs === undefined && deliverAt === undefined) return subject;
   const now = remote.connection.clock.now();
+  checkDelay(message, { expiry: { maxAgeMs: remote.config.max_age / NANOS_PER_MS || Number.POSITIVE_INFINITY } }, now);
   const dueAt = Math.ceil(delayMs === undefined ? Number(deliverAt) : now + delayMs);
   headers.set(OURS.deliverAt, [String(dueAt)]);
   if (delayMs === 0 || dueAt <= now) return subject;

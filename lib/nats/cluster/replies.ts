@@ -1,11 +1,12 @@
 // Answers for the messages that a consumer on the cluster hands out: acks, backoff and dead letters.
 
+import type { StreamConfig } from "../../api/config.js";
 import type { Delivery, NakOptions } from "../../api/consumer.js";
 import type { MessageStream } from "../../api/stream.js";
 import type { Settings } from "../../consumer/config.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { checkValue, string } from "../../message/options.js";
-import { deadLetterOf, MAX_REASON_LENGTH } from "../../queue/dead-letter.js";
+import { deadLetterOf, isForAnother, MAX_REASON_LENGTH } from "../../queue/dead-letter.js";
 import {
   backoffAfter,
   checkNak,
@@ -62,6 +63,15 @@ export class Replies {
   isSpent({ deliveryCount }: Pulled): boolean {
     const { deadLetter, maxDeliver = Infinity } = this.settings;
     return deadLetter !== undefined && deliveryCount > maxDeliver;
+  }
+
+  /** Acks the messages that were redriven for other consumers, unless that could lose one, and returns the rest. */
+  async passOverOthers(pulled: Pulled[], retention: StreamConfig["retention"]): Promise<Pulled[]> {
+    if (retention === "workqueue" || this.settings.ack === "all") return pulled;
+    const { stream, name } = this.#consumer;
+    const others = new Set(pulled.filter((each) => each.wire && isForAnother(toMessage(each), stream, name)));
+    await Promise.allSettled([...others].map((each) => this.ack(each)));
+    return pulled.filter((each) => !others.has(each));
   }
 
   /** Makes a dead letter of a spent message. */

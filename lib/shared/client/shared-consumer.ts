@@ -14,6 +14,7 @@ import { closedError, codeOf } from "../../message/errors.js";
 import { StoredMessage } from "../../message/message.js";
 import { checkOptions, signal as signalRule } from "../../message/options.js";
 import { drained } from "../../queue/drained.js";
+import { AckRepeater } from "../../queue/full-store.js";
 import { FETCH_RULES, type ReleaseOptions } from "../../queue/rules.js";
 import { DEFAULT_ACK_WAIT_MS, work } from "../../queue/work.js";
 import { HeldLeases } from "../wire/leases.js";
@@ -141,9 +142,9 @@ export class SharedConsumer implements Consumer {
     }
   }
 
-  #deliver([message, lease]: Fetched): Delivery {
+  #deliver([message, lease]: Fetched, acks?: AckRepeater): Delivery {
     this.#held.start(lease, this.#config);
-    return new SharedDelivery(message, lease, this);
+    return new SharedDelivery(message, lease, this, acks);
   }
 
   /** Deals with deliveries that cross an abort or a close. Without acks they are settled, so they must be handed over. */
@@ -165,6 +166,7 @@ export class SharedConsumer implements Consumer {
   #loop(signal: AbortSignal | undefined): AsyncIterator<Delivery> {
     const client = this.#client;
     const stop = new AbortController();
+    const acks = new AckRepeater(client.clock, signal, client.closing);
     let isFirst = true;
     const finish = async (): Promise<IteratorResult<Delivery>> => {
       if (!stop.signal.aborted && --this.#loops === 0) this.#tell(this.#request("consumer.endLoops"));
@@ -179,7 +181,8 @@ export class SharedConsumer implements Consumer {
             .wait<Fetched[]>(this.#request("consumer.next"), [signal, stop.signal], this.#late())
             .catch(noneInOutage);
           isFirst = false;
-          if (fetched !== INTERRUPTED && fetched.length > 0) return { value: this.#deliver(fetched[0]), done: false };
+          if (fetched !== INTERRUPTED && fetched.length > 0)
+            return { value: this.#deliver(fetched[0], acks), done: false };
         }
       } catch (error) {
         await finish();
@@ -205,17 +208,20 @@ class SharedDelivery extends StoredMessage implements Delivery {
   declare deliveryCount: number;
   readonly #lease: Lease;
   readonly #consumer: SharedConsumer;
+  readonly #acks: AckRepeater | undefined;
   #renewedAt = Number.NEGATIVE_INFINITY;
 
-  constructor(message: Fetched[0], lease: Lease, consumer: SharedConsumer) {
+  constructor(message: Fetched[0], lease: Lease, consumer: SharedConsumer, acks: AckRepeater | undefined) {
     super(message.seq, message.subject, message.timestamp, message.data, message.tombstone, message.batchLastSeq);
     Object.assign(this, message);
     this.#lease = lease;
     this.#consumer = consumer;
+    this.#acks = acks;
   }
 
   ack(): Promise<void> {
-    return this.#consumer.reply(this.#lease, this.subject, "ack");
+    const ack = (): Promise<void> => this.#consumer.reply(this.#lease, this.subject, "ack");
+    return this.#acks ? this.#acks.repeat(ack(), ack) : ack();
   }
 
   nak(options?: number | NakOptions): Promise<void> {

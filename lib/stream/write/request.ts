@@ -12,6 +12,7 @@ import {
   type Admissible,
   checkAppendOptions,
   checkBatch,
+  checkDelay,
   checkMessage,
   checkRestored,
   checkRestoreList,
@@ -117,6 +118,7 @@ export function singleRequest(
   if (options !== undefined) checkAppendOptions(options);
   const request = new AppendRequest(time);
   const row = measureRow(subject, data, options, rules);
+  checkDelay(options, rules, time);
   request.add(row, options);
   arena.copyBody(row, data);
   return request;
@@ -135,6 +137,7 @@ export function runRequest(
   try {
     for (const { subject, data, options } of appends) {
       if (options !== undefined) checkAppendOptions(options);
+      checkDelay(options, rules, time);
       request.add(measureRow(subject, data, options, rules), options);
       if (request.conditions || request.bytes > maxBytes) return undefined;
     }
@@ -161,6 +164,7 @@ export function batchRequest(
     const extras = isBare(message) ? undefined : checkMessage(message);
     const { subject, data } = message;
     const row = measureRow(subject, data, extras, rules);
+    checkDelay(extras, rules, time);
     request.add(row, extras);
     checkBatchSize(request);
     checkHeap(request.heapBytes, messages);

@@ -83,6 +83,7 @@ export interface Admissible {
   /** This is present if the stream is compacted. */
   compaction?: object;
   limits?: { checkFits(row: Row): void };
+  expiry?: { maxAgeMs: number };
 }
 
 type RowOptions = Omit<MessageOptions, "headers"> & { headers?: Headers | Uint8Array };
@@ -189,6 +190,17 @@ export function measureRow(subject: string, data: Data, options: RowOptions | un
   row.end = headerBytes + dataBytes;
   rules.limits?.checkFits(row);
   return row;
+}
+
+/** Refuses a message that would expire before any consumer could be given it. */
+export function checkDelay(options: RowOptions | undefined, { expiry }: Pick<Admissible, "expiry">, now: number): void {
+  if (options?.delayMs === undefined && options?.deliverAt === undefined) return;
+  const { delayMs = Math.ceil(Number(options.deliverAt)) - now, ttlMs = Number.POSITIVE_INFINITY } = options;
+  const lifeMs = Math.min(ttlMs, expiry?.maxAgeMs ?? ttlMs);
+  if (delayMs < lifeMs) return;
+  const limit = lifeMs === ttlMs ? "its ttlMs" : "the stream's maxAgeMs";
+  const problem = `The message is due in ${delayMs} ms, but ${limit} removes it after ${lifeMs}, so it would never be delivered`;
+  throw new StoreError("INVALID_ARGUMENT", `${problem}. Shorten the delay, or raise that limit.`);
 }
 
 function payloadBytes(data: Data): number {

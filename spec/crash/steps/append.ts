@@ -55,7 +55,17 @@ async function send(stream: Stream, { messages, options }: AppendEvent) {
   return { firstSeq: seq, duplicate };
 }
 
-async function appendOne(app: Application, name: StreamName, stream: Stream, plan: AppendPlan) {
+/** A stream refuses a delay that the message would not outlive. */
+function withinLife(plan: AppendPlan, maxAgeMs: number): AppendPlan {
+  const messages = plan.messages.map((message) => {
+    const lifeMs = Math.min(message.ttlMs ?? maxAgeMs, maxAgeMs);
+    return (message.delayMs ?? 0) < lifeMs ? message : { ...message, delayMs: lifeMs / 2 };
+  });
+  return { ...plan, messages };
+}
+
+async function appendOne(app: Application, name: StreamName, stream: Stream, asked: AppendPlan) {
+  const plan = withinLife(asked, stream.config.maxAgeMs || Number.POSITIVE_INFINITY);
   const memory = app.memories[name];
   const interval = app.history.syncMode === "interval";
   const event = app.record<AppendEvent>(name, { type: "append", interval, ...prepare(app, memory, plan) });

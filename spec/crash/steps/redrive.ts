@@ -22,7 +22,7 @@ export async function redrive(app: Application, { letters: count, limit }: StepO
     return made;
   });
   app.model.toRedrive.push(...marks);
-  await app.persist(() => letters.redrive({ limit }));
+  await app.persist(() => letters.redrive(limit === undefined ? {} : { limit }));
   if (limit !== undefined) return;
   const left = await app.persist(() => collect(letters.read()));
   demand(left.length === 0, () => `redrive left ${left.map((letter) => letter.text())}`);

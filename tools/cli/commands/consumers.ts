@@ -134,7 +134,8 @@ async function redrive(
   const { subject: subjects, from, to, limit } = options;
   if (from && to && from > to) throw new UsageError("--from is above --to. Swap them.");
   const result = await withStream(dir, name, "write", options, async (stream) => {
-    const moved = await stream.redrive({ subjects, from, to, limit });
+    const given = Object.entries({ subjects, from, to, limit }).filter(([, value]) => value !== undefined);
+    const moved = await stream.redrive(Object.fromEntries(given));
     return { stream: name, moved, left: (await stream.state()).messages };
   });
   const line = `Moved ${counted(result.moved, "dead letter")} back. ${name} now holds ${counted(result.left, "message")}.`;
