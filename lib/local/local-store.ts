@@ -131,13 +131,23 @@ export class LocalStore implements StoreBackend {
 
   /** See `SnapshotWriter`. */
   async flush(): Promise<void> {
-    this.#opened.env.files.checkLock();
-    const flush = async ({ queue, log, closing }: OpenStream): Promise<void> => {
-      await queue.catchUp();
-      // A stream that is closing syncs itself.
-      if (!closing.aborted) await log.sync().catch((error) => (closing.aborted ? undefined : Promise.reject(error)));
+    const { files, syncIntervalMs } = this.#opened.env;
+    files.checkLock();
+    const flush = async (stream: OpenStream): Promise<void> => {
+      try {
+        if (syncIntervalMs !== undefined) await stream.drain();
+        await stream.log.sync();
+      } catch (error) {
+        // A stream that is closing syncs itself.
+        if (!stream.closing.aborted) throw error;
+      }
     };
     await Promise.all(this.#streams.opened().map(flush));
+  }
+
+  /** See `SnapshotWriter`. */
+  stopWriteBehind(isStopped: boolean): void {
+    this.#opened.env.backlog.writeBehindStops += isStopped ? 1 : -1;
   }
 
   /** See `SnapshotWriter`. */

@@ -176,6 +176,6 @@ function environment(
     syncIntervalMs: typeof sync === "object" ? sync.intervalMs : undefined,
     // A budget keeps room for the temporary file of one rewrite.
     rewrites: new Semaphore(options.maxDiskBytes ? 1 : REWRITES_AT_ONCE),
-    backlog: { queuedBytes: 0, unwrittenBytes: 0 },
+    backlog: { queuedBytes: 0, unwrittenBytes: 0, writeBehindStops: 0 },
   };
 }

@@ -24,8 +24,8 @@ export interface Environment {
   readonly syncIntervalMs: number | undefined;
   /** Bounds how many blocks are being laid out in memory at once. */
   readonly rewrites: Semaphore;
-  /** Bytes of appends that wait their turn, and of those acknowledged but not yet written. */
-  readonly backlog: { queuedBytes: number; unwrittenBytes: number };
+  /** Bytes of appends that wait their turn, and of those acknowledged but not yet written, unless that is stopped. */
+  readonly backlog: { queuedBytes: number; unwrittenBytes: number; writeBehindStops: number };
   /** Never throws. */
   emit(event: StoreEvent): void;
 }

@@ -146,13 +146,20 @@ export class SharedStore implements StoreBackend {
 
   /** The holder may change while a source of snapshots is in use, so it is looked up at each call. */
   readonly #writer: SnapshotWriter = {
-    flush: async () => this.#connector.holder?.hosted.store.flush(),
-    pauseWrites: async (isPaused) => {
-      // A snapshot is true without the pause, and a pause ends by itself.
-      const answer = this.#client.call(["store.pauseWrites", "", "", isPaused]).catch(() => {});
-      if (isPaused) await answer;
-    },
+    flush: async () =>
+      this.#connector.syncsAtIntervals
+        ? this.#client.call(["store.flush", "", ""])
+        : this.#connector.holder?.hosted.store.flush(),
+    stopWriteBehind: (isStopped) =>
+      this.#connector.syncsAtIntervals ? this.#switch("store.stopWriteBehind", isStopped) : undefined,
+    pauseWrites: (isPaused) => this.#switch("store.pauseWrites", isPaused),
   };
+
+  /** A failure is ignored, as a holder switches off by itself what a client that has gone left on. */
+  async #switch(method: Method, isOn: boolean): Promise<void> {
+    const answer = this.#client.call([method, "", "", isOn]).catch(() => {});
+    if (isOn) await answer;
+  }
 
   /** The key is wrapped here, so that the new secret does not cross the socket. */
   async rotateKey(secret: Secret): Promise<void> {

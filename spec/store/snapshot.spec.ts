@@ -111,6 +111,62 @@ describe.each(ROLES)("a backup by %s", (role) => {
   });
 });
 
+describe.each(ROLES.slice(0, 3))("with interval sync, a backup by %s", (role) => {
+  /** The writer's writes to the stream "A" wait for `beforeWrite`. */
+  async function withSlowStream(beforeWrite) {
+    const dir = tempFolder();
+    const options = { sync: { intervalMs: 60_000 }, shared: role !== "a lone writer", onEvent() {} };
+    const pause = (call, path) => call === "write" && path.startsWith(join(dir, "streams", "A")) && beforeWrite();
+    const store = await open(dir, options, { disk: delayed(nodeDisk, pause) });
+    const streams = [await store.stream("A"), await store.stream("B")];
+    // Only an append that finds the stream ready is acknowledged at once.
+    for (const stream of streams) await stream.append("a", "x").then(() => stream.flush());
+    const copier = role === "a client" ? await open(dir, options) : store;
+    return { streams, copier, target: join(tempFolder(), "copy") };
+  }
+
+  it("holds what was acknowledged before the call, and then lets the writer write behind again", async () => {
+    let wait: Promise<unknown> | undefined;
+    const { streams, copier, target } = await withSlowStream(() => wait);
+    wait = sleep(300);
+    await streams[0].append("a", "x");
+    await copier.backup(target);
+    expect(await countIn(await open(target, { readOnly: true }), "A")).toBe(2);
+    let letWrite = () => {};
+    wait = new Promise<void>((resolve) => {
+      letWrite = resolve;
+    });
+    await streams[0].append("a", "x").finally(letWrite);
+  });
+
+  it("is one instant of streams that are written at different speeds", async () => {
+    const { streams, copier, target } = await withSlowStream(() => sleep(20));
+    let isDone = false;
+    const writing = (async () => {
+      while (!isDone) for (const stream of streams) await stream.append("a", "x").then(() => sleep(1));
+    })();
+    await copier.backup(target).finally(() => {
+      isDone = true;
+    });
+    await writing;
+    const copy = await open(target, { readOnly: true });
+    expect([0, 1]).toContain((await countIn(copy, "A")) - (await countIn(copy, "B")));
+  });
+
+  it("is refused while the disk has no room for what was acknowledged", async () => {
+    let isFull = false;
+    const noRoom = Object.assign(new Error("no room"), { code: "ENOSPC" });
+    const { streams, copier, target } = await withSlowStream(() => isFull && Promise.reject(noRoom));
+    isFull = true;
+    await streams[0].append("a", "x");
+    await refusal(copier.backup(target), "DISK_FULL").finally(() => {
+      isFull = false;
+    });
+    await copier.backup(target);
+    expect(await countIn(await open(target, { readOnly: true }), "A")).toBe(2);
+  });
+});
+
 describe("a backup", () => {
   it("never pairs a new limit with old messages, wherever the change falls", async () => {
     for (let calls = 0, hasChanged = true; hasChanged; calls += 3) {
@@ -220,6 +276,32 @@ describe("a source of snapshots", () => {
       await refusal(after.read(is), "CLOSED");
     },
   );
+
+  it("sees a config that was changed and changed back, with no help from file times", async () => {
+    const disk = new SimulatedDisk();
+    const { store, stream } = await openOn(disk, {}, { maxMessages: 1 });
+    const snapshots = store.snapshots();
+    const before = await snapshots.take();
+    for (const maxMessages of [5, 1]) await stream.update({ maxMessages });
+    expect(fileOf(await snapshots.take(), "meta.json").id).not.toBe(fileOf(before, "meta.json").id);
+  });
+
+  it("sees every change within one tick of a coarse clock, though inodes are used again", async () => {
+    const disk = new SimulatedDisk();
+    const { stream } = await openOn(disk);
+    await fillBlocks(stream, 1, 10);
+    const coarse = { ...delayed(disk, () => {}), stampNow: () => "one inode and time" };
+    const snapshots = (await openOn(coarse, { readOnly: true })).store.snapshots();
+    let time = 0;
+    mockTime(() => time);
+    const ids = new Set();
+    for (const seq of range(1, 5)) {
+      await stream.delete(seq, { erase: true });
+      ids.add(fileOf(await snapshots.take(), "msgs/1.blk").id);
+      time += 500;
+    }
+    expect(ids.size).toBe(5);
+  });
 
   it("gives a new id to a file whose last write was taken back", async () => {
     const disk = new SimulatedDisk();

@@ -86,11 +86,10 @@ export class StreamMeta {
     const sealed = key
       ?.forFile(salt, keyContext(this.id, canonicalName(this.#name)))
       .seal([Buffer.from(JSON.stringify(config))], NO_BYTES);
-    const fields = sealed
-      ? { salt: salt.toString("base64"), sealedConfig: Buffer.concat(sealed).toString("base64") }
-      : { config };
+    const fields = sealed ? { sealedConfig: Buffer.concat(sealed).toString("base64") } : { config };
     const marks = { limitPending: limitPending || undefined, holdsDeadLetters: this.holdsDeadLetters || undefined };
-    const text = MirroredJson.format({ id: this.id, ...fields, ...marks });
+    // A plain file has a salt too, so that a config that was changed and changed back does not look untouched.
+    const text = MirroredJson.format({ id: this.id, salt: salt.toString("base64"), ...fields, ...marks });
     await this.#json.write(text);
     this.#text = text;
     this.config = config;

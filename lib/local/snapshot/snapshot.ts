@@ -59,9 +59,11 @@ export interface SnapshotOptions {
   signal?: AbortSignal;
 }
 
-/** The writer, as far as a snapshot can reach it. No snapshot needs it in order to be true. */
+/** The writer, as far as a snapshot can reach it. Without it, a snapshot lacks what is only in the writer's memory. */
 export interface SnapshotWriter {
-  /** Writes and syncs the appends that have been acknowledged. */
+  /** Has appends written before they are acknowledged, even with interval sync. Each call with true needs one with false. */
+  stopWriteBehind?(isStopped: boolean): Promise<void> | void;
+  /** Writes and syncs the appends that have been acknowledged, and rejects if it cannot. */
   flush?(): Promise<void>;
   /** Puts off changes to files for a moment, or lets them go on. */
   pauseWrites?(isPaused: boolean): Promise<void> | void;

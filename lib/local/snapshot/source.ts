@@ -65,11 +65,10 @@ export class SnapshotSource {
       signal?.throwIfAborted();
     };
     return this.#mutex.run(async () => {
-      await this.#writer.flush?.();
       let held = new Map<string, Held>();
       for (let tries = 0; tries < MAX_TRIES; tries++) {
         const started = performance.now();
-        await findInstant(() => this.#probes(), this.#writer, this.#pacer, check);
+        await this.#findInstant(check);
         const contents = this.#list(started);
         const ahead = await readAhead(contents, has, held, check);
         held = ahead.held;
@@ -80,6 +79,17 @@ export class SnapshotSource {
       }
       throw tooBusy();
     });
+  }
+
+  /** Streams write behind each at its own pace, so only without that do the files show what the application saw. */
+  async #findInstant(check: () => void): Promise<void> {
+    try {
+      await this.#writer.stopWriteBehind?.(true);
+      await this.#writer.flush?.();
+      await findInstant(() => this.#probes(), this.#writer, this.#pacer, check);
+    } finally {
+      await this.#writer.stopWriteBehind?.(false);
+    }
   }
 
   #probes(): Probe[] {

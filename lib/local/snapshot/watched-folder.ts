@@ -2,8 +2,8 @@
 
 import type { Files } from "../../disk/files.js";
 
-/** A file system's times move in ticks, so only a stamp that has lasted this long is sure to move at the next change. */
-const TICK_MS = 2000;
+/** Times move in ticks of up to two seconds, so only a stamp that has lasted longer is sure to move at the next change. */
+const TICK_MS = 2500;
 /** A file system may not keep a folder's times, so its files are looked at again after this long. */
 const TRUST_MS = 60_000;
 

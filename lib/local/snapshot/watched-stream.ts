@@ -33,7 +33,7 @@ export class WatchedStream {
   readonly #journals: WatchedFolder<Entry>;
   readonly #probes: Probe[];
   readonly #errors = new Map<Probe, Error>();
-  #meta: { texts: string; stamp: string | undefined; files: ReadableFile[] } | undefined;
+  #meta: { texts: string; files: ReadableFile[] } | undefined;
   /** A busy writer replaces the checkpoint too often for it to be read later. */
   #checkpoint: { head: Buffer; file: ReadableFile } | undefined;
   #listed: ReadableStream | undefined;
@@ -140,18 +140,14 @@ export class WatchedStream {
 
   /** A file that fails its checksum is listed with the text of its sound twin. */
   async #lookAtMeta(): Promise<boolean> {
-    const json = new MirroredJson(this.#files, join(this.#folder, META_FILE));
-    const copies = await json.read();
+    const copies = await new MirroredJson(this.#files, join(this.#folder, META_FILE)).read();
     const good = copies.find(({ fields }) => fields);
     const texts = copies.map((copy) => (copy.fields ? copy : (good ?? copy)).text);
-    // The text alone would not show a config that was changed and then changed back.
-    const [known, stamp] = [this.#meta, this.#files.stampNow(json.path)];
-    const isRestamped = stamp !== undefined && stamp !== known?.stamp;
-    if (!isRestamped && JSON.stringify(texts) === known?.texts) return false;
+    if (JSON.stringify(texts) === this.#meta?.texts) return false;
     const files = [META_FILE, `${META_FILE}.copy`].flatMap((name, at) =>
       texts[at] === undefined ? [] : heldFile(name, Buffer.from(texts[at])),
     );
-    this.#meta = { texts: JSON.stringify(texts), stamp, files };
+    this.#meta = { texts: JSON.stringify(texts), files };
     return true;
   }
 

@@ -40,6 +40,7 @@ export class Service {
   /** What `end` does with the client's leases. Unless the client has said otherwise, its workers are taken to be dead. */
   #leasesAtEnd: "interrupt" | "giveBack" | "keep" = "interrupt";
   #hasResumedLeases = false;
+  #writeBehindStops = 0;
 
   constructor(client: string, hosted: HostedStore, tellRemoval: TellRemoval) {
     this.#client = client;
@@ -79,7 +80,15 @@ export class Service {
   /** Lets go of what the client held. */
   end(): void {
     this.#cursors.forgetAll();
+    while (this.#writeBehindStops > 0) this.#stopWriteBehind(false);
     if (this.#leasesAtEnd !== "keep") this.#workers.endAll(this.#leasesAtEnd);
+  }
+
+  /** A client that has followed a takeover may end a stop that the last holder began. */
+  #stopWriteBehind(isStopped: boolean): void {
+    if (!isStopped && this.#writeBehindStops === 0) return;
+    this.#writeBehindStops += isStopped ? 1 : -1;
+    this.#hosted.store.stopWriteBehind(isStopped);
   }
 
   readonly #ofStore: Partial<Record<Method, Handler<HostedStore>>> = {
@@ -94,6 +103,7 @@ export class Service {
       return true;
     },
     "store.saveKey": ({ store }, _, wrapped: WrappedKey) => store.saveKey(() => wrapped),
+    "store.stopWriteBehind": (_, __, isStopped: boolean) => this.#stopWriteBehind(isStopped),
     "store.leasesResumed": () => {
       this.#hasResumedLeases = true;
     },

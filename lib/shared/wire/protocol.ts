@@ -63,6 +63,8 @@ export const METHODS = {
   "store.saveKey": "barrier",
   // A client that has connected again sends this after its leases.
   "store.leasesResumed": "plain",
+  "store.flush": "plain",
+  "store.stopWriteBehind": "plain",
   "store.pauseWrites": "plain",
   "store.endRead": "plain",
   "store.leave": "waiting",

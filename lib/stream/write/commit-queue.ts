@@ -351,7 +351,8 @@ export class CommitQueue implements WriteQueue {
 
   #mayAcknowledge(request: AppendRequest): boolean {
     const { syncIntervalMs, backlog } = this.#stream.log.env;
-    return syncIntervalMs !== undefined && backlog.unwrittenBytes + request.fileBytes <= MAX_UNWRITTEN_BYTES;
+    if (syncIntervalMs === undefined || backlog.writeBehindStops > 0) return false;
+    return backlog.unwrittenBytes + request.fileBytes <= MAX_UNWRITTEN_BYTES;
   }
 
   #addPlain(group: CommitGroup, request: AppendRequest): BatchResult {
