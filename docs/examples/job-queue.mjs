@@ -24,7 +24,8 @@ async function sendMail(job) {
 
 // A service would work until it is told to stop. This one stops when the queue is empty.
 const stop = new AbortController();
-const working = mailer.work(sendMail, { concurrency: 3, signal: stop.signal });
+const onError = (error, job) => console.log(`attempt ${job.deliveryCount} failed: ${error.message}`);
+const working = mailer.work(sendMail, { concurrency: 3, signal: stop.signal, onError });
 await mailer.drained();
 stop.abort();
 await working;

@@ -26,6 +26,10 @@ it("the bank never overdraws, and its projection resumes", async () => {
 
 it("the job queue retries, and gives up with the reason", async () => {
   expect((await run("job-queue", tempFolder())).sort()).toEqual([
+    "attempt 1 failed: connection refused",
+    "attempt 1 failed: try again later",
+    "attempt 2 failed: connection refused",
+    "attempt 3 failed: connection refused",
     "gave up on cy@down.example: connection refused",
     "gave up on nobody: not an address",
     "sent to ada@ok.example at attempt 1",
