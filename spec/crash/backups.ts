@@ -41,13 +41,14 @@ export class Backups {
     this.#app = app;
   }
 
-  async start({ by, incremental, headStart }: StepOf<"backup">) {
+  async start({ by, incremental, slow, headStart }: StepOf<"backup">) {
     const app = this.#app;
     const { machine } = app;
     await this.finish();
     const process = by === "reader" ? await app.openers.reader() : (machine[by] ?? machine.writer);
     if (!incremental) this.#folders++;
     const folder = `/backup-${this.#folders}`;
+    process.disk.slowPath = slow ? folder : undefined;
     const backup: Backup = { folder, by, instants: [], isOver: false, ended: Promise.resolve() };
     this.#current = backup;
     this.noteInstant();

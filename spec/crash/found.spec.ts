@@ -17,6 +17,12 @@ it("reports no damage after a crash anywhere in the making of a store", async ()
   }
 });
 
+it("stores the first dead letter of a small queue on a full disk", async () => {
+  const step = { type: "fillAndEmpty", stream: "S", disk: { freePages: 3 }, size: 700, ways: ["workOff"] };
+  const streams = { S: { retention: "workqueue", config: {} } };
+  await expect(simulate({ seed: 1, syncMode: "always", streams, steps: [step] })).resolves.toBeDefined();
+});
+
 it("redelivers after a restart though the clock was set back a year", async () => {
   const played = play(
     { type: "append", stream: "S", appends: [{ messages: [{ subject: "a.1", size: 40 }] }] },

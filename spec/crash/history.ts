@@ -111,6 +111,8 @@ const anyStep = weighted(
     step("backup", {
       by: anyOpener,
       incremental: flag(2),
+      /** Its folder is on a slow disk. */
+      slow: flag(3),
       /** The turns that it gets before the next step. It runs beside as many steps as it takes. */
       headStart: weighted([3, fc.nat(150)], [1, one(10_000)]),
     }),
@@ -170,22 +172,30 @@ const exactly = (fields: object) => fc.constant({ stream: "S", ...fields });
 const look = exactly({ type: "check", inEveryRole: true });
 const seal = exactly({ type: "upkeep", job: "seal" });
 const jobs = appendOf(record({ subject: one("a.1"), size: one(40, 700) }), 6);
-const slowBackup = step("backup", { by: anyOpener, incremental: flag(2), headStart: fc.nat(60) });
+const slowBackup = step("backup", { by: anyOpener, incremental: flag(2), slow: flag(2), headStart: fc.nat(60) });
 const wholeBackup = step("backup", { by: one("reader"), incremental: one(true), headStart: one(10_000) });
 
 /** Runs of steps that chance would seldom put in a row. */
 const anyRun = fc.oneof(
   // Messages expire in a view that has not noticed the merging of their blocks.
   fc.tuple(
-    ...[1, 2].flatMap(() => [appendOf(shortLived, 3), seal]),
-    look,
+    ...[1, 2].flatMap(() => [appendOf(shortLived, 3), seal, look]),
     exactly({ type: "upkeep", job: "reclaim" }),
     ...[1, 2].flatMap(() => [exactly({ type: "jump", ms: 10_000 }), look]),
   ),
   // Jobs leave for the dead letters while they are being copied.
   fc.tuple(jobs, slowBackup, exactly({ type: "consume", consumer: "A", replies: Array(6).fill("term") })),
   // A backup is brought up to date after an erase.
-  fc.tuple(jobs, seal, wholeBackup, exactly({ type: "delete", back: 1, erase: true }), wholeBackup),
+  fc.tuple(
+    exactly({ type: "update", config: { compression: "none" } }),
+    jobs,
+    seal,
+    wholeBackup,
+    exactly({ type: "delete", back: 1, erase: true }),
+    wholeBackup,
+  ),
+  // A stream is made, and another grows, while the store is being copied.
+  fc.tuple(exactly({ type: "deleteStream", stream: "T" }), slowBackup, exactly({ type: "flush", stream: "T" }), jobs),
   // A limit is lowered while the stream is being copied.
   fc.tuple(jobs, slowBackup, exactly({ type: "update", config: { maxMessagesPerSubject: 1 } }), look),
 ) as fc.Arbitrary<ValueOf<typeof anyStep>[]>;

@@ -1,7 +1,7 @@
 import { describe, expect, it } from "vitest";
 import { sample, sized } from "../support/scale.js";
 import { CIPHERS, SYNC_MODES } from "./history.js";
-import { search } from "./simulation.js";
+import { search, simulate } from "./simulation.js";
 
 describe.each(sample(SYNC_MODES, [0, 2]))("random histories with crashes (sync: %s)", (syncMode) => {
   it.each(sample([undefined, ...CIPHERS], [SYNC_MODES.indexOf(syncMode)]))(
@@ -21,6 +21,23 @@ describe.each(sample(SYNC_MODES, [0, 2]))("random histories with crashes (sync: 
     expect(failure.cause?.code ?? failure.cause?.name).toMatch(/^(Violation|CORRUPT)$/);
   });
 });
+
+it.each(["writer", "client", "reader"])(
+  "has a backup by the %s show one instant, and outlast a takeover",
+  async (by) => {
+    const jobs = { type: "append", stream: "S", appends: [{ messages: Array(6).fill({ subject: "a.1", size: 700 }) }] };
+    const giveUp = { type: "consume", stream: "S", consumer: "A", replies: ["term", "ack", "release", "term"] };
+    const backup = { type: "backup", by, slow: true, headStart: 40 };
+    const kill = { type: "crash", crash: { how: "kill", after: 5 }, inRecovery: [] };
+    const steps = [jobs, backup, giveUp, backup, kill, jobs, giveUp, { type: "check", inEveryRole: true }];
+    const streams = { S: { retention: "workqueue", config: {}, maxDeliver: 2 } };
+    for (let seed = 0; seed < sized(2, 30); seed++) {
+      const played = await simulate({ seed, role: seed % 2 ? "holder" : "client", syncMode: "always", streams, steps });
+      // A holder's own backup dies with it.
+      expect(played).toMatchObject({ takeovers: 1, backups: by === "writer" ? 1 : 2 });
+    }
+  },
+);
 
 it("keeps a store within its budget through random histories", async () => {
   expect((await search({ seed: 22, runs: sized(5, 20), fixed: { maxDiskBytes: 360_000 } })).crashes).toBeGreaterThan(

@@ -47,6 +47,7 @@ class Run {
       this.#position++;
       await this.#take(step);
     }
+    await this.#surviving(() => this.#app.backups.finish());
     this.#machine.stopFaults();
     await this.#recover();
     await this.#finish();

@@ -58,6 +58,8 @@ export class SimulatedDisk implements Disk {
   operations = 0;
   /** The chance that any call fails in one of the ways it can. */
   faultRate = 0;
+  /** Calls on the paths that start with this take many times as long as others. */
+  slowPath: string | undefined;
   /** Sees each call just before it is carried out, and may name a fault for it. */
   intercept: ((operation: Operation) => Fault | undefined) | undefined;
 
@@ -299,8 +301,10 @@ export class SimulatedDisk implements Disk {
 
   #finishOne() {
     const [request] = this.#waiting.splice(this.#random.below(this.#waiting.length), 1);
+    const lingers = this.slowPath !== undefined && request.path.startsWith(this.slowPath) && this.#random.chance(0.9);
+    if (lingers) this.#waiting.push(request);
     if (this.#waiting.length > 0) setImmediate(() => this.#finishOne());
-    this.#carryOut(request);
+    if (!lingers) this.#carryOut(request);
   }
 
   #hasHalted() {

@@ -41,7 +41,7 @@ async function fetch(app: Application, target: Target, max: number, abortAfter?:
     event = app.record(target.stream, { type: "fetch", consumer: target.consumer, exhaustive });
     const signal = abortAfter === undefined ? undefined : abortedAfter(abortAfter);
     return consumer
-      .fetch({ max, signal })
+      .fetch({ max, signal, waitMs: signal && 1000 })
       .catch((error) => (error === signal?.reason ? undefined : Promise.reject(error)));
   });
   // An abort spends no delivery, once what was on its way has been handed back and journalled.
