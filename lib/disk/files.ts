@@ -11,8 +11,6 @@ import { ZeroedTails } from "./zeroed-tail.js";
 
 export const TEMP_SUFFIX = ".tmp";
 
-/** A pause ends by itself after this long, since whoever asked for it may have stalled or died. */
-const MAX_PAUSE_MS = 50;
 const MAX_QUICK_READ_BYTES = 4096;
 
 export interface Footprint {
@@ -77,12 +75,12 @@ export class Files {
     return this.#disk.canWriteThrough === true;
   }
 
-  /** Puts off changes for a moment, so that a snapshot finds the files still, or lets them go on. */
-  pauseWrites(isPaused: boolean): void {
-    if (!isPaused) this.#resume?.();
+  /** Puts off changes so that a snapshot finds the files still. The limit is for a caller that dies, and 0 ends it. */
+  pauseWrites(limitMs: number): void {
+    if (!limitMs) this.#resume?.();
     else
       this.paused ??= new Promise((resolve) => {
-        const cancel = after(MAX_PAUSE_MS, () => this.#resume?.(), true);
+        const cancel = after(limitMs, () => this.#resume?.(), true);
         this.#resume = () => {
           this.paused = this.#resume = undefined;
           cancel();

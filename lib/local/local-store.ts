@@ -151,8 +151,8 @@ export class LocalStore implements StoreBackend {
   }
 
   /** See `SnapshotWriter`. */
-  pauseWrites(isPaused: boolean): void {
-    this.#opened.env.files.pauseWrites(isPaused);
+  pauseWrites(limitMs: number): void {
+    this.#opened.env.files.pauseWrites(limitMs);
   }
 
   async rotateKey(secret: Secret): Promise<void> {

@@ -152,13 +152,13 @@ export class SharedStore implements StoreBackend {
         : this.#connector.holder?.hosted.store.flush(),
     stopWriteBehind: (isStopped) =>
       this.#connector.syncsAtIntervals ? this.#switch("store.stopWriteBehind", isStopped) : undefined,
-    pauseWrites: (isPaused) => this.#switch("store.pauseWrites", isPaused),
+    pauseWrites: (limitMs) => this.#switch("store.pauseWrites", limitMs),
   };
 
   /** A failure is ignored, as a holder switches off by itself what a client that has gone left on. */
-  async #switch(method: Method, isOn: boolean): Promise<void> {
-    const answer = this.#client.call([method, "", "", isOn]).catch(() => {});
-    if (isOn) await answer;
+  async #switch(method: Method, setting: boolean | number): Promise<void> {
+    const answer = this.#client.call([method, "", "", setting]).catch(() => {});
+    if (setting) await answer;
   }
 
   /** The key is wrapped here, so that the new secret does not cross the socket. */

@@ -201,6 +201,25 @@ describe("a backup", () => {
     expect(await (await openOn(disk, {}, undefined, "/copy")).store.streamNames()).toHaveLength(7);
   });
 
+  it("pauses the writer for longer if its files take long to look at", async () => {
+    const disk = new SimulatedDisk();
+    let isDone = false;
+    const slowly = (call, path) => call === "length" && path.endsWith(".blk") && !isDone && sleep(6);
+    const { store } = await openOn(delayed(disk, slowly));
+    const streams = await Promise.all(range(1, 6).map((at) => store.stream(`T${at}`)));
+    const writing = streams.map(async (stream) => {
+      while (!isDone) await stream.append("a", "x").then(() => sleep(1));
+    });
+    const snapshot = await store
+      .snapshots()
+      .take({ has: ({ length }) => length })
+      .finally(() => {
+        isDone = true;
+      });
+    await Promise.all(writing);
+    expect(snapshot.contents.streams).toHaveLength(7);
+  }, 30_000);
+
   it("by a client pauses a holder that never rests", async () => {
     let streams = [];
     const { store, copier, target } = await inRole("a client", {}, async (call, path) => {

@@ -17,10 +17,12 @@ export type Probe = () => Finding | Promise<Finding>;
 
 /** A writer that can be reached is paused after each run of so many passes that met a change. */
 const PASSES_BEFORE_PAUSE = 4;
+/** A pause that ran out before the files had been looked at is followed by a longer one, within these bounds. */
+const [MIN_PAUSE_MS, MAX_PAUSE_MS] = [50, 5000];
 /** The pause covers only the probes that have changed, until this many passes have failed. */
-const PASSES_BEFORE_FULL_PAUSE = 64;
+const PASSES_BEFORE_FULL_PAUSE = 32;
 /** The search is given up once it has taken both this long and this many passes. */
-const [GIVE_UP_MS, GIVE_UP_PASSES] = [10_000, 500];
+const [GIVE_UP_MS, GIVE_UP_PASSES] = [30_000, 100];
 /** A look takes about as long as decoding this many bytes. */
 const LOOK_COST = 2048;
 
@@ -34,19 +36,16 @@ export async function findInstant(
   const deadline = performance.now() + GIVE_UP_MS;
   let order = probes();
   const busy = new Set<Probe>();
-  let isPaused = false;
-  const setPaused = async (wanted: boolean): Promise<void> => {
-    isPaused = wanted;
-    await writer.pauseWrites?.(wanted);
-  };
+  const pause = new Pause(writer);
   try {
     for (let pass = 1; pass < GIVE_UP_PASSES || performance.now() < deadline; pass++) {
       check();
-      if (pass % PASSES_BEFORE_PAUSE === 0) await setPaused(true);
+      if (pause.hasRunOut) await pause.end();
+      if (pass % PASSES_BEFORE_PAUSE === 0) await pause.start();
       const [changed, same]: Probe[][] = [[], []];
       let [end, hasFailed, mustRelist] = [order.length, false, false];
       for (let at = 0; at < end; at++) {
-        if (isPaused && !hasFailed && at === busy.size && pass < PASSES_BEFORE_FULL_PAUSE) await setPaused(false);
+        if (!hasFailed && at === busy.size && pass < PASSES_BEFORE_FULL_PAUSE) await pause.end();
         const finding = await order[at]();
         (finding === "same" ? same : changed).push(order[at]);
         mustRelist ||= finding === "changed";
@@ -64,9 +63,40 @@ export async function findInstant(
       if (mustRelist) order = relisted(order, probes(), busy);
     }
   } finally {
-    if (isPaused) await setPaused(false);
+    await pause.end();
   }
   throw tooBusy();
+}
+
+class Pause {
+  readonly #writer: SnapshotWriter;
+  #limitMs = MIN_PAUSE_MS;
+  #startedAt: number | undefined;
+
+  constructor(writer: SnapshotWriter) {
+    this.#writer = writer;
+  }
+
+  get hasRunOut(): boolean {
+    return this.#elapsedMs >= this.#limitMs;
+  }
+
+  get #elapsedMs(): number {
+    return this.#startedAt === undefined ? 0 : performance.now() - this.#startedAt;
+  }
+
+  async start(): Promise<void> {
+    if (this.#startedAt !== undefined) return;
+    this.#startedAt = performance.now();
+    await this.#writer.pauseWrites?.(this.#limitMs);
+  }
+
+  async end(): Promise<void> {
+    if (this.#startedAt === undefined) return;
+    if (this.hasRunOut) this.#limitMs = Math.min(2 * this.#elapsedMs, MAX_PAUSE_MS);
+    this.#startedAt = undefined;
+    await this.#writer.pauseWrites?.(0);
+  }
 }
 
 export function tooBusy(): StoreError {

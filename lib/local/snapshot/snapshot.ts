@@ -65,6 +65,6 @@ export interface SnapshotWriter {
   stopWriteBehind?(isStopped: boolean): Promise<void> | void;
   /** Writes and syncs the appends that have been acknowledged, and rejects if it cannot. */
   flush?(): Promise<void>;
-  /** Puts off changes to files for a moment, or lets them go on. */
-  pauseWrites?(isPaused: boolean): Promise<void> | void;
+  /** Puts off changes to files for at most this long. With 0, it lets them go on. */
+  pauseWrites?(limitMs: number): Promise<void> | void;
 }
