@@ -126,6 +126,8 @@ const anyStep = weighted(
       replies: fc.array(one("ack", "ack", "ack", "nak", "nak", "term", "release", "none"), { minLength: 1 }),
       /** The fetch is aborted after so many turns. */
       abortAfter: rarely(5, fc.nat(30)),
+      /** The store is closed straight after an abort, as in a rolling restart. */
+      thenCloses: flag(2),
     }),
   ],
   [2, step("redrive", { letters: one(1, 3), limit: rarely(3, one(1)) })],

@@ -4,6 +4,7 @@ import type { StepOf, StreamName } from "../history.js";
 import type { ConsumerRules, FetchEvent } from "../model/events.js";
 import { DEAD_LETTERS } from "../picture.js";
 import { settleAll } from "./append.js";
+import { close } from "./lifetime.js";
 
 export const ACK_WAIT_MS = 2000;
 const JOURNAL_LAG_MS = 100;
@@ -33,7 +34,12 @@ export async function openConsumer(app: Application, target: Target) {
   return consumers.get(name) as Consumer;
 }
 
-async function fetch(app: Application, target: Target, max: number, abortAfter?: number) {
+async function fetch(
+  app: Application,
+  target: Target,
+  max: number,
+  { abortAfter, thenCloses }: Partial<StepOf<"consume">> = {},
+) {
   const consumer = await openConsumer(app, target);
   let event!: FetchEvent;
   const deliveries = await app.persist((isRepeat) => {
@@ -45,8 +51,9 @@ async function fetch(app: Application, target: Target, max: number, abortAfter?:
       .catch((error) => (error === signal?.reason ? undefined : Promise.reject(error)));
   });
   // An abort spends no delivery, once what was on its way has been handed back and journalled.
-  if (!deliveries) await passTimeIdly(app, JOURNAL_LAG_MS);
+  if (!deliveries) await (thenCloses ? close(app) : passTimeIdly(app, JOURNAL_LAG_MS));
   Object.assign(event, { deliveries, aborted: !deliveries && !app.machine.troubled && !app.machine.crashed });
+  if (!deliveries && thenCloses) await app.open();
   return deliveries ?? [];
 }
 
@@ -66,7 +73,7 @@ async function reply(app: Application, { stream, consumer }: Target, delivery: D
 }
 
 export async function consume(app: Application, step: StepOf<"consume">) {
-  const deliveries = await fetch(app, step, step.replies.length, step.abortAfter);
+  const deliveries = await fetch(app, step, step.replies.length, step);
   const cumulative = rulesOf(app, step).ack === "all";
   const replies = step.replies.map((how) => (cumulative && how === "term" ? "ack" : how));
   await settleAll(deliveries.map((delivery, at) => reply(app, step, delivery, replies[at])));
