@@ -18,9 +18,18 @@ export async function finishEncrypting(
   closing: AbortSignal,
   job: Job | undefined,
 ): Promise<void> {
-  // A stream that is deleted meanwhile cuts a round short. If the deletion fails, the next round finds it again.
   let all = await streams.openAll();
-  for (; !(await convertStreams(all.open, job)); all = await streams.openAll()) closing.throwIfAborted();
+  // A stream that is being deleted is passed over. If the deletion fails, the next round finds it again. Streams that
+  // are created meanwhile are never in clear, so they cannot keep the rounds going.
+  for (let passedOver = await convertStreams(all.open, job); passedOver.length > 0; ) {
+    closing.throwIfAborted();
+    const { unopened } = all;
+    all = await streams.openAll();
+    const isLeft = ({ id, name }: OpenStream): boolean =>
+      passedOver.includes(id) || unopened.some((each) => each.name === name);
+    passedOver = await convertStreams(all.open.filter(isLeft), job);
+  }
+  closing.throwIfAborted();
   for (const { name, error } of all.unopened) {
     // The files of a stream that cannot be opened would be left behind in clear.
     const sizes = await measure(files, join(dir, STREAMS_FOLDER, name));
@@ -36,23 +45,24 @@ export async function finishEncrypting(
 }
 
 /**
- * Rewrites all that these streams still have in clear, once the store has its key. It returns false if a
- * stream was closed meanwhile, and must then be run again.
+ * Rewrites all that these streams still have in clear, once the store has its key. It returns the ids of those that
+ * were closed meanwhile.
  */
-async function convertStreams(streams: OpenStream[], job: Job | undefined): Promise<boolean> {
+async function convertStreams(streams: OpenStream[], job: Job | undefined): Promise<string[]> {
   const plainBlocks = streams.map(({ log }) => log.catalog.blocks.filter(({ header }) => !header.encrypted).length);
   const total = plainBlocks.reduce((sum, count) => sum + count, 0);
+  const passedOver: string[] = [];
   let done = 0;
   for (const [at, stream] of streams.entries()) {
     const onProgress = (blocks: number): void => job?.onProgress?.(done + Math.min(blocks, plainBlocks[at]), total);
     try {
       await stream.encrypt({ signal: job?.signal, onProgress });
     } catch (error) {
-      if (stream.closing.aborted) return false;
-      throw error;
+      if (!stream.closing.aborted) throw error;
+      passedOver.push(stream.id);
     }
     done += plainBlocks[at];
   }
   job?.onProgress?.(total, total);
-  return true;
+  return passedOver;
 }

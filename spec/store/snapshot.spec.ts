@@ -4,6 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
 import { nodeDisk } from "../../lib/disk/node-disk.js";
 import { FileStore } from "../../lib/index.js";
+import { WritableStream } from "../../lib/local/writable-stream.js";
 import { fillBlocks } from "../log/support.js";
 import { tempFolder } from "../support/folders.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
@@ -183,6 +184,27 @@ describe("a backup", () => {
       const copy = (await openOn(disk, {}, undefined, "/copy")).stream;
       expect((await copy.state()).messages, `after ${calls} calls`).toBe(copy.config.maxMessagesPerSubject);
     }
+  });
+
+  it("gets its turn after an encrypt beside streams that keep coming and going", async () => {
+    const disk = new SimulatedDisk();
+    const { store, stream } = await openOn(disk);
+    await fill(stream, 2);
+    const { encrypt } = WritableStream.prototype;
+    let renewals = 0;
+    // Whenever "S" is converted, the stream that is next in turn is deleted and made again.
+    const spy = vi.spyOn(WritableStream.prototype, "encrypt").mockImplementation(async function (job) {
+      if (this.name === "S" && renewals++ < 5) await store.deleteStream("T").then(() => store.stream("T"));
+      return encrypt.call(this, job);
+    });
+    onTestFinished(() => spy.mockRestore());
+    await store.stream("T");
+    const encryption = { key: Buffer.alloc(32, 1) };
+    await Promise.all([store.encrypt(encryption), store.backup("/copy")]);
+    expect([renewals, await seqs((await openOn(disk, { encryption }, undefined, "/copy")).stream)]).toEqual([
+      1,
+      [1, 2],
+    ]);
   });
 
   it("pauses a writer of its own process that never rests", async () => {
