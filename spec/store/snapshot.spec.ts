@@ -1,4 +1,4 @@
-import { existsSync, statSync } from "node:fs";
+import { existsSync, readFileSync, statSync } from "node:fs";
 import { basename, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, it, onTestFinished, vi } from "vitest";
@@ -9,7 +9,7 @@ import { fillBlocks } from "../log/support.js";
 import { tempFolder } from "../support/folders.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { delayed, openOn } from "../support/simulated-store.js";
-import { filesHolding, fill, range, refusal, seqs } from "../support/stores.js";
+import { filesHolding, fill, flip, range, refusal, seqs } from "../support/stores.js";
 import { SMALL_BLOCKS } from "./churn.js";
 
 const ROLES = ["a lone writer", "a holder", "a client", "a read-only store"];
@@ -28,7 +28,7 @@ async function inRole(role, options = {}, beforeCall = undefined) {
   const isWriter = role === "a lone writer" || role === "a holder";
   const store = await open(dir, { ...options, shared }, isWriter ? slow : {});
   const copier = isWriter ? store : await open(dir, { ...options, shared, readOnly: !shared }, slow);
-  return { store, copier, target: join(tempFolder(), "copy") };
+  return { dir, store, copier, target: join(tempFolder(), "copy") };
 }
 
 function mockTime(change) {
@@ -99,6 +99,20 @@ describe.each(ROLES)("a backup by %s", (role) => {
     await stream.delete(2, { erase: true });
     await copier.backup(target, incremental);
     expect(filesHolding(target, "a secret")).toEqual([]);
+  });
+
+  it("copies again a block that was damaged at the last, and has been mended", async () => {
+    const { dir, store, copier, target } = await inRole(role, { compression: "none", onEvent() {} });
+    const stream = await store.stream("S");
+    await fillBlocks(stream, 1, 300, 250);
+    const [block, copy] = [dir, target].map((folder) => join(folder, "streams/S/msgs/1.blk"));
+    const sound = readFileSync(block);
+    flip(block, 20_000);
+    for (const _ of range(1, 2)) await copier.backup(target, incremental);
+    expect(readFileSync(copy).equals(sound)).toBe(false);
+    await stream.repair();
+    await copier.backup(target, incremental);
+    expect([readFileSync(copy).equals(readFileSync(block)), readFileSync(block).equals(sound)]).toEqual([true, true]);
   });
 
   it("opens only with the present secret", async () => {

@@ -88,6 +88,15 @@ export function footerIsSound(footer: Buffer, fileLength: number, tail: Buffer):
   return crc32(xorPages(tail.subarray(-parity), lastPage(tail, tail.length - parity))) === trailer.readUInt32LE(16);
 }
 
+/** Whether a whole file's pages XOR to zero, which needs no key to check. A file too small to have parity passes. */
+export function parityHolds(file: Buffer): boolean {
+  if (parityBytes(file.length) === 0) return true;
+  if (file.length % PAGE_BYTES !== 0) return false;
+  const [xor, words] = [new Int32Array(WORDS_A_PAGE), new Int32Array(file.buffer, file.byteOffset, file.length / 4)];
+  for (let at = 0; at < words.length; at += WORDS_A_PAGE) xorInto(xor, words, at);
+  return xor.every((word) => word === 0);
+}
+
 /** Repairs, in place, damage that lies within one page. Returns whether it found and repaired any. */
 export async function healPage(file: Buffer, pacer: Pacer): Promise<boolean> {
   if (parityBytes(file.length) === 0 || file.length % PAGE_BYTES !== 0) return false;

@@ -2,6 +2,7 @@
 
 import { dirname, join } from "node:path";
 import { decodeUnverified, HEADER_BYTES, MAX_FILE_BYTES } from "../../block/header.js";
+import { parityHolds } from "../../block/sealed/trailer.js";
 import type { Disk, WriterLock } from "../../disk/disk.js";
 import { Files, TEMP_SUFFIX } from "../../disk/files.js";
 import { isLockName } from "../../disk/lock-claim.js";
@@ -24,6 +25,9 @@ import {
   SUBFOLDERS,
   stagedPath,
 } from "./manifest.js";
+
+/** Mending a sealed block keeps its salt and length, so one that was copied with damage must not pass for it. */
+const DAMAGED = " damaged";
 
 /** The store that is backed up, as far as it has to be told from any other. */
 export interface Source {
@@ -240,6 +244,8 @@ async function examine(files: Files, dir: string, manifest: Manifest, source: So
   for (const [name, { files: listed }] of manifest.streams) {
     if (!(await files.stat(join(folder, name)))) throw written(`the stream ${quote(name)} is gone`);
     const found = await identifyFiles(files, join(folder, name));
+    for (const [path, identity] of found)
+      if (listed.get(path) === identity + DAMAGED) found.set(path, identity + DAMAGED);
     const changed = changeByWriter(listed, found);
     if (changed) throw written(`${quote(`${name}/${changed}`)} has changed`);
     present.set(name, found);
@@ -285,7 +291,7 @@ function isBlockFile(path: string): boolean {
 
 function identityOf(bytes: Buffer): string {
   const header = decodeUnverified(bytes);
-  if (header?.kind === "sealed") return sealedIdentity(header.salt, bytes.length);
+  if (header?.kind === "sealed") return sealedIdentity(header.salt, bytes.length) + (parityHolds(bytes) ? "" : DAMAGED);
   return hashOf(bytes);
 }
 
