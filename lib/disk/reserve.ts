@@ -32,18 +32,28 @@ export class Reserve {
     return this.#heldBytes < RESERVE_BYTES;
   }
 
+  /** What the file holds for the queues or, if `wanted`, what it may come to hold for them. */
+  queueBytes(wanted: boolean): number {
+    return Math.max(RESERVE_BYTES, this.#heldBytes, wanted ? this.#wantedBytes : 0) - RESERVE_BYTES;
+  }
+
+  /** Gives up the room that is set aside for the queues. */
+  async release(): Promise<void> {
+    await this.#mutex.run(() => Promise.all([...this.#largeWrites, this.#cutTo(RESERVE_BYTES)]));
+  }
+
   /** Whether an append may go ahead. One that makes room may use what is set aside for the queues. */
   allows(makesRoom: boolean): boolean {
     return this.#heldBytes >= (makesRoom ? RESERVE_BYTES : this.#wantedBytes);
   }
 
-  /** Asks for room to work off a queue, from the next append on. It goes up and down in powers of two. */
+  /** Asks for room to work off a queue, from the next append on. It goes up in steps of about a fifth. */
   want(queue: string, asked: number): void {
     const bytes = asked < RESERVE_BYTES / 2 ? 0 : asked;
     const known = this.#wants.get(queue) ?? 0;
-    if (bytes <= known && (known === 0 || 4 * bytes > known)) return;
+    if (bytes <= known && (known === 0 || 2 * bytes > known)) return;
     if (bytes === 0) this.#wants.delete(queue);
-    else this.#wants.set(queue, 2 ** Math.ceil(Math.log2(bytes)));
+    else this.#wants.set(queue, Math.ceil(2 ** (Math.ceil(4 * Math.log2(bytes)) / 4)));
     this.#wantedBytes = RESERVE_BYTES + [...this.#wants.values()].reduce((most, each) => Math.max(most, each), 0);
     if (bytes < known) this.#mutex.run(() => this.#cutTo(this.#wantedBytes)).catch(() => {});
   }
@@ -71,7 +81,7 @@ export class Reserve {
       return await write();
     } catch (error) {
       if (codeOf(error) !== "DISK_FULL") throw error;
-      await this.#mutex.run(() => Promise.all([...this.#largeWrites, this.#cutTo(RESERVE_BYTES)]));
+      await this.release();
       return write();
     }
   }

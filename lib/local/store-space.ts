@@ -25,6 +25,7 @@ export class StoreSpace {
       headroomBytes: headroomOf(maxDiskBytes),
       evictsRegardless: false,
       others: this.otherFiles,
+      reserve: env.reserve,
       refusal: (request) => this.#refusal(request),
     });
   }

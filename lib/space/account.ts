@@ -142,6 +142,8 @@ export class Account implements Room {
   async allot(fileBytes: number, makesRoom: boolean): Promise<void> {
     await this.#allotBlock(fileBytes + BLOCK_OVERHEAD_BYTES);
     await this.#allotStep(fileBytes + BLOCK_OVERHEAD_BYTES, makesRoom);
+    // The reserve is about to grow, into room that must be free.
+    if (!this.#log.env.reserve.allows(makesRoom)) await this.#store?.budget.grant(NO_REQUEST);
   }
 
   /** Brings the stream within its own cap, as far as its policies let it. */
@@ -240,13 +242,12 @@ export class Account implements Room {
   }
 
   #tellBudgets(): void {
-    // The store's budget sets room aside by not granting it. Without one, the reserve holds it on the disk.
+    // A budget sets room aside by not granting it, but the disk may fill first.
     const { reserve, name } = this.#log.env;
     const { policies } = this.#config;
     // Even one failed job may need a new stream for its letter, which cannot use the room that is kept for records.
     const mayNeedStream = policies.retention !== "limits" && Boolean(this.#consumers()?.deadLetterStreams.size);
-    if (!policies.storeMaxDiskBytes && this.#consumers())
-      reserve.want(name, Math.max(this.#workingRoom, mayNeedStream ? RESERVE_BYTES / 2 : 0));
+    if (this.#consumers()) reserve.want(name, Math.max(this.#workingRoom, mayNeedStream ? RESERVE_BYTES / 2 : 0));
     this.#own?.budget.changed(this.#own.member);
     this.#store?.budget.changed(this.#store.member);
   }

@@ -2,6 +2,7 @@
 
 import { PAGE_BYTES } from "../block/sealed/trailer.js";
 import type { Clock } from "../disk/clock.js";
+import type { Reserve } from "../disk/reserve.js";
 import { codeOf, type StoreError } from "../message/errors.js";
 import { KeyedHeap } from "../util/keyed-heap.js";
 import { Semaphore } from "../util/semaphore.js";
@@ -56,6 +57,8 @@ export interface Terms {
   readonly evictsRegardless: boolean;
   /** The files under the cap that belong to no member. */
   readonly others?: { readonly bytes: number; readonly isStale: boolean; measure(): Promise<void> };
+  /** It holds part of what is set aside on the disk, under the cap. */
+  readonly reserve?: Reserve;
   refusal(request: RoomRequest): StoreError;
 }
 
@@ -105,7 +108,8 @@ export class Budget {
   /** What a new temporary file could take. It is negative if the cap has been passed. */
   get spareBytes(): number {
     this.#refresh();
-    return this.#unchargedBytes - this.#totals.bytes - this.#totals.tempBytes;
+    const reserved = this.#terms.reserve?.queueBytes(false) ?? 0;
+    return this.#unchargedBytes - this.#totals.bytes - this.#totals.tempBytes - reserved;
   }
 
   /** Grants every request while `join` adds the members. Then it frees dead bytes, runs `check`, and evicts to fit. */
@@ -170,12 +174,14 @@ export class Budget {
     if (this.grantAtOnce(request)) return;
     await this.#freeing.run(async () => {
       if (this.#terms.others?.isStale) await this.#terms.others.measure();
+      const { reserve } = this.#terms;
       const failures: unknown[] = [];
       try {
         // Other streams go on taking room while this request waits, so it is granted only in the turn in which it fits.
         for (let round = 0; this.#shortfall(request) > 0; round++) {
           if (round === 0) await this.#reclaim(request, failures);
           else if (await this.#evict(request, failures)) continue;
+          else if (request.makesRoom && reserve?.queueBytes(false)) await reserve.release();
           else if (!(request.makesRoom && (await this.#reclaimUrgently(request, failures))))
             throw failures[0] ?? this.#terms.refusal(request);
         }
@@ -209,11 +215,15 @@ export class Budget {
   #shortfall(request: RoomRequest, afterEvicting = false): number {
     this.#refresh();
     const { bytes, keptBytes, setAsideBytes, tempBytes } = this.#totals;
-    const { headroomBytes } = this.#terms;
+    const { headroomBytes, reserve } = this.#terms;
     const largest = -(afterEvicting ? this.#byLargestKeptBlock : this.#byLargestBlock).firstKey;
     const forRewrite = Math.max(tempBytes, rewriteRoom(Math.max(largest, request.blockBytes())));
     const needed = (afterEvicting ? keptBytes : bytes) + request.bytes() + forRewrite;
-    return needed + (request.makesRoom ? headroomBytes / 2 : headroomBytes + setAsideBytes) - this.#unchargedBytes;
+    const reserved = reserve?.queueBytes(!request.makesRoom) ?? 0;
+    const leftFree = request.makesRoom
+      ? headroomBytes / 2 + reserved
+      : headroomBytes + Math.max(setAsideBytes, reserved);
+    return needed + leftFree - this.#unchargedBytes;
   }
 
   /** Frees dead bytes, from the largest member down, until the request fits. */

@@ -446,6 +446,7 @@ export class CommitQueue implements WriteQueue {
       await this.#hold(this.beforeRefusal);
       await allot();
     });
+    await this.#rotation.restoreReserve(request.makesRoom);
   }
 
   async #transactForRoom(work: Parameters<Transact>[0]): Promise<void> {

@@ -41,14 +41,21 @@ export class Rotation {
     );
   }
 
-  /** Restores the reserve, and starts a new block unless the request fits the active one. */
-  async prepareFor(request: AppendRequest): Promise<void> {
-    const { log } = this.#stream;
-    await log.env.reserve.restore(request.makesRoom).catch(async () => {
+  /** Restores the reserve: all of it or, if `makesRoom`, the part for records. */
+  async restoreReserve(makesRoom: boolean): Promise<void> {
+    const { reserve } = this.#stream.log.env;
+    await reserve.restore(makesRoom).catch(async () => {
       // The disk is full, but removals that have not been turned into space yet may change that.
       await this.#reclaimer.freeSpace(() => this.rotate()).catch(() => {});
-      await log.env.reserve.restore(request.makesRoom);
+      await reserve.restore(makesRoom);
     });
+  }
+
+  /** Starts a new block unless the request fits the active one. */
+  async prepareFor(request: AppendRequest): Promise<void> {
+    const { log } = this.#stream;
+    // The rest of the reserve waits until a budget has granted its room.
+    await this.restoreReserve(request.makesRoom || this.#account.isCapped);
     if (log.mustRotate || !(log.catalog.active.isEmpty || this.#blockHolds(request.bytes, request.fileBytes + 256))) {
       await this.#reclaimer.keepUp();
       await log.rotate();
