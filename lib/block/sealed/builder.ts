@@ -142,7 +142,7 @@ export class SealedBlockBuilder {
       this.#count(row, span ?? this.#openSpan(row));
       chunk.add(row, columns, i, this.#subjects.add(columns, i));
       if (row.key !== undefined) this.#keys.add(columns, i);
-      if (isSmall && chunk.plainBytes >= encoder.chunkBytes) this.#closeSmallChunk(encoder);
+      if (isSmall && encoder.isFull(chunk.plainBytes, chunk.columns.count)) this.#closeSmallChunk(encoder);
     }
     return positions.length;
   }

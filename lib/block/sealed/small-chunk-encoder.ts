@@ -1,5 +1,6 @@
 // Compresses the small chunks of one block, and chooses how large each is and whether it is seekable.
 
+import { CHUNK_BYTES } from "../../s2-wasm/chunk-encoder.js";
 import type { Dictionary } from "../../s2-wasm/dictionary.js";
 import { encodeSmallChunk } from "./small-chunk.js";
 
@@ -8,6 +9,10 @@ import { encodeSmallChunk } from "./small-chunk.js";
 const LEAST_SMALL_BYTES = 4096;
 const MOST_SMALL_BYTES = 16 * 1024;
 const LEAST_PACKED_BYTES = 1280;
+// Large messages compress by copying from each other, so a chunk grows further until it has this many. It stops where
+// the dictionary is out of reach, and sooner for messages that compress too poorly to repay the longer read.
+const WANTED_MESSAGES = 16;
+const MOST_PACKED_BYTES = 6 * 1024;
 // Seekable chunks are hardly larger where messages resemble the dictionary as much as their neighbours, and much larger
 // elsewhere. So some chunks are compressed both ways: the first few, and then one in so many.
 const FIRST_TRIALS = 8;
@@ -17,8 +22,9 @@ const MOST_SEEKABLE_COST = 1.04;
 const TRIAL_DECAY = 0.875;
 
 export class SmallChunkEncoder {
-  /** The plain size at which the next chunk should be closed. */
-  chunkBytes: number;
+  /** The plain sizes at which the next chunk is closed, if it has enough messages and if it has not. */
+  #chunkBytes: number;
+  #mostChunkBytes: number;
   readonly #leastChunkBytes: number;
   readonly #level: 1 | 2;
   readonly #dictionary: Dictionary | undefined;
@@ -31,15 +37,22 @@ export class SmallChunkEncoder {
     this.#level = level;
     this.#dictionary = dictionary;
     this.#leastChunkBytes = isEncrypted ? MOST_SMALL_BYTES : LEAST_SMALL_BYTES;
-    this.chunkBytes = this.#leastChunkBytes;
+    this.#chunkBytes = this.#mostChunkBytes = this.#leastChunkBytes;
   }
 
-  /** Returns what `encodeSmallChunk` does. `estimatedBytes` is the figure that was held against `chunkBytes`. */
+  /** Whether a chunk of about this plain size and this many messages should be closed. */
+  isFull(plainBytes: number, messages: number): boolean {
+    if (plainBytes < this.#chunkBytes) return false;
+    return messages >= WANTED_MESSAGES || plainBytes + plainBytes / messages > this.#mostChunkBytes;
+  }
+
+  /** Returns what `encodeSmallChunk` does. `estimatedBytes` is the figure that `isFull` was given. */
   encode(plain: Uint8Array, columnBytes: number, estimatedBytes: number): Uint8Array[] {
     const isSeekable = this.#isSeekable(plain, columnBytes);
     const parts = encodeSmallChunk(plain, columnBytes, this.#level, this.#dictionary, isSeekable);
-    const worthwhileBytes = Math.floor((LEAST_PACKED_BYTES * estimatedBytes) / parts[1].length);
-    this.chunkBytes = Math.min(MOST_SMALL_BYTES, Math.max(this.#leastChunkBytes, worthwhileBytes));
+    const ratio = estimatedBytes / parts[1].length;
+    this.#chunkBytes = Math.min(MOST_SMALL_BYTES, Math.max(this.#leastChunkBytes, LEAST_PACKED_BYTES * ratio));
+    this.#mostChunkBytes = Math.min(CHUNK_BYTES, MOST_PACKED_BYTES * ratio);
     return parts;
   }
 
