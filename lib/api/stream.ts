@@ -2,6 +2,7 @@ import type { StreamConfig } from "./config.js";
 import type { Consumer, ConsumerConfig } from "./consumer.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "./message.js";
 import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "./producer.js";
+import type { Schedule } from "./schedule.js";
 import type { StreamUsage, UsageOptions } from "./usage.js";
 
 /** Control of long work. An abort rejects with the signal's reason and leaves the store sound. */
@@ -116,6 +117,13 @@ export interface MessageStream {
   deleteConsumer(name: string): Promise<boolean>;
   /** On a dead-letter stream: gives matches back to the consumers that gave them up, and removes them here. Returns how many. */
   redrive(options?: RedriveOptions): Promise<number>;
+
+  /** Appends this message at each time that `cron` names. It replaces a schedule of the same name. */
+  schedule(name: string, schedule: Schedule): Promise<void>;
+  /** Whether there was such a schedule to remove. */
+  unschedule(name: string): Promise<boolean>;
+  /** In order of name. `nextAt` lies in the past while a message is overdue. */
+  schedules(): Promise<(Schedule & { name: string; nextAt: number })[]>;
 }
 
 /** A stream of a `FileStore`. */

@@ -42,13 +42,14 @@ export interface StoreBackend extends Pick<MessageStore, "streamNames" | "delete
 type Lookups = "last" | "subjects" | "state" | "usage";
 type Maintenance = "update" | "flush" | "seal" | "compact" | "reclaim" | "recompress" | "verify" | "repair";
 type Consumers = "consumer" | "consumerNames" | "deleteConsumer";
+type Schedules = "schedule" | "unschedule" | "schedules";
 
 /**
  * The calls are described on `Stream`, which has checked their arguments, and may throw as well as reject. Only messages
  * and their options, and the options of a read or a purge, are checked here, as they are copied. A change with a
  * `CallId` is made once, however often it is repeated.
  */
-export interface StreamBackend extends Pick<Stream, "name" | "id" | Lookups | Maintenance | Consumers> {
+export interface StreamBackend extends Pick<Stream, "name" | "id" | Lookups | Maintenance | Consumers | Schedules> {
   readonly configInForce: Readonly<StreamConfig>;
   readonly clock: Clock;
   readonly isReadOnly: boolean;

@@ -15,6 +15,7 @@ import type { LocalStreamBackend, StoreBackend } from "./backend.js";
 import { backUp } from "./backup/backup.js";
 import { finishEncrypting } from "./encrypt.js";
 import { type Dependencies, type Opened, openFolder } from "./open.js";
+import { ScheduledStreams } from "./scheduled-streams.js";
 import { Scrubber } from "./scrubber.js";
 import type { SnapshotWriter } from "./snapshot/snapshot.js";
 import { SnapshotSource } from "./snapshot/source.js";
@@ -29,6 +30,7 @@ export class LocalStore implements StoreBackend {
   readonly #opened: Opened;
   readonly #streams: StreamRegistry;
   readonly #space: StoreSpace | undefined;
+  readonly #scheduled: ScheduledStreams;
   readonly #mayCreate: boolean;
   /** Keeps backups and changes of key from overlapping. */
   readonly #wholeStoreJobs = new Semaphore();
@@ -40,8 +42,11 @@ export class LocalStore implements StoreBackend {
     this.#dir = dir;
     this.#opened = opened;
     const maxDiskBytes = options.readOnly ? opened.storeMeta.maxDiskBytes : options.maxDiskBytes || undefined;
-    this.#space = maxDiskBytes && !options.readOnly ? new StoreSpace(opened.env, dir, maxDiskBytes) : undefined;
-    const defaults = { compression: options.compression ?? "s2", keyMapBytes, maxDiskBytes, space: this.#space };
+    this.#space =
+      maxDiskBytes && !options.readOnly ? new StoreSpace(opened.env, dir, maxDiskBytes, opened.storeMeta) : undefined;
+    this.#scheduled = new ScheduledStreams(opened.env, opened.storeMeta);
+    const compression = options.compression ?? "s2";
+    const defaults = { compression, keyMapBytes, maxDiskBytes, space: this.#space, scheduled: this.#scheduled };
     this.#streams = new StreamRegistry(opened.env, join(dir, STREAMS_FOLDER), defaults, new Arena());
     this.#mayCreate = !options.readOnly && options.create !== false;
   }
@@ -63,8 +68,10 @@ export class LocalStore implements StoreBackend {
         (error) => env.emit({ type: "error", error }),
       );
     }
-    if (!options.readOnly)
-      store.#scrubber = new Scrubber(opened.env, opened.storeMeta, store.#streams, store.#closing.signal);
+    if (options.readOnly) return store;
+    const [streams, closing] = [store.#streams, store.#closing.signal];
+    store.#scrubber = new Scrubber(opened.env, opened.storeMeta, streams, closing);
+    store.#scheduled.start(async (name) => (await streams.open(name)).config.meta.schedules.length > 0, closing);
     return store;
   }
 
@@ -205,6 +212,7 @@ export class LocalStore implements StoreBackend {
     this.#closing.abort(closedError());
     const closing = this.#streams.close();
     await Promise.allSettled([closing, this.#scrubber?.stop(), this.#wholeStoreJobs.drained()]);
+    await this.#scheduled.stop();
     await this.#opened.lock?.release().catch((error) => Promise.reject(asStoreError(error, "releasing the lock")));
     await closing;
   }

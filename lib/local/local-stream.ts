@@ -15,12 +15,14 @@ import type { LogConfig } from "../log/settings.js";
 import { closedError } from "../message/errors.js";
 import { SubjectFilter } from "../message/subjects.js";
 import type { Policies } from "../policy/policies.js";
+import { Timetable } from "../schedule/timetable.js";
 import type { StreamContext, WriteQueue } from "../stream/context.js";
 import { verifyLog } from "../stream/maintenance/verify.js";
 import { ReadCursor } from "../stream/read/cursor.js";
 import { Reader } from "../stream/read/reader.js";
 import type { KnownRemovals, Leases, LocalStreamBackend } from "./backend.js";
 import type { CurrentConfig } from "./meta/current-config.js";
+import type { ScheduledStreams } from "./scheduled-streams.js";
 import type { StoreSpace } from "./store-space.js";
 import { subjectUsage } from "./usage/subject-usage.js";
 import { streamUsage } from "./usage/usage.js";
@@ -33,6 +35,7 @@ export interface StreamDefaults {
   maxDiskBytes: number | undefined;
   /** Only a store that writes keeps to it. */
   space: StoreSpace | undefined;
+  scheduled: ScheduledStreams;
 }
 
 /** Its subclasses complete it as a `LocalStreamBackend`, where the calls are described. */
@@ -52,6 +55,7 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
   beforeClose: LocalStreamBackend["beforeClose"];
   /** The consumers need the reader and the queue, so they are loaded as the last step of opening. */
   consumers!: ConsumerRegistry;
+  protected readonly timetable: Timetable;
   protected readonly context: StreamContext<L>;
   readonly #closer: AbortController;
   /** The calls that a close has to wait for. */
@@ -70,6 +74,7 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
     this.reader = new Reader(context, queue);
     this.journals = new Journals(context.log.env);
     this.closing = context.closing;
+    this.timetable = new Timetable(context.log);
     this.context = context;
     this.#closer = closer;
     // Each follower adds a listener, and there may be any number of followers.

@@ -30,6 +30,8 @@ export class ReadOnlyStream extends LocalStream<ReadOnlyLog, ReadOnlyQueue> impl
   readonly repair = refuse;
   readonly encrypt = refuse;
   readonly raiseEpoch = refuse;
+  readonly schedule = refuse;
+  readonly unschedule = refuse;
 
   static async open(
     env: StreamEnv,
@@ -57,6 +59,10 @@ export class ReadOnlyStream extends LocalStream<ReadOnlyLog, ReadOnlyQueue> impl
 
   flush(): Promise<void> {
     return this.track(() => this.drain());
+  }
+
+  schedules(): ReturnType<LocalStreamBackend["schedules"]> {
+    return this.track(() => this.queue.catchUp().then(() => this.timetable.list(this.config.meta.schedules)));
   }
 
   drain(): Promise<void> {

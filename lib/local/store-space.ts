@@ -7,6 +7,7 @@ import type { Policies } from "../policy/policies.js";
 import type { Account } from "../space/account.js";
 import { Budget, type Evictor, type Member, type RoomRequest } from "../space/budget.js";
 import { checkBudget, EMPTY_STREAM_BYTES, headroomOf, STORE_BYTES } from "../space/costs.js";
+import type { StoreMeta } from "./meta/store-meta.js";
 import { OtherFiles } from "./usage/other-files.js";
 
 export class StoreSpace {
@@ -16,10 +17,10 @@ export class StoreSpace {
   readonly #maxDiskBytes: number;
   readonly #streams = new Map<string, { member: Member; account: Account; stream: { policies: Policies } }>();
 
-  constructor(env: Environment, dir: string, maxDiskBytes: number) {
+  constructor(env: Environment, dir: string, maxDiskBytes: number, storeMeta: StoreMeta) {
     this.#env = env;
     this.#maxDiskBytes = maxDiskBytes;
-    this.otherFiles = new OtherFiles(env, dir);
+    this.otherFiles = new OtherFiles(env, dir, storeMeta);
     this.budget = new Budget(env.clock, {
       maxDiskBytes,
       headroomBytes: headroomOf(maxDiskBytes),

@@ -98,7 +98,7 @@ export class StreamRegistry {
     );
   }
 
-  /** Runs `work` on a stream, and closes it again if nobody else has opened it. One stream is borrowed at a time. */
+  /** Runs `work` on a stream, and closes it again unless it is in use or has schedules. One stream is borrowed at a time. */
   async borrow(name: string, work: (stream: OpenStream) => Promise<void>): Promise<void> {
     const key = canonicalName(name);
     const stream = await this.mutex.run(() => {
@@ -111,7 +111,7 @@ export class StreamRegistry {
     } finally {
       await this.mutex.run(() => {
         if (this.#borrowed !== key || this.#open.get(key) !== stream || stream.closeReason) return;
-        if (this.#deleting.has(key)) return;
+        if (this.#deleting.has(key) || stream.config.meta.schedules.length > 0) return;
         // The close goes on outside the mutex, because a last dead letter may need that.
         this.#open.delete(key);
         const closed = stream.close().catch((error) => stream.log.report(error, "closing a stream"));
@@ -280,6 +280,7 @@ export class StreamRegistry {
       if (found) this.#entries.delete(found);
       await files.syncFolder(this.#folder);
       await syncDeletions(files, this.#folder);
+      await this.#defaults.scheduled.remove(name);
       // The stream is deleted by now. What cannot be removed now goes when the store is next opened.
       await files
         .remove(trash)

@@ -4,6 +4,7 @@ import type { StreamConfig } from "../api/config.js";
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { AppendOptions, Data, NewMessage, RestoredMessage } from "../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult } from "../api/producer.js";
+import type { Schedule } from "../api/schedule.js";
 import type { StreamStats } from "../api/store.js";
 import type { Damage, Job, PurgeOptions } from "../api/stream.js";
 import { ConsumerRegistry } from "../consumer/registry.js";
@@ -14,12 +15,15 @@ import { refuseDamage } from "../log/blocks/damage.js";
 import type { StreamEnv } from "../log/environment.js";
 import type { CallId } from "../log/state/receipts.js";
 import { WritableLog } from "../log/writable-log.js";
+import { StoreError } from "../message/errors.js";
 import { Purge } from "../policy/purge.js";
 import { TimestampTally } from "../policy/timestamps.js";
 import type { ProducerHost } from "../producer/index.js";
+import { Schedules } from "../schedule/schedules.js";
+import type { StoredSchedule } from "../schedule/stored.js";
 import { Account } from "../space/account.js";
 import type { Budget } from "../space/budget.js";
-import { journalAllowance } from "../space/costs.js";
+import { journalAllowance, largeMetaBytes } from "../space/costs.js";
 import { StreamContext } from "../stream/context.js";
 import { ExpiryMarkers } from "../stream/expiry-markers.js";
 import { Compactor } from "../stream/maintenance/compactor.js";
@@ -37,6 +41,7 @@ import type { LocalStreamBackend } from "./backend.js";
 import { LocalStream, logConfig, type StreamDefaults } from "./local-stream.js";
 import { CurrentConfig } from "./meta/current-config.js";
 import type { StreamMeta } from "./meta/stream-meta.js";
+import type { ScheduledStreams } from "./scheduled-streams.js";
 
 /** A restore is committed in requests of at most this size. */
 const RESTORE_BYTES = 256 * 1024;
@@ -47,6 +52,7 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
   readonly #storeBudget: Budget | undefined;
   readonly #arena: Arena;
   readonly #scheduler: MaintenanceScheduler;
+  readonly #schedules: Schedules;
 
   private constructor(
     stream: StreamContext<WritableLog>,
@@ -55,7 +61,7 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
     account: Account,
     isWanted: (subject: string) => boolean,
     arena: Arena,
-    { keyMapBytes, space }: StreamDefaults,
+    { keyMapBytes, space, scheduled }: StreamDefaults,
   ) {
     const admission = new Admission(stream, isWanted);
     const reclaimer = new Reclaimer(stream);
@@ -76,6 +82,19 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
     this.#maintenance = new MaintenanceOperations(stream, queue, admission, compactor, reclaimer, subjectsMayExceed);
     this.#arena = arena;
     this.#scheduler = new MaintenanceScheduler(stream, queue, compactor, reclaimer, this.#maintenance);
+    this.#schedules = new Schedules({
+      log: this.log,
+      timetable: this.timetable,
+      closing: this.closing,
+      policies: () => this.policies,
+      stored: () => config.meta.schedules,
+      save: (schedules) => this.#saveSchedules(schedules, scheduled),
+      appendBatch: (messages, options) => this.appendBatch(messages, options),
+      raiseEpoch: (id) => this.raiseEpoch(id),
+      retire: (id) =>
+        queue.transact((transaction) => this.policies.deduplication.retire(transaction, id, this.clock.now())),
+      sync: () => queue.drain(() => this.log.sync()),
+    });
   }
 
   static async open(
@@ -106,6 +125,12 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
       // What expired while the store was closed goes now, and the consumers must be there to count it as dropped.
       await writer.#start();
       await consumers.finishRemovals();
+      // The stream's folder may have come from another store.
+      if (meta.schedules.length > 0)
+        await defaults.scheduled
+          .add(env.name)
+          .catch((error) => log.report(error, "noting that a stream has schedules"));
+      writer.#schedules.wake();
       return writer;
     } catch (error) {
       writer.startClosing();
@@ -289,6 +314,50 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
     return this.track(() =>
       this.queue.transact((transaction) => this.policies.deduplication.raiseEpoch(transaction, id, this.clock.now())),
     );
+  }
+
+  schedule(name: string, schedule: Schedule): Promise<void> {
+    return this.track(() => this.#schedules.set(name, schedule));
+  }
+
+  unschedule(name: string): Promise<boolean> {
+    return this.track(() => this.#schedules.delete(name));
+  }
+
+  schedules(): ReturnType<LocalStreamBackend["schedules"]> {
+    return this.track(() => this.#schedules.whenIdle(() => this.timetable.list(this.config.meta.schedules)));
+  }
+
+  /** A longer `meta.json` is paid for first. One that is no longer may use the reserve. */
+  async #saveSchedules(schedules: StoredSchedule[], scheduled: ScheduledStreams): Promise<void> {
+    const { meta } = this.config;
+    if (meta.isLost)
+      throw new StoreError(
+        "CORRUPT",
+        "The stream's config is lost, and its schedules are kept with it. Set it again first.",
+      );
+    const fileBytes = Buffer.byteLength(meta.format(meta.config, meta.limitPending, schedules));
+    const addedBytes = largeMetaBytes(fileBytes) - largeMetaBytes(meta.fileBytes);
+    if (addedBytes > 0 && 4 * largeMetaBytes(fileBytes) > (meta.config.maxDiskBytes || Infinity)) {
+      const problem = "The schedules would take over a quarter of the stream's maxDiskBytes";
+      throw new StoreError("STREAM_FULL", `${problem}. Give them less data, or raise it.`);
+    }
+    const write = (): Promise<void> => meta.save(meta.config, meta.limitPending, schedules);
+    const [{ reserve }, grows] = [this.log.env, fileBytes > meta.fileBytes];
+    const save = async (): Promise<void> => {
+      if (grows) await reserve.restore();
+      if (schedules.length > 0) await scheduled.add(this.name);
+      await this.queue.exclusive(() => (grows ? write() : reserve.spend(write)));
+      this.#account.changed();
+    };
+    await (this.#storeBudget && addedBytes > 0 ? this.#storeBudget.withRoom(addedBytes, save) : save());
+    // If the reserve cannot grow with the file, the next append reports that.
+    if (grows) await reserve.restore().catch(() => {});
+    if (schedules.length === 0) await scheduled.remove(this.name);
+  }
+
+  override async finishCalls(): Promise<void> {
+    await Promise.all([super.finishCalls(), this.#schedules.stop()]);
   }
 
   /** Under a store's budget, room for the journal of a new consumer is found first. */

@@ -4,7 +4,7 @@
 import type { Damage } from "../api/stream.js";
 import type { Chunk } from "../block/chunk.js";
 import type { Entry } from "../block/columns/row.js";
-import type { CompactionRecord } from "../block/control-record.js";
+import type { CompactionRecord, ProducerRecord } from "../block/control-record.js";
 import { newHeader } from "../block/header.js";
 import { asStoreError, codeOf, StoreError } from "../message/errors.js";
 import type { SubjectFilter } from "../message/subjects.js";
@@ -79,6 +79,11 @@ export abstract class Log {
   }
 
   /** What the calls of a shared store's clients did. */
+  /** The newest record of a producer. */
+  lastBatchOf(producer: string): Readonly<ProducerRecord> | undefined {
+    return this.state.controlState.producer(producer).at(-1);
+  }
+
   get receipts(): Pick<Receipts, "find" | "forget"> {
     return this.state.controlState.receipts;
   }

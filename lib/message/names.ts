@@ -12,7 +12,7 @@ export function isName(name: unknown): name is string {
 }
 
 /** Throws `INVALID_NAME` unless the name is safe as a file name on every platform. */
-export function checkName(name: unknown, kind: "stream" | "consumer"): asserts name is string {
+export function checkName(name: unknown, kind: "stream" | "consumer" | "schedule"): asserts name is string {
   const problem = problemWith(name);
   if (problem) throw new StoreError("INVALID_NAME", `${quote(name)} is not a valid ${kind} name: ${problem}.`);
 }

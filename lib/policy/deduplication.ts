@@ -87,6 +87,12 @@ export class Deduplication {
     return raised;
   }
 
+  /** Makes a named producer expire as an unnamed one does. */
+  retire(transaction: Transaction, id: string, now: number): void {
+    const epoch = (transaction.controlState.producer(id).at(-1)?.epoch ?? 0) + 1;
+    transaction.addRecord({ ...this.#blankRecord(transaction, now), id, epoch, cursor: undefined, named: false });
+  }
+
   #judgeIds(transaction: Transaction, all: Row[], { skipDuplicates }: BatchOptions, now: number): DedupResult {
     const outcome: DedupResult = { rows: [], skipped: [] };
     const inBatch = new Map<string | undefined, number>();

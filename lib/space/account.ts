@@ -19,6 +19,7 @@ import {
   blockBytes,
   EMPTY_STREAM_BYTES,
   journalAllowance,
+  largeMetaBytes,
   rewriteRoom,
   streamBytes,
   workingRoom,
@@ -43,7 +44,7 @@ interface Allotment {
 
 interface AccountConfig {
   readonly policies: Policies;
-  readonly meta: { readonly holdsDeadLetters: boolean };
+  readonly meta: { readonly holdsDeadLetters: boolean; readonly fileBytes: number };
 }
 
 /** What a stream's consumers need room for. */
@@ -247,7 +248,9 @@ export class Account implements Room {
     const { policies } = this.#config;
     // Even one failed job may need a new stream for its letter, which cannot use the room that is kept for records.
     const mayNeedStream = policies.retention !== "limits" && Boolean(this.#consumers()?.deadLetterStreams.size);
-    if (this.#consumers()) reserve.want(name, Math.max(this.#workingRoom, mayNeedStream ? RESERVE_BYTES / 2 : 0));
+    // Removing a schedule writes the others again.
+    const wanted = Math.max(this.#workingRoom, mayNeedStream ? RESERVE_BYTES / 2 : 0, this.#config.meta.fileBytes);
+    if (this.#consumers()) reserve.want(name, wanted);
     this.#own?.budget.changed(this.#own.member);
     this.#store?.budget.changed(this.#store.member);
   }
@@ -325,7 +328,7 @@ export class Account implements Room {
     const { checkpointBytes, tempBytes } = this.#log.overheadBytes;
     const { blockSize, limits } = this.#config.policies;
     const emptyBytes = streamBytes(
-      this.#trimmedBytes + this.journalBytes,
+      this.#trimmedBytes + this.journalBytes + largeMetaBytes(this.#config.meta.fileBytes),
       this.#activeBytesUnderOwnCap,
       checkpointBytes,
     );
@@ -347,10 +350,11 @@ export class Account implements Room {
     const { checkpointBytes, tempBytes, leftoverBytes } = log.overheadBytes;
     const { blockSize, expiry } = this.#config.policies;
     const { journalBytes } = this;
-    const otherBytes = this.#closed.sealedBytes + leftoverBytes + journalBytes;
+    const metaBytes = largeMetaBytes(this.#config.meta.fileBytes);
+    const otherBytes = this.#closed.sealedBytes + leftoverBytes + journalBytes + metaBytes;
     return {
       bytes: streamBytes(otherBytes, sealedSizeOf(this.#activeLimit), Math.max(this.#checkpointRoom, checkpointBytes)),
-      emptyBytes: EMPTY_STREAM_BYTES + journalBytes,
+      emptyBytes: EMPTY_STREAM_BYTES + journalBytes + metaBytes,
       setAsideBytes: this.#workingRoom,
       tempBytes,
       blockSize,

@@ -26,6 +26,11 @@ export function allocated(fileBytes: number): number {
   return Math.ceil(fileBytes / PAGE_BYTES) * PAGE_BYTES;
 }
 
+/** What a `store.json` or `meta.json` of this length, its copy and its temporary file take beyond their first pages. */
+export function largeMetaBytes(fileBytes: number): number {
+  return 3 * Math.max(0, allocated(fileBytes) - PAGE_BYTES);
+}
+
 /** What a closed block of this length takes, with its entry in the folder. */
 export function blockBytes(fileBytes: number): number {
   return allocated(fileBytes) + FOLDER_ENTRY_BYTES;

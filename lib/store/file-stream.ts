@@ -4,6 +4,7 @@ import type { StreamConfig } from "../api/config.js";
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "../api/producer.js";
+import type { Schedule } from "../api/schedule.js";
 import type {
   Damage,
   Job,
@@ -19,12 +20,13 @@ import { checkConsumerConfig } from "../consumer/config.js";
 import { redeliver } from "../consumer/consumer.js";
 import { checkDelete, SEQUENCE, type StoreBackend, type StreamBackend } from "../local/backend.js";
 import { closedError, readOnlyError } from "../message/errors.js";
-import { checkName } from "../message/names.js";
+import { canonicalName, checkName } from "../message/names.js";
 import { checkOptions, checkValue, integer, string } from "../message/options.js";
 import { checkConfig } from "../policy/config.js";
 import { Policies } from "../policy/policies.js";
 import { type BufferedProducer, openProducer, type ProducerHost } from "../producer/index.js";
 import { checkRedrive, redrive } from "../queue/redrive.js";
+import { checkSchedule } from "../schedule/stored.js";
 import { checkDelay, checkMessage, measureRow, type RestoreOptions } from "../stream/write/validate.js";
 import { checkJob } from "../util/job.js";
 import { messageReader } from "./message-iterator.js";
@@ -191,6 +193,24 @@ class FileStream implements Stream {
     if (backend.redrive) return backend.redrive(options);
     const open = async (name: string): Promise<Stream> => publicStream(store, await store.stream(name));
     return redrive(this, this.id, open, options, redeliver);
+  }
+
+  async schedule(name: string, schedule: Schedule): Promise<void> {
+    const backend = this.#openToWrite();
+    checkName(name, "schedule");
+    return backend.schedule(canonicalName(name), checkSchedule(schedule));
+  }
+
+  async unschedule(name: string): Promise<boolean> {
+    const backend = this.#openToWrite();
+    checkName(name, "schedule");
+    return backend.unschedule(canonicalName(name));
+  }
+
+  async schedules(): ReturnType<Stream["schedules"]> {
+    const all = await this.#open().schedules();
+    // A Buffer may be a view of a larger one, such as all that came from the holder of a shared store.
+    return all.map((each) => (typeof each.data === "object" ? { ...each, data: new Uint8Array(each.data) } : each));
   }
 
   /** It works while the stream closes too, so that producers can finish. */

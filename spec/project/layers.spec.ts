@@ -11,7 +11,7 @@ const LAYERS = [
   ["store"],
   ["shared"],
   ["local"],
-  ["producer", "consumer", "kv"],
+  ["producer", "consumer", "kv", "schedule"],
   ["queue"],
   ["stream"],
   ["space"],

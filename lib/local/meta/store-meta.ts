@@ -10,6 +10,7 @@ import { type Protection, StoreKey } from "../../crypto/store-key.js";
 import { type Files, TEMP_SUFFIX } from "../../disk/files.js";
 import { isLockName } from "../../disk/lock-claim.js";
 import { quote, StoreError } from "../../message/errors.js";
+import { isName } from "../../message/names.js";
 import { Semaphore } from "../../util/semaphore.js";
 import { STREAMS_FOLDER, streamFolders } from "../stream-folders.js";
 import { type Copy, MirroredJson } from "./mirrored-json.js";
@@ -32,7 +33,7 @@ interface EncryptionRecord extends WrappedKey {
   signature: string;
 }
 
-type Notes = Partial<Pick<StoreMeta, "maxDiskBytes" | "scrubbedAt">>;
+type Notes = Partial<Pick<StoreMeta, "maxDiskBytes" | "scrubbedAt" | "scheduled">>;
 
 /** `store.json`: the format, and the wrapped key. It is what makes a folder a store. */
 export class StoreMeta {
@@ -74,6 +75,16 @@ export class StoreMeta {
   get scrubbedAt(): number | undefined {
     const recorded = this.#good?.fields?.scrubbedAt;
     return typeof recorded === "number" ? recorded : this.createdAt;
+  }
+
+  /** The streams that may have schedules. */
+  get scheduled(): string[] | undefined {
+    const recorded = this.#good?.fields?.scheduled;
+    return Array.isArray(recorded) ? recorded.filter(isName) : undefined;
+  }
+
+  get fileBytes(): number {
+    return Buffer.byteLength(this.text ?? "");
   }
 
   /** The store is in an older format, so an older release may still open it. */
@@ -188,6 +199,10 @@ export class StoreMeta {
     return this.#saving.run(() => this.#write(this.#encryption, { scrubbedAt }));
   }
 
+  recordScheduled(names: string[]): Promise<void> {
+    return this.#saving.run(() => this.#write(this.#encryption, { scheduled: names.length > 0 ? names : undefined }));
+  }
+
   /** From here on, new files are encrypted. With `converting`, plain ones are still read. */
   async startEncrypting(encryption: Encryption, converting: boolean): Promise<void> {
     const key = new StoreKey(encryption.cipher ?? "aes-256-gcm");
@@ -242,7 +257,12 @@ export class StoreMeta {
   }
 
   async #write(record: EncryptionRecord | undefined, changed?: Notes): Promise<void> {
-    const notes = { maxDiskBytes: this.maxDiskBytes, scrubbedAt: this.scrubbedAt, ...changed };
+    const notes = {
+      maxDiskBytes: this.maxDiskBytes,
+      scrubbedAt: this.scrubbedAt,
+      scheduled: this.scheduled,
+      ...changed,
+    };
     const fields = { store: "blkstore", id: this.id ?? randomBytes(16).toString("hex"), ...notes, encryption: record };
     const text = MirroredJson.format(fields);
     await this.#json.write(text);

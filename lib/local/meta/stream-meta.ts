@@ -1,4 +1,4 @@
-// Reads and writes a stream's `meta.json`, whose config is encrypted if the store is.
+// Reads and writes a stream's `meta.json`, whose config and schedules are encrypted if the store is.
 
 import { randomBytes } from "node:crypto";
 import { join } from "node:path";
@@ -12,6 +12,7 @@ import { readHeader } from "../../log/read-header.js";
 import { quote, StoreError } from "../../message/errors.js";
 import { canonicalName, spellingsOf } from "../../message/names.js";
 import { checkConfig } from "../../policy/config.js";
+import type { StoredSchedule } from "../../schedule/stored.js";
 import { type Copy, MirroredJson, parseObject } from "./mirrored-json.js";
 
 const NO_BYTES = new Uint8Array();
@@ -19,16 +20,19 @@ const NO_BYTES = new Uint8Array();
 interface Contents {
   id: string;
   config: StreamConfig;
+  schedules: readonly StoredSchedule[];
 }
 
 export function newStreamId(): string {
   return randomBytes(16).toString("hex");
 }
 
-/** A stream's `meta.json`: its id and its config. */
+/** A stream's `meta.json`: its id, its config and its schedules. */
 export class StreamMeta {
   id: string;
   config: StreamConfig = {};
+  schedules: readonly StoredSchedule[] = [];
+  fileBytes = 0;
   /** Both files are lost. The stream runs without limits until it is given a config, or repaired. */
   isLost = false;
   /**
@@ -80,7 +84,20 @@ export class StreamMeta {
     return true;
   }
 
-  async save(config: StreamConfig, limitPending = false): Promise<void> {
+  async save(config: StreamConfig, limitPending = false, schedules = this.schedules): Promise<void> {
+    const text = this.format(config, limitPending, schedules);
+    await this.#json.write(text);
+    this.#text = text;
+    this.fileBytes = Buffer.byteLength(text);
+    this.config = config;
+    this.schedules = schedules;
+    this.limitPending = limitPending;
+    this.isLost = false;
+  }
+
+  /** Returns the text that `save` would write. */
+  format(settings: StreamConfig, limitPending: boolean, schedules: readonly StoredSchedule[]): string {
+    const config = schedules.length > 0 ? { ...settings, schedules } : settings;
     const { key } = this.#env.protection;
     const salt = randomBytes(SALT_BYTES);
     const sealed = key
@@ -89,12 +106,7 @@ export class StreamMeta {
     const fields = sealed ? { sealedConfig: Buffer.concat(sealed).toString("base64") } : { config };
     const marks = { limitPending: limitPending || undefined, holdsDeadLetters: this.holdsDeadLetters || undefined };
     // A plain file has a salt too, so that a config that was changed and changed back does not look untouched.
-    const text = MirroredJson.format({ id: this.id, salt: salt.toString("base64"), ...fields, ...marks });
-    await this.#json.write(text);
-    this.#text = text;
-    this.config = config;
-    this.limitPending = limitPending;
-    this.isLost = false;
+    return MirroredJson.format({ id: this.id, salt: salt.toString("base64"), ...fields, ...marks });
   }
 
   async verify(): Promise<Damage[]> {
@@ -103,18 +115,20 @@ export class StreamMeta {
     return bad.map(({ path }) => ({ file: path, reason: "it is missing or fails its checks", healable: true }));
   }
 
-  #take({ copy, id, config }: Contents & { copy: Copy }): void {
+  #take({ copy, id, config, schedules }: Contents & { copy: Copy }): void {
     this.id = id;
     this.config = config;
     this.limitPending = !!config.maxMessagesPerSubject && (copy.version === 1 || copy.fields?.limitPending === true);
     this.holdsDeadLetters = copy.fields?.holdsDeadLetters === true;
+    this.schedules = schedules;
     this.#text = copy.text;
+    this.fileBytes = Buffer.byteLength(copy.text ?? "");
   }
 
   #loss(): Damage {
     return {
       file: this.#json.path,
-      reason: "the stream's config is lost, so no limits apply; set it again",
+      reason: "the stream's config is lost, so no limits or schedules apply; set it again",
       healable: false,
     };
   }
@@ -160,7 +174,8 @@ export class StreamMeta {
       found = plain && parseObject(plain.toString());
     }
     try {
-      return found === undefined ? undefined : { id, config: checkConfig(found as StreamConfig) };
+      const { schedules = [], ...settings } = found as StreamConfig & Partial<Contents>;
+      return Array.isArray(schedules) ? { id, config: checkConfig(settings), schedules } : undefined;
     } catch {
       return undefined;
     }

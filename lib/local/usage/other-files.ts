@@ -4,8 +4,9 @@ import { basename, dirname, join, relative, sep } from "node:path";
 import { TEMP_SUFFIX } from "../../disk/files.js";
 import { measure } from "../../disk/measure.js";
 import type { Environment } from "../../log/environment.js";
-import { STORE_BYTES } from "../../space/costs.js";
+import { largeMetaBytes, STORE_BYTES } from "../../space/costs.js";
 import { MANIFEST_FILE } from "../backup/manifest.js";
+import type { StoreMeta } from "../meta/store-meta.js";
 import { STREAMS_FOLDER } from "../stream-folders.js";
 import { isBlockFile, isStoreMetadata, isStreamMetadata } from "./store-files.js";
 
@@ -17,6 +18,7 @@ const STREAMS_A_SEARCH = 64;
 export class OtherFiles {
   readonly #env: Environment;
   readonly #dir: string;
+  readonly #storeMeta: StoreMeta;
   /** In the order in which they are next searched. */
   readonly #open = new Set<string>();
   /** By the name of a folder among the streams. What lies outside those is under the empty name. */
@@ -27,13 +29,14 @@ export class OtherFiles {
   #total = 0;
   #searchedAt = Number.NEGATIVE_INFINITY;
 
-  constructor(env: Environment, dir: string) {
+  constructor(env: Environment, dir: string, storeMeta: StoreMeta) {
+    this.#storeMeta = storeMeta;
     this.#env = env;
     this.#dir = dir;
   }
 
   get bytes(): number {
-    return STORE_BYTES + this.#total;
+    return STORE_BYTES + largeMetaBytes(this.#storeMeta.fileBytes) + this.#total;
   }
 
   get isStale(): boolean {

@@ -37,6 +37,9 @@ import { isTemporary } from "./temporary-consumer.js";
 type Neighbours = Pick<MessageStore, "stream" | "streamNames">;
 
 /** A stream on a JetStream cluster. */
+/** The server keeps a schedule as a message of its stream, which reads would show, and limits and purges would remove. */
+const noSchedules = (): StoreError => unsupported("schedules", "Keep them in a FileStore, or use the server's own");
+
 export class NatsStream implements MessageStream {
   readonly name: string;
   readonly remote: Remote;
@@ -162,6 +165,18 @@ export class NatsStream implements MessageStream {
     const verb = `CONSUMER.DELETE.${this.name}.${name}`;
     const doing = this.remote.doing(`deleting the consumer ${quote(name)} of`);
     return (await this.remote.connection.apiUnless([REFUSED.consumerNotFound], verb, undefined, doing)) !== undefined;
+  }
+
+  async schedule(): Promise<never> {
+    throw noSchedules();
+  }
+
+  async unschedule(): Promise<never> {
+    throw noSchedules();
+  }
+
+  async schedules(): Promise<never> {
+    throw noSchedules();
   }
 
   async redrive(options?: RedriveOptions): Promise<number> {

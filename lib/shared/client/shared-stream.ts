@@ -4,6 +4,7 @@ import type { StreamConfig } from "../../api/config.js";
 import type { Consumer, ConsumerConfig } from "../../api/consumer.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "../../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult } from "../../api/producer.js";
+import type { Schedule } from "../../api/schedule.js";
 import type { Damage, Job, PurgeOptions, ReadOptions, RedriveOptions, StreamState } from "../../api/stream.js";
 import type { StreamUsage, UsageOptions } from "../../api/usage.js";
 import type { Clock } from "../../disk/clock.js";
@@ -27,6 +28,8 @@ export class SharedStream implements StreamBackend {
   readonly #consumers = new Map<string, SharedConsumer>();
   /** Deleting a consumer takes two calls, and no other call about consumers may come between them. */
   readonly #consumerChanges = new Semaphore();
+  /** The same holds for schedules. */
+  readonly #scheduleChanges = new Semaphore();
   #hasAppended = false;
 
   constructor(client: Client, { name, id, config }: StreamDescription) {
@@ -160,6 +163,22 @@ export class SharedStream implements StreamBackend {
     });
   }
 
+  schedule(name: string, schedule: Schedule): Promise<void> {
+    return this.#scheduleChanges.run(() => this.#client.calls.call(this.#request("stream.schedule", name, schedule)));
+  }
+
+  unschedule(name: string): Promise<boolean> {
+    const { calls } = this.#client;
+    return this.#scheduleChanges.run(async () => {
+      const all = await calls.call<{ name: string }[]>(this.#request("stream.schedules"));
+      return all.some((each) => each.name === name) && calls.call<boolean>(this.#request("stream.unschedule", name));
+    });
+  }
+
+  schedules(): ReturnType<StreamBackend["schedules"]> {
+    return this.#scheduleChanges.run(() => this.#client.calls.call(this.#request("stream.schedules")));
+  }
+
   setConfig({ config }: StreamDescription): void {
     this.configInForce = Object.freeze(config);
   }
@@ -183,6 +202,7 @@ export class SharedStream implements StreamBackend {
   async finish(flush: boolean): Promise<void> {
     await this.beforeClose?.();
     await this.#consumerChanges.drained();
+    await this.#scheduleChanges.drained();
     if (flush && this.#hasAppended) await this.#client.calls.call(this.#request("stream.flush"));
   }
 

@@ -152,6 +152,9 @@ export class Service {
     "stream.deleteConsumer": (hosted, { callId }, name: string) =>
       // The client has seen that the consumer exists, so if a repeat finds none, it was the first attempt that deleted it.
       hosted.withConsumers(name, async () => (await hosted.stream.deleteConsumer(name)) || callId.isRepeat),
+    "stream.unschedule": async ({ stream }, { callId }, name: string) =>
+      // As with a consumer, the client has seen that the schedule exists.
+      (await stream.unschedule(name)) || Boolean(callId.isRepeat),
     "consumer.describe": ({ backend }, _, name: string) => backend.leasesOf(name)?.config(),
     "consumer.reset": async (hosted, _, name: string, ...args: Parameters<Consumer["reset"]>) => {
       const consumer = await hosted.consumer(name);

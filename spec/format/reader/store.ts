@@ -20,7 +20,8 @@ export function readStore(dir, secret = undefined) {
 }
 
 function readStream(folder, name, keys) {
-  const { id, config } = readMeta(folder, name, keys);
+  const { id, config: stored } = readMeta(folder, name, keys);
+  const { schedules = [], ...config } = stored;
   const open = (...path) => {
     const file = new BinaryFile(readFileSync(join(folder, ...path)), path.at(-1));
     file.authenticate(keys);
@@ -45,7 +46,7 @@ function readStream(folder, name, keys) {
   const lives = ({ seq }) => seq >= floor && !removed.some(([first, last]) => first <= seq && seq <= last);
   const records = (consumer) => open("consumers", consumer).envelopes.map(({ body }) => body);
   return {
-    ...{ id, config, blocks, notes, floor },
+    ...{ id, config, schedules, blocks, notes, floor },
     lastSeq: blocks.at(-1).lastSeq,
     messages: blocks.flatMap(({ runs }) => runs.flatMap((run) => run.messages)).filter(lives),
     journals: Object.fromEntries(namesIn(join(folder, "consumers")).map((each) => [each, records(each)])),
