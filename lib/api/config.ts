@@ -1,5 +1,5 @@
-/** A compression algorithm. */
-export type Codec = "s2" | "snappy" | "lz4" | "zstd" | "gzip";
+/** A compression algorithm. `"fields"` splits messages into their fields, and compresses like with like. */
+export type Codec = "s2" | "snappy" | "lz4" | "zstd" | "gzip" | "fields";
 
 /** A codec, `"none"`, or `"producer"`: each batch keeps the codec that it came in. */
 export type StreamCompression = Codec | "none" | "producer";
@@ -20,7 +20,7 @@ export interface CompactionConfig {
 export interface ColdConfig {
   /** A sealed block goes cold when its newest message is this old. */
   afterMs: number;
-  /** Default `"zstd"`. */
+  /** Default `"fields"`, or `"zstd"` if only a level is given. */
   compression?: Codec;
   compressionLevel?: number;
 }

@@ -102,16 +102,22 @@ export interface DamagedRange {
 
 export type ChunkOrDamage = Chunk | DamagedRange;
 
-/** Returns the body of the chunk's envelope, in pieces, and whether its payloads shrank. */
+/** The body of a chunk's envelope, in pieces, and whether its payloads shrank. */
+export interface EncodedChunk {
+  parts: Uint8Array[];
+  shrank: boolean;
+}
+
 export async function encodeChunk(
   plainColumns: Uint8Array,
   plainBodies: Uint8Array,
   codec: Compression,
   level: number | undefined,
   clock: Clock,
-): Promise<{ parts: Uint8Array[]; shrank: boolean }> {
+  isLarge = false,
+): Promise<EncodedChunk> {
   const columns = await pack(plainColumns, codec, level, clock);
-  const bodies = await pack(plainBodies, codec, level, clock);
+  const bodies = await pack(plainBodies, codec, level, clock, isLarge);
   const head = new ByteWriter(16).u8(CHUNK_TYPE).u8(COMPRESSIONS.indexOf(codec)).varint(columns.length).finish();
   return { parts: [head, columns, bodies], shrank: codecOf(plainBodies.length > 0 ? bodies : columns) !== "none" };
 }

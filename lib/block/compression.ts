@@ -8,27 +8,37 @@ import { type ByteReader, type ByteWriter, malformed } from "../util/bytes.js";
 export interface CompressionSetting {
   compression: StreamCompression;
   level?: number;
+  /** The block is laid out for size rather than for lookups. With the fields codec, every block is, so it is not set. */
+  isCold?: true;
 }
 
 // The stored code for the "producer" setting. It is high so that later codecs can take the next low numbers.
 const PRODUCER = 255;
+const COLD = 64;
 
-export function sameSetting(a: CompressionSetting, b: CompressionSetting): boolean {
-  return a.compression === b.compression && a.level === b.level;
+/** Whether the block has large chunks, and an index that points only to chunks. */
+export function hasLargeChunks({ compression, isCold }: CompressionSetting): boolean {
+  return isCold ?? compression === "fields";
 }
 
-export function writeSetting(writer: ByteWriter, { compression, level }: CompressionSetting): void {
+export function sameSetting(a: CompressionSetting, b: CompressionSetting): boolean {
+  return a.compression === b.compression && a.level === b.level && a.isCold === b.isCold;
+}
+
+export function writeSetting(writer: ByteWriter, { compression, level, isCold }: CompressionSetting): void {
   // A stored 0 means the default level. Negative levels, which zstd has, become even numbers, and the rest odd ones.
   writer
-    .u8(compression === "producer" ? PRODUCER : COMPRESSIONS.indexOf(compression))
+    .u8(compression === "producer" ? PRODUCER : COMPRESSIONS.indexOf(compression) + (isCold ? COLD : 0))
     .varint(level === undefined ? 0 : level < 0 ? -2 * level : 2 * level + 1);
 }
 
 export function readSetting(reader: ByteReader): CompressionSetting {
   const [code, folded] = [reader.u8(), reader.varint()];
-  const compression = code === PRODUCER ? "producer" : COMPRESSIONS[code];
+  const isCold = code !== PRODUCER && code >= COLD;
+  const compression = code === PRODUCER ? "producer" : COMPRESSIONS[isCold ? code - COLD : code];
   if (!compression) throw malformed("a block names no known compression");
-  return { compression, level: folded === 0 ? undefined : folded % 2 === 0 ? -folded / 2 : (folded - 1) / 2 };
+  const level = folded === 0 ? undefined : folded % 2 === 0 ? -folded / 2 : (folded - 1) / 2;
+  return isCold ? { compression, level, isCold } : { compression, level };
 }
 
 /**

@@ -1,4 +1,4 @@
-// The codecs that a stream may use and the levels that they take. Every codec but S2 is loaded on first use.
+// The codecs that a stream may use and the levels that they take. Those from packages are loaded on first use.
 
 import { promisify } from "node:util";
 import { isNativeError } from "node:util/types";
@@ -8,11 +8,17 @@ import { integer, type Rule } from "../message/options.js";
 import { decodeElements, encodeElements } from "../s2-wasm/engine.js";
 import { readVarint } from "../s2-wasm/varint.js";
 import { loadPackage } from "../util/packages.js";
+import { brotli } from "./brotli.js";
 import { asBuffer, type Compressor, wholePiece } from "./compressor.js";
 
-export const CODECS: readonly Codec[] = ["s2", "snappy", "lz4", "zstd", "gzip"];
+export const CODECS: readonly Codec[] = ["s2", "snappy", "lz4", "zstd", "gzip", "fields"];
 
-const LEVELS: Partial<Record<Codec, Rule>> = { s2: integer(1, 2), zstd: integer(1, 22), gzip: integer(1, 9) };
+const LEVELS: Partial<Record<Codec, Rule>> = {
+  s2: integer(1, 2),
+  zstd: integer(1, 22),
+  gzip: integer(1, 9),
+  fields: integer(1, 11),
+};
 
 /** Returns the rule for a codec's levels, or undefined if the codec has no levels. */
 export function levelRule(codec: Codec): Rule | undefined {
@@ -28,7 +34,7 @@ const s2: Compressor = {
 const PACKAGES = { snappy: "snappy", lz4: "lz4-napi", zstd: "@bokuweb/zstd-wasm", gzip: "node:zlib" };
 
 // snappy and lz4 allocate as many bytes as a piece's own prefix claims, so the prefix is checked first.
-const LOADERS: Record<Exclude<Codec, "s2">, () => Promise<Compressor>> = {
+const LOADERS: Record<Exclude<Codec, "s2" | "fields">, () => Promise<Compressor>> = {
   async snappy() {
     const { compressSync, uncompressSync } = loadPackage<typeof import("snappy")>(PACKAGES.snappy);
     return {
@@ -63,6 +69,8 @@ const compressors = new Map<Codec, Compressor | Promise<Compressor>>();
 /** Returns the codec's compressor, or a promise of it while it loads. The next call retries a failed load. */
 export function compressorFor(codec: Codec): Compressor | Promise<Compressor> {
   if (codec === "s2") return s2;
+  // Only a chunk's bodies are split into fields. Other bytes, such as a batch's frame, get just the last stage.
+  if (codec === "fields") return brotli;
   let compressor = compressors.get(codec);
   if (!compressor) {
     compressor = load(codec);

@@ -4,7 +4,7 @@
 //
 // Each piece holds PIECE_BYTES of the plain bytes, the last one the rest, and is compressed alone, so that no
 // step holds the event loop for long. A piece as long as its plain bytes is those bytes. With the codec
-// "none" there are no sizes: the plain bytes follow their length.
+// "none" there are no sizes: the plain bytes follow their length. The top bit of the first byte marks large pieces.
 
 import { isPromise } from "node:util/types";
 import type { Codec } from "../api/config.js";
@@ -18,8 +18,10 @@ import type { Compressor } from "./compressor.js";
 export type Compression = Codec | "none";
 
 /** A codec's position in this list is its stored code. Stored data depends on this order and on PIECE_BYTES. */
-export const COMPRESSIONS: readonly Compression[] = ["none", "s2", "snappy", "lz4", "zstd", "gzip"];
+export const COMPRESSIONS: readonly Compression[] = ["none", "s2", "snappy", "lz4", "zstd", "gzip", "fields"];
 const PIECE_BYTES = 256 * 1024;
+export const LARGE_PIECE_BYTES = 1024 * 1024;
+const LARGE_PIECES = 0x80;
 /** How much is copied between turns of the event loop. */
 const COPY_BYTES = 4 * PIECE_BYTES;
 const NO_LEVEL = rule("no level", () => false);
@@ -27,6 +29,7 @@ const NO_LEVEL = rule("no level", () => false);
 interface Layout {
   codec: Compression;
   length: number;
+  pieceBytes: number;
   pieces: Uint8Array[];
 }
 
@@ -36,25 +39,28 @@ export async function pack(
   codec: Compression,
   level: number | undefined,
   clock: Clock,
+  inLargePieces = false,
 ): Promise<Uint8Array> {
   if (codec === "none") return join("none", plain.length, [plain], clock);
   if (level !== undefined) checkValue(level, levelRule(codec) ?? NO_LEVEL, `level for ${codec}`, "INVALID_CONFIG");
   const compressor = await compressorFor(codec);
   const parts: Uint8Array[] = [];
-  for (let at = 0; at < plain.length; at += PIECE_BYTES) {
+  const pieceBytes = inLargePieces ? LARGE_PIECE_BYTES : PIECE_BYTES;
+  const marks = inLargePieces ? LARGE_PIECES : 0;
+  for (let at = 0; at < plain.length; at += pieceBytes) {
     if (at > 0) await clock.nextTurn();
-    const source = plain.subarray(at, at + PIECE_BYTES);
+    const source = plain.subarray(at, at + pieceBytes);
     // A result that is not a promise may be the codec's own memory, so nothing may be awaited until it is copied.
     const result = compressor.compress(source, level);
     const compressed = isPromise(result) ? await result : result;
     const shrank = compressed.length < source.length;
-    if (shrank && source.length === plain.length) return join(codec, plain.length, [compressed], clock);
+    if (shrank && source.length === plain.length) return join(codec, plain.length, [compressed], clock, marks);
     const piece = shrank ? new Uint8Array(compressed) : source;
-    if (at + PIECE_BYTES < plain.length) parts.push(varint(piece.length));
+    if (at + pieceBytes < plain.length) parts.push(varint(piece.length));
     parts.push(piece);
   }
   return sizeOf(parts) < plain.length
-    ? join(codec, plain.length, parts, clock)
+    ? join(codec, plain.length, parts, clock, marks)
     : join("none", plain.length, [plain], clock);
 }
 
@@ -80,7 +86,7 @@ export async function unpackRange(
 }
 
 export function codecOf(packed: Uint8Array): Compression {
-  const codec = COMPRESSIONS[packed[0]];
+  const codec = COMPRESSIONS[packed[0] & ~LARGE_PIECES];
   if (!codec) throw corrupt("it names no known codec");
   return codec;
 }
@@ -96,9 +102,15 @@ function sizeOf(parts: Uint8Array[]): number {
 }
 
 /** Joins parts into packed bytes. It copies the first COPY_BYTES before any await, which `pack` relies on. */
-async function join(codec: Compression, length: number, parts: Uint8Array[], clock: Clock): Promise<Uint8Array> {
+async function join(
+  codec: Compression,
+  length: number,
+  parts: Uint8Array[],
+  clock: Clock,
+  marks = 0,
+): Promise<Uint8Array> {
   const packed = Buffer.allocUnsafeSlow(1 + varintSize(length) + sizeOf(parts));
-  packed[0] = COMPRESSIONS.indexOf(codec);
+  packed[0] = COMPRESSIONS.indexOf(codec) | marks;
   let at = writeVarint(packed, 1, length);
   let lastTurnAt = at;
   for (const part of parts) {
@@ -124,32 +136,38 @@ function readLayout(packed: Uint8Array, maxBytes: number): Layout {
   if (length > maxBytes) throw corrupt(`it claims ${length} bytes where at most ${maxBytes} can be`);
   if (codec === "none" && packed.length - head.end !== length) throw corrupt("it is not as long as it claims");
 
+  const pieceBytes = packed[0] & LARGE_PIECES ? LARGE_PIECE_BYTES : PIECE_BYTES;
   const pieces: Uint8Array[] = [];
   let at = head.end;
-  for (let left = length; left > 0; left -= PIECE_BYTES) {
-    let size = Math.min(packed.length - at, PIECE_BYTES);
-    if (codec !== "none" && left > PIECE_BYTES) {
+  for (let left = length; left > 0; left -= pieceBytes) {
+    let size = Math.min(packed.length - at, pieceBytes);
+    if (codec !== "none" && left > pieceBytes) {
       const stated = readVarint(packed, at);
       size = stated?.value ?? 0;
       at = stated?.end ?? at;
     }
-    if (size <= 0 || size > Math.min(left, PIECE_BYTES)) throw corrupt("a piece has an impossible size");
+    if (size <= 0 || size > Math.min(left, pieceBytes)) throw corrupt("a piece has an impossible size");
     pieces.push(packed.subarray(at, at + size));
     at += size;
   }
   if (at !== packed.length) throw corrupt("it does not end with its last piece");
-  return { codec, length, pieces };
+  return { codec, length, pieceBytes, pieces };
 }
 
-async function extract({ codec, length, pieces }: Layout, start: number, end: number, clock: Clock): Promise<Buffer> {
+async function extract(
+  { codec, length, pieceBytes, pieces }: Layout,
+  start: number,
+  end: number,
+  clock: Clock,
+): Promise<Buffer> {
   const loading = codec === "none" ? undefined : compressorFor(codec);
   const compressor = isPromise(loading) ? await loading : loading;
   const plain = Buffer.allocUnsafeSlow(end - start);
   for (let at = start; at < end; ) {
     if (at > start) await clock.nextTurn();
-    const index = Math.floor(at / PIECE_BYTES);
-    const base = index * PIECE_BYTES;
-    const pieceLength = Math.min(length - base, PIECE_BYTES);
+    const index = Math.floor(at / pieceBytes);
+    const base = index * pieceBytes;
+    const pieceLength = Math.min(length - base, pieceBytes);
     const bytes = readPiece(compressor, pieces[index], pieceLength, at - base, Math.min(end - base, pieceLength));
     plain.set(bytes, at - start);
     at += bytes.length;

@@ -3,15 +3,16 @@
 import type { ColdConfig } from "../api/config.js";
 import { type CompressionSetting, sameSetting } from "../block/compression.js";
 import type { BlockView } from "../log/views.js";
-import { COLD_CODEC, compressionOf } from "./config.js";
+import { coldCodecOf, compressionOf } from "./config.js";
 
 export class Cold {
   readonly setting: CompressionSetting;
   readonly #afterMs: number;
 
-  constructor({ afterMs, compression, compressionLevel }: ColdConfig) {
-    this.setting = compressionOf({ compression, compressionLevel }, COLD_CODEC);
-    this.#afterMs = afterMs;
+  constructor(config: ColdConfig) {
+    const setting = compressionOf({ compressionLevel: config.compressionLevel }, coldCodecOf(config));
+    this.setting = setting.compression === "fields" ? setting : { ...setting, isCold: true };
+    this.#afterMs = config.afterMs;
   }
 
   /** When a block is due to go cold, if its newest message arrived at this time. */

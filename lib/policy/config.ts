@@ -22,7 +22,6 @@ import { checkFilter } from "../message/subjects.js";
 const [KiB, MiB] = [1024, 1024 * 1024];
 const MIN_BLOCK_SIZE = 4 * KiB;
 export const DEFAULT_BLOCK_SIZE = 8 * MiB;
-export const COLD_CODEC: Codec = "zstd";
 export const DEFAULT_DUPLICATE_WINDOW_MS = 120_000;
 export const MAX_MESSAGE_SIZE = 64 * MiB;
 
@@ -117,9 +116,14 @@ export function compressionOf(config: StreamConfig, storeCompression: StreamComp
   return { compression, level: applies ? level : undefined };
 }
 
+/** A level with no codec is on the scale of zstd. */
+export function coldCodecOf({ compression, compressionLevel }: ColdConfig): Codec {
+  return compression ?? (compressionLevel === undefined ? "fields" : "zstd");
+}
+
 /** Every compression that a stream with this config writes. */
 export function codecsOf(config: StreamConfig, storeCompression: StreamCompression): StreamCompression[] {
-  const cold = config.cold ? [config.cold.compression ?? COLD_CODEC] : [];
+  const cold = config.cold ? [coldCodecOf(config.cold)] : [];
   return [config.compression ?? storeCompression, ...cold];
 }
 
@@ -141,7 +145,7 @@ export function blockSizeOf(
 function checkCold(cold: ColdConfig): void {
   checkOptions(cold, COLD_RULES, "cold", "INVALID_CONFIG");
   checkValue(cold.afterMs, integer(0), "afterMs in cold", "INVALID_CONFIG");
-  if (cold.compressionLevel !== undefined) checkLevel(cold.compression ?? COLD_CODEC, cold.compressionLevel);
+  if (cold.compressionLevel !== undefined) checkLevel(coldCodecOf(cold), cold.compressionLevel);
 }
 
 function levelsOf(compression: StreamCompression): Rule | undefined {

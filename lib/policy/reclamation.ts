@@ -2,15 +2,21 @@
 
 import { sameSetting } from "../block/compression.js";
 import type { BlockView, CatalogView } from "../log/views.js";
+import type { Cold } from "./cold.js";
 
 // Merging costs next to nothing up to this size, whatever the neighbours' sizes.
 const TINY_BYTES = 64 * 1024;
+// However small a merged cold block is on disk, an erase has to decode and encode all of it, and a weaker codec makes
+// it large again. So its logical size is bounded too: by this many times the block size, and by this many bytes.
+const MOST_COLD_BLOCKS = 16;
+const MOST_COLD_BYTES = 32 * 1024 * 1024;
 
 export interface ReclaimTerms {
   blockSize: number;
   /** Any removed message makes a block worth rewriting, and any neighbours that fit are merged. */
   eager: boolean;
   merge: boolean;
+  cold?: Cold;
   /** Ids stamped before this have left the duplicate window. */
   idsSince: number;
 }
@@ -21,9 +27,13 @@ export interface ReclaimTerms {
  * its size. Each byte is then copied a bounded number of times.
  */
 export function planReclaim(catalog: CatalogView, terms: ReclaimTerms): BlockView[][] {
-  const { blockSize, eager, merge, idsSince } = terms;
+  const { blockSize, eager, merge, cold, idsSince } = terms;
   const weight = (block: BlockView): number =>
-    block.idsBefore > idsSince ? Math.max(block.storedBytes, block.fileBytes) : block.bytes;
+    block.idsBefore > idsSince
+      ? Math.max(block.storedBytes, block.fileBytes)
+      : cold?.holds(block)
+        ? coldWeight(block, blockSize)
+        : block.bytes;
   const total = (blocks: BlockView[]): number => blocks.reduce((sum, block) => sum + weight(block), 0);
   const isWasteful = (block: BlockView): boolean =>
     (block.storedMessages > block.messages && (eager || 2 * block.bytes <= block.storedBytes)) ||
@@ -58,6 +68,12 @@ export function planReclaim(catalog: CatalogView, terms: ReclaimTerms): BlockVie
     if (block.messages > 0) open.live = block;
   }
   return runs.flatMap(worthRewriting).sort((a, b) => total(a) - total(b));
+}
+
+/** How much of a cold block of `blockSize` this one's live messages would fill, on disk or by the logical bound. */
+export function coldWeight({ bytes, storedBytes, fileBytes }: BlockView, blockSize: number): number {
+  const mostTimes = Math.max(1, Math.min(MOST_COLD_BLOCKS, MOST_COLD_BYTES / blockSize));
+  return bytes === 0 ? 0 : Math.max(bytes / mostTimes, (fileBytes * bytes) / storedBytes);
 }
 
 /** A file larger than this is mostly the ids of removed messages. An id is at most 1 KiB. */

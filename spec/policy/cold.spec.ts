@@ -16,14 +16,14 @@ async function addBlock(stream) {
 const codecs = async (stream) =>
   (await stream.usage()).blocks.filter(({ sealed }) => sealed).map((block) => block.codecs.join());
 
-/** Moves the clock, and waits for the blocks to get these codecs. zstd may run where the simulation cannot see it. */
+/** Moves the clock, and waits for the blocks to get these codecs. A codec may run where the simulation cannot see it. */
 async function expectAfter(ms, { clock, stream }, wanted) {
   await clock.advance(ms);
   await expect.poll(() => codecs(stream), { timeout: 20_000, interval: 10 }).toEqual(wanted);
 }
 
 describe("cold blocks", () => {
-  it("are sealed in S2, rewritten in zstd once old, and left so by recompress", async () => {
+  it("are sealed in S2, rewritten in fields once old, and left so by recompress", async () => {
     const disk = new SimulatedDisk();
     const opened = await openOn(disk, {}, config);
     const { stream } = opened;
@@ -31,7 +31,7 @@ describe("cold blocks", () => {
     await expectAfter(HOUR / 2, opened, ["s2"]);
     await addBlock(stream);
     await disk.idle();
-    await expectAfter(HOUR / 2 + 1000, opened, ["zstd", "s2"]);
+    await expectAfter(HOUR / 2 + 1000, opened, ["fields", "s2"]);
 
     const usage = await stream.usage();
     expect(usage.blocks.map(({ cold, outdated }) => [cold, outdated])).toEqual([
@@ -42,7 +42,7 @@ describe("cold blocks", () => {
     expect(usage.coldBytes).toBe(usage.blocks[0].diskBytes);
     await stream.update({ compression: "none" });
     await stream.recompress();
-    expect(await codecs(stream)).toEqual(["zstd", "none"]);
+    expect(await codecs(stream)).toEqual(["fields", "none"]);
     expect(await seqs(stream, { subjects: "s.0", limit: 2 })).toEqual([5, 10]);
 
     await stream.update({ cold: null });
@@ -62,7 +62,7 @@ describe("cold blocks", () => {
     const opened = await openOn(after);
     await opened.clock.advance(1000);
     await after.idle();
-    await expectAfter(HOUR, opened, ["gzip", "gzip", "gzip"]);
+    await expectAfter(HOUR, opened, ["gzip"]);
     // The day's scrub is the last upkeep that the appends call for.
     for (const ms of [1000, 1000, 24 * HOUR, 1000]) await opened.clock.advance(ms).then(() => after.idle());
     const { operations } = after;

@@ -2,7 +2,9 @@
 
 import { ByteWriter } from "../../util/bytes.js";
 import type { Pacer } from "../../util/pacer.js";
+import { firstWhere } from "../../util/search.js";
 import type { Columns } from "../columns/reader.js";
+import type { Span } from "../span.js";
 import { buildFilter, EMPTY_HASH, hashByte } from "./bloom.js";
 import { encodeDirectory, type PagePlace } from "./directory.js";
 import { Interner } from "./interner.js";
@@ -11,6 +13,8 @@ import { INDEXED_KEY_BYTES, sharedBytes } from "./term.js";
 
 // A page is searched from its start, which takes under a microsecond at this size.
 const PAGE_BYTES = 1024;
+// Beside the decoding of a large chunk, the search of a page of this size costs nothing, and it compresses far better.
+const LARGE_PAGE_BYTES = 16 * 1024;
 // Ranges may be inexact, so they replace a list only where they are several times fewer, and the list is long.
 const LEAST_RANGE_MESSAGES = 16;
 const LEAST_MESSAGES_A_RANGE = 4;
@@ -49,9 +53,11 @@ export class IndexWriter {
 
   /**
    * Gives the pages to `sink`, and returns the directory. Messages of a common term that lie within `nearby` sequences
-   * of each other share a range: they would be read together anyway.
+   * of each other share a range: they would be read together anyway. Given the block's `largeChunks`, it lists only
+   * the chunks that hold a term with several messages.
    */
-  async finish(nearby: number, sink: PageSink, pacer: Pacer): Promise<Buffer> {
+  async finish(nearby: number, sink: PageSink, pacer: Pacer, largeChunks?: readonly Span[]): Promise<Buffer> {
+    const pageBytes = largeChunks ? LARGE_PAGE_BYTES : PAGE_BYTES;
     const { bytes } = this.#terms.names;
     const { starts } = this.#terms;
     const { seqs, firsts } = this.#groupByTerm();
@@ -71,8 +77,13 @@ export class IndexWriter {
       let shared = previous < 0 ? 0 : sharedBytes(bytes, starts[previous], starts[previous + 1] - 1, start, end);
       previous = term;
       addHashes(hashes, bytes, start, end, this.#field === "subject" ? start + shared : end);
-      const isRanges = writePostings(postings, seqs, firsts[term], firsts[term + 1], nearby);
-      if (page.length + end - start - shared + postings.length > PAGE_BYTES) closePage();
+      const from = firsts[term];
+      const to = firsts[term + 1];
+      const isRanges =
+        largeChunks && to - from > 1
+          ? writeChunkRanges(postings, seqs.subarray(from, to), largeChunks, this.#firstSeq)
+          : writePostings(postings, seqs, from, to, nearby);
+      if (page.length + end - start - shared + postings.length > pageBytes) closePage();
       if (page.length === 0) [shared, firstTerm] = [0, bytes.subarray(start, end)];
       page.varint(shared).varint(end - start - shared);
       for (let at = start + shared; at < end; at++) page.u8(bytes[at]);
@@ -116,6 +127,26 @@ function addHashes(hashes: number[], bytes: Uint8Array, start: number, end: numb
     if (bytes[at] === DOT && at >= newFrom) hashes.push(hash);
   }
   hashes.push(hash);
+}
+
+/** Like `writePostings`, with a range for each run of chunks that hold any of the sequences. Many terms share those. */
+function writeChunkRanges(writer: ByteWriter, seqs: Float64Array, chunks: readonly Span[], firstSeq: number): true {
+  writer.clear();
+  writer.varint(seqs.length);
+  const chunkOf = (at: number): number => firstWhere(chunks.length, (n) => chunks[n].lastSeq >= firstSeq + seqs[at]);
+  for (let at = 0, last = firstSeq - 1; at < seqs.length; ) {
+    let chunk = chunkOf(at);
+    const first = chunks[chunk].firstSeq;
+    for (; at < seqs.length; at++) {
+      if (firstSeq + seqs[at] <= chunks[chunk].lastSeq) continue;
+      if (firstSeq + seqs[at] > chunks[chunk + 1].lastSeq) break;
+      chunk++;
+    }
+    writer.varint(first - last - 1);
+    last = chunks[chunk].lastSeq;
+    writer.varint(last - first);
+  }
+  return true;
 }
 
 /** Replaces what the writer holds with the postings of these sequences, and returns whether they are ranges. */

@@ -12,7 +12,7 @@ import type { Pacer } from "../../util/pacer.js";
 import { RangeSet } from "../../util/range-set.js";
 import { type Chunk, encodeChunk } from "../chunk.js";
 import { arrivalOf, expiryOf, type Row } from "../columns/row.js";
-import { type CompressionSetting, withCodec } from "../compression.js";
+import { type CompressionSetting, hasLargeChunks, withCodec } from "../compression.js";
 import { type ControlRecord, writeControlRecords } from "../control-record.js";
 import type { FileHeader } from "../header.js";
 import { IndexWriter } from "../index/writer.js";
@@ -20,12 +20,14 @@ import { type Span, spanOf, totalsOf } from "../span.js";
 import { ChunkTableWriter } from "./chunk-table.js";
 import { SealedFileWriter } from "./file-writer.js";
 import { type Contents, encodeContents, encodeSection, SECTIONS } from "./footer.js";
+import { LargeChunks } from "./large-chunks.js";
 import { OpenChunk } from "./open-chunk.js";
 import { encodeIndexPage, MAX_SMALL_MESSAGE_BYTES } from "./small-chunk.js";
 import { SmallChunkEncoder } from "./small-chunk-encoder.js";
 
 // An ordinary chunk is large enough to compress well alone. Its logical size is bounded too, which bounds the columns
-// when payloads are tiny or subjects are long. A span of small chunks has the same bounds.
+// when payloads are tiny or subjects are long. A span of small chunks has the same bounds. A large chunk grows in
+// steps of this size.
 const SPAN_BODY_BYTES = 64 * 1024;
 const SPAN_LOGICAL_BYTES = 160 * 1024;
 // A dictionary that compresses less than this is not worth its two copies, as the messages will not match it either.
@@ -50,6 +52,8 @@ export class SealedBlockBuilder {
   #isSmall = false;
   #span: Span | undefined;
   #spanBodyBytes = 0;
+  #spanSteps = 1;
+  readonly #largeChunks = new LargeChunks();
 
   constructor(header: FileHeader, setting: CompressionSetting, protection: Protection, clock: Clock) {
     this.#contents = { setting, codecs: 0, idsBefore: 0, lastDeliverAt: 0, indexBytes: 0, spans: [], sections: [] };
@@ -83,7 +87,8 @@ export class SealedBlockBuilder {
     const bodies = await chunk.bodies(this.#clock);
     for (let at = 0; at < positions.length; ) {
       at = this.#fillSpan(chunk, bodies, positions, at);
-      if (at < positions.length || (!this.#isSmall && this.#spanBodyBytes > SPAN_BODY_BYTES)) await this.#closeSpan();
+      if (at < positions.length || (!this.#isSmall && this.#spanBodyBytes > SPAN_BODY_BYTES * this.#spanSteps))
+        await (this.#growSpan() ? this.#clock.nextTurn() : this.#closeSpan());
     }
     this.#chunk.gather();
   }
@@ -114,6 +119,18 @@ export class SealedBlockBuilder {
     return { file: await this.#file.finish(footerOffset, offset, pacer), contents };
   }
 
+  get #isLarge(): boolean {
+    return this.#codec === "fields" || hasLargeChunks(this.#contents.setting);
+  }
+
+  /** Gives a large chunk another step, and returns false if the span has to be closed instead. */
+  #growSpan(): boolean {
+    if (!this.#isLarge || !this.#span) return false;
+    const bodies = this.#chunk.bodies();
+    const moreBytes = SPAN_BODY_BYTES * ++this.#spanSteps - bodies.length;
+    return this.#largeChunks.hasRoom(bodies, this.#span, Math.max(0, moreBytes), this.#codec);
+  }
+
   async #addDictionary(sample: Uint8Array): Promise<Dictionary | undefined> {
     if (sample.length < 64) return undefined;
     const dictionary = new Dictionary(sample);
@@ -135,7 +152,8 @@ export class SealedBlockBuilder {
       const span = this.#span;
       if (span) {
         const spanIsFull =
-          this.#spanBodyBytes + row.end - row.start > SPAN_BODY_BYTES || span.bytes + row.size > SPAN_LOGICAL_BYTES;
+          this.#spanBodyBytes + row.end - row.start > SPAN_BODY_BYTES * this.#spanSteps ||
+          span.bytes + row.size > SPAN_LOGICAL_BYTES * this.#spanSteps;
         if (isSmall !== this.#isSmall || (spanIsFull && (!isSmall || chunk.isEmpty))) return at;
       }
       this.#isSmall = isSmall;
@@ -187,13 +205,16 @@ export class SealedBlockBuilder {
     if (!this.#isSmall) {
       const [columns, bodies] = [this.#chunk.columns.finish(), this.#chunk.takeBodies()];
       const { level } = this.#contents.setting;
-      const { parts, shrank } = await encodeChunk(columns, bodies, this.#codec, level, this.#clock);
+      const { parts, shrank } = this.#isLarge
+        ? await this.#largeChunks.encode(columns, bodies, this.#codec, level, this.#clock)
+        : await encodeChunk(columns, bodies, this.#codec, level, this.#clock);
       this.#putChunk(parts, span.firstSeq, span.lastSeq, shrank);
     } else if (this.#smallChunks && !this.#chunk.isEmpty) this.#closeSmallChunk(this.#smallChunks);
     span.length = this.#file.length - span.offset;
     this.#contents.spans.push(span);
     this.#span = undefined;
     this.#spanBodyBytes = 0;
+    this.#spanSteps = 1;
     // The event loop gets a turn after every span, so that a finished sync is never kept waiting behind a seal.
     await this.#clock.nextTurn();
   }
@@ -207,11 +228,14 @@ export class SealedBlockBuilder {
   async #addIndex(type: number, index: IndexWriter, pacer: Pacer): Promise<void> {
     if (index.isEmpty) return;
     const start = this.#file.length;
-    const messages = this.#contents.spans.reduce((sum, span) => sum + span.messages, 0);
+    const { spans, setting } = this.#contents;
+    const messages = spans.reduce((sum, span) => sum + span.messages, 0);
+    const isLarge = hasLargeChunks(setting);
     const directory = await index.finish(
       Math.ceil(messages / this.#table.count),
-      (page) => this.#file.put(encodeIndexPage(page)),
+      (page) => this.#file.put(encodeIndexPage(page, isLarge)),
       pacer,
+      isLarge ? spans : undefined,
     );
     await this.#addSection(type, directory);
     this.#contents.indexBytes += this.#file.length - start;

@@ -21,6 +21,7 @@ export const SECTIONS = {
   indexPage: 7,
   subjects: 8,
   keys: 9,
+  largeIndexPage: 10,
 } as const;
 /** A reader skips a section of this type or above that it does not know. */
 const FIRST_OPTIONAL_SECTION = 128;

@@ -54,6 +54,12 @@ export class OpenChunk {
     this.#run = undefined;
   }
 
+  /** Returns the bodies so far, which are good until the next `add`. */
+  bodies(): Uint8Array {
+    this.gather();
+    return this.#gathered.finish();
+  }
+
   /** Returns the bodies, which are good until the next `add`, and starts the next chunk. A lone run is not copied. */
   takeBodies(): Uint8Array {
     if (this.#gathered.length > 0) this.gather();

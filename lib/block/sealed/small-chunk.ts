@@ -2,12 +2,15 @@
 // which takes a few microseconds and needs no codec to be loaded, so none of this waits.
 //
 //   index page    | type | plain length | S2 elements |
+//   large page    | type | plain length | Brotli, since a block of large chunks wants the smallest index |
 //   small chunk   | type | plain length | length of the columns | S2 elements |
 //
 // A small chunk's plain bytes are its columns and then its bodies, compressed against the block's dictionary. In a
 // seekable chunk, they copy only from the dictionary and from the chunk's head, so that a lookup decodes the head and
 // its one message. Nothing marks such a chunk: a lookup always tries that first, and the decoder tells whether it could.
 
+import { brotli, brotliNow } from "../../codec/brotli.js";
+import { asBuffer } from "../../codec/compressor.js";
 import { type Dictionary, decodeWith, encodeWith } from "../../s2-wasm/dictionary.js";
 import { beginDecoding, type Decoding } from "../../s2-wasm/dictionary-decoder.js";
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
@@ -42,8 +45,9 @@ export function encodeSmallChunk(
 }
 
 /** The parts are good for as long as those of a small chunk. */
-export function encodeIndexPage(plain: Uint8Array): Uint8Array[] {
+export function encodeIndexPage(plain: Uint8Array, isLarge = false): Uint8Array[] {
   lengths.clear();
+  if (isLarge) return [lengths.u8(SECTIONS.largeIndexPage).varint(plain.length).finish(), brotliNow(plain)];
   return [lengths.u8(SECTIONS.indexPage).varint(plain.length).finish(), encodeWith(undefined, plain, plain.length, 1)];
 }
 
@@ -57,6 +61,18 @@ export function decodeIndexPage(body: ByteReader): Buffer {
   const page = Buffer.allocUnsafeSlow(readPlainLength(body));
   if (!decodeWith(undefined, body.buffer, body.position, body.end, page, 0, page.length)) throw undecodable();
   return page;
+}
+
+export function decodeLargeIndexPage(body: ByteReader): Buffer {
+  const length = readPlainLength(body);
+  let page: Uint8Array | undefined;
+  try {
+    page = brotli.decompress(body.rest(), length, 0, length);
+  } catch {
+    // zlib throws for bytes that are not Brotli.
+  }
+  if (!page) throw undecodable();
+  return asBuffer(page);
 }
 
 /** Decodes a whole small chunk into `memory` at `at`. The chunk is good for as long as that is not used again. */

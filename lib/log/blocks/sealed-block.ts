@@ -9,7 +9,13 @@ import { type DecodedDirectory, decodeDirectory, type PagePlace } from "../../bl
 import type { IndexedField } from "../../block/index/writer.js";
 import { type ChunkPlace, ChunkTable } from "../../block/sealed/chunk-table.js";
 import { type Contents, SECTIONS } from "../../block/sealed/footer.js";
-import { decodeIndexPage, decodeSmallChunk, openSmallChunk, plainLengthOf } from "../../block/sealed/small-chunk.js";
+import {
+  decodeIndexPage,
+  decodeLargeIndexPage,
+  decodeSmallChunk,
+  openSmallChunk,
+  plainLengthOf,
+} from "../../block/sealed/small-chunk.js";
 import type { Span } from "../../block/span.js";
 import { Dictionary } from "../../s2-wasm/dictionary.js";
 import type { Decoding } from "../../s2-wasm/dictionary-decoder.js";
@@ -346,6 +352,7 @@ function isAt({ columns }: Chunk, { firstSeq, lastSeq }: ChunkPlace): boolean {
 /** An index page in memory of its own, or undefined if the body of its envelope is missing or bad. */
 function decodePage(body: ByteReader | undefined): Buffer | undefined {
   try {
+    if (body?.takes(SECTIONS.largeIndexPage)) return decodeLargeIndexPage(body);
     return body?.takes(SECTIONS.indexPage) ? decodeIndexPage(body) : undefined;
   } catch (error) {
     if (isCorrupt(error)) return undefined;

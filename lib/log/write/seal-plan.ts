@@ -46,7 +46,7 @@ export function planSeal(
   const [first, last] = [group[0], group[group.length - 1]];
   const setting = options.setting ?? (group.find((block) => block.messages > 0) ?? first).setting;
   const bytes = group.reduce((sum, block) => sum + block.bytes, 0);
-  const hasSmallChunks = bytes >= LEAST_SMALL_CHUNK_BLOCK_BYTES && usesS2(setting, group);
+  const hasSmallChunks = bytes >= LEAST_SMALL_CHUNK_BLOCK_BYTES && !setting.isCold && usesS2(setting, group);
   const removals = union(group, "removals").within(catalog.floor, first.firstSeq - 1);
   const windows = options.dropIds ? [] : [controlState.messageIds, controlState.batchIds];
   return {

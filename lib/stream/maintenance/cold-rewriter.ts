@@ -4,6 +4,7 @@ import type { BlockView } from "../../log/views.js";
 import type { WritableLog } from "../../log/writable-log.js";
 import { lastArrivals } from "../../policy/arrival.js";
 import type { Cold } from "../../policy/cold.js";
+import { coldWeight } from "../../policy/reclamation.js";
 import type { StreamContext } from "../context.js";
 
 /** A backlog of blocks is worked off in runs of about this length, so that expiry and compaction get their turns. */
@@ -26,15 +27,40 @@ export class ColdRewriter {
     return block ? this.#dueAt(cold, block) : Number.POSITIVE_INFINITY;
   }
 
-  async run(): Promise<void> {
+  /** Returns whether any block went cold. */
+  async run(): Promise<boolean> {
     const { log, closing } = this.#stream;
     const { clock } = log.env;
+    let rewrote = false;
     for (const start = clock.now(); !closing.aborted && Math.abs(clock.now() - start) < RUN_MS; ) {
       const { cold } = this.#stream.policies;
       const block = cold && this.#next(cold);
-      if (!block || this.#dueAt(cold, block) > clock.now()) return;
-      await log.rewrite([block], { setting: cold.setting });
+      if (!block || this.#dueAt(cold, block) > clock.now()) break;
+      if (await log.rewrite(this.#groupFrom(block, cold), { setting: cold.setting })) rewrote = true;
     }
+    return rewrote;
+  }
+
+  /** Small blocks that are due together go cold as one, since a merge afterwards would encode them a second time. */
+  #groupFrom(first: BlockView, cold: Cold): BlockView[] {
+    const { log, policies } = this.#stream;
+    const { catalog } = log;
+    const group: BlockView[] = [];
+    let room = policies.blockSize;
+    for (let at = catalog.positionOf(first.lastSeq); at < catalog.blocks.length - 1; at++) {
+      const block = catalog.blocks[at];
+      const weight = Math.max(coldWeight(block, policies.blockSize), block.fileBytes);
+      if (weight > room || block.totalsAreStale || !this.#needs(cold, block)) break;
+      if (this.#dueAt(cold, block) > log.env.clock.now()) break;
+      group.push(block);
+      room -= weight;
+    }
+    return group[0] === first ? group : [first];
+  }
+
+  /** A damaged block waits for `repair`. */
+  #needs(cold: Cold, block: BlockView): boolean {
+    return block.messages > 0 && !cold.holds(block) && !block.hasLoss(this.#stream.log.catalog.floor);
   }
 
   /** A timestamp lies ahead of the arrival if the clock has gone back, which later blocks show. */
@@ -50,8 +76,7 @@ export class ColdRewriter {
     for (let at = catalog.positionOf(this.#progress.seq); at < catalog.blocks.length - 1; at++) {
       const block = catalog.blocks[at];
       this.#progress.seq = block.firstSeq;
-      // A damaged block waits for `repair`.
-      if (block.messages > 0 && !cold.holds(block) && !block.hasLoss(catalog.floor)) return block;
+      if (this.#needs(cold, block)) return block;
     }
     return undefined;
   }

@@ -101,7 +101,8 @@ export class Evictors {
     const [first, active] = [catalog.positionOf(catalog.floor), catalog.blocks.length - 1];
     if (first === active) return false;
     const oldest = catalog.blocks[first];
-    const isLarge = oldest.messages >= 8 && oldest.bytes > 2 * policies.blockSize && !oldest.hasLoss(catalog.floor);
+    const size = policies.cold?.holds(oldest) ? oldest.fileBytes : oldest.bytes;
+    const isLarge = oldest.messages >= 8 && size > 2 * policies.blockSize && !oldest.hasLoss(catalog.floor);
     const inPart = isLarge && (first + 1 === active || oldest.fileBytes > fileBytes);
     let [last, taken] = [first, oldest.fileBytes];
     while (last + 2 < active && taken + catalog.blocks[last + 1].fileBytes <= fileBytes)

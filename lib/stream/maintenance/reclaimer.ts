@@ -85,6 +85,7 @@ export class Reclaimer {
         blockSize: policies.blockSize,
         eager,
         merge,
+        cold: policies.cold,
         idsSince: Math.max(0, idsSince),
       });
       const failures: unknown[] = [];

@@ -203,7 +203,8 @@ export class MaintenanceScheduler {
       compacting: () => this.#compactIfDue(closeActive),
       "freeing space": () => this.#reclaimer.freeSpace(closeActive),
       "keeping to maxDiskBytes": () => this.#queue.keepWithinCap(),
-      "rewriting cold blocks": () => this.#coldRewriter.run(),
+      // Blocks that have gone cold may now be small enough to merge.
+      "rewriting cold blocks": async () => (await this.#coldRewriter.run()) && this.#reclaimer.rewriteWasteful(false),
       "writing the checkpoint": () => log.checkpointIfDue(),
       "planning upkeep": async () => {
         nextAt = await this.#nextDeadline();

@@ -1,6 +1,7 @@
 // Checks a sealed block's chunk table, indexes and Bloom filters against the messages that its chunks hold.
 
 import assert from "node:assert/strict";
+import { brotliDecompressSync } from "node:zlib";
 import { Cursor, decodeElements, times } from "./values.js";
 
 const INDEXED_KEY_BYTES = 128;
@@ -27,7 +28,7 @@ export function checkChunkTable(cursor, chunks, firstSeq) {
 }
 
 /** Reads the directory at the cursor and its pages, and returns what kinds of thing it met. */
-export function checkIndex(cursor, field, messages, firstSeq, bodyAt) {
+export function checkIndex(cursor, field, messages, firstSeq, bodyAt, spans) {
   let offset = cursor.varint();
   const pages = cursor.list(() => {
     const length = cursor.varint();
@@ -48,11 +49,12 @@ export function checkIndex(cursor, field, messages, firstSeq, bodyAt) {
     entries.map(({ term }) => term),
     terms,
   );
+  const chunkEnds = new Set(spans.flatMap((span) => [span.firstSeq, span.lastSeq]));
   for (const { term, count, ranges } of entries) {
     const seqs = seqsByTerm.get(term);
     assert.equal(count, seqs.length);
     assert(seqs.every((seq) => ranges.some(([first, last]) => first <= seq && seq <= last)));
-    assert(ranges.flat().every((seq) => seqs.includes(seq)));
+    assert(ranges.flat().every((seq) => seqs.includes(seq) || chunkEnds.has(seq)));
   }
 
   const filter = cursor.rest();
@@ -64,8 +66,10 @@ export function checkIndex(cursor, field, messages, firstSeq, bodyAt) {
 
 function readPage(body, firstSeq) {
   const stored = new Cursor(body);
-  assert.equal(stored.u8(), 7);
-  const cursor = new Cursor(decodeElements(stored.varint(), stored.rest()));
+  const [type, length] = [stored.u8(), stored.varint()];
+  assert(type === 7 || type === 10);
+  const cursor = new Cursor(type === 7 ? decodeElements(length, stored.rest()) : brotliDecompressSync(stored.rest()));
+  assert.equal(cursor.left, length);
   const entries = [];
   for (let before = ""; cursor.left > 0; before = entries.at(-1).term) {
     const [shared, rest, head] = [cursor.varint(), termOf(cursor.take(cursor.varint())), cursor.varint()];

@@ -49,9 +49,12 @@ export function readSealed({ bytes, header }, envelopes) {
   }
   const tables = all(6, (cursor) => checkChunkTable(cursor, runs, header.firstSeq));
   assert.equal(tables.length, Number(runs.length > spans.length));
+  const isLarge = contents.setting.isCold || contents.setting.compression === "fields";
   const isIndexed = sections.some(({ type }) => type === 8);
   for (const [at, field] of ["subject", "key"].entries()) {
-    const found = all(8 + at, (cursor) => checkIndex(cursor, field, messages, header.firstSeq, bodyAt));
+    const found = all(8 + at, (cursor) =>
+      checkIndex(cursor, field, messages, header.firstSeq, bodyAt, isLarge ? spans : []),
+    );
     assert.equal(found.length, Number(isIndexed && messages.some((message) => message[field] !== undefined)));
     block.indexes.push(...found);
   }

@@ -1,10 +1,11 @@
-// This folder is a second reader of formats 1 and 2. It follows docs/format.md and shares only the S2 decoder with lib,
+// This folder is a second reader of formats 1 to 3. It follows docs/format.md and shares only the S2 decoder with lib,
 // so that it fails when the two part ways. It expects a sound store, and asserts every check that the format has.
 
 import assert from "node:assert/strict";
+import { brotliDecompressSync, gunzipSync } from "node:zlib";
 import { decode, loadDictionary } from "../../../lib/s2-wasm/index.js";
 
-const PIECE = 262_144;
+const CODECS = ["none", "s2", "snappy", "lz4", "zstd", "gzip", "fields"];
 
 export const times = (count, read) => Array.from({ length: count }, (_, at) => read(at));
 
@@ -78,9 +79,13 @@ export class Cursor {
 
   setting() {
     const [number, level] = [this.u8(), this.varint()];
-    const compression = number === 255 ? "producer" : ["none", "s2", "snappy", "lz4", "zstd", "gzip"][number];
+    const compression = number === 255 ? "producer" : CODECS[number & ~64];
     assert(compression, `no setting has the number ${number}`);
-    return { compression, level: level === 0 ? undefined : level % 2 === 1 ? (level - 1) / 2 : -level / 2 };
+    return {
+      compression,
+      ...(number !== 255 && number & 64 ? { isCold: true } : {}),
+      level: level === 0 ? undefined : level % 2 === 1 ? (level - 1) / 2 : -level / 2,
+    };
   }
 
   spans(offset, version) {
@@ -103,17 +108,22 @@ export class Cursor {
   }
 }
 
-/** Packed bytes, in no codec or in S2. */
+/** Packed bytes, in any codec that needs no package. */
 export function unpack(packed) {
   const cursor = new Cursor(packed);
-  const [codec, length] = [cursor.u8(), cursor.varint()];
+  const [first, length] = [cursor.u8(), cursor.varint()];
+  const [codec, PIECE] = [first & 127, first & 128 ? 1_048_576 : 262_144];
   if (codec === 0) return cursor.take(length);
-  assert.equal(codec, 1, "this reader has only S2");
+  const expand = {
+    s2: (piece, size) => decodeElements(size, piece),
+    gzip: (piece) => gunzipSync(piece),
+    fields: (piece) => brotliDecompressSync(piece),
+  }[CODECS[codec]];
   const pieces = times(Math.ceil(length / PIECE), (at) => {
     const left = length - at * PIECE;
     const piece = left > PIECE ? cursor.take(cursor.varint()) : cursor.rest();
     const plainLength = Math.min(left, PIECE);
-    return piece.length === plainLength ? piece : decodeElements(plainLength, piece);
+    return piece.length === plainLength ? piece : expand(piece, plainLength);
   });
   return Buffer.concat(pieces);
 }

@@ -26,8 +26,14 @@ const NO_LIMIT = "no limit";
 
 const SETTINGS: Setting<StreamConfig>[] = [
   ["subjects", "subjects", list, "any", "the subjects that it takes, with commas between"],
-  ["compression", "compression", word, "the store's", "s2, snappy, lz4, zstd, gzip, none or producer"],
-  ["compressionLevel", "compression-level", count, "the codec's", "s2: 1 or 2; zstd: 1 to 22; gzip: 1 to 9"],
+  ["compression", "compression", word, "the store's", "s2, snappy, lz4, zstd, gzip, fields, none or producer"],
+  [
+    "compressionLevel",
+    "compression-level",
+    count,
+    "the codec's",
+    "s2: 1 or 2; zstd: 1 to 22; gzip: 1 to 9; fields: 1 to 11",
+  ],
   ["blockSize", "block-size", size, "up to 8 MiB", "the size at which a block is sealed"],
   ["maxBlockAgeMs", "max-block-age", time, NO_LIMIT, "seals a block that has gone quiet"],
   ["retention", "retention", word, "limits", "limits, interest or workqueue"],
@@ -51,7 +57,7 @@ const COMPACTION_SETTINGS: Setting<CompactionConfig>[] = [
 
 const COLD_SETTINGS: Setting<ColdConfig>[] = [
   ["afterMs", "cold-after", time, "never", "compresses blocks again once they are this old"],
-  ["compression", "cold-compression", word, "zstd", "the codec of cold blocks"],
+  ["compression", "cold-compression", word, "fields", "the codec of cold blocks"],
   ["compressionLevel", "cold-compression-level", count, "the codec's", "the level of cold blocks"],
 ];
 

@@ -1,0 +1,47 @@
+// Decides how far the chunks of a cold block grow, and encodes them.
+//
+// A larger chunk compresses better, but a lookup has to decode it and damage loses all of it. Both costs follow its
+// compressed size, so a chunk is bounded by that too. S2 is quick enough to estimate it while the chunk is filled.
+
+import { type Compression, LARGE_PIECE_BYTES } from "../../codec/index.js";
+import type { Clock } from "../../disk/clock.js";
+import { logicalSize } from "../../message/message.js";
+import { encodeElements } from "../../s2-wasm/engine.js";
+import { type EncodedChunk, encodeChunk } from "../chunk.js";
+import type { Span } from "../span.js";
+
+const MOST_FIELDS_BYTES = 4 * 1024 * 1024;
+const MOST_S2_BYTES = 256 * 1024;
+// A lookup decodes the columns of every message in its chunk.
+const MOST_MESSAGES = 16_384;
+// Subjects and keys are not put through S2, but taken to shrink this many times.
+const NAMES_RATIO = 4;
+
+export class LargeChunks {
+  /** How much of the open chunk's bodies has been estimated, and what S2 made of that. */
+  #measuredBytes = 0;
+  #s2Bytes = 0;
+
+  /** Whether the open chunk, which has these bodies and totals, may take `moreBytes` of further bodies. */
+  hasRoom(bodies: Uint8Array, { messages, bytes }: Span, moreBytes: number, codec: Compression): boolean {
+    const mostBytes = codec === "fields" ? MOST_FIELDS_BYTES : LARGE_PIECE_BYTES;
+    if (bodies.length + moreBytes > mostBytes || messages >= MOST_MESSAGES) return false;
+    if (bodies.length > this.#measuredBytes)
+      this.#s2Bytes += encodeElements(bodies.subarray(this.#measuredBytes), 1).length;
+    this.#measuredBytes = bodies.length;
+    const nameBytes = bytes - bodies.length - messages * logicalSize(0, 0, 0, 0);
+    return this.#s2Bytes + nameBytes / NAMES_RATIO < MOST_S2_BYTES;
+  }
+
+  /** Encodes the open chunk, and starts on the next. */
+  encode(
+    columns: Buffer,
+    bodies: Uint8Array,
+    codec: Compression,
+    level: number | undefined,
+    clock: Clock,
+  ): Promise<EncodedChunk> {
+    this.#measuredBytes = this.#s2Bytes = 0;
+    return encodeChunk(columns, bodies, codec, level, clock, true);
+  }
+}
