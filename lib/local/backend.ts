@@ -86,8 +86,15 @@ export interface Cursor<Page extends CursorPage = CursorPage> {
   stop(): void;
 }
 
-/** A cursor that tells enough of its progress for another to go on from there. */
-export interface ResumableCursor extends Cursor<CursorPage & { next: number; expiresAt: number }> {
+export interface ResumablePage extends CursorPage {
+  next: number;
+  expiresAt: number;
+}
+
+/** A cursor that tells enough of its progress for another to go on from there. It can also `rewind` a whole page. */
+export interface ResumableCursor extends Cursor<ResumablePage> {
+  /** The page may be `scale` times the usual size. */
+  next(scale?: number): Promise<ResumablePage | undefined>;
   readonly known: KnownRemovals | undefined;
   /** While a follower waits, this is the first sequence that it has not ruled out. */
   readonly waitsAt: number | undefined;

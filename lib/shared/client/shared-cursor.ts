@@ -46,8 +46,7 @@ interface SharedPage extends Pick<Page, "messages" | "currentUntil"> {
 
 /** One pass of `read`. The holder has a cursor of its own, but this one alone knows what has been handed over. */
 export class SharedCursor implements Cursor<SharedPage> {
-  /** Only the holder can tell. */
-  readonly isAtEnd = false;
+  isAtEnd = false;
   readonly #client: Client;
   readonly #stream: StreamAddress;
   readonly #removals: Removals;
@@ -84,6 +83,7 @@ export class SharedCursor implements Cursor<SharedPage> {
   }
 
   async next(): Promise<SharedPage | undefined> {
+    if (this.isAtEnd) return undefined;
     const { revision } = this.#removals;
     this.#options ??= this.#start();
     const { follow, lastPerSubject, signal, onGap, onDamage } = this.#options;
@@ -112,6 +112,7 @@ export class SharedCursor implements Cursor<SharedPage> {
       if (page.messages.length > 0 && (rest.follow || !lastPerSubject)) this.#next = page.next;
       for (const damage of page.damage) onDamage?.(damage);
       const messages = this.#notYetGiven(page.messages);
+      this.isAtEnd = page.isLast && !follow;
       if (messages.length > 0) return { messages: this.#pass(messages), currentUntil: page.currentUntil, revision };
       if (page.messages.length > 0) continue;
       if (!follow || rest.follow) break;
@@ -123,6 +124,7 @@ export class SharedCursor implements Cursor<SharedPage> {
   }
 
   rewind({ messages }: SharedPage, at: number): void {
+    this.isAtEnd = false;
     this.#lastSeq = messages[at - 1].seq;
     this.#passed -= messages.length - at;
     for (const { subject } of messages.slice(at)) this.#subjects?.delete(subject);

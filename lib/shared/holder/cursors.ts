@@ -2,11 +2,15 @@
 
 import type { Message } from "../../api/message.js";
 import type { Damage, ReadOptions } from "../../api/stream.js";
-import type { KnownRemovals, LocalStreamBackend, ResumableCursor } from "../../local/backend.js";
+import type { KnownRemovals, LocalStreamBackend, ResumableCursor, ResumablePage } from "../../local/backend.js";
 import type { Page, Progress, Removal } from "../wire/protocol.js";
 
 /** An application may drop a read without ending it. Past this many, the oldest is forgotten and its client resumes it. */
 const MAX_IDLE_CURSORS = 1024;
+/** A round trip costs as much as reading a usual page, so the pages of a read that goes on double, up to this scale. */
+const MAX_PAGE_SCALE = 8;
+/** With more reads than this left idle, none is read ahead, so that few pages wait here. */
+const MAX_READS_AHEAD = 4;
 
 /** If the read is not known, `options` and `known` say where it has come to. */
 export type PageRequest = [
@@ -22,6 +26,10 @@ interface Cursor {
   damage: Damage[];
   startedAt: number;
   stream: string;
+  /** The size of the next page, as a multiple of the usual. */
+  scale: number;
+  /** The next page, which is read while the client works through the last. */
+  ahead?: Promise<ResumablePage | undefined>;
   /** Present while the client has messages of the last page still to hand over. */
   unwatch?: () => void;
 }
@@ -52,20 +60,28 @@ export class Cursors {
       reports?.send();
       cursor.stop.abort();
     });
-    let page: Awaited<ReturnType<ResumableCursor["next"]>>;
+    let page: ResumablePage | undefined;
     try {
-      page = await read.next();
+      page = await nextPage(cursor);
     } finally {
       reports?.end();
       if (!page || signal.aborted) read.stop();
     }
     signal.throwIfAborted();
     const { messages = [], next = 0, expiresAt = 0 } = page ?? {};
-    const isCurrent = messages.every(({ seq }) => page && read.isCurrent(page, seq));
+    const currentUntil = page && isCurrent(read, page) ? expiresAt : 0;
     if (messages.length > 1) cursor.unwatch = this.#watch(hosted.backend, messages);
     if (page) this.#keep(id, cursor);
     const damage = cursor.damage.splice(0);
-    return { messages, next, known: read.known, damage, startedAt, currentUntil: isCurrent ? expiresAt : 0 };
+    cursor.scale = Math.min(2 * cursor.scale, MAX_PAGE_SCALE);
+    const isLast = read.isAtEnd;
+    // A follower's next page may be long in coming, and it has to report its progress meanwhile.
+    if (page && !options.follow && cursor.scale === MAX_PAGE_SCALE && this.#idle.size <= MAX_READS_AHEAD) {
+      // The turn lets this page be sent first. A failure is the answer to the next request, if one comes.
+      cursor.ahead = hosted.backend.clock.nextTurn().then(() => read.next(MAX_PAGE_SCALE));
+      cursor.ahead.catch(() => {});
+    }
+    return { messages, isLast, next, known: read.known, damage, startedAt, currentUntil };
   }
 
   forget(id: number): void {
@@ -114,7 +130,21 @@ async function start(backend: LocalStreamBackend, options: ReadOptions, known?: 
   const [stop, damage] = [new AbortController(), [] as Damage[]];
   const onDamage = options.onDamage && ((found: Damage) => void damage.push(found));
   const read = backend.cursor({ ...options, onDamage, signal: stop.signal }, known);
-  return { read, stop, damage, startedAt: backend.extent.lastSeq, stream: backend.name };
+  return { read, stop, damage, startedAt: backend.extent.lastSeq, stream: backend.name, scale: 1 };
+}
+
+/** A page that was read ahead is read again if any of its messages may have gone since. */
+async function nextPage(cursor: Cursor): Promise<ResumablePage | undefined> {
+  const { read, ahead, scale } = cursor;
+  cursor.ahead = undefined;
+  const page = await ahead;
+  if (page && isCurrent(read, page)) return page;
+  if (page) read.rewind(page, 0);
+  return read.next(scale);
+}
+
+function isCurrent(read: ResumableCursor, page: ResumablePage): boolean {
+  return page.messages.every(({ seq }) => read.isCurrent(page, seq));
 }
 
 interface Watcher {

@@ -140,6 +140,8 @@ export interface Progress {
 export interface Page extends Progress {
   /** With none, the read has ended. */
   messages: Message[];
+  /** Whether it is known that no page follows. */
+  isLast: boolean;
   /** What the read passed over on its way. */
   damage: Damage[];
   /** The stream's last sequence when the holder began the read. */

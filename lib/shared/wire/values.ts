@@ -35,6 +35,8 @@ const Tag = {
   storedMessage: 19,
   /** `{ subject, data, options }`, which is one append of a run. */
   append: 20,
+  /** An array of nothing but stored messages, such as a page. */
+  storedMessages: 21,
 } as const;
 
 const MAX_DEPTH = 16;
@@ -42,6 +44,8 @@ const MAX_DEPTH = 16;
 const MAX_VALUES = 16_000_000;
 export const KEPT_BUFFER_BYTES = 4 * 1024 * 1024;
 const SHORT_TEXT = 32;
+/** The fields that every stored message has, which come first among its keys. */
+const MESSAGE_FIELDS = 6;
 const LONE_SURROGATE = /\p{Cs}/u;
 const NO_BYTES = Buffer.alloc(0);
 
@@ -146,13 +150,16 @@ function writeObject(writer: ByteWriter, value: object, live: LiveArguments, dep
     const problem = `An argument is nested more than ${MAX_DEPTH} deep, or contains itself`;
     throw new StoreError("INVALID_ARGUMENT", `${problem}. Pass plain options, and data as a string or a Uint8Array.`);
   }
-  if (Array.isArray(value)) {
+  if (Array.isArray(value) && value.length > 0 && value.every((item) => item instanceof StoredMessage)) {
+    writeStoredMessages(writer.u8(Tag.storedMessages), value, depth + 1);
+  } else if (Array.isArray(value)) {
     writer.u8(Tag.array).varint(value.length);
     for (const item of value) write(writer, item, live, depth);
   } else if (Object.getPrototypeOf(value) === Object.prototype) {
     if (isBareMessage(value)) writeBytes(writeText(writer.u8(Tag.newMessage), value.subject), value.data);
     else writeFields(writer.u8(Tag.object), value, Object.keys(value), live, depth);
-  } else if (value instanceof StoredMessage) writeStoredMessage(writer, value, depth);
+  } else if (value instanceof StoredMessage)
+    writeStoredMessage(writeText(writer.u8(Tag.storedMessage), value.subject), value, 0, depth);
   else if (value instanceof EncodedAppends) value.moveTo(writer);
   else if (isUint8Array(value)) writeBytes(writer.u8(Tag.bytes), value);
   else if (isDate(value)) writer.u8(Tag.date).text(String(value.getTime()));
@@ -203,11 +210,23 @@ function fieldsOfInstance(value: object): string[] {
   return [...names];
 }
 
-/** The six fields that every message has come first among its keys. Any others follow them by name. */
-function writeStoredMessage(writer: ByteWriter, message: StoredMessage, depth: number): void {
-  const { seq, subject, timestamp, data, tombstone, batchLastSeq } = message;
-  writeBytes(writeText(writer.u8(Tag.storedMessage).varint(seq), subject).varint(timestamp), data);
-  writeFields(writer.u8(Number(tombstone)).varint(batchLastSeq), message, Object.keys(message).slice(6), {}, depth);
+/** The subjects go as one text, joined by line feeds, since each string costs a native call to write and to read. */
+function writeStoredMessages(writer: ByteWriter, messages: StoredMessage[], depth: number): void {
+  const earliest = messages.reduce((least, { timestamp }) => Math.min(least, timestamp), messages[0].timestamp);
+  writer.varint(messages.length).varint(earliest);
+  writer.text(messages.map(({ subject }) => subject).join("\n"));
+  for (const message of messages) writeStoredMessage(writer, message, earliest, depth);
+}
+
+/** Writes all but the subject. The fields that not every message has follow the others by name. */
+function writeStoredMessage(writer: ByteWriter, message: StoredMessage, earliest: number, depth: number): void {
+  const { seq, timestamp, data, tombstone, batchLastSeq } = message;
+  writeBytes(writer.varint(seq).varint(timestamp - earliest), data);
+  writer.u8(Number(tombstone)).varint(batchLastSeq);
+  let fields = 0;
+  for (const _ in message) fields++;
+  if (fields === MESSAGE_FIELDS) writer.varint(0);
+  else writeFields(writer, message, Object.keys(message).slice(MESSAGE_FIELDS), {}, depth);
 }
 
 function writeError(writer: ByteWriter, error: Error, depth: number): void {
@@ -277,7 +296,9 @@ class Decoder {
       case Tag.append:
         return { subject: reader.text(), data: this.#data(), options: this.read(depth + 1) };
       case Tag.storedMessage:
-        return this.#storedMessage(depth);
+        return this.#storedMessage(reader.text(), 0, depth);
+      case Tag.storedMessages:
+        return this.#storedMessages(depth + 1);
       default:
         throw malformed("a value has an unknown tag");
     }
@@ -347,12 +368,19 @@ class Decoder {
     return Object.assign(new Error(message, cause ? { cause } : undefined), { name }, fields);
   }
 
-  #storedMessage(depth: number): StoredMessage {
+  #storedMessages(depth: number): StoredMessage[] {
+    const [count, earliest] = [this.#count(), this.#reader.varint()];
+    const subjects = this.#reader.text().split("\n", count);
+    if (subjects.length < count) throw malformed("a message has no subject");
+    return subjects.map((subject) => this.#storedMessage(subject, earliest, depth));
+  }
+
+  #storedMessage(subject: string, earliest: number, depth: number): StoredMessage {
     const reader = this.#reader;
     const message = new StoredMessage(
       reader.varint(),
-      reader.text(),
-      reader.varint(),
+      subject,
+      earliest + reader.varint(),
       this.#data(),
       reader.u8() === 1,
       reader.varint(),

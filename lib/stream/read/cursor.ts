@@ -95,8 +95,8 @@ export class ReadCursor {
     return this.#isWaiting && this.#follower ? this.#reader.followers.skip(this.#follower, this.#position) : undefined;
   }
 
-  /** Returns the next page that has messages, or undefined at the end. */
-  async next(): Promise<ReadPage | undefined> {
+  /** Returns the next page that has messages, or undefined at the end. It may be `scale` times the usual size. */
+  async next(scale = 1): Promise<ReadPage | undefined> {
     const { log, closing } = this.#reader.stream;
     this.#selection ??= await this.#start();
     const { reverse, follow, signal } = this.#options;
@@ -113,7 +113,9 @@ export class ReadCursor {
       }
       let page: ReadPage | undefined;
       try {
-        page = await (this.#newest ? this.#readNewest(this.#newest, this.#selection) : this.#readOn(this.#selection));
+        page = await (this.#newest
+          ? this.#readNewest(this.#newest, this.#selection)
+          : this.#readOn(this.#selection, scale));
       } catch (error) {
         if (!(closing.aborted && follow)) throw error;
       }
@@ -152,11 +154,11 @@ export class ReadCursor {
     if (this.#follower) this.#reader.followers.leave(this.#follower);
   }
 
-  async #readOn(selection: Selection): Promise<ReadPage> {
+  async #readOn(selection: Selection, scale: number): Promise<ReadPage> {
     const { log } = this.#reader.stream;
     const from = this.#position;
     const to = selection.reverse ? this.#end : Math.min(this.#end, log.catalog.lastSeq);
-    const page = await readPage(this.#reader, selection, from, to, this.#remaining);
+    const page = await readPage(this.#reader, selection, from, to, this.#remaining, scale);
     this.#checkGap(from, page);
     this.#position = page.next;
     if (this.#until === Number.POSITIVE_INFINITY) return page;

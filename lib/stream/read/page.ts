@@ -11,7 +11,7 @@ import type { CatalogView } from "../../log/views.js";
 import type { StreamContext } from "../context.js";
 import { MessageBuilder, type Run } from "./message-builder.js";
 
-// A page ends with the read that takes it past either of these.
+// A page ends with the read that takes it past either of these, times its scale.
 const PAGE_BYTES = 32 * 1024;
 const PAGE_MESSAGES = 128;
 
@@ -81,6 +81,7 @@ export async function readPage(
   from: number,
   to: number,
   limit: number,
+  scale = 1,
 ): Promise<ReadPage> {
   const { log, policies } = source.stream;
   const { reverse = false, filter, key, streaming, since = 0, onDamage = refuseDamage } = selection;
@@ -120,7 +121,7 @@ export async function readPage(
     else runs.push({ chunk, start: i, end: i + 1 });
     return ++count < limit;
   };
-  const hasRoom = (): boolean => builder.bytes < PAGE_BYTES && count < PAGE_MESSAGES;
+  const hasRoom = (): boolean => builder.bytes < scale * PAGE_BYTES && count < scale * PAGE_MESSAGES;
   const afterRead = (): boolean | Promise<boolean> => {
     // What has been found is not kept waiting while the search crosses a long stretch with no match.
     if (runs.length === 0) return count === 0;
