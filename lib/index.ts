@@ -9,4 +9,5 @@ export type * from "./api/stream.js";
 export type * from "./api/usage.js";
 export { type ErrorCode, StoreError } from "./message/errors.js";
 export { parseSubjectToken, subjectToken } from "./message/subject-token.js";
+export { work } from "./queue/work.js";
 export { FileStore } from "./store/file-store.js";

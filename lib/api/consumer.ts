@@ -19,6 +19,8 @@ export interface ConsumerConfig {
   deadLetter?: string | null;
   /** At most one unsettled delivery for each pair of subject and key, in order of sequence. Needs explicit acks. */
   ordered?: boolean | null;
+  /** Nothing is handed out. Deliveries that are out can still be answered. */
+  paused?: boolean | null;
 }
 
 /** How far a consumer has come. */
@@ -43,7 +45,20 @@ export interface ConsumerState {
   oldestTime?: number;
 }
 
-/** Does one job. Its signal aborts when the work is to stop. */
+/** A message that a consumer has not settled. */
+export interface Unsettled {
+  seq: number;
+  subject: string;
+  key?: string;
+  state: "leased" | "retrying" | "delayed" | "exhausted";
+  deliveryCount: number;
+  /** When the lease or the wait ends. */
+  dueAt?: number;
+  /** The last failure, while the writer remembers it. */
+  reason?: string;
+}
+
+/** Does one job. Its signal aborts when the work is to stop, the time is up, or the job is deleted. */
 export type WorkHandler = (delivery: Delivery, signal: AbortSignal) => unknown;
 
 /** Options of `work`. */
@@ -51,6 +66,10 @@ export interface WorkOptions {
   /** How many handlers may run at once. Default 1. */
   concurrency?: number;
   signal?: AbortSignal;
+  /** After this long, the handler's signal aborts, and the run counts as failed once the handler has ended. */
+  timeoutMs?: number;
+  /** After `signal` aborts, running handlers get this long before their own signal aborts. Default 0. */
+  graceMs?: number;
   /** Hears of what a handler throws, and of a reply that could not be stored. */
   onError?: (error: unknown, delivery: Delivery) => void;
 }
@@ -83,6 +102,10 @@ export interface Consumer {
   /** Forgets its progress, and starts again from `deliver`, or else from where its config says. */
   reset(deliver?: ConsumerConfig["deliver"]): Promise<void>;
   state(): Promise<ConsumerState>;
+  /** What is leased, waiting or exhausted, by sequence. It takes no lease, and works in a read-only store. */
+  unsettled(options?: { state?: Unsettled["state"]; limit?: number }): AsyncIterable<Unsettled>;
+  /** Makes a delayed, retrying or exhausted message due now; an exhausted one gets its deliveries back. False for any other. */
+  retry(seq: number): Promise<boolean>;
 }
 
 /** A message handed to a consumer. */

@@ -14,13 +14,19 @@ export type Encryption = Secret & { cipher?: Cipher };
 /** The limit that removed messages: `maxMessages`, `maxBytes`, a `maxDiskBytes`, or `maxAgeMs` and `ttlMs`. */
 export type EvictionReason = "messages" | "bytes" | "disk" | "age";
 
-/** What one consumer has done since the writer opened the store. */
+/** What one consumer has done since the writer opened the store, and what it has left to do. */
 export interface ConsumerStats {
   /** Every delivery, redeliveries included. */
   delivered: number;
   redelivered: number;
   acked: number;
   deadLettered: number;
+  /** Matches that are neither settled nor exhausted. */
+  lag: number;
+  /** How long ago the oldest of those that are due was appended, or 0 if there is none. */
+  oldestAgeMs: number;
+  /** Messages still in the stream that ran out of deliveries. */
+  exhausted: number;
 }
 
 /** What one stream has done since the writer opened the store. */
@@ -34,6 +40,8 @@ export interface StreamStats {
   evicted: number;
   /** How often its blocks were synced to make commits durable. */
   syncs: number;
+  /** The jobs of a work queue that no consumer matches. It is 0 for any other stream. */
+  unmatched: number;
   consumers: Record<string, ConsumerStats>;
 }
 

@@ -38,6 +38,7 @@ export interface Settings {
   maxAckPending: number;
   deadLetter?: string;
   ordered?: boolean;
+  paused?: boolean;
 }
 
 const DEFAULTS: Settings = { deliver: "all", ack: "explicit", ackWaitMs: DEFAULT_ACK_WAIT_MS, maxAckPending: 1000 };
@@ -65,6 +66,7 @@ const RULES: Rules<ConsumerConfig> = {
   maxAckPending: nullable(integer(1)),
   deadLetter: nullable(string),
   ordered: nullable(boolean),
+  paused: nullable(boolean),
 };
 
 /** Checks each field by itself, and returns a copy in the stored form. Null stands for a field's default. */
@@ -100,6 +102,8 @@ export function applyConfig(current: Settings | undefined, config: ConsumerConfi
   for (const [field, value] of Object.entries(config)) {
     if (value !== undefined) Object.assign(next, { [field]: value ?? defaults[field] });
   }
+  // A consumer that was resumed has the same settings as one that was never paused.
+  if (!next.paused) delete next.paused;
   for (const field of ["deliver", "ack"] as const) {
     if (!current || sameJson(current[field], next[field])) continue;
     const problem = `${field} is fixed at creation, and is ${JSON.stringify(current[field])}`;

@@ -1,21 +1,23 @@
 // Puts one durable consumer together from its state and its delivery classes, and starts and closes them.
 
-import type { Consumer, ConsumerState } from "../api/consumer.js";
-import type { ConsumerStats } from "../api/store.js";
+import type { Consumer, ConsumerState, Unsettled as Listed } from "../api/consumer.js";
 import type { StoreError } from "../message/errors.js";
 import { drained } from "../queue/drained.js";
-import { type WorkSource, work } from "../queue/work.js";
+import { checkRetry, listUnsettled, type PageRequest } from "../queue/unsettled.js";
+import { work } from "../queue/work.js";
+import { setWorkSource } from "../queue/work-source.js";
 import { invariant } from "../util/invariant.js";
 import { sameJson } from "../util/same-json.js";
 import type { AckStates } from "./ack-states.js";
 import { configOf, type Settings } from "./config.js";
-import type { ConsumerContext } from "./context.js";
+import type { ConsumerContext, ConsumerCounts } from "./context.js";
 import { Acks } from "./delivery/acks.js";
 import { Condition } from "./delivery/condition.js";
 import { Dispatcher } from "./delivery/dispatcher.js";
 import { Leases } from "./delivery/leases.js";
 import { Puller } from "./delivery/pull.js";
 import { Unsettled } from "./delivery/unsettled.js";
+import { unsettledPage } from "./listing.js";
 import { stateOf } from "./position.js";
 import type { ConsumerSource } from "./source.js";
 import type { AckState } from "./state/ack-state.js";
@@ -24,11 +26,16 @@ import { JournalWriter } from "./state/journal-writer.js";
 
 const owners = new WeakMap<Consumer, DurableConsumer>();
 
+/** Returns the consumer behind the object that the application holds. */
+export function ownerOf(handle: Consumer): DurableConsumer {
+  const consumer = owners.get(handle);
+  invariant(consumer !== undefined, "only the process that holds the consumers reaches behind their public objects");
+  return consumer;
+}
+
 /** Does what `DurableConsumer.redeliver` describes, given the object that the application holds. */
 export function redeliver(handle: Consumer, seq: number): Promise<boolean> {
-  const consumer = owners.get(handle);
-  invariant(consumer !== undefined, "dead letters are moved by the process that holds the consumers");
-  return consumer.redeliver(seq);
+  return ownerOf(handle).redeliver(seq);
 }
 
 /** A consumer whose state is in memory. It has no timer and no listener until it is first used. */
@@ -71,13 +78,6 @@ export class DurableConsumer {
     this.#dispatcher = new Dispatcher(context, this.#unsettled, this.#acks);
     this.#puller = new Puller(context, this.#dispatcher, this.#closing.signal);
     this.leases = new Leases(context, this.#unsettled, this.#acks, this.#dispatcher);
-    const worked: WorkSource = {
-      get config() {
-        return configOf(ackState.settings);
-      },
-      closing: this.#closing.signal,
-      fetch: (options) => this.#handle.fetch(options),
-    };
     this.#handle = {
       name,
       get config() {
@@ -85,16 +85,30 @@ export class DurableConsumer {
       },
       fetch: (options) => this.#puller.fetch(options),
       consume: (options) => this.#puller.consume(options),
-      work: (handler, options) => work(worked, source.clock, handler, options),
+      work: (handler, options) => work([this.#handle], handler, options),
       drained: (options) => drained(this.#handle, source.clock, options),
       reset,
       state: () => this.#state(),
+      unsettled: (options) => listUnsettled(options, () => (request) => this.unsettledPage(request)),
+      retry: (seq) => this.#retry(seq),
     };
+    setWorkSource(this.#handle, {
+      clock: source.clock,
+      closing: this.#closing.signal,
+      fetch: (options) => this.#handle.fetch(options),
+      changed: (mark, signal) => this.changed(mark, signal),
+      watchDeletions: (listener) => source.watchDeletions(listener),
+    });
     owners.set(this.#handle, this);
   }
 
-  get stats(): ConsumerStats {
+  get counts(): ConsumerCounts {
     return { ...this.#context.stats };
+  }
+
+  /** Until its first use it hears of no removal, so its state in memory may be behind the stream. */
+  get isStarted(): boolean {
+    return this.#unwatch !== undefined;
   }
 
   /** Starts the consumer if this is its first use, and returns the object that the application holds. */
@@ -158,6 +172,18 @@ export class DurableConsumer {
     return isStored;
   }
 
+  async unsettledPage(request: PageRequest): Promise<Listed[]> {
+    await this.#catchUp();
+    return unsettledPage(this.#context.source, this.ackState, request);
+  }
+
+  /** Does what `WorkSource.changed` describes. */
+  async changed(mark: number | undefined, signal: AbortSignal): Promise<number> {
+    const { condition, endReason } = this.#context;
+    if (mark === condition.notifications && !endReason && !signal.aborted) await condition.wait(signal);
+    return condition.notifications;
+  }
+
   /** Looks again at the messages that the consumer holds, after a repair that may have given some up. */
   recheck(): void {
     this.#unsettled.recheck();
@@ -214,11 +240,43 @@ export class DurableConsumer {
     });
   }
 
-  async #state(): Promise<ConsumerState> {
+  async #retry(seq: number): Promise<boolean> {
+    checkRetry(seq);
+    const { source, ackState, journalWriter } = this.#context;
+    const { deferrals } = this.#unsettled;
+    await this.#catchUp();
+    const message = await source.get(seq);
+    if (this.#context.endReason) throw this.#context.endReason;
+    if (!message) return false;
+    const [entry, now] = [ackState.pending.get(seq), this.#unsettled.now()];
+    const isRetrying = entry !== undefined && entry.state !== "leased" && !entry.settling;
+    const isExhausted = ackState.exhausted.has(seq);
+    const isDelayed = (message.deliverAt ?? 0) > now && ackState.waitsForDueTime(seq, message.subject);
+    const isRetried = isRetrying || isExhausted || isDelayed;
+    // One that has had its due time is early again if the clock has been set back.
+    const isEarly = isRetried && (message.deliverAt ?? 0) > now && !ackState.madeDue.has(seq);
+    if (isEarly) deferrals.makeDue(seq);
+    if (isExhausted) deferrals.revive(seq);
+    if (isRetrying) {
+      // With no wait at all, it would go out past `maxAckPending`.
+      entry.waitMs = Math.min(entry.waitMs, 1);
+      this.#unsettled.retry(entry, entry.state, Math.min(entry.dueAt, now));
+    }
+    // A repeat of a call that failed must not resolve before the first is durable.
+    await (isEarly ? journalWriter.rewrite() : journalWriter.sync());
+    return isRetried;
+  }
+
+  /** Ends the leases and removes the messages whose time is up, and finishes the replies that have been made. */
+  async #catchUp(): Promise<void> {
     if (this.#context.endReason) throw this.#context.endReason;
     await this.#acks.expire();
     await this.#idle();
     await this.#context.source.expire();
+  }
+
+  async #state(): Promise<ConsumerState> {
+    await this.#catchUp();
     await this.#unsettled.checkStream();
     return stateOf(this.#context.source, this.ackState, this.#unsettled.deferrals);
   }

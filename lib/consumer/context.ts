@@ -8,6 +8,8 @@ import type { ConsumerSource } from "./source.js";
 import type { AckState } from "./state/ack-state.js";
 import type { JournalWriter } from "./state/journal-writer.js";
 
+export type ConsumerCounts = Pick<ConsumerStats, "delivered" | "redelivered" | "acked" | "deadLettered">;
+
 export interface ConsumerContext {
   readonly name: string;
   readonly source: ConsumerSource;
@@ -15,7 +17,7 @@ export interface ConsumerContext {
   readonly journalWriter: JournalWriter;
   readonly condition: Condition;
   /** The counts since the store was opened. */
-  readonly stats: ConsumerStats;
+  readonly stats: ConsumerCounts;
   /** Is present once the consumer has been started. */
   removals: RemovalWatch | undefined;
   /** In a shared store, it resolves when the holder has read what the workers in other processes have sent. */

@@ -4,11 +4,13 @@ import type { Consumer, ConsumerConfig, ConsumerState } from "../api/consumer.js
 import type { Damage } from "../api/stream.js";
 import { quote, readOnlyError, StoreError } from "../message/errors.js";
 import { drained } from "../queue/drained.js";
+import { listUnsettled } from "../queue/unsettled.js";
 import { isCorrupt } from "../util/bytes.js";
 import { sameJson } from "../util/same-json.js";
 import { AckStates } from "./ack-states.js";
 import { applyConfig, configOf } from "./config.js";
 import { Deferrals } from "./delivery/deferrals.js";
+import { unsettledPage } from "./listing.js";
 import { forgetGone, stateOf } from "./position.js";
 import type { ConsumerSource } from "./source.js";
 import { AckState } from "./state/ack-state.js";
@@ -58,6 +60,15 @@ export async function viewConsumer(source: ConsumerSource, name: string, config:
     name,
     config: configOf(settings),
     state,
+    unsettled: (options) =>
+      listUnsettled(options, () => {
+        const loading = load();
+        return async (request) => {
+          const ackState = await loading;
+          return source.withExactTotals(() => unsettledPage(source, ackState, request));
+        };
+      }),
+    retry: () => Promise.reject(readOnlyError()),
     drained: (options) => drained({ state }, source.clock, options),
     work: () => Promise.reject(readOnlyError()),
     reset: () => Promise.reject(readOnlyError()),

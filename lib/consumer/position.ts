@@ -67,7 +67,7 @@ export async function stateOf(
   const now = source.clock.now();
   await deferrals.catchUp(now);
   // Workers go on meanwhile, so all that is in memory is taken in this one instant.
-  const { delivered, next, tailStart, filter, deferred } = ackState;
+  const { delivered, next, tailStart, filter, deferred, madeDue } = ackState;
   const state: ConsumerState = {
     delivered,
     ackFloor: Math.min(delivered, ackState.firstUnsettled - 1),
@@ -89,11 +89,11 @@ export async function stateOf(
   await source.visitEach(SeqBitmap.of(ackState.initialSeqsFrom(next)), {
     live: ({ seq, deliverAt = 0 }) => {
       state.pending++;
-      if (deliverAt > now) state.delayed++;
+      if (deliverAt > now && !madeDue.has(seq)) state.delayed++;
       else oldest = Math.min(oldest, seq);
     },
   });
-  const delayedTail = await source.countDelayed(tailStart, filter, now);
+  const delayedTail = await source.countDelayed(tailStart, filter, now, madeDue);
   const tail = await source.count(tailStart, filter);
   state.pending = Math.max(0, state.pending + tail);
   state.delayed = Math.min(state.pending, state.delayed + delayedTail);
@@ -102,7 +102,7 @@ export async function stateOf(
   const from = oldest < tailStart || tail <= delayedTail ? oldest : tailStart;
   if (from === Number.POSITIVE_INFINITY) return state;
   await source.visit({ from, to: Number.POSITIVE_INFINITY, filter: from < tailStart ? undefined : filter }, (entry) => {
-    if (entry.seq === oldest || (entry.deliverAt ?? 0) <= now) state.oldestTime = entry.time;
+    if (entry.seq === oldest || (entry.deliverAt ?? 0) <= now || madeDue.has(entry.seq)) state.oldestTime = entry.time;
     return state.oldestTime === undefined;
   });
   return state;

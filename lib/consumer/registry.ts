@@ -1,10 +1,11 @@
 // The entry point to consumers: the set of one stream's consumers, from the opening of the stream to its closing.
 
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
-import type { ConsumerStats } from "../api/store.js";
+import type { ConsumerStats, StreamStats } from "../api/store.js";
 import type { Damage } from "../api/stream.js";
-import { closedError, quote, readOnlyError, StoreError } from "../message/errors.js";
+import { closedError, codeOf, quote, readOnlyError, StoreError } from "../message/errors.js";
 import { checkName, checkNameIsDistinct, findName, NameSet } from "../message/names.js";
+import { SubjectFilter } from "../message/subjects.js";
 import { isCorrupt } from "../util/bytes.js";
 import { sameJson } from "../util/same-json.js";
 import { Semaphore } from "../util/semaphore.js";
@@ -61,9 +62,31 @@ export class ConsumerRegistry {
     else await this.#interest.sweepAcked().catch((error) => this.#source.report(error));
   }
 
-  /** Returns each consumer's counts since the store was opened. */
-  stats(): Record<string, ConsumerStats> {
-    return Object.fromEntries(Array.from(this.#loaded, ([name, { stats }]) => [name, stats]));
+  /** Returns each consumer's counts and backlog. It starts no consumer, and leaves out those that are damaged. */
+  async stats(): Promise<Pick<StreamStats, "consumers" | "unmatched">> {
+    const source = this.#source;
+    const found: [string, ConsumerStats][] = [];
+    const filters: string[] = [];
+    for (const name of source.readOnly ? await source.journals.names() : [...this.#loaded.keys()]) {
+      const loaded = this.#loaded.get(name);
+      try {
+        const consumer = loaded?.isStarted ? loaded.use() : await viewConsumer(source, name, {});
+        filters.push(...[consumer.config.subjects ?? ">"].flat());
+        const { pending, ackPending, exhausted, oldestTime } = await consumer.state();
+        const oldestAgeMs = oldestTime === undefined ? 0 : Math.max(0, source.clock.now() - oldestTime);
+        const counts = loaded?.counts ?? { delivered: 0, redelivered: 0, acked: 0, deadLettered: 0 };
+        found.push([name, { ...counts, lag: pending + ackPending, oldestAgeMs, exhausted }]);
+      } catch (error) {
+        if (!isCorrupt(error) && codeOf(error) !== "NOT_FOUND") throw error;
+      }
+    }
+    let unmatched = 0;
+    if (source.retention === "workqueue" && !filters.includes(">")) {
+      const filter = filters.length > 0 ? new SubjectFilter(filters) : undefined;
+      for (const [subject, count] of await source.subjects()) if (!filter?.matches(subject)) unmatched += count;
+    }
+    // fromEntries defines properties rather than assigning them, so "__proto__" is only a consumer's name.
+    return { consumers: Object.fromEntries(found), unmatched };
   }
 
   get count(): number {

@@ -15,6 +15,7 @@ import { asStoreError } from "../message/errors.js";
 import { memoryOf } from "../message/message.js";
 import type { SubjectFilter } from "../message/subjects.js";
 import type { Policies } from "../policy/policies.js";
+import type { DeletionListener } from "../queue/work-source.js";
 import { journalLimit } from "../space/costs.js";
 import type { WriteQueue } from "../stream/context.js";
 import { readPage } from "../stream/read/page.js";
@@ -252,19 +253,44 @@ export class ConsumerSource {
     return count;
   }
 
-  /** Counts the live matches at or after `from` that are not due at this time. */
-  async countDelayed(from: number, filter: SubjectFilter | undefined, now: number): Promise<number> {
+  /** Visits the live matches that are not due at this time, until `visit` returns false. It reads no block that has none. */
+  async visitDelayed(
+    { from, to, filter }: Range,
+    now: number,
+    visit: (columns: Parameters<Visitor>[0]["columns"], i: number) => boolean,
+  ): Promise<void> {
     await this.expire();
     const { catalog } = this.#log;
-    const ahead = catalog.blocks.slice(catalog.positionOf(from));
-    let count = 0;
-    for (const { firstSeq, lastSeq } of ahead.filter((block) => block.lastDeliverAt > now && block.lastSeq >= from)) {
-      await this.#scanColumns({ from: Math.max(from, firstSeq), to: lastSeq, filter }, ({ columns }, i) => {
-        if ((columns.deliverAtOf(i) ?? 0) > now) count++;
-        return true;
+    let goesOn = true;
+    for (const { firstSeq, lastSeq, lastDeliverAt } of catalog.blocks.slice(catalog.positionOf(from))) {
+      if (!goesOn || firstSeq > to) return;
+      if (lastDeliverAt <= now || lastSeq < from) continue;
+      const range = { from: Math.max(from, firstSeq), to: Math.min(to, lastSeq), filter };
+      await this.#scanColumns(range, ({ columns }, i) => {
+        if ((columns.deliverAtOf(i) ?? 0) > now) goesOn = visit(columns, i);
+        return goesOn;
       });
     }
+  }
+
+  /** Counts the live matches at or after `from` that are not due at this time, apart from those in `except`. */
+  async countDelayed(
+    from: number,
+    filter: SubjectFilter | undefined,
+    now: number,
+    except?: SeqBitmap,
+  ): Promise<number> {
+    let count = 0;
+    await this.visitDelayed({ from, to: Number.POSITIVE_INFINITY, filter }, now, (columns, i) => {
+      if (!except?.has(columns.seqAt(i))) count++;
+      return true;
+    });
     return count;
+  }
+
+  /** Counts the live messages on each subject. */
+  subjects(): Promise<Map<string, number>> {
+    return this.#reader.subjects(undefined);
   }
 
   /** Returns the first sequence stamped at or after this time, or `lastSeq + 1` if there is none. */
@@ -312,6 +338,10 @@ export class ConsumerSource {
 
   watchRemovals(listener: RemovalListener): RemovalWatch {
     return this.#reader.subscriptions.watchRemovals(listener);
+  }
+
+  watchDeletions(listener: DeletionListener): () => void {
+    return this.#reader.stream.watchDeletions(listener);
   }
 
   async #scanColumns(range: Range, visitor: Visitor): Promise<void> {

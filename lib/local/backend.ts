@@ -13,11 +13,13 @@ import type { Change } from "../log/log.js";
 import type { CallId } from "../log/state/receipts.js";
 import { boolean, checkOptions, checkValue, integer } from "../message/options.js";
 import type { ProducerHost } from "../producer/index.js";
+import type { DeletionListener } from "../queue/work-source.js";
 import type { KnownRemovals } from "../stream/read/cursor.js";
 import type { Append } from "../stream/write/request.js";
 import type { RestoreOptions } from "../stream/write/validate.js";
 import type { SnapshotSource } from "./snapshot/source.js";
 
+export { ownerOf } from "../consumer/consumer.js";
 export { DeliveredMessage, type Lease } from "../consumer/delivery/delivered-message.js";
 export { RECEIPT_LIFE_MS } from "../log/state/receipts.js";
 export { checkConfig } from "../policy/config.js";
@@ -121,6 +123,7 @@ export interface LocalStreamBackend extends StreamBackend {
   catchUp(): Promise<void> | undefined;
   /** Calls back at each change of the stream, until the function returned is called. */
   watch(listener: (change: Change) => void): () => void;
+  watchDeletions(listener: DeletionListener): () => void;
   /** Returns undefined if there is no such consumer, or its state is damaged. */
   leasesOf(consumer: string): Leases | undefined;
   /** Forgets the receipts of a client that will repeat nothing. */

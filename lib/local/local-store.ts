@@ -107,9 +107,15 @@ export class LocalStore implements StoreBackend {
   async stats(): Promise<StoreStats> {
     this.#checkOpen();
     const { bytes, hits, misses } = this.#opened.env.cache;
+    const found: [string, StoreStats["streams"][string]][] = [];
+    for (const stream of this.#streams.opened()) {
+      // A stream may be deleted meanwhile.
+      const stats = await stream.stats().catch((error) => (stream.closeReason ? undefined : Promise.reject(error)));
+      if (stats) found.push([stream.name, stats]);
+    }
+    this.#checkOpen();
     // fromEntries defines properties rather than assigning them, so "__proto__" is only a stream's name.
-    const streams = Object.fromEntries(this.#streams.opened().map((stream) => [stream.name, stream.stats()]));
-    return { streams, cache: { bytes, hits, misses } };
+    return { streams: Object.fromEntries(found), cache: { bytes, hits, misses } };
   }
 
   async usage(): Promise<StoreUsage> {

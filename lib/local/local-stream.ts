@@ -15,6 +15,7 @@ import type { LogConfig } from "../log/settings.js";
 import { closedError } from "../message/errors.js";
 import { SubjectFilter } from "../message/subjects.js";
 import type { Policies } from "../policy/policies.js";
+import type { DeletionListener } from "../queue/work-source.js";
 import { Timetable } from "../schedule/timetable.js";
 import type { StreamContext, WriteQueue } from "../stream/context.js";
 import { verifyLog } from "../stream/maintenance/verify.js";
@@ -96,9 +97,10 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
   /** Makes the catalog show the files as they are, for a report of them. */
   abstract refreshFiles(): Promise<void>;
 
-  stats(): StreamStats {
+  async stats(): Promise<StreamStats> {
+    const backlogs = await this.track(() => this.consumers.stats());
     const { duplicates, evicted } = this.context.counters;
-    return { appended: 0, appendedBytes: 0, duplicates, evicted, syncs: 0, consumers: this.consumers.stats() };
+    return { appended: 0, appendedBytes: 0, duplicates, evicted, syncs: 0, ...backlogs };
   }
 
   /** Runs a call that a close has to wait for. */
@@ -139,6 +141,10 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
 
   watch(listener: (change: Change) => void): () => void {
     return this.log.watch(listener);
+  }
+
+  watchDeletions(listener: DeletionListener): () => void {
+    return this.context.watchDeletions(listener);
   }
 
   usage(options?: UsageOptions): Promise<StreamUsage> {

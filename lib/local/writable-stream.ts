@@ -371,9 +371,10 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
     );
   }
 
-  override stats(): StreamStats {
+  override async stats(): Promise<StreamStats> {
+    const stats = await super.stats();
     const { messages, bytes } = this.queue.appended;
-    return { ...super.stats(), appended: messages, appendedBytes: bytes, syncs: this.log.syncs };
+    return { ...stats, appended: messages, appendedBytes: bytes, syncs: this.log.syncs };
   }
 
   async refreshFiles(): Promise<void> {

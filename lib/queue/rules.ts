@@ -56,6 +56,11 @@ export function defaultBackoff(deliveries: number): number {
   return Math.round(least * (1 + JITTER * Math.random()));
 }
 
+/** The reason of a failure for which no worker gave one. */
+export function describeDelivery(failure: Failure): string {
+  return `A delivery ${FAILURES[failure]}`;
+}
+
 /** The reason of a dead letter that ran out of deliveries, where no worker gave one. */
 export function spentReason(deliveries: number, failure: Failure): string {
   return `maxDeliver reached: delivery ${deliveries} ${FAILURES[failure]}`;

@@ -1,155 +1,187 @@
-// A pool of workers on one consumer. It uses only the public interface, so it serves every kind of store.
+// A pool of workers on one or more consumers. It serves every kind of store.
 
-import { setMaxListeners } from "node:events";
 import type { Consumer, Delivery, NakOptions, WorkHandler, WorkOptions } from "../api/consumer.js";
 import type { CancelTimer, Clock } from "../disk/clock.js";
 import { codeOf, StoreError } from "../message/errors.js";
-import { callback, checkOptions, checkValue, integer, object, type Rules, signal } from "../message/options.js";
+import { callback, checkOptions, checkValue, integer, object, type Rules, rule, signal } from "../message/options.js";
 import { onAbort } from "../util/abort-listeners.js";
-import { pause } from "../util/alarm.js";
 import { warnOnce } from "../util/warn.js";
 import { MAX_REASON_LENGTH } from "./dead-letter.js";
-import { AckRepeater, FULL_RETRY_MS, isFull } from "./full-store.js";
+import { AckRepeater, isFull } from "./full-store.js";
+import { Intake, type Lane } from "./intake.js";
 import { describeFailure } from "./reason.js";
 import { defaultBackoff } from "./rules.js";
+import { type DeletionListener, workSourceOf } from "./work-source.js";
 
 export const DEFAULT_ACK_WAIT_MS = 30_000;
-const FETCH_WAIT_MS = 60_000;
 const RENEWALS_PER_LEASE = 3;
-const RULES: Rules<WorkOptions> = { concurrency: integer(1), signal, onError: callback };
+/** A job is on its way only at the end of a fetch, so the deletions during a long wait need not all be kept. */
+const MAX_KEPT_DELETIONS = 1024;
+const RULES: Rules<WorkOptions> = {
+  concurrency: integer(1),
+  signal,
+  timeoutMs: integer(1),
+  graceMs: integer(0),
+  onError: callback,
+};
+const CONSUMERS = rule(
+  "an array of one or more consumers from stream.consumer(), the most urgent first",
+  (value) => Array.isArray(value) && value.length > 0 && [...value].every((each) => callback.accepts(each?.fetch)),
+);
 
-export interface WorkSource extends Pick<Consumer, "config" | "fetch"> {
-  /** It aborts when the consumer is about to take no more replies. */
-  readonly closing?: AbortSignal;
-}
-
-/** Does what `Consumer.work` describes. It rejects if `fetch` fails, unless the store is full or closing. */
-export async function work(
-  consumer: WorkSource,
-  clock: Clock,
-  handler: WorkHandler,
-  options?: WorkOptions,
-): Promise<void> {
+/** `Consumer.work` with one pool of handlers for several consumers. A free handler takes from the first that has a job. */
+export async function work(consumers: Consumer[], handler: WorkHandler, options?: WorkOptions): Promise<void> {
+  checkValue(consumers, CONSUMERS, "list of consumers of work");
   checkValue(handler, callback, "handler of work");
   checkOptions(options, RULES, "the options of work");
-  if (consumer.config.ack === "all") {
+  if (consumers.some(({ config }) => config.ack === "all")) {
     const problem =
       'With ack "all", the ack of one job would settle an earlier one that had failed or was still running';
     throw new StoreError("INVALID_ARGUMENT", `${problem}. Give work a consumer with explicit acks, or use consume.`);
   }
-  await new WorkerPool(consumer, clock, handler, { ...options }).run();
+  await new WorkerPool([...new Set(consumers)], handler, { ...options }).run();
+}
+
+interface WorkedLane extends Lane {
+  /** The newest run of the handler on each sequence. It resolves with whether the message was settled. */
+  readonly runs: Map<number, Promise<boolean>>;
+  /** What has been deleted during the last fetch, which may have had such a job on its way. */
+  deletions: Parameters<DeletionListener>[0][];
+}
+
+/** A handler that is running. */
+interface Run {
+  readonly lane: WorkedLane;
+  readonly seq: number;
+  readonly reply: Reply;
+  /** Releases the job, without that counting as the handler's reply. */
+  readonly release: () => Promise<void>;
+  readonly controller: AbortController;
+  /** Why its signal has aborted. */
+  cause: "stop" | "timeout" | "deletion" | undefined;
 }
 
 /** Fetches only as many deliveries as it has free handlers for, so no lease runs on a message that waits its turn. */
 class WorkerPool {
-  readonly #consumer: WorkSource;
+  readonly #lanes: WorkedLane[];
   readonly #clock: Clock;
   readonly #handler: WorkHandler;
   readonly #options: WorkOptions;
+  /** It aborts when no more jobs are to be fetched. */
+  readonly #draining = new AbortController();
+  /** It aborts when the handlers are to stop too. */
   readonly #stopping = new AbortController();
   /** These deliveries are being handled, or their replies are being stored. */
   readonly #held = new Set<Delivery>();
-  /** The newest run of the handler on each sequence. It resolves with whether the message was settled. */
-  readonly #runs = new Map<number, Promise<boolean>>();
-  /** For each handler that is running, the way to release its job unless it has replied. */
-  readonly #running = new Set<() => void>();
+  readonly #running = new Set<Run>();
   readonly #warn = warnOnce();
   readonly #acks: AckRepeater;
+  #isFetching = false;
   #failure: { error: unknown } | undefined;
   #cancelRenewal: CancelTimer | undefined;
+  #cancelGrace: CancelTimer | undefined;
   #wake: (() => void) | undefined;
 
-  constructor(consumer: WorkSource, clock: Clock, handler: WorkHandler, options: WorkOptions) {
-    this.#consumer = consumer;
-    this.#clock = clock;
+  constructor(consumers: Consumer[], handler: WorkHandler, options: WorkOptions) {
+    this.#lanes = consumers.map((each) => ({
+      consumer: each,
+      source: workSourceOf(each),
+      runs: new Map(),
+      deletions: [],
+    }));
+    this.#clock = this.#lanes[0].source.clock;
     this.#handler = handler;
     this.#options = options;
-    this.#acks = new AckRepeater(clock, this.#stopping.signal);
-    // Every running handler may listen to this one signal.
-    setMaxListeners(0, this.#stopping.signal);
+    this.#acks = new AckRepeater(this.#clock, this.#stopping.signal);
   }
 
+  /** It rejects if a fetch fails, unless the store is full or closing. */
   async run(): Promise<void> {
     const { signal } = this.#options;
     if (signal?.aborted) return;
-    const stopListening = onAbort([signal], () => this.#stopping.abort(signal?.reason));
-    const stopWatching = onAbort([this.#consumer.closing], () => this.#releaseRunning());
-    await this.#fetchUntilStopped();
+    const watches = this.#lanes.flatMap((lane) => [
+      onAbort([lane.source.closing], () => this.#releaseRunning(lane)),
+      lane.source.watchDeletions?.((isDeleted) => this.#abortDeleted(lane, isDeleted)),
+    ]);
+    watches.push(onAbort([signal], () => this.#drain(signal?.reason)));
+    await this.#fetchUntilDraining();
     while (this.#held.size > 0) await this.#nextChange();
-    stopListening();
-    stopWatching();
-    this.#cancelRenewal?.();
+    for (const end of [...watches, this.#cancelRenewal, this.#cancelGrace]) end?.();
     if (this.#failure) throw this.#failure.error;
+    for (const { source } of this.#lanes) source.checkEnd?.();
   }
 
-  async #fetchUntilStopped(): Promise<void> {
+  async #fetchUntilDraining(): Promise<void> {
     const { concurrency = 1 } = this.#options;
-    const { signal } = this.#stopping;
+    const { signal } = this.#draining;
+    const intake = new Intake(this.#lanes, signal);
     let hasFetched = false;
+    const start = (lane: WorkedLane, deliveries: Delivery[]): void => {
+      for (const delivery of deliveries) this.#start(lane, delivery);
+      hasFetched ||= deliveries.length > 0 || lane === this.#lanes.at(-1);
+    };
     try {
       while (!signal.aborted) {
         // A handler is free before its reply is stored, so that the reply and the next fetch can share a sync.
         const max = Math.min(concurrency - this.#running.size, 2 * concurrency - this.#held.size);
-        if (max === 0) await this.#nextChange();
-        else {
-          for (const delivery of await this.#fetch(max)) this.#start(delivery);
-          hasFetched = true;
-        }
+        this.#isFetching = max > 0;
+        for (const lane of this.#lanes) lane.deletions = [];
+        await (max > 0 ? intake.take(max, start) : this.#nextChange());
         // Handlers that end in the same turn of the event loop share the next fetch.
         await this.#clock.nextTurn();
       }
     } catch (error) {
       if (signal.aborted) return;
       // Closing the store ends the work quietly, as it ends a `consume` loop.
-      if (hasFetched && codeOf(error) === "CLOSED") this.#stopping.abort(error);
+      if (hasFetched && codeOf(error) === "CLOSED") this.#stop(error);
       else this.#fail(error);
     }
   }
 
-  /** The store itself reports a fetch that found it full, since `onError` is about a delivery. */
-  async #fetch(max: number): Promise<Delivery[]> {
-    const { signal } = this.#stopping;
-    try {
-      return await this.#consumer.fetch({ max, waitMs: FETCH_WAIT_MS, signal });
-    } catch (error) {
-      if (!isFull(error)) throw error;
-      await pause(this.#clock, FULL_RETRY_MS, signal);
-      return [];
-    }
-  }
-
-  #start(delivery: Delivery): void {
+  #start(lane: WorkedLane, delivery: Delivery): void {
+    const { runs } = lane;
     this.#held.add(delivery);
     this.#scheduleRenewal();
-    const run = this.#handle(delivery, this.#runs.get(delivery.seq));
-    this.#runs.set(delivery.seq, run);
+    const run = this.#handle(lane, delivery, runs.get(delivery.seq));
+    runs.set(delivery.seq, run);
     void run.then(() => {
-      if (this.#runs.get(delivery.seq) === run) this.#runs.delete(delivery.seq);
+      if (runs.get(delivery.seq) === run) runs.delete(delivery.seq);
       this.#held.delete(delivery);
       this.#wake?.();
     });
   }
 
   /** Runs the handler and replies for it. Returns whether the message was settled, and never rejects. */
-  async #handle(delivery: Delivery, earlierRun: Promise<boolean> | undefined): Promise<boolean> {
+  async #handle(lane: WorkedLane, delivery: Delivery, earlierRun: Promise<boolean> | undefined): Promise<boolean> {
     const release = delivery.release.bind(delivery);
-    const { ack, nak } = delivery;
+    const { seq, ack, nak } = delivery;
     delivery.ack = () => this.#ack(delivery, () => ack.call(delivery));
-    delivery.nak = (options) => nak.call(delivery, this.#withBackoff(delivery, options));
+    delivery.nak = (options) => nak.call(delivery, withBackoff(lane.consumer, delivery, options));
     const reply = watchReply(delivery);
-    const releaseUnanswered = (): void => void (reply.stored ?? release());
-    this.#running.add(releaseUnanswered);
+    const run: Run = { lane, seq, reply, release, controller: new AbortController(), cause: undefined };
+    const { signal } = run.controller;
+    this.#running.add(run);
+    if (this.#stopping.signal.aborted) abort(run, "stop", this.#stopping.signal.reason);
+    if (lane.deletions.some((isDeleted) => isDeleted(seq))) abortAsDeleted(run);
+    let cancelTimeout: CancelTimer | undefined;
     try {
       // A message comes again during a run if its handler has naked it, or has blocked the event loop past the lease.
-      if (!earlierRun || !(await earlierRun)) await this.#handler(delivery, this.#stopping.signal);
+      if (!earlierRun || !(await earlierRun)) {
+        cancelTimeout = this.#startTimeout(run);
+        await this.#handler(delivery, signal);
+      }
+      if (run.cause === "timeout") throw signal.reason;
       if (!reply.stored) void delivery.ack();
-    } catch (error) {
-      const { signal } = this.#stopping;
-      if (!signal.aborted) void (reply.stored ?? delivery.nak({ reason: describeFailure(error).reason }));
-      else if (!this.#consumer.closing?.aborted) reply.stored ??= handBack(delivery);
-      if (!isAbortOf(signal, error)) this.#report(error, delivery);
+    } catch (thrown) {
+      const isAbort = isAbortOf(signal, thrown);
+      const error = isAbort ? signal.reason : thrown;
+      const hasFailed = run.cause === undefined || run.cause === "timeout";
+      if (hasFailed) void (reply.stored ?? delivery.nak({ reason: describeFailure(error).reason }));
+      else if (!lane.source.closing?.aborted) reply.stored ??= handBack(delivery);
+      if (hasFailed || !isAbort) this.#report(error, delivery);
     }
-    this.#running.delete(releaseUnanswered);
+    cancelTimeout?.();
+    this.#running.delete(run);
     this.#wake?.();
     try {
       await reply.stored;
@@ -160,6 +192,19 @@ class WorkerPool {
     }
   }
 
+  #startTimeout(run: Run): CancelTimer | undefined {
+    const { timeoutMs } = this.#options;
+    if (timeoutMs === undefined) return undefined;
+    const timeOut = (): void =>
+      abort(run, "timeout", new DOMException(`The job timed out after timeoutMs, ${timeoutMs} ms`, "TimeoutError"));
+    return this.#clock.after(timeoutMs, timeOut, true);
+  }
+
+  #abortDeleted(lane: WorkedLane, isDeleted: (seq: number) => boolean): void {
+    if (this.#isFetching && lane.deletions.push(isDeleted) > MAX_KEPT_DELETIONS) lane.deletions.shift();
+    for (const run of this.#running) if (run.lane === lane && isDeleted(run.seq)) abortAsDeleted(run);
+  }
+
   /** A job that is done must not run again only because the store was full for a while. */
   #ack(delivery: Delivery, ack: () => Promise<void>): Promise<void> {
     const first = ack();
@@ -167,23 +212,30 @@ class WorkerPool {
     return this.#acks.repeat(first, ack);
   }
 
-  #withBackoff(delivery: Delivery, options: number | NakOptions = {}): number | NakOptions {
-    if (this.#consumer.config.backoffMs?.length || typeof options === "number" || !object.accepts(options))
-      return options;
-    return options.delayMs === undefined ? { ...options, delayMs: defaultBackoff(delivery.deliveryCount) } : options;
+  /** A close ends the leases of the jobs that are running, and those jobs have not failed. */
+  #releaseRunning(closed: WorkedLane): void {
+    const reason: unknown = closed.source.closing?.reason;
+    for (const { lane, reply, release } of this.#running) if (lane === closed) void (reply.stored ?? release());
+    if (codeOf(reason) === "CLOSED") this.#stop(reason);
+    else this.#fail(reason);
   }
 
-  /** A close ends the leases of the jobs that are running, and those jobs have not failed. */
-  #releaseRunning(): void {
-    const reason: unknown = this.#consumer.closing?.reason;
-    for (const release of this.#running) release();
-    if (codeOf(reason) === "CLOSED") this.#stopping.abort(reason);
-    else this.#fail(reason);
+  #drain(reason: unknown): void {
+    const { graceMs = 0 } = this.#options;
+    this.#draining.abort(reason);
+    if (graceMs === 0) this.#stop(reason);
+    else this.#cancelGrace = this.#clock.after(graceMs, () => this.#stop(reason), true);
+  }
+
+  #stop(reason: unknown): void {
+    this.#draining.abort(reason);
+    this.#stopping.abort(reason);
+    for (const run of this.#running) abort(run, "stop", reason);
   }
 
   #scheduleRenewal(): void {
     if (this.#cancelRenewal) return;
-    const ackWaitMs = this.#consumer.config.ackWaitMs ?? DEFAULT_ACK_WAIT_MS;
+    const ackWaitMs = Math.min(...this.#lanes.map(({ consumer }) => consumer.config.ackWaitMs ?? DEFAULT_ACK_WAIT_MS));
     this.#cancelRenewal = this.#clock.after(Math.ceil(ackWaitMs / RENEWALS_PER_LEASE), () => {
       this.#cancelRenewal = undefined;
       try {
@@ -211,7 +263,7 @@ class WorkerPool {
 
   #fail(error: unknown): void {
     this.#failure ??= { error };
-    this.#stopping.abort(error);
+    this.#stop(error);
   }
 
   #nextChange(): Promise<void> {
@@ -219,6 +271,22 @@ class WorkerPool {
       this.#wake = resolve;
     });
   }
+}
+
+function abort(run: Run, cause: Run["cause"], reason: unknown): void {
+  run.cause ??= cause;
+  run.controller.abort(reason);
+}
+
+/** A job that has been settled, by its handler or for want of acks, is no longer one that could be cancelled. */
+function abortAsDeleted(run: Run): void {
+  if (run.reply.settles || run.lane.consumer.config.ack === "none") return;
+  abort(run, "deletion", new StoreError("NOT_FOUND", `Job ${run.seq} was deleted while it ran. Stop working on it.`));
+}
+
+function withBackoff(consumer: Consumer, delivery: Delivery, options: number | NakOptions = {}): number | NakOptions {
+  if (consumer.config.backoffMs?.length || typeof options === "number" || !object.accepts(options)) return options;
+  return options.delayMs === undefined ? { ...options, delayMs: defaultBackoff(delivery.deliveryCount) } : options;
 }
 
 /** Returns a job whose handler was told to stop. A NATS server may be unable to leave its delivery uncounted. */

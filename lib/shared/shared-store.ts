@@ -56,6 +56,9 @@ export class SharedStore implements StoreBackend {
       removed: (name, removal) => {
         for (const stream of this.#streams.values()) if (name === stream.name) stream.removals.note(removal);
       },
+      deleted: (name, seqs) => {
+        for (const stream of this.#streams.values()) if (name === stream.name) stream.noteDeleted(new Set(seqs));
+      },
       reconnected: () => {
         for (const stream of this.#streams.values()) stream.resumeLeases();
         this.#calls.tell(["store.leasesResumed", "", ""], () => {});

@@ -28,6 +28,8 @@ export class StreamContext<L extends Log = Log> {
   readonly closing: AbortSignal;
   readonly counters: StreamCounters;
   readonly markers: ExpiryMarkers;
+  /** These hear of what `delete` and `purge` have removed, and not of what a limit, expiry or an ack has. */
+  readonly deletionListeners = new Set<(isDeleted: (seq: number) => boolean) => void>();
   readonly #config: { readonly policies: Policies };
 
   constructor(log: L, config: { readonly policies: Policies }, closing: AbortSignal, markers: ExpiryMarkers) {
@@ -41,6 +43,12 @@ export class StreamContext<L extends Log = Log> {
   /** An update of the config replaces the policies, so they may differ after any `await`. */
   get policies(): Policies {
     return this.#config.policies;
+  }
+
+  /** Returns the way to stop listening. */
+  watchDeletions(listener: (isDeleted: (seq: number) => boolean) => void): () => void {
+    this.deletionListeners.add(listener);
+    return () => this.deletionListeners.delete(listener);
   }
 
   /** Removes the messages that have expired, leaves their markers, and counts them. */

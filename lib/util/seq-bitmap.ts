@@ -34,8 +34,20 @@ export class SeqBitmap {
       const length = reader.varint();
       if (length > PAGE_BITS || seq + length > Number.MAX_SAFE_INTEGER)
         throw malformed("a run of sequences is too long");
-      for (const end = seq + length; seq < end; seq++) this.add(seq);
+      for (const end = seq + length; seq < end; ) seq += this.#addFrom(seq, end);
     }
+  }
+
+  /** Adds a sequence, or a whole new page of them if it starts one that ends by `end`. Returns how many that covers. */
+  #addFrom(seq: number, end: number): number {
+    if (seq % PAGE_BITS !== 0 || end - seq < PAGE_BITS || this.#pageOf(seq)) {
+      this.add(seq);
+      return 1;
+    }
+    const page = { start: seq, words: new Array(PAGE_BITS / WORD_BITS).fill(-1), size: PAGE_BITS };
+    this.#pages.splice(this.#positionOf(seq), 0, page);
+    this.#size += PAGE_BITS;
+    return PAGE_BITS;
   }
 
   /** Writes a count of runs, and for each its distance from the end of the run before and its length. */

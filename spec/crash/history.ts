@@ -135,6 +135,8 @@ const anyStep = weighted(
     8,
     step("bucket", { changes: fc.array(bucketChange, { minLength: 1, maxLength: 3 }), erase: flag(8), flush: flag(3) }),
   ],
+  [2, step("pause", { stream, consumer, paused: one(true, true, false) })],
+  [3, step("retry", { stream, consumer, picks: fc.array(fc.nat(20), { maxLength: 3 }), listsReadOnly: flag(2) })],
   [1, step("drain", { stream, consumer })],
   [1, step("deleteConsumer", { stream, consumer })],
   [1, step("changeKey", { cipher: one(...CIPHERS) })],
@@ -187,6 +189,15 @@ const anyRun = fc.oneof(
   ),
   // Jobs leave for the dead letters while they are being copied.
   fc.tuple(jobs, slowBackup, exactly({ type: "consume", consumer: "A", replies: Array(6).fill("term") })),
+  // Jobs fail or are put off, and are retried while their consumer may be paused.
+  fc.tuple(
+    appendOf(record({ subject: one("a.1"), size: one(40), delayMs: rarely(2, one(100_000)) }), 4),
+    exactly({ type: "consume", consumer: "A", replies: ["nak", "release", "nak"] }),
+    step("pause", { stream: one("S"), consumer: one("A"), paused: fc.boolean() }),
+    exactly({ type: "retry", consumer: "A", picks: [0, 1, 2, 3] }),
+    step("crash", { crash, inRecovery: one([]) }),
+    exactly({ type: "drain", consumer: "A" }),
+  ),
   // A backup is brought up to date after an erase.
   fc.tuple(
     exactly({ type: "update", config: { compression: "none" } }),
@@ -207,6 +218,8 @@ const streamSetup = record({
   config,
   ordered: flag(2),
   maxDeliver: one(undefined, 1, 2, 3),
+  /** The consumer "A" has no dead-letter stream. */
+  keepsExhausted: flag(3),
 });
 
 export const histories = record({

@@ -19,6 +19,7 @@ it.each(SYNC_MODES)("counts appends, duplicates and syncs since the opening, wit
   const syncs = sync === "always" ? 2 : 1;
   expect(await statsOf(rig)).toEqual({
     appended: 2,
+    unmatched: 0,
     appendedBytes: 65,
     duplicates: 2,
     evicted: 0,

@@ -16,7 +16,7 @@ import { consume, queue } from "./suites/consumers.js";
 import { backup, budget } from "./suites/disk.js";
 import { followers } from "./suites/followers.js";
 import { delay, life, openAfterKill, rare, streams } from "./suites/footprint.js";
-import { backedOff, delayedJobs, work } from "./suites/jobs.js";
+import { backedOff, delayedJobs, listing, work } from "./suites/jobs.js";
 import { lookups } from "./suites/lookups.js";
 import { compaction, encryption, maxBytes, subjects } from "./suites/policies.js";
 import { producer } from "./suites/producer.js";
@@ -31,7 +31,7 @@ import { GENERATED, recorded, usualDataFiles, workloadName } from "./workloads.j
 const SUITES = [
   ...[importing, inMemory, s2, codecs, duReport, put, sizes, lookups, life, delay, streams, subjects],
   ...[ids, busyCompaction, mixedTtl, manyBlocks, readOnly, state, listSubjects, openAfterKill],
-  ...[work, delayedJobs, backedOff, followers],
+  ...[work, delayedJobs, backedOff, listing, followers],
   ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, shared, consume, queue],
   buckets,
   ...[budget, backup],

@@ -189,6 +189,7 @@ export class Acks {
    */
   #fail(entry: Pending, how: Failure, at: number, delayMs?: number): Promise<void> | undefined {
     if (entry.removed) return void this.#unsettled.drop(entry.seq);
+    entry.failure = how === "nak" ? undefined : how;
     if (entry.count >= this.#ackState.maxDeliver) return this.#retire(entry, how);
     entry.waitMs = delayMs ?? backoffAfter(entry.count, this.#ackState.settings.backoffMs);
     this.#unsettled.retry(entry, "waiting", at + entry.waitMs);
@@ -197,8 +198,9 @@ export class Acks {
 
   #retire(entry: Pending, how: Failure): Promise<void> {
     const { deadLetter } = this.#ackState.settings;
-    if (deadLetter === undefined) return this.#track(this.#exhaust(entry.seq));
-    return this.#deadLetter(entry, deadLetter, entry.reason ?? spentReason(entry.count, how));
+    const reason = entry.reason ?? spentReason(entry.count, how);
+    if (deadLetter === undefined) return this.#track(this.#exhaust(entry, reason));
+    return this.#deadLetter(entry, deadLetter, reason);
   }
 
   // The copy must be durable before the message is settled. In the other order a crash would lose the message.
@@ -260,9 +262,9 @@ export class Acks {
   }
 
   /** Stops delivering a message that was never acked, and leaves it in the stream. */
-  #exhaust(seq: number): Promise<void> {
+  #exhaust({ seq, count }: Pending, reason: string): Promise<void> {
     this.#unsettled.forget(seq);
-    this.#ackState.exhaust(seq);
+    this.#ackState.exhaust(seq, { deliveryCount: count, reason });
     return this.#context.journalWriter.sync();
   }
 

@@ -1,5 +1,6 @@
 // The condition variable on which fetches and loops wait until there may be something to deliver.
 
+import { randomInt } from "node:crypto";
 import type { Clock } from "../../disk/clock.js";
 import { onAbort } from "../../util/abort-listeners.js";
 
@@ -7,9 +8,10 @@ import { onAbort } from "../../util/abort-listeners.js";
 export class Condition {
   /**
    * Counts the calls of `notifyAll`. A waiter reads the count before it looks for messages, and waits only if the count
-   * is the same afterwards. Otherwise it would miss a notification made in between.
+   * is the same afterwards. Otherwise it would miss a notification made in between. It starts anywhere, so that a
+   * client cannot take a new holder's count for the last one's.
    */
-  notifications = 0;
+  notifications = randomInt(2 ** 29);
   readonly #clock: Clock;
   #blocked = false;
   /** While anything waits, `endings` has what wakes the waiters and lets go of their signals and of the process. */

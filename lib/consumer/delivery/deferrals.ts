@@ -107,7 +107,7 @@ export class Deferrals {
 
   /** Returns true if a new message is to be delivered at once. Otherwise the message is deferred. */
   admit(message: Keyed & Timed, now: number): boolean {
-    if (isDelayed(message, now)) this.#delay(message.seq, message.deliverAt ?? 0, now);
+    if (this.#isDelayed(message.seq, message, now)) this.#delay(message.seq, message.deliverAt ?? 0, now);
     else if (!this.#ackState.settings.ordered || this.#takeTurn(message)) return true;
     this.#ackState.defer(message.seq);
     return false;
@@ -123,7 +123,7 @@ export class Deferrals {
 
   /** Defers a new message that is known not to be due. It refuses, with false, while the others are being read again. */
   delayNew(seq: number, dueAt: number): boolean {
-    if (!this.#isLoaded) return false;
+    if (!this.#isLoaded || this.#ackState.madeDue.has(seq)) return false;
     this.#ackState.defer(seq);
     this.#delay(seq, dueAt);
     return true;
@@ -143,6 +143,14 @@ export class Deferrals {
     this.#ackState.defer(seq);
     if (this.#isLoaded) this.#markDue(seq);
     else this.reload();
+    this.#wake();
+  }
+
+  /** Ends the delay of a message, whether or not the consumer has reached it. The caller sees to the journal. */
+  makeDue(seq: number): void {
+    this.#ackState.madeDue.add(seq);
+    if (!this.#isLoaded) this.reload();
+    else if (this.#delayed.delete(seq)) this.#markDue(seq);
     this.#wake();
   }
 
@@ -205,6 +213,10 @@ export class Deferrals {
     await this.#steps.idle();
   }
 
+  #isDelayed(seq: number, message: Timed, now: number): boolean {
+    return isDelayed(message, now) && !this.#ackState.madeDue.has(seq);
+  }
+
   get #overdueLacksKeys(): boolean {
     return this.overdue.hasNext && this.#readyOverdue.length === 0 && Boolean(this.#ackState.settings.ordered);
   }
@@ -238,7 +250,7 @@ export class Deferrals {
     if (deferred.size > 0) {
       await this.#source.visitEach(deferred, {
         live: ({ seq, time: timestamp, deliverAt = 0 }) =>
-          isDelayed({ timestamp, deliverAt }, now) ? this.#delay(seq, deliverAt, now) : this.#markDue(seq),
+          this.#isDelayed(seq, { timestamp, deliverAt }, now) ? this.#delay(seq, deliverAt, now) : this.#markDue(seq),
         gone: (seq) => this.forget(seq),
         // Its delivery will fail with `CORRUPT`, so the message is not skipped in silence.
         unreadable: (seq) => this.#ready.add(seq),

@@ -147,7 +147,7 @@ export class Dispatcher {
 
   /** Returns a loop's next delivery, if that takes no I/O. */
   takeAtOnce(): Delivery | undefined {
-    if (this.#readAheadTo === 0 || this.#context.endReason) return undefined;
+    if (this.#readAheadTo === 0 || this.#context.endReason || this.#ackState.settings.paused) return undefined;
     const now = this.#unsettled.now();
     const message = this.#prefetcher.first(now);
     if (!message || message.seq > this.#readAheadTo || isDelayed(message, now)) return undefined;
@@ -235,7 +235,7 @@ export class Dispatcher {
     let loadedAt: number | undefined;
     // With ack "all", the ack of a later message would settle one that was passed over.
     let isTurnOfNew = this.#hasRetried && this.#ackState.settings.ack !== "all";
-    while (batch.room > 0 && !request.isCancelled()) {
+    while (batch.room > 0 && !request.isCancelled() && !this.#ackState.settings.paused) {
       const now = this.#unsettled.now();
       const retry = this.#nextRetry(now, isTurnOfNew);
       const message = this.#prefetcher.first(Math.min(now, loadedAt ?? now));
@@ -324,7 +324,7 @@ export class Dispatcher {
       if (!this.#unsettled.isOpen(entry)) return;
       const now = this.#unsettled.now();
       // A message that was due is early again if the clock has been set back.
-      const isEarly = entry.count === 1 && (message?.deliverAt ?? 0) > now;
+      const isEarly = entry.count === 1 && (message?.deliverAt ?? 0) > now && !this.#ackState.madeDue.has(entry.seq);
       if (!message || isEarly) this.#unsettled.drop(entry.seq);
       if (!message || (isEarly && this.#deferrals.delayIfEarly(message, now))) return;
       entry.subject = message.subject;
@@ -358,7 +358,7 @@ export class Dispatcher {
   }
 
   #handOver(picks: Picked[], request: PullRequest): Delivery[] {
-    if (request.isCancelled()) {
+    if (request.isCancelled() || this.#ackState.settings.paused) {
       for (const { entry, was } of picks) this.#unsettled.takeBack(entry, was);
       return [];
     }

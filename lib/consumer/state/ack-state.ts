@@ -2,12 +2,15 @@
 
 import { randomInt } from "node:crypto";
 import { SubjectFilter } from "../../message/subjects.js";
+import type { Failure } from "../../queue/rules.js";
 import { firstWhere } from "../../util/search.js";
 import { SeqBitmap } from "../../util/seq-bitmap.js";
 import type { Settings } from "../config.js";
 
 /** On average, a call of `needsFrom` looks at no more pending messages than this. */
 const PENDING_A_USE = 16;
+/** The last failure is remembered for so many exhausted messages, the newest. */
+const MAX_LAST_FAILURES = 1000;
 
 /**
  * What tells one delivery from every other, in this process and in the next. A reset gives the consumer a new id, by
@@ -36,6 +39,8 @@ export interface Pending {
   subject: string | undefined;
   /** The last reason that a `nak` gave. It may quote the message, so it is kept out of the journal. */
   reason: string | undefined;
+  /** How the last delivery failed, if that was not by a `nak`. */
+  failure: Failure | undefined;
   /** The stream has removed the message, but an ordered consumer lets its worker finish before the key's next. */
   removed: boolean;
   /** Is set while the message is being copied to the dead-letter stream or removed from a workqueue. */
@@ -59,10 +64,15 @@ export class AckState {
   initialSeqsTo = 0;
   /** The pending messages are kept in the order of their first delivery. */
   readonly pending = new Map<number, Pending>();
+  /** The same messages, in order of sequence. */
+  readonly pendingSeqs = new SeqBitmap();
   /** These matches lie below `next` and have not been delivered, as they were not due or had to wait for their key. */
   readonly deferred = new SeqBitmap();
   /** These messages ran out of deliveries and were never acked, so an interest stream must keep them. */
   readonly exhausted = new SeqBitmap();
+  readonly lastFailures = new Map<number, { deliveryCount: number; reason: string }>();
+  /** `retry` has made these delayed messages due, so their `deliverAt` no longer counts. Only a snapshot records this. */
+  readonly madeDue = new SeqBitmap();
   /** The journal has yet to record what happened to these messages. */
   readonly #changed = new Set<number>();
   /** It has yet to record these too. Deferrals come by the million, and adding each to a set would double their cost. */
@@ -100,9 +110,7 @@ export class AckState {
 
   /** Every match below this sequence is settled or exhausted. */
   get firstUnsettled(): number {
-    let first = Math.min(this.next, this.deferred.first);
-    for (const seq of this.pending.keys()) first = Math.min(first, seq);
-    return first;
+    return Math.min(this.next, this.deferred.first, this.pendingSeqs.first);
   }
 
   /** Is true if any message that the consumer has passed is pending, deferred or exhausted. */
@@ -136,6 +144,18 @@ export class AckState {
     if (this.pending.has(seq) || this.deferred.has(seq) || this.exhausted.has(seq)) return true;
     if (seq >= this.tailStart) return this.matches(subject);
     return seq >= this.next && this.initialSeqsFrom(seq, 1)[0] === seq;
+  }
+
+  /** Tells whether the consumer would hold this message back, if its `deliverAt` has not come. */
+  waitsForDueTime(seq: number, subject: string): boolean {
+    return this.needs(seq, subject) && !this.pending.has(seq) && !this.exhausted.has(seq) && !this.madeDue.has(seq);
+  }
+
+  /** Drops from `madeDue` the messages that the consumer is done with. */
+  pruneMadeDue(): void {
+    this.madeDue.eachWithin(0, this.next - 1, (seq) => {
+      if (!this.pending.has(seq) && !this.deferred.has(seq) && !this.exhausted.has(seq)) this.madeDue.delete(seq);
+    });
   }
 
   initialSeqsFrom(seq: number, limit: number = this.initialSeqs.length): number[] {
@@ -176,7 +196,7 @@ export class AckState {
     this.initialSeqsTo = initialSeqsTo;
     this.delivered = 0;
     this.readAheadTo = 0;
-    this.pending.clear();
+    for (const each of [this.pending, this.pendingSeqs, this.madeDue]) each.clear();
   }
 
   /** Moves the position back, so that deferred and exhausted messages are met afresh. Only a snapshot can record this. */
@@ -206,11 +226,17 @@ export class AckState {
       place: -1,
       subject,
       reason: undefined,
+      failure: undefined,
       removed: false,
       settling: undefined,
     };
     this.pending.set(seq, entry);
+    this.pendingSeqs.add(seq);
     return entry;
+  }
+
+  untrack(seq: number): void {
+    if (this.pending.delete(seq)) this.pendingSeqs.delete(seq);
   }
 
   set(entry: Pending, state: Pending["state"], count: number = entry.count): void {
@@ -221,13 +247,17 @@ export class AckState {
 
   settle(seq: number): void {
     const entry = this.pending.get(seq);
-    this.pending.delete(seq);
+    this.untrack(seq);
     if (this.exhausted.delete(seq) || this.deferred.delete(seq) || entry?.recorded) this.#markChanged(seq);
     else if (entry) this.#changed.delete(seq);
   }
 
-  exhaust(seq: number): void {
-    this.pending.delete(seq);
+  exhaust(seq: number, lastFailure?: { deliveryCount: number; reason: string }): void {
+    const { lastFailures } = this;
+    lastFailures.delete(seq);
+    if (lastFailure) lastFailures.set(seq, lastFailure);
+    if (lastFailures.size > MAX_LAST_FAILURES) lastFailures.delete(lastFailures.keys().next().value as number);
+    this.untrack(seq);
     this.exhausted.add(seq);
     this.#needsFrom.seq = Math.min(this.#needsFrom.seq, seq);
     this.#markChanged(seq);

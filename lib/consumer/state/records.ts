@@ -4,6 +4,7 @@
 // count and then items in ascending order, whose sequences are gaps from the one before.
 //
 //   snapshot     | 5 | settings as JSON text | id | deferred | exhausted | initialSeqsTo | initialSeqs | progress |
+//                | 6 | the same, with madeDue after exhausted; it is used only if that set has members
 //   changes      | 2 | progress |
 //   placeholder  | 3: vacant |   or   | 4: deleted |
 //
@@ -19,7 +20,7 @@
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
 import { AckState } from "./ack-state.js";
 
-const [FORMAT_1_SNAPSHOT, CHANGES, SNAPSHOT] = [1, 2, 5];
+const [FORMAT_1_SNAPSHOT, CHANGES, SNAPSHOT, SNAPSHOT_WITH_MADE_DUE] = [1, 2, 5, 6];
 const PLACEHOLDERS = { vacant: 3, deleted: 4 };
 const [SETTLED, LEASED, WAITING, EXHAUSTED, DEFERRED] = [0, 1, 2, 3, 4];
 const RELEASED = 128;
@@ -36,9 +37,12 @@ export function placeholderRecord(placeholder: Placeholder): Uint8Array {
 
 /** Encodes the whole ack state, which then counts as unchanged. */
 export function takeSnapshot(ackState: AckState): Uint8Array {
-  const writer = new ByteWriter().u8(SNAPSHOT).text(JSON.stringify(ackState.settings)).text(ackState.id);
+  ackState.pruneMadeDue();
+  const kind = ackState.madeDue.size > 0 ? SNAPSHOT_WITH_MADE_DUE : SNAPSHOT;
+  const writer = new ByteWriter().u8(kind).text(JSON.stringify(ackState.settings)).text(ackState.id);
   ackState.deferred.write(writer);
   ackState.exhausted.write(writer);
+  if (kind === SNAPSHOT_WITH_MADE_DUE) ackState.madeDue.write(writer);
   writer.varint(ackState.initialSeqsTo);
   writeSequences(writer, ackState.initialSeqsFrom(ackState.next), () => {});
   return writeProgress(writer, ackState, [...ackState.pending.keys()]);
@@ -55,14 +59,15 @@ export function replay(name: string, records: Uint8Array[]): AckState | Placehol
   const kind = first.u8();
   if (kind === PLACEHOLDERS.vacant) return "vacant";
   if (kind === PLACEHOLDERS.deleted) return "deleted";
-  if (kind !== SNAPSHOT && kind !== FORMAT_1_SNAPSHOT)
+  if (![FORMAT_1_SNAPSHOT, SNAPSHOT, SNAPSHOT_WITH_MADE_DUE].includes(kind))
     throw malformed("a consumer's journal does not begin with a snapshot");
   const ackState = ackStateWith(name, first.text());
-  if (kind === SNAPSHOT) {
+  if (kind !== FORMAT_1_SNAPSHOT) {
     ackState.id = first.text();
     ackState.deferred.read(first);
     ackState.exhausted.read(first);
   }
+  if (kind === SNAPSHOT_WITH_MADE_DUE) ackState.madeDue.read(first);
   ackState.initialSeqsTo = first.varint();
   readSequences(first, (seq) => ackState.initialSeqs.push(seq));
   readProgress(first, ackState);
@@ -113,7 +118,7 @@ function readProgress(reader: ByteReader, ackState: AckState): void {
     else ackState.exhausted.delete(seq);
     if (state === DEFERRED) ackState.deferred.add(seq);
     else ackState.deferred.delete(seq);
-    if (state !== LEASED && state !== WAITING) return void ackState.pending.delete(seq);
+    if (state !== LEASED && state !== WAITING) return ackState.untrack(seq);
     const entry = ackState.track(seq);
     entry.recorded = true;
     entry.state = state === LEASED ? "interrupted" : "waiting";

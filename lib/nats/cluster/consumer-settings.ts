@@ -18,6 +18,9 @@ const ID = "blkstore.id";
 /** How far `max_ack_pending` has been raised for the delayed messages that the consumer holds. */
 const EXTRA_ROOM = "blkstore.room";
 
+/** JetStream pauses a consumer only until some time. */
+export const PAUSED_UNTIL = "2200-01-01T00:00:00Z";
+
 /** A consumer's JetStream config once a checked config of ours is applied, by the same rules as for a local one. */
 export function consumerConfigFor(
   stream: string,
@@ -34,6 +37,7 @@ export function consumerConfigFor(
   const next: Record<string, unknown> = {
     ...(existing ?? { durable_name: name, ack_policy: settings.ack, ...policyFor(settings.deliver) }),
     ...filterFields(subjects),
+    ...(!existing && settings.paused && { pause_until: PAUSED_UNTIL }),
     // The server would stop silently at its own limit, so with a dead-letter stream it is the client that counts.
     max_deliver: deadLetter === undefined ? (maxDeliver ?? -1) : -1,
   };
@@ -68,6 +72,7 @@ export function settingsOf(config: JetStreamConfig): Settings {
     maxDeliver: maxDeliver ?? limitOf(config.max_deliver),
     maxAckPending: (config.max_ack_pending ?? -1) - extraRoomOf(config),
     deadLetter: deadLetter ?? undefined,
+    paused: Date.parse(config.pause_until ?? "") > Date.now() || undefined,
   };
 }
 

@@ -6,6 +6,7 @@ import type {
   ConsumerConfig,
   ConsumerState,
   Delivery,
+  Unsettled,
   WorkHandler,
   WorkOptions,
 } from "../../api/consumer.js";
@@ -15,10 +16,11 @@ import { checkOptions, signal } from "../../message/options.js";
 import { drained } from "../../queue/drained.js";
 import { FETCH_RULES, type FetchOptions } from "../../queue/rules.js";
 import { work } from "../../queue/work.js";
+import { setWorkSource } from "../../queue/work-source.js";
 import { pause } from "../../util/alarm.js";
 import { limitOf } from "../config.js";
 import { isWaitingSubject } from "../schedules.js";
-import { consumerConfigFor } from "./consumer-settings.js";
+import { consumerConfigFor, PAUSED_UNTIL } from "./consumer-settings.js";
 import { Delays } from "./delays.js";
 import { REFUSED, unsupported } from "./errors.js";
 import { type Pulled, Puller } from "./pull.js";
@@ -50,6 +52,12 @@ export class NatsConsumer implements Consumer {
     this.#puller = new Puller(remote.connection, info);
     this.#replies = new Replies(remote.connection, this.#puller, openStream);
     this.#delays = new Delays(remote, this.#puller, this.#replies);
+    const { connection } = remote;
+    setWorkSource(this, {
+      clock: connection.clock,
+      fetch: (asked) => persist(connection.clock, asked?.signal, () => this.fetch(asked)),
+      checkEnd: () => connection.checkNotLost(),
+    });
   }
 
   /** Creates or updates the consumer. The name and config have been checked. */
@@ -62,6 +70,7 @@ export class NatsConsumer implements Consumer {
     const { connection } = remote;
     const [path, doing] = [`${remote.name}.${name}`, remote.doing(`opening the consumer ${quote(name)} of`)];
     const absent = [REFUSED.consumerNotFound];
+    if (config.paused) connection.require(11, "paused");
     const existing = await connection.apiUnless<ConsumerInfo>(absent, `CONSUMER.INFO.${path}`, undefined, doing);
     if (existing && Object.values(config).every((value) => value === undefined))
       return new NatsConsumer(remote, existing, openStream);
@@ -74,7 +83,12 @@ export class NatsConsumer implements Consumer {
     if (config.deadLetter) await openStream(config.deadLetter);
     const raced = [REFUSED.consumerExists];
     const info = await connection.apiUnless<ConsumerInfo>(raced, `CONSUMER.CREATE.${path}`, request, doing);
-    return info ? new NatsConsumer(remote, info, openStream) : NatsConsumer.open(remote, name, config, openStream);
+    if (!info) return NatsConsumer.open(remote, name, config, openStream);
+    if (config.paused === undefined || Boolean(config.paused) === Boolean(info.paused))
+      return new NatsConsumer(remote, info, openStream);
+    // An update of the config leaves the pause as it was.
+    await connection.api(`CONSUMER.PAUSE.${path}`, config.paused ? { pause_until: PAUSED_UNTIL } : {}, doing);
+    return NatsConsumer.open(remote, name, {}, openStream);
   }
 
   get config(): Readonly<ConsumerConfig> {
@@ -92,12 +106,17 @@ export class NatsConsumer implements Consumer {
     return this.#consume(options.signal);
   }
 
-  async work(handler: WorkHandler, options?: WorkOptions): Promise<void> {
-    const { connection } = this.#remote;
-    const fetch = (asked?: FetchOptions): Promise<Delivery[]> =>
-      persist(connection.clock, asked?.signal, () => this.fetch(asked));
-    await work({ config: this.config, fetch }, connection.clock, handler, options);
-    connection.checkNotLost();
+  work(handler: WorkHandler, options?: WorkOptions): Promise<void> {
+    return work([this], handler, options);
+  }
+
+  unsettled(): AsyncIterable<Unsettled> {
+    const refusal = unsupported("unsettled, as it only counts such messages", "Use state");
+    return { [Symbol.asyncIterator]: () => ({ next: () => Promise.reject(refusal) }) };
+  }
+
+  async retry(): Promise<boolean> {
+    throw unsupported("retry", "Give the consumer a deadLetter stream, and redrive that");
   }
 
   drained(options?: { signal?: AbortSignal }): Promise<void> {
@@ -233,7 +252,8 @@ export class NatsConsumer implements Consumer {
   }
 
   async #isBlocked(): Promise<boolean> {
-    const { config, num_ack_pending } = await this.#puller.info();
+    const { config, num_ack_pending, paused } = await this.#puller.info();
+    if (paused) return true;
     return num_ack_pending >= (limitOf(config.max_ack_pending) ?? Infinity) && !(await this.#delays.fitRoom());
   }
 

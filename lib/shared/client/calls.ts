@@ -42,6 +42,8 @@ export interface Notices {
   changed(stream: string | undefined): void;
   /** Messages have gone from a page that a read holds. With no `removal`, any of them may have. */
   removed(stream: string, removal?: Removal): void;
+  /** Messages that were delivered to this client have been deleted. */
+  deleted(stream: string, seqs: number[]): void;
   /** There is a new connection. What is told from here goes ahead of those that are repeated. */
   reconnected(): void;
 }
@@ -313,6 +315,7 @@ export class Calls {
     // The holder has proved who it is, so what it sends is taken to have the type that the protocol gives it.
     if (type === MessageType.event) this.#notices.event(value as StoreEvent);
     else if (type === MessageType.changed) this.#notices.changed(value as string | undefined);
+    else if (type === MessageType.deleted) this.#notices.deleted(...(value as [string, number[]]));
     else if (type === MessageType.removed) this.#notices.removed(...(value as [string, Removal?]));
     else if (type === MessageType.callback) this.#callBack(this.#sentCall(id), value as [number, ...unknown[]]);
     else this.#complete(this.#sentCall(id), type, value);

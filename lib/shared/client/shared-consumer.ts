@@ -6,6 +6,7 @@ import type {
   ConsumerState,
   Delivery,
   NakOptions,
+  Unsettled,
   WorkHandler,
   WorkOptions,
 } from "../../api/consumer.js";
@@ -16,7 +17,9 @@ import { checkOptions, signal as signalRule } from "../../message/options.js";
 import { drained } from "../../queue/drained.js";
 import { AckRepeater } from "../../queue/full-store.js";
 import { FETCH_RULES, type ReleaseOptions } from "../../queue/rules.js";
+import { checkRetry, listUnsettled, type UnsettledOptions } from "../../queue/unsettled.js";
 import { DEFAULT_ACK_WAIT_MS, work } from "../../queue/work.js";
+import { type DeletionListener, setWorkSource } from "../../queue/work-source.js";
 import { HeldLeases } from "../wire/leases.js";
 import {
   type Fetched,
@@ -42,6 +45,7 @@ export class SharedConsumer implements Consumer {
   readonly #client: Client;
   readonly #stream: StreamAddress;
   readonly #held: HeldLeases;
+  readonly #deletionListeners = new Set<DeletionListener>();
   #config: Readonly<ConsumerConfig>;
   #loops = 0;
 
@@ -51,6 +55,19 @@ export class SharedConsumer implements Consumer {
     this.#stream = stream;
     this.#held = new HeldLeases(client.clock);
     this.#config = Object.freeze(config);
+    setWorkSource(this, {
+      clock: client.clock,
+      closing: client.closing,
+      fetch: (options = {}) => this.#fetch(options).catch(noneInOutage),
+      changed: async (mark, signal) => {
+        const next = await client.wait<number>(this.#request("consumer.changed", mark), [signal]);
+        return next === INTERRUPTED ? undefined : next;
+      },
+      watchDeletions: (listener) => {
+        this.#deletionListeners.add(listener);
+        return () => this.#deletionListeners.delete(listener);
+      },
+    });
   }
 
   get config(): Readonly<ConsumerConfig> {
@@ -68,15 +85,7 @@ export class SharedConsumer implements Consumer {
   }
 
   work(handler: WorkHandler, options?: WorkOptions): Promise<void> {
-    const self = this;
-    const source = {
-      get config() {
-        return self.config;
-      },
-      closing: this.#client.closing,
-      fetch: (fetchOptions: FetchOptions = {}) => this.#fetch(fetchOptions).catch(noneInOutage),
-    };
-    return work(source, this.#client.clock, handler, options);
+    return work([this], handler, options);
   }
 
   drained(options?: { signal?: AbortSignal }): Promise<void> {
@@ -89,6 +98,19 @@ export class SharedConsumer implements Consumer {
 
   state(): Promise<ConsumerState> {
     return this.#client.call(this.#request("consumer.state"));
+  }
+
+  unsettled(options?: UnsettledOptions): AsyncIterable<Unsettled> {
+    return listUnsettled(options, () => (request) => this.#client.call(this.#request("consumer.unsettled", request)));
+  }
+
+  async retry(seq: number): Promise<boolean> {
+    checkRetry(seq);
+    return this.#client.call(this.#request("consumer.retry", seq));
+  }
+
+  noteDeleted(seqs: Set<number>): void {
+    for (const listener of this.#deletionListeners) listener((seq) => seqs.has(seq));
   }
 
   setConfig(config: ConsumerConfig | undefined): void {

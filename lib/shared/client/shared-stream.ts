@@ -190,6 +190,10 @@ export class SharedStream implements StreamBackend {
     for (const consumer of this.#consumers.values()) consumer.refresh();
   }
 
+  noteDeleted(seqs: Set<number>): void {
+    for (const consumer of this.#consumers.values()) consumer.noteDeleted(seqs);
+  }
+
   resumeLeases(): void {
     for (const consumer of this.#consumers.values()) consumer.resumeLeases();
   }

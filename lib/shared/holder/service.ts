@@ -12,15 +12,17 @@ import {
   checkConfig,
   checkDelete,
   type Lease,
+  ownerOf,
   type RestoreOptions,
 } from "../../local/backend.js";
 import { codeOf } from "../../message/errors.js";
 import { checkName } from "../../message/names.js";
-import { checkValue, text } from "../../message/options.js";
+import { checkOptions, checkValue, text } from "../../message/options.js";
+import { PAGE_RULES, type PageRequest as UnsettledRequest } from "../../queue/unsettled.js";
 import type { Method, Renewal, Reply, StreamDescription } from "../wire/protocol.js";
 import { Cursors, type PageRequest, type TellRemoval } from "./cursors.js";
 import type { HostedStore, HostedStream } from "./hosted-store.js";
-import { Workers } from "./workers.js";
+import { type TellDeletion, Workers } from "./workers.js";
 
 /** What a method needs to know of its call. */
 export interface CallContext {
@@ -36,13 +38,14 @@ export class Service {
   readonly #client: string;
   readonly #hosted: HostedStore;
   readonly #cursors: Cursors;
-  readonly #workers = new Workers();
+  readonly #workers: Workers;
   /** What `end` does with the client's leases. Unless the client has said otherwise, its workers are taken to be dead. */
   #leasesAtEnd: "interrupt" | "giveBack" | "keep" = "interrupt";
   #hasResumedLeases = false;
   #writeBehindStops = 0;
 
-  constructor(client: string, hosted: HostedStore, tellRemoval: TellRemoval) {
+  constructor(client: string, hosted: HostedStore, tellRemoval: TellRemoval, tellDeletion: TellDeletion) {
+    this.#workers = new Workers(tellDeletion);
     this.#client = client;
     this.#cursors = new Cursors(tellRemoval);
     this.#hosted = hosted;
@@ -81,6 +84,7 @@ export class Service {
   end(): void {
     this.#cursors.forgetAll();
     while (this.#writeBehindStops > 0) this.#stopWriteBehind(false);
+    this.#workers.stopWatching();
     if (this.#leasesAtEnd !== "keep") this.#workers.endAll(this.#leasesAtEnd);
   }
 
@@ -164,6 +168,12 @@ export class Service {
     "consumer.fetch": (hosted, { signal }, name: string, options: Parameters<Consumer["fetch"]>[0]) =>
       this.#workers.fetch(hosted, name, options, signal),
     "consumer.next": (hosted, { signal }, name: string) => this.#workers.next(hosted, name, signal),
+    "consumer.changed": async (hosted, { signal }, name: string, mark: number | undefined) =>
+      ownerOf(await hosted.consumer(name)).changed(mark, signal),
+    "consumer.unsettled": async (hosted, _, name: string, request: UnsettledRequest) => {
+      checkOptions(request, PAGE_RULES, "the request for a page");
+      return ownerOf(await hosted.consumer(name)).unsettledPage(request);
+    },
     "consumer.endLoops": (hosted, _, name: string) => this.#workers.endLoops(hosted, name),
     "consumer.reply": (hosted, _, name: string, lease: Lease, subject: string, reply: Reply, detail: unknown) =>
       this.#workers.reply(hosted, name, lease, subject, reply, detail),

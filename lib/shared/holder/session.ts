@@ -111,7 +111,13 @@ export class Session {
     this.hello = hello;
     this.#channel = channel;
     this.#hosted = hosted;
-    this.#service = new Service(hello.client, hosted, (...notice) => this.#sendNotice(MessageType.removed, notice));
+    this.#service = new Service(
+      hello.client,
+      hosted,
+      (...notice) => this.#sendNotice(MessageType.removed, notice),
+      // Each delivery is deleted only once, so these are few enough to send past congestion.
+      (...notice) => this.#send(MessageType.deleted, 0, encode(notice)),
+    );
     this.#transport = transport;
     this.ended = new Promise((resolve) => {
       this.#onEnded = resolve;

@@ -20,10 +20,20 @@ const LEASES = listOf(LEASE);
 const SLACK = integer(0);
 const REPLY = oneOf(...REPLIES);
 
+/** Tells the client which of its deliveries from a stream have been deleted. */
+export type TellDeletion = (stream: string, seqs: number[]) => void;
+
 export class Workers {
+  readonly #tellDeletion: TellDeletion;
+  readonly #unwatch = new Map<HostedStream, () => void>();
+  #isWatching = true;
   readonly #held = new Map<HostedStream, Map<string, HeldLeases>>();
   /** For each consumer that the client loops over, a loop that takes nothing. It keeps what the steps have read ahead. */
   readonly #loops = new Map<Consumer, { hosted: HostedStream; loop: AsyncIterator<Delivery> }>();
+
+  constructor(tellDeletion: TellDeletion) {
+    this.#tellDeletion = tellDeletion;
+  }
 
   get holdsLeases(): boolean {
     return [...this.#held.values()].some((byName) => [...byName.values()].some((held) => held.list().length > 0));
@@ -91,6 +101,7 @@ export class Workers {
     control?.expireAfter(hosted.readRenewals);
     for (const lease of leases)
       if (control?.resumeLease(lease)) this.#leases(hosted, name).start(lease, control.config());
+    void this.#tellOfGone(hosted, leases).catch(() => {});
     if (!leases.some((lease) => control?.isUnrecorded(lease))) return;
     await hosted.consumer(name);
     await control?.finishResuming();
@@ -116,6 +127,27 @@ export class Workers {
     this.#loops.clear();
   }
 
+  stopWatching(): void {
+    this.#isWatching = false;
+    for (const unwatch of this.#unwatch.values()) unwatch();
+    this.#unwatch.clear();
+  }
+
+  /** The client has heard of no deletion while it had no connection. */
+  async #tellOfGone({ backend }: HostedStream, leases: Lease[]): Promise<void> {
+    const gone: number[] = [];
+    for (const [seq] of leases) if (!(await backend.get(seq))) gone.push(seq);
+    if (gone.length > 0 && this.#isWatching) this.#tellDeletion(backend.name, gone);
+  }
+
+  #watchDeletions(hosted: HostedStream, byName: Map<string, HeldLeases>): void {
+    const unwatch = hosted.backend.watchDeletions((isDeleted) => {
+      const seqs = [...byName.values()].flatMap((held) => held.list().map(([seq]) => seq)).filter(isDeleted);
+      if (seqs.length > 0) this.#tellDeletion(hosted.backend.name, seqs);
+    });
+    this.#unwatch.set(hosted, unwatch);
+  }
+
   #hold(hosted: HostedStream, name: string, config: ConsumerConfig, deliveries: Delivery[]): Fetched[] {
     const held = this.#leases(hosted, name);
     return deliveries.map((delivery) => {
@@ -128,9 +160,11 @@ export class Workers {
   #leases(hosted: HostedStream, name: string): HeldLeases {
     let byName = this.#held.get(hosted);
     if (!byName) {
-      for (const other of this.#held.keys()) if (other.backend.closing.aborted) this.#held.delete(other);
+      for (const map of [this.#held, this.#unwatch])
+        for (const other of map.keys()) if (other.backend.closing.aborted) map.delete(other);
       byName = new Map();
       this.#held.set(hosted, byName);
+      if (this.#isWatching) this.#watchDeletions(hosted, byName);
     }
     const held = byName.get(name) ?? new HeldLeases(hosted.backend.clock);
     byName.set(name, held);

@@ -30,6 +30,8 @@ export const MessageType = {
   renewal: 10,
   /** A stream's name, and a `Removal` from a page that the client holds. */
   removed: 11,
+  /** A stream's name, and the sequences of the client's deliveries that `delete` or `purge` has removed. */
+  deleted: 12,
 } as const;
 
 /** The largest batch has 128 MiB of logical bytes, and its options take more than that to encode. */
@@ -102,8 +104,11 @@ export const METHODS = {
   "consumer.describe": "plain",
   "consumer.fetch": "waiting",
   "consumer.next": "waiting",
+  "consumer.changed": "waiting",
   "consumer.endLoops": "plain",
   "consumer.state": "plain",
+  "consumer.unsettled": "read",
+  "consumer.retry": "barrier",
   "consumer.reset": "barrier",
   "consumer.reply": "plain",
   "consumer.resumeLeases": "plain",

@@ -96,18 +96,24 @@ export class MaintenanceOperations {
       await removeEntries(transaction, found, Boolean(this.#stream.policies.compaction), false);
       return { removed: found.length, lastSeq: seq };
     });
+    if (removed > 0) this.#tellOfDeletion((each) => each === seq);
     if (erase) await this.#erase(seq, seq);
     return removed > 0;
   }
 
   /** Returns how many messages were removed. */
   async purge(purge: Purge, erase: boolean | undefined, callId?: CallId): Promise<number> {
+    let isPurged: ((seq: number) => boolean) | undefined;
     const { removed, lastSeq } = await this.#once(callId, async (transaction) => {
       purge.checkAgainst(transaction);
       await this.#admission.enforce(transaction, this.#stream.log.env.clock.now());
+      const floorBefore = transaction.floor;
       const removed = await purge.carryOut(transaction, Boolean(this.#stream.policies.compaction));
+      const { floor, removedSeqs } = transaction;
+      if (removed > 0) isPurged = (seq) => seq >= floorBefore && (seq < floor || removedSeqs.has(seq));
       return { removed, lastSeq: purge.lastSeq };
     });
+    if (isPurged) this.#tellOfDeletion(isPurged);
     if (erase) await this.#erase(0, lastSeq, purge.filter);
     // An application that purges a full disk needs the room at once.
     else await this.#dropRemoved().catch((error) => this.#stream.log.report(error, "freeing space"));
@@ -142,6 +148,10 @@ export class MaintenanceOperations {
     await this.#reclaimer.dropBelowFloor();
     await this.#reclaimer.rewriteWasteful(true, job);
     await this.#reclaimer.sealClosed();
+  }
+
+  #tellOfDeletion(isDeleted: (seq: number) => boolean): void {
+    for (const listener of this.#stream.deletionListeners) listener(isDeleted);
   }
 
   /** Unlinks the blocks that hold no live message below the floor, the active one included. */

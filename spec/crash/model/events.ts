@@ -1,6 +1,7 @@
 // What the application did to one stream and what it was told. An answer that is missing never came.
 
 import type { StreamConfig } from "../../../lib/api/config.js";
+import type { Unsettled } from "../../../lib/api/consumer.js";
 import type { Message, NewMessage } from "../../../lib/api/message.js";
 import type { BatchOptions } from "../../../lib/api/producer.js";
 import type { PurgeOptions, StreamState } from "../../../lib/api/stream.js";
@@ -49,6 +50,20 @@ export interface ConsumerRules {
   ack: "explicit" | "all";
   ordered?: boolean;
   maxDeliver?: number;
+  keepsExhausted?: boolean;
+}
+
+export interface RetryEvent {
+  type: "retry";
+  consumer: string;
+  seq: number;
+  isRetried?: boolean;
+}
+
+export interface ListedEvent {
+  type: "listed";
+  consumer: string;
+  jobs: Unsettled[];
 }
 
 export type Action =
@@ -59,6 +74,9 @@ export type Action =
   | { type: "deleteStream"; done?: boolean }
   | { type: "openConsumer"; consumer: string; rules: ConsumerRules; done?: boolean }
   | { type: "deleteConsumer"; consumer: string; done?: boolean }
+  | { type: "pause"; consumer: string; paused: boolean; done?: boolean }
+  | RetryEvent
+  | ListedEvent
   | ReplyEvent
   | { type: "flushed" | "compacted" | "timePassed" | "restart" };
 

@@ -1,6 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
 import { applyAppend, settleLimbo } from "./appends.js";
-import { allowDeadLetters, applyAck, applyFetch, applyRelease, applyTerm } from "./deliveries.js";
+import {
+  allowDeadLetters,
+  applyAck,
+  applyFetch,
+  applyListing,
+  applyRelease,
+  applyRetry,
+  applyTerm,
+} from "./deliveries.js";
 import { type Action, demand, type Event, type Observation, Violation } from "./events.js";
 import { applyObservation } from "./observation.js";
 import { allowUpkeep, applyCompaction, applyRemoval, applyStreamLimits, applySubjectLimit } from "./removal.js";
@@ -45,6 +53,8 @@ function apply(world: World, event: Event, exposed: boolean, letters: Set<string
       if (world.consumers.has(event.consumer)) return [world];
       return eitherWay(world, event.done, (changed) => {
         const nothingYet = {
+          paused: false,
+          retried: new Set<number>(),
           counts: new Map(),
           released: new Set<number>(),
           unseenCounts: new Map(),
@@ -60,6 +70,16 @@ function apply(world: World, event: Event, exposed: boolean, letters: Set<string
         changed.consumers.delete(event.consumer);
         return changed;
       });
+    case "pause":
+      return eitherWay(world, event.done, (changed) => {
+        Object.assign(changed.consumers.get(event.consumer) ?? {}, { paused: event.paused });
+        return changed;
+      });
+    case "retry":
+      return applyRetry(world, event);
+    case "listed":
+      applyListing(world, event);
+      break;
     case "restart":
       world.cut = false;
       return settleLimbo(world);

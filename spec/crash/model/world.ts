@@ -21,6 +21,9 @@ export interface Entry {
 
 export interface ConsumerPlace {
   rules: ConsumerRules;
+  paused: boolean;
+  /** `retry` has made these due, or has given them their deliveries back. */
+  retried: Set<number>;
   /** The last delivery count seen of each sequence. */
   counts: Map<number, number>;
   /** How many more deliveries of each sequence may have been counted, by calls whose answer never came. */

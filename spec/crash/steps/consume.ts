@@ -18,8 +18,8 @@ interface Target {
 }
 
 function rulesOf(app: Application, { stream, consumer }: Target): ConsumerRules {
-  const { retention, ordered, maxDeliver } = app.history.streams[stream];
-  if (consumer === "A") return { subjects: "a.*", ack: "explicit", ordered, maxDeliver };
+  const { retention, ordered, maxDeliver, keepsExhausted } = app.history.streams[stream];
+  if (consumer === "A") return { subjects: "a.*", ack: "explicit", ordered, maxDeliver, keepsExhausted };
   return retention === "workqueue" ? { subjects: "b.*", ack: "explicit", maxDeliver } : { subjects: ">", ack: "all" };
 }
 
@@ -27,11 +27,20 @@ export async function openConsumer(app: Application, target: Target) {
   const { stream, consumers } = await app.stream(target.stream);
   const [name, rules] = [target.consumer, rulesOf(app, target)];
   if (!consumers.has(name)) {
-    const config = { ...rules, ackWaitMs: ACK_WAIT_MS, maxAckPending: EVERYTHING, deadLetter: DEAD_LETTERS };
+    const { keepsExhausted, ...settings } = rules;
+    const deadLetter = keepsExhausted ? undefined : DEAD_LETTERS;
+    const config = { ...settings, ackWaitMs: ACK_WAIT_MS, maxAckPending: EVERYTHING, deadLetter };
     const action = { type: "openConsumer", consumer: name, rules } as const;
     consumers.set(name, await app.change(target.stream, action, () => stream.consumer(name, config)));
   }
   return consumers.get(name) as Consumer;
+}
+
+export async function pause(app: Application, { paused, ...target }: Target & { paused: boolean }) {
+  await openConsumer(app, target);
+  const { stream } = await app.stream(target.stream);
+  const action = { type: "pause", consumer: target.consumer, paused } as const;
+  await app.change(target.stream, action, () => stream.consumer(target.consumer, { paused }));
 }
 
 async function fetch(
@@ -87,6 +96,9 @@ export async function drain(app: Application, target: Target) {
   // A consumer notices that the clock was set back only when it is next asked something.
   await app.persist(() => consumer.state());
   await passTime(app, 2 * ACK_WAIT_MS);
+  await fetch(app, target, EVERYTHING);
+  if (!(await app.persist(() => stream.consumer(target.consumer))).config.paused) return;
+  await pause(app, { ...target, paused: false });
   await fetch(app, target, EVERYTHING);
 }
 

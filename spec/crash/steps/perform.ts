@@ -1,10 +1,11 @@
 import { type Application, definedFields } from "../application.js";
 import type { Step, StepOf } from "../history.js";
 import { append } from "./append.js";
-import { consume, deleteConsumer, drain, passTime, passTimeIdly } from "./consume.js";
+import { consume, deleteConsumer, drain, passTime, passTimeIdly, pause } from "./consume.js";
 import { displace } from "./displace.js";
 import { fillAndEmpty } from "./empty.js";
 import { changeKey, handOver, reopen } from "./lifetime.js";
+import { retry } from "./operate.js";
 import { redrive } from "./redrive.js";
 import { deleteMessage, deleteStream, purge } from "./remove.js";
 
@@ -51,6 +52,8 @@ const performers = {
   deleteStream,
   consume,
   drain,
+  pause,
+  retry,
   redrive,
   deleteConsumer,
   changeKey,

@@ -10,12 +10,13 @@ export function readJournal(records, name) {
   const [first, ...changes] = records.map((record) => new Cursor(record));
   const kind = first.u8();
   if (kind === 3 || kind === 4) return { marker: kind === 3 ? "vacant" : "deleted" };
-  assert.ok(kind === 1 || kind === 5);
+  assert.ok([1, 5, 6].includes(kind));
   const journal = { kind, settings: JSON.parse(first.text()), id: name, entries: {} };
-  if (kind === 5) {
+  if (kind !== 1) {
     journal.id = first.text();
     for (const state of ["deferred", "exhausted"]) for (const seq of readSet(first)) journal.entries[seq] = { state };
   }
+  if (kind === 6) Object.assign(journal, { madeDue: readSet(first) });
   journal.picksTo = first.varint();
   journal.picks = readSequences(first, (seq) => seq);
   readProgress(first, journal);

@@ -1,5 +1,5 @@
 import { expect, it } from "vitest";
-import type { Consumer, ConsumerConfig, MessageStore } from "../../../lib/index.js";
+import { type Consumer, type ConsumerConfig, type MessageStore, work } from "../../../lib/index.js";
 import { range, seqs as seqsOf } from "../../support/stores.js";
 import { eventually } from "./servers.js";
 import { failure, fill } from "./stores.js";
@@ -23,6 +23,30 @@ export function consumerContract(open: () => Promise<MessageStore>) {
     expect(await stream.consumerNames()).toEqual(["c"]);
     expect([await stream.deleteConsumer("c"), await stream.deleteConsumer("c")]).toEqual([true, false]);
     await expect(consumer.state()).rejects.toMatchObject(failure("NOT_FOUND"));
+  });
+
+  it("hands out nothing while a consumer is paused, unless the server is too old for that", async () => {
+    const stream = await (await open()).stream("S");
+    await fill(stream, 2);
+    const consumer = await stream.consumer("c", { paused: true }).catch((error) => {
+      expect(error).toMatchObject({ code: "UNSUPPORTED", message: expect.stringContaining("2.11") });
+    });
+    if (!consumer) return;
+    expect([consumer.config.paused, await consumer.fetch()]).toEqual([true, []]);
+    const [first] = await (await stream.consumer("c", { paused: false })).fetch({ max: 1, waitMs: 5000 });
+    await stream.consumer("c", { paused: true });
+    await first.ack();
+    expect(await (await stream.consumer("c", { maxAckPending: 5 })).fetch()).toEqual([]);
+    expect(await fetched(await stream.consumer("c", { paused: null }))).toEqual([2]);
+  });
+
+  it("works on several consumers in order of priority", async () => {
+    const stream = await (await open()).stream("S");
+    await fill(stream, 4, ["low", "high"]);
+    const consumers = await Promise.all(["high", "low"].map((name) => stream.consumer(name, { subjects: name })));
+    const [done, stop] = [[], new AbortController()];
+    await work(consumers, ({ seq }) => done.push(seq) === 4 && stop.abort(), { signal: stop.signal });
+    expect(done).toEqual([2, 4, 1, 3]);
   });
 
   it("starts a consumer where it is told to", async () => {

@@ -10,6 +10,7 @@ import { requirePeer } from "../stores/embedded.js";
 import { OURS, withStream } from "../stores/ours.js";
 
 const HANDLERS = 32;
+const LISTINGS = 50;
 const QUEUE = { stream: { retention: "workqueue" } } as const;
 const HOUR_MS = 3_600_000;
 const PLAINJOB = "plainjob";
@@ -150,6 +151,41 @@ export const delayedJobs: Suite = {
     run.report.limit(`Memory with ${all}, MB`, results[all]?.megabytes, { atMost: 100 });
     run.report.limit(columns.lateness, results[all]?.lateness, { atMost: 50 });
     run.report.ratio(`Due jobs with ${all}`, results[all]?.rate, none, results[none]?.rate, { atLeast: 0.8 });
+  },
+};
+
+function listingTrial(waiting: number): Trial {
+  const firstHundred = async (consumer: Consumer): Promise<number> => {
+    const ms = await millisecondsOf(async () => {
+      for (let round = 0; round < LISTINGS; round++) {
+        let count = 0;
+        for await (const { seq } of consumer.unsettled({ limit: 100 })) check(seq === ++count, "a job is not listed");
+        check(count === 100, "the list is short");
+      }
+    });
+    return ms / LISTINGS;
+  };
+  return (folder) =>
+    withStream(folder, QUEUE, async (stream) => {
+      await submit(stream, waiting, true);
+      await stream.seal();
+      const consumer = await stream.consumer("c");
+      const unread = await firstHundred(consumer);
+      await consumer.fetch();
+      return { unread, passed: await firstHundred(consumer) };
+    });
+}
+
+export const listing: Suite = {
+  names: ["listing"],
+  async run(run) {
+    const [fewest, most] = [1000, Math.max(run.settings.count, 2000)];
+    const [few, many] = [fewest, most].map((count) => `${counted(count)} delayed`);
+    const results = await run.interleave({ [few]: listingTrial(fewest), [many]: listingTrial(most) });
+    const method = `The first 100 of \`unsettled()\` in sealed blocks; the mean of ${LISTINGS} calls.`;
+    const columns = { unread: "Before any fetch, ms", passed: "After a fetch has passed them, ms" };
+    run.report.table("Listing jobs", method, results, columns);
+    run.report.ratio(`Listing 100 of ${many}, ms`, results[many]?.passed, few, results[few]?.passed, { atMost: 2 });
   },
 };
 

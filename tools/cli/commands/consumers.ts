@@ -7,13 +7,15 @@ import { codeOf, printable, quote } from "../internal.js";
 import { existingStreams, type OpenOptions, withStore, withStream } from "../open.js";
 import { confirm } from "../terminal/confirm.js";
 import { table } from "../terminal/layout.js";
-import { printResult } from "../terminal/output.js";
-import { counted, formatCount, formatTime, parseOrdinal, parseTime } from "../units.js";
+import { notify, printResult } from "../terminal/output.js";
+import { counted, formatCount, formatDuration, parseOrdinal, parseTime } from "../units.js";
 import { JSON_OPTION, repeated, storeCommand, streamCommand, YES_OPTION } from "./define.js";
 
 interface ConsumersOptions extends OpenOptions {
   reset?: string;
   delete?: string;
+  pause?: string;
+  resume?: string;
   deliver?: "all" | "new" | "last" | "lastPerSubject";
   from?: number;
   since?: Date;
@@ -22,17 +24,18 @@ interface ConsumersOptions extends OpenOptions {
 
 /** How far one consumer has come. Its lag is the number of matching messages that it has not settled. */
 export type ConsumerReport = { stream: string; name: string } & (
-  | ({ damaged: false; lag: number; config: ConsumerConfig } & ConsumerState)
+  | ({ damaged: false; lag: number; oldestAgeMs: number; config: ConsumerConfig } & ConsumerState)
   | { damaged: true }
 );
 
 export function defineConsumers(program: Command): void {
   const deliver = new Option("--deliver <start>", "with --reset: where to start");
   storeCommand(program, "consumers", {
-    summary: "show how far each consumer has come, or reset or delete one",
+    summary: "show how far each consumer has come, or pause, reset or delete one",
     details: "The lag is the number of matching messages that a consumer has not settled.",
     examples: [
       "blkstore consumers ./data",
+      "blkstore consumers ./data JOBS --pause mailer",
       "blkstore consumers ./data JOBS --reset mailer --since 2h",
       "blkstore consumers ./data JOBS --delete mailer",
     ],
@@ -43,6 +46,8 @@ export function defineConsumers(program: Command): void {
     .option("--from <seq>", "with --reset: start at this sequence", parseOrdinal)
     .addOption(new Option("--since <time>", "with --reset: start at this time").argParser(parseTime).conflicts("from"))
     .addOption(new Option("--delete <consumer>", "delete it").conflicts("reset"))
+    .addOption(new Option("--pause <consumer>", "hand out nothing until --resume").conflicts(["reset", "delete"]))
+    .addOption(new Option("--resume <consumer>", "end its pause").conflicts(["reset", "delete", "pause"]))
     .option(...YES_OPTION)
     .option(...JSON_OPTION)
     .action(consumers);
@@ -70,7 +75,8 @@ export async function consumerReports(stream: Stream): Promise<ConsumerReport[]>
       const consumer = await stream.consumer(name);
       const state = await consumer.state();
       const lag = state.pending + state.ackPending;
-      reports.push({ stream: stream.name, name, damaged: false, lag, ...state, config: consumer.config });
+      const oldestAgeMs = Math.max(0, Date.now() - (state.oldestTime ?? Number.POSITIVE_INFINITY));
+      reports.push({ stream: stream.name, name, damaged: false, lag, oldestAgeMs, ...state, config: consumer.config });
     } catch (error) {
       if (codeOf(error) === "CORRUPT") reports.push({ stream: stream.name, name, damaged: true });
       // The writer may have deleted the consumer since it was listed.
@@ -80,20 +86,24 @@ export async function consumerReports(stream: Stream): Promise<ConsumerReport[]>
   return reports;
 }
 
+/** Opening a consumer that is not there would create it. */
+export async function checkConsumerExists(stream: Stream, name: string): Promise<void> {
+  const names = await stream.consumerNames();
+  if (names.includes(name)) return;
+  const others = names.length > 0 ? `Its consumers are ${names.slice(0, 20).map(quote).join(", ")}` : "It has none";
+  throw new Failure(`${stream.name} has no consumer ${quote(name)}. ${others}.`);
+}
+
 async function consumers(dir: string, name: string | undefined, options: ConsumersOptions): Promise<void> {
-  const { from, since, reset } = options;
+  const { from, since, reset, pause, resume } = options;
   const start = options.deliver ?? (from ? { from } : since && { since });
   if (start && reset === undefined) throw new UsageError("--deliver, --from and --since need --reset.");
-  const target = reset ?? options.delete;
+  const target = reset ?? options.delete ?? pause ?? resume;
   if (target === undefined) return list(dir, name, options);
   if (name === undefined) throw new UsageError("Name the consumer's stream after the store's folder.");
   await withStream(dir, name, "write", options, async (stream) => {
-    // Opening a consumer that is not there would create it.
-    const names = await stream.consumerNames();
-    if (!names.includes(target)) {
-      const others = names.length > 0 ? `Its consumers are ${names.slice(0, 20).map(quote).join(", ")}` : "It has none";
-      throw new Failure(`${name} has no consumer ${quote(target)}. ${others}.`);
-    }
+    await checkConsumerExists(stream, target);
+    if ((pause ?? resume) !== undefined) return void (await stream.consumer(target, { paused: pause !== undefined }));
     const isInterest = stream.config.retention === "interest";
     const loss = isInterest ? " Messages that no consumer then waits for are removed." : "";
     const action = reset === undefined ? "deletes" : "forgets the progress of";
@@ -101,29 +111,35 @@ async function consumers(dir: string, name: string | undefined, options: Consume
     if (reset === undefined) await stream.deleteConsumer(target);
     else await (await stream.consumer(target)).reset(start);
   });
-  const [field, done] = reset === undefined ? ["deleted", "Deleted"] : ["reset", "Reset"];
+  const verbs = { Reset: reset, Paused: pause, Resumed: resume };
+  const done = Object.entries(verbs).find(([, given]) => given !== undefined)?.[0] ?? "Deleted";
   const line = `${done} the consumer ${quote(target)} of ${name}.`;
-  await printResult(options, { stream: name, consumer: target, [field]: true }, line);
+  await printResult(options, { stream: name, consumer: target, [done.toLowerCase()]: true }, line);
 }
 
 async function list(dir: string, name: string | undefined, options: OpenOptions): Promise<void> {
-  const reports = await withStore(dir, "read", options, async (store) => {
+  const { reports, streams } = await withStore(dir, "read", options, async (store) => {
     const found: ConsumerReport[] = [];
     for (const each of await existingStreams(store, name === undefined ? [] : [name]))
       found.push(...(await consumerReports(await store.stream(each))));
-    return found;
+    return { reports: found, streams: (await store.stats()).streams };
   });
   if (reports.some(({ damaged }) => damaged)) process.exitCode = 1;
-  const heading = ["Stream", "Consumer", "Lag", "Unacked", "Retrying", "Delayed", "Exhausted", "Dropped", "Oldest"];
+  const heading = ["Stream", "Consumer", "Lag", "Unacked", "Retrying", "Delayed", "Exhausted", "Dropped", "Oldest", ""];
   const rows = reports.map((report) => [printable(report.stream), printable(report.name), ...stateCells(report)]);
-  await printResult(options, reports, ...(rows.length > 0 ? table("llrrrrrrl", heading, rows) : ["No consumers."]));
+  const full = reports.map((report) => ({ ...report, unmatched: streams[report.stream]?.unmatched }));
+  await printResult(options, full, ...(rows.length > 0 ? table("llrrrrrrrl", heading, rows) : ["No consumers."]));
+  for (const [stream, { unmatched }] of Object.entries(streams)) {
+    if (unmatched > 0) notify(`${printable(stream)} holds ${counted(unmatched, "job")} that no consumer matches.`);
+  }
 }
 
 function stateCells(report: ConsumerReport): string[] {
   if (report.damaged) return ["damaged"];
-  const { lag, ackPending, retrying, delayed, exhausted, dropped, oldestTime } = report;
+  const { lag, ackPending, retrying, delayed, exhausted, dropped, oldestTime, oldestAgeMs, config } = report;
   const counts = [lag, ackPending, retrying, delayed, exhausted, dropped].map(formatCount);
-  return [...counts, oldestTime === undefined ? "" : formatTime(oldestTime)];
+  const age = oldestTime === undefined ? "" : formatDuration(oldestAgeMs - (oldestAgeMs % 1000));
+  return [...counts, age, config.paused ? "paused" : ""];
 }
 
 async function redrive(
