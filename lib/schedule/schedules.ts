@@ -8,7 +8,7 @@ import type { NewMessage } from "../api/message.js";
 import type { BatchOptions } from "../api/producer.js";
 import type { Schedule } from "../api/schedule.js";
 import type { Log } from "../log/log.js";
-import { codeOf, quote, StoreError } from "../message/errors.js";
+import { asStoreError, type ErrorCode, quote, StoreError } from "../message/errors.js";
 import type { Policies } from "../policy/policies.js";
 import { measureRow } from "../stream/write/validate.js";
 import { Alarm } from "../util/alarm.js";
@@ -45,7 +45,7 @@ export class Schedules {
   readonly #mutex = new Semaphore();
   readonly #alarm: Alarm;
   /** The code of each failure that has been reported and has not passed, so that the retries say nothing more. */
-  readonly #failures = new WeakMap<StoredSchedule, unknown>();
+  readonly #failures = new WeakMap<StoredSchedule, ErrorCode>();
   /** A save has failed, so the file may hold either list. */
   #isInDoubt = false;
 
@@ -157,14 +157,12 @@ export class Schedules {
     this.#failures.delete(schedule);
   }
 
-  #report(schedule: StoredSchedule, error: unknown): void {
-    const { log } = this.#host;
-    if (codeOf(error) === "CLOSED" || this.#failures.get(schedule) === (codeOf(error) ?? null)) return;
-    this.#failures.set(schedule, codeOf(error) ?? null);
+  #report(schedule: StoredSchedule, cause: unknown): void {
+    const { code, message } = asStoreError(cause, "running a schedule");
+    if (code === "CLOSED" || this.#failures.get(schedule) === code) return;
+    this.#failures.set(schedule, code);
     const problem = `The schedule ${quote(schedule.name)} could not append its message, and will keep trying`;
-    const named =
-      error instanceof StoreError && new StoreError(error.code, `${problem}. ${error.message}`, { cause: error });
-    log.report(named || error, `running the schedule ${quote(schedule.name)}`);
+    this.#host.log.report(new StoreError(code, `${problem}. ${message}`, { cause }), "running a schedule");
   }
 }
 

@@ -137,6 +137,7 @@ const anyStep = weighted(
   ],
   [2, step("pause", { stream, consumer, paused: one(true, true, false) })],
   [3, step("retry", { stream, consumer, picks: fc.array(fc.nat(20), { maxLength: 3 }), listsReadOnly: flag(2) })],
+  [4, step("schedule", { change: one("set", "set", "remove", undefined, undefined), purges: flag(4) })],
   [1, step("drain", { stream, consumer })],
   [1, step("deleteConsumer", { stream, consumer })],
   [1, step("changeKey", { cipher: one(...CIPHERS) })],

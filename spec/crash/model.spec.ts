@@ -39,6 +39,18 @@ it.each(["writer", "client", "reader"])(
   },
 );
 
+it.each([undefined, "holder", "client"])("has a schedule give one message for each time (role: %s)", async (role) => {
+  const [set, tick] = [{ type: "schedule", change: "set" }, { type: "schedule" }];
+  const backup = { type: "backup", by: "reader", slow: true, headStart: 20 };
+  for (let seed = 0; seed < sized(6, 120); seed++) {
+    const crash = { type: "crash", crash: { how: seed % 2 ? "kill" : "powerCut", after: seed >> 1 }, inRecovery: [] };
+    const steps = [crash, set, set, crash, tick, { ...tick, purges: true }, backup, crash, tick, tick];
+    steps.push({ type: "fillDisk", freePages: 0 }, tick, crash, { ...tick, change: "remove" }, tick);
+    const { crashes } = await simulate({ seed, role, syncMode: SYNC_MODES[seed % 3], streams: {}, steps });
+    expect(crashes).toBeGreaterThan(3);
+  }
+});
+
 it("keeps a store within its budget through random histories", async () => {
   expect((await search({ seed: 22, runs: sized(5, 20), fixed: { maxDiskBytes: 360_000 } })).crashes).toBeGreaterThan(
     sized(8, 30),

@@ -7,11 +7,14 @@ import type { FileStore } from "../../lib/index.js";
 import { collect } from "../support/stores.js";
 import { STREAM_NAMES, SUBJECTS } from "./history.js";
 import { demand, letterOf, type Observation } from "./model/events.js";
+import type { Ticks } from "./model/schedule-model.js";
 import type { Picture } from "./model/store-model.js";
 
 // The accents are for the file systems that respell them.
 export const DEAD_LETTERS = "Rückläufer";
 export const BUCKET = "B";
+/** The stream that has a schedule. */
+export const TICKS = "Ticks";
 /** The stream to which `redrive` moves letters, and the one from which it takes them. */
 export const [ORIGIN, LETTERS] = ["Origin", "Letters"];
 
@@ -38,15 +41,25 @@ export async function takePicture(store: FileStore, ask: Ask) {
     const entries = await ask(async () => collect((await store.bucket(BUCKET)).entries()));
     picture.bucket = new Map(entries.map((entry) => [entry.key, entry.text()]));
   }
+  if (names.includes(TICKS)) picture.ticks = await observeTicks(await open(TICKS), ask);
   return picture;
 }
 
+export async function observeTicks(stream: Stream, ask: Ask): Promise<Ticks> {
+  for (;;) {
+    const { lastSeq } = await ask(() => stream.state());
+    const [schedule] = await ask(() => stream.schedules());
+    if (lastSeq === (await ask(() => stream.state())).lastSeq)
+      return { lastSeq, data: schedule?.data as string, nextAt: schedule?.nextAt };
+  }
+}
+
 /** What must be the same in two pictures of a store that has not changed between them. */
-export function outline({ streams, letters, ...rest }: Picture) {
+export function outline({ streams, letters, ticks, ...rest }: Picture) {
   const outlines = Object.entries(streams).map(([name, { config, messages, ...others }]) => {
     return { name, config: { ...config }, seqs: messages.map(({ seq }) => seq).join(), ...others };
   });
-  return { streams: outlines, letters: [...letters], ...rest };
+  return { streams: outlines, letters: [...letters], ticks: [ticks?.data, ticks?.lastSeq], ...rest };
 }
 
 /** Upkeep may remove messages meanwhile, and only a still picture can be judged. */

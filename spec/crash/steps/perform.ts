@@ -8,6 +8,7 @@ import { changeKey, handOver, reopen } from "./lifetime.js";
 import { retry } from "./operate.js";
 import { redrive } from "./redrive.js";
 import { deleteMessage, deleteStream, purge } from "./remove.js";
+import { schedule } from "./schedule.js";
 
 async function update(app: Application, { stream: name, config }: StepOf<"update">) {
   const { stream } = await app.stream(name);
@@ -55,6 +56,7 @@ const performers = {
   pause,
   retry,
   redrive,
+  schedule,
   deleteConsumer,
   changeKey,
   wait,

@@ -11,6 +11,7 @@ import { columns } from "../terminal/layout.js";
 import { notify, printResult } from "../terminal/output.js";
 import { counted } from "../units.js";
 import { DRY_RUN_OPTION, JSON_OPTION, streamCommand, YES_OPTION } from "./define.js";
+import { scheduleLines, scheduleReports } from "./schedules.js";
 import { changesFrom, hasChanges, settingOptions, settingRows } from "./settings.js";
 
 type ConfigOptions = OpenOptions & { yes?: boolean; dryRun?: boolean } & Record<string, unknown>;
@@ -64,7 +65,7 @@ async function configure(dir: string, name: string, options: ConfigOptions): Pro
     const line = `${describeLoss(name, "would remove", loss)} Nothing was changed.`;
     return printResult(options, { stream: name, dryRun: true, ...loss }, line);
   }
-  const config = await withStream(dir, name, changing ? "write" : "read", options, async (stream) => {
+  const { config, schedules } = await withStream(dir, name, changing ? "write" : "read", options, async (stream) => {
     if (changing) {
       const changes = changesFrom(options, stream.config);
       const loss = await forecast(stream, changes);
@@ -75,9 +76,9 @@ async function configure(dir: string, name: string, options: ConfigOptions): Pro
       }
       await stream.update(changes);
     }
-    return stream.config;
+    return { config: stream.config, schedules: await scheduleReports(stream) };
   });
-  await printResult(options, config, ...columns("ll", settingRows(config, true)));
+  await printResult(options, config, ...columns("ll", settingRows(config, true)), ...scheduleLines(schedules));
 }
 
 /** What a change of settings takes from the messages that are now in a stream. */

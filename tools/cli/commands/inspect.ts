@@ -9,6 +9,7 @@ import { printResult } from "../terminal/output.js";
 import { formatCount, formatSize, formatTime } from "../units.js";
 import { consumerReports } from "./consumers.js";
 import { JSON_OPTION, storeCommand, streamCommand } from "./define.js";
+import { scheduleLines, scheduleReports } from "./schedules.js";
 import { settingRows } from "./settings.js";
 
 export function defineInspection(program: Command): void {
@@ -55,6 +56,7 @@ async function info(dir: string, name: string, options: OpenOptions & { subjects
       ...(await overview(stream)),
       id: stream.id,
       config: stream.config,
+      schedules: await scheduleReports(stream),
       consumers: await stream.consumerNames(),
       consumerStates: await consumerReports(stream),
       subjects: counts ? Object.fromEntries([...counts].sort(([a], [b]) => (a < b ? -1 : 1))) : undefined,
@@ -79,6 +81,7 @@ async function info(dir: string, name: string, options: OpenOptions & { subjects
   const lines = [
     ...section(printable(name), columns("ll", state)),
     ...section("Settings", columns("ll", settingRows(facts.config, false))),
+    ...scheduleLines(facts.schedules),
     ...section("Lag of each consumer", columns("lr", lags)),
     ...section("Subjects", columns("lr", subjects)),
   ];

@@ -138,6 +138,17 @@ const checks = {
     await store.close();
   },
 
+  async "appends a schedule's missed message"({ FileStore }, dir) {
+    for (const year of [2030, 2031]) {
+      const store = await FileStore.open(dir, { now: () => Date.UTC(year, 0, 1) });
+      const stream = await store.stream("S");
+      await stream.schedule("daily", { cron: "0 9 * * *", timezone: "Europe/Berlin", subject: "s" });
+      assert.equal((await stream.schedules())[0].nextAt, Date.UTC(year, 0, 1, 8));
+      assert.equal((await stream.state()).messages, year - 2030);
+      await store.close();
+    }
+  },
+
   async "refuses a second writer, in either direction"({ FileStore }, dir, { peer, lock }) {
     const store = await FileStore.open(dir);
     const claims = fs.readdirSync(dir).filter((name) => name.startsWith("LOCK."));
