@@ -98,12 +98,10 @@ export class AppendFile {
    * gives the length that a zeroed tail may take the file to.
    */
   append(bytes: Uint8Array, durable: boolean, zeroLimit: () => number): Promise<void> {
+    const write = (): Promise<void> => this.#file.use((file) => this.#append(file, bytes, durable, zeroLimit));
+    const writeWhenFit = (): Promise<void> => (this.#syncError ? this.#rebuild().then(write) : write());
     return this.#files.zeroedTails.makingRoom(() =>
-      this.#writing.run(async () => {
-        if (this.#files.paused) await this.#files.paused;
-        if (this.#syncError) await this.#rebuild();
-        await this.#file.use((file) => this.#append(file, bytes, durable, zeroLimit));
-      }),
+      this.#writing.run(() => this.#files.paused?.then(writeWhenFit) ?? writeWhenFit()),
     );
   }
 
@@ -192,7 +190,8 @@ export class AppendFile {
   async #append(file: DiskFile, bytes: Uint8Array, durable: boolean, zeroLimit: () => number): Promise<void> {
     this.#checkBeforeWrite(file);
     const { syncMode } = this.#options;
-    const [start, end] = [this.#length, this.#length + bytes.length];
+    const start = this.#length;
+    const end = start + bytes.length;
     const zeros = syncMode === "interval" ? 0 : this.#tail.zerosAfter(bytes.length, end, this.#fileLength, zeroLimit);
     const padded = zeros > 0 ? withZeros(bytes, zeros) : bytes;
     try {
@@ -241,7 +240,7 @@ export class AppendFile {
   #markSynced(length: number, appends: Uint8Array[]): void {
     this.#syncedLength = length;
     const last = appends.at(-1);
-    if (last) this.#mark = { mark: Buffer.from(last.subarray(0, MARK_BYTES)), markOffset: length - last.length };
+    if (last) this.#mark = { mark: markOf(last), markOffset: length - last.length };
     for (const bytes of appends) giveBack(bytes);
   }
 
@@ -301,6 +300,13 @@ export class AppendFile {
       this.#syncError = undefined;
     });
   }
+}
+
+/** A loop copies so few bytes more quickly than a view and a native copy do. */
+function markOf(bytes: Uint8Array): Uint8Array {
+  const mark = new Uint8Array(Math.min(MARK_BYTES, bytes.length));
+  for (let at = 0; at < mark.length; at++) mark[at] = bytes[at];
+  return mark;
 }
 
 /** The zeros go out in the same write as the bytes, so that they need no sync of their own. */

@@ -90,7 +90,7 @@ export class PooledFile {
   }
 
   /** `work` must not use another pooled file, or a full pool could wait on itself. */
-  async use<T>(work: (file: DiskFile) => Promise<T>): Promise<T> {
+  async use<T>(work: (file: DiskFile) => Promise<T> | T): Promise<T> {
     const { renames } = this.#pool;
     while (renames?.blocked(this.path)) await renames.blocked(this.path);
     if (this.#users++ === 0) this.#pool.idle.delete(this);

@@ -47,10 +47,11 @@ function closedFileError(): Error {
 
 class NodeFile implements DiskFile {
   readonly #fd: number;
-  readonly #inFlight = new Set<Promise<unknown>>();
   /** Each write waits for the drive, so none may run on this thread. */
   readonly #writesThrough: boolean;
   #identity: FileIdentity | undefined;
+  #callsInFlight = 0;
+  #onIdle: (() => void) | undefined;
   #closing: Promise<void> | undefined;
 
   constructor(fd: number, writesThrough = false) {
@@ -109,7 +110,11 @@ class NodeFile implements DiskFile {
 
   // The system hands a closed descriptor's number to the next file, so a late call would land in that file.
   async #closeWhenIdle(): Promise<void> {
-    if (this.#inFlight.size > 0) await Promise.allSettled(this.#inFlight);
+    if (this.#callsInFlight > 0) {
+      await new Promise<void>((resolve) => {
+        this.#onIdle = resolve;
+      });
+    }
     if (gate.isOpen && this.#isLinked()) gate.run(() => fs.closeSync(this.#fd));
     else await onThreadpool((done) => fs.close(this.#fd, done));
   }
@@ -133,15 +138,15 @@ class NodeFile implements DiskFile {
     return bytes <= MAX_INLINE_BYTES && !this.#closing && gate.isOpen;
   }
 
-  async #pooled<T = void>(start: (done: Callback<T>) => void): Promise<T> {
-    if (this.#closing) throw closedFileError();
-    const call = onThreadpool(start);
-    this.#inFlight.add(call);
-    try {
-      return await call;
-    } finally {
-      this.#inFlight.delete(call);
-    }
+  #pooled<T = void>(start: (done: Callback<T>) => void): Promise<T> {
+    if (this.#closing) return Promise.reject(closedFileError());
+    return onThreadpool((done) => {
+      start((error, result) => {
+        if (--this.#callsInFlight === 0) this.#onIdle?.();
+        done(error, result);
+      });
+      this.#callsInFlight++;
+    });
   }
 }
 

@@ -38,24 +38,21 @@ export class OwnedFile {
   }
 
   /** Runs `work` on the file, which stays open meanwhile. Another file at the same path is only read. */
-  async use<T>(work: (file: DiskFile) => Promise<T> | T): Promise<T> {
-    if (this.#loss) throw this.#loss;
+  use<T>(work: (file: DiskFile) => Promise<T> | T): Promise<T> {
+    if (this.#loss) return Promise.reject(this.#loss);
     let opened = false;
-    try {
-      return await this.#file.use(async (file) => {
-        opened = true;
-        if (file !== this.#recognised) {
-          this.#recognising ??= this.#recognise(file).finally(() => {
-            this.#recognising = undefined;
-          });
-          await this.#recognising;
-        }
-        return await work(file);
+    const workOnOwn = (file: DiskFile): Promise<T> | T => {
+      opened = true;
+      if (file === this.#recognised) return work(file);
+      this.#recognising ??= this.#recognise(file).finally(() => {
+        this.#recognising = undefined;
       });
-    } catch (error) {
+      return this.#recognising.then(() => work(file));
+    };
+    return this.#file.use(workOnOwn).catch((error) => {
       if (!opened && /^(ENOENT|ENOTDIR|EISDIR)$/.test(String(codeOf(error)))) throw this.#lose();
       throw asStoreError(error, `writing to ${quote(this.#file.path)}`);
-    }
+    });
   }
 
   /** Throws unless the path leads to the open file, and its length is within the bounds. */

@@ -50,14 +50,17 @@ export class ZeroedTails {
   }
 
   /** Runs a write. If the disk is full and zeros may be the reason, it gives them all back and runs the write again. */
-  async makingRoom<T>(write: () => Promise<T>): Promise<T> {
-    const [hadZeros, grants] = [this.#held.size > 0, this.#grants];
-    try {
-      return await write();
-    } catch (error) {
+  makingRoom<T>(write: () => Promise<T>): Promise<T> {
+    const hadZeros = this.#held.size > 0;
+    const grants = this.#grants;
+    return write().catch((error) => {
       // Zeros that came during the write may be gone again by now, if another write found the disk full too.
       if (codeOf(error) !== "DISK_FULL" || !(hadZeros || this.#grants > grants)) throw error;
-    }
+      return this.#retryWithoutZeros(write);
+    });
+  }
+
+  async #retryWithoutZeros<T>(write: () => Promise<T>): Promise<T> {
     this.#writesShortOfRoom++;
     try {
       await Promise.all([...this.#held].map((tail) => tail.giveBack()));

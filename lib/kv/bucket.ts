@@ -78,7 +78,7 @@ export class StreamBucket implements Bucket {
     }
     checkOptions(options, PUT_RULES, "the options of put");
     checkConditions(options, CONDITIONS, "the options of put");
-    return this.#write([this.#messageOf({ key, value, ...options })]);
+    return await this.#write([this.#messageOf({ key, value, ifRevision: options?.ifRevision, ttlMs: options?.ttlMs })]);
   }
 
   async delete(key: string, options?: { ifRevision?: number; erase?: boolean }): Promise<void> {
@@ -156,17 +156,20 @@ export class StreamBucket implements Bucket {
     // Where expiry would bring an older value back, a value with a ttlMs replaces the history, and a marker stays.
     const markerTtlMs = this.#stream.config.expiryMarkerTtlMs || undefined;
     const mayExpire = (this.#support.expiryTakesHistory && markerTtlMs !== undefined) || !this.#keepsHistory;
-    if (value === null) return { ...message, headers: DELETED, ttlMs: mayExpire ? markerTtlMs : undefined };
-    return mayExpire ? { ...message, ttlMs } : { ...message, ttlMs, rollup: true };
+    if (value === null) message.headers = DELETED;
+    else if (!mayExpire) message.rollup = true;
+    message.ttlMs = value === null && mayExpire ? markerTtlMs : ttlMs;
+    return message;
   }
 
   /** A creation may take a second attempt, so later writes to its keys wait, or they would overtake it. */
-  async #write(messages: NewMessage[]): Promise<number> {
+  #write(messages: NewMessage[]): Promise<number> {
     const creations = messages.filter(({ expectLastSubjectSeq }) => expectLastSubjectSeq === 0);
-    const earlier = messages.flatMap(({ subject }) => this.#slowWrites.get(subject) ?? []);
+    const waiting = messages.filter(({ subject }) => this.#slowWrites.size > 0 && this.#slowWrites.has(subject));
+    const earlier = waiting.map(({ subject }) => this.#slowWrites.get(subject));
     if (creations.length === 0 && earlier.length === 0) return this.#append(messages, creations);
     // By the time of the append, the caller could have changed the bytes.
-    for (const message of messages) if (isUint8Array(message.data)) message.data = new Uint8Array(message.data);
+    for (const message of messages) if (isUint8Array(message.data)) message.data = Buffer.from(message.data);
     const append = (): Promise<number> => this.#append(messages, creations);
     const write = earlier.length > 0 ? Promise.allSettled(earlier).then(append) : append();
     for (const { subject } of messages) this.#slowWrites.set(subject, write);
@@ -180,8 +183,8 @@ export class StreamBucket implements Bucket {
     for (let unexplained = 0; ; ) {
       try {
         if (messages.length > 1) return (await this.#stream.appendBatch(messages)).lastSeq;
-        const { subject, data, ...options } = messages[0];
-        return (await this.#stream.append(subject, data, options)).seq;
+        const { subject, data, headers, ttlMs, rollup, expectLastSubjectSeq } = messages[0];
+        return (await this.#stream.append(subject, data, { headers, ttlMs, rollup, expectLastSubjectSeq })).seq;
       } catch (cause) {
         if (codeOf(cause) !== "WRONG_LAST_SEQ") throw this.#explain(cause);
         // A refusal with no visible cause may have been over a marker that has just expired, which cannot recur.

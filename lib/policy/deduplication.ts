@@ -58,21 +58,11 @@ export class Deduplication {
       transaction.addRecord({ type: "batchId", id, firstSeq, lastSeq, time: arrivalOf(rows[0]) });
     if (producer && !outcome.isRetry) {
       const last = this.#remembered(transaction, producer.id, now).at(-1);
-      const stamp = {
-        id: producer.id,
-        epoch: producer.epoch,
-        sequence: producer.sequence,
-        cursor: producer.cursor ?? last?.cursor,
-      };
-      transaction.addRecord({
-        ...this.#blankRecord(transaction, now),
-        ...stamp,
-        named: last?.named ?? false,
-        count,
-        firstSeq,
-        lastSeq,
-        skipped,
-      });
+      const record = blankRecord(transaction, producer.id, producer.epoch, producer.cursor ?? last?.cursor, now);
+      const named = last?.named ?? false;
+      transaction.addRecord(
+        Object.assign(record, { sequence: producer.sequence, named, count, firstSeq, lastSeq, skipped }),
+      );
     }
     const result: BatchResult = { firstSeq, lastSeq, duplicate: rows.length === 0 };
     if (skipDuplicates && skipped.length > 0) result.results = resultsOf(count, firstSeq, new Map(skipped));
@@ -83,14 +73,14 @@ export class Deduplication {
   raiseEpoch(transaction: Transaction, id: string, now: number): { epoch: number; cursor?: string } {
     const last = transaction.controlState.producer(id).at(-1);
     const raised = { epoch: last ? last.epoch + 1 : 0, cursor: last?.cursor };
-    transaction.addRecord({ ...this.#blankRecord(transaction, now), ...raised, id });
+    transaction.addRecord(blankRecord(transaction, id, raised.epoch, raised.cursor, now));
     return raised;
   }
 
   /** Makes a named producer expire as an unnamed one does. */
   retire(transaction: Transaction, id: string, now: number): void {
     const epoch = (transaction.controlState.producer(id).at(-1)?.epoch ?? 0) + 1;
-    transaction.addRecord({ ...this.#blankRecord(transaction, now), id, epoch, cursor: undefined, named: false });
+    transaction.addRecord({ ...blankRecord(transaction, id, epoch, undefined, now), named: false });
   }
 
   #judgeIds(transaction: Transaction, all: Row[], { skipDuplicates }: BatchOptions, now: number): DedupResult {
@@ -146,21 +136,30 @@ export class Deduplication {
     const records = transaction.controlState.producer(id);
     return records.length > 0 && producerExpired(records[records.length - 1], now) ? [] : records;
   }
+}
 
-  #blankRecord(transaction: Transaction, now: number): Omit<ProducerRecord, "id" | "epoch" | "cursor"> {
-    const serial = transaction.controlState.nextSerial();
-    return {
-      type: "producer",
-      serial,
-      named: true,
-      sequence: 0,
-      count: 0,
-      firstSeq: 0,
-      lastSeq: 0,
-      time: Math.max(0, now),
-      skipped: [],
-    };
-  }
+/** The record of a named producer that has stored no batch in this epoch. */
+function blankRecord(
+  transaction: Transaction,
+  id: string,
+  epoch: number,
+  cursor: string | undefined,
+  now: number,
+): ProducerRecord {
+  return {
+    type: "producer",
+    serial: transaction.controlState.nextSerial(),
+    id,
+    epoch,
+    cursor,
+    named: true,
+    sequence: 0,
+    count: 0,
+    firstSeq: 0,
+    lastSeq: 0,
+    time: Math.max(0, now),
+    skipped: [],
+  };
 }
 
 /** Returns the result of each message in a batch, from the places of the duplicates and their originals' sequences. */

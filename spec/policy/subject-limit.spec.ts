@@ -36,6 +36,24 @@ it.each([
   expect(await rig.live()).toEqual(live.map(({ seq }) => seq));
 });
 
+it("adds subjects and checks expectations with no read, while every subject's count is known", async () => {
+  const rig = await Rig.open({ blockSize: 160 * KiB, maxMessagesPerSubject: 1 });
+  const put = (n: number, expectLastSubjectSeq: number) => rig.stream.append(`s.${n}`, DATA, { expectLastSubjectSeq });
+  await Promise.all(range(1, 1500).map((n) => put(n, 0)));
+  await rig.stream.delete(7);
+  await rig.stream.seal();
+  rig.disk.intercept = ({ call }) => (call === "read" ? "EACCES" : undefined);
+  await expect(put(5, 0)).rejects.toMatchObject({ code: "WRONG_LAST_SEQ", actualSeq: 5 });
+  await expect(put(7, 7)).rejects.toMatchObject({ code: "WRONG_LAST_SEQ", actualSeq: 0 });
+  await Promise.all([put(5, 5), put(5, 1501), put(7, 0), put(9000, 0)]);
+  rig.disk.intercept = undefined;
+  // After a reopening, a subject that has not been counted may well have messages.
+  await rig.reopen();
+  await put(9001, 0);
+  await expect(put(6, 0)).rejects.toMatchObject({ code: "WRONG_LAST_SEQ", actualSeq: 6 });
+  expect(await rig.live()).toEqual(range(1, 1505).filter((seq) => ![5, 7, 1501].includes(seq)));
+});
+
 it("refuses all the appends in flight if it cannot look for what they replace", async () => {
   const rig = await reopenedWith(1500, { maxMessagesPerSubject: 1 });
   // The first of the appends is trimmed alone, and needs no read once its subject has been counted.

@@ -2,12 +2,14 @@
 
 import type { Row } from "../../block/columns/row.js";
 import type { Catalog } from "./catalog.js";
-import { type SubjectState, SubjectTable } from "./subject-table.js";
+import { type PlacedState, type SubjectState, SubjectTable } from "./subject-table.js";
 
-interface PendingState extends SubjectState {
+interface PendingState extends PlacedState {
   /** The subject's newest message, if that is a row of the transaction. */
   newest?: Row;
 }
+
+const NO_MESSAGES: PlacedState = { slot: undefined, messages: 0, firstSeq: 0, firstSize: 0 };
 
 export class PendingSubjects {
   readonly #catalog: Catalog;
@@ -18,6 +20,8 @@ export class PendingSubjects {
   #table: SubjectTable;
   #changed: Map<string, PendingState> | undefined;
   #rowsCounted = 0;
+  /** Whether a subject that is not in the table is sure to have no stored message. The first `get` decides it. */
+  #hasAll: boolean | undefined;
 
   constructor(catalog: Catalog, rows: readonly Row[]) {
     this.#catalog = catalog;
@@ -26,14 +30,27 @@ export class PendingSubjects {
   }
 
   /** The subject's state, if it is known. The caller may tighten `firstSeq`. */
-  get(subject: string): SubjectState | undefined {
+  get(subject: string): PendingState | undefined {
+    const catalog = this.#catalog;
+    this.#hasAll ??=
+      this.#rowsCounted === 0 &&
+      this.#table.messages === catalog.messages &&
+      !catalog.totalsAreStale &&
+      !catalog.hasLoss;
     return this.#countRows() ? this.#stateOf(subject) : undefined;
+  }
+
+  /** The subject's last sequence, or 0 if it has no messages. It is undefined if only a read can tell. */
+  lastSeqOf(subject: string): number | undefined {
+    const state = this.#catalog.hasLoss ? undefined : this.get(subject);
+    if (state?.messages === 0) return 0;
+    return state?.messages === 1 && state.firstSize > 0 ? state.firstSeq : state?.newest?.seq;
   }
 
   /** Takes the result of counting a subject's messages, the transaction's rows among them. */
   learn(subject: string, messages: number, newest: Row | undefined): SubjectState {
     this.#countRows();
-    const state = { messages, firstSeq: 0, firstSize: 0, newest };
+    const state = { slot: this.#stateOf(subject)?.slot, messages, firstSeq: 0, firstSize: 0, newest };
     noteIfOnly(state);
     this.#changed ??= new Map();
     this.#changed.set(subject, state);
@@ -44,7 +61,10 @@ export class PendingSubjects {
     const state = this.#countRows() && this.#stateOf(subject);
     if (!state) return;
     state.messages--;
-    if (seq === state.firstSeq) [state.firstSeq, state.firstSize] = [seq + 1, 0];
+    if (seq === state.firstSeq) {
+      state.firstSeq++;
+      state.firstSize = 0;
+    }
     if (seq === state.newest?.seq) state.newest = undefined;
     noteIfOnly(state);
   }
@@ -53,12 +73,15 @@ export class PendingSubjects {
   forget(): void {
     if (!this.#table.isEmpty) this.#table = new SubjectTable();
     this.#changed = undefined;
+    this.#hasAll = false;
   }
 
   /** Returns the table as it is after the transaction. */
   apply(): SubjectTable {
     this.#countRows();
-    if (this.#changed) for (const [subject, state] of this.#changed) this.#table.set(subject, state);
+    this.#changed?.forEach((state, subject) => {
+      this.#table.set(subject, state);
+    });
     return this.#changed && this.#table.isFull ? new SubjectTable() : this.#table;
   }
 
@@ -68,7 +91,7 @@ export class PendingSubjects {
       this.#seen = this.#catalog.subjects;
       this.forget();
     }
-    const knowsAny = this.#changed !== undefined || !this.#table.isEmpty;
+    const knowsAny = this.#hasAll || this.#changed !== undefined || !this.#table.isEmpty;
     for (let at = this.#rowsCounted; knowsAny && at < this.#rows.length; at++) {
       const row = this.#rows[at];
       const state = this.#stateOf(row.subject);
@@ -83,11 +106,13 @@ export class PendingSubjects {
 
   #stateOf(subject: string): PendingState | undefined {
     const changed = this.#changed?.get(subject);
-    const state = changed ?? this.#table.get(subject);
-    if (state && !changed) {
-      this.#changed ??= new Map();
-      this.#changed.set(subject, state);
-    }
+    if (changed) return changed;
+    const stored = this.#table.get(subject) ?? (this.#hasAll ? NO_MESSAGES : undefined);
+    if (!stored) return undefined;
+    const { slot, messages, firstSeq, firstSize } = stored;
+    const state = { slot, messages, firstSeq, firstSize, newest: undefined };
+    this.#changed ??= new Map();
+    this.#changed.set(subject, state);
     return state;
   }
 }

@@ -16,12 +16,23 @@ export interface SubjectState {
   firstSize: number;
 }
 
+/** A state with its place in the table, if it has one, so that storing it again needs no second search. */
+export interface PlacedState extends SubjectState {
+  readonly slot: number | undefined;
+}
+
 /** The numbers lie in one array, as an object for each subject would double the cost. */
 export class SubjectTable {
   readonly #slots = new Map<string, number>();
   readonly #freeSlots: number[] = [];
   #numbers = new Float64Array(0);
   #bytes = 0;
+  #messages = 0;
+
+  /** The live messages of all its subjects. If the log has no more than these, no other subject has any. */
+  get messages(): number {
+    return this.#messages;
+  }
 
   get isEmpty(): boolean {
     return this.#slots.size === 0;
@@ -32,14 +43,15 @@ export class SubjectTable {
     return this.#bytes > MAX_BYTES || exceedsHeapShare(this.#bytes);
   }
 
-  get(subject: string): SubjectState | undefined {
+  get(subject: string): PlacedState | undefined {
     const slot = this.#slots.get(subject);
     if (slot === undefined) return undefined;
-    return { messages: this.#numbers[slot], firstSeq: this.#numbers[slot + 1], firstSize: this.#numbers[slot + 2] };
+    const numbers = this.#numbers;
+    return { slot, messages: numbers[slot], firstSeq: numbers[slot + 1], firstSize: numbers[slot + 2] };
   }
 
-  set(subject: string, { messages, firstSeq, firstSize }: SubjectState): void {
-    const known = this.#slots.get(subject);
+  set(subject: string, { slot: known, messages, firstSeq, firstSize }: PlacedState): void {
+    this.#messages += messages - (known === undefined ? 0 : this.#numbers[known]);
     if (messages > 0) {
       const slot = known ?? this.#newSlot(subject);
       this.#numbers[slot] = messages;

@@ -302,7 +302,7 @@ export class Transaction {
     if (drops) this.addRecord(drops);
     if (this.#removedTotals.messages > cut.removedTotals || this.lastSeq > cut.lastSeq + this.rows.length - cut.rows)
       this.#raiseFloorOverDeadBlocks();
-    this.#removed = this.#removed.within(this.floor);
+    if (this.#removed.first < this.floor) this.#removed = this.#removed.within(this.floor);
     const removed = this.#removed.without(cut.removed);
     const floor = this.floor > cut.floor ? this.floor : 0;
     const gapSeq = this.#gapSeq > cut.gapSeq ? this.#gapSeq : 0;

@@ -68,9 +68,9 @@ export class Admission {
   }
 
   /** Whether what becomes of the request depends on the messages that its subjects have. */
-  #looksAtSubjects({ conditions }: Pick<AppendRequest, "conditions">): boolean {
-    if (this.#stream.policies.limits.perSubject || conditions?.rollups) return true;
-    return conditions?.expectations?.some(({ subject }) => subject !== undefined) ?? false;
+  #looksAtSubjects({ rollups, expectations }: Conditions): boolean {
+    if (this.#stream.policies.limits.perSubject || rollups) return true;
+    return expectations?.some(({ subject }) => subject !== undefined) ?? false;
   }
 
   /** The codec of the request's frame. Unless the batch asks for compression, it is compressed only when sealed. */
@@ -100,8 +100,10 @@ export class Admission {
     if (conditions.restored) this.#stream.markers.noteRestore(time);
     else this.#stream.markers.noteRestoreEnded();
     // What follows must see the stream as the earlier appends of this transaction leave it.
-    if (this.#looksAtSubjects({ conditions }) || limits.discard === "new") await this.enforce(transaction, time);
-    for (const expectation of conditions.expectations ?? []) await this.#expect(transaction, expectation);
+    if ((this.#looksAtSubjects(conditions) || limits.discard === "new") && this.owesRemovals(transaction, time, 0))
+      await this.enforce(transaction, time);
+    for (const expectation of conditions.expectations ?? [])
+      check(expectation, await this.#lastSeqOf(transaction, expectation.subject));
     if (limits.discard === "new") await this.#checkRoom(transaction, verdict.rows);
     refuseIfOvertaken(callId);
     return verdict;
@@ -123,9 +125,10 @@ export class Admission {
     const unwanted =
       retention === "interest" && !conditions.restored ? rows.filter((row) => !this.#isWanted(row.subject)) : [];
     for (const row of unwanted) transaction.remove(row, false);
-    if (limits.perSubject || conditions.rollups) {
+    const untrimmed = limits.perSubject ? rows.filter((row) => !limits.trimAtOnce(transaction, row)) : [];
+    if (untrimmed.length > 0 || conditions.rollups) {
       transaction.pendingRemovals = async () => {
-        if (limits.perSubject) await limits.trimSubjects(transaction, rows);
+        await limits.trimSubjects(transaction, untrimmed);
         if (conditions.rollups && limits.mustEvict(transaction)) await this.#evict(transaction);
         // A rollup that was left out as a duplicate has no sequence, and replaces nothing.
         for (const row of conditions.rollups ?? []) if (row.seq > 0) await limits.rollUp(transaction, row);
@@ -154,7 +157,8 @@ export class Admission {
 
   /** Removes what tombstones would have replaced. As when expiry has no room for markers, readers meet a gap instead. */
   async addAsGap(transaction: Transaction, { rows, callId, time, conditions }: AppendRequest): Promise<BatchResult> {
-    for (const expectation of conditions?.expectations ?? []) await this.#expect(transaction, expectation);
+    for (const expectation of conditions?.expectations ?? [])
+      check(expectation, await this.#lastSeqOf(transaction, expectation.subject));
     refuseIfOvertaken(callId);
     transaction.cutFrame();
     for (const [at, row] of rows.entries()) row.seq = transaction.lastSeq + 1 + at;
@@ -171,11 +175,11 @@ export class Admission {
   }
 
   /** Whether a frame of appends has to call `enforce`. Reads skip an expired message until it is removed. */
-  owesRemovals(transaction: Transaction, now: number): boolean {
+  owesRemovals(transaction: Transaction, now: number, sweepDelayMs: number = SWEEP_DELAY_MS): boolean {
     const { expiry, limits } = this.#stream.policies;
     return (
       limits.mustEvict(transaction) ||
-      (transaction.sweptAt !== now && expiry.dueAt(transaction.catalog) + SWEEP_DELAY_MS <= now)
+      (transaction.sweptAt !== now && expiry.dueAt(transaction.catalog) + sweepDelayMs <= now)
     );
   }
 
@@ -212,29 +216,29 @@ export class Admission {
     if (!onlyDeletes) await limits.checkRoom(transaction, rows);
   }
 
-  async #expect(
-    transaction: Transaction,
-    { subject, seq }: NonNullable<Conditions["expectations"]>[number],
-  ): Promise<void> {
-    const actualSeq = subject === undefined ? transaction.lastSeq : await this.#lastSeqOf(transaction, subject);
-    if (actualSeq === seq) return;
-    const what = subject === undefined ? "The stream's last sequence" : `The last sequence on ${quote(subject)}`;
-    throw new StoreError("WRONG_LAST_SEQ", `${what} is ${actualSeq}, not ${seq}. Read what is new, then try again.`, {
-      actualSeq,
-    });
+  /** The last sequence on a subject or, with none, of the stream. A limit for each subject often knows it already. */
+  #lastSeqOf(transaction: Transaction, subject: string | undefined): number | Promise<number> {
+    if (subject === undefined) return transaction.lastSeq;
+    const known = this.#stream.policies.limits.perSubject ? transaction.subjects.lastSeqOf(subject) : undefined;
+    return known ?? readLastSeq(transaction, subject);
   }
+}
 
-  async #lastSeqOf(transaction: Transaction, subject: string): Promise<number> {
-    let found = 0;
-    await transaction.visit(
-      { reverse: true, filter: new SubjectFilter(subject), onDamage: refuseDamage },
-      ({ seq }) => {
-        found = seq;
-        return false;
-      },
-    );
-    return found;
-  }
+async function readLastSeq(transaction: Transaction, subject: string): Promise<number> {
+  let found = 0;
+  await transaction.visit({ reverse: true, filter: new SubjectFilter(subject), onDamage: refuseDamage }, ({ seq }) => {
+    found = seq;
+    return false;
+  });
+  return found;
+}
+
+function check({ subject, seq }: NonNullable<Conditions["expectations"]>[number], actualSeq: number): void {
+  if (actualSeq === seq) return;
+  const what = subject === undefined ? "The stream's last sequence" : `The last sequence on ${quote(subject)}`;
+  throw new StoreError("WRONG_LAST_SEQ", `${what} is ${actualSeq}, not ${seq}. Read what is new, then try again.`, {
+    actualSeq,
+  });
 }
 
 /** Gives rows their sequences and times, and adds them. They form one batch, unless they are a run of separate appends. */

@@ -6,6 +6,7 @@ import { asUncertain } from "../../disk/files.js";
 import type { WritableLog } from "../../log/writable-log.js";
 import type { Transaction } from "../../log/write/transaction.js";
 import { closedError, codeOf, StoreError } from "../../message/errors.js";
+import type { DedupResult } from "../../policy/deduplication.js";
 import type { Account } from "../../space/account.js";
 import { invariant } from "../../util/invariant.js";
 import { HeapAccount, type HeapPool } from "../../util/memory-limit.js";
@@ -19,7 +20,7 @@ import { Rotation } from "./rotation.js";
 
 /** The most bytes that a store may have acknowledged and not yet written. On a full disk they fit in the reserve. */
 const MAX_UNWRITTEN_BYTES = 64 * 1024;
-const LARGE_APPEND_BYTES = 256 * 1024;
+const LARGE_COMMIT_BYTES = 256 * 1024;
 const RETRY_MS = 1000;
 /** The most bytes that may wait in the queues of one store. */
 const MAX_QUEUED_BYTES = 128 * 1024 * 1024;
@@ -54,6 +55,8 @@ export class CommitQueue implements WriteQueue {
   /** The calls in the order in which they were made. Those before `#next` have been taken. */
   #tasks: Task[] = [];
   #next = 0;
+  /** The weight of the calls that have not been taken. */
+  #waitingBytes = 0;
   /** The waiting tasks that may pass a hold, so that a hold need not search the others. */
   readonly #passing = new Set<Task>();
   readonly #heap = new HeapAccount(WAITING_CALLS);
@@ -233,6 +236,7 @@ export class CommitQueue implements WriteQueue {
   #enqueue(task: Task): void {
     if (task.type === "exclusive" && task.passesHold ? this.#refusesWork : this.#stopped) throw closedError();
     this.#stream.log.env.backlog.queuedBytes += task.weight;
+    this.#waitingBytes += task.weight;
     this.#heap.take(task.heapBytes);
     this.#tasks.push(task);
     if (task.type !== "append" && task.passesHold) {
@@ -267,6 +271,7 @@ export class CommitQueue implements WriteQueue {
   #start(task: Task): Task {
     if (task.type !== "append") this.#passing.delete(task);
     this.#stream.log.env.backlog.queuedBytes -= task.weight;
+    this.#waitingBytes -= task.weight;
     this.#startedHeapBytes += task.heapBytes;
     return task;
   }
@@ -291,7 +296,7 @@ export class CommitQueue implements WriteQueue {
     while (!this.#isEmpty) {
       // Whatever else arrives in this turn of the event loop shares the sync.
       if (syncIntervalMs === undefined || this.#tasks[this.#next].type === "transact")
-        await (this.#isBulkWriter() ? undefined : clock.nextTurn());
+        await (this.#isBulk() ? undefined : clock.nextTurn());
       let pause: Promise<void> | undefined;
       for (let task = this.#take(); task; task = this.#take()) {
         try {
@@ -310,11 +315,12 @@ export class CommitQueue implements WriteQueue {
   }
 
   /**
-   * Whether a single caller is making large appends. They do not wait for a turn of the event loop, so that
-   * sealing runs during their sync and not ahead of it.
+   * Whether a large commit is ready, of many calls or from a caller that has the stream to itself. It does not wait
+   * for a turn of the event loop, so that sealing runs during its sync and not ahead of it.
    */
-  #isBulkWriter(): boolean {
-    return !this.#lastWasShared && this.#tasks[this.#next].weight >= LARGE_APPEND_BYTES;
+  #isBulk(): boolean {
+    const hasCompany = this.#tasks.length - this.#next > 1;
+    return this.#waitingBytes >= LARGE_COMMIT_BYTES && (hasCompany || !this.#lastWasShared);
   }
 
   /** Adds an append that needs no look-up and no waiting. Returns false if this append needs either. */
@@ -327,8 +333,8 @@ export class CommitQueue implements WriteQueue {
 
   /** Opens a group for the first append of a commit, unless the log has to be prepared for it first. */
   #openAtOnce(request: AppendRequest): CommitGroup | undefined {
-    if (this.#stream.log.totalsAreStale || request.conditions || this.#stream.policies.limits.perSubject)
-      return undefined;
+    const { log, policies } = this.#stream;
+    if (log.totalsAreStale || request.conditions || policies.limits.perSubject) return undefined;
     return this.#ensureGroup(this.#kindFor(request));
   }
 
@@ -373,8 +379,11 @@ export class CommitQueue implements WriteQueue {
     log.notify({ appended: true, removed: false });
   }
 
-  async #perform(task: Task): Promise<void> {
-    if (task.type === "append") return this.#performAppend(task);
+  #perform(task: Task): Promise<void> {
+    return task.type === "append" ? this.#performAppend(task) : this.#performWork(task);
+  }
+
+  async #performWork(task: Exclude<Task, { type: "append" }>): Promise<void> {
     if (task.type === "exclusive" || this.#group?.kind !== "control") await this.#commitForOthers();
     if (task.type === "exclusive") {
       invariant(!this.#group, "exclusive work runs with no transaction open");
@@ -474,7 +483,7 @@ export class CommitQueue implements WriteQueue {
         await (current.kind === "control" ? this.#commitForOthers() : this.#commit());
         if (current.kind === "writeBehind") await clock.nextTurn();
       }
-      const group = await this.#open(this.#kindFor(request));
+      const group = this.#group ?? (await this.#open(this.#kindFor(request)));
       // These are for earlier appends, so a failure must refuse those too, and not this one alone.
       if (group.kind === "awaited" && group.transaction.pendingRemovals) {
         await group.transaction.pendingRemovals().catch((cause) => {
@@ -483,11 +492,13 @@ export class CommitQueue implements WriteQueue {
           throw error;
         });
       }
-      const verdict = await this.#admission.judge(group.transaction, request).catch((error) => {
+      let verdict: DedupResult;
+      try {
+        verdict = await this.#admission.judge(group.transaction, request);
+      } catch (error) {
         // The refusal waits for the commit, so that a caller who then reads sees what it was refused over.
-        group.answer({ resolve: task.reject, reject: task.reject }, log.failure(error, "appending"));
-      });
-      if (!verdict) return;
+        return group.answer({ resolve: task.reject, reject: task.reject }, log.failure(error, "appending"));
+      }
       if (
         (verdict.rows.length > 0 || (request.conditions?.producer && !verdict.isRetry)) &&
         !this.#rotation.fits(group, request)
