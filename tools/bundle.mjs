@@ -9,7 +9,7 @@ import { isAbsolute, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { build } from "rolldown";
 
-const LIBRARY = ["lib/index", "lib/nats/index", "lib/s2-wasm/index"];
+const LIBRARY = ["lib/index", "lib/archive/index", "lib/nats/index", "lib/s2-wasm/index"];
 const COMMANDS = "tools/cli/main";
 // This package has no CommonJS form, so the CommonJS copy takes in the part that it uses, with its licence.
 const ESM_ONLY = "@noble/ciphers";

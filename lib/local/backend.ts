@@ -4,11 +4,13 @@
 import type { StreamConfig } from "../api/config.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult } from "../api/producer.js";
-import type { BackupOptions, Encryption, MessageStore, Secret, StoreStats } from "../api/store.js";
+import type { BackupOptions, Encryption, MessageStore, Secret, StoreEvent, StoreStats } from "../api/store.js";
 import type { Job, PurgeOptions, ReadOptions, Stream } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 import type { Leases } from "../consumer/delivery/leases.js";
+import type { StoreKey } from "../crypto/store-key.js";
 import type { Clock } from "../disk/clock.js";
+import type { Disk, WriterLock } from "../disk/disk.js";
 import type { Change } from "../log/log.js";
 import type { CallId } from "../log/state/receipts.js";
 import { boolean, checkOptions, checkValue, integer } from "../message/options.js";
@@ -37,8 +39,22 @@ export interface StoreBackend extends Pick<MessageStore, "streamNames" | "delete
   backup(toDir: string, options?: BackupOptions): Promise<void>;
   /** Each caller keeps a source of its own, which ends with the store. */
   snapshots(): SnapshotSource;
+  site(): StoreSite;
   rotateKey(next: Secret): Promise<void>;
   encrypt(encryption: Encryption, options?: Job): Promise<void>;
+}
+
+/** Where an opener runs, for work that goes on beside it. */
+export interface StoreSite {
+  readonly dir: string;
+  readonly disk: Disk;
+  readonly clock: Clock;
+  readonly closing: AbortSignal;
+  key(): StoreKey | undefined;
+  /** Tells this opener's `onEvent`. */
+  emit(event: StoreEvent): void;
+  /** Only a shared store has it. It throws `LOCKED` while another opener has the lock of this name. */
+  lock?(name: string): Promise<WriterLock>;
 }
 
 type Lookups = "last" | "subjects" | "state" | "usage";

@@ -11,7 +11,7 @@ import { asStoreError, closedError, readOnlyError, StoreError } from "../message
 import { KEY_MAP_BYTES } from "../policy/compaction.js";
 import { Arena } from "../stream/write/arena.js";
 import { Semaphore } from "../util/semaphore.js";
-import type { LocalStreamBackend, StoreBackend } from "./backend.js";
+import type { LocalStreamBackend, StoreBackend, StoreSite } from "./backend.js";
 import { backUp } from "./backup/backup.js";
 import { finishEncrypting } from "./encrypt.js";
 import { type Dependencies, type Opened, openFolder } from "./open.js";
@@ -140,6 +140,12 @@ export class LocalStore implements StoreBackend {
     this.#checkOpen();
     const { files, pacer } = this.#opened.env;
     return new SnapshotSource(files, this.#dir, pacer, writer ?? {}, this.#closing.signal);
+  }
+
+  site(): StoreSite {
+    const { disk, env } = this.#opened;
+    const closing = this.#closing.signal;
+    return { dir: this.#dir, disk, clock: env.clock, closing, key: () => this.key, emit: env.emit };
   }
 
   /** See `SnapshotWriter`. */

@@ -122,6 +122,10 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
       consumers.onDeleted = () => account.changed();
       journals.onGrown = () => writer.#journalGrew();
       account.changed();
+      if (meta.reached > log.catalog.lastSeq) {
+        await writer.restore([], { lastSeq: meta.reached });
+        await writer.flush();
+      }
       // What expired while the store was closed goes now, and the consumers must be there to count it as dropped.
       await writer.#start();
       await consumers.finishRemovals();

@@ -1,11 +1,18 @@
 // The back end of a store that was opened with `shared`. Every such opener is a client, and one is also the holder.
 
+import { join } from "node:path";
 import type { StreamConfig } from "../api/config.js";
-import type { BackupOptions, Encryption, Secret, StoreOptions, StoreStats } from "../api/store.js";
+import type { BackupOptions, Encryption, Secret, StoreEvent, StoreOptions, StoreStats } from "../api/store.js";
 import type { Job } from "../api/stream.js";
 import type { StoreUsage } from "../api/usage.js";
 import { Files } from "../disk/files.js";
-import { SnapshotSource, type SnapshotWriter, type StoreBackend, type StreamBackend } from "../local/backend.js";
+import {
+  SnapshotSource,
+  type SnapshotWriter,
+  type StoreBackend,
+  type StoreSite,
+  type StreamBackend,
+} from "../local/backend.js";
 import { LocalStore } from "../local/local-store.js";
 import type { Dependencies } from "../local/open.js";
 import { closedError, codeOf, StoreError } from "../message/errors.js";
@@ -50,8 +57,7 @@ export class SharedStore implements StoreBackend {
     this.#dependencies = dependencies;
     this.#connector = connector;
     this.#calls = new Calls(env, connector, channel, {
-      // A listener's failure is the application's own, and must not close the connection.
-      event: (event) => void (async () => options.onEvent?.(event))().catch(() => {}),
+      event: this.#emit,
       changed: (name) => this.#refresh(name),
       removed: (name, removal) => {
         for (const stream of this.#streams.values()) if (name === stream.name) stream.removals.note(removal);
@@ -146,6 +152,19 @@ export class SharedStore implements StoreBackend {
     const pacer = new Pacer(() => clock.nextTurn());
     return new SnapshotSource(new Files(disk, true), folder, pacer, this.#writer, this.#client.closing);
   }
+
+  site(): StoreSite {
+    const { disk, files, folder, clock } = this.#env;
+    const lock: StoreSite["lock"] = async (name) => {
+      await files.makeSubfolder(join(folder, name));
+      return disk.lock(join(folder, name));
+    };
+    const closing = this.#client.closing;
+    return { dir: folder, disk, clock, closing, key: () => this.#connector.key, emit: this.#emit, lock };
+  }
+
+  /** A listener's failure is the application's own, and must not close the connection. */
+  readonly #emit = (event: StoreEvent): void => void (async () => this.#options.onEvent?.(event))().catch(() => {});
 
   /** The holder may change while a source of snapshots is in use, so it is looked up at each call. */
   readonly #writer: SnapshotWriter = {

@@ -10,7 +10,7 @@ import { Files } from "../disk/files.js";
 import { MEMORY_FOLDER, MemoryDisk } from "../disk/memory-disk.js";
 import { nodeDisk } from "../disk/node-disk.js";
 import { Buckets, FULL_SUPPORT } from "../kv/buckets.js";
-import type { SnapshotSource, StoreBackend } from "../local/backend.js";
+import type { SnapshotSource, StoreBackend, StoreSite } from "../local/backend.js";
 import { LocalStore } from "../local/local-store.js";
 import { StoreMeta } from "../local/meta/store-meta.js";
 import { type Dependencies, noSuchStore } from "../local/open.js";
@@ -21,10 +21,7 @@ import { boolean, checkOptions } from "../message/options.js";
 import { checkConfig } from "../policy/config.js";
 import { checkJob, JOB_RULES } from "../util/job.js";
 import { publicStream } from "./file-stream.js";
-import { checkFolder, checkStoreOptions } from "./options.js";
-
-/** A URL, or the `user@host:path` or `host:/path` of scp and rclone. A single letter is a drive of Windows. */
-const REMOTE = /^(?:[a-z][\w+.-]+:\/|[\w.-]+@[\w.-]+:)/i;
+import { checkFolder, checkStoreOptions, isRemote } from "./options.js";
 
 /** A folder of streams, which one process writes, for itself or with `shared` for others too, and any number read. */
 export class FileStore implements MessageStore {
@@ -107,9 +104,10 @@ export class FileStore implements MessageStore {
   async backup(toDir: string, options?: BackupOptions): Promise<void> {
     checkOptions(options, { ...JOB_RULES, incremental: boolean }, "the options of backup");
     options?.signal?.throwIfAborted();
-    if (REMOTE.test(toDir)) {
+    if (isRemote(toDir)) {
       const problem = `${quote(toDir)} is not a folder, and a backup is written only to a folder on this machine`;
-      throw new StoreError("INVALID_ARGUMENT", `${problem}. Give the path of one, with ./ in front if this is it.`);
+      const wayOut = 'For S3, use archive from "blkstore/archive", or run "blkstore archive"';
+      throw new StoreError("INVALID_ARGUMENT", `${problem}. ${wayOut}. If this is a folder, put ./ in front.`);
     }
     return this.#backend.backup(checkFolder(toDir), options);
   }
@@ -117,6 +115,11 @@ export class FileStore implements MessageStore {
   /** @internal */
   snapshots(): SnapshotSource {
     return this.#backend.snapshots();
+  }
+
+  /** @internal */
+  site(): StoreSite {
+    return this.#backend.site();
   }
 
   /** Wraps the store key anew; blocks are not rewritten. After a crash, exactly one of the two secrets opens the store. */

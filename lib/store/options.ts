@@ -52,6 +52,11 @@ export function checkStoreOptions(options: StoreOptions | undefined): StoreOptio
   return { ...options, onEvent, encryption: encryption === undefined ? undefined : checkSecret(encryption) };
 }
 
+/** A URL, or the `user@host:path` or `host:/path` of scp and rclone. A single letter is a drive of Windows. */
+export function isRemote(path: string): boolean {
+  return /^(?:[a-z][\w+.-]+:\/|[\w.-]+@[\w.-]+:)/i.test(path);
+}
+
 /** Returns the absolute path, so that a later change of the working directory does not move the store. */
 export function checkFolder(dir: string): string {
   checkValue(dir, PATH, "folder");

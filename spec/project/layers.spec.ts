@@ -6,7 +6,7 @@ import { describe, expect, it } from "vitest";
 
 // From the top. A folder may import only from those on later lines.
 const LAYERS = [
-  ["nats"],
+  ["nats", "archive"],
   ["index.ts"],
   ["store"],
   ["shared"],
@@ -142,7 +142,7 @@ describe("the log and the commit path", () => {
 });
 
 describe("the commands' imports", () => {
-  const entryPoints = ["index.ts", join("nats", "index.ts"), join("s2-wasm", "index.ts")];
+  const entryPoints = ["index.ts", ...["archive", "nats", "s2-wasm"].map((folder) => join(folder, "index.ts"))];
   const all = importsIn(join("tools", "cli"));
   const fromLibrary = all.filter(({ target }) => target && folderOf(target) !== "..");
 

@@ -1,6 +1,7 @@
 // The two programs. A command loads the store and its other heavy modules only once it runs.
 import { readFileSync } from "node:fs";
 import { Command } from "commander";
+import { defineArchive } from "./commands/archive.js";
 import { defineCat } from "./commands/cat.js";
 import { defineConfig, defineCreate } from "./commands/config.js";
 import { defineConsumers, defineRedrive } from "./commands/consumers.js";
@@ -49,6 +50,7 @@ export function blkstore(): Promise<void> {
   defineMaintenance(program);
   program.commandsGroup("Protect:");
   defineIntegrity(program);
+  defineArchive(program);
   defineKeys(program);
   return run(program);
 }

@@ -17,6 +17,8 @@ import { type Copy, MirroredJson } from "./mirrored-json.js";
 
 export const RESERVE_FILE = "reserve";
 export const STORE_META_FILE = "store.json";
+/** A restore writes this first, and renames it to `store.json` last. */
+export const RESTORING_FILE = "restoring";
 // A file system or a desktop may put these into a folder that is otherwise empty.
 const HARMLESS = new Set(["lost+found", ".DS_Store", ".gitkeep", ".keep", "Thumbs.db", "desktop.ini", "@eaDir"]);
 
@@ -114,6 +116,10 @@ export class StoreMeta {
       if (this.#encryption === undefined || isEncryptionRecord(this.#encryption)) return true;
     }
     const names = await this.#files.list(this.#dir);
+    if (names.includes(RESTORING_FILE)) {
+      const problem = `A restore into ${quote(this.#dir)} has not finished, so it is not a store yet`;
+      throw new StoreError("CORRUPT", `${problem}. Run the restore again, or remove the folder.`);
+    }
     const others = names.filter(
       (name) => !isLockName(name) && !HARMLESS.has(name) && name !== `${STORE_META_FILE}.copy.tmp`,
     );

@@ -14,6 +14,7 @@ import { canonicalName, spellingsOf } from "../../message/names.js";
 import { checkConfig } from "../../policy/config.js";
 import type { StoredSchedule } from "../../schedule/stored.js";
 import { type Copy, MirroredJson, parseObject } from "./mirrored-json.js";
+import { sequenceOf } from "./sequence-mark.js";
 
 const NO_BYTES = new Uint8Array();
 
@@ -42,6 +43,8 @@ export class StreamMeta {
   limitPending = false;
   /** A consumer has sent dead letters here, so the store's budget evicts nothing. */
   holdsDeadLetters = false;
+  /** The stream was restored from an archive that has seen this sequence. The writer skips past it when it opens. */
+  reached = 0;
   readonly #env: Environment;
   readonly #name: string;
   readonly #folder: string;
@@ -120,6 +123,8 @@ export class StreamMeta {
     this.config = config;
     this.limitPending = !!config.maxMessagesPerSubject && (copy.version === 1 || copy.fields?.limitPending === true);
     this.holdsDeadLetters = copy.fields?.holdsDeadLetters === true;
+    const marks = [copy.fields?.reached ?? []].flat();
+    this.reached = Math.max(0, ...marks.map((mark) => sequenceOf(mark, id, this.#env.protection.key)));
     this.schedules = schedules;
     this.#text = copy.text;
     this.fileBytes = Buffer.byteLength(copy.text ?? "");

@@ -1,0 +1,58 @@
+// A piece is a range of a store's file, as an object holds it: compressed if that helps, and under a hash.
+
+import { subtle } from "node:crypto";
+import { promisify } from "node:util";
+import { brotliCompress, brotliDecompress, constants } from "node:zlib";
+import { quote, StoreError } from "../message/errors.js";
+
+/** Larger pieces are compressed lightly, so that a busy store keeps most of the processor. */
+const MAX_THOROUGH_BYTES = 1024 * 1024;
+const [THOROUGH, LIGHT] = [4, 1];
+
+export interface Piece {
+  object: string;
+  offset: number;
+  /** Its size in the object, which is below `length` if it is compressed. */
+  stored: number;
+  length: number;
+  /** Of the bytes as they are in the file. */
+  hash: string;
+  /** If the object is a pack of small pieces, this is how many it holds. */
+  of?: number;
+}
+
+/** An object is missing, or is not as it was written. */
+export class DamagedObject extends StoreError {
+  constructor(name: string, bytes: Buffer | undefined) {
+    super("CORRUPT", `The archive's object ${quote(name)} is ${bytes ? "damaged" : "missing"}.`);
+  }
+}
+
+export function lengthOf(pieces: readonly Piece[]): number {
+  return pieces.reduce((sum, { length }) => sum + length, 0);
+}
+
+/** Returns 16 characters. Like the compression, it runs in the thread pool, where it keeps no append waiting. */
+export async function hashOf(bytes: Buffer): Promise<string> {
+  return Buffer.from(await subtle.digest("SHA-256", bytes), 0, 12).toString("base64url");
+}
+
+export function compress(bytes: Buffer): Promise<Buffer> {
+  const quality = bytes.length > MAX_THOROUGH_BYTES ? LIGHT : THOROUGH;
+  const params = { [constants.BROTLI_PARAM_QUALITY]: quality, [constants.BROTLI_PARAM_SIZE_HINT]: bytes.length };
+  return promisify(brotliCompress)(bytes, { params, chunkSize: bytes.length + 64 });
+}
+
+/** Returns undefined if the bytes are damaged. */
+export function decompress(bytes: Buffer, length?: number): Promise<Buffer | undefined> {
+  const options = length ? { maxOutputLength: length, chunkSize: length + 64 } : {};
+  return promisify(brotliDecompress)(bytes, options).catch(() => undefined);
+}
+
+/** Takes a piece out of its object, and checks it. */
+export async function readPiece(piece: Piece, object: Buffer | undefined): Promise<Buffer> {
+  const stored = object?.subarray(piece.offset, piece.offset + piece.stored);
+  const bytes = stored && piece.stored < piece.length ? await decompress(stored, piece.length) : stored;
+  if (bytes && (await hashOf(bytes)) === piece.hash) return bytes;
+  throw new DamagedObject(piece.object, object);
+}
