@@ -10,12 +10,16 @@ const STREAM_METRICS = [
   ["duplicates", "duplicates_total", "Messages that were not stored again."],
   ["evicted", "messages_evicted_total", "Messages that limits or expiry removed."],
   ["syncs", "syncs_total", "Syncs that made commits durable."],
+  ["unmatched", "unmatched", "Jobs that no consumer matches."],
 ];
 const CONSUMER_METRICS = [
   ["delivered", "deliveries_total", "Deliveries, redeliveries included."],
   ["redelivered", "redeliveries_total", "Deliveries after the first."],
   ["acked", "acks_total", "Messages acknowledged."],
   ["deadLettered", "dead_letters_total", "Messages moved to a dead-letter stream."],
+  ["lag", "lag", "Messages that are not settled."],
+  ["oldestAgeMs", "oldest_age_milliseconds", "Age of the oldest message that is due."],
+  ["exhausted", "exhausted", "Messages that ran out of deliveries."],
 ];
 const CACHE_METRICS = [
   ["bytes", "cache_bytes", "Memory that the cache takes."],

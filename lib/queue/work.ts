@@ -17,6 +17,8 @@ export const DEFAULT_ACK_WAIT_MS = 30_000;
 const RENEWALS_PER_LEASE = 3;
 /** A job is on its way only at the end of a fetch, so the deletions during a long wait need not all be kept. */
 const MAX_KEPT_DELETIONS = 1024;
+/** Only such a function surely cannot see a second argument. Its `length` would miss a default, a rest and `arguments`. */
+const ARROW_OF_ONE = /^(async\s*)?(\w+|\(\w*\))\s*=>/;
 const RULES: Rules<WorkOptions> = {
   concurrency: integer(1),
   signal,
@@ -66,6 +68,8 @@ class WorkerPool {
   readonly #lanes: WorkedLane[];
   readonly #clock: Clock;
   readonly #handler: WorkHandler;
+  /** A controller makes its signal on first use, which on Node 20 costs a tenth as much as all else about a job. */
+  readonly #ignoresSignal: boolean;
   readonly #options: WorkOptions;
   /** It aborts when no more jobs are to be fetched. */
   readonly #draining = new AbortController();
@@ -91,6 +95,7 @@ class WorkerPool {
     }));
     this.#clock = this.#lanes[0].source.clock;
     this.#handler = handler;
+    this.#ignoresSignal = ARROW_OF_ONE.test(Function.prototype.toString.call(handler));
     this.#options = options;
     this.#acks = new AckRepeater(this.#clock, this.#stopping.signal);
   }
@@ -159,7 +164,7 @@ class WorkerPool {
     delivery.nak = (options) => nak.call(delivery, withBackoff(lane.consumer, delivery, options));
     const reply = watchReply(delivery);
     const run: Run = { lane, seq, reply, release, controller: new AbortController(), cause: undefined };
-    const { signal } = run.controller;
+    const { controller } = run;
     this.#running.add(run);
     if (this.#stopping.signal.aborted) abort(run, "stop", this.#stopping.signal.reason);
     if (lane.deletions.some((isDeleted) => isDeleted(seq))) abortAsDeleted(run);
@@ -168,11 +173,12 @@ class WorkerPool {
       // A message comes again during a run if its handler has naked it, or has blocked the event loop past the lease.
       if (!earlierRun || !(await earlierRun)) {
         cancelTimeout = this.#startTimeout(run);
-        await this.#handler(delivery, signal);
+        await this.#handler(delivery, (this.#ignoresSignal ? this.#stopping : controller).signal);
       }
-      if (run.cause === "timeout") throw signal.reason;
+      if (run.cause === "timeout") throw controller.signal.reason;
       if (!reply.stored) void delivery.ack();
     } catch (thrown) {
+      const { signal } = controller;
       const isAbort = isAbortOf(signal, thrown);
       const error = isAbort ? signal.reason : thrown;
       const hasFailed = run.cause === undefined || run.cause === "timeout";

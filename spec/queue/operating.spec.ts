@@ -122,7 +122,7 @@ describe.each(["lone writer", "holder", "client"])("as a %s", (role) => {
     const { add, consumer } = await queue({ maxDeliver: 1 });
     await add("a");
     const onError = vi.fn();
-    const stop = start([consumer], (_, signal) => once(signal, "abort"), { timeoutMs: 10, onError });
+    const stop = start([consumer], (_, ...rest) => once(rest[0], "abort"), { timeoutMs: 10, onError });
     await vi.waitFor(() => expect(onError.mock.calls).toMatchObject([[{ name: "TimeoutError" }, { seq: 1 }]]));
     await stop();
     const reason = expect.stringContaining("timed out");
