@@ -35,6 +35,8 @@ interface Flush {
 
 /** Gathers sends into batches, within a bounded buffer, for a `Sender` to deliver. */
 export class BufferedProducer implements Producer {
+  /** The epoch in which it was opened. */
+  readonly epoch: number;
   readonly #host: ProducerHost;
   readonly #settings: Settings;
   readonly #named: boolean;
@@ -66,6 +68,7 @@ export class BufferedProducer implements Producer {
     this.#host = host;
     this.#settings = settings;
     this.#named = identity.named;
+    this.epoch = identity.epoch;
     this.#cursor = cursor;
     this.#sender = new Sender(link, host.clock, settings, identity, {
       take: () => this.#full.shift() ?? (this.#lingered ? this.#takeFilling() : undefined),

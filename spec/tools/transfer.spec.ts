@@ -1,8 +1,8 @@
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { expect, it } from "vitest";
+import { expect, it, vi } from "vitest";
 import { IS_LONG } from "../support/scale.js";
-import { freshPath, json, messagesOf, numbers, ok, run, textsOf, withStore } from "./support.js";
+import { freshPath, json, messagesOf, numbers, ok, run, start, textsOf, withStore } from "./support.js";
 
 const snapshot = async (dir) => ({
   messages: await messagesOf(dir),
@@ -108,4 +108,15 @@ it.runIf(IS_LONG)("says that an old export's settings will remove its messages, 
   expect(out).toMatch(/settings then removed 1\./);
   expect(await ok(["import", dir, "T", "--no-settings"], { input })).toBe("Imported 1 message into T.\n");
   expect(await textsOf(dir, "T")).toEqual(["old"]);
+});
+
+it("imports each message as it comes from a pipe that stays open", async () => {
+  const lines = (await ok(["export", await numbers(2), "S"])).split(/(?<=\n)/);
+  const dir = await numbers(0);
+  const { child, ended } = start(["import", dir, "S"]);
+  child.stdin.write(lines.slice(0, 2).join(""));
+  await vi.waitFor(async () => expect(await textsOf(dir)).toHaveLength(1), { timeout: 60_000, interval: 200 });
+  child.stdin.end(lines.slice(2).join(""));
+  expect((await ended).status).toBe(0);
+  expect(await textsOf(dir)).toHaveLength(2);
 });

@@ -2,7 +2,8 @@
 // Every command loads this file at start-up, so it imports only small modules and loads the others on demand.
 
 import { dirname } from "node:path";
-import type { Message, StreamConfig } from "../../lib/index.js";
+import type { Message, Producer, StreamConfig } from "../../lib/index.js";
+import type { BufferedProducer } from "../../lib/producer/index.js";
 
 export { asBuffer } from "../../lib/codec/compressor.js";
 // StoreError is public, but importing it from lib/index.ts would load the whole store, even for `--help`.
@@ -60,6 +61,11 @@ export async function loadMessageCheck(config: StreamConfig) {
 export async function newTimestampTally(lastTime: number) {
   const { TimestampTally } = await import("../../lib/policy/timestamps.js");
   return new TimestampTally(lastTime, Date.now());
+}
+
+/** The epoch that a named producer was given, with which `put` stamps batches of its own. */
+export function epochOf(producer: Producer): number {
+  return (producer as BufferedProducer).epoch;
 }
 
 /** Makes the names in a folder survive a power cut. */

@@ -54,7 +54,7 @@ export class Rotation {
   /** Starts a new block unless the request fits the active one. */
   async prepareFor(request: AppendRequest): Promise<void> {
     const { log } = this.#stream;
-    // The rest of the reserve waits until a budget has granted its room.
+    // The rest of the reserve waits until the account has granted its room.
     await this.restoreReserve(request.makesRoom || this.#account.isCapped);
     if (log.mustRotate || !(log.catalog.active.isEmpty || this.#blockHolds(request.bytes, request.fileBytes + 256))) {
       await this.#reclaimer.keepUp();

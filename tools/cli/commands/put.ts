@@ -125,7 +125,7 @@ async function* toEntries(
       for (const { line, payload, values } of records) {
         const key = options.keyField === undefined ? options.key : values.at(-1);
         unlessBad({ onBad }, () =>
-          entries.push({ line, payload, key, subject: options.subject ?? subjectOf(values[0], line) }),
+          entries.push({ line, data: payload, key, subject: options.subject ?? subjectOf(values[0], line) }),
         );
       }
     });
@@ -139,7 +139,7 @@ async function* admitted(groups: AsyncIterable<Entry[]>, config: StreamConfig, o
     yield* collect<Entry>((good) => {
       for (const entry of entries) {
         unlessBad({ onBad }, () => {
-          checkLine(entry.line, () => check(entry.subject, entry.payload, entry.key));
+          checkLine(entry.line, () => check(entry.subject, entry.data, entry.key));
           good.push(entry);
         });
       }

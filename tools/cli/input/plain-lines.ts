@@ -12,12 +12,15 @@ export async function* readPlainLines(
   { encoding = "utf-8", literal }: InputOptions,
 ): AsyncGenerator<InputRecord[]> {
   const isConverted = encoding !== "utf-8";
-  const toBytes = (text: string): Buffer =>
-    isConverted ? Buffer.from(text) : Buffer.from(text.startsWith(UTF8_MARK) ? text.slice(3) : text, "latin1");
+  // ASCII is the same in Latin-1 and in UTF-8, so it can stay text.
+  const payloadOf = (text: string): string | Buffer =>
+    isConverted || !/[^\0-\x7f]/.test(text)
+      ? text
+      : Buffer.from(text.slice(text.startsWith(UTF8_MARK) ? 3 : 0), "latin1");
   const lines = readLines(isConverted ? readText(bytes, encoding) : asLatin1(bytes), MAX_RECORD_BYTES);
   const values: string[] = [];
   for await (const { first, texts } of lines) {
-    const all = texts.map((text, at) => ({ line: first + at, payload: toBytes(text), values }));
+    const all = texts.map((text, at) => ({ line: first + at, payload: payloadOf(text), values }));
     const records = literal ? all : all.filter(({ payload }) => payload.toString().trim() !== "");
     if (records.length > 0) yield records;
   }

@@ -1,5 +1,6 @@
 // Names the encoding of an input file, and decodes its bytes into text.
 
+import { isUtf8 } from "node:buffer";
 import { codeOf } from "../internal.js";
 import { BadBytes, peekBytes } from "./source.js";
 
@@ -18,8 +19,9 @@ export async function* readText(bytes: AsyncIterable<Buffer>, encoding?: string)
   let text = "";
   try {
     for await (const chunk of chunks) {
-      // A call that fails returns nothing, so each call gets one line, and the lines before a bad byte are kept.
-      for (const line of cutAfterLineEnds(chunk)) text += decoder.decode(line, { stream: true });
+      // A call that fails returns nothing, so one that may fail gets a single line, and the lines before it are kept.
+      const pieces = decoder.encoding === "utf-8" && isUtf8(chunk) ? [chunk] : cutAfterLineEnds(chunk);
+      for (const piece of pieces) text += decoder.decode(piece, { stream: true });
       yield text;
       text = "";
     }

@@ -68,8 +68,8 @@ export function readExportLine(value: unknown): ExportLine {
   if (!("seq" in fields))
     throw new Failure('this is not a line of an export. To store other JSON, use "blkstore put".');
   checkRequired(fields, MESSAGE_RULES, ["seq", "timestamp", "subject", "base64" in fields ? "base64" : "data"]);
-  const { base64, ...message } = fields as unknown as RestoredMessage & { base64?: string };
-  if (base64 === undefined) return { kind: "message", message };
+  if (fields.base64 === undefined) return { kind: "message", message: fields as unknown as RestoredMessage };
+  const { base64, ...message } = fields as unknown as RestoredMessage & { base64: string };
   const data = Buffer.from(base64, "base64");
   // Buffer.from skips whatever is not base64.
   if ("data" in message || data.toString("base64") !== base64) {

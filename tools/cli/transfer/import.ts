@@ -13,13 +13,12 @@ import { notify } from "../terminal/output.js";
 import { counted, formatCount, formatDuration, formatTime } from "../units.js";
 import { type ExportLine, readExportLine } from "./format.js";
 import { keepHeapSmall } from "./heap.js";
+import { pump } from "./pump.js";
 
 type NumberedLine = ExportLine & { line: number };
 
 // JSON may spell a byte with six characters.
 const MAX_LINE_LENGTH = 7 * MAX_RECORD_BYTES;
-// Each restore waits for the disk, so it should carry a good deal.
-const BATCH_BYTES = 1024 * 1024;
 const TO_KEEP_ALL = "To keep every message, import into a new stream with --no-settings.";
 
 /** The checked lines of an export, in groups. */
@@ -31,7 +30,7 @@ export async function* readExport(file: string, job: Job): AsyncGenerator<Number
         const line = first + at;
         const value = parseJsonLine(text, line, "Put each value on one line, as jq -c does.");
         try {
-          group.push({ line, ...readExportLine(value) });
+          group.push(Object.assign(readExportLine(value), { line }));
         } catch (error) {
           throw new BadLine(line, messageOf(error));
         }
@@ -53,7 +52,6 @@ export class Import {
   #previousSeq = 0;
   #read = 0;
   #batch: { line: number; message: RestoredMessage }[] = [];
-  #batchBytes = 0;
   readonly #timestamps: TimestampTally;
 
   private constructor(stream: Stream, timestamps: TimestampTally, withSettings: boolean) {
@@ -78,20 +76,7 @@ export class Import {
     keepHeapSmall();
     this.#before = { lastSeq: (await this.#stream.state()).lastSeq, last: await this.#stream.last() };
     try {
-      try {
-        for await (const group of groups) {
-          for (const line of group) {
-            if (this.#ended)
-              throw new BadLine(line.line, "the export has ended, yet more follows. Import one at a time.");
-            if (line.kind === "start") await this.#start(line);
-            else if (line.kind === "end") await this.#end(line);
-            else this.#add(line);
-          }
-          if (this.#batchBytes >= BATCH_BYTES) await this.#store();
-        }
-      } finally {
-        await this.#store();
-      }
+      await pump(groups, bytesOf, (lines) => this.#take(lines));
       if (this.#config && !this.#ended) throw new Failure("The export is cut short: its last line is missing.");
       this.#checkHistory();
     } catch (error) {
@@ -100,6 +85,19 @@ export class Import {
       throw error;
     } finally {
       for (const remark of this.#timestamps.remarks) notify(remark);
+    }
+  }
+
+  async #take(lines: NumberedLine[]): Promise<void> {
+    try {
+      for (const line of lines) {
+        if (this.#ended) throw new BadLine(line.line, "the export has ended, yet more follows. Import one at a time.");
+        if (line.kind === "start") await this.#start(line);
+        else if (line.kind === "end") await this.#end(line);
+        else this.#add(line);
+      }
+    } finally {
+      await this.#store();
     }
   }
 
@@ -127,7 +125,6 @@ export class Import {
     this.#checkHistory();
     if (this.#read === this.outcome.skipped + 1) this.#warnOfExpiry(message);
     this.#batch.push({ line, message });
-    this.#batchBytes += 100 + (message.data?.length ?? 0);
   }
 
   /** A stream that had other messages keeps its settings: the export's limits might remove them. */
@@ -176,7 +173,6 @@ export class Import {
 
   async #store(): Promise<void> {
     const batch = this.#batch.splice(0);
-    this.#batchBytes = 0;
     if (batch.length === 0) return;
     try {
       await this.#stream.restore(batch.map(({ message }) => message));
@@ -195,6 +191,10 @@ export class Import {
       }
     }
   }
+}
+
+function bytesOf(line: NumberedLine): number {
+  return 100 + (line.kind === "message" ? (line.message.data?.length ?? 0) : 0);
 }
 
 function isSame({ subject, timestamp, data }: RestoredMessage, stored: Message): boolean {

@@ -1,38 +1,41 @@
 // Stores the records of `put`, so that a later run can tell exactly how far this one came.
 //
-// Each message is sent with a cursor: the number of records up to it, and their checksum. The stream commits
-// the cursor with the message, so not even a kill can part the two. The producer is named after the first
+// Each batch is sent with a cursor: the number of records up to its end, and their checksum. The stream commits
+// the cursor with the batch, so not even a kill can part the two. The producer is named after the first
 // record rather than the file, since a corrected file may have another name, and a pipe has none.
 import { createHash } from "node:crypto";
 import { crc32 } from "node:zlib";
-import type { Producer, Stream } from "../../../lib/index.js";
+import type { ProducerStamp, Stream } from "../../../lib/index.js";
 import { BadLine, Failure, messageOf } from "../failure.js";
 import { peek } from "../input/peek.js";
-import { codeOf } from "../internal.js";
+import { codeOf, epochOf } from "../internal.js";
 import { counted, formatCount } from "../units.js";
 import { keepHeapSmall } from "./heap.js";
+import { pump } from "./pump.js";
 
 /** A record, ready to store. */
 export interface Entry {
   line: number;
   subject: string;
   key: string | undefined;
-  payload: string | Buffer;
+  data: string | Buffer;
 }
 
-// One retry, so that a full stream or disk is reported rather than waited for.
-const SENDING = { bufferBytes: 1024 * 1024, retries: 1 };
-const MAX_BATCH_BYTES = 128 * 1024;
+/** After one of these, the records before the one to blame can still be stored. */
+const REFUSAL = /^(INVALID_|MESSAGE_TOO_LARGE|STREAM_FULL)/;
 const FROM_THE_TOP = "Leave out --resume to store all of it.";
+
+/** The records that have been stored or passed over. */
+interface Progress {
+  records: number;
+  checksum: number;
+}
 
 /** One run of `put`. */
 export class Load {
   readonly outcome: { stream: string; stored: number; skipped: number; firstSeq?: number; lastSeq?: number };
   #lastStoredLine = 0;
-  #refused: { line: number; error: unknown } | undefined;
-  #stopWaiting: (() => void) | undefined;
-  #records = 0;
-  #checksum = 0;
+  #progress: Progress = { records: 0, checksum: 0 };
 
   constructor(stream: string) {
     this.outcome = { stream, stored: 0, skipped: 0 };
@@ -49,21 +52,20 @@ export class Load {
     const [[first], groups] = await peek(input, () => true);
     if (!first) return;
     keepHeapSmall();
-    // A batch never spans blocks, so small blocks need small batches.
-    const batchSize = Math.min(MAX_BATCH_BYTES, (await stream.usage()).blockSize >> 2);
-    const producer = await stream.producer({ ...SENDING, batchSize, id: producerId(first[0]) });
-    try {
-      if (resume && !producer.cursor && (await stream.state()).lastSeq > 0) {
-        throw new Failure(
-          `There is nothing to resume: no put into ${stream.name} began with this record. ${FROM_THE_TOP}`,
-        );
-      }
-      await this.#send(producer, groups, resume ? producer.cursor : undefined);
-    } finally {
-      // Whatever went wrong, the records before it are stored. A send that fails has said so itself.
-      await producer.close().catch(() => {});
-      this.#throwIfRefused();
+    const id = producerId(first[0]);
+    // Opening the producer fences an earlier run. Its buffer is of no use to records that come in batches already.
+    const producer = await stream.producer({ id });
+    await producer.close();
+    if (resume && !producer.cursor && (await stream.state()).lastSeq > 0) {
+      const problem = `There is nothing to resume: no put into ${stream.name} began with this record`;
+      throw new Failure(`${problem}. ${FROM_THE_TOP}`);
     }
+    const stamp = { id, epoch: epochOf(producer), sequence: 0 };
+    // A batch never spans blocks, so small blocks need small batches.
+    const batchBytes = (await stream.usage()).blockSize >> 2;
+    await pump(resume && producer.cursor ? this.#after(producer.cursor, groups) : groups, bytesOf, async (entries) => {
+      for (const batch of batchesOf(entries, batchBytes)) await this.#store(stream, batch, stamp);
+    });
   }
 
   /** Adds to an error what was stored before it, and how to go on. */
@@ -77,71 +79,80 @@ export class Load {
     return error;
   }
 
-  async #send(producer: Producer, groups: AsyncIterable<Entry[]>, resumeAt: string | undefined): Promise<void> {
-    const toSkip = Number.parseInt(resumeAt ?? "0", 10);
-    const changed = (): Failure =>
-      new Failure(
-        `Cannot resume: the input no longer starts with the ${counted(toSkip, "record")} stored earlier. Undo any change to those records or to the options. ${FROM_THE_TOP}`,
-      );
-    const input = groups[Symbol.asyncIterator]();
-    for (let entries = await this.#next(input); entries; entries = await this.#next(input)) {
-      for (const entry of entries) {
-        const cursor = this.#cursorAfter(entry);
-        if (this.#records > toSkip) {
-          await producer.ready();
-          this.#sendOne(producer, entry, cursor);
-        } else if (this.#records === toSkip) {
-          if (cursor !== resumeAt) throw changed();
-          this.outcome.skipped = toSkip;
-          this.#lastStoredLine = entry.line;
-        }
+  /** Passes over the records that an earlier run stored, and checks that they are the same. */
+  async *#after(cursor: string, groups: AsyncIterable<Entry[]>): AsyncGenerator<Entry[]> {
+    const toSkip = Number.parseInt(cursor, 10);
+    for await (const entries of groups) {
+      if (this.outcome.skipped === 0) {
+        const passed = entries.splice(0, toSkip - this.#progress.records);
+        this.#progress = advance(this.#progress, passed);
+        if (this.#progress.records < toSkip) continue;
+        if (cursorOf(this.#progress) !== cursor) break;
+        this.outcome.skipped = toSkip;
+        this.#lastStoredLine = passed[passed.length - 1].line;
       }
+      yield entries;
     }
-    if (this.#records < toSkip) throw changed();
+    if (this.outcome.skipped > 0) return;
+    const problem = `Cannot resume: the input no longer starts with the ${counted(toSkip, "record")} stored earlier`;
+    throw new Failure(`${problem}. Undo any change to those records or to the options. ${FROM_THE_TOP}`);
   }
 
-  /** Undefined at the end of the input, and as soon as a send fails, even while a pipe is silent. */
-  #next(input: AsyncIterator<Entry[]>): Promise<Entry[] | undefined> | undefined {
-    if (this.#refused) return undefined;
-    return new Promise((resolve, reject) => {
-      this.#stopWaiting = () => resolve(undefined);
-      input.next().then(({ value }) => resolve(value), reject);
-    });
-  }
-
-  #cursorAfter({ subject, key, payload }: Entry): string {
-    this.#checksum =
-      typeof payload === "string"
-        ? crc32(`${subject} ${key ?? ""}\n${payload}\n`, this.#checksum)
-        : crc32("\n", crc32(payload, crc32(`${subject} ${key ?? ""}\n`, this.#checksum)));
-    return `${++this.#records}:${this.#checksum}`;
-  }
-
-  #sendOne(producer: Producer, { line, subject, key, payload }: Entry, cursor: string): void {
-    producer.send(subject, payload, { key, cursor }).then(
-      ({ seq }) => {
-        this.outcome.stored++;
-        this.outcome.firstSeq ??= seq;
-        this.outcome.lastSeq = seq;
-        this.#lastStoredLine = line;
-      },
-      (error) => {
-        if (!this.#refused || line < this.#refused.line) this.#refused = { line, error };
-        this.#stopWaiting?.();
-      },
+  /** A batch that is refused is stored by halves, until the record to blame is alone. */
+  async #store(stream: Stream, entries: Entry[], stamp: ProducerStamp): Promise<void> {
+    const progress = advance(this.#progress, entries);
+    const messages = entries.map(({ subject, data, key }) =>
+      key === undefined ? { subject, data } : { subject, data, key },
     );
-  }
-
-  /** A send that failed comes before whatever else went wrong, since reading runs ahead of storing. */
-  #throwIfRefused(): void {
-    if (!this.#refused) return;
-    const { line, error } = this.#refused;
-    // The producer's advice on a write in doubt is for programs. Here --resume settles it.
-    const cause = codeOf(error) === "DELIVERY_TIMEOUT" ? ((error as Error).cause ?? error) : error;
-    throw new BadLine(line, messageOf(cause));
+    try {
+      const { firstSeq, lastSeq } = await stream.appendBatch(messages, {
+        producer: { ...stamp, cursor: cursorOf(progress) },
+      });
+      this.outcome.firstSeq ??= firstSeq;
+      this.outcome.lastSeq = lastSeq;
+    } catch (error) {
+      if (entries.length === 1 || !REFUSAL.test(codeOf(error) ?? ""))
+        throw new BadLine(entries[0].line, messageOf(error));
+      await this.#store(stream, entries.slice(0, entries.length >> 1), stamp);
+      return this.#store(stream, entries.slice(entries.length >> 1), stamp);
+    }
+    stamp.sequence += entries.length;
+    this.outcome.stored += entries.length;
+    this.#lastStoredLine = entries[entries.length - 1].line;
+    this.#progress = progress;
   }
 }
 
-function producerId({ payload }: Entry): string {
-  return `put:${createHash("sha256").update(payload).digest("hex").slice(0, 16)}`;
+/** About the logical size of a record's message. */
+function bytesOf({ subject, key, data }: Entry): number {
+  return 40 + subject.length + (key?.length ?? 0) + data.length;
+}
+
+function* batchesOf(entries: Entry[], maxBytes: number): Generator<Entry[]> {
+  let [start, bytes] = [0, 0];
+  for (let at = 0; at < entries.length; at++) {
+    bytes += bytesOf(entries[at]);
+    if (bytes < maxBytes && at + 1 < entries.length) continue;
+    yield entries.slice(start, at + 1);
+    [start, bytes] = [at + 1, 0];
+  }
+}
+
+function advance({ records, checksum }: Progress, entries: Entry[]): Progress {
+  // A call costs more than the bytes of a record do, so text is gathered until bytes or the end come.
+  let text = "";
+  for (const { subject, key = "", data } of entries) {
+    text += `${subject} ${key}\n`;
+    if (typeof data === "string") text += `${data}\n`;
+    else [checksum, text] = [crc32(data, crc32(text, checksum)), "\n"];
+  }
+  return { records: records + entries.length, checksum: crc32(text, checksum) };
+}
+
+function cursorOf({ records, checksum }: Progress): string {
+  return `${records}:${checksum}`;
+}
+
+function producerId({ data }: Entry): string {
+  return `put:${createHash("sha256").update(data).digest("hex").slice(0, 16)}`;
 }
