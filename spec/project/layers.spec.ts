@@ -18,7 +18,7 @@ const LAYERS = [
   ["policy"],
   ["log"],
   ["block"],
-  ["codec"],
+  ["codec", "fields"],
   ["crypto", "s2-wasm"],
   ["disk"],
   ["util"],

@@ -1,0 +1,80 @@
+// The steps of encoding a chunk. The host scans every message, writes every column, and then takes the streams.
+
+import { byteAt, Char } from "../characters";
+import { ALL_FLAGS, Form, MESSAGE_COLUMN, STREAMS, SUBJECT_COLUMN } from "../format";
+import { allocate, create, List, pushVarint } from "../memory";
+import { zigzag } from "../prediction";
+import { beginCoder, streamAt, write } from "./coder";
+import { beginColumns, columns, ScannedValue } from "./columns";
+import { beginEchoes, forgetEchoes } from "./echoes";
+import { endOfJson, opensJson } from "./json";
+import { planFor } from "./plan";
+import { delimiter, setDelimiter } from "./row";
+import { addValue, beginValues, Syntax, templateBytes } from "./values";
+
+let subjects = changetype<List<ScannedValue>>(0);
+let directory = changetype<List<u8>>(0);
+/** The streams of every column, end to end. */
+let streams: usize = 0;
+
+/** A `rowDelimiter` of 0 says that the messages are not rows. */
+export function beginEncoding(bytes: u32, rowDelimiter: u32): void {
+  beginColumns();
+  beginValues(bytes);
+  beginEchoes();
+  setDelimiter(rowDelimiter);
+  subjects = create<List<ScannedValue>>();
+}
+
+/** Subjects are numbered from 0 in the order of their first use. */
+export function scanMessage(start: usize, end: usize, subject: u32): void {
+  if (subject == subjects.length) {
+    const value = create<ScannedValue>();
+    value.form = create<Form>();
+    value.bits = subject;
+    subjects.push(value);
+    columns.at(SUBJECT_COLUMN).novelties++;
+  }
+  columns.at(SUBJECT_COLUMN).add(subjects.at(subject));
+  forgetEchoes();
+  // A line of a log may start with a bracket too, but then much of it follows the bracket's match.
+  const opens = start < end && opensJson(byteAt(start));
+  const isJson = opens && (byteAt(start + 1) == Char.Quote || endOfJson(start, end) + 2 >= end);
+  const syntax = isJson ? Syntax.Json : delimiter != 0 ? Syntax.Row : Syntax.Text;
+  addValue(columns.at(MESSAGE_COLUMN), start, end, syntax, 0);
+}
+
+export function bytesInTemplates(): u32 {
+  return templateBytes;
+}
+
+/** Returns the number of columns. */
+export function endScanning(): u32 {
+  beginCoder();
+  streams = allocate(columns.length * STREAMS * offsetof<List<u8>>());
+  directory = create<List<u8>>();
+  pushVarint(directory, columns.length);
+  return columns.length;
+}
+
+export function valuesIn(id: u32): u32 {
+  return columns.at(id).values.length;
+}
+
+export function writeColumn(id: u32): void {
+  const column = columns.at(id);
+  const plan = planFor(column);
+  write(column, plan.flags, plan.partner, changetype<usize>(streamOf(id, 0)));
+  pushVarint(directory, plan.flags & ALL_FLAGS);
+  pushVarint(directory, <u32>zigzag(<u64>id - <u64>plan.partner.id));
+  for (let stream: u32 = 0; stream < STREAMS; stream++) pushVarint(directory, streamOf(id, stream).length);
+}
+
+/** The host reads a list's address and length from its first two words. */
+export function streamOf(id: u32, stream: u32): List<u8> {
+  return streamAt(streams, id * STREAMS + stream);
+}
+
+export function directoryOfColumns(): List<u8> {
+  return directory;
+}

@@ -1,0 +1,56 @@
+// Cuts the members out of a JSON object or array. It checks no grammar: whatever it passes over stays in the template.
+
+import { byteAt, Char, classAt, endOfRun, IN_SCALAR, nextQuote } from "../characters";
+import { SHARED_PLACE } from "./columns";
+import { noteForEchoes } from "./echoes";
+import { hashOf } from "./interner";
+import { Draft, Syntax } from "./values";
+
+/** A short array is often a tuple, so its first scalars have a column each. */
+const TUPLE_PLACES: u32 = 4;
+
+@inline export function opensJson(byte: u32): bool {
+  return byte == Char.OpenBrace || byte == Char.OpenBracket;
+}
+
+/** Finds the end of the object or array that opens at `at`, or else `end`. */
+export function endOfJson(at: usize, end: usize): usize {
+  for (let open = 0; at < end; at++) {
+    const byte = byteAt(at);
+    if (byte == Char.Quote) at = nextQuote(at + 1, end);
+    else if (opensJson(byte)) open++;
+    else if ((byte == Char.CloseBrace || byte == Char.CloseBracket) && --open == 0) return at + 1;
+  }
+  return end;
+}
+
+export function scanJson(draft: Draft, start: usize, end: usize): void {
+  const isObject = byteAt(start) == Char.OpenBrace;
+  // Where keys are data, a scalar compresses best beside its key.
+  const keysAreData = isObject && draft.column.isFree;
+  let awaitsKey = isObject;
+  let place: u32 = 1;
+  for (let at = start + 1; at < end; ) {
+    const byte = byteAt(at);
+    let after = at + 1;
+    if (byte == Char.Quote) {
+      const close = nextQuote(after, end);
+      if (awaitsKey) place = hashOf(after, close, 0);
+      else if (!keysAreData) noteForEchoes(draft.cut(place, after, close, Syntax.Text));
+      after = close + 1;
+    } else if (opensJson(byte)) {
+      after = endOfJson(at, end);
+      draft.cut(isObject && !keysAreData ? place : SHARED_PLACE, at, after, Syntax.Json);
+    } else if (byte == Char.Colon) {
+      awaitsKey = false;
+    } else if (byte == Char.Comma) {
+      awaitsKey = isObject;
+      if (!isObject && place < TUPLE_PLACES) place++;
+    } else if (classAt(at) & IN_SCALAR) {
+      after = endOfRun(at, end, IN_SCALAR);
+      if (awaitsKey) place = hashOf(at, after, 0);
+      else if (!keysAreData) draft.cut(place, at, after, Syntax.Word);
+    }
+    at = after;
+  }
+}
