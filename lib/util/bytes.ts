@@ -67,18 +67,29 @@ export class ByteWriter {
     return this;
   }
 
-  /** Adds what another writer holds. A loop copies a few bytes more quickly than a view and a native copy do. */
-  append(other: ByteWriter): this {
-    const length = other.#length;
-    if (length > 64) return this.bytes(other.finish());
+  /** Writes some of `source`. A loop copies a few bytes more quickly than a view and a native copy do. */
+  copy(source: Uint8Array, start: number, end: number): this {
+    const length = end - start;
+    if (length > 64) return this.bytes(new Uint8Array(source.buffer, source.byteOffset + start, length));
     this.#makeRoom(length);
-    for (let at = 0; at < length; at++) this.#buffer[this.#length++] = other.#buffer[at];
+    const buffer = this.#buffer;
+    const to = this.#length;
+    for (let at = 0; at < length; at++) buffer[to + at] = source[start + at];
+    this.#length = to + length;
     return this;
+  }
+
+  /** Adds what another writer holds. */
+  append(other: ByteWriter): this {
+    return this.copy(other.#buffer, 0, other.#length);
   }
 
   zeros(count: number): this {
     this.#makeRoom(count);
-    for (let left = count; left > 0; left--) this.#buffer[this.#length++] = 0;
+    const buffer = this.#buffer;
+    const end = this.#length + count;
+    for (let at = this.#length; at < end; at++) buffer[at] = 0;
+    this.#length = end;
     return this;
   }
 

@@ -4,12 +4,13 @@ import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import { Columns } from "../../lib/block/columns/reader.js";
 import { SubjectList } from "../../lib/block/columns/subject-list.js";
-import { wordsOf } from "../../lib/block/columns/subject-list-writer.js";
 import { ColumnsWriter } from "../../lib/block/columns/writer.js";
 import { Interner } from "../../lib/block/index/interner.js";
+import { sortTerms } from "../../lib/block/index/sort.js";
 import { totalsOf } from "../../lib/block/span.js";
 import { logicalSize } from "../../lib/message/message.js";
 import { ByteReader } from "../../lib/util/bytes.js";
+import { Pacer } from "../../lib/util/pacer.js";
 import { range } from "../support/stores.js";
 
 const check = (...property) => fc.assert(fc.property(...property), { seed: 5, numRuns: 300 });
@@ -53,7 +54,7 @@ function rowsOf(drafts) {
 }
 
 describe("columns", () => {
-  it("read back as written, and total the same, by a writer that is used again", () => {
+  it("read back as written, total the same, and copy to the same bytes, by a writer that is used again", () => {
     const writer = new ColumnsWriter();
     check(fc.array(draft, { maxLength: 20 }), (drafts) => {
       const rows = rowsOf(drafts);
@@ -61,10 +62,16 @@ describe("columns", () => {
         writer.names.add(row.subject);
         writer.add(row, 0);
       }
-      const reader = new ByteReader(writer.finish(1));
+      const bytes = writer.finish(1);
+      const reader = new ByteReader(bytes);
       const columns = new Columns(reader);
       expect(range(0, columns.count - 1).map((i) => columns.rowAt(i))).toMatchObject(rows);
       expect([columns.totals(), reader.done]).toEqual([totalsOf(rows), true]);
+      for (const [i, row] of rows.entries()) {
+        writer.names.add(row.subject);
+        writer.copy(columns, i, 0);
+      }
+      expect(writer.finish(1)).toEqual(bytes);
     });
   });
 });
@@ -77,18 +84,43 @@ describe("subjects", () => {
       expect(() => new SubjectList(bytes).name(list.length)).toThrow(/no subject/);
     }));
 
+  /** Numbers the names in batches of this size, as a seal does. */
+  function numbersOf(interner, list, batchSize) {
+    const { words, starts } = new SubjectList(Buffer.from(list.join("\n")));
+    const bounds = Int32Array.from(list.flatMap((_, at) => [starts[at], starts[at + 1] - 1]));
+    const numbers = new Int32Array(list.length);
+    for (let at = 0; at < list.length; at += batchSize)
+      interner.number(words, bounds.subarray(2 * at), numbers.subarray(at, at + batchSize));
+    return [...numbers];
+  }
+
   it("are numbered in order of first appearance", () =>
     check(names, (list) => {
-      const [numbering, distinct] = [new Interner(), [...new Set(list)]];
-      const numberOf = (each) => numbering.numberOf(wordsOf(Buffer.from(`?${each}`)), 1, 1 + Buffer.byteLength(each));
-      expect([...list, ...list].map(numberOf)).toEqual([...list, ...list].map((each) => distinct.indexOf(each)));
-      expect(numbering.names.text.toString()).toBe(distinct.join("\n"));
+      const [interner, distinct, twice] = [new Interner(), [...new Set(list)], [...list, ...list]];
+      expect(numbersOf(interner, twice, 7)).toEqual(twice.map((each) => distinct.indexOf(each)));
+      expect(interner.names.bytes.toString("utf8", 0, interner.names.length - 1)).toBe(distinct.join("\n"));
     }));
 
   it("keep their own numbers when there are enough for hashes to collide", () => {
-    const list = new SubjectList(Buffer.from(range(1, 300_000).join("\n")));
-    const [numbering, { words, starts }] = [new Interner(), list];
-    const wrong = (at) => numbering.numberOf(words, starts[at], starts[at + 1] - 1) !== at;
-    expect([...range(0, 299_999), ...range(0, 299_999)].filter(wrong)).toEqual([]);
+    const list = range(1, 300_000);
+    expect(numbersOf(new Interner(), [...list, ...list], 1000).filter((number, at) => number !== at % 300_000)).toEqual(
+      [],
+    );
+  });
+
+  it("are sorted by their bytes", () => {
+    const lists = fc.uniqueArray(fc.string({ unit: fc.constantFrom(..."ab\n\0é"), maxLength: 9 }), { size: "large" });
+    return fc.assert(
+      fc.asyncProperty(lists, async (list) => {
+        const terms = list.map((each) => Buffer.from(each));
+        const starts = new Int32Array(terms.length + 1);
+        for (const [at, term] of terms.entries()) starts[at + 1] = starts[at] + term.length + 1;
+        const order = await sortTerms(
+          { count: terms.length, bytes: Buffer.from(list.join("\n")), starts },
+          new Pacer(async () => {}),
+        );
+        expect([...order].map((at) => terms[at])).toEqual(terms.toSorted(Buffer.compare));
+      }),
+    );
   });
 });

@@ -10,7 +10,7 @@ import { decodeHeaders } from "../../message/headers.js";
 import { logicalSize, StoredMessage } from "../../message/message.js";
 import { type ByteReader, malformed } from "../../util/bytes.js";
 import { type Totals, totalsOf } from "../span.js";
-import { Row } from "./row.js";
+import { type OtherTimes, Row } from "./row.js";
 import { SubjectList } from "./subject-list.js";
 import { TextColumn } from "./text-column.js";
 
@@ -40,6 +40,8 @@ export class Columns {
   readonly bodyBytes: number;
   readonly subjects: SubjectList;
   readonly keys: TextColumn | undefined;
+  /** Whether any message has a time besides its timestamp: nanoseconds, a TTL, a delay or a skew. */
+  readonly hasOtherTimes: boolean;
   readonly #firstTime: number;
   readonly #lengths: number[];
   readonly #ends: number[];
@@ -60,6 +62,7 @@ export class Columns {
     const count = reader.count();
     if (present >= 2 * SKEWS || (count === 0 && present !== 0)) throw malformed("a column is unknown");
     this.count = count;
+    this.hasOtherTimes = (present & (TTLS | NANOS | DELAYS | SKEWS)) !== 0;
     this.firstSeq = reader.varint();
     this.#firstTime = count > 0 ? reader.varint() : 0;
     const subjectBytes = count > 0 ? reader.varint() : 0;
@@ -108,7 +111,7 @@ export class Columns {
   totals(): Totals {
     const { count } = this;
     if (count === 0 || this.#subjectIds || this.keys || this.#headerBytes || this.#ttls || this.#skews || this.#delays)
-      return totalsOf(Array.from({ length: count }, (_, i) => this.rowAt(i, undefined, "")));
+      return totalsOf(Array.from({ length: count }, (_, i) => this.rowAt(i, "")));
     const subjectBytes = this.subjects.length - (count - 1);
     const bytes = count * logicalSize(0, 0, 0, 0) + subjectBytes + this.bodyBytes;
     let lastId = this.ids ? count - 1 : -1;
@@ -139,6 +142,14 @@ export class Columns {
     return low;
   }
 
+  /** Lists the positions of the messages at or after a sequence. */
+  positionsFrom(seq: number): number[] {
+    const first = this.positionOf(seq);
+    const positions = new Array<number>(this.count - first);
+    for (let at = 0; at < positions.length; at++) positions[at] = first + at;
+    return positions;
+  }
+
   seqAt(i: number): number {
     return this.firstSeq + (this.#seqs ? this.#seqs[i] : i);
   }
@@ -162,6 +173,34 @@ export class Columns {
     return this.#ttls?.[i] ? this.arrivalAt(i) + this.#ttls[i] : Number.POSITIVE_INFINITY;
   }
 
+  otherTimesAt(i: number): OtherTimes {
+    return {
+      ttlMs: this.#ttls?.[i] || undefined,
+      nanos: this.#nanos?.[i] || undefined,
+      deliverAt: this.deliverAtOf(i),
+      skewMs: this.#skews ? this.#skews[i] : 0,
+    };
+  }
+
+  batchLastSeqAt(i: number): number {
+    return this.#batchEnds ? this.#batchEnds[i] : this.seqAt(i);
+  }
+
+  /** Returns one more than the length of the payload of message `i`, or 0 for a tombstone. */
+  storedLengthAt(i: number): number {
+    return this.#lengths[i];
+  }
+
+  headerBytesAt(i: number): number {
+    return this.#headerBytes ? this.#headerBytes[i] : 0;
+  }
+
+  sizeAt(i: number): number {
+    const subjectBytes = this.subjects.byteLength(this.subjectPosition(i));
+    const keyBytes = this.keys ? this.keys.byteLength(i) : 0;
+    return logicalSize(subjectBytes, keyBytes, this.headerBytesAt(i), Math.max(0, this.#lengths[i] - 1));
+  }
+
   /** Returns the position in `subjects` of the subject of message `i`. */
   subjectPosition(i: number): number {
     return this.#subjectIds ? this.#subjectIds[i] : i;
@@ -183,34 +222,26 @@ export class Columns {
     return this.#ends[i];
   }
 
-  /**
-   * Without `bodies`, only the row's `Entry` fields can be used. A caller that has no use for the subject can pass any
-   * string as `subject`, which saves decoding the real one.
-   */
-  rowAt(i: number, bodies: Uint8Array = NO_BYTES, subject: string = this.subjectAt(i)): Row {
-    const seq = this.seqAt(i);
-    const key = this.keys?.text(i);
-    const headerBytes = this.#headerBytes?.[i] ?? 0;
-    const start = this.bodyStart(i);
-    const end = this.#ends[i];
-    const subjectBytes = this.subjects.byteLength(this.subjectPosition(i));
+  /** The row has no body. A caller that has no use for the subject can pass any string, which saves decoding it. */
+  rowAt(i: number, subject: string = this.subjectAt(i)): Row {
+    const { ttlMs, nanos, deliverAt, skewMs } = this.otherTimesAt(i);
     const row = new Row();
-    row.seq = seq;
+    row.seq = this.seqAt(i);
     row.time = this.timeAt(i);
     row.subject = subject;
-    row.size = logicalSize(subjectBytes, this.keys?.byteLength(i) ?? 0, headerBytes, end - start - headerBytes);
+    row.size = this.sizeAt(i);
     row.tombstone = this.#lengths[i] === 0;
-    row.key = key;
-    row.ttlMs = this.#ttls?.[i] || undefined;
-    row.deliverAt = this.deliverAtOf(i);
-    row.skewMs = this.#skews ? this.#skews[i] : 0;
-    row.batchLastSeq = this.#batchEnds ? this.#batchEnds[i] : seq;
+    row.key = this.keyAt(i);
+    row.ttlMs = ttlMs;
+    row.deliverAt = deliverAt;
+    row.skewMs = skewMs;
+    row.batchLastSeq = this.batchLastSeqAt(i);
     row.id = this.ids?.text(i);
-    row.nanos = this.#nanos?.[i] || undefined;
-    row.headerBytes = headerBytes;
-    row.source = bodies;
-    row.start = start;
-    row.end = end;
+    row.nanos = nanos;
+    row.headerBytes = this.headerBytesAt(i);
+    row.source = NO_BYTES;
+    row.start = this.bodyStart(i);
+    row.end = this.#ends[i];
     return row;
   }
 

@@ -40,6 +40,9 @@ export class Row implements Entry {
   end!: number;
 }
 
+/** The times that few messages have, besides the timestamp that all do. */
+export type OtherTimes = Pick<Row, "ttlMs" | "nanos" | "deliverAt" | "skewMs">;
+
 /** What the clock said when the message was appended. Ages count from here, and not from the timestamp. */
 export function arrivalOf(entry: Entry): number {
   return entry.time - entry.skewMs;

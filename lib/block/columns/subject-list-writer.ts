@@ -21,15 +21,10 @@ export class SubjectListWriter {
     this.#makeRoom(end - start + 1);
     const { words } = this;
     const shift = this.length - start;
-    let at = start;
-    for (; at + 4 <= end; at += 4) words.setInt32(at + shift, source.getInt32(at, true), true);
-    for (; at < end; at++) words.setUint8(at + shift, source.getUint8(at));
+    for (let at = start; at < end - 4; at += 4) words.setInt32(at + shift, source.getInt32(at, true), true);
+    if (end - start >= 4) words.setInt32(end - 4 + shift, source.getInt32(end - 4, true), true);
+    else for (let at = start; at < end; at++) words.setUint8(at + shift, source.getUint8(at));
     this.#endAt(end + shift);
-  }
-
-  /** A view of the joined names, which is valid until more are written. */
-  get text(): Buffer {
-    return this.bytes.subarray(0, Math.max(0, this.length - 1));
   }
 
   #endAt(end: number): void {

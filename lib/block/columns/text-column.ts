@@ -1,6 +1,6 @@
 // A column of optional texts, such as keys or ids. It makes a string only of the entries that are asked for.
 
-import type { ByteReader } from "../../util/bytes.js";
+import type { ByteReader, ByteWriter } from "../../util/bytes.js";
 import { wordsOf } from "./subject-list-writer.js";
 
 export class TextColumn {
@@ -37,6 +37,12 @@ export class TextColumn {
   /** It is 0 for an entry that has no text. */
   byteLength(i: number): number {
     return Math.max(0, this.#places[2 * i + 1] - 1);
+  }
+
+  /** Writes an entry as it is stored, without making a string of it. */
+  copyTo(writer: ByteWriter, i: number): void {
+    const start = this.start(i);
+    writer.varint(this.#places[2 * i + 1]).copy(this.#bytes, start, start + this.byteLength(i));
   }
 
   text(i: number): string | undefined {

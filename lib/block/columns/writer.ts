@@ -3,6 +3,7 @@
 import { ByteWriter } from "../../util/bytes.js";
 import {
   BATCH_ENDS,
+  type Columns,
   DELAYS,
   encodeDelay,
   HEADERS,
@@ -15,7 +16,7 @@ import {
   TIME_DELTAS,
   TTLS,
 } from "./reader.js";
-import type { Row } from "./row.js";
+import type { OtherTimes, Row } from "./row.js";
 import { SubjectListWriter } from "./subject-list-writer.js";
 
 /** A column whose entries are a zero byte unless they are written. */
@@ -87,31 +88,26 @@ export class ColumnsWriter {
 
   /** `subjectId` is 0 for the next name not yet used, or else that name's position plus one. */
   add(row: Row, subjectId: number): void {
-    const { seq, time, batchLastSeq } = row;
-    const i = this.count++;
-    if (i === 0) {
-      this.firstSeq = seq;
-      this.#firstTime = time;
-    } else {
-      if (time !== this.lastTime) this.#timeDeltas.at(i - 1).varint(time - this.lastTime);
-      if (seq !== this.lastSeq + 1) this.#seqGaps.at(i - 1).varint(seq - this.lastSeq - 1);
-    }
-    this.lastSeq = seq;
-    this.lastTime = time;
-    this.#lengths.varint(row.tombstone ? 0 : 1 + row.end - row.start - row.headerBytes);
-    if (subjectId > 0) this.#subjectIds.at(i).varint(subjectId);
-    // A 0 means that the message continues the previous batch. Otherwise the entry is one more than the distance to the
-    // end of the message's batch.
-    if (batchLastSeq !== this.#batchEnd) this.#batchEnds.at(i).varint(1 + batchLastSeq - seq);
-    this.#batchEnd = batchLastSeq;
-    if (batchLastSeq !== seq) this.#hasBatches = true;
-    if (row.key !== undefined) this.#keys.at(i).optionalText(row.key);
-    if (row.headerBytes > 0) this.#headers.at(i).varint(row.headerBytes);
-    if (row.id !== undefined) this.#ids.at(i).optionalText(row.id);
-    if (row.ttlMs !== undefined) this.#ttls.at(i).varint(row.ttlMs);
-    if (row.nanos !== undefined) this.#nanos.at(i).varint(row.nanos);
-    if (row.deliverAt !== undefined) this.#delays.at(i).varint(encodeDelay(row.deliverAt, time));
-    if (row.skewMs > 0) this.#skews.at(i).varint(row.skewMs);
+    const length = row.tombstone ? 0 : 1 + row.end - row.start - row.headerBytes;
+    const at = this.#addNumbers(row.seq, row.time, row.batchLastSeq, length, row.headerBytes, subjectId);
+    if (row.key !== undefined) this.#keys.at(at).optionalText(row.key);
+    if (row.id !== undefined) this.#ids.at(at).optionalText(row.id);
+    this.#addOtherTimes(at, row);
+  }
+
+  /** Like `add`, for message `i` of other columns. Its key and its id are copied as bytes. */
+  copy(source: Columns, i: number, subjectId: number): void {
+    const at = this.#addNumbers(
+      source.seqAt(i),
+      source.timeAt(i),
+      source.batchLastSeqAt(i),
+      source.storedLengthAt(i),
+      source.headerBytesAt(i),
+      subjectId,
+    );
+    if (source.keys?.has(i)) source.keys.copyTo(this.#keys.at(at), i);
+    if (source.ids?.has(i)) source.ids.copyTo(this.#ids.at(at), i);
+    if (source.hasOtherTimes) this.#addOtherTimes(at, source.otherTimesAt(i));
   }
 
   /** Returns the columns and resets the writer. If there are no rows, `nextSeq` is stored as the first sequence. */
@@ -129,7 +125,7 @@ export class ColumnsWriter {
     writer.varint(present).varint(count).varint(this.firstSeq).varint(this.#firstTime);
     writer
       .varint(names.length - 1)
-      .bytes(names.text)
+      .copy(names.bytes, 0, names.length - 1)
       .append(this.#lengths);
     for (const column of this.#optional) {
       if (column.isEmpty) continue;
@@ -140,5 +136,42 @@ export class ColumnsWriter {
     this.count = names.length = this.#batchEnd = 0;
     this.#hasBatches = false;
     return writer;
+  }
+
+  /** Starts the next message, and returns its position. */
+  #addNumbers(
+    seq: number,
+    time: number,
+    batchLastSeq: number,
+    length: number,
+    headerBytes: number,
+    subjectId: number,
+  ): number {
+    const i = this.count++;
+    if (i === 0) {
+      this.firstSeq = seq;
+      this.#firstTime = time;
+    } else {
+      if (time !== this.lastTime) this.#timeDeltas.at(i - 1).varint(time - this.lastTime);
+      if (seq !== this.lastSeq + 1) this.#seqGaps.at(i - 1).varint(seq - this.lastSeq - 1);
+    }
+    this.lastSeq = seq;
+    this.lastTime = time;
+    this.#lengths.varint(length);
+    if (subjectId > 0) this.#subjectIds.at(i).varint(subjectId);
+    // A 0 means that the message continues the previous batch. Otherwise the entry is one more than the distance to the
+    // end of the message's batch.
+    if (batchLastSeq !== this.#batchEnd) this.#batchEnds.at(i).varint(1 + batchLastSeq - seq);
+    this.#batchEnd = batchLastSeq;
+    if (batchLastSeq !== seq) this.#hasBatches = true;
+    if (headerBytes > 0) this.#headers.at(i).varint(headerBytes);
+    return i;
+  }
+
+  #addOtherTimes(i: number, { ttlMs, nanos, deliverAt, skewMs }: OtherTimes): void {
+    if (ttlMs !== undefined) this.#ttls.at(i).varint(ttlMs);
+    if (nanos !== undefined) this.#nanos.at(i).varint(nanos);
+    if (deliverAt !== undefined) this.#delays.at(i).varint(encodeDelay(deliverAt, this.lastTime));
+    if (skewMs > 0) this.#skews.at(i).varint(skewMs);
   }
 }

@@ -4,85 +4,123 @@
 import type { Pacer } from "../../util/pacer.js";
 import { sharedBytes } from "./term.js";
 
-// A range this short is sorted by insertion, which costs less than clearing the counts.
-const SHORT_RANGE = 16;
+// A range this short is sorted by insertion, which costs less than counting.
+const SHORT_RANGE = 8;
+// The sort asks whether to pause each time that it has moved this many terms.
+const TERMS_A_STEP = 4096;
+const GROUPS = 257;
 
-/** Terms that lie end to end, with one separating byte after each. `starts` has one more entry than there are terms. */
+/** Terms that lie end to end, with one separating byte after each. `starts` also says where one more would start. */
 export interface TermList {
+  count: number;
   bytes: Uint8Array;
-  starts: readonly number[];
+  starts: Int32Array;
 }
 
 /** Returns the numbers of the terms in sorted order. No two terms may be equal. */
 export async function sortTerms(terms: TermList, pacer: Pacer): Promise<Int32Array> {
-  const order = new Int32Array(terms.starts.length - 1);
-  for (let at = 0; at < order.length; at++) order[at] = at;
-  const [spare, counts] = [new Int32Array(order.length), new Int32Array(258)];
-  // Each range still to be sorted is three numbers: its start, its end, and how many bytes its terms share.
-  const ranges = [0, order.length, 0];
-  while (ranges.length > 0) {
-    const [from, to, known] = ranges.splice(-3);
-    const depth = to - from <= SHORT_RANGE ? known : commonBytes(terms, order, from, to, known);
-    if (to - from <= SHORT_RANGE) sortByInsertion(terms, order, from, to, depth);
-    else {
-      distribute(terms, order, spare, counts, from, to, depth);
-      // Group 0 holds the one term, if any, that ends at this depth.
-      for (let group = 1; group <= 256; group++) {
-        if (counts[group] - counts[group - 1] > 1) ranges.push(counts[group - 1], counts[group], depth + 1);
-      }
+  const sort = new RadixSort(terms);
+  while (!sort.isDone) await pacer.spend(8 * sort.step());
+  return sort.order;
+}
+
+class RadixSort {
+  readonly order: Int32Array;
+  readonly #bytes: Uint8Array;
+  readonly #starts: Int32Array;
+  readonly #spare: Int32Array;
+  /** For each place in the range being split: its term's next byte plus one, or 0 if the term has ended. */
+  readonly #groups: Uint16Array;
+  /** They are all 0 between splits. */
+  readonly #counts = new Int32Array(GROUPS);
+  /** Each range still to be sorted is three numbers: its start, its end, and how many bytes its terms share. */
+  readonly #ranges: number[];
+
+  constructor({ count, bytes, starts }: TermList) {
+    this.#bytes = bytes;
+    this.#starts = starts;
+    this.#spare = new Int32Array(count);
+    this.#groups = new Uint16Array(count);
+    this.#ranges = [0, count, 0];
+    this.order = new Int32Array(count);
+    for (let at = 0; at < count; at++) this.order[at] = at;
+  }
+
+  get isDone(): boolean {
+    return this.#ranges.length === 0;
+  }
+
+  /** Does some of the work, and returns how many terms it has moved. */
+  step(): number {
+    const ranges = this.#ranges;
+    let moved = 0;
+    while (ranges.length > 0 && moved < TERMS_A_STEP) {
+      const depth = ranges.pop() as number;
+      const to = ranges.pop() as number;
+      const from = ranges.pop() as number;
+      if (to - from <= SHORT_RANGE) this.#sortByInsertion(from, to, depth);
+      else this.#split(from, to, this.#commonBytes(from, to, depth));
+      moved += to - from;
     }
-    const pause = pacer.spend(8 * (to - from));
-    if (pause) await pause;
+    return moved;
   }
-  return order;
-}
 
-/** How many bytes all the terms of a range share, given that they share `known`. Subjects often share whole tokens. */
-function commonBytes({ bytes, starts }: TermList, order: Int32Array, from: number, to: number, known: number): number {
-  const first = starts[order[from]] + known;
-  let more = starts[order[from] + 1] - 1 - first;
-  for (let at = from + 1; at < to && more > 0; at++)
-    more = sharedBytes(bytes, first, first + more, starts[order[at]] + known, starts[order[at] + 1] - 1);
-  return known + more;
-}
-
-/** The byte of a term at a depth, plus one, or 0 past the term's end. */
-function groupOf({ bytes, starts }: TermList, term: number, depth: number): number {
-  const at = starts[term] + depth;
-  return at < starts[term + 1] - 1 ? bytes[at] + 1 : 0;
-}
-
-/** Orders a range by the byte at `depth`, and leaves in `counts` the position at which each group ends. */
-function distribute(
-  terms: TermList,
-  order: Int32Array,
-  spare: Int32Array,
-  counts: Int32Array,
-  from: number,
-  to: number,
-  depth: number,
-): void {
-  counts.fill(0);
-  for (let at = from; at < to; at++) counts[groupOf(terms, order[at], depth) + 1]++;
-  counts[0] = from;
-  for (let group = 1; group < counts.length; group++) counts[group] += counts[group - 1];
-  for (let at = from; at < to; at++) spare[counts[groupOf(terms, order[at], depth)]++] = order[at];
-  for (let at = from; at < to; at++) order[at] = spare[at];
-}
-
-function sortByInsertion(terms: TermList, order: Int32Array, from: number, to: number, depth: number): void {
-  for (let next = from + 1; next < to; next++) {
-    const term = order[next];
-    let at = next;
-    for (; at > from && comesBefore(terms, term, order[at - 1], depth); at--) order[at] = order[at - 1];
-    order[at] = term;
+  /** How many bytes all the terms of a range share, given that they share `known`. Subjects often share whole tokens. */
+  #commonBytes(from: number, to: number, known: number): number {
+    const [order, starts] = [this.order, this.#starts];
+    const first = starts[order[from]] + known;
+    let more = starts[order[from] + 1] - 1 - first;
+    for (let at = from + 1; at < to && more > 0; at++)
+      more = sharedBytes(this.#bytes, first, first + more, starts[order[at]] + known, starts[order[at] + 1] - 1);
+    return known + more;
   }
-}
 
-function comesBefore(terms: TermList, first: number, second: number, from: number): boolean {
-  for (let depth = from; ; depth++) {
-    const a = groupOf(terms, first, depth);
-    const b = groupOf(terms, second, depth);
-    if (a !== b || a === 0) return a < b;
+  /** Orders a range by the byte at `depth`, and leaves each group of several terms to be sorted. */
+  #split(from: number, to: number, depth: number): void {
+    const order = this.order;
+    const spare = this.#spare;
+    const groups = this.#groups;
+    const counts = this.#counts;
+    let lowest = GROUPS;
+    let highest = 0;
+    for (let at = from; at < to; at++) {
+      const group = this.#groupOf(order[at], depth);
+      spare[at] = order[at];
+      groups[at] = group;
+      counts[group]++;
+      lowest = Math.min(lowest, group);
+      highest = Math.max(highest, group);
+    }
+    for (let group = lowest, start = from; group <= highest; group++) {
+      const count = counts[group];
+      if (count > 1) this.#ranges.push(start, start + count, depth + 1);
+      counts[group] = start;
+      start += count;
+    }
+    for (let at = from; at < to; at++) order[counts[groups[at]]++] = spare[at];
+    for (let group = lowest; group <= highest; group++) counts[group] = 0;
+  }
+
+  #sortByInsertion(from: number, to: number, depth: number): void {
+    const { order } = this;
+    for (let next = from + 1; next < to; next++) {
+      const term = order[next];
+      let at = next;
+      for (; at > from && this.#comesBefore(term, order[at - 1], depth); at--) order[at] = order[at - 1];
+      order[at] = term;
+    }
+  }
+
+  #comesBefore(first: number, second: number, from: number): boolean {
+    for (let depth = from; ; depth++) {
+      const a = this.#groupOf(first, depth);
+      const b = this.#groupOf(second, depth);
+      if (a !== b || a === 0) return a < b;
+    }
+  }
+
+  #groupOf(term: number, depth: number): number {
+    const at = this.#starts[term] + depth;
+    return at < this.#starts[term + 1] - 1 ? this.#bytes[at] + 1 : 0;
   }
 }

@@ -2,36 +2,43 @@
 
 import { ByteWriter } from "../../util/bytes.js";
 import type { Pacer } from "../../util/pacer.js";
-import { firstWhere } from "../../util/search.js";
+import { withRoom } from "../../util/typed-arrays.js";
 import type { Columns } from "../columns/reader.js";
 import type { Span } from "../span.js";
-import { buildFilter, EMPTY_HASH, hashByte } from "./bloom.js";
-import { encodeDirectory, type PagePlace } from "./directory.js";
 import { Interner } from "./interner.js";
+import { type PageSink, PageWriter } from "./page-writer.js";
+import { writeChunkRanges, writePostings } from "./postings.js";
 import { sortTerms } from "./sort.js";
-import { INDEXED_KEY_BYTES, sharedBytes } from "./term.js";
+import { INDEXED_KEY_BYTES } from "./term.js";
 
 // A page is searched from its start, which takes under a microsecond at this size.
 const PAGE_BYTES = 1024;
 // Beside the decoding of a large chunk, the search of a page of this size costs nothing, and it compresses far better.
 const LARGE_PAGE_BYTES = 16 * 1024;
-// Ranges may be inexact, so they replace a list only where they are several times fewer, and the list is long.
-const LEAST_RANGE_MESSAGES = 16;
-const LEAST_MESSAGES_A_RANGE = 4;
-const DOT = 0x2e;
+// Entries are written in steps of about this much work, as a pacer counts it.
+const STEP_BYTES = 32 * 1024;
+const NO_TERMS = new Int32Array(0);
 
 export type IndexedField = "subject" | "key";
 
-/** Stores the bytes of a page, which are good only during the call, straight after the last page. */
-export type PageSink = (page: Buffer) => PagePlace;
+/** The sequences of the term that sorts to place `n` are at the positions from `firsts[n]` up to `firsts[n + 1]`. */
+interface Groups {
+  seqs: Float64Array;
+  firsts: Int32Array;
+}
 
 export class IndexWriter {
   readonly #field: IndexedField;
   readonly #firstSeq: number;
   readonly #terms = new Interner();
-  /** For each message, in order: its term's number, and its sequence less the block's first. */
-  readonly #termOf: number[] = [];
-  readonly #seqs: number[] = [];
+  /** For each of the `count` messages, in order: its term's number, and its sequence less the block's first. */
+  #termOf = new Int32Array(0);
+  #seqs = new Float64Array(0);
+  #count = 0;
+  /** For each term, the last message that had it, counting from 1. */
+  #lastUses = new Int32Array(0);
+  /** Where the terms of the messages being added start and end. */
+  #bounds = new Int32Array(0);
 
   constructor(field: IndexedField, firstSeq: number) {
     this.#field = field;
@@ -39,16 +46,37 @@ export class IndexWriter {
   }
 
   get isEmpty(): boolean {
-    return this.#seqs.length === 0;
+    return this.#count === 0;
   }
 
-  /** Takes the next message, and returns the number of its term, or -1 if it has no key. */
-  add(columns: Columns, i: number): number {
-    const term = this.#field === "subject" ? this.#numberSubject(columns, i) : this.#numberKey(columns, i);
-    if (term < 0) return term;
-    this.#termOf.push(term);
-    this.#seqs.push(columns.seqAt(i) - this.#firstSeq);
-    return term;
+  /** Takes the next messages, and returns the numbers of the terms of those that have one. */
+  add(columns: Columns, positions: readonly number[]): Int32Array {
+    const before = this.#count;
+    const words = this.#field === "subject" ? columns.subjects.words : columns.keys?.words;
+    if (!words) return NO_TERMS;
+    this.#termOf = withRoom(this.#termOf, before + positions.length);
+    this.#seqs = withRoom(this.#seqs, before + positions.length);
+    this.#bounds = withRoom(this.#bounds, 2 * positions.length);
+    if (this.#field === "subject") this.#addSubjects(columns, positions);
+    else this.#addKeys(columns, positions);
+    const terms = this.#termOf.subarray(before, this.#count);
+    this.#terms.number(words, this.#bounds, terms);
+    return terms;
+  }
+
+  /**
+   * Takes what `add` has just returned, and tells for each message how many messages back its term was last used. For
+   * a new term, that reaches past the block's first message.
+   */
+  distancesOf(terms: Int32Array): Int32Array {
+    this.#lastUses = withRoom(this.#lastUses, this.#terms.count);
+    const lastUses = this.#lastUses;
+    const distances = new Int32Array(terms.length);
+    for (let at = 0, message = this.#count - terms.length + 1; at < terms.length; at++, message++) {
+      distances[at] = message - lastUses[terms[at]];
+      lastUses[terms[at]] = message;
+    }
+    return distances;
   }
 
   /**
@@ -57,111 +85,80 @@ export class IndexWriter {
    * the chunks that hold a term with several messages.
    */
   async finish(nearby: number, sink: PageSink, pacer: Pacer, largeChunks?: readonly Span[]): Promise<Buffer> {
-    const pageBytes = largeChunks ? LARGE_PAGE_BYTES : PAGE_BYTES;
-    const { bytes } = this.#terms.names;
-    const { starts } = this.#terms;
-    const { seqs, firsts } = this.#groupByTerm();
-    const pages: (PagePlace & { firstTerm: Uint8Array })[] = [];
-    const hashes: number[] = [];
-    const [page, postings] = [new ByteWriter(2 * PAGE_BYTES), new ByteWriter()];
-    let firstTerm = bytes;
-    const closePage = (): void => {
-      if (page.length > 0) pages.push({ ...sink(page.finish()), firstTerm });
-      page.clear();
-    };
+    const { count, names, starts } = this.#terms;
+    const order = await sortTerms({ count, bytes: names.bytes, starts }, pacer);
+    const groups = this.#groupByTerm(order);
+    const pages = new PageWriter(
+      names.bytes,
+      largeChunks ? LARGE_PAGE_BYTES : PAGE_BYTES,
+      this.#field === "subject",
+      sink,
+    );
+    for (let at = 0; at < count; ) {
+      at = this.#writeEntries(pages, order, at, groups, nearby, largeChunks);
+      if (at < count) await pacer.spend(STEP_BYTES);
+    }
+    return pages.finish();
+  }
 
-    let previous = -1;
-    for (const term of await sortTerms({ bytes, starts }, pacer)) {
-      const start = starts[term];
-      const end = starts[term + 1] - 1;
-      let shared = previous < 0 ? 0 : sharedBytes(bytes, starts[previous], starts[previous + 1] - 1, start, end);
-      previous = term;
-      addHashes(hashes, bytes, start, end, this.#field === "subject" ? start + shared : end);
-      const from = firsts[term];
-      const to = firsts[term + 1];
+  #addSubjects(columns: Columns, positions: readonly number[]): void {
+    const { starts } = columns.subjects;
+    for (let at = 0; at < positions.length; at++) {
+      const position = columns.subjectPosition(positions[at]);
+      this.#push(at, starts[position], columns.subjects.byteLength(position), columns.seqAt(positions[at]));
+    }
+  }
+
+  #addKeys(columns: Columns, positions: readonly number[]): void {
+    const { keys } = columns;
+    let at = 0;
+    for (const i of positions) {
+      if (keys?.has(i))
+        this.#push(at++, keys.start(i), Math.min(keys.byteLength(i), INDEXED_KEY_BYTES), columns.seqAt(i));
+    }
+  }
+
+  #push(at: number, start: number, length: number, seq: number): void {
+    this.#bounds[2 * at] = start;
+    this.#bounds[2 * at + 1] = start + length;
+    this.#seqs[this.#count++] = seq - this.#firstSeq;
+  }
+
+  #groupByTerm(order: Int32Array): Groups {
+    const [termOf, count] = [this.#termOf, this.#count];
+    const groups = { seqs: new Float64Array(count), firsts: new Int32Array(order.length + 2) };
+    const { seqs, firsts } = groups;
+    const places = new Int32Array(order.length);
+    for (let at = 0; at < order.length; at++) places[order[at]] = at;
+    for (let at = 0; at < count; at++) firsts[places[termOf[at]] + 2]++;
+    for (let at = 2; at < firsts.length; at++) firsts[at] += firsts[at - 1];
+    for (let at = 0; at < count; at++) seqs[firsts[places[termOf[at]] + 1]++] = this.#seqs[at];
+    return groups;
+  }
+
+  /** Writes one step's entries, from this place in `order` on, and returns the place of the next. */
+  #writeEntries(
+    pages: PageWriter,
+    order: Int32Array,
+    place: number,
+    { seqs, firsts }: Groups,
+    nearby: number,
+    largeChunks: readonly Span[] | undefined,
+  ): number {
+    const { starts } = this.#terms;
+    const postings = new ByteWriter();
+    let at = place;
+    for (let work = 0; at < order.length && work < STEP_BYTES; at++) {
+      const term = order[at];
+      const from = firsts[at];
+      const to = firsts[at + 1];
       const isRanges =
         largeChunks && to - from > 1
           ? writeChunkRanges(postings, seqs.subarray(from, to), largeChunks, this.#firstSeq)
           : writePostings(postings, seqs, from, to, nearby);
-      if (page.length + end - start - shared + postings.length > pageBytes) closePage();
-      if (page.length === 0) [shared, firstTerm] = [0, bytes.subarray(start, end)];
-      page.varint(shared).varint(end - start - shared);
-      for (let at = start + shared; at < end; at++) page.u8(bytes[at]);
-      page.varint(2 * postings.length + Number(isRanges)).append(postings);
-      const pause = pacer.spend(64 + 4 * postings.length);
-      if (pause) await pause;
+      pages.add(starts[term], starts[term + 1] - 1, postings, isRanges);
+      work += 64 + 4 * postings.length;
     }
-    closePage();
-    return encodeDirectory(pages, buildFilter(hashes));
+    return at;
   }
-
-  #numberSubject(columns: Columns, i: number): number {
-    const { words, starts } = columns.subjects;
-    const position = columns.subjectPosition(i);
-    return this.#terms.numberOf(words, starts[position], starts[position + 1] - 1);
-  }
-
-  #numberKey({ keys }: Columns, i: number): number {
-    if (!keys?.has(i)) return -1;
-    const start = keys.start(i);
-    return this.#terms.numberOf(keys.words, start, start + Math.min(keys.byteLength(i), INDEXED_KEY_BYTES));
-  }
-
-  /** Orders the sequences by term. Those of term `t` are at the positions from `firsts[t]` up to `firsts[t + 1]`. */
-  #groupByTerm(): { seqs: Float64Array; firsts: Int32Array } {
-    const termOf = this.#termOf;
-    const firsts = new Int32Array(this.#terms.count + 2);
-    for (const term of termOf) firsts[term + 2]++;
-    for (let at = 2; at < firsts.length; at++) firsts[at] += firsts[at - 1];
-    const seqs = new Float64Array(termOf.length);
-    for (let at = 0; at < termOf.length; at++) seqs[firsts[termOf[at] + 1]++] = this.#seqs[at];
-    return { seqs, firsts };
-  }
-}
-
-/** Adds the hash of a term, and of each prefix of whole tokens whose dot is at or after `newFrom`. */
-function addHashes(hashes: number[], bytes: Uint8Array, start: number, end: number, newFrom: number): void {
-  let hash = EMPTY_HASH;
-  for (let at = start; at < end; at++) {
-    hash = hashByte(hash, bytes[at]);
-    if (bytes[at] === DOT && at >= newFrom) hashes.push(hash);
-  }
-  hashes.push(hash);
-}
-
-/** Like `writePostings`, with a range for each run of chunks that hold any of the sequences. Many terms share those. */
-function writeChunkRanges(writer: ByteWriter, seqs: Float64Array, chunks: readonly Span[], firstSeq: number): true {
-  writer.clear();
-  writer.varint(seqs.length);
-  const chunkOf = (at: number): number => firstWhere(chunks.length, (n) => chunks[n].lastSeq >= firstSeq + seqs[at]);
-  for (let at = 0, last = firstSeq - 1; at < seqs.length; ) {
-    let chunk = chunkOf(at);
-    const first = chunks[chunk].firstSeq;
-    for (; at < seqs.length; at++) {
-      if (firstSeq + seqs[at] <= chunks[chunk].lastSeq) continue;
-      if (firstSeq + seqs[at] > chunks[chunk + 1].lastSeq) break;
-      chunk++;
-    }
-    writer.varint(first - last - 1);
-    last = chunks[chunk].lastSeq;
-    writer.varint(last - first);
-  }
-  return true;
-}
-
-/** Replaces what the writer holds with the postings of these sequences, and returns whether they are ranges. */
-function writePostings(writer: ByteWriter, seqs: Float64Array, from: number, to: number, nearby: number): boolean {
-  writer.clear();
-  let ranges = 1;
-  for (let at = from + 1; at < to; at++) if (seqs[at] - seqs[at - 1] > nearby) ranges++;
-  const isRanges = to - from >= Math.max(LEAST_RANGE_MESSAGES, LEAST_MESSAGES_A_RANGE * ranges);
-  if (isRanges) writer.varint(to - from);
-  for (let at = from, last = -1; at < to; at++) {
-    const first = seqs[at];
-    writer.varint(first - last - 1);
-    while (isRanges && at + 1 < to && seqs[at + 1] - seqs[at] <= nearby) at++;
-    last = seqs[at];
-    if (isRanges) writer.varint(last - first);
-  }
-  return isRanges;
 }

@@ -11,7 +11,7 @@ import { ByteWriter } from "../../util/bytes.js";
 import type { Pacer } from "../../util/pacer.js";
 import { RangeSet } from "../../util/range-set.js";
 import { type Chunk, encodeChunk } from "../chunk.js";
-import { arrivalOf, expiryOf, type Row } from "../columns/row.js";
+import type { Columns } from "../columns/reader.js";
 import { type CompressionSetting, hasLargeChunks, withCodec } from "../compression.js";
 import { type ControlRecord, writeControlRecords } from "../control-record.js";
 import type { FileHeader } from "../header.js";
@@ -30,6 +30,8 @@ import { SmallChunkEncoder } from "./small-chunk-encoder.js";
 // steps of this size.
 const SPAN_BODY_BYTES = 64 * 1024;
 const SPAN_LOGICAL_BYTES = 160 * 1024;
+// The indexes take this many messages at a time, so that a huge frame does not hold up the event loop.
+const INDEXED_AT_ONCE = 1024;
 // A dictionary that compresses less than this is not worth its two copies, as the messages will not match it either.
 const MOST_DICTIONARY_SHARE = 0.9;
 
@@ -85,10 +87,15 @@ export class SealedBlockBuilder {
     if (codec !== this.#codec) await this.#closeSpan();
     this.#codec = codec;
     const bodies = await chunk.bodies(this.#clock);
-    for (let at = 0; at < positions.length; ) {
-      at = this.#fillSpan(chunk, bodies, positions, at);
-      if (at < positions.length || (!this.#isSmall && this.#spanBodyBytes > SPAN_BODY_BYTES * this.#spanSteps))
-        await (this.#growSpan() ? this.#clock.nextTurn() : this.#closeSpan());
+    for (let from = 0; from < positions.length; from += INDEXED_AT_ONCE) {
+      const some = positions.slice(from, from + INDEXED_AT_ONCE);
+      const distances = this.#subjects.distancesOf(this.#subjects.add(chunk.columns, some));
+      this.#keys.add(chunk.columns, some);
+      for (let at = 0; at < some.length; ) {
+        at = this.#fillSpan(chunk.columns, bodies, some, distances, at);
+        if (at < some.length || (!this.#isSmall && this.#spanBodyBytes > SPAN_BODY_BYTES * this.#spanSteps))
+          await (this.#growSpan() ? this.#clock.nextTurn() : this.#closeSpan());
+      }
     }
     this.#chunk.gather();
   }
@@ -142,48 +149,57 @@ export class SealedBlockBuilder {
   }
 
   /** Adds messages until the span is full, and returns the place in `positions` of the first one not added. */
-  #fillSpan({ columns }: Chunk, bodies: Buffer, positions: readonly number[], from: number): number {
+  #fillSpan(
+    columns: Columns,
+    bodies: Buffer,
+    positions: readonly number[],
+    distances: Int32Array,
+    from: number,
+  ): number {
     const chunk = this.#chunk;
     const encoder = this.#codec === "s2" ? this.#smallChunks : undefined;
     for (let at = from; at < positions.length; at++) {
       const i = positions[at];
-      const row = columns.rowAt(i, bodies, "");
-      const isSmall = encoder !== undefined && row.size <= MAX_SMALL_MESSAGE_BYTES;
-      const span = this.#span;
+      const size = columns.sizeAt(i);
+      const bodyBytes = columns.bodyEnd(i) - columns.bodyStart(i);
+      const isSmall = encoder !== undefined && size <= MAX_SMALL_MESSAGE_BYTES;
+      let span = this.#span;
       if (span) {
         const spanIsFull =
-          this.#spanBodyBytes + row.end - row.start > SPAN_BODY_BYTES * this.#spanSteps ||
-          span.bytes + row.size > SPAN_LOGICAL_BYTES * this.#spanSteps;
+          this.#spanBodyBytes + bodyBytes > SPAN_BODY_BYTES * this.#spanSteps ||
+          span.bytes + size > SPAN_LOGICAL_BYTES * this.#spanSteps;
         if (isSmall !== this.#isSmall || (spanIsFull && (!isSmall || chunk.isEmpty))) return at;
       }
       this.#isSmall = isSmall;
-      this.#count(row, span ?? this.#openSpan(row));
-      chunk.add(row, columns, i, this.#subjects.add(columns, i));
-      if (row.key !== undefined) this.#keys.add(columns, i);
+      span ??= this.#openSpan(columns.seqAt(i));
+      this.#spanBodyBytes += bodyBytes;
+      span.lastSeq = columns.seqAt(i);
+      span.lastTime = columns.timeAt(i);
+      span.messages++;
+      span.bytes += size;
+      if (columns.hasOtherTimes || columns.ids) this.#noteTimes(columns, i, span);
+      chunk.add(columns, bodies, i, distances[at], size);
       if (isSmall && encoder.isFull(chunk.plainBytes, chunk.columns.count)) this.#closeSmallChunk(encoder);
     }
     return positions.length;
   }
 
-  #openSpan({ seq, time }: Row): Span {
-    const place = { offset: this.#file.length, length: 0, firstSeq: seq, lastSeq: seq, lastTime: time };
+  #openSpan(firstSeq: number): Span {
+    const place = { offset: this.#file.length, length: 0, firstSeq, lastSeq: firstSeq, lastTime: 0 };
     this.#span = spanOf(totalsOf([]), place);
     return this.#span;
   }
 
-  #count(row: Row, span: Span): void {
-    this.#spanBodyBytes += row.end - row.start;
-    span.lastSeq = row.seq;
-    span.lastTime = row.time;
-    span.messages++;
-    span.bytes += row.size;
-    if (row.ttlMs !== undefined) span.nextExpiry = Math.min(span.nextExpiry, expiryOf(row));
-    if (row.skewMs > 0) span.oldestSkewed = Math.min(span.oldestSkewed, arrivalOf(row));
-    if (row.deliverAt !== undefined)
-      this.#contents.lastDeliverAt = Math.max(this.#contents.lastDeliverAt, row.deliverAt);
-    if (row.id === undefined) return;
-    this.idSeqs.add(row.seq);
-    this.#contents.idsBefore = arrivalOf(row) + 1;
+  /** Keeps the times by which expiry, delays and the duplicate window find the message without reading the block. */
+  #noteTimes(columns: Columns, i: number, span: Span): void {
+    const contents = this.#contents;
+    const arrival = columns.arrivalAt(i);
+    span.nextExpiry = Math.min(span.nextExpiry, columns.expiryAt(i));
+    if (arrival < columns.timeAt(i)) span.oldestSkewed = Math.min(span.oldestSkewed, arrival);
+    contents.lastDeliverAt = Math.max(contents.lastDeliverAt, columns.deliverAtOf(i) ?? 0);
+    if (!columns.ids?.has(i)) return;
+    this.idSeqs.add(columns.seqAt(i));
+    contents.idsBefore = arrival + 1;
   }
 
   #closeSmallChunk(encoder: SmallChunkEncoder): void {

@@ -1,8 +1,8 @@
 // The chunk that a sealed block's builder is filling: its columns, its bodies so far, and its totals.
 
 import { ByteWriter } from "../../util/bytes.js";
+import { withRoom } from "../../util/typed-arrays.js";
 import type { Columns } from "../columns/reader.js";
-import type { Row } from "../columns/row.js";
 import { ColumnsWriter } from "../columns/writer.js";
 
 // Of the 30 bytes that logical size adds to a message, the columns need about 2.
@@ -17,40 +17,39 @@ export class OpenChunk {
   #run: Uint8Array | undefined;
   #runStart = 0;
   #runEnd = 0;
-  /** For each subject of the block, by its number: the last chunk that named it, and its id in that chunk. */
-  readonly #namedIn: number[] = [];
-  readonly #ids: number[] = [];
-  #number = 0;
+  /** For each message of the chunk, the position of its subject among the chunk's names, plus one. */
+  #subjectIds = new Int32Array(64);
   #names = 0;
 
   get isEmpty(): boolean {
     return this.columns.count === 0;
   }
 
-  /** Adds message `i` of `source`, whose row this is. Subjects must be numbered in order of first appearance. */
-  add(row: Row, source: Columns, i: number, subject: number): void {
-    if (subject < this.#namedIn.length && this.#namedIn[subject] === this.#number) {
-      this.columns.add(row, this.#ids[subject]);
-    } else {
+  /** Adds message `i` of `source`, given its logical size, and how many messages back its subject was last used. */
+  add(source: Columns, bodies: Uint8Array, i: number, distance: number, size: number): void {
+    const { count } = this.columns;
+    const subjectId = distance <= count ? this.#subjectIds[count - distance] : 0;
+    if (count === this.#subjectIds.length) this.#subjectIds = withRoom(this.#subjectIds, count + 1);
+    this.#subjectIds[count] = subjectId || ++this.#names;
+    if (subjectId === 0) {
       const { words, starts } = source.subjects;
       const position = source.subjectPosition(i);
       this.columns.names.copy(words, starts[position], starts[position + 1] - 1);
-      this.columns.add(row, 0);
-      this.#namedIn[subject] = this.#number;
-      this.#ids[subject] = ++this.#names;
     }
-    if (row.source !== this.#run || row.start !== this.#runEnd) {
+    this.columns.copy(source, i, subjectId);
+    const start = source.bodyStart(i);
+    if (bodies !== this.#run || start !== this.#runEnd) {
       this.gather();
-      this.#run = row.source;
-      this.#runStart = row.start;
+      this.#run = bodies;
+      this.#runStart = start;
     }
-    this.#runEnd = row.end;
-    this.plainBytes += row.size - UNSTORED_BYTES + (row.id?.length ?? 0);
+    this.#runEnd = source.bodyEnd(i);
+    this.plainBytes += size - UNSTORED_BYTES + (source.ids ? source.ids.byteLength(i) : 0);
   }
 
   /** Copies the bodies that are still in another chunk's memory, which may then be used again. */
   gather(): void {
-    if (this.#run) this.#gathered.bytes(this.#run.subarray(this.#runStart, this.#runEnd));
+    if (this.#run) this.#gathered.copy(this.#run, this.#runStart, this.#runEnd);
     this.#run = undefined;
   }
 
@@ -67,7 +66,6 @@ export class OpenChunk {
     this.#gathered.clear();
     this.#run = undefined;
     this.plainBytes = this.#names = 0;
-    this.#number++;
     return bodies;
   }
 }

@@ -168,7 +168,7 @@ export class SealedIndex {
     const [buffer, unreadable] = [new ReadBuffer(), new RangeSet()];
     for (const span of await this.#source.spans()) {
       for (const chunk of await this.#source.read(span, buffer)) {
-        if (chunk instanceof Chunk) for (let i = 0; i < chunk.columns.count; i++) writer.add(chunk.columns, i);
+        if (chunk instanceof Chunk) writer.add(chunk.columns, chunk.columns.positionsFrom(0));
         else if (chunk.firstSeq <= chunk.lastSeq) unreadable.add(chunk.firstSeq, chunk.lastSeq);
       }
       buffer.end();

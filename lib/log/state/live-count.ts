@@ -45,7 +45,7 @@ function countChunk({ columns }: Chunk, block: BlockView, floor: number, count: 
     if (block.dead.has(columns.seqAt(i))) count.storesRemoved = true;
     else {
       count.messages++;
-      count.bytes += columns.rowAt(i, undefined, "").size;
+      count.bytes += columns.sizeAt(i);
     }
   }
 }

@@ -108,11 +108,8 @@ class LiveSet {
   }
 
   positionsIn({ columns }: Chunk): number[] {
-    const dead = this.#dead.overlaps(columns.firstSeq, columns.lastSeq) ? this.#dead : undefined;
-    const positions: number[] = [];
-    for (let i = columns.positionOf(this.#floor); i < columns.count; i++) {
-      if (!dead?.has(columns.seqAt(i))) positions.push(i);
-    }
-    return positions;
+    const positions = columns.positionsFrom(this.#floor);
+    if (!this.#dead.overlaps(columns.firstSeq, columns.lastSeq)) return positions;
+    return positions.filter((i) => !this.#dead.has(columns.seqAt(i)));
   }
 }

@@ -15,7 +15,8 @@ const INDEX = <u32>memory.data(2 << TABLE_BITS, 16);
 const HASHED_BYTES: u32 = 6;
 const SEEKABLE_TABLE_BITS: u32 = 16;
 const SEEKABLE_TABLE = <u32>memory.data(2 << SEEKABLE_TABLE_BITS, 16);
-const SEEKABLE_INDEX = <u32>memory.data(2 << SEEKABLE_TABLE_BITS, 16);
+/** For each position of the head, what its slot held before. Indexing uses the same memory while it works. */
+const SAVED = <u32>memory.data(2 << SEEKABLE_TABLE_BITS, 16);
 const SEEKABLE_HASHED_BYTES: u32 = 5;
 /** Indexing counts how often each run of this many bytes occurs, in one byte for each hash. */
 const COUNTED_BYTES: u32 = 16;
@@ -59,7 +60,7 @@ export function indexForFast(size: u32): void {
     store<u8>(address, min<u32>(<u32>load<u8>(address) + 1, 255));
   }
   fillIndex(INDEX, TABLE, 2 << TABLE_BITS, size, ORDINARY);
-  fillIndex(SEEKABLE_INDEX, SEEKABLE_TABLE, 2 << SEEKABLE_TABLE_BITS, size, SEEKABLE);
+  fillIndex(SAVED, SEEKABLE_TABLE, 2 << SEEKABLE_TABLE_BITS, size, SEEKABLE);
 }
 
 /** Enters a position in the table. A seekable search takes only those before `entersBefore`. */
@@ -134,10 +135,9 @@ export function encodeChunkFast(base: u32, end: u32, out: u32): u32 {
 
 /** Positions must fit in 16 bits. */
 export function encodeChunkSeekable(base: u32, headEnd: u32, end: u32, out: u32): u32 {
+  const headBytes = min(headEnd, end) - base;
+  for (let i: u32 = 0; i < headBytes; i++) store<u16>(2 * i, load<u16>(slotAt(base + i, SEEKABLE), SEEKABLE_TABLE), SAVED);
   const after = search(base, headEnd, end, out, SEEKABLE);
-  for (let at = base; at < min(headEnd, end); at++) {
-    const slot = slotAt(at, SEEKABLE);
-    store<u16>(slot, load<u16>(slot, SEEKABLE_INDEX), SEEKABLE_TABLE);
-  }
+  for (let i: u32 = 0; i < headBytes; i++) store<u16>(slotAt(base + i, SEEKABLE), load<u16>(2 * i, SAVED), SEEKABLE_TABLE);
   return after;
 }

@@ -99,12 +99,18 @@ it.each([{ subjects: "a.7" }, { key: "k7" }])(
     const { stream } = await quietStore();
     await stream.appendBatch(range(1, 50).map((n) => ({ subject: `a.${n}`, key: `k${n}`, data: "x" })));
     const { add } = IndexWriter.prototype;
-    // Each message goes to the index of subjects first, and then to that of keys.
+    // The messages go to the index of subjects first, and then to that of keys.
     let calls = 0;
-    const faulty = vi.spyOn(IndexWriter.prototype, "add").mockImplementation(function (this: IndexWriter, columns, i) {
-      if (columns.seqAt(i) === 7 && calls++ === Number("key" in query))
-        vi.spyOn(columns, "seqAt").mockReturnValueOnce(8);
-      return add.call(this, columns, i);
+    const faulty = vi.spyOn(IndexWriter.prototype, "add").mockImplementation(function (
+      this: IndexWriter,
+      columns,
+      positions,
+    ) {
+      if (calls++ !== Number("key" in query)) return add.call(this, columns, positions);
+      const misread = vi.spyOn(columns, "seqAt").mockImplementation((i) => (i === 6 ? 8 : i + 1));
+      const terms = add.call(this, columns, positions);
+      misread.mockRestore();
+      return terms;
     });
     await stream.seal().finally(() => faulty.mockRestore());
     expect((await stream.verify()).damage).toMatchObject([
