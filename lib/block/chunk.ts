@@ -14,9 +14,14 @@ import { Columns } from "./columns/reader.js";
 /** No chunk, frame or section unpacks to more bytes than this. The largest batch is half this size. */
 export const MAX_PLAIN_BYTES = 256 * 1024 * 1024;
 export const CHUNK_TYPE = 0;
+/** This bit of the codec's byte says that the bodies are split into fields. */
+const SPLIT = 0x80;
 
 // After this many reads of single messages, it is cheaper to decode the whole chunk once and keep the result.
 const READS_BEFORE_KEEPING = 4;
+
+/** Bodies are stored as packed bytes, or split into fields. */
+type Packing = "bytes" | "fields";
 
 /** A run of messages in memory, decoded from a chunk of a sealed block or from a frame of an active block. */
 export class Chunk {
@@ -26,19 +31,19 @@ export class Chunk {
   /** The bodies lie in this memory from `start` on. While they are packed, they are all of it. */
   #memory: Buffer;
   readonly #start: number;
-  #packed: boolean;
+  #packing: Packing | undefined;
   #reads = 0;
   readonly #decoding: Decoding | undefined;
 
   /** The bodies are what `bodies` has left to read. With a `decoding`, they are decoded as they come to be needed. */
-  constructor(columns: Columns, codec: Compression, bodies: ByteReader, packed: boolean, decoding?: Decoding) {
-    if (!packed && bodies.end - bodies.position !== columns.bodyBytes)
+  constructor(columns: Columns, codec: Compression, bodies: ByteReader, packing?: Packing, decoding?: Decoding) {
+    if (!packing && bodies.end - bodies.position !== columns.bodyBytes)
       throw malformed("the payloads differ from their lengths");
     this.columns = columns;
     this.codec = codec;
-    this.#memory = packed ? bodies.rest() : bodies.buffer;
-    this.#start = packed ? 0 : bodies.position;
-    this.#packed = packed;
+    this.#memory = packing ? bodies.rest() : bodies.buffer;
+    this.#start = packing ? 0 : bodies.position;
+    this.#packing = packing;
     this.#decoding = decoding;
   }
 
@@ -49,7 +54,7 @@ export class Chunk {
 
   /** Whether getting at the bodies may have to wait for a codec. */
   get isPacked(): boolean {
-    return this.#packed;
+    return this.#packing !== undefined;
   }
 
   /** Copies the bodies' bytes from `start` up to `end`, for a chunk that is not packed. */
@@ -61,27 +66,38 @@ export class Chunk {
   /** Returns the bodies of all the messages. The buffer may be shared, so the caller must not change it. */
   async bodies(clock: Clock): Promise<Buffer> {
     const { bodyBytes } = this.columns;
-    if (this.#packed) return this.ownBodies(0, bodyBytes, clock);
+    if (this.#packing) return this.#unpack(0, this.columns.count, clock);
     this.#decode(0, bodyBytes);
     return this.#memory.subarray(this.#start, this.#start + bodyBytes);
   }
 
-  /** Returns a copy of the bodies' bytes from `start` up to `end`, which the caller may keep or change. */
-  async ownBodies(start: number, end: number, clock: Clock): Promise<Buffer> {
-    const { bodyBytes } = this.columns;
-    if (this.#packed) {
-      const packed = this.#memory;
-      const whole = end - start === bodyBytes;
-      if (!whole && ++this.#reads < READS_BEFORE_KEEPING) return unpackRange(packed, start, end, bodyBytes, clock);
-      const plain = await unpack(packed, Math.min(bodyBytes, MAX_PLAIN_BYTES), clock);
-      if (plain.length !== bodyBytes) throw malformed("the payloads differ from their lengths");
-      if (whole) return plain;
-      this.#memory = plain;
-      this.#packed = false;
+  /** Returns a copy of the bodies of the messages at positions `from` up to `to`, which the caller may keep or change. */
+  async ownBodies(from: number, to: number, clock: Clock): Promise<Buffer> {
+    const { columns } = this;
+    const [start, end] = [columns.bodyStart(from), columns.bodyStart(to)];
+    if (this.#packing) {
+      if (end - start === columns.bodyBytes || ++this.#reads < READS_BEFORE_KEEPING)
+        return this.#unpack(from, to, clock);
+      this.#memory = await this.#unpack(0, columns.count, clock);
+      this.#packing = undefined;
     }
     const copy = Buffer.allocUnsafeSlow(end - start);
     this.copyBodies(start, end, copy, 0);
     return copy;
+  }
+
+  async #unpack(from: number, to: number, clock: Clock): Promise<Buffer> {
+    const { columns } = this;
+    const packed = this.#memory;
+    const [start, end] = [columns.bodyStart(from), columns.bodyStart(to)];
+    if (this.#packing === "fields") {
+      const { decodeFields } = await import("../fields/index.js");
+      return decodeFields(packed, subjectsOf(columns), from, to, end - start, clock);
+    }
+    if (end - start < columns.bodyBytes) return unpackRange(packed, start, end, columns.bodyBytes, clock);
+    const plain = await unpack(packed, Math.min(end, MAX_PLAIN_BYTES), clock);
+    if (plain.length !== end) throw malformed("the payloads differ from their lengths");
+    return plain;
   }
 
   #decode(start: number, end: number): void {
@@ -118,15 +134,42 @@ export async function encodeChunk(
 ): Promise<EncodedChunk> {
   const columns = await pack(plainColumns, codec, level, clock);
   const bodies = await pack(plainBodies, codec, level, clock, isLarge);
-  const head = new ByteWriter(16).u8(CHUNK_TYPE).u8(COMPRESSIONS.indexOf(codec)).varint(columns.length).finish();
-  return { parts: [head, columns, bodies], shrank: codecOf(plainBodies.length > 0 ? bodies : columns) !== "none" };
+  const shrank = codecOf(plainBodies.length > 0 ? bodies : columns) !== "none";
+  return { parts: [headOf(COMPRESSIONS.indexOf(codec), columns), columns, bodies], shrank };
+}
+
+/** Like `encodeChunk`, with the bodies split into fields. It is undefined if they do not lend themselves to that. */
+export async function encodeSplitChunk(
+  plainColumns: Buffer,
+  plainBodies: Uint8Array,
+  level: number | undefined,
+  clock: Clock,
+): Promise<EncodedChunk | undefined> {
+  const { encodeFields } = await import("../fields/index.js");
+  const decoded = new Columns(new ByteReader(plainColumns));
+  const lengths = new Uint32Array(decoded.count).map((_, i) => decoded.bodyEnd(i) - decoded.bodyStart(i));
+  const bodies = await encodeFields(plainBodies, lengths, subjectsOf(decoded), level, clock);
+  if (!bodies) return undefined;
+  const columns = await pack(plainColumns, "fields", level, clock);
+  return { parts: [headOf(COMPRESSIONS.indexOf("fields") | SPLIT, columns), columns, bodies], shrank: true };
+}
+
+function headOf(codecByte: number, columns: Uint8Array): Buffer {
+  return new ByteWriter(16).u8(CHUNK_TYPE).u8(codecByte).varint(columns.length).finish();
+}
+
+function subjectsOf(columns: Columns): Uint32Array {
+  const subjects = new Uint32Array(columns.count);
+  for (let i = 0; i < subjects.length; i++) subjects[i] = columns.subjectPosition(i);
+  return subjects;
 }
 
 export async function decodeChunk(body: Buffer, clock: Clock): Promise<Chunk> {
   const reader = new ByteReader(body);
   const type = reader.u8();
-  const codec = COMPRESSIONS[reader.u8()];
-  if (type !== CHUNK_TYPE || !codec) throw malformed("a chunk is of no known kind");
+  const code = reader.u8();
+  const [codec, isSplit] = [COMPRESSIONS[code & ~SPLIT], code >= SPLIT];
+  if (type !== CHUNK_TYPE || !codec || (isSplit && codec !== "fields")) throw malformed("a chunk is of no known kind");
   const columns = await unpack(reader.take(reader.varint()), MAX_PLAIN_BYTES, clock);
-  return new Chunk(new Columns(new ByteReader(columns)), codec, reader, true);
+  return new Chunk(new Columns(new ByteReader(columns)), codec, reader, isSplit ? "fields" : "bytes");
 }

@@ -65,7 +65,7 @@ export async function decodeFrame(body: Buffer, clock: Clock): Promise<DecodedFr
     reader = new ByteReader(await unpack(packed, MAX_PLAIN_BYTES, clock));
     shrank = codecOf(packed) !== "none";
   }
-  const chunk = new Chunk(new Columns(reader), codec, reader, false);
+  const chunk = new Chunk(new Columns(reader), codec, reader);
   return { unsyncedBytes: Math.floor(head / 16), records, chunk, shrank };
 }
 

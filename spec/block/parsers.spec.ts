@@ -107,7 +107,7 @@ async function sealedFile(from) {
 /** Everything that a reader asks of a chunk. */
 async function useChunk(chunk) {
   const { columns } = chunk;
-  if (columns.count > 1) await chunk.ownBodies(columns.bodyStart(1), columns.bodyEnd(1), clock);
+  if (columns.count > 1) await chunk.ownBodies(1, 2, clock);
   const { buffer, byteOffset } = await chunk.bodies(clock);
   return range(0, columns.count - 1).map((i) => ({
     ...columns.rowAt(i),

@@ -91,7 +91,7 @@ describe("the packed format", () => {
     for (const [byte, codec] of codecs.entries()) {
       expect([...(await pack(records(1000), codec, undefined, clock)).subarray(0, 3)]).toEqual([byte, 0xe8, 7]);
     }
-    expect(() => codecOf(Uint8Array.of(6, 0))).toThrow(/no known codec/);
+    expect(() => codecOf(Uint8Array.of(7, 0))).toThrow(/no known codec/);
   });
 
   it("is one byte and an S2 block, for one piece of S2", async () => {

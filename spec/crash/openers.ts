@@ -2,7 +2,8 @@
 
 import type { Encryption, StoreOptions } from "../../lib/api/store.js";
 import { FileStore, StoreError } from "../../lib/index.js";
-// Loading this on demand takes real time, which would make the course of a history depend on more than its seed.
+// Loading these on demand takes real time, which would make the course of a history depend on more than its seed.
+import "../../lib/fields/index.js";
 import "../../lib/shared/shared-store.js";
 import type { Application } from "./application.js";
 import { demand } from "./model/events.js";

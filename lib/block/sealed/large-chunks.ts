@@ -7,7 +7,7 @@ import { type Compression, LARGE_PIECE_BYTES } from "../../codec/index.js";
 import type { Clock } from "../../disk/clock.js";
 import { logicalSize } from "../../message/message.js";
 import { encodeElements } from "../../s2-wasm/engine.js";
-import { type EncodedChunk, encodeChunk } from "../chunk.js";
+import { type EncodedChunk, encodeChunk, encodeSplitChunk } from "../chunk.js";
 import type { Span } from "../span.js";
 
 const MOST_FIELDS_BYTES = 4 * 1024 * 1024;
@@ -16,11 +16,17 @@ const MOST_S2_BYTES = 256 * 1024;
 const MOST_MESSAGES = 16_384;
 // Subjects and keys are not put through S2, but taken to shrink this many times.
 const NAMES_RATIO = 4;
+// Splitting does not pay for all messages. So a chunk is also compressed whole, and the smaller is kept, unless the
+// last that was tried both ways was this much smaller split, and this one has shrunk about as well as that did.
+const CLEAR_WIN = 0.9;
+const AS_WELL = 1.25;
 
 export class LargeChunks {
   /** How much of the open chunk's bodies has been estimated, and what S2 made of that. */
   #measuredBytes = 0;
   #s2Bytes = 0;
+  /** A split chunk that takes less than this share of its plain size needs no trial. */
+  #trustedShare = 0;
 
   /** Whether the open chunk, which has these bodies and totals, may take `moreBytes` of further bodies. */
   hasRoom(bodies: Uint8Array, { messages, bytes }: Span, moreBytes: number, codec: Compression): boolean {
@@ -34,7 +40,7 @@ export class LargeChunks {
   }
 
   /** Encodes the open chunk, and starts on the next. */
-  encode(
+  async encode(
     columns: Buffer,
     bodies: Uint8Array,
     codec: Compression,
@@ -42,6 +48,16 @@ export class LargeChunks {
     clock: Clock,
   ): Promise<EncodedChunk> {
     this.#measuredBytes = this.#s2Bytes = 0;
-    return encodeChunk(columns, bodies, codec, level, clock, true);
+    const split = codec === "fields" ? await encodeSplitChunk(columns, bodies, level, clock) : undefined;
+    const share = split ? sizeOf(split) / bodies.length : Number.POSITIVE_INFINITY;
+    if (split && share < this.#trustedShare) return split;
+    const whole = await encodeChunk(columns, bodies, codec, level, clock, true);
+    if (!split) return whole;
+    this.#trustedShare = sizeOf(split) < CLEAR_WIN * sizeOf(whole) ? AS_WELL * share : 0;
+    return sizeOf(split) < sizeOf(whole) ? split : whole;
   }
+}
+
+function sizeOf({ parts }: EncodedChunk): number {
+  return parts.reduce((sum, part) => sum + part.length, 0);
 }

@@ -111,7 +111,7 @@ function chunkIn(plain: ByteReader, columnBytes: number, decoding?: Decoding): C
   const columnsEnd = plain.position + columnBytes;
   const columns = new Columns(plain);
   if (plain.position !== columnsEnd) throw malformed("a small chunk's columns differ from their length");
-  return new Chunk(columns, "s2", plain, false, decoding);
+  return new Chunk(columns, "s2", plain, undefined, decoding);
 }
 
 function readPlainLength(reader: ByteReader): number {

@@ -3,10 +3,14 @@
 import type { Message } from "../../api/message.js";
 import type { Chunk } from "../../block/chunk.js";
 import type { Clock } from "../../disk/clock.js";
+import { Pacer } from "../../util/pacer.js";
 
 // A lookup finds its messages one at a time, and a buffer for each would cost as much as decoding it. So after the
 // first they share buffers, which grow up to this size.
 const MOST_SHARED_BYTES = 8192;
+// A message that the application keeps holds on to its whole buffer, so a large chunk's messages are dealt out to buffers
+// of about this size.
+const SLICE_BYTES = 128 * 1024;
 const NO_MEMORY = new Uint8Array(0);
 
 /** Neighbouring messages of one chunk, from position `start` up to `end`. */
@@ -54,10 +58,31 @@ export class MessageBuilder {
     const [lowest, highest] = this.#reverse ? [runs[runs.length - 1], runs[0]] : [runs[0], runs[runs.length - 1]];
     const { chunk } = lowest;
     const start = chunk.columns.bodyStart(lowest.start);
-    const bodies = await chunk.ownBodies(start, chunk.columns.bodyEnd(highest.end - 1), clock);
+    const bodies = await chunk.ownBodies(lowest.start, highest.end, clock);
+    if (bodies.length > 2 * SLICE_BYTES && highest.end - lowest.start > 1) {
+      const pacer = new Pacer(() => clock.nextTurn());
+      for (const slice of runs.flatMap((run) => this.#slicesOf(run))) {
+        const before = this.bytes;
+        this.add([slice], bodies, start);
+        const turn = pacer.spend((this.bytes - before) / 4 + 64 * (slice.end - slice.start));
+        if (turn) await turn;
+      }
+      return;
+    }
     if (runs.length > 1) return this.add(runs, bodies, start);
     this.#addMessages(lowest, bodies.buffer, bodies.byteOffset - start);
     this.bytes += bodies.length;
+  }
+
+  #slicesOf({ chunk, start, end }: Run): Run[] {
+    const { columns } = chunk;
+    const slices: Run[] = [];
+    for (let from = start, to = start + 1; to <= end; to++) {
+      if (to < end && columns.bodyEnd(to) - columns.bodyStart(from) <= SLICE_BYTES) continue;
+      slices.push({ chunk, start: from, end: to });
+      from = to;
+    }
+    return this.#reverse ? slices.reverse() : slices;
   }
 
   #makeRoom(size: number): void {
