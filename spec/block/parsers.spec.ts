@@ -79,7 +79,7 @@ function columnsOf(from) {
 async function indexOf() {
   const { columns } = await chunkOf(rowsOf(60, () => "").map((row, n) => (n < 40 ? { ...row, subject: "s.1" } : row)));
   const [writer, pages] = [new IndexWriter("subject", 1), []];
-  for (let i = 0; i < columns.count; i++) writer.add(columns, i);
+  writer.add(columns, columns.positionsFrom(0));
   const directory = await writer.finish(3, (page) => ({ offset: 7, length: pages.push(Buffer.from(page)) }), pacer);
   return { page: pages[0], directory };
 }
