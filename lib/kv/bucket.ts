@@ -183,8 +183,8 @@ export class StreamBucket implements Bucket {
     for (let unexplained = 0; ; ) {
       try {
         if (messages.length > 1) return (await this.#stream.appendBatch(messages)).lastSeq;
-        const { subject, data, headers, ttlMs, rollup, expectLastSubjectSeq } = messages[0];
-        return (await this.#stream.append(subject, data, { headers, ttlMs, rollup, expectLastSubjectSeq })).seq;
+        const { subject, data, ...options } = messages[0];
+        return (await this.#stream.append(subject, data, options)).seq;
       } catch (cause) {
         if (codeOf(cause) !== "WRONG_LAST_SEQ") throw this.#explain(cause);
         // A refusal with no visible cause may have been over a marker that has just expired, which cannot recur.

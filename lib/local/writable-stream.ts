@@ -177,6 +177,8 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
   appendRun(appends: Append[], callId: CallId): Promise<BatchResult> | undefined {
     const { log, policies } = this;
     if (policies.limits.mayRefuse || this.#account.isCapped) return undefined;
+    // On a full disk a deletion gets room where the appends beside it do not, so it never shares their fate.
+    if (appends.some((append) => append?.data === null)) return undefined;
     const request = runRequest(appends, policies, policies.blockSize / 8, nowForCaller(log.env.clock), this.#arena);
     return request && this.queue.appendBatch(request.withReceipt({ ...callId, calls: appends.length }));
   }

@@ -7,6 +7,8 @@ import { collect, range, texts } from "../support/stores.js";
 import { openShared, pair, tappedTransport } from "./support.js";
 
 const plain = (stream) => range(1, 600).map((n) => stream.append(`s.${n % 3}`, `${n}`));
+const deleting = (stream) =>
+  range(1, 600).map((n) => stream.append(`s.${n % 7}`, n % 3 ? `${n}` : null, n % 2 ? undefined : { key: "k" }));
 
 function mixed(stream) {
   const detached = new Uint8Array(8);
@@ -30,6 +32,7 @@ it.each([
   ["appends to a stream that fills", { maxMessages: 300, discard: "new" }, plain],
   ["appends that evict each other", { maxMessages: 7 }, plain],
   ["appends that replace each other", { maxMessagesPerSubject: 2 }, plain],
+  ["tombstones among values", { maxMessagesPerSubject: 1 }, deleting],
   ["appends of every kind", {}, mixed],
 ])("gives %s the outcomes that they have in a store that is not shared", async (_, config, appendAll) => {
   const outcomesIn = async (store) => {

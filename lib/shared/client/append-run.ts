@@ -1,6 +1,7 @@
 // Gathers the appends that are made together into one call. Each still succeeds or fails alone.
 
 import { isUint8Array } from "node:util/types";
+import type { Data } from "../../api/message.js";
 import type { AppendResult } from "../../api/producer.js";
 import { MAX_RUN_APPENDS, type RunOutcome, type StreamAddress } from "../wire/protocol.js";
 import { EncodedAppends } from "../wire/values.js";
@@ -9,10 +10,10 @@ import { EncodedAppends } from "../wire/values.js";
 const RUN_BYTES = 30 * 1024;
 
 /** Whether an append with this data, and about so many other bytes, is small enough to gain from sharing a call. */
-export function fitsRun(data: unknown, otherBytes: number): data is string | Uint8Array {
+export function fitsRun(data: unknown, otherBytes: number): data is Data {
   // An empty array may have been detached. Copying it would then throw, and leave half an append in the run.
-  const isData = typeof data === "string" || (isUint8Array(data) && data.length > 0);
-  return isData && data.length + otherBytes <= RUN_BYTES / 4;
+  const isData = data === null || typeof data === "string" || (isUint8Array(data) && data.length > 0);
+  return isData && (data?.length ?? 0) + otherBytes <= RUN_BYTES / 4;
 }
 
 export class AppendRun {
@@ -30,7 +31,7 @@ export class AppendRun {
   }
 
   /** Copies an append. `options` are encoded already. */
-  add(subject: string, data: string | Uint8Array, options: Uint8Array | undefined): Promise<AppendResult> {
+  add(subject: string, data: Data, options: Uint8Array | undefined): Promise<AppendResult> {
     this.appends.add(subject, data, options);
     return new Promise(this.#keep);
   }

@@ -70,9 +70,10 @@ export class HostedStream {
     if (!Array.isArray(appends)) throw malformed("a run is not a list");
     const together = callId.isRepeat ? undefined : this.backend.appendRun(appends, callId);
     if (together) return this.written(together).then(({ firstSeq }) => firstSeq);
+    const { client, call, answered, isRepeat } = callId;
     const outcomes = appends.map(async (append, at) => {
       try {
-        const own = { ...callId, call: callId.call + at };
+        const own = { client, call: call + at, answered, isRepeat };
         const result = await this.written(this.backend.append(append.subject, append.data, append.options, own));
         return result.duplicate ? result : result.seq;
       } catch (error) {

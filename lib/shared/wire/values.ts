@@ -4,6 +4,7 @@
 // the format of `v8.serialize` differs between the runtimes that may share a store.
 
 import { isDate, isMap, isNativeError, isUint8Array } from "node:util/types";
+import type { Data } from "../../api/message.js";
 import { type ErrorCode, StoreError } from "../../message/errors.js";
 import { StoredMessage } from "../../message/message.js";
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
@@ -37,6 +38,8 @@ const Tag = {
   append: 20,
   /** An array of nothing but stored messages, such as a page. */
   storedMessages: 21,
+  /** An `append` with null for its data. */
+  tombstone: 22,
 } as const;
 
 const MAX_DEPTH = 16;
@@ -77,8 +80,9 @@ export class EncodedAppends {
   }
 
   /** The subject must be well formed, and `options` must be what `encode` returned. */
-  add(subject: string, data: string | Uint8Array, options: Uint8Array | undefined): void {
-    writeBytes(writeText(this.#writer.u8(Tag.append), subject), data);
+  add(subject: string, data: Data, options: Uint8Array | undefined): void {
+    writeText(this.#writer.u8(data === null ? Tag.tombstone : Tag.append), subject);
+    if (data !== null) writeBytes(this.#writer, data);
     if (options) this.#writer.bytes(options);
     else this.#writer.u8(Tag.undefined);
     this.count++;
@@ -295,6 +299,8 @@ class Decoder {
         return { subject: reader.text(), data: this.#data() };
       case Tag.append:
         return { subject: reader.text(), data: this.#data(), options: this.read(depth + 1) };
+      case Tag.tombstone:
+        return { subject: reader.text(), data: null, options: this.read(depth + 1) };
       case Tag.storedMessage:
         return this.#storedMessage(reader.text(), 0, depth);
       case Tag.storedMessages:
