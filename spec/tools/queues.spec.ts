@@ -13,7 +13,7 @@ it("shows the lag beside a writer, and resets or deletes a consumer with consent
     const [first, second] = await consumer.fetch({ max: 2 });
     await second.nak(600_000);
     await first.ack();
-    expect(await ok(["consumers", dir])).toMatch(/S +mailer +9 +1 +1 +0 +0 +0 +20\d\d-/);
+    expect(await ok(["consumers", dir])).toMatch(/S +mailer +9 +1 +1 +0 +0 +0 +\d+s\n/);
     expect(await json(["info", dir, "S"])).toMatchObject({ consumers: ["mailer"], consumerStates: [{ lag: 9 }] });
   });
   expect((await run(["consumers", dir, "S", "--reset", "mailer"])).status).toBe(2);
@@ -22,6 +22,35 @@ it("shows the lag beside a writer, and resets or deletes a consumer with consent
   expect(await json(["consumers", dir, "S"])).toMatchObject([{ name: "mailer", lag: 3, ackPending: 0 }]);
   await ok(["consumers", dir, "S", "--delete", "mailer", "-y"]);
   expect(await json(["consumers", dir])).toEqual([]);
+});
+
+it("lists jobs with their reasons, retries one and pauses, beside a shared application", async () => {
+  const dir = await numbers(3);
+  const jobs = ["jobs", dir, "S", "mailer"];
+  const operate = async (store) => {
+    const consumer = await (await store.stream("S")).consumer("mailer", { maxDeliver: 1 });
+    const [spent] = await consumer.fetch({ max: 2 });
+    await spent.nak({ reason: "no \u001b[31mroute" });
+    const listed = await ok(jobs);
+    expect(listed).toMatch(/1 +exhausted +1 .*no .*route\n +2 +leased +1 +20\d\d-/);
+    expect(listed).not.toContain("\u001b");
+    expect(await json([...jobs, "--state", "leased"])).toMatchObject([{ seq: 2 }]);
+    expect((await run([...jobs, "--limit", 1])).err).toContain("There are more");
+    expect(await run([...jobs, "--retry", 2])).toMatchObject({ status: 1, err: expect.stringMatching(/Job 2 is not/) });
+    await ok([...jobs, "--retry", 1]);
+    expect(await ok(["consumers", dir, "S", "--pause", "mailer"])).toContain("Paused");
+    expect(await consumer.fetch()).toEqual([]);
+    await ok(["consumers", dir, "S", "--resume", "mailer"]);
+    const again = await consumer.fetch();
+    expect(again.map(({ seq }) => seq)).toEqual([1, 3]);
+    await again[1].nak();
+  };
+  await withStore(dir, operate, { shared: true });
+  // Beside a writer that does not share, the jobs come from the journal.
+  await withStore(dir, async () => {
+    expect(await json([...jobs, "--state", "exhausted"])).toContainEqual(expect.objectContaining({ seq: 3 }));
+    expect((await run(["jobs", dir, "S", "maler"])).err).toContain('Its consumers are "mailer"');
+  });
 });
 
 it("shows the other consumers when one is damaged", async () => {

@@ -1,6 +1,7 @@
 // Everything that the commands take from the library other than through its public entry points.
 // Every command loads this file at start-up, so it imports only small modules and loads the others on demand.
 
+import { readdir } from "node:fs/promises";
 import { dirname } from "node:path";
 import type { Message, Producer, StreamConfig } from "../../lib/index.js";
 import type { BufferedProducer } from "../../lib/producer/index.js";
@@ -79,6 +80,20 @@ export async function replaceFile(from: string, to: string): Promise<void> {
   const { nodeDisk } = await import("../../lib/disk/node-disk.js");
   await nodeDisk.rename(from, to);
   await nodeDisk.syncFolder(dirname(to));
+}
+
+/** Whether an application has the store in a folder open with `shared`, and this user can reach it. */
+export async function hasHolder(dir: string): Promise<boolean> {
+  const { SOCKET_PREFIX } = await import("../../lib/disk/lock-claim.js");
+  const { nodeTransport } = await import("../../lib/disk/node-transport.js");
+  // Whatever is wrong with the folder is for the opening of the store to report.
+  for (const name of await readdir(dir).catch(() => [])) {
+    const socket = name.startsWith(SOCKET_PREFIX) && (await nodeTransport.connect(dir, name).catch(() => undefined));
+    if (!socket) continue;
+    socket.close();
+    return true;
+  }
+  return false;
 }
 
 /** The budget that the store in a folder was last opened with, if it is a store and had one. */

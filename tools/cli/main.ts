@@ -9,6 +9,7 @@ import { describe } from "./commands/define.js";
 import { defineDu } from "./commands/du.js";
 import { defineInspection } from "./commands/inspect.js";
 import { defineIntegrity } from "./commands/integrity.js";
+import { defineJobs } from "./commands/jobs.js";
 import { defineKeys } from "./commands/keys.js";
 import { defineKv } from "./commands/kv.js";
 import { defineMaintenance } from "./commands/maintenance.js";
@@ -36,6 +37,7 @@ export function blkstore(): Promise<void> {
   defineInspection(program);
   defineCat(program);
   defineConsumers(program);
+  defineJobs(program);
   defineDu(program.command("du"), "blkstore du");
   program.commandsGroup("Move data:");
   definePut(program);
