@@ -6,6 +6,7 @@ import { quote, StoreError } from "./errors.js";
 /** The header of the tombstone that expiry leaves, as NATS names it. */
 export const MARKER_REASON = "Nats-Marker-Reason";
 
+const COLON = 0x3a;
 const NAME = /^[!-9;-~]+$/;
 const FORBIDDEN_IN_VALUE = /[\r\n\p{Cs}]/u;
 
@@ -40,18 +41,34 @@ export function encodeHeaders(headers: Headers, maxBytes: number = Number.POSITI
 
 /** Decodes the wire form. A name that has one value gives a string, and a name that has several gives an array. */
 export function decodeHeaders(wire: string): Headers {
-  const found = new Map<string, string | string[]>();
-  for (const line of wire.split("\r\n").slice(1)) {
-    const colon = line.indexOf(":");
-    if (colon < 1) continue;
-    const name = line.slice(0, colon);
-    const value = line.slice(line[colon + 1] === " " ? colon + 2 : colon + 1);
-    const earlier = found.get(name);
-    if (Array.isArray(earlier)) earlier.push(value);
-    else found.set(name, earlier === undefined ? value : [earlier, value]);
+  const headers: Headers = {};
+  for (let start = endOfLine(wire, 0) + 2, end = 0; start < wire.length; start = end + 2) {
+    end = endOfLine(wire, start);
+    let colon = start;
+    while (colon < end && wire.charCodeAt(colon) !== COLON) colon++;
+    if (colon === start || colon === end) continue;
+    const name = wire.slice(start, colon);
+    const value = wire.slice(wire[colon + 1] === " " ? colon + 2 : colon + 1, end);
+    if (!(name in headers)) headers[name] = value;
+    else addAgain(headers, name, value);
   }
-  // fromEntries defines properties rather than assigning them, so "__proto__" is only a header.
-  return Object.fromEntries(found);
+  return headers;
+}
+
+function endOfLine(wire: string, start: number): number {
+  const end = wire.indexOf("\r\n", start);
+  return end < 0 ? wire.length : end;
+}
+
+/** Adds a value under a name that the headers have already, or inherit. */
+function addAgain(headers: Headers, name: string, value: string): void {
+  const earlier = Object.hasOwn(headers, name) ? headers[name] : undefined;
+  if (Array.isArray(earlier)) earlier.push(value);
+  else {
+    // The property is defined rather than assigned, so "__proto__" is only a header.
+    const values = earlier === undefined ? value : [earlier, value];
+    Object.defineProperty(headers, name, { value: values, enumerable: true, writable: true, configurable: true });
+  }
 }
 
 function invalid(problem: string): StoreError {

@@ -6,19 +6,19 @@ import type { Cursor, CursorPage, StreamBackend } from "../local/backend.js";
 
 /** Each loop over the result is a scan of its own. Bad options are reported by its first step. */
 export function messageReader(backend: StreamBackend, options: ReadOptions | undefined): MessageReader {
-  return {
-    [Symbol.asyncIterator]: () => new MessageIterator(backend.cursor(options)),
-    batches: () => ({
-      async *[Symbol.asyncIterator]() {
-        const cursor = backend.cursor(options);
-        try {
-          for (let page = await cursor.next(); page; page = await cursor.next()) yield page.messages;
-        } finally {
-          cursor.stop();
-        }
-      },
-    }),
-  };
+  // A function that is written under a computed key is named at run time, which a lookup would notice.
+  const messages = (): MessageIterator => new MessageIterator(backend.cursor(options));
+  const batches = (): AsyncIterable<Message[]> => ({ [Symbol.asyncIterator]: () => pagesOf(backend, options) });
+  return { batches, [Symbol.asyncIterator]: messages };
+}
+
+async function* pagesOf(backend: StreamBackend, options: ReadOptions | undefined): AsyncGenerator<Message[]> {
+  const cursor = backend.cursor(options);
+  try {
+    for (let page = await cursor.next(); page; page = await cursor.next()) yield page.messages;
+  } finally {
+    cursor.stop();
+  }
 }
 
 /**

@@ -5,7 +5,7 @@
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
 import { firstWhere } from "../../util/search.js";
 import { BloomFilters, BUCKET_BYTES } from "./bloom.js";
-import type { Term } from "./term.js";
+import { sharedBytes, type Term } from "./term.js";
 
 export interface PagePlace {
   offset: number;
@@ -39,6 +39,10 @@ export class IndexDirectory {
   readonly #offsets: Uint32Array;
   /** Where each page's first term starts and ends in `bytes`. */
   readonly #terms: Uint32Array;
+  /** How many leading bytes those terms all have in common. */
+  readonly #shared: number;
+  /** The next few bytes of each, as a number. These lie close together, so a search waits for memory less often. */
+  readonly #leads: Int32Array;
 
   /** `reader` must be at position 0, as its positions are kept for use in a copy of its bytes. It is left at the filter. */
   constructor(reader: ByteReader) {
@@ -54,12 +58,18 @@ export class IndexDirectory {
     }
     this.#offsets[this.pages] = offset;
     if (offset >= 2 ** 32) throw impossibleSize();
-    this.#bytes = new Uint8Array(reader.buffer.subarray(0, reader.position));
+    const [bytes, terms] = [new Uint8Array(reader.buffer.subarray(0, reader.position)), this.#terms];
+    const last = terms.length - 2;
+    this.#bytes = bytes;
+    this.#shared = last < 0 ? 0 : sharedBytes(bytes, terms[0], terms[1], terms[last], terms[last + 1]);
+    this.#leads = new Int32Array(this.pages);
+    for (let page = 0; page < this.pages; page++)
+      this.#leads[page] = leadOf(bytes, terms[2 * page] + this.#shared, terms[2 * page + 1]);
   }
 
   /** The bytes of memory that it holds. */
   get weight(): number {
-    return 600 + this.#bytes.length + 24 * this.pages;
+    return 600 + this.#bytes.length + 28 * this.pages;
   }
 
   /** Where the pages from `first` to `last` lie in the file. */
@@ -80,7 +90,17 @@ export class IndexDirectory {
 
   /** The last page whose first term does not sort after these bytes. */
   #lastUpTo(wanted: Uint8Array, asPrefix: boolean): number {
-    return firstWhere(this.pages, (page) => this.#compare(page, wanted, asPrefix) > 0) - 1;
+    const leads = this.#leads;
+    const lead = asPrefix || !this.#startsAlike(wanted) ? undefined : leadOf(wanted, this.#shared, wanted.length);
+    const isAfter = (page: number): boolean =>
+      lead === undefined || leads[page] === lead ? this.#compare(page, wanted, asPrefix) > 0 : leads[page] > lead;
+    return firstWhere(this.pages, isAfter) - 1;
+  }
+
+  /** Whether these bytes start with those that the pages' first terms have in common. */
+  #startsAlike(wanted: Uint8Array): boolean {
+    for (let at = 0; at < this.#shared; at++) if (wanted[at] !== this.#bytes[this.#terms[0] + at]) return false;
+    return true;
   }
 
   /** Compares a page's first term with these bytes. With `asPrefix`, a term that starts with them counts as equal. */
@@ -94,6 +114,13 @@ export class IndexDirectory {
     }
     return asPrefix && length > wanted.length ? 0 : length - wanted.length;
   }
+}
+
+/** The first 30 bits from `start` on, with zeros past `end`. If two leads differ, their terms sort as they do. */
+function leadOf(bytes: Uint8Array, start: number, end: number): number {
+  let lead = 0;
+  for (let at = start; at < start + 4; at++) lead = (lead << 8) | (at < end ? bytes[at] : 0);
+  return lead >>> 2;
 }
 
 function impossibleSize(): Error {

@@ -14,6 +14,20 @@ const MAX_TERM_BYTES = 4096;
 // Pages are searched one at a time and without waiting, so one buffer serves them all.
 const termBytes = Buffer.alloc(MAX_TERM_BYTES);
 
+/**
+ * The length of the entries from `start` on that share more than `agreed` bytes with the one before, and so cannot
+ * match. A search passes most of a page this way. It stops early at an entry that has a varint of several bytes.
+ */
+function lengthOfCloserEntries(page: Buffer, start: number, agreed: number): number {
+  let at = start;
+  while (at + 1 < page.length && page[at] > agreed) {
+    const headAt = at + 2 + page[at + 1];
+    if (headAt >= page.length || (page[at] | page[at + 1] | page[headAt]) >= 0x80) break;
+    at = headAt + 1 + (page[headAt] >> 1);
+  }
+  return at - start;
+}
+
 /** Steps through the entries of a page that a term stands for. Only one may be in use at a time. */
 export class PageCursor {
   readonly #page: Buffer;
@@ -92,6 +106,7 @@ export class PageCursor {
         if (at < length && page[start + at] > wanted[agreed]) return false;
       }
       reader.skip(Math.floor(reader.varint() / 2));
+      reader.skip(lengthOfCloserEntries(page, reader.position, agreed));
     }
     return false;
   }
