@@ -17,7 +17,7 @@ export const CHUNK_TYPE = 0;
 /** This bit of the codec's byte says that the bodies are split into fields. */
 const SPLIT = 0x80;
 
-// After this many reads of single messages, it is cheaper to decode the whole chunk once and keep the result.
+// After this many reads, it is cheaper to decode the whole chunk once and keep the result.
 const READS_BEFORE_KEEPING = 4;
 
 /** Bodies are stored as packed bytes, or split into fields. */
@@ -33,6 +33,8 @@ export class Chunk {
   readonly #start: number;
   #packing: Packing | undefined;
   #reads = 0;
+  /** Readers that ask while the bodies are being unpacked for good wait for that. */
+  #keeping: Promise<void> | undefined;
   readonly #decoding: Decoding | undefined;
 
   /** The bodies are what `bodies` has left to read. With a `decoding`, they are decoded as they come to be needed. */
@@ -57,6 +59,11 @@ export class Chunk {
     return this.#packing !== undefined;
   }
 
+  /** Whether the bodies are packed, and no reader has had any of them. */
+  get isUnread(): boolean {
+    return this.isPacked && this.#reads === 0;
+  }
+
   /** Copies the bodies' bytes from `start` up to `end`, for a chunk that is not packed. */
   copyBodies(start: number, end: number, target: Uint8Array, at: number): void {
     this.#decode(start, end);
@@ -76,14 +83,20 @@ export class Chunk {
     const { columns } = this;
     const [start, end] = [columns.bodyStart(from), columns.bodyStart(to)];
     if (this.#packing) {
-      if (end - start === columns.bodyBytes || ++this.#reads < READS_BEFORE_KEEPING)
-        return this.#unpack(from, to, clock);
-      this.#memory = await this.#unpack(0, columns.count, clock);
-      this.#packing = undefined;
+      if (++this.#reads < READS_BEFORE_KEEPING) return this.#unpack(from, to, clock);
+      this.#keeping ??= this.#keep(clock).finally(() => {
+        this.#keeping = undefined;
+      });
+      await this.#keeping;
     }
     const copy = Buffer.allocUnsafeSlow(end - start);
     this.copyBodies(start, end, copy, 0);
     return copy;
+  }
+
+  async #keep(clock: Clock): Promise<void> {
+    this.#memory = await this.#unpack(0, this.columns.count, clock);
+    this.#packing = undefined;
   }
 
   async #unpack(from: number, to: number, clock: Clock): Promise<Buffer> {

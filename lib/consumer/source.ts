@@ -53,6 +53,8 @@ export interface Scanned {
   messages: Message[];
   next: number;
   expiresAt: number;
+  /** Reading many more messages would have cost hardly more. */
+  wasCostly?: boolean;
 }
 
 /** Hears what has become of each of a set of messages. */
@@ -169,7 +171,7 @@ export class ConsumerSource {
     const lastSeq = Math.min(to, this.lastSeq);
     const selection = { filter, streaming: limit > 64 };
     const messages: Message[] = [];
-    let [next, bytes, expiresAt] = [from, 0, Number.POSITIVE_INFINITY];
+    let [next, bytes, expiresAt, wasCostly] = [from, 0, Number.POSITIVE_INFINITY, false];
     const subscription = filter && this.#subscriptions.get(filter);
     while (messages.length < limit && bytes < SCAN_BYTES) {
       next = subscription?.skip(next) ?? next;
@@ -185,9 +187,10 @@ export class ConsumerSource {
       }
       next = page.next;
       expiresAt = Math.min(expiresAt, page.expiresAt);
+      wasCostly ||= page.wasCostly;
     }
     await this.#reader.confirm(Math.min(next - 1, lastSeq));
-    return { messages, next, expiresAt };
+    return { messages, next, expiresAt, wasCostly };
   }
 
   /** Removes expired messages, and then visits the live ones without their payloads, until `visit` returns false. */

@@ -10,6 +10,8 @@ export const BUCKET_BYTES = 32;
 export const MOST_MERGED_FILTERS = 24;
 // A lookup tests the filter of every block, so false positives must be rare: this gives about one in 2,500.
 const BITS_A_TERM = 20;
+// This gives about one in 200, and each costs far less than the large chunk that a lookup in cold blocks ends with.
+const COLD_BITS_A_TERM = 12;
 const WORDS = 8;
 const FNV_PRIME = 0x01000193;
 
@@ -22,8 +24,9 @@ export function hashByte(hash: number, byte: number): number {
 }
 
 /** Makes the filter of the terms that have these hashes. */
-export function buildFilter(hashes: readonly number[]): Uint8Array {
-  const buckets = roundedSize(Math.max(1, Math.ceil((hashes.length * BITS_A_TERM) / (8 * BUCKET_BYTES))));
+export function buildFilter(hashes: readonly number[], isCold = false): Uint8Array {
+  const size = hashes.length * (isCold ? COLD_BITS_A_TERM : BITS_A_TERM);
+  const buckets = roundedSize(Math.max(1, Math.ceil(size / (8 * BUCKET_BYTES))));
   const filter = new Uint8Array(buckets * BUCKET_BYTES);
   for (const hash of hashes) {
     const mixed = mix(hash);

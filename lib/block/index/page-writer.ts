@@ -51,9 +51,9 @@ export class PageWriter {
   }
 
   /** Returns the directory. */
-  finish(): Buffer {
+  finish(isCold: boolean): Buffer {
     this.#closePage();
-    return encodeDirectory(this.#pages, buildFilter(this.#hashes));
+    return encodeDirectory(this.#pages, buildFilter(this.#hashes, isCold));
   }
 
   #closePage(): void {

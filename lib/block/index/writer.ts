@@ -98,7 +98,7 @@ export class IndexWriter {
       at = this.#writeEntries(pages, order, at, groups, nearby, largeChunks);
       if (at < count) await pacer.spend(STEP_BYTES);
     }
-    return pages.finish();
+    return pages.finish(largeChunks !== undefined);
   }
 
   #addSubjects(columns: Columns, positions: readonly number[]): void {

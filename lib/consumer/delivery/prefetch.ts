@@ -158,7 +158,9 @@ export class Prefetcher {
     const initialSeqs = ackState.initialSeqsFrom(this.#from, limit);
     if (initialSeqs.length > 0) return this.#readInitial(initialSeqs);
     const from = Math.max(this.#from, ackState.tailStart);
-    const { messages, next, expiresAt } = await this.#source.scan(from, ackState.filter, limit);
+    const { messages, next, expiresAt, wasCostly } = await this.#source.scan(from, ackState.filter, limit);
+    // A cold chunk that the cache has no room for must not be decoded again for every small fetch.
+    if (wasCostly) this.#wanted = MAX_READ_MESSAGES;
     return { messages, next: Math.max(from, next), expiresAt, atEnd: messages.length === 0 };
   }
 

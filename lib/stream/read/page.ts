@@ -14,6 +14,7 @@ import { MessageBuilder, type Run } from "./message-builder.js";
 // A page ends with the read that takes it past either of these, times its scale.
 const PAGE_BYTES = 32 * 1024;
 const PAGE_MESSAGES = 128;
+const COSTLY_CHUNK_BYTES = 256 * 1024;
 
 /** The stream that a page is read from. */
 export interface PageSource {
@@ -37,6 +38,8 @@ export class ReadPage {
   next = 0;
   /** No message of the page expires before this time. */
   expiresAt = Number.POSITIVE_INFINITY;
+  /** The page began within a large chunk that had to be decoded afresh, as it may have to be for the next page too. */
+  wasCostly = false;
   readonly #catalog: CatalogView;
   readonly #revision: number;
   readonly #removalCount: number;
@@ -127,7 +130,9 @@ export async function readPage(
     if (runs.length === 0) return count === 0;
     const taken = runs;
     runs = [];
-    if (taken[0].chunk.isPacked) return builder.addPacked(taken, log.env.clock).then(hasRoom);
+    const { chunk, start } = taken[0];
+    page.wasCostly ||= start > 0 && chunk.isUnread && chunk.columns.bodyBytes > COSTLY_CHUNK_BYTES;
+    if (chunk.isPacked) return builder.addPacked(taken, log.env.clock).then(hasRoom);
     builder.add(taken);
     return hasRoom();
   };
