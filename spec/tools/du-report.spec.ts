@@ -33,8 +33,31 @@ it("says how far the first block has filled, beside a live writer", async () => 
     const report = await ok([dir, "--blocks", "--estimate"], { tool });
     expect(report).toContain("S: no block has filled yet: 62% of the first.");
     expect(report).toMatch(/1 +active +none +1 +60.6 KiB/);
-    expect(report).toMatch(/s2 +snappy +lz4 +zstd +gzip\n +S +60.5 KiB +99.9%/);
+    expect(report).toMatch(/s2 +snappy +lz4 +zstd +gzip +fields\n +S +60.5 KiB +99.9%/);
   });
+});
+
+it("says what cold blocks would save, and following its advice saves that", async () => {
+  const dir = freshPath();
+  await withStore(dir, async (store) => {
+    const stream = await store.stream("S", { blockSize: 256 * 1024 });
+    const record = (n) => JSON.stringify({ n, path: `/orders/${(n * 7919) % 9973}`, ms: (n * n) % 313, level: "info" });
+    for (let at = 0; at < 12_000; at += 100)
+      await stream.appendBatch(Array.from({ length: 100 }, (_, n) => ({ subject: "a", data: record(at + n) })));
+    await stream.seal();
+  });
+  const [before] = (await json([dir, "--estimate"], { tool })).streams;
+  expect(await ok([dir, "--estimate"], { tool })).toMatch(
+    /cold blocks would save about[^$]+lookup[^$]+--cold-after 1d/,
+  );
+
+  await withStore(dir, async (store) => void (await store.stream("S", { cold: { afterMs: 1 } })));
+  const due = await ok([dir], { tool });
+  expect([due.includes("due to go cold"), due.includes("predate")]).toEqual([true, false]);
+  for (const command of ["recompress", "reclaim"]) await ok([command, dir]);
+  const [after] = (await json([dir], { tool })).streams;
+  expect((before.fileBytes - after.fileBytes) / before.coldEstimate.savedBytes).toBeCloseTo(1, 1);
+  expect(await ok([dir, "--estimate"], { tool })).not.toMatch(/would save about|--compression|recompress/);
 });
 
 it.runIf(IS_LONG)("shows the physical side of an encrypted store, and the rest as unknown", async () => {

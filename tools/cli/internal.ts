@@ -6,6 +6,7 @@ import { dirname } from "node:path";
 import type { Message, Producer, StreamConfig } from "../../lib/index.js";
 import type { BufferedProducer } from "../../lib/producer/index.js";
 
+export { FORMAT_VERSION } from "../../lib/block/version.js";
 export { asBuffer } from "../../lib/codec/compressor.js";
 // StoreError is public, but importing it from lib/index.ts would load the whole store, even for `--help`.
 export { codeOf, printable, quote, StoreError } from "../../lib/message/errors.js";
@@ -14,10 +15,11 @@ export * as is from "../../lib/message/options.js";
 export { checkSubject } from "../../lib/message/subjects.js";
 export type { TimestampTally } from "../../lib/policy/timestamps.js";
 
-/** Loads the list of codecs, and the function that compresses bytes as a block does. */
+/** Loads the list of codecs, and the functions that compress bytes as a block does. */
 export async function loadCodecs() {
   const { CODECS, pack } = await import("../../lib/codec/index.js");
-  return { CODECS, pack };
+  const { encodeFields } = await import("../../lib/fields/index.js");
+  return { CODECS, pack, encodeFields };
 }
 
 /** Loads the rules for the names, keys and streams of buckets. */

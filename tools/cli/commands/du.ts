@@ -29,7 +29,7 @@ export function defineDu(command: Command, name: string): Command {
         .preset("all")
         .argParser(parseDepth),
     )
-    .option("--estimate", "try each codec on a sample of the payloads")
+    .option("--estimate", "try each codec, and cold blocks, on a sample of the messages")
     .option("--json", "print what store.usage() returns")
     .addOption(new Option("--csv", "print a row for each stream, or else each subject or block").conflicts("json"))
     .option("--html <file>", "also write one self-contained page with charts")

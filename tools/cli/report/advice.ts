@@ -1,8 +1,9 @@
 // Works out the advice that the disk report gives, and ranks it by the bytes that it would save.
 
-import type { Leftover, StreamUsage } from "../../../lib/index.js";
-import { quote } from "../internal.js";
+import type { BlockUsage, Leftover, StreamUsage } from "../../../lib/index.js";
+import { FORMAT_VERSION, quote } from "../internal.js";
 import { counted, formatPercent, formatSize } from "../units.js";
+import { formatLookup } from "./cells.js";
 import { type Report, sum } from "./model.js";
 
 /** Something that explains a store's size, and the words of the command that would change it. */
@@ -56,18 +57,45 @@ const firstBlockFilling: Check = (stream, report) => {
   return { text: `${text}. A block is compressed when it reaches ${formatSize(blockSize)}`, savedBytes };
 };
 
+function hasCodecOf({ compression }: StreamUsage, { codecs }: BlockUsage): boolean {
+  return compression === "producer" || codecs.includes(compression);
+}
+
 const outdatedBlocks: Check = (stream, report) => {
-  const outdated = stream.blocks.filter((block) => block.outdated);
-  // A block in format 1 that is compressed may lack nothing but its index, which `oldFormat` speaks of.
-  const stale = outdated.filter(
-    (block) => block.format !== 1 || !["producer", ...block.codecs].includes(stream.compression),
+  const goesCold = report.goesCold?.get(stream.name);
+  // A block in the stream's codec may lack nothing but the present format, or be due to go cold.
+  const stale = stream.blocks.filter(
+    (block) =>
+      block.outdated && !block.cold && (!hasCodecOf(stream, block) || (block.format === FORMAT_VERSION && !goesCold)),
   );
   if (stale.length === 0) return;
-  const what = stale.every(isPlain) ? "compression" : `the present compression setting (${stream.compression})`;
+  const setting = goesCold ? "settings of compression and cold" : `compression setting (${stream.compression})`;
+  const what = stale.every(isPlain) ? "compression" : `the present ${setting}`;
   const text = `${counted(stale.length, "block")} ${stale.length === 1 ? "predates" : "predate"} ${what}`;
   const gain = compressionGain(stream, report);
   const savedBytes = sum(stale, (block) => block.diskBytes * (isPlain(block) ? gain : NOTABLE_SHARE));
   return { text: `${text}: run recompress`, command: ["recompress"], savedBytes };
+};
+
+const dueToGoCold: Check = (stream, { goesCold, coldEstimates }) => {
+  if (!goesCold?.get(stream.name)) return;
+  const due = stream.blocks.filter(
+    (block) => block.outdated && block.format === FORMAT_VERSION && hasCodecOf(stream, block),
+  );
+  if (due.length === 0) return;
+  const what = `${counted(due.length, "block")} ${due.length === 1 ? "is" : "are"} due to go cold`;
+  const saving = coldEstimates?.get(stream.name)?.saving ?? 0.5;
+  const text = `${what}. A program that has the store open to write sees to that, and so does recompress`;
+  return { text, command: ["recompress"], savedBytes: saving * sum(due, (block) => block.diskBytes) };
+};
+
+const coldOff: Check = ({ name }, { goesCold, coldEstimates }) => {
+  const estimate = coldEstimates?.get(name);
+  if (!estimate || goesCold?.get(name) || estimate.saving < NOTABLE_SHARE) return;
+  const { savedBytes, saving, lookupMs, coldLookupMs } = estimate;
+  const gain = `cold blocks would save about ${formatSize(savedBytes)}, or ${formatPercent(saving)} of the sealed ones`;
+  const cost = `A lookup in one would take about ${formatLookup(coldLookupMs)}, not ${formatLookup(lookupMs)}`;
+  return { text: `${gain}. ${cost}`, command: ["config", "--cold-after", "1d"], savedBytes };
 };
 
 const oldFormat: Check = ({ blocks }) => {
@@ -113,8 +141,11 @@ const smallBlocks: Check = ({ blocks }) => {
   return { text: `${text}: a larger block size or block age would waste less`, savedBytes: padding };
 };
 
-const betterCodec: Check = ({ name, compression, diskBytes, coldBytes }, { estimates }) => {
-  const all = estimates?.get(name) ?? [];
+const betterCodec: Check = ({ name, compression, diskBytes }, { estimates, goesCold }) => {
+  // With cold blocks, the stream's own codec holds each message only for a while.
+  if (goesCold?.get(name)) return;
+  // The fields codec is advised as `cold`, which leaves lookups of recent messages fast.
+  const all = estimates?.get(name)?.filter(({ codec }) => codec !== "fields") ?? [];
   const current = all.find(({ codec }) => codec === compression);
   if (!current) return;
   // The codecs come fastest first, so a later one has to be clearly smaller.
@@ -124,17 +155,19 @@ const betterCodec: Check = ({ name, compression, diskBytes, coldBytes }, { estim
   if (gain < current.compressedBytes * NOTABLE_SHARE || gain < current.sampledBytes / 100) return;
   const share = gain / current.compressedBytes;
   const text = `${best.codec} would make payloads about ${formatPercent(share)} smaller than ${compression} does`;
-  return { text, command: ["config", "--compression", best.codec], savedBytes: (diskBytes - coldBytes) * share };
+  return { text, command: ["config", "--compression", best.codec], savedBytes: diskBytes * share };
 };
 
 const CHECKS: Check[] = [
   firstBlockFilling,
   outdatedBlocks,
+  dueToGoCold,
   oldFormat,
   compressionOff,
   removedMessages,
   (stream) => leftoversOf("stream", stream),
   smallBlocks,
+  coldOff,
   betterCodec,
 ];
 

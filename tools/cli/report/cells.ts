@@ -108,6 +108,22 @@ export function estimateTable(report: Report): Cells | undefined {
   return { align: `lr${"r".repeat(codecs.length)}`, heading: ["Stream", "Sample", ...codecs], rows };
 }
 
+/** Undefined if no estimate was asked for, or no stream has messages that could go cold. */
+export function coldTable({ coldEstimates }: Report): Cells | undefined {
+  const rows = [...(coldEstimates ?? [])].flatMap(([name, estimate]) => {
+    if (!estimate) return [];
+    const { sampledBytes, saving, savedBytes, lookupMs, coldLookupMs } = estimate;
+    const lookups = [lookupMs, coldLookupMs].map(formatLookup);
+    return [[name, formatSize(sampledBytes), savingCell(saving), formatSize(savedBytes), ...lookups]];
+  });
+  const heading = ["Stream", "Sample", "Saving", "Of sealed blocks", "Lookup now", "Lookup cold"];
+  return rows.length > 0 ? { align: "lrrrrr", heading, rows } : undefined;
+}
+
+export function formatLookup(ms: number): string {
+  return `${Number(ms.toPrecision(2))} ms`;
+}
+
 function savingCell(saving: number | undefined): string {
   return saving !== undefined && saving > 0 ? formatPercent(saving) : "none";
 }

@@ -17,13 +17,14 @@ type Cell = string | number | boolean | undefined;
 const FIGURES = ["messages", "logicalBytes", "fileBytes", "diskBytes", "saving"] as const;
 
 /** What `store.usage()` returns, with null for what cannot be known, and any estimates and subjects on their streams. */
-export function jsonReport({ usage, physicalOnly, estimates, subjects }: Report): unknown {
+export function jsonReport({ usage, physicalOnly, estimates, coldEstimates, subjects }: Report): unknown {
   if (!physicalOnly) {
     return {
       ...usage,
       streams: usage.streams.map((each) => ({
         ...each,
         estimates: estimates?.get(each.name),
+        coldEstimate: coldEstimates?.get(each.name),
         subjects: subjects?.get(each.name),
       })),
     };

@@ -10,35 +10,48 @@ const CHUNKS = 16;
 
 /** Tries each codec, at its default level, on payloads from all along the stream. Empty if there are none. */
 export async function estimate(stream: Stream): Promise<Estimate[]> {
-  const chunks = await sample(stream);
-  if (chunks.length === 0) return [];
+  const runs = await sample(stream);
+  if (runs.length === 0) return [];
+  const chunks = runs.map((payloads) => Buffer.concat(payloads));
   const sampledBytes = sum(chunks, (chunk) => chunk.length);
-  const { CODECS, pack } = await loadCodecs();
+  const { CODECS, pack, encodeFields } = await loadCodecs();
   const clock = await loadClock();
   const estimates: Estimate[] = [];
   for (const codec of CODECS) {
     let compressedBytes = 0;
     for (const chunk of chunks) compressedBytes += (await pack(chunk, codec, undefined, clock)).length;
+    if (codec === "fields") {
+      // Its chunks are as large as the whole sample.
+      const lengths = runs.flat().map(({ length }) => length);
+      const split = await encodeFields(
+        Buffer.concat(chunks),
+        lengths,
+        new Uint8Array(lengths.length),
+        undefined,
+        clock,
+      );
+      compressedBytes = Math.min(compressedBytes, split?.length ?? compressedBytes);
+    }
     estimates.push({ codec, sampledBytes, compressedBytes });
   }
   return estimates;
 }
 
-async function sample(stream: Stream): Promise<Buffer[]> {
+async function sample(stream: Stream): Promise<Uint8Array[][]> {
   const { firstSeq, lastSeq } = await stream.state();
-  const chunks: Buffer[] = [];
+  const runs: Uint8Array[][] = [];
   let from = Math.max(1, firstSeq);
   for (let taken = 1; taken <= CHUNKS && from <= lastSeq; taken++) {
     const payloads: Uint8Array[] = [];
     let bytes = 0;
     for await (const { seq, data } of stream.read({ from, limit: CHUNK_BYTES })) {
       from = seq + 1;
-      if (data.length > 0) payloads.push(data);
+      if (data.length > 0) payloads.push(data.subarray(0, CHUNK_BYTES - bytes));
       bytes += data.length;
       if (bytes >= CHUNK_BYTES) break;
     }
-    if (bytes > 0) chunks.push(Buffer.concat(payloads, Math.min(bytes, CHUNK_BYTES)));
+    if (bytes > 0) runs.push(payloads);
     from = Math.max(from, firstSeq + Math.floor(((lastSeq - firstSeq) * taken) / CHUNKS));
   }
-  return chunks;
+  return runs;
 }

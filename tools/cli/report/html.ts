@@ -6,6 +6,7 @@ import {
   blockTable,
   budgetTable,
   type Cells,
+  coldTable,
   detailTable,
   estimateTable,
   figureCells,
@@ -22,6 +23,7 @@ import { largestFirst, type Report, summarise } from "./model.js";
 export function htmlReport(report: Report, options: { blocks?: boolean }): string {
   const { streams, total } = summarise(report);
   const estimates = estimateTable(report);
+  const cold = coldTable(report);
   const [budgets, details] = [budgetTable(report), detailTable([...streams, total])];
   const figures = figureCells(total);
   const cards = ["Messages", "Logical size", "On disk", "Saving"].map(
@@ -39,6 +41,7 @@ export function htmlReport(report: Report, options: { blocks?: boolean }): strin
     details && section("Within the blocks", [table(details)]),
     section("Subjects", subjects(report)),
     estimates && section("What each codec would save on payloads, from a sample", [table(estimates)]),
+    cold && section("What cold blocks would save, from a sample", [table(cold)]),
     section("Blocks", blocks(report, options)),
   ];
   return markup`<!doctype html>

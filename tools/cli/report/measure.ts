@@ -2,7 +2,7 @@
 
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { FileStore, type Stream } from "../../../lib/index.js";
+import { FileStore, type Stream, type StreamUsage } from "../../../lib/index.js";
 import { UsageError } from "../failure.js";
 import { codeOf } from "../internal.js";
 import { type OpenOptions, withStore } from "../open.js";
@@ -33,16 +33,18 @@ export async function measure(dir: string, options: MeasureOptions): Promise<Rep
   try {
     return await withStore(dir, "read", options, async (store) => {
       const usage = await store.usage();
-      const byStream = async <T>(work: (stream: Stream) => Promise<T>): Promise<Map<string, T>> => {
+      const byStream = async <T>(work: (stream: Stream, usage: StreamUsage) => Promise<T>): Promise<Map<string, T>> => {
         const results = new Map<string, T>();
-        for (const { name } of usage.streams) results.set(name, await work(await store.stream(name)));
+        for (const each of usage.streams) results.set(each.name, await work(await store.stream(each.name), each));
         return results;
       };
       const estimates = options.estimate ? await byStream((await import("./estimate.js")).estimate) : undefined;
+      const coldEstimates = options.estimate ? await byStream((await import("./cold-trial.js")).tryCold) : undefined;
+      const goesCold = await byStream(async ({ config }) => Boolean(config.cold));
       const subjects = subjectDepth
         ? await byStream(async (stream) => (await stream.usage({ subjectDepth })).subjects ?? [])
         : undefined;
-      return { dir, owner: "blkstore", physicalOnly: false, usage, estimates, subjects };
+      return { dir, owner: "blkstore", physicalOnly: false, usage, estimates, coldEstimates, goesCold, subjects };
     });
   } catch (error) {
     if (codeOf(error) !== "KEY_REQUIRED" || readsMessages) throw error;

@@ -9,6 +9,24 @@ export interface Estimate {
   compressedBytes: number;
 }
 
+/** What `cold` made of a sample of one stream's messages. */
+export interface ColdEstimate {
+  /** The sample's logical size. */
+  sampledBytes: number;
+  /** The share by which its sealed files shrank. */
+  saving: number;
+  /** That share of the stream's sealed blocks that are not cold yet. */
+  savedBytes: number;
+  /** The time of a `get` whose chunk is not in the cache, before and after. */
+  lookupMs: number;
+  coldLookupMs: number;
+}
+
+/** The sealed blocks that could still go cold. */
+export function warmBlocks({ blocks }: StreamUsage): BlockUsage[] {
+  return blocks.filter(({ sealed, cold, messages }) => sealed && !cold && messages > 0);
+}
+
 /** Everything that a report is drawn from. */
 export interface Report {
   dir: string;
@@ -19,6 +37,9 @@ export interface Report {
   usage: StoreUsage;
   /** By stream name, if asked for. */
   estimates?: Map<string, Estimate[]>;
+  coldEstimates?: Map<string, ColdEstimate | undefined>;
+  /** By stream name, whether it has the setting `cold`. */
+  goesCold?: Map<string, boolean>;
   /** By stream name, if asked for. */
   subjects?: Map<string, SubjectUsage[]>;
 }

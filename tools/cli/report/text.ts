@@ -8,6 +8,7 @@ import {
   blockTable,
   budgetTable,
   type Cells,
+  coldTable,
   detailTable,
   estimateTable,
   partTable,
@@ -63,6 +64,7 @@ export function textReport(report: Report, options: { blocks?: boolean } = {}): 
       ];
     }),
     ...section("What each codec would save on payloads, from a sample", draw(estimateTable(report))),
+    ...section("What cold blocks would save, from a sample", draw(coldTable(report))),
     ...section("What to do", advice(report)),
   ];
 }
