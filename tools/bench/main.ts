@@ -10,6 +10,7 @@ import { isInstalled } from "./stores/embedded.js";
 import { inFlight, interval, single } from "./suites/appends.js";
 import { buckets } from "./suites/buckets.js";
 import { listSubjects, readOnly, state } from "./suites/calls.js";
+import { cold } from "./suites/cold.js";
 import { duReport, put } from "./suites/commands.js";
 import { codecs, s2 } from "./suites/compression.js";
 import { consume, queue } from "./suites/consumers.js";
@@ -29,7 +30,7 @@ import { GENERATED, recorded, usualDataFiles, workloadName } from "./workloads.j
 
 // Those that hold no workload go first, while this process is small.
 const SUITES = [
-  ...[importing, inMemory, s2, codecs, duReport, put, sizes, lookups, life, delay, streams, subjects],
+  ...[importing, inMemory, s2, codecs, duReport, put, sizes, cold, lookups, life, delay, streams, subjects],
   ...[ids, busyCompaction, mixedTtl, manyBlocks, readOnly, state, listSubjects, openAfterKill],
   ...[work, delayedJobs, backedOff, listing, followers],
   ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, shared, consume, queue],
@@ -43,7 +44,7 @@ Suites: ${NAMES.join(", ")}.
 All but growth and lookups-growth run by default. Those repeat open, memory and lookups at ten times the count.
 
 Peers: ${PEERS.join(", ")}.
-The last three are programs, looked for in the folder that BLKSTORE_PEERS names.
+The last four are programs: zstd is looked for on the PATH, and the others in the folder that BLKSTORE_PEERS names.
 
 Examples:
   npm run bench
@@ -63,7 +64,7 @@ const program: Command = new Command("bench")
   )
   .option(
     "--baseline <folder>",
-    "a built checkout of another version of blkstore, to run as a peer in batch, scan and get",
+    "a built checkout of another version of blkstore, to run as a peer in batch, scan, get and cold",
   )
   .option("--dir <folder>", "a folder on the disk to measure", tmpdir())
   .addHelpText("after", HELP)

@@ -42,12 +42,12 @@ export async function inChild(task: TaskName, job: Job, openFiles?: number): Pro
 }
 
 /** nats-server's file store, timed inside its own process. */
-export function natsStoreTrial(run: Run, sync: "default" | "async"): Trial | undefined {
+export function natsStoreTrial(run: Run, sync: "default" | "async", samples?: Sample[]): Trial | undefined {
   const program = run.program("nats-store");
   if (!program) return undefined;
   return async (folder) => {
     const input = join(folder, "workload.bin");
-    writeWorkload(input, run.samples);
+    writeWorkload(input, samples ?? run.samples);
     const result = JSON.parse(await outputOf(program, ["-input", input, "-sync", sync], { env: { TMPDIR: folder } }));
     return {
       append: result.appendPerSecond,

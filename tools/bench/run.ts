@@ -17,6 +17,7 @@ export const PEERS = [
   "nats-server",
   "nats-store",
   "s2ref",
+  "zstd",
 ] as const;
 export type Peer = (typeof PEERS)[number];
 

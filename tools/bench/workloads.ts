@@ -1,6 +1,6 @@
 // The messages that every store is given. Generated ones are the same on every run.
 
-import { readdirSync, readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { basename, join } from "node:path";
 import { gunzipSync } from "node:zlib";
 
@@ -95,6 +95,20 @@ export function usualDataFiles(): string[] {
   return readdirSync(folder)
     .filter((name) => /\.jsonl(\.gz)?$/.test(name))
     .map((name) => join(folder, name));
+}
+
+/** A workload for each `records/NAME.gz` in that folder. Each line is a payload, and all have one subject. */
+export function lineWorkloads(): Record<string, Workload> {
+  const folder = join(process.env.BLKSTORE_DATA ?? "", "records");
+  if (!process.env.BLKSTORE_DATA || !existsSync(folder)) return {};
+  const linesOf = (name: string, count: number): Sample[] => {
+    const lines = gunzipSync(readFileSync(join(folder, name)))
+      .toString("latin1")
+      .split("\n", count);
+    return lines.filter(Boolean).map((line) => ({ subject: "events.a", data: Buffer.from(line, "latin1") }));
+  };
+  const names = readdirSync(folder).filter((name) => name.endsWith(".gz"));
+  return Object.fromEntries(names.map((name) => [workloadName(name), (count: number) => linesOf(name, count)]));
 }
 
 /** A file's workload is named after the file, up to its first dot. */

@@ -2,9 +2,8 @@
 
 import { readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
-import type { BlockUsage } from "../../../lib/index.js";
 import { check } from "../checks.js";
-import { becomesTrue, type Figures, keepInFlight, sum, waitFor } from "../measure.js";
+import { type Figures, keepInFlight, sum, waitFor } from "../measure.js";
 import { mapBy, type Suite, type Trial } from "../run.js";
 import { publishAll, startNats } from "../stores/nats.js";
 import { STREAM, withStream } from "../stores/ours.js";
@@ -13,7 +12,6 @@ import { logicalBytesOf, type Sample, type Workload } from "../workloads.js";
 const BLOCK_BYTES = 8 * 2 ** 20;
 const FULL_BLOCKS = 3;
 const MOST_SHARE: Partial<Record<string, number>> = { constant: 0.02, metrics: 0.3, spans: 0.85, orders: 0.85 };
-const MOST_COLD_SHARE: Partial<Record<string, number>> = { metrics: 0.17, spans: 0.55, orders: 0.55 };
 
 /** Enough messages to fill up to FULL_BLOCKS, then the one that starts the next. */
 function fillingBlocks(workload: Workload): { samples: Sample[]; blocks: number } {
@@ -35,20 +33,10 @@ function measureOurs(folder: string, samples: Sample[]): Promise<Figures> {
     await stream.seal();
     const { blocks, logicalBytes } = await stream.usage();
     check(logicalBytes === sum(samples.map(logicalBytesOf)), "blkstore reports another logical size");
+    // The last block holds one message, and is left out.
     const full = blocks.filter((block) => block.messages > 0).slice(0, -1);
     const ours = sum(full.map((block) => block.fileBytes)) / sum(full.map((block) => block.messages));
-    // The last block holds one message, and is left out of both figures.
-    const indexes = new Set(full.map(({ index }) => index));
-    const fullBlocks = async (): Promise<BlockUsage[]> =>
-      (await stream.usage()).blocks.filter(({ index }) => indexes.has(index));
-    await stream.update({ cold: { afterMs: 0 } });
-    check(
-      await becomesTrue(async () => (await fullBlocks()).every((block) => block.cold), 120_000),
-      "blocks did not go cold",
-    );
-    const cooled = await fullBlocks();
-    const cold = sum(cooled.map((block) => block.fileBytes)) / sum(cooled.map((block) => block.messages));
-    return { logical: logicalBytes / samples.length, ours, cold };
+    return { logical: logicalBytes / samples.length, ours };
   });
 }
 
@@ -84,15 +72,12 @@ export const sizes: Suite = {
       },
     ]);
     const results = await run.interleave(trials, 1);
-    const method = `The first ${FULL_BLOCKS} blocks of 8 MiB, with S2 and one message an append. Cold blocks have the default codec and level. One round.`;
-    const columns = { logical: "Logical", ours: "blkstore", cold: "blkstore, cold", nats: "nats-server" };
+    const method = `The first ${FULL_BLOCKS} blocks of 8 MiB, with S2 and one message an append. One round.`;
+    const columns = { logical: "Logical", ours: "blkstore", nats: "nats-server" };
     run.report.table("Bytes a message in full blocks", method, results, columns);
-    for (const [name, { ours, cold, nats } = {}] of Object.entries(results)) {
+    for (const [name, { ours, nats } = {}] of Object.entries(results)) {
       const atMost = MOST_SHARE[name];
       if (atMost) run.report.ratio(`Bytes a message, \`${name}\``, ours, "nats-server", nats, { atMost });
-      const coldShare = MOST_COLD_SHARE[name];
-      if (coldShare)
-        run.report.ratio(`Bytes a cold message, \`${name}\``, cold, "nats-server", nats, { atMost: coldShare });
     }
   },
 };
