@@ -15,7 +15,7 @@ const scratch = mkdtempSync(join(tmpdir(), "blkstore-package-"));
 
 const EVERY_CODEC = `
   const store = await FileStore.open("./codecs-" + process.pid + "-" + Date.now());
-  for (const compression of ["s2", "snappy", "lz4", "zstd", "gzip"]) {
+  for (const compression of ["s2", "snappy", "lz4", "zstd", "gzip", "fields"]) {
     if (compression === "zstd" && process.argv[2] === "only-built-in-zstd" && !process.versions.zstd) continue;
     const stream = await store.stream(compression, { compression });
     await stream.append("a", "text ".repeat(100));

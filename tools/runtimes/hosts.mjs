@@ -8,7 +8,7 @@ import { join } from "node:path";
 
 const node = process.execPath;
 /** What a bundle has when it cannot find any package. */
-const WITHOUT_PACKAGES = { lock: "fallback", codecs: ["s2", "gzip"] };
+const WITHOUT_PACKAGES = { lock: "fallback", codecs: ["s2", "gzip", "fields"] };
 
 /** Runs a program that must print "ok" and nothing else, and exit unaided. */
 function expectOk(workspace, cwd, command, settings, variables) {
@@ -65,7 +65,7 @@ export const HOSTS = {
     const program = join(workspace.cache, "node-windows/node.exe");
     const wine = { WINEPREFIX: join(workspace.cache, "wine"), WINEDEBUG: "-all", WINEDLLOVERRIDES: "mscoree,mshtml=" };
     // The addons of snappy and lz4 do not load under Wine. Wine takes the spelling of file names from the locale.
-    const settings = { peer: [`Z:${program}`, "peer.mjs"], codecs: ["s2", "zstd", "gzip"] };
+    const settings = { peer: [`Z:${program}`, "peer.mjs"], codecs: ["s2", "zstd", "gzip", "fields"] };
     try {
       expectOk(workspace, app, ["wine", program, "main.mjs"], settings, { ...wine, LC_ALL: "C.UTF-8" });
     } finally {

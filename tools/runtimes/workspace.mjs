@@ -62,7 +62,7 @@ export class Workspace {
     const usual = {
       peer: [process.execPath, join(this.app, "peer.mjs")],
       lock: "kernel",
-      codecs: ["s2", "snappy", "lz4", "zstd", "gzip"],
+      codecs: ["s2", "snappy", "lz4", "zstd", "gzip", "fields"],
     };
     return { ...process.env, ...QUIET, TMPDIR: this.away, SMOKE: JSON.stringify({ ...usual, ...settings }) };
   }
