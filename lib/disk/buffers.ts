@@ -2,11 +2,13 @@
 // few hundred megabytes a second makes the engine mark the application's whole heap several times a second.
 
 const SMALLEST_BYTES = 512;
-const LARGEST_BYTES = 4 * 1024 * 1024;
+const LARGEST_BYTES = 16 * 1024 * 1024;
 const MAX_SPARE_BYTES = 12 * 1024 * 1024;
 
 /** The spare buffers, keyed by their size, which is a power of two. */
 const spares = new Map<number, ArrayBufferLike[]>();
+/** Spares past the limit are left to the garbage collector, and can be lent again until it takes them. */
+const surplus = new Map<number, WeakRef<ArrayBufferLike>[]>();
 const lent = new WeakSet<ArrayBufferLike>();
 let spareBytes = 0;
 
@@ -19,7 +21,7 @@ export function borrow(length: number): Buffer {
   const size = 1 << (32 - Math.clz32(Math.max(length, SMALLEST_BYTES) - 1));
   let memory = spares.get(size)?.pop();
   if (memory) spareBytes -= size;
-  else memory = Buffer.allocUnsafeSlow(size).buffer;
+  else memory = takeSurplus(size) ?? Buffer.allocUnsafeSlow(size).buffer;
   lent.add(memory);
   return Buffer.from(memory, 0, length);
 }
@@ -28,11 +30,25 @@ export function borrow(length: number): Buffer {
 export function giveBack({ buffer: memory }: Uint8Array): void {
   if (!lent.delete(memory)) return;
   const size = memory.byteLength;
-  // Emptying the pool frees the buffers of sizes that are no longer asked for.
-  if (spareBytes + size > MAX_SPARE_BYTES) {
-    spares.clear();
-    spareBytes = 0;
-  }
   spareBytes += size;
   if (!spares.get(size)?.push(memory)) spares.set(size, [memory]);
+  if (spareBytes > MAX_SPARE_BYTES) releaseSpares();
+}
+
+/** Letting go of them all frees the buffers of sizes that are no longer asked for. */
+function releaseSpares(): void {
+  for (const [size, memories] of spares) {
+    const references = surplus.get(size) ?? [];
+    for (const memory of memories) references.push(new WeakRef(memory));
+    surplus.set(size, references);
+  }
+  spares.clear();
+  spareBytes = 0;
+}
+
+function takeSurplus(size: number): ArrayBufferLike | undefined {
+  const references = surplus.get(size);
+  let memory: ArrayBufferLike | undefined;
+  while (!memory && references?.length) memory = references.pop()?.deref();
+  return memory;
 }

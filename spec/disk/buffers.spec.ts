@@ -1,3 +1,6 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 import { describe, expect, it } from "vitest";
 import { borrow, giveBack } from "../../lib/disk/buffers.js";
 import { Random } from "../support/random.js";
@@ -6,7 +9,7 @@ import { collect, noisy, range, refusal, testStore } from "../support/stores.js"
 
 describe("borrowed buffers", () => {
   it("are of the length asked for, and are lent again only once given back", () => {
-    for (const length of [0, 1, 512, 513, 65_536, 2 ** 22]) {
+    for (const length of [0, 1, 512, 513, 65_536, 2 ** 22, 2 ** 24]) {
       const [first, second] = [borrow(length), borrow(length)];
       expect([first.length, first.buffer === second.buffer]).toEqual([length, false]);
       giveBack(first);
@@ -27,11 +30,19 @@ describe("borrowed buffers", () => {
     expect(borrow(1024).buffer === foreign.buffer).toBe(false);
   });
 
-  it("are not hoarded", () => {
-    const lent = range(1, 40).map(() => borrow(2 ** 20));
-    for (const bytes of lent) giveBack(bytes);
-    const again = new Set(range(1, 40).map(() => borrow(2 ** 20).buffer));
-    expect(lent.filter(({ buffer }) => again.has(buffer)).length).toBeLessThanOrEqual(12);
+  it("are lent again until the garbage collector runs, and are not hoarded from it", async () => {
+    function lendMany() {
+      const lent = range(1, 40).map(() => borrow(2 ** 20));
+      for (const bytes of lent) giveBack(bytes);
+      return lent.map(({ buffer }) => new WeakRef(buffer));
+    }
+    const references = [...lendMany(), ...lendMany()];
+    const survivors = () => new Set(references.flatMap((reference) => reference.deref() ?? [])).size;
+    expect(survivors()).toBe(40);
+    await sleep(0);
+    setFlagsFromString("--expose-gc");
+    runInNewContext("gc")();
+    expect(survivors()).toBeLessThanOrEqual(12);
   });
 });
 
