@@ -33,6 +33,9 @@ class RadixSort {
   readonly #groups: Uint16Array;
   /** They are all 0 between splits. */
   readonly #counts = new Int32Array(GROUPS);
+  /** No group outside these has a term of the range being split. */
+  #lowest = 0;
+  #highest = 0;
   /** Each range still to be sorted is three numbers: its start, its end, and how many bytes its terms share. */
   readonly #ranges: number[];
 
@@ -67,38 +70,53 @@ class RadixSort {
 
   /** How many bytes all the terms of a range share, given that they share `known`. Subjects often share whole tokens. */
   #commonBytes(from: number, to: number, known: number): number {
-    const [order, starts] = [this.order, this.#starts];
-    const first = starts[order[from]] + known;
-    let more = starts[order[from] + 1] - 1 - first;
-    for (let at = from + 1; at < to && more > 0; at++)
-      more = sharedBytes(this.#bytes, first, first + more, starts[order[at]] + known, starts[order[at] + 1] - 1);
-    return known + more;
+    const { order } = this;
+    const starts = this.#starts;
+    const first = starts[order[from]];
+    let common = starts[order[from] + 1] - 1 - first;
+    for (let at = from + 1; at < to && common > known; at++) {
+      const term = order[at];
+      common =
+        known + sharedBytes(this.#bytes, first + known, first + common, starts[term] + known, starts[term + 1] - 1);
+    }
+    return common;
   }
 
-  /** Orders a range by the byte at `depth`, and leaves each group of several terms to be sorted. */
+  /**
+   * Orders a range by the byte at `depth`, and leaves each group of several terms to be sorted. Each long loop ends its
+   * own function. The first range is so long that V8 compiles a loop before the code after it has ever run, and every
+   * later call would then fall out of the compiled code there, at great cost.
+   */
   #split(from: number, to: number, depth: number): void {
-    const order = this.order;
-    const spare = this.#spare;
-    const groups = this.#groups;
+    this.#countGroups(from, to, depth);
     const counts = this.#counts;
-    let lowest = GROUPS;
-    let highest = 0;
-    for (let at = from; at < to; at++) {
-      const group = this.#groupOf(order[at], depth);
-      spare[at] = order[at];
-      groups[at] = group;
-      counts[group]++;
-      lowest = Math.min(lowest, group);
-      highest = Math.max(highest, group);
-    }
-    for (let group = lowest, start = from; group <= highest; group++) {
+    for (let group = this.#lowest, start = from; group <= this.#highest; group++) {
       const count = counts[group];
       if (count > 1) this.#ranges.push(start, start + count, depth + 1);
       counts[group] = start;
       start += count;
     }
-    for (let at = from; at < to; at++) order[counts[groups[at]]++] = spare[at];
-    for (let group = lowest; group <= highest; group++) counts[group] = 0;
+    this.#moveToGroups(from, to);
+    for (let group = this.#lowest; group <= this.#highest; group++) counts[group] = 0;
+  }
+
+  #countGroups(from: number, to: number, depth: number): void {
+    this.#lowest = GROUPS;
+    this.#highest = 0;
+    for (let at = from; at < to; at++) {
+      const term = this.order[at];
+      const group = this.#groupOf(term, depth);
+      this.#spare[at] = term;
+      this.#groups[at] = group;
+      this.#counts[group]++;
+      this.#lowest = Math.min(this.#lowest, group);
+      this.#highest = Math.max(this.#highest, group);
+    }
+  }
+
+  /** By now, each count has become the place at which its group starts. */
+  #moveToGroups(from: number, to: number): void {
+    for (let at = from; at < to; at++) this.order[this.#counts[this.#groups[at]]++] = this.#spare[at];
   }
 
   #sortByInsertion(from: number, to: number, depth: number): void {
