@@ -10,8 +10,11 @@ import { encodeElements } from "../../s2-wasm/engine.js";
 import { type EncodedChunk, encodeChunk, encodeSplitChunk } from "../chunk.js";
 import type { Span } from "../span.js";
 
-const MOST_FIELDS_BYTES = 4 * 1024 * 1024;
-const MOST_S2_BYTES = 256 * 1024;
+// A chunk of fields takes longer to decode than another of its size, and gains less from growing.
+const FIELDS_BOUNDS = { bodyBytes: 2 * 1024 * 1024, s2Bytes: 96 * 1024 };
+const OTHER_BOUNDS = { bodyBytes: LARGE_PIECE_BYTES, s2Bytes: 256 * 1024 };
+// Free text needs this much to copy from, however poorly S2 compresses it.
+const LEAST_BYTES = 256 * 1024;
 // A lookup decodes the columns of every message in its chunk.
 const MOST_MESSAGES = 16_384;
 // Subjects and keys are not put through S2, but taken to shrink this many times.
@@ -30,13 +33,13 @@ export class LargeChunks {
 
   /** Whether the open chunk, which has these bodies and totals, may take `moreBytes` of further bodies. */
   hasRoom(bodies: Uint8Array, { messages, bytes }: Span, moreBytes: number, codec: Compression): boolean {
-    const mostBytes = codec === "fields" ? MOST_FIELDS_BYTES : LARGE_PIECE_BYTES;
-    if (bodies.length + moreBytes > mostBytes || messages >= MOST_MESSAGES) return false;
+    const most = codec === "fields" ? FIELDS_BOUNDS : OTHER_BOUNDS;
+    if (bodies.length + moreBytes > most.bodyBytes || messages >= MOST_MESSAGES) return false;
     if (bodies.length > this.#measuredBytes)
       this.#s2Bytes += encodeElements(bodies.subarray(this.#measuredBytes), 1).length;
     this.#measuredBytes = bodies.length;
     const nameBytes = bytes - bodies.length - messages * logicalSize(0, 0, 0, 0);
-    return this.#s2Bytes + nameBytes / NAMES_RATIO < MOST_S2_BYTES;
+    return bodies.length + nameBytes < LEAST_BYTES || this.#s2Bytes + nameBytes / NAMES_RATIO < most.s2Bytes;
   }
 
   /** Encodes the open chunk, and starts on the next. */
