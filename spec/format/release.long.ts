@@ -1,4 +1,4 @@
-// Builds release 1.0 from its own commit, has it write stores, and checks the upgrade in both directions.
+// Builds each release from its own commit, has it write stores, and checks the upgrade in both directions.
 
 import { execFileSync, spawnSync } from "node:child_process";
 import { mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
@@ -11,9 +11,14 @@ import { tempFolder } from "../support/folders.js";
 import { collect, filesIn, range, seqs } from "../support/stores.js";
 import { readStore } from "./reader/store.js";
 
-const RELEASE = "2de5b961cc031361603212c53a4c095dafa365b1";
+const RELEASES = [
+  ["1.0", "2de5b961cc031361603212c53a4c095dafa365b1"],
+  ["1.1", "24a4b276d7d8bf554a246f3946f93837a5c91949"],
+];
 const ROOT = fileURLToPath(new URL("../..", import.meta.url));
-const isInClone = spawnSync("git", ["cat-file", "-e", `${RELEASE}^{commit}`], { cwd: ROOT }).status === 0;
+const isInClone = RELEASES.every(
+  ([, commit]) => spawnSync("git", ["cat-file", "-e", `${commit}^{commit}`], { cwd: ROOT }).status === 0,
+);
 const COUNT = 20_000;
 const SUBJECTS = 500;
 const CONFIG = { blockSize: 1024 * 1024, maxMessagesPerSubject: COUNT / SUBJECTS, duplicateWindowMs: 3_600_000 };
@@ -40,6 +45,10 @@ const WRITER = `${PRELUDE}
   await stream.delete(7);
   const consumer = await stream.consumer("worker", { subjects: "orders.c1" });
   for (const delivery of await consumer.fetch({ max: 3 })) await delivery.ack();
+  if (mode === "cold") {
+    await stream.update({ cold: { afterMs: 0 } });
+    await stream.recompress();
+  }
   if (mode === "killed") process.kill(process.pid, "SIGKILL");
   await store.close();
 `;
@@ -50,7 +59,7 @@ const OPENER = `${PRELUDE}
   );
 `;
 
-describe.skipIf(!isInClone)("release 1.0", () => {
+describe.skipIf(!isInClone).each(RELEASES)("release %s", (version, commit) => {
   let release = "";
   const run = (script, ...args) =>
     spawnSync(process.execPath, [script, ...args.map(String)], { cwd: release, encoding: "utf8" });
@@ -58,7 +67,7 @@ describe.skipIf(!isInClone)("release 1.0", () => {
   beforeAll(() => {
     release = mkdtempSync(join(tmpdir(), "blkstore-release-"));
     const paths = ["lib", "tools/build-wasm.mjs", "package.json", "tsconfig.json"];
-    execFileSync("git", ["archive", "--output", join(release, "source.tar"), RELEASE, ...paths], { cwd: ROOT });
+    execFileSync("git", ["archive", "--output", join(release, "source.tar"), commit, ...paths], { cwd: ROOT });
     execFileSync("tar", ["-xf", "source.tar"], { cwd: release });
     symlinkSync(join(ROOT, "node_modules"), join(release, "node_modules"), "junction");
     // The types are not checked, since this checkout lacks a package that only the release's fallback lock loads.
@@ -122,6 +131,22 @@ describe.skipIf(!isInClone)("release 1.0", () => {
     for (const mode of ["read", "write"])
       expect(run("opener.mjs", dir, mode, isEncrypted).stdout.trim()).toBe("UNSUPPORTED_FORMAT");
     expectSameFiles(dir, upgraded);
+  });
+
+  it.skipIf(version === "1.0")("made cold blocks that open whole, and then shrink in the background", async () => {
+    const dir = join(tempFolder(), "store");
+    expect(run("writer.mjs", dir, "cold", false).stderr).toBe("");
+    const store = await FileStore.open(dir);
+    const stream = await store.stream("S");
+    const sealed = async () => (await stream.usage()).blocks.filter((block) => block.sealed);
+    const before = await sealed();
+    expect(before.map(({ codecs }) => codecs.join())).toContain("zstd");
+    await expectWhole(stream);
+    await expect.poll(async () => (await sealed()).every(({ cold }) => cold), { timeout: 60_000 }).toBe(true);
+    const sizeOf = (blocks) => blocks.reduce((sum, { fileBytes }) => sum + fileBytes, 0);
+    expect(sizeOf(await sealed())).toBeLessThan(sizeOf(before));
+    await expectWhole(stream);
+    await store.close();
   });
 
   it("refuses a store that has only been opened to write", async () => {
