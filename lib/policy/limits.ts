@@ -71,8 +71,7 @@ export class Limits {
   async trimSubjects(transaction: Transaction, rows: readonly Row[]): Promise<void> {
     const { maxPerSubject } = this.#bounds;
     const { subjects } = transaction;
-    if (maxPerSubject === 1)
-      for (const unknown of unknownSubjects(transaction, rows)) await keepNewest(transaction, unknown);
+    if (maxPerSubject === 1) await this.countTogether(transaction, rows);
     for (const { subject } of rows) {
       let state = subjects.get(subject) ?? (await transaction.countSubject(subject));
       this.#evictKnown(transaction, subject, state);
@@ -89,6 +88,11 @@ export class Limits {
         state = await transaction.countSubject(subject);
       }
     }
+  }
+
+  /** For a limit of one. Counts and trims the subjects of rows that have been added, or are about to be. */
+  async countTogether(transaction: Transaction, rows: readonly Row[]): Promise<void> {
+    for (const unknown of unknownSubjects(transaction, rows)) await keepNewest(transaction, unknown);
   }
 
   /** Trims a new row's subject if that takes no read. Returns false if it leaves the row to `trimSubjects`. */
@@ -187,10 +191,11 @@ async function keepNewest(transaction: Transaction, subjects: string[]): Promise
   });
   // A set of sequences grows most cheaply at its end.
   for (const entry of replaced.sort((a, b) => a.seq - b.seq)) transaction.evict(entry, false);
-  for (const [subject, { seq, size }] of newest) {
-    const state = transaction.subjects.learn(subject, 1, undefined);
-    state.firstSeq = seq;
-    state.firstSize = size;
+  for (const subject of subjects) {
+    const entry = newest.get(subject);
+    const state = transaction.subjects.learn(subject, entry ? 1 : 0, undefined);
+    state.firstSeq = entry?.seq ?? 0;
+    state.firstSize = entry?.size ?? 0;
   }
 }
 

@@ -1,8 +1,12 @@
 // `maxMessagesPerSubject` with many appends in flight, on subjects that have not been counted since the stream opened.
 
-import { expect, it } from "vitest";
+import { readFileSync } from "node:fs";
+import { join } from "node:path";
+import { expect, it, onTestFinished } from "vitest";
+import { FileStore } from "../../lib/index.js";
+import { tempFolder } from "../support/folders.js";
 import { Random } from "../support/random.js";
-import { range } from "../support/stores.js";
+import { flip, range } from "../support/stores.js";
 import { KiB, Rig } from "./rig.js";
 
 const DATA = "x".repeat(200);
@@ -65,4 +69,37 @@ it("refuses all the appends in flight if it cannot look for what they replace", 
   const outcomes = (await Promise.allSettled(appends)).map(({ status }) => status);
   expect(new Set(outcomes)).toEqual(new Set(["rejected"]));
   expect(await rig.live()).toEqual([...range(1, 1499), 1501]);
+});
+
+it("judges each conditional append in flight as if it were alone", async () => {
+  const [rig, random] = [await reopenedWith(1500, { maxMessagesPerSubject: 1 }), new Random(3)];
+  const last = new Map(range(1, 1500).map((n) => [n, n]));
+  let lastSeq = 1500;
+  const [appends, expected] = [[], []];
+  for (const _ of range(1, 2000)) {
+    const n = 1 + random.below(random.pick([5, 2000]));
+    const actualSeq = last.get(n) ?? 0;
+    const expectLastSubjectSeq = random.pick([actualSeq, actualSeq, 0, n]);
+    if (expectLastSubjectSeq === actualSeq) last.set(n, ++lastSeq);
+    expected.push(expectLastSubjectSeq === actualSeq ? { seq: lastSeq } : { code: "WRONG_LAST_SEQ", actualSeq });
+    appends.push(rig.stream.append(`s.${n}`, DATA, { expectLastSubjectSeq }).catch((error) => error));
+  }
+  expect(await Promise.all(appends)).toMatchObject(expected);
+  expect(await rig.live()).toEqual([...last.values()].sort((a, b) => a - b));
+});
+
+it("does not take a subject for absent because its message is damaged", async () => {
+  const folder = tempFolder();
+  const config = { maxMessagesPerSubject: 1, compression: "none" };
+  const writer = await FileStore.open(folder);
+  await (await writer.stream("S", config)).append("lost", "the only value");
+  await (await writer.stream("S")).seal();
+  await writer.close();
+  const path = join(folder, "streams/S/msgs/1.blk");
+  flip(path, readFileSync(path).indexOf("the only value"));
+  const store = await FileStore.open(folder, { onEvent() {} });
+  onTestFinished(() => store.close());
+  const stream = await store.stream("S");
+  const creations = ["new", "lost"].map((subject) => stream.append(subject, "x", { expectLastSubjectSeq: 0 }));
+  expect(await Promise.allSettled(creations)).toMatchObject([{ value: { seq: 2 } }, { reason: { code: "CORRUPT" } }]);
 });

@@ -80,13 +80,16 @@ export class Admission {
     return compression === "producer" ? conditions.compression : compression;
   }
 
-  /** Decides which rows are to be stored, and throws if the append is refused. It adds no rows to the transaction. */
-  async judge(transaction: Transaction, request: AppendRequest): Promise<DedupResult> {
+  /**
+   * Decides which rows are to be stored, and throws if the append is refused. It adds no rows to the transaction.
+   * `nextRows` gives some rows of the appends behind it, whose subjects cost less to look up along with its own.
+   */
+  async judge(transaction: Transaction, request: AppendRequest, nextRows: () => Row[]): Promise<DedupResult> {
     const { rows, time, callId, conditions = {} } = request;
     // An append may be acknowledged before its frame is compressed, and by then it is too late to refuse it.
     if (conditions.compression) await checkCodecLoads(this.codecFor(request));
     if (transaction.pendingRemovals) await transaction.pendingRemovals();
-    const { deduplication, limits } = this.#stream.policies;
+    const { config, deduplication, limits } = this.#stream.policies;
     const verdict = conditions.restored
       ? { rows, skipped: [] }
       : deduplication.judge(transaction, rows, conditions, time);
@@ -102,8 +105,12 @@ export class Admission {
     // What follows must see the stream as the earlier appends of this transaction leave it.
     if ((this.#looksAtSubjects(conditions) || limits.discard === "new") && this.owesRemovals(transaction, time, 0))
       await this.enforce(transaction, time);
-    for (const expectation of conditions.expectations ?? [])
-      check(expectation, await this.#lastSeqOf(transaction, expectation.subject));
+    for (const expectation of conditions.expectations ?? []) {
+      const { subject } = expectation;
+      if (config.maxMessagesPerSubject === 1 && subject !== undefined && !transaction.subjects.get(subject))
+        await limits.countTogether(transaction, rows.concat(nextRows()));
+      check(expectation, await this.#lastSeqOf(transaction, subject));
+    }
     if (limits.discard === "new") await this.#checkRoom(transaction, verdict.rows);
     refuseIfOvertaken(callId);
     return verdict;

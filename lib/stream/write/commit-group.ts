@@ -7,7 +7,7 @@ import type { Admission } from "./admission.js";
 import type { AppendRequest } from "./request.js";
 
 // Frames are kept small because damage costs a whole frame, and a read from the active block decodes a whole frame.
-const FRAME_BYTES = 64 * 1024;
+export const FRAME_BYTES = 64 * 1024;
 // This covers a frame's envelope, header and removal record, with room to spare.
 const FRAME_OVERHEAD_BYTES = 128;
 

@@ -1,6 +1,7 @@
 // The write path of a stream. Every append and every other change to the log passes through this queue.
 
 import type { AppendResult, BatchResult } from "../../api/producer.js";
+import type { Row } from "../../block/columns/row.js";
 import type { CancelTimer } from "../../disk/clock.js";
 import { asUncertain } from "../../disk/files.js";
 import type { WritableLog } from "../../log/writable-log.js";
@@ -14,7 +15,7 @@ import type { StreamContext, TransactOptions, WriteQueue } from "../context.js";
 import type { Reclaimer } from "../maintenance/reclaimer.js";
 import type { Admission } from "./admission.js";
 import type { Arena } from "./arena.js";
-import { CommitGroup, type Waiter } from "./commit-group.js";
+import { CommitGroup, FRAME_BYTES, type Waiter } from "./commit-group.js";
 import type { AppendRequest } from "./request.js";
 import { Rotation } from "./rotation.js";
 
@@ -494,7 +495,7 @@ export class CommitQueue implements WriteQueue {
       }
       let verdict: DedupResult;
       try {
-        verdict = await this.#admission.judge(group.transaction, request);
+        verdict = await this.#admission.judge(group.transaction, request, () => this.#nextRows());
       } catch (error) {
         // The refusal waits for the commit, so that a caller who then reads sees what it was refused over.
         return group.answer({ resolve: task.reject, reject: task.reject }, log.failure(error, "appending"));
@@ -525,6 +526,18 @@ export class CommitQueue implements WriteQueue {
         this.#abandon(group, error);
         throw error;
       }
+    }
+  }
+
+  /** The rows of the appends that come next, up to a frame of them. */
+  #nextRows(): Row[] {
+    const rows: Row[] = [];
+    for (let at = this.#next, bytes = 0; ; at++) {
+      const task = this.#tasks[at];
+      if (task?.type !== "append") return rows;
+      bytes += task.request.fileBytes;
+      if (bytes > FRAME_BYTES) return rows;
+      rows.push(...task.request.rows);
     }
   }
 
