@@ -9,9 +9,14 @@ const REFUSALS = ["WRONG_LAST_SEQ", "STREAM_FULL", "MESSAGE_TOO_LARGE", "OUT_OF_
 // Scrambled letters, so that a codec has to work for what it saves.
 const FILLER = Array.from({ length: 8192 }, (_, at) => "etaoin shrdlu"[(Math.imul(at, at + 7) >>> 3) % 13]).join("");
 
-function makeMessage(app: Application, { size, ...fields }: AppendPlan["messages"][number]): Sent {
+// Numbers that move in steps, which the fields codec stores in far less room than any other can.
+const readingsOf = (number: number, size: number): string =>
+  JSON.stringify(Array.from({ length: size / 20 }, (_, at) => ({ n: 7919 * (1000 * number + at) })));
+
+function makeMessage(app: Application, { size, isRecord, ...fields }: AppendPlan["messages"][number]): Sent {
   const number = ++app.messagesMade;
-  const filler = FILLER.slice(app.random.below(3000)).slice(0, size ?? 0);
+  const letters = FILLER.slice(app.random.below(3000)).slice(0, size ?? 0);
+  const filler = isRecord ? readingsOf(number, size ?? 0) : letters;
   const data = size ? `${MARK}${number}#>${filler}` : size === 0 ? "" : null;
   const headers = !size || number % 4 === 0 ? { Number: String(number) } : undefined;
   // A compacted stream refuses a tombstone that expires.
