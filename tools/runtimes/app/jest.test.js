@@ -6,7 +6,7 @@ const { smoke } = require("./smoke.cjs");
 
 const TIMEOUT_MS = 120_000;
 
-test("the smoke test", () => smoke(blkstore), TIMEOUT_MS);
+test("the smoke test", () => smoke(blkstore, require("blkstore/archive")), TIMEOUT_MS);
 
 test("every entry point loads, and they share one error class", () => {
   expect(() => require("blkstore/s2").decode(Buffer.from([255]))).toThrow(blkstore.StoreError);
@@ -18,6 +18,6 @@ describe("with fake timers from before the library is loaded", () => {
     jest.useFakeTimers();
     jest.resetModules();
   });
-  test("the smoke test", () => smoke(require("blkstore")), TIMEOUT_MS);
+  test("the smoke test", () => smoke(require("blkstore"), require("blkstore/archive")), TIMEOUT_MS);
   test("time moves", () => movingTime(require("blkstore"), jest.advanceTimersByTime), TIMEOUT_MS);
 });

@@ -1,4 +1,4 @@
-// The one smoke test that every host runs. It is CommonJS so that Jest can load it, takes the library as an argument,
+// The one smoke test that every host runs. It is CommonJS so that Jest can load it, takes the library as arguments,
 // and uses no timer, so that it also runs with fake timers installed.
 //
 // SMOKE in the environment holds JSON: `peer` is the command that starts a second process (peer.mjs), `lock` is the
@@ -110,6 +110,30 @@ const checks = {
     assert.deepEqual(errors, []);
   },
 
+  async "splits cold blocks into fields"({ FileStore }, dir) {
+    const store = await FileStore.open(dir);
+    const stream = await store.stream("S", { blockSize: 32_768 });
+    await fill(stream);
+    await stream.update({ cold: { afterMs: 0 } });
+    await stream.recompress();
+    const sealed = (await stream.usage()).blocks.filter((block) => block.sealed);
+    assert.ok(sealed.every(({ cold, codecs }) => cold && codecs.join() === "fields"));
+    assert.equal((await stream.get(777)).text(), textOf(777));
+    assert.equal(await countOf(stream), COUNT);
+    await store.close();
+  },
+
+  async "archives to a folder and restores"({ FileStore, archive, restore }, dir) {
+    const store = await FileStore.open(join(dir, "store"));
+    await fill(await store.stream("S", { blockSize: 32_768 }));
+    await archive(store, join(dir, "archive"));
+    await store.close();
+    await restore(join(dir, "archive"), join(dir, "restored"));
+    const restored = await FileStore.open(join(dir, "restored"));
+    assert.equal(await countOf(await restored.stream("S")), COUNT);
+    await restored.close();
+  },
+
   async "keeps a consumer's place"({ FileStore }, dir) {
     for (const expected of ["1", "2"]) {
       const store = await FileStore.open(dir);
@@ -183,7 +207,7 @@ const checks = {
 
   async "uses each codec, or says what to install"({ FileStore }, dir, { codecs }) {
     const store = await FileStore.open(dir);
-    for (const compression of ["s2", "snappy", "lz4", "zstd", "gzip"]) {
+    for (const compression of ["s2", "snappy", "lz4", "zstd", "gzip", "fields"]) {
       try {
         const stream = await store.stream(compression, { compression });
         await stream.append("s", "text ".repeat(100));
@@ -200,12 +224,12 @@ const checks = {
 };
 
 /** Resolves with "ok" if every check passes. */
-exports.smoke = async (blkstore) => {
+exports.smoke = async (blkstore, archiving) => {
   const settings = JSON.parse(process.env.SMOKE);
   const peer = startPeer(settings.peer);
   const root = fs.mkdtempSync(join(tmpdir(), "smoke-"));
   for (const [at, [name, check]] of Object.entries(checks).entries()) {
-    await check(blkstore, join(root, String(at)), { ...settings, peer }).catch(async (error) => {
+    await check({ ...blkstore, ...archiving }, join(root, String(at)), { ...settings, peer }).catch(async (error) => {
       await peer.end();
       error.message = `${name}: ${error.message}`;
       throw error;
