@@ -11,6 +11,20 @@ export function isCorrupt(error: unknown): boolean {
   return error instanceof StoreError && error.code === "CORRUPT";
 }
 
+/**
+ * Writes text as UTF-8, for which there must be room, and returns its length in bytes. A loop writes a key or an id in
+ * less time than it takes to call the native encoder.
+ */
+export function writeUtf8(target: Buffer, text: string, offset: number): number {
+  if (text.length > 48) return target.write(text, offset);
+  for (let at = 0; at < text.length; at++) {
+    const code = text.charCodeAt(at);
+    if (code > 0x7f) return target.write(text, offset);
+    target[offset + at] = code;
+  }
+  return text.length;
+}
+
 /** Builds bytes. Integers are unsigned LEB128 varints of up to 53 bits; text is its byte length, then UTF-8. */
 export class ByteWriter {
   #buffer: Buffer;
@@ -111,7 +125,7 @@ export class ByteWriter {
 
   #utf8(value: string, length: number): this {
     this.#makeRoom(length);
-    this.#length += this.#buffer.write(value, this.#length);
+    this.#length += writeUtf8(this.#buffer, value, this.#length);
     return this;
   }
 

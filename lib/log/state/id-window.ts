@@ -2,6 +2,7 @@
 // take a third of the memory that objects would and cost the garbage collector nothing.
 
 import type { IdRecord } from "../../block/control-record.js";
+import { writeUtf8 } from "../../util/bytes.js";
 import { firstWhere } from "../../util/search.js";
 import { firstSeqIn, IdPage, type IdText, PAGE_BITS, PAGE_IDS, type PackedIds, recordIn } from "./id-page.js";
 
@@ -20,8 +21,11 @@ let scratchWords = new DataView(scratch.buffer);
  */
 interface Table {
   first: number;
-  /** For each bucket, one more than the distance from `first` to its newest id, or 0 if the bucket is empty. */
-  buckets: Uint32Array;
+  /**
+   * The low bits of a bucket hold one more than the distance from `first` to its newest id, or 0 if it is empty. The
+   * rest are a Bloom filter of its ids. Most ids are new, and the filter spares their lookups a walk through the pages.
+   */
+  buckets: Int32Array;
 }
 
 /** The ids of a range of sequences, as they stood when the range was taken from the window. It is plain data. */
@@ -79,7 +83,9 @@ export class IdWindow {
     const hash = hashOf(textOf(id));
     for (let at = this.#tables.length - 1; at >= 0; at--) {
       const { first, buckets } = this.#tables[at];
-      let step = buckets[hash & (buckets.length - 1)];
+      const bucket = buckets[hash & (buckets.length - 1)];
+      if ((bucket & filterBit(buckets, hash)) === 0) continue;
+      let step = bucket & distanceMask(buckets);
       for (let number = first + step - 1; step > 0 && number >= this.#oldest; number -= step) {
         const page = this.#pageOf(number);
         if (page.tag(placeOf(number)) === hash >>> 16) {
@@ -106,8 +112,10 @@ export class IdWindow {
     const hash = hashOf(text);
     const bucket = hash & (buckets.length - 1);
     page.put(placeOf(number), text, firstSeq, lastSeq, time);
-    page.link(placeOf(number), buckets[bucket] === 0 ? 0 : number - (first + buckets[bucket] - 1), hash >>> 16);
-    buckets[bucket] = number - first + 1;
+    const newest = buckets[bucket] & distanceMask(buckets);
+    const distance = number - first + 1;
+    page.link(placeOf(number), newest === 0 ? 0 : distance - newest, hash >>> 16);
+    buckets[bucket] = (buckets[bucket] & ~distanceMask(buckets)) | filterBit(buckets, hash) | distance;
     this.textBytes += text.length;
   }
 
@@ -150,7 +158,7 @@ export class IdWindow {
     const isFull = !last || this.#next - last.first >= IDS_A_BUCKET * last.buckets.length;
     const length = Math.max(MIN_BUCKETS, 1 << (32 - Math.clz32(this.size)));
     if (!isFull && last.buckets.length <= 8 * length) return last;
-    const table = { first: this.#next, buckets: new Uint32Array(length) };
+    const table = { first: this.#next, buckets: new Int32Array(length) };
     this.#tables.push(table);
     return table;
   }
@@ -173,13 +181,23 @@ function placeOf(number: number): number {
   return number & (PAGE_IDS - 1);
 }
 
+/** The bits of a bucket that hold a distance, which may be as great as the number of ids in a full table. */
+function distanceMask(buckets: Int32Array): number {
+  return 2 * IDS_A_BUCKET * buckets.length - 1;
+}
+
+/** Picks one of a bucket's other bits, by the top of the hash, which has no part in choosing the bucket. */
+function filterBit(buckets: Int32Array, hash: number): number {
+  return 1 << (31 - (((hash >>> 24) * Math.clz32(distanceMask(buckets))) >>> 8));
+}
+
 /** The text is good only until the next call. */
 function textOf(id: string): IdText {
   if (3 * id.length > scratch.length) {
     scratch = Buffer.alloc(3 * id.length);
     scratchWords = new DataView(scratch.buffer, scratch.byteOffset, scratch.length);
   }
-  return { words: scratchWords, start: 0, length: scratch.write(id) };
+  return { words: scratchWords, start: 0, length: writeUtf8(scratch, id, 0) };
 }
 
 function hashOf({ words, start, length }: IdText): number {
