@@ -1,13 +1,15 @@
 // A piece is a range of a store's file, as an object holds it: compressed if that helps, and under a hash.
 
-import { subtle } from "node:crypto";
+import { createHash, subtle } from "node:crypto";
 import { promisify } from "node:util";
-import { brotliCompress, brotliDecompress, constants } from "node:zlib";
+import { brotliCompress, brotliCompressSync, brotliDecompress, brotliDecompressSync, constants } from "node:zlib";
 import { quote, StoreError } from "../message/errors.js";
 
 /** Larger pieces are compressed lightly, so that a busy store keeps most of the processor. */
 const MAX_THOROUGH_BYTES = 1024 * 1024;
 const [THOROUGH, LIGHT] = [4, 1];
+/** Larger pieces are hashed and compressed in the thread pool, where they keep no append waiting. */
+const MAX_INLINE_BYTES = 32 * 1024;
 
 export interface Piece {
   object: string;
@@ -32,21 +34,28 @@ export function lengthOf(pieces: readonly Piece[]): number {
   return pieces.reduce((sum, { length }) => sum + length, 0);
 }
 
-/** Returns 16 characters. Like the compression, it runs in the thread pool, where it keeps no append waiting. */
+/** Returns 16 characters. */
 export async function hashOf(bytes: Buffer): Promise<string> {
+  if (bytes.length <= MAX_INLINE_BYTES) return createHash("sha256").update(bytes).digest().toString("base64url", 0, 12);
   return Buffer.from(await subtle.digest("SHA-256", bytes), 0, 12).toString("base64url");
 }
 
-export function compress(bytes: Buffer): Promise<Buffer> {
+export async function compress(bytes: Buffer): Promise<Buffer> {
   const quality = bytes.length > MAX_THOROUGH_BYTES ? LIGHT : THOROUGH;
   const params = { [constants.BROTLI_PARAM_QUALITY]: quality, [constants.BROTLI_PARAM_SIZE_HINT]: bytes.length };
-  return promisify(brotliCompress)(bytes, { params, chunkSize: bytes.length + 64 });
+  const run = bytes.length <= MAX_INLINE_BYTES ? brotliCompressSync : promisify(brotliCompress);
+  return run(bytes, { params, chunkSize: bytes.length + 64 });
 }
 
 /** Returns undefined if the bytes are damaged. */
-export function decompress(bytes: Buffer, length?: number): Promise<Buffer | undefined> {
+export async function decompress(bytes: Buffer, length?: number): Promise<Buffer | undefined> {
   const options = length ? { maxOutputLength: length, chunkSize: length + 64 } : {};
-  return promisify(brotliDecompress)(bytes, options).catch(() => undefined);
+  const run = (length ?? bytes.length) <= MAX_INLINE_BYTES ? brotliDecompressSync : promisify(brotliDecompress);
+  try {
+    return await run(bytes, options);
+  } catch {
+    return undefined;
+  }
 }
 
 /** Takes a piece out of its object, and checks it. */

@@ -4,6 +4,7 @@ import type { Encryption, StoreEvent } from "../../lib/api/store.js";
 import type { Stream } from "../../lib/api/stream.js";
 import { StoreError } from "../../lib/index.js";
 import { Random } from "../support/random.js";
+import { Outage } from "./archives.js";
 import { Backups } from "./backups.js";
 import { BucketUser } from "./bucket-user.js";
 import { type History, STREAM_NAMES, type StreamName } from "./history.js";
@@ -88,6 +89,7 @@ export class Application {
 
   /** Whether injected trouble accounts for this error. */
   isExcused(error: unknown) {
+    if ((error as Error).cause instanceof Outage) return true;
     const codes = ["IO", "DISK_FULL", ...(this.machine.wasDisplaced ? ["LOCKED"] : [])];
     return this.machine.troubled && error instanceof StoreError && codes.includes(error.code);
   }

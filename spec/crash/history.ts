@@ -117,6 +117,20 @@ const anyStep = weighted(
       headStart: weighted([3, fc.nat(150)], [1, one(10_000)]),
     }),
   ],
+  [
+    4,
+    step("archive", {
+      by: anyOpener,
+      /** The folder is on the store's own disk, and shares its faults. */
+      to: one("bucket", "bucket", "folder"),
+      /** It follows until a later step needs it to stop. */
+      follow: flag(3),
+      keepMs: one(undefined, undefined, 0, 5000),
+      /** The chance that a request to the bucket fails, before or after it takes effect. */
+      failureRate: one(0, 0, 0.03, 0.2),
+      headStart: weighted([3, fc.nat(300)], [1, one(10_000)]),
+    }),
+  ],
   [1, step("deleteStream", { stream })],
   [
     7,
@@ -153,6 +167,7 @@ const anyStep = weighted(
       disk: weighted([3, record({ freePages: fc.nat(20) })], [1, one(undefined)]),
       size: one(700, 5000),
       reopens: flag(3),
+      archivedBy: rarely(2, anyOpener),
       ways: fc.shuffledSubarray(["workOff", "delete", "deleteKey", "purge"], { minLength: 1 }),
     }),
   ],

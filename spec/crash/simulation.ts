@@ -33,8 +33,9 @@ class Run {
     return `after ${this.#position} steps and ${this.#machine.crashes} crashes`;
   }
 
-  get backups() {
-    return this.#app.backups.judged;
+  get copies() {
+    const { judged, archives } = this.#app.backups;
+    return { backups: judged, restores: archives.judged };
   }
 
   async play() {
@@ -112,7 +113,7 @@ export async function simulate(history: History, machine = new Machine(history.s
   });
   try {
     const encryptions = await withUniqueNonces(() => Promise.race([run.play(), hang]));
-    return { crashes: machine.crashes, takeovers: machine.takeovers, backups: run.backups, encryptions };
+    return { crashes: machine.crashes, takeovers: machine.takeovers, ...run.copies, encryptions };
   } catch (error) {
     if (error instanceof Error) error.message += ` (${run.position})`;
     throw error;
@@ -136,7 +137,7 @@ export interface Search {
 
 /** Plays the histories of a seed. At the first that fails, throws with the seed and the shortest history found. */
 export async function search({ seed, runs, fixed, suppress, shrink = true, onUndecided }: Search) {
-  const totals = { histories: 0, crashes: 0, takeovers: 0, backups: 0, encryptions: 0 };
+  const totals = { histories: 0, crashes: 0, takeovers: 0, backups: 0, restores: 0, encryptions: 0 };
   let shrinkUntil = Infinity;
   const property = fc.asyncProperty(histories, async (history) => {
     if (performance.now() > shrinkUntil) return;

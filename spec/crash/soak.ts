@@ -29,7 +29,7 @@ const { crashes: crashLimit = Infinity, seconds = options.crashes === undefined 
   options;
 const elapsed = () => Math.round(performance.now() / 1000);
 let seed = options.seed ?? randomInt(2 ** 29);
-const totals = { histories: 0, crashes: 0, takeovers: 0, backups: 0 };
+const totals = { histories: 0, crashes: 0, takeovers: 0, backups: 0, restores: 0 };
 let undecided = 0;
 const onUndecided = () => void undecided++;
 try {
@@ -40,9 +40,9 @@ try {
     seed++;
     console.log(`${totals.crashes} crashes so far`);
   } while (totals.crashes < crashLimit && elapsed() < seconds);
-  const { crashes, takeovers, backups, histories } = totals;
+  const { crashes, takeovers, backups, restores, histories } = totals;
   console.log(
-    `${crashes} crashes, ${takeovers} takeovers and ${backups} backups in ${histories} histories and ${elapsed()} s: nothing lost.`,
+    `${crashes} crashes, ${takeovers} takeovers, ${backups} backups and ${restores} restores in ${histories} histories and ${elapsed()} s: nothing lost.`,
   );
   if (undecided > 0) console.log(`${undecided} more histories had too many possible outcomes to judge.`);
 } catch (error) {

@@ -23,6 +23,7 @@ export async function fillAndEmpty(app: Application, step: StepOf<"fillAndEmpty"
   if (step.disk) machine.fillDisk(step.disk.freePages * 4096);
   if (step.disk || app.maxDiskBytes) await fill(app, stream, step.size);
   await app.withoutExcuse(async () => {
+    if (step.archivedBy) await app.backups.archives.takeWithoutExcuse(step.archivedBy);
     if (step.reopens) await reopen(app);
     for (const way of step.ways) await WAYS[way](app, stream);
   });

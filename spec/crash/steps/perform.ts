@@ -65,6 +65,7 @@ const performers = {
   handOver,
   switchRole: (app: Application) => app.switchRole(),
   backup: (app: Application, step: StepOf<"backup">) => app.backups.start(step),
+  archive: (app: Application, step: StepOf<"archive">) => app.backups.archives.start(step),
   displace,
   fillAndEmpty,
   bucket: (app: Application, step: StepOf<"bucket">) => app.bucket.write(step),

@@ -36,6 +36,8 @@ export async function schedule(app: Application, { change, purges }: StepOf<"sch
   const before = await look();
   const start = machine.clock.now();
   await passTimeIdly(app, MINUTE_MS);
+  // The minute may have outrun the disk, and a timer that is set for the past needs a millisecond.
+  await passTimeIdly(app, 1);
   const after = await look();
   // A timer takes no notice of a jump, and a budget may have no room.
   const isOnTime = !machine.troubled && !app.maxDiskBytes && !app.history.steps.some(({ type }) => type === "jump");
