@@ -8,6 +8,7 @@ import { parseList, parseOrdinal } from "../cli/units.js";
 import { mapBy, PEERS, ROOT, Run, type Settings } from "./run.js";
 import { isInstalled } from "./stores/embedded.js";
 import { inFlight, interval, single } from "./suites/appends.js";
+import { archiving } from "./suites/archive.js";
 import { buckets } from "./suites/buckets.js";
 import { listSubjects, readOnly, state } from "./suites/calls.js";
 import { cold } from "./suites/cold.js";
@@ -35,7 +36,7 @@ const SUITES = [
   ...[work, delayedJobs, backedOff, listing, followers],
   ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, shared, consume, queue],
   buckets,
-  ...[budget, backup],
+  ...[budget, backup, archiving],
 ];
 const NAMES = SUITES.flatMap((suite) => suite.names);
 
@@ -45,6 +46,7 @@ All but growth and lookups-growth run by default. Those repeat open, memory and 
 
 Peers: ${PEERS.join(", ")}.
 The last four are programs: zstd is looked for on the PATH, and the others in the folder that BLKSTORE_PEERS names.
+The archive suites need minio in the folder that BLKSTORE_S3 names, and litestream there to run beside better-sqlite3.
 
 Examples:
   npm run bench
