@@ -5,7 +5,7 @@ const SAMPLES = 32;
 const SAMPLE_BYTES = 4096;
 
 /** Returns the byte that most messages have equally often outside quotes, or 0 if there is none. */
-export function delimiterOf(bodies: Buffer, lengths: ArrayLike<number>): number {
+export function delimiterOf(bodies: Buffer, lengths: Uint32Array): number {
   const lines: string[] = [];
   const stride = Math.ceil(lengths.length / SAMPLES);
   for (let index = 0, at = 0; index < lengths.length; at += lengths[index++]) {

@@ -17,9 +17,9 @@ interface Exports {
   streamOf(column: number, stream: number): number;
   directoryOfColumns(): number;
 
-  beginDecoding(start: number, end: number, bytes: number): number;
-  passMessage(subject: number): void;
-  buildMessage(subject: number): number;
+  beginDecoding(start: number, end: number, subjects: number, bytes: number): number;
+  passMessages(count: number): void;
+  buildMessages(count: number): number;
 }
 
 // Node's own types leave this global out.
@@ -48,9 +48,9 @@ export class Engine {
   }
 
   /** Copies bytes in, and returns their address. */
-  load(bytes: Uint8Array): number {
-    const start = this.wasm.allocate(bytes.length);
-    this.view(start, bytes.length).set(bytes);
+  load({ buffer, byteOffset, byteLength }: ArrayBufferView): number {
+    const start = this.wasm.allocate(byteLength);
+    this.view(start, byteLength).set(new Uint8Array(buffer, byteOffset, byteLength));
     return start;
   }
 

@@ -9,69 +9,68 @@ import { type Engine, isTrap, withEngine } from "./engine.js";
 import { compressStreams, decompressStreams } from "./last-stage.js";
 
 const STREAMS = 7;
-const MAX_CHUNK_BYTES = 8 * 1024 * 1024;
-const MAX_STREAM_BYTES = 2 * MAX_CHUNK_BYTES;
-// A message is scanned in one step and a column is written in one, so these limits keep every step short.
-const MAX_MESSAGE_BYTES = 256 * 1024;
+/** The most that a chunk's bodies may take, and the most that its streams may. */
+const MAX_BYTES = 8 * 1024 * 1024;
+/** A column is written in one step, which this limit keeps short. */
 const MAX_COLUMN_VALUES = 512 * 1024;
+/** If more than this share of the bytes ends up in templates, splitting has found nothing. */
+const MOST_IN_TEMPLATES = 0.95;
+const MESSAGES_A_STEP = 16;
 // What the steps cost, in the pacer's bytes.
+const SCANNED_MESSAGE = 64;
 const SCANNED_BYTE = 8;
 const WRITTEN_VALUE = 128;
-const MESSAGE = 64;
+const READ_BYTE = 4;
+const BUILT_BYTE = 0.5;
 
 /**
- * Encodes the bodies of messages, which lie end to end. Equal numbers in `subjects` stand for equal subjects. The result
- * has been decoded and compared. It is undefined if the messages are too large, or have no fields to speak of.
+ * Encodes the bodies of messages, which lie end to end. Their subjects are numbered from 0 in the order of first use.
+ * The result has been decoded and compared. It is undefined if the messages are too large, or have no fields to speak
+ * of, or if anything goes wrong, since the caller can always store them another way.
  */
 export async function encodeFields(
   bodies: Uint8Array,
-  lengths: ArrayLike<number>,
-  subjects: ArrayLike<number>,
+  lengths: Uint32Array,
+  subjects: Uint32Array,
   level: number | undefined,
   clock: Clock,
 ): Promise<Buffer | undefined> {
-  if (bodies.length === 0 || bodies.length > MAX_CHUNK_BYTES) return undefined;
+  if (bodies.length === 0 || bodies.length > MAX_BYTES) return undefined;
   const plain = Buffer.from(bodies.buffer, bodies.byteOffset, bodies.length);
-  const streams = await withEngine((engine) =>
-    split(engine, plain, lengths, renumber(subjects, lengths.length), clock),
-  );
-  if (!streams || streams.reduce((sum, stream) => sum + stream.length, 0) > MAX_STREAM_BYTES) return undefined;
-  const packed = await compressStreams(streams, level);
-  const decoded = await decodeFields(packed, subjects, 0, lengths.length, plain.length, clock);
-  return decoded.equals(plain) ? packed : undefined;
+  try {
+    const streams = await withEngine((engine) => split(engine, plain, lengths, subjects, clock));
+    if (!streams) return undefined;
+    const packed = await compressStreams(streams, level);
+    const decoded = await decodeFields(packed, subjects, 0, lengths.length, plain.length, clock);
+    return decoded.equals(plain) ? packed : undefined;
+  } catch {
+    return undefined;
+  }
 }
 
 /** Returns the bodies of messages `first` up to `end`, which take `bytes` bytes, in a new buffer. It builds no others. */
 export async function decodeFields(
   packed: Uint8Array,
-  subjects: ArrayLike<number>,
+  subjects: Uint32Array,
   first: number,
   end: number,
   bytes: number,
   clock: Clock,
 ): Promise<Buffer> {
-  if (bytes > MAX_CHUNK_BYTES) throw malformed("a chunk is too large for its codec");
-  const streams = await decompressStreams(packed, MAX_STREAM_BYTES);
+  if (bytes > MAX_BYTES) throw malformed("a chunk is too large for its codec");
+  const streams = await decompressStreams(packed, MAX_BYTES);
   try {
-    return await withEngine((engine) => join(engine, streams, renumber(subjects, end), first, bytes, clock));
+    return await withEngine((engine) => join(engine, streams, subjects, first, end, bytes, clock));
   } catch (error) {
     throw isTrap(error) ? malformed("a chunk's fields do not decode") : error;
   }
-}
-
-/** Numbers the first `count` subjects in the order of their first use. */
-function renumber(subjects: ArrayLike<number>, count: number): Uint32Array {
-  const numbers: number[] = [];
-  const renumbered = new Uint32Array(count);
-  for (let index = 0, used = 0; index < count; index++) renumbered[index] = numbers[subjects[index]] ??= used++;
-  return renumbered;
 }
 
 /** Returns the directory of columns, and then their streams. */
 async function split(
   engine: Engine,
   bodies: Buffer,
-  lengths: ArrayLike<number>,
+  lengths: Uint32Array,
   subjects: Uint32Array,
   clock: Clock,
 ): Promise<Buffer[] | undefined> {
@@ -80,12 +79,11 @@ async function split(
   let at = engine.load(bodies);
   wasm.beginEncoding(bodies.length, delimiterOf(bodies, lengths));
   for (let index = 0; index < lengths.length; at += lengths[index++]) {
-    if (lengths[index] > MAX_MESSAGE_BYTES) return undefined;
     wasm.scanMessage(at, at + lengths[index], subjects[index]);
-    const turn = pacer.spend(MESSAGE + SCANNED_BYTE * lengths[index]);
+    const turn = pacer.spend(SCANNED_MESSAGE + SCANNED_BYTE * lengths[index]);
     if (turn) await turn;
   }
-  if (wasm.bytesInTemplates() > 0.95 * bodies.length) return undefined;
+  if (wasm.bytesInTemplates() > MOST_IN_TEMPLATES * bodies.length) return undefined;
 
   const columns = wasm.endScanning();
   for (let column = 1; column < columns; column++) {
@@ -108,20 +106,23 @@ async function join(
   streams: Buffer,
   subjects: Uint32Array,
   first: number,
+  end: number,
   bytes: number,
   clock: Clock,
 ): Promise<Buffer> {
   const { wasm } = engine;
   const pacer = new Pacer(() => clock.nextTurn());
   const source = engine.load(streams);
-  const start = wasm.beginDecoding(source, source + streams.length, bytes);
-  const messageCost = Math.ceil((4 * streams.length) / subjects.length);
+  const start = wasm.beginDecoding(source, source + streams.length, engine.load(subjects), bytes);
+  const messageCost = (READ_BYTE * streams.length) / subjects.length;
   let at = start;
-  for (let index = 0; index < subjects.length; index++) {
-    const from = at;
-    if (index < first) wasm.passMessage(subjects[index]);
-    else at = wasm.buildMessage(subjects[index]);
-    const turn = pacer.spend(messageCost + ((at - from) >> 1));
+  for (let index = 0; index < end; ) {
+    const count = Math.min(MESSAGES_A_STEP, (index < first ? first : end) - index);
+    const before = at;
+    if (index < first) wasm.passMessages(count);
+    else at = wasm.buildMessages(count);
+    index += count;
+    const turn = pacer.spend(Math.ceil(count * messageCost + BUILT_BYTE * (at - before)));
     if (turn) await turn;
   }
   if (at !== start + bytes) throw malformed("the payloads differ from their lengths");

@@ -62,6 +62,11 @@ export function freeAll(): void {
 
   @inline push(item: T): void {
     if (this.length == this.capacity) this.reserve(1);
+    this.pushReserved(item);
+  }
+
+  /** The caller has reserved the room. */
+  @inline pushReserved(item: T): void {
     store<T>(this.start + this.length++ * sizeof<T>(), item);
   }
 

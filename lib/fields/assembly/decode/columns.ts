@@ -30,7 +30,7 @@ import { tableBits, unzigzag } from "../prediction";
   flags: u32;
   partner: Column;
   latest: Value;
-  /** The values that a code can refer to. */
+  /** The values that a code can refer to. It has room for one from each code. */
   remembered: List<Value>;
   forms: List<Form>;
   table: usize;

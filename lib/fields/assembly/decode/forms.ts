@@ -2,7 +2,7 @@
 
 import { nextMarker } from "../characters";
 import { CLOCK, END, ESCAPE, Form, SUBJECT_COLUMN, TEMPLATE, TEXT } from "../format";
-import { check, create } from "../memory";
+import { allocate, check, create, isSet } from "../memory";
 import { MAX_DIGITS, MAX_HEX_DIGITS } from "../numbers";
 import { Column, columnAt } from "./columns";
 
@@ -20,6 +20,8 @@ import { Column, columnAt } from "./columns";
 /** Its pieces follow it in memory. */
 @unmanaged export class Template extends Form {
   slots: u32;
+  /** The address of the slots' columns, in order. */
+  columns: usize;
   last: Piece;
 
   @inline get first(): Piece {
@@ -55,6 +57,13 @@ export function readTemplate(column: Column): Template {
     piece.column = columnAt(id);
     template.slots++;
   }
-  if (template.slots > 0) column.forms.push(template);
+  if (template.slots == 0) return template;
+  column.forms.push(template);
+  template.columns = allocate(4 * template.slots);
+  for (let piece = template.first, at = template.columns; piece != template.last; piece = piece.next) {
+    if (!isSet(piece.column)) continue;
+    store<Column>(at, piece.column);
+    at += 4;
+  }
   return template;
 }

@@ -97,7 +97,7 @@ export function readValue(column: Column, depth: u32): Value {
   }
 
   column.latest = value;
-  if (remembers) column.remembered.push(value);
+  if (remembers) column.remembered.pushReserved(value);
   if (place != 0) store<Value>(place, value);
   if (isSet(template) && template.slots > 0) readSlots(changetype<Filled>(value), template, depth + 1);
   return value;
@@ -105,10 +105,6 @@ export function readValue(column: Column, depth: u32): Value {
 
 function readSlots(value: Filled, template: Template, depth: u32): void {
   check(depth <= MAX_DEPTH);
-  let slot = value.slots;
-  for (let piece = template.first; piece != template.last; piece = piece.next) {
-    if (!isSet(piece.column)) continue;
-    store<Value>(slot, readValue(piece.column, depth));
-    slot += 4;
-  }
+  for (let at: u32 = 0, end = template.slots * 4; at < end; at += 4)
+    store<Value>(value.slots + at, readValue(load<Column>(template.columns + at), depth));
 }

@@ -1,12 +1,15 @@
 // What the scanners make of a chunk: columns, each a list of values. Equal bytes are one value, wherever they occur.
 
 import { Form, MAX_COLUMNS, Value } from "../format";
-import { create, isSet, List } from "../memory";
+import { allocate, create, isSet, List } from "../memory";
 import { hashOf, Interner } from "./interner";
 
 /** Past this many, the places inside a column's values share one column. */
 const MOST_CHILDREN: u32 = 512;
 export const SHARED_PLACE: u32 = 0;
+const TRUSTED_VALUES: u32 = 2;
+const COMMON_SIGHTINGS: u32 = 8;
+const SIGHTING_BITS: u32 = 16;
 
 /** A form, with the bytes that describe it in a text stream. */
 @unmanaged export class SpelledForm extends Form {
@@ -30,6 +33,9 @@ export const SHARED_PLACE: u32 = 0;
   /** How many levels of values lie inside it. */
   height: u16;
   lastColumn: u16;
+  /** The strings inside it that were noted for echoes. */
+  firstNote: u32;
+  notes: u16;
   /** The last pass over a column that met this value, and the index that it has there. */
   pass: u32;
   index: u32;
@@ -80,6 +86,17 @@ export const SHARED_PLACE: u32 = 0;
     return child;
   }
 
+  /** Whether a key is common enough for its values to have a column. Those of a rare key compress best beside it. */
+  isCommon(place: u32): bool {
+    const count = sightings + (((place + this.id * 0x632be5ab) * 0x9e3779b1) >> (32 - SIGHTING_BITS));
+    const seen = <u32>load<u8>(count);
+    if (seen >= COMMON_SIGHTINGS) return true;
+    // The keys of a column's first values are taken on trust.
+    const isTrusted = this.scanned < TRUSTED_VALUES && this.children < MOST_CHILDREN && columns.length < MAX_COLUMNS / 2;
+    store<u8>(count, isTrusted ? COMMON_SIGHTINGS : seen + 1);
+    return isTrusted;
+  }
+
   add(value: ScannedValue): void {
     this.values.push(value);
     this.moments.push(timeline.length);
@@ -99,6 +116,8 @@ const SOUGHT = memory.data(32, 8);
 export let columns = changetype<List<Column>>(0);
 /** The number of the column that took a value at each moment. */
 export let timeline = changetype<List<u16>>(0);
+/** How often each key of each column has been seen, by a hash of the two. */
+let sightings: usize = 0;
 let byIdentity = changetype<Interner<Column>>(0);
 
 function addColumn(): Column {
@@ -115,6 +134,7 @@ export function beginColumns(): void {
   columns = create<List<Column>>();
   timeline = create<List<u16>>();
   byIdentity = Interner.sized<Column>(MAX_COLUMNS);
+  sightings = allocate(1 << SIGHTING_BITS);
   addColumn();
   addColumn();
 }

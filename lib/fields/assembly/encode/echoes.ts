@@ -1,7 +1,7 @@
 // Finds echoes: strings of a message that come again inside later ones, as a login does inside several URLs.
 
 import { ALPHANUMERIC, classAt } from "../characters";
-import { isSet } from "../memory";
+import { create, isSet, List } from "../memory";
 import { ScannedValue } from "./columns";
 import { areEqual } from "./interner";
 
@@ -13,11 +13,17 @@ const WAYS: u32 = 6;
 const BUCKET_BYTES: u32 = 8 + 4 * WAYS;
 const BUCKETS = memory.data(BUCKET_BYTES << BUCKET_BITS, 4);
 
+/** An object that recurs is not scanned again, but this many of its strings are noted again. */
+export const MOST_NOTES: u32 = 8;
+
 let message: u32 = 0;
+/** Every string that has been noted. */
+export let notes = changetype<List<ScannedValue>>(0);
 
 export function beginEchoes(): void {
   memory.fill(BUCKETS, 0, BUCKET_BYTES << BUCKET_BITS);
   message = 0;
+  notes = create<List<ScannedValue>>();
 }
 
 export function forgetEchoes(): void {
@@ -34,6 +40,15 @@ export function forgetEchoes(): void {
 
 export function noteForEchoes(value: ScannedValue): void {
   if (value.length < FEWEST_BYTES || value.length > MOST_BYTES || value.isNumber) return;
+  notes.push(value);
+  putInBucket(value);
+}
+
+export function noteAgain(object: ScannedValue): void {
+  for (let at: u32 = 0; at < object.notes; at++) putInBucket(notes.at(object.firstNote + at));
+}
+
+@inline function putInBucket(value: ScannedValue): void {
   const bucket = bucketOf(value.start);
   const count = countIn(bucket);
   store<u32>(bucket, message);

@@ -2,7 +2,7 @@
 
 import { byteAt, Char } from "../characters";
 import { ALL_FLAGS, Form, MESSAGE_COLUMN, STREAMS, SUBJECT_COLUMN } from "../format";
-import { allocate, create, List, pushVarint } from "../memory";
+import { allocate, check, create, List, pushVarint } from "../memory";
 import { zigzag } from "../prediction";
 import { beginCoder, streamAt, write } from "./coder";
 import { beginColumns, columns, ScannedValue } from "./columns";
@@ -11,6 +11,9 @@ import { endOfJson, opensJson } from "./json";
 import { planFor } from "./plan";
 import { delimiter, setDelimiter } from "./row";
 import { addValue, beginValues, Syntax, templateBytes } from "./values";
+
+/** A message is scanned in one step, and the event loop waits for it, so a larger one is left whole. */
+const MOST_SCANNED_BYTES: usize = 256 * 1024;
 
 let subjects = changetype<List<ScannedValue>>(0);
 let directory = changetype<List<u8>>(0);
@@ -35,13 +38,18 @@ export function scanMessage(start: usize, end: usize, subject: u32): void {
     subjects.push(value);
     columns.at(SUBJECT_COLUMN).novelties++;
   }
+  check(subject < subjects.length);
   columns.at(SUBJECT_COLUMN).add(subjects.at(subject));
   forgetEchoes();
+  addValue(columns.at(MESSAGE_COLUMN), start, end, syntaxOf(start, end), 0);
+}
+
+function syntaxOf(start: usize, end: usize): Syntax {
+  if (end - start > MOST_SCANNED_BYTES) return Syntax.Opaque;
   // A line of a log may start with a bracket too, but then much of it follows the bracket's match.
   const opens = start < end && opensJson(byteAt(start));
   const isJson = opens && (byteAt(start + 1) == Char.Quote || endOfJson(start, end) + 2 >= end);
-  const syntax = isJson ? Syntax.Json : delimiter != 0 ? Syntax.Row : Syntax.Text;
-  addValue(columns.at(MESSAGE_COLUMN), start, end, syntax, 0);
+  return isJson ? Syntax.Json : delimiter != 0 ? Syntax.Row : Syntax.Text;
 }
 
 export function bytesInTemplates(): u32 {

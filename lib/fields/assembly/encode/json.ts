@@ -26,8 +26,6 @@ export function endOfJson(at: usize, end: usize): usize {
 
 export function scanJson(draft: Draft, start: usize, end: usize): void {
   const isObject = byteAt(start) == Char.OpenBrace;
-  // Where keys are data, a scalar compresses best beside its key.
-  const keysAreData = isObject && draft.column.isFree;
   let awaitsKey = isObject;
   let place: u32 = 1;
   for (let at = start + 1; at < end; ) {
@@ -36,11 +34,11 @@ export function scanJson(draft: Draft, start: usize, end: usize): void {
     if (byte == Char.Quote) {
       const close = nextQuote(after, end);
       if (awaitsKey) place = hashOf(after, close, 0);
-      else if (!keysAreData) noteForEchoes(draft.cut(place, after, close, Syntax.Text));
+      else if (!isObject || draft.column.isCommon(place)) noteForEchoes(draft.cut(place, after, close, Syntax.Text));
       after = close + 1;
     } else if (opensJson(byte)) {
       after = endOfJson(at, end);
-      draft.cut(isObject && !keysAreData ? place : SHARED_PLACE, at, after, Syntax.Json);
+      draft.cut(isObject && draft.column.isCommon(place) ? place : SHARED_PLACE, at, after, Syntax.Json);
     } else if (byte == Char.Colon) {
       awaitsKey = false;
     } else if (byte == Char.Comma) {
@@ -49,7 +47,7 @@ export function scanJson(draft: Draft, start: usize, end: usize): void {
     } else if (classAt(at) & IN_SCALAR) {
       after = endOfRun(at, end, IN_SCALAR);
       if (awaitsKey) place = hashOf(at, after, 0);
-      else if (!keysAreData) draft.cut(place, at, after, Syntax.Word);
+      else if (!isObject || draft.column.isCommon(place)) draft.cut(place, at, after, Syntax.Word);
     }
     at = after;
   }

@@ -4,7 +4,7 @@ import { BY_DISTANCE, DIFFERENCES, FOLLOWS, KEYED, SUBJECT_COLUMN } from "../for
 import { estimate, REUSES_NUMBERS } from "./coder";
 import { Column, columns, timeline } from "./columns";
 
-const MOST_TRIED_VALUES: u32 = 4096;
+const MOST_TRIED_VALUES: u32 = 2048;
 /** Partners are compared on an eighth of the values, within these bounds. */
 const FEWEST_SAMPLED: u32 = 96;
 const MOST_SAMPLED: u32 = 1024;

@@ -5,6 +5,7 @@ import { END, ESCAPE, MAX_DEPTH, SLOT, TEMPLATE } from "../format";
 import { allocate, create, isSet, List, pushVarint } from "../memory";
 import { parseDecimal, parsed, parseHex, parseTime } from "../numbers";
 import { Column, ScannedValue, SpelledForm, timeline } from "./columns";
+import { MOST_NOTES, noteAgain, notes } from "./echoes";
 import { hashOf, Interner } from "./interner";
 import { scanJson } from "./json";
 import { scanRow } from "./row";
@@ -17,6 +18,8 @@ export const enum Syntax {
   Text,
   Word,
   Hex,
+  /** Bytes that are not to be cut up. */
+  Opaque,
 }
 
 // A column turns to free text when most values of a window need a template of their own, and later gets another try.
@@ -63,7 +66,7 @@ export function beginValues(bytes: u32): void {
   keepUpTo(end: usize): void {
     for (let at = this.rest; at < end; ) {
       const marker = nextMarker(at, end);
-      drafts.append(at, <u32>(marker - at));
+      if (marker > at) drafts.append(at, <u32>(marker - at));
       if (marker == end) break;
       drafts.push(ESCAPE);
       drafts.push(load<u8>(marker));
@@ -80,6 +83,7 @@ export function addValue(column: Column, start: usize, end: usize, syntax: Synta
   let value = values.find(hash, start, end - start);
   if (isSet(value) && depth + value.height <= MAX_DEPTH) {
     column.add(value);
+    if (syntax == Syntax.Json) noteAgain(value);
   } else {
     value = create<ScannedValue>();
     value.born = timeline.length;
@@ -92,7 +96,9 @@ export function addValue(column: Column, start: usize, end: usize, syntax: Synta
     } else {
       value.bits = births.length;
       births.push(value.born);
+      value.firstNote = notes.length;
       cutUp(value, column, start, end, syntax, depth);
+      value.notes = <u16>min(notes.length - value.firstNote, MOST_NOTES);
     }
     values.add(value, hash, start, end - start);
   }
@@ -116,7 +122,7 @@ function cutUp(value: ScannedValue, column: Column, start: usize, end: usize, sy
     if (syntax == Syntax.Json) scanJson(draft, start, end);
     else if (syntax == Syntax.Row) scanRow(draft, start, end);
     else if (syntax == Syntax.Text) scanText(draft, start, end);
-    else scanWord(draft, start, end);
+    else if (syntax != Syntax.Opaque) scanWord(draft, start, end);
   }
   draft.keepUpTo(end);
   drafts.push(END);

@@ -27,7 +27,7 @@ const MOST_LETTERS_AFTER: usize = 3;
 // In free text the bytes before a slot say nothing, so slots are known by their kind.
 const FREE_HEX_PLACE: u32 = 1;
 const FREE_TIME_PLACE: u32 = 2;
-const FIRST_ECHO_PLACE: u32 = 3;
+const FREE_ECHO_PLACE: u32 = 3;
 
 @inline function isHex(classes: u32): bool {
   return (classes & LETTER) == LOWER_HEX_LETTER || (classes & LETTER) == UPPER_HEX_LETTER;
@@ -71,7 +71,7 @@ export function scanWord(draft: Draft, start: usize, end: usize): void {
     }
     const echo = echoAt(at, end);
     if (isSet(echo) && echo.length < end - start) {
-      draft.cut((place = FIRST_ECHO_PLACE + <u32>(draft.height > 0)), at, at + echo.length, Syntax.Word);
+      draft.cut((place = isFree ? FREE_ECHO_PLACE : ~placeAfter(draft, place, at)), at, at + echo.length, Syntax.Word);
       at += echo.length;
       continue;
     }
