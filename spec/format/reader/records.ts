@@ -2,9 +2,10 @@
 
 import assert from "node:assert/strict";
 import { HEADER, POSITION } from "./containers.js";
+import { readFields } from "./fields.js";
 import { Cursor, decodeElements, times, unpack } from "./values.js";
 
-/** Reads columns, and then takes the bodies from what `bodiesOf` gives. */
+/** Reads columns, and then takes the bodies from what `bodiesOf` gives for the positions of their subjects. */
 function readMessages(cursor, bodiesOf) {
   const { present, count, firstSeq } = cursor.varints("present", "count", "firstSeq");
   if (count === 0) return { messages: [], lastSeq: firstSeq - 1, present };
@@ -25,13 +26,15 @@ function readMessages(cursor, bodiesOf) {
   const skews = column(1024);
   assert(present < 2048);
 
-  const bodies = bodiesOf();
-  let [seq, timestamp, batchLastSeq, namesUsed] = [firstSeq - 1, firstTime, 0, 0];
+  let namesUsed = 0;
+  const subjects = times(count, (at) => (subjectIds[at] ? subjectIds[at] - 1 : namesUsed++));
+  const bodies = bodiesOf(subjects);
+  let [seq, timestamp, batchLastSeq] = [firstSeq - 1, firstTime, 0];
   const messages = times(count, (at) => {
     seq += 1 + (seqGaps[at - 1] ?? 0);
     timestamp += timeDeltas[at - 1] ?? 0;
     if (batchEnds[at] !== 0) batchLastSeq = seq + (batchEnds[at] ?? 1) - 1;
-    const subject = subjectIds[at] ? names[subjectIds[at] - 1] : names[namesUsed++];
+    const subject = names[subjects[at]];
     const wire = bodies.take(headerLengths[at] ?? 0);
     const data = bodies.take(Math.max(0, lengths[at] - 1));
     const headerSize = wire.length > 0 ? 4 + wire.length : 0;
@@ -101,9 +104,13 @@ export function readChunk(body) {
   assert.equal(cursor.u8(), 0);
   const codec = cursor.u8();
   const columns = new Cursor(unpack(cursor.take(cursor.varint())));
-  const run = readMessages(columns, () => new Cursor(unpack(cursor.rest())));
+  const isSplit = codec === 128 + 6;
+  const run = readMessages(
+    columns,
+    (subjects) => new Cursor(isSplit ? Buffer.concat(readFields(cursor.rest(), subjects)) : unpack(cursor.rest())),
+  );
   columns.end();
-  return { codec, ...run };
+  return { codec: isSplit ? 6 : codec, isSplit, ...run };
 }
 
 export function readSmallChunk(body, dictionary) {

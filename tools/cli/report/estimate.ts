@@ -22,11 +22,11 @@ export async function estimate(stream: Stream): Promise<Estimate[]> {
     for (const chunk of chunks) compressedBytes += (await pack(chunk, codec, undefined, clock)).length;
     if (codec === "fields") {
       // Its chunks are as large as the whole sample.
-      const lengths = runs.flat().map(({ length }) => length);
+      const lengths = Uint32Array.from(runs.flat(), ({ length }) => length);
       const split = await encodeFields(
         Buffer.concat(chunks),
         lengths,
-        new Uint8Array(lengths.length),
+        new Uint32Array(lengths.length),
         undefined,
         clock,
       );
