@@ -26,6 +26,15 @@ it("selects messages by subject, sequence, time and count", async () => {
   expect(await cat("--long --limit 1")).toBe("1  2026-01-01T00:00:00.000Z  n.1 [k1]  1");
 });
 
+it("escapes a line feed in a payload that is otherwise plain", async () => {
+  const dir = freshPath();
+  await withStore(dir, async (store) => {
+    await (await store.stream("S")).appendBatch(["a", "", null, "b\nc", "d"].map((data) => ({ subject: "s", data })));
+  });
+  expect(await ok(["cat", dir, "S"])).toBe("a\n\n\nb\\nc\nd\n");
+  expect(await ok(["cat", dir, "S", "--to", "3"])).toBe("a\n\n\n");
+});
+
 it("lets no control code through, except by --raw", async () => {
   const dir = freshPath();
   const payload = "\x1b[2Jtwo\nlines\tand\u009b";

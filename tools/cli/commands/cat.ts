@@ -9,7 +9,7 @@ import { describeDamage, type OpenOptions, withStream } from "../open.js";
 import { interruption, untilInterrupted } from "../terminal/interrupt.js";
 import { paint } from "../terminal/layout.js";
 import { notify, print, write } from "../terminal/output.js";
-import { checkRawOutput, payloadLine } from "../terminal/payload.js";
+import { checkRawOutput, payloadLine, payloadLines, rawLines } from "../terminal/payload.js";
 import { messageLine } from "../transfer/format.js";
 import { formatTime, parseOrdinal, parseTime } from "../units.js";
 import { repeated, streamCommand } from "./define.js";
@@ -24,8 +24,6 @@ interface CatOptions extends OpenOptions, Pick<ReadOptions, "key" | "from" | "to
   count?: boolean;
   skipDamage?: boolean;
 }
-
-const NEWLINE = Buffer.from("\n");
 
 export const SKIP_DAMAGE_OPTION = [
   "--skip-damage",
@@ -78,9 +76,8 @@ async function cat(dir: string, name: string, options: CatOptions): Promise<void
     if (options.count) return print([String(selection ? await countMatches(stream, selection) : 0)]);
     if (!selection) return;
     for await (const batch of stream.read(selection).batches()) {
-      if (options.raw) await write(Buffer.concat(batch.flatMap(({ data }) => [data, NEWLINE])));
-      else
-        await print(batch.map(options.json ? messageLine : options.long ? longLine : ({ data }) => payloadLine(data)));
+      if (options.json || options.long) await print(batch.map(options.json ? messageLine : longLine));
+      else await write(options.raw ? rawLines(batch) : payloadLines(batch));
     }
   });
   await (options.follow ? untilInterrupted(work) : work);
