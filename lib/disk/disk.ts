@@ -20,6 +20,8 @@ export interface Disk {
    * tell. It answers at once, and returns undefined if that has not proved quick, or the times cannot be trusted.
    */
   stampNow?(path: string): string | undefined;
+  /** Returns a file's length at once, or -1 if it is missing. It is undefined if that has not proved quick, or fails. */
+  lengthNow?(path: string): number | undefined;
   /**
    * Renames a file over any file at `to`, whose rights it takes, or a folder to a free name. Syncing the parent folder
    * makes it durable.

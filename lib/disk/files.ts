@@ -258,6 +258,11 @@ export class Files {
     return orIfMissing(undefined, `looking at ${quote(path)}`, () => this.#disk.stat(path, followLink));
   }
 
+  /** Returns a file's length, or -1 if it is missing. */
+  async length(path: string): Promise<number> {
+    return this.#disk.lengthNow?.(path) ?? (await this.stat(path))?.fileBytes ?? -1;
+  }
+
   /** Unlinks a file, if it exists. */
   async unlink(path: string): Promise<void> {
     await this.checkOwned(path);

@@ -41,6 +41,15 @@ function inline<T>(call: () => T): Promise<T> {
   }
 }
 
+/** It is undefined if the gate is shut or the call fails. The caller then takes the slow way, which reports failures. */
+function tryInline<T>(call: () => T): T | undefined {
+  try {
+    return gate.isOpen ? gate.run(call) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
 function closedFileError(): Error {
   return Object.assign(new Error("EBADF: the file is closed"), { code: "EBADF" });
 }
@@ -169,11 +178,7 @@ const systemCalls: Disk = {
         fs.closeSync(fd);
       }
     };
-    try {
-      return gate.isOpen ? gate.run(read) : undefined;
-    } catch {
-      return undefined;
-    }
+    return tryInline(read);
   },
 
   stampNow(path) {
@@ -181,12 +186,10 @@ const systemCalls: Disk = {
       const stats = fs.statSync(path, { throwIfNoEntry: false });
       return stats ? `${stats.ino} ${stats.ctimeMs}` : "";
     };
-    try {
-      return gate.isOpen && !IS_WINDOWS ? gate.run(stamp) : undefined;
-    } catch {
-      return undefined;
-    }
+    return IS_WINDOWS ? undefined : tryInline(stamp);
   },
+
+  lengthNow: (path) => tryInline(() => fs.statSync(path, { throwIfNoEntry: false })?.size ?? -1),
 
   async rename(from, to) {
     await keepRights(from, to);

@@ -11,7 +11,7 @@ import type { StreamEnv } from "./environment.js";
 import { BLOCKS_FOLDER, blockNumbers, blockPath, checkpointPath, deletionMarkPath } from "./filenames.js";
 import { Log } from "./log.js";
 import { readHeader } from "./read-header.js";
-import { readOwnHeader } from "./recovery/inventory.js";
+import { isUnchanged, readOwnHeader } from "./recovery/inventory.js";
 import { applyRecords, type Recovered, recover } from "./recovery/recovery.js";
 import { loadMissedBlocks, loadSealedSince } from "./recovery/sealed-since.js";
 import type { LogConfig, WaitingConsumers } from "./settings.js";
@@ -46,11 +46,11 @@ export class ReadOnlyLog extends Log {
     return this.#mutex.run(async () => {
       const { files, folder } = this.env;
       const look = ({ path, header }: Block) =>
-        Promise.all([files.stat(path), files.stat(blockPath(folder, header.lastNumber + 1))]);
-      let [own, next] = await look(this.state.catalog.active);
-      while (next && !fully && (await this.#followRotation())) [own, next] = await look(this.state.catalog.active);
+        Promise.all([files.length(path), files.length(blockPath(folder, header.lastNumber + 1))]);
+      let [length, nextLength] = await look(this.state.catalog.active);
+      while (nextLength >= 0 && !fully && (await this.#followRotation()))
+        [length, nextLength] = await look(this.state.catalog.active);
       const { active } = this.state.catalog;
-      const length = own?.fileBytes ?? -1;
       const known = active.fileBytes;
       // Frames that fill a zeroed tail leave the length as it was, so a longer file has to be read.
       const end = active.damage.length > 0 ? await this.#markEnd(length) : undefined;
@@ -59,7 +59,7 @@ export class ReadOnlyLog extends Log {
       const replaced = (await isReplaced(this.env, active)) && active.damage.length === 0;
       // A write whose sync failed is taken back, and another may be in its place.
       const rewritten = this.#tailMark !== (await this.#markTail());
-      if (fully || next || replaced || rewritten) await this.#reload();
+      if (fully || nextLength >= 0 || replaced || rewritten) await this.#reload();
       else if (!unchanged && (length < active.fileBytes || !(await this.#readOn()))) await this.#reload();
       if (!(await this.#takeInSealed())) await this.#reload();
       const { active: now } = this.state.catalog;
@@ -276,8 +276,8 @@ async function loadSteadily(env: StreamEnv, { compression }: LogConfig): Promise
 }
 
 /** Whether the block's path now names another file, or none. */
-async function isReplaced({ files }: StreamEnv, { path, header }: Block): Promise<boolean> {
-  return (await readHeader(files, path))?.salt !== header.salt;
+async function isReplaced(env: StreamEnv, block: Block): Promise<boolean> {
+  return !isUnchanged(env, block) && (await readHeader(env.files, block.path))?.salt !== block.header.salt;
 }
 
 /** Gone, or made anew under the same name. */

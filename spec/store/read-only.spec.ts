@@ -148,4 +148,37 @@ describe("a read-only store", () => {
     await reader.close();
     expect([...filesIn(dir)].filter(([path, bytes]) => !before.get(path)?.equals(bytes))).toEqual([]);
   });
+
+  it("sees each append and each change of config, though its calls overlap", async () => {
+    const { dir, stream } = await testStore({}, SMALL_BLOCKS);
+    const reader = await FileStore.open(dir, READ_ONLY);
+    const view = await reader.stream("S");
+    const appendAndGet = async (caller) => {
+      for (const round of range(1, 20)) {
+        const data = `${caller} ${round}`.padEnd(200);
+        const { seq } = await stream.append("s", data);
+        expect((await view.get(seq))?.text()).toBe(data);
+      }
+    };
+    await Promise.all(range(1, 5).map(appendAndGet));
+    for (const maxMessages of [500, 600]) {
+      await stream.update({ maxMessages });
+      await view.state();
+      expect(view.config).toMatchObject({ maxMessages });
+    }
+    await reader.close();
+  });
+
+  it("lets the event loop turn while a caller polls", async () => {
+    const { dir, stream } = await testStore();
+    await stream.append("s", "x");
+    const reader = await FileStore.open(dir, READ_ONLY);
+    const view = await reader.stream("S");
+    await view.get(1);
+    let [calls, hasTurned] = [0, false];
+    setImmediate(() => (hasTurned = true));
+    for (; !hasTurned && calls < 1000; calls++) await view.get(1);
+    expect(calls).toBeLessThan(20);
+    await reader.close();
+  });
 });

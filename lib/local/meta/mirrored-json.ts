@@ -57,6 +57,13 @@ export class MirroredJson {
     return copies;
   }
 
+  /** Whether a quick look shows that the original still holds exactly this text. */
+  stillHolds(text: string): boolean {
+    const expected = Buffer.from(text);
+    const found = Buffer.allocUnsafe(expected.length + 1);
+    return this.#files.readNow(this.path, found, 0) === expected.length && expected.equals(found.subarray(0, -1));
+  }
+
   async readOne(path: string): Promise<Copy> {
     const bytes = await unlessUnreadable(() => this.#files.read(path, MAX_DOCUMENT_BYTES));
     if (isNativeError(bytes)) return { path, text: undefined, failure: bytes };

@@ -80,6 +80,7 @@ export class StreamMeta {
 
   /** Reads the file again in a read-only store, and returns whether the writer has changed the config. */
   async reload(): Promise<boolean> {
+    if (this.#text && this.#json.stillHolds(this.#text)) return false;
     const copy = await this.#json.readOne(this.#json.path);
     const contents = copy.text === this.#text ? undefined : this.#open(copy);
     if (contents?.id !== this.id) return false;

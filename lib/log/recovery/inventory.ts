@@ -90,7 +90,7 @@ export async function isAnyReplaced(env: StreamEnv, blocks: readonly Block[]): P
 }
 
 /** Whether a quick look shows that the block's file still has its header. After a crash, nearly every file has. */
-function isUnchanged({ files, protection }: StreamEnv, { path, header }: Block): boolean {
+export function isUnchanged({ files, protection }: StreamEnv, { path, header }: Block): boolean {
   return files.readStartNow(path, headerBytes) && isSameHeader(headerBytes, header, protection);
 }
 
