@@ -39,15 +39,21 @@ export function encodeHeaders(headers: Headers, maxBytes: number = Number.POSITI
   return lines === "" ? undefined : Buffer.from(`NATS/1.0\r\n${lines}\r\n`);
 }
 
+// The engine has to look up each new string before it can name a property, so a line reuses the last message's name.
+const lastNames = new Array<string>(32).fill("");
+
 /** Decodes the wire form. A name that has one value gives a string, and a name that has several gives an array. */
 export function decodeHeaders(wire: string): Headers {
   const headers: Headers = {};
-  for (let start = endOfLine(wire, 0) + 2, end = 0; start < wire.length; start = end + 2) {
+  for (let start = endOfLine(wire, 0) + 2, end = 0, line = 0; start < wire.length; start = end + 2, line++) {
     end = endOfLine(wire, start);
     let colon = start;
     while (colon < end && wire.charCodeAt(colon) !== COLON) colon++;
     if (colon === start || colon === end) continue;
-    const name = wire.slice(start, colon);
+    const slot = line % lastNames.length;
+    const found = wire.slice(start, colon);
+    if (found !== lastNames[slot]) lastNames[slot] = found;
+    const name = lastNames[slot];
     const value = wire.slice(wire[colon + 1] === " " ? colon + 2 : colon + 1, end);
     if (!(name in headers)) headers[name] = value;
     else addAgain(headers, name, value);

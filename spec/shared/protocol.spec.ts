@@ -44,6 +44,11 @@ describe("the encoding of values", () => {
     same({ text: "\ud800", data: Buffer.from("bytes"), headers: JSON.parse('{ "__proto__": "only a header" }') });
   });
 
+  it("keeps apart the names of fields that look alike", () => {
+    for (const name of ["axz", "ayz", "aéz", "aÃ©z", "éz", "", "x".repeat(100), "axz"])
+      expect(decode(encode([{ [name]: 1 }, { [name]: 2 }]))).toEqual([{ [name]: 1 }, { [name]: 2 }]);
+  });
+
   it("throws an Error, and does nothing worse, whatever bytes it is given", () => {
     const random = new Random(1);
     const run = new EncodedAppends();

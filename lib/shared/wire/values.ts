@@ -8,6 +8,7 @@ import type { Data } from "../../api/message.js";
 import { type ErrorCode, StoreError } from "../../message/errors.js";
 import { StoredMessage } from "../../message/message.js";
 import { ByteReader, ByteWriter, malformed } from "../../util/bytes.js";
+import { nameIn } from "./field-names.js";
 
 /** Each value starts with one of these bytes. */
 const Tag = {
@@ -322,6 +323,11 @@ class Decoder {
     return count;
   }
 
+  #name(): string {
+    const reader = this.#reader;
+    return nameIn(reader.buffer, reader.skip(reader.varint()), reader.position);
+  }
+
   #illFormedText(): string {
     const json = this.#reader.text();
     if (!json.startsWith('"')) throw malformed("text is not a JSON string");
@@ -347,7 +353,7 @@ class Decoder {
 
   #fields<T extends object>(into: T, depth: number): T {
     for (let left = this.#count(); left > 0; left--) {
-      const [name, value] = [this.#reader.text(), this.read(depth + 1)];
+      const [name, value] = [this.#name(), this.read(depth + 1)];
       // A header may be named "__proto__", and assigning to that name would change the object's prototype.
       if (name !== "__proto__") (into as Record<string, unknown>)[name] = value;
       else Object.defineProperty(into, name, { value, enumerable: true, writable: true, configurable: true });
