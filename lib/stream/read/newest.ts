@@ -14,14 +14,16 @@ const PAGE_SEQS = 512;
 export class NewestPerSubject {
   /** The last sequence that was looked at. */
   readonly lastSeq: number;
-  /** The sequence of each subject that has not been given yet. */
-  readonly #owed: Map<string, number>;
+  readonly #newest: Map<string, number>;
+  /** The same sequences in order, and whether each has been given. Finding a number is cheaper than hashing a subject. */
   readonly #seqs: Float64Array;
+  readonly #isGiven: Uint8Array;
 
   private constructor(newest: Map<string, number>, lastSeq: number) {
     this.lastSeq = lastSeq;
-    this.#owed = newest;
+    this.#newest = newest;
     this.#seqs = Float64Array.from(newest.values()).sort();
+    this.#isGiven = new Uint8Array(newest.size);
   }
 
   /** Looks at the messages from `from` to `to`, or with `earlier`, only at the subjects which that one still owes. */
@@ -42,7 +44,7 @@ export class NewestPerSubject {
       await log.scan({ from, to, filter, key, streaming: true, onDamage: meetDamage }, ({ columns }, i) => {
         if (columns.timeAt(i) > range.until) return true;
         const subject = columns.subjectAt(i);
-        if (!earlier || earlier.#owed.has(subject)) newest.set(subject, columns.seqAt(i));
+        if (!earlier || earlier.#owes(subject)) newest.set(subject, columns.seqAt(i));
         return true;
       });
       from = to + 1;
@@ -52,24 +54,37 @@ export class NewestPerSubject {
 
   /** Whether some subject has not been given. Once all sequences are passed, its message must have been removed. */
   get owesAny(): boolean {
-    return this.#owed.size > 0;
+    return this.#isGiven.includes(0);
   }
 
   /** The range to read next, which begins and ends with a newest message. It is undefined once all are passed. */
   rangeFrom(position: number): { from: number; to: number } | undefined {
     const seqs = this.#seqs;
-    const from = seqs[firstWhere(seqs.length, (at) => seqs[at] >= position)];
+    const from = seqs[this.#firstFrom(position)];
     if (from === undefined) return undefined;
-    return { from, to: seqs[firstWhere(seqs.length, (at) => seqs[at] >= from + PAGE_SEQS) - 1] };
+    return { from, to: seqs[this.#firstFrom(from + PAGE_SEQS) - 1] };
   }
 
   /** Whether this is its subject's newest message, which then counts as given. */
-  take({ subject, seq }: Message): boolean {
-    return this.#owed.get(subject) === seq && this.#owed.delete(subject);
+  take({ seq }: Message): boolean {
+    const at = this.#firstFrom(seq);
+    if (this.#seqs[at] !== seq || this.#isGiven[at]) return false;
+    this.#isGiven[at] = 1;
+    return true;
   }
 
   /** Undoes `take`. */
-  putBack({ subject, seq }: Message): void {
-    this.#owed.set(subject, seq);
+  putBack({ seq }: Message): void {
+    this.#isGiven[this.#firstFrom(seq)] = 0;
+  }
+
+  #owes(subject: string): boolean {
+    const seq = this.#newest.get(subject);
+    return seq !== undefined && !this.#isGiven[this.#firstFrom(seq)];
+  }
+
+  #firstFrom(seq: number): number {
+    const seqs = this.#seqs;
+    return firstWhere(seqs.length, (at) => seqs[at] >= seq);
   }
 }
