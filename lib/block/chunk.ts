@@ -157,14 +157,15 @@ export async function encodeSplitChunk(
   plainBodies: Uint8Array,
   level: number | undefined,
   clock: Clock,
-): Promise<EncodedChunk | undefined> {
+): Promise<(EncodedChunk & { isMostlyText: boolean }) | undefined> {
   const { encodeFields } = await import("../fields/index.js");
   const decoded = new Columns(new ByteReader(plainColumns));
   const lengths = new Uint32Array(decoded.count).map((_, i) => decoded.bodyEnd(i) - decoded.bodyStart(i));
-  const bodies = await encodeFields(plainBodies, lengths, subjectsOf(decoded), level, clock);
-  if (!bodies) return undefined;
+  const fields = await encodeFields(plainBodies, lengths, subjectsOf(decoded), level, clock);
+  if (!fields) return undefined;
   const columns = await pack(plainColumns, "fields", level, clock);
-  return { parts: [headOf(COMPRESSIONS.indexOf("fields") | SPLIT, columns), columns, bodies], shrank: true };
+  const parts = [headOf(COMPRESSIONS.indexOf("fields") | SPLIT, columns), columns, fields.packed];
+  return { parts, shrank: true, isMostlyText: fields.isMostlyText };
 }
 
 function headOf(codecByte: number, columns: Uint8Array): Buffer {

@@ -14,8 +14,9 @@ interface Exports {
   endScanning(): number;
   valuesIn(column: number): number;
   writeColumn(column: number): void;
-  streamOf(column: number, stream: number): number;
-  directoryOfColumns(): number;
+  gatherStreams(): number;
+  bytesInStreams(): number;
+  bytesInText(): number;
 
   beginDecoding(start: number, end: number, subjects: number, bytes: number): number;
   passMessages(count: number): void;

@@ -8,7 +8,6 @@ import { delimiterOf } from "./delimiter.js";
 import { type Engine, isTrap, withEngine } from "./engine.js";
 import { compressStreams, decompressStreams } from "./last-stage.js";
 
-const STREAMS = 7;
 /** The most that a chunk's bodies may take, and the most that its streams may. */
 const MAX_BYTES = 8 * 1024 * 1024;
 /** A column is written in one step, which this limit keeps short. */
@@ -23,6 +22,12 @@ const WRITTEN_VALUE = 128;
 const READ_BYTE = 4;
 const BUILT_BYTE = 0.5;
 
+export interface Fields {
+  packed: Buffer;
+  /** Most of what the last stage was given is text, and not codes and numbers. */
+  isMostlyText: boolean;
+}
+
 /**
  * Encodes the bodies of messages, which lie end to end. Their subjects are numbered from 0 in the order of first use.
  * The result has been decoded and compared. It is undefined if the messages are too large, or have no fields to speak
@@ -34,15 +39,15 @@ export async function encodeFields(
   subjects: Uint32Array,
   level: number | undefined,
   clock: Clock,
-): Promise<Buffer | undefined> {
+): Promise<Fields | undefined> {
   if (bodies.length === 0 || bodies.length > MAX_BYTES) return undefined;
   const plain = Buffer.from(bodies.buffer, bodies.byteOffset, bodies.length);
   try {
-    const streams = await withEngine((engine) => split(engine, plain, lengths, subjects, clock));
-    if (!streams) return undefined;
-    const packed = await compressStreams(streams, level);
+    const columns = await withEngine((engine) => split(engine, plain, lengths, subjects, clock));
+    if (!columns) return undefined;
+    const packed = await compressStreams(columns.streams, level);
     const decoded = await decodeFields(packed, subjects, 0, lengths.length, plain.length, clock);
-    return decoded.equals(plain) ? packed : undefined;
+    return decoded.equals(plain) ? { packed, isMostlyText: columns.isMostlyText } : undefined;
   } catch {
     return undefined;
   }
@@ -66,14 +71,13 @@ export async function decodeFields(
   }
 }
 
-/** Returns the directory of columns, and then their streams. */
 async function split(
   engine: Engine,
   bodies: Buffer,
   lengths: Uint32Array,
   subjects: Uint32Array,
   clock: Clock,
-): Promise<Buffer[] | undefined> {
+): Promise<{ streams: Buffer; isMostlyText: boolean } | undefined> {
   const { wasm } = engine;
   const pacer = new Pacer(() => clock.nextTurn());
   let at = engine.load(bodies);
@@ -92,13 +96,8 @@ async function split(
     wasm.writeColumn(column);
   }
 
-  const lists = [wasm.directoryOfColumns()];
-  for (let stream = 0; stream < STREAMS; stream++)
-    for (let column = 1; column < columns; column++) lists.push(wasm.streamOf(column, stream));
-  const words = new Uint32Array(wasm.memory.buffer);
-  return lists
-    .filter((list) => words[list / 4 + 1] > 0)
-    .map((list) => Buffer.from(engine.view(words[list / 4], words[list / 4 + 1])));
+  const streams = engine.view(wasm.gatherStreams(), wasm.bytesInStreams());
+  return { streams: Buffer.from(streams), isMostlyText: 2 * wasm.bytesInText() > streams.length };
 }
 
 async function join(

@@ -20,8 +20,8 @@ export function chunkOf(texts, subjectOf = (_at) => 0) {
   return { messages, bodies: Buffer.concat(messages), lengths, subjects };
 }
 
-export const encode = ({ bodies, lengths, subjects }, using = clock) =>
-  encodeFields(bodies, lengths, subjects, undefined, using);
+export const encode = async ({ bodies, lengths, subjects }, using = clock) =>
+  (await encodeFields(bodies, lengths, subjects, undefined, using))?.packed;
 
 /** The encoder gives up on a chunk that does not come back, so this insists on a result. Both readers must agree. */
 export async function expectRoundTrip(chunk) {

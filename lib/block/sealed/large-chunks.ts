@@ -12,6 +12,8 @@ import type { Span } from "../span.js";
 
 // A chunk of fields takes longer to decode than another of its size, and gains less from growing.
 const FIELDS_BOUNDS = { bodyBytes: 2 * 1024 * 1024, s2Bytes: 96 * 1024 };
+// Text is quicker to decode, and goes on gaining from more to copy from.
+const TEXT_BOUNDS = { ...FIELDS_BOUNDS, s2Bytes: 512 * 1024 };
 const OTHER_BOUNDS = { bodyBytes: LARGE_PIECE_BYTES, s2Bytes: 256 * 1024 };
 // Free text needs this much to copy from, however poorly S2 compresses it.
 const LEAST_BYTES = 256 * 1024;
@@ -30,10 +32,12 @@ export class LargeChunks {
   #s2Bytes = 0;
   /** A split chunk that takes less than this share of its plain size needs no trial. */
   #trustedShare = 0;
+  /** The chunk before tells what to expect of the open one. */
+  #fieldsBounds = FIELDS_BOUNDS;
 
   /** Whether the open chunk, which has these bodies and totals, may take `moreBytes` of further bodies. */
   hasRoom(bodies: Uint8Array, { messages, bytes }: Span, moreBytes: number, codec: Compression): boolean {
-    const most = codec === "fields" ? FIELDS_BOUNDS : OTHER_BOUNDS;
+    const most = codec === "fields" ? this.#fieldsBounds : OTHER_BOUNDS;
     if (bodies.length + moreBytes > most.bodyBytes || messages >= MOST_MESSAGES) return false;
     if (bodies.length > this.#measuredBytes)
       this.#s2Bytes += encodeElements(bodies.subarray(this.#measuredBytes), 1).length;
@@ -52,6 +56,7 @@ export class LargeChunks {
   ): Promise<EncodedChunk> {
     this.#measuredBytes = this.#s2Bytes = 0;
     const split = codec === "fields" ? await encodeSplitChunk(columns, bodies, level, clock) : undefined;
+    this.#fieldsBounds = split?.isMostlyText === false ? FIELDS_BOUNDS : TEXT_BOUNDS;
     const share = split ? sizeOf(split) / bodies.length : Number.POSITIVE_INFINITY;
     if (split && share < this.#trustedShare) return split;
     const whole = await encodeChunk(columns, bodies, codec, level, clock, true);

@@ -15,7 +15,6 @@ export const enum Char {
   UpperZ = 90,
   OpenBracket = 91,
   Backslash = 92,
-  CloseBracket = 93,
   LowerA = 97,
   OpenBrace = 123,
   CloseBrace = 125,
@@ -80,12 +79,16 @@ export let classesInRun: u32 = 0;
   return end;
 }
 
+/** A bit for each of the 16 bytes that is `char`. */
+@inline export function maskOf(bytes: v128, char: u32): u32 {
+  return i8x16.bitmask(i8x16.eq(bytes, i8x16.splat(<i8>char)));
+}
+
 /** Finds the next quote that no backslash escapes, or else `end`. */
 @inline export function nextQuote(at: usize, end: usize): usize {
   while (at < end) {
     const bytes = v128.load(at);
-    const quotes = i8x16.eq(bytes, i8x16.splat(<i8>Char.Quote));
-    const found = i8x16.bitmask(v128.or(quotes, i8x16.eq(bytes, i8x16.splat(<i8>Char.Backslash))));
+    const found = maskOf(bytes, Char.Quote) | maskOf(bytes, Char.Backslash);
     at += found == 0 ? 16 : ctz(found);
     if (found == 0) continue;
     if (byteAt(at) == Char.Quote) break;

@@ -30,7 +30,7 @@ export async function estimate(stream: Stream): Promise<Estimate[]> {
         undefined,
         clock,
       );
-      compressedBytes = Math.min(compressedBytes, split?.length ?? compressedBytes);
+      compressedBytes = Math.min(compressedBytes, split?.packed.length ?? compressedBytes);
     }
     estimates.push({ codec, sampledBytes, compressedBytes });
   }

@@ -2,11 +2,12 @@
 
 import { Form, MAX_COLUMNS, Value } from "../format";
 import { allocate, create, isSet, List } from "../memory";
-import { hashOf, Interner } from "./interner";
+import { Interner } from "./interner";
 
 /** Past this many, the places inside a column's values share one column. */
 const MOST_CHILDREN: u32 = 512;
 export const SHARED_PLACE: u32 = 0;
+/** The keys in this many of a column's first values are taken to be common, and others once seen this often. */
 const TRUSTED_VALUES: u32 = 2;
 const COMMON_SIGHTINGS: u32 = 8;
 const SIGHTING_BITS: u32 = 16;
@@ -70,11 +71,15 @@ const SIGHTING_BITS: u32 = 16;
     return this.scanned < this.freeUntil;
   }
 
+  @inline hashAt(place: u32): u32 {
+    return <u32>((((<u64>place << 12) | this.id) * 0x9e3779b97f4a7c15) >> 32);
+  }
+
   /** The column for a place inside this column's values, such as a key of an object. */
   child(place: u32): Column {
     const identity = (<u64>this.id << 32) | place;
     store<u64>(SOUGHT, identity);
-    const hash = hashOf(SOUGHT, SOUGHT + 8, 0);
+    const hash = this.hashAt(place);
     let child = byIdentity.find(hash, SOUGHT, 8);
     if (isSet(child)) return child;
     if (columns.length == MAX_COLUMNS) return this;
@@ -88,10 +93,9 @@ const SIGHTING_BITS: u32 = 16;
 
   /** Whether a key is common enough for its values to have a column. Those of a rare key compress best beside it. */
   isCommon(place: u32): bool {
-    const count = sightings + (((place + this.id * 0x632be5ab) * 0x9e3779b1) >> (32 - SIGHTING_BITS));
+    const count = sightings + (this.hashAt(place) >> (32 - SIGHTING_BITS));
     const seen = <u32>load<u8>(count);
     if (seen >= COMMON_SIGHTINGS) return true;
-    // The keys of a column's first values are taken on trust.
     const isTrusted = this.scanned < TRUSTED_VALUES && this.children < MOST_CHILDREN && columns.length < MAX_COLUMNS / 2;
     store<u8>(count, isTrusted ? COMMON_SIGHTINGS : seen + 1);
     return isTrusted;

@@ -1,7 +1,7 @@
 // The steps of encoding a chunk. The host scans every message, writes every column, and then takes the streams.
 
 import { byteAt, Char } from "../characters";
-import { ALL_FLAGS, Form, MESSAGE_COLUMN, STREAMS, SUBJECT_COLUMN } from "../format";
+import { ALL_FLAGS, Form, MESSAGE_COLUMN, STREAMS, SUBJECT_COLUMN, TEXT } from "../format";
 import { allocate, check, create, List, pushVarint } from "../memory";
 import { zigzag } from "../prediction";
 import { beginCoder, streamAt, write } from "./coder";
@@ -16,7 +16,8 @@ import { addValue, beginValues, Syntax, templateBytes } from "./values";
 const MOST_SCANNED_BYTES: usize = 256 * 1024;
 
 let subjects = changetype<List<ScannedValue>>(0);
-let directory = changetype<List<u8>>(0);
+/** The directory of columns, and in the end their streams as well. */
+let output = changetype<List<u8>>(0);
 /** The streams of every column, end to end. */
 let streams: usize = 0;
 
@@ -60,8 +61,8 @@ export function bytesInTemplates(): u32 {
 export function endScanning(): u32 {
   beginCoder();
   streams = allocate(columns.length * STREAMS * offsetof<List<u8>>());
-  directory = create<List<u8>>();
-  pushVarint(directory, columns.length);
+  output = create<List<u8>>();
+  pushVarint(output, columns.length);
   return columns.length;
 }
 
@@ -73,16 +74,29 @@ export function writeColumn(id: u32): void {
   const column = columns.at(id);
   const plan = planFor(column);
   write(column, plan.flags, plan.partner, changetype<usize>(streamOf(id, 0)));
-  pushVarint(directory, plan.flags & ALL_FLAGS);
-  pushVarint(directory, <u32>zigzag(<u64>id - <u64>plan.partner.id));
-  for (let stream: u32 = 0; stream < STREAMS; stream++) pushVarint(directory, streamOf(id, stream).length);
+  pushVarint(output, plan.flags & ALL_FLAGS);
+  pushVarint(output, <u32>zigzag(<u64>id - <u64>plan.partner.id));
+  for (let stream: u32 = 0; stream < STREAMS; stream++) pushVarint(output, streamOf(id, stream).length);
 }
 
-/** The host reads a list's address and length from its first two words. */
-export function streamOf(id: u32, stream: u32): List<u8> {
+/** Puts the streams after the directory, and returns its address. */
+export function gatherStreams(): usize {
+  for (let stream: u32 = 0; stream < STREAMS; stream++)
+    for (let id = MESSAGE_COLUMN; id < columns.length; id++)
+      output.append(streamOf(id, stream).start, streamOf(id, stream).length);
+  return output.start;
+}
+
+export function bytesInStreams(): u32 {
+  return output.length;
+}
+
+export function bytesInText(): u32 {
+  let bytes: u32 = 0;
+  for (let id = MESSAGE_COLUMN; id < columns.length; id++) bytes += streamOf(id, TEXT).length;
+  return bytes;
+}
+
+function streamOf(id: u32, stream: u32): List<u8> {
   return streamAt(streams, id * STREAMS + stream);
-}
-
-export function directoryOfColumns(): List<u8> {
-  return directory;
 }

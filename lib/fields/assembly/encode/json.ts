@@ -1,6 +1,6 @@
 // Cuts the members out of a JSON object or array. It checks no grammar: whatever it passes over stays in the template.
 
-import { byteAt, Char, classAt, endOfRun, IN_SCALAR, nextQuote } from "../characters";
+import { byteAt, Char, classAt, endOfRun, IN_SCALAR, maskOf, nextQuote } from "../characters";
 import { SHARED_PLACE } from "./columns";
 import { noteForEchoes } from "./echoes";
 import { hashOf } from "./interner";
@@ -15,11 +15,27 @@ const TUPLE_PLACES: u32 = 4;
 
 /** Finds the end of the object or array that opens at `at`, or else `end`. */
 export function endOfJson(at: usize, end: usize): usize {
-  for (let open = 0; at < end; at++) {
-    const byte = byteAt(at);
-    if (byte == Char.Quote) at = nextQuote(at + 1, end);
-    else if (opensJson(byte)) open++;
-    else if ((byte == Char.CloseBrace || byte == Char.CloseBracket) && --open == 0) return at + 1;
+  let open = 0;
+  /** Its lowest bit says whether a string is open at `at`. */
+  let quotesBefore: u32 = 0;
+  while (at < end) {
+    const bytes = v128.load(at);
+    // A step ends at a backslash, and passes over the byte after it.
+    const length = ctz(maskOf(bytes, Char.Backslash) | 0x10000);
+    const within = (<u32>1 << length) - 1;
+    const quotes = maskOf(bytes, Char.Quote) & within;
+    // A square bracket differs from its brace in one bit.
+    const folded = v128.or(bytes, i8x16.splat(<i8>(Char.OpenBrace - Char.OpenBracket)));
+    const opening = maskOf(folded, Char.OpenBrace);
+    for (let left = (opening | maskOf(folded, Char.CloseBrace)) & within; left != 0; left &= left - 1) {
+      const bit = left & (0 - left);
+      if ((quotesBefore + popcnt(quotes & (bit - 1))) & 1) continue;
+      open += opening & bit ? 1 : -1;
+      if (open == 0) return min(end, at + ctz(bit) + 1);
+    }
+    quotesBefore += popcnt(quotes);
+    at += length;
+    if (length < 16) at += 2;
   }
   return end;
 }

@@ -4,10 +4,12 @@ import { BY_DISTANCE, DIFFERENCES, FOLLOWS, KEYED, SUBJECT_COLUMN } from "../for
 import { estimate, REUSES_NUMBERS } from "./coder";
 import { Column, columns, timeline } from "./columns";
 
-const MOST_TRIED_VALUES: u32 = 2048;
+/** Codings are compared on a quarter of the values, within these bounds. */
+const FEWEST_TRIED: u32 = 384;
+const MOST_TRIED: u32 = 2048;
 /** Partners are compared on an eighth of the values, within these bounds. */
 const FEWEST_SAMPLED: u32 = 96;
-const MOST_SAMPLED: u32 = 1024;
+const MOST_SAMPLED: u32 = 512;
 /** Partners are sought among this many values before one of the column's own. */
 const REACH: u32 = 48;
 const MOST_KEYS = 4;
@@ -49,7 +51,8 @@ const sampled = changetype<Plan>(memory.data(offsetof<Plan>(), 4));
 const SEEN = memory.data(2 * REACH, 2);
 
 export function planFor(column: Column): Plan {
-  const count = min(column.values.length, MOST_TRIED_VALUES);
+  const length = column.values.length;
+  const count = min(length, max(FEWEST_TRIED, min(length / 4, MOST_TRIED)));
   best.bits = f32.MAX_VALUE;
   best.consider(column, REUSES_NUMBERS, column, count);
   if (column.numbers > 0) best.consider(column, 0, column, count);
