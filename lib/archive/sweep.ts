@@ -54,7 +54,8 @@ export interface Sweep {
 
 export const BEGUN = ".begun";
 
-export async function sweep(target: Target, { entries, expired, now, mark }: Sweep): Promise<void> {
+/** Returns the objects that it found. */
+export async function sweep(target: Target, { entries, expired, now, mark }: Sweep): Promise<Set<string>> {
   const manifests = new Manifests(target);
   const isRecent = (name: string): boolean => orderOf(name) > now - HOUR_MS;
   // If this sweep is cut short, the first marker has the next writer finish it.
@@ -99,4 +100,5 @@ export async function sweep(target: Target, { entries, expired, now, mark }: Swe
   await target.delete(
     candidates.filter((name) => !needed.has(name) && (name.endsWith(".tmp") || orderOf(name) > unknownUpTo)),
   );
+  return present;
 }

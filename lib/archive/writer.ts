@@ -24,7 +24,15 @@ import {
   SWEEPS,
   stampOf,
 } from "./listing.js";
-import { type ArchivedFile, changesBetween, encodeManifest, type Manifest, Manifests, marksOf } from "./manifest.js";
+import {
+  type ArchivedFile,
+  changesBetween,
+  encodeManifest,
+  type Manifest,
+  Manifests,
+  marksOf,
+  objectsOf,
+} from "./manifest.js";
 import { Packer } from "./packer.js";
 import { lengthOf, type Piece } from "./pieces.js";
 import { BEGUN, expiredOf, HOUR_MS, sweep, sweepKeys } from "./sweep.js";
@@ -133,7 +141,9 @@ export class ArchiveWriter {
     };
     // The next snapshot builds on this writer's last, which may be about to go if another writer has a newer one.
     if (!isAlone || expired.some(({ stamp }) => stamp === view.entries.at(-1)?.stamp)) this.#view = undefined;
-    await sweep(target, { entries, expired, now, mark });
+    const present = await sweep(target, { entries, expired, now, mark });
+    // What the archive has lost is uploaded again, once the view has been loaded anew.
+    if (view.last && [...objectsOf(view.last)].some((name) => !present.has(name))) this.#view = undefined;
     await target.delete([...earlier, marker + BEGUN]);
     const gone = new Set(expired.map(({ stamp }) => stamp));
     view.entries = view.entries.filter(({ stamp }) => !gone.has(stamp));
@@ -161,9 +171,18 @@ export class ArchiveWriter {
     return this.#view;
   }
 
-  /** Forgets the view if another writer has swept since it was loaded. */
+  /** An archive always has a marker, so that the listing before each commit shows if someone has emptied it. */
+  async #ensureMarker({ markers }: View): Promise<void> {
+    if (markers.size > 0) return;
+    const marker = `${SWEEPS}/${this.#nextStamp()}`;
+    await this.#target.put(marker, Buffer.alloc(0));
+    markers.add(marker);
+  }
+
+  /** Forgets the view if another writer has swept since it was loaded, or the archive has been emptied. */
   async #isUnswept(view: View): Promise<boolean> {
-    if ((await listObjects(this.#target, SWEEPS)).some((name) => !view.markers.has(name))) this.#view = undefined;
+    const markers = await listObjects(this.#target, SWEEPS);
+    if (markers.length === 0 || markers.some((name) => !view.markers.has(name))) this.#view = undefined;
     return this.#view !== undefined;
   }
 
@@ -174,6 +193,7 @@ export class ArchiveWriter {
     for (const { name, error } of contents.streams) if (error) throw asStoreError(error, `reading ${quote(name)}`);
     const { checksum: _, encryption, ...store } = parseObject(contents.storeJson);
     this.#checkOwner(view.entries, view, contents);
+    await this.#ensureMarker(view);
     const stamp = this.#nextStamp();
     const packer = new Packer(target.put, stamp, !encryption);
     const wanted = wantedOf(contents.streams);

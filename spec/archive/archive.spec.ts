@@ -227,6 +227,25 @@ describe("following", () => {
     expect(await restoredTexts(bucket.location())).toEqual(await texts(stream));
   });
 
+  it("uploads everything again if the archive is emptied, and at a sweep whatever it has lost", async () => {
+    const [fixture, bucket] = [await testStore({ encryption: KEY }, SMALL_BLOCKS), new MemoryBucket()];
+    const { store, stream } = fixture;
+    const isWhole = async () =>
+      expect(await restoredTexts(bucket.location(), {}, { encryption: KEY })).toEqual(await texts(stream));
+    await fill(stream, 200);
+    await stream.seal();
+    const following = follow(store, bucket.location());
+    await following.next();
+    bucket.objects.clear();
+    await following.next(() => stream.append("a", "after it was emptied"));
+    await isWhole();
+    bucket.objects.delete(bucket.names("data").findLast((name) => name.includes(".")));
+    fixture.now += 31 * DAY;
+    await following.next(() => stream.append("a", "after a loss"));
+    await following.stop();
+    await isWhole();
+  });
+
   it("ends with CLOSED when the store closes", async () => {
     const { store } = await testStore();
     const following = follow(store, freshPath(), { intervalMs: HOUR });
