@@ -38,11 +38,15 @@ export const litestream: ArchivedOpener = async (folder, endpoint, prefix) => {
     return ["-config", file];
   };
   const db = new Database(path, { timeout: 60_000 });
+  // Checkpoints are left to Litestream, as it advises for a busy database.
   db.exec(`
-    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+    PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 0;
     CREATE TABLE messages (seq INTEGER PRIMARY KEY, subject TEXT NOT NULL, data BLOB NOT NULL)`);
   const insert = db.prepare("INSERT INTO messages (subject, data) VALUES (?, ?)");
   const env = environmentOf(endpoint);
+  const syncOnce = (): Promise<string> => outputOf(PROGRAM, ["replicate", "-once", ...configFor(endpoint)], { env });
+  // Like our archive, it starts with a copy of the empty store.
+  await syncOnce();
   const child = spawn(PROGRAM, ["replicate", ...configFor(endpoint)], { env, stdio: ["ignore", "ignore", "inherit"] });
   const [ended, kill] = [once(child, "close"), (): void => void child.kill("SIGKILL")];
   process.once("exit", kill);
@@ -55,7 +59,7 @@ export const litestream: ArchivedOpener = async (folder, endpoint, prefix) => {
       await ended;
       process.off("exit", kill);
       // In a short run, it may have been stopped before its first upload.
-      await outputOf(PROGRAM, ["replicate", "-once", ...configFor(endpoint)], { env });
+      await syncOnce();
       db.close();
     },
     restore: (server) =>
