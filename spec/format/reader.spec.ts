@@ -7,6 +7,7 @@ import { Envelopes } from "../../lib/block/envelope.js";
 import { confide, KEY } from "../crypto/support.js";
 import { collect, fill, testStore } from "../support/stores.js";
 import { POSITION } from "./reader/containers.js";
+import { readJournal } from "./reader/journal.js";
 import { readStore } from "./reader/store.js";
 import { allSamples, describeMessage, expectedOf, samplesFolder, secretOf } from "./samples.js";
 
@@ -49,7 +50,8 @@ describe("a reader written from docs/format.md", () => {
       const notes = (type) => stream.notes.filter((note) => note.type === type);
       const ranges = notes(2).map((note) => [note.id, { firstSeq: note.firstSeq, lastSeq: note.firstSeq + note.more }]);
       expect(Object.fromEntries(ranges)).toEqual(batchIds);
-      expect(Object.fromEntries(notes(4).map((note) => [note.id, note.cursor]))).toEqual(cursors);
+      const producers = notes(4).filter((note) => !stream.schedules.some(({ producer }) => producer === note.id));
+      expect(Object.fromEntries(producers.map((note) => [note.id, note.cursor]))).toEqual(cursors);
       expect(Object.keys(stream.journals).sort()).toEqual(Object.keys(consumers).sort());
       for (const [snapshot] of Object.values(stream.journals)) expect(snapshot.toString()).toContain('"ackWaitMs"');
       if (trimmedBytes === 0 && !stream.blocks.at(-1).zeroedBytes) expectCheckpointToAgree(stream);
@@ -81,6 +83,27 @@ describe("a reader written from docs/format.md", () => {
     expect(blocks.some(({ zeroedBytes }) => zeroedBytes > 0)).toBe(true);
     expect(streams.some((each) => new Set(each.blocks.map(({ header }) => header.version)).size === 2)).toBe(true);
     expect(streams.some(({ notes }) => notes.some(({ type }) => type === 6))).toBe(true);
+  });
+
+  it("meets what format 3 adds in its samples", () => {
+    const streams = streamsOf(3);
+    const blocks = streams.flatMap((stream) => stream.blocks);
+    expect(blocks.some(({ setting }) => setting?.isCold)).toBe(true);
+    const chunks = blocks.flatMap(({ setting, runs }) => (setting?.compression === "fields" ? runs : []));
+    expect(new Set(chunks.map(({ isSplit }) => isSplit))).toEqual(new Set([true, false]));
+    expect(blocks.some(({ runs, header }) => runs[0]?.isSplit && header.cipher)).toBe(true);
+    expect(streams.some((each) => new Set(each.blocks.map(({ header }) => header.version)).size === 3)).toBe(true);
+
+    const { schedules, notes } = streams.find((stream) => stream.schedules.length > 0);
+    expect(schedules).toMatchObject([{ name: "daily", cron: "0 9 * * *", timezone: "Europe/Paris", text: "run" }]);
+    const { cursor } = notes.findLast(({ id }) => id === schedules[0].producer);
+    expect(JSON.parse(cursor).at(-1)[1]).toBe(Date.UTC(2026, 0, 1, 8));
+
+    const { printer } = streams.find(({ journals }) => journals.printer).journals;
+    expect(readJournal(printer, "printer")).toMatchObject({
+      ...{ kind: 6, settings: { paused: true }, madeDue: [4] },
+      entries: { 3: { state: "waiting", releases: expect.any(Number) } },
+    });
   });
 
   it("reads a block whose chunk table has several groups", async () => {

@@ -7,7 +7,7 @@ import { FileStore } from "../../lib/index.js";
 import { reword } from "../crypto/support.js";
 import { tempFolder } from "../support/folders.js";
 import { IS_LONG } from "../support/scale.js";
-import { alter, flip, refusal } from "../support/stores.js";
+import { alter, collect, flip, refusal } from "../support/stores.js";
 import {
   allSamples,
   expectedOf,
@@ -36,6 +36,7 @@ it("has a sample of each codec, cipher and kind of state", () => {
   const others = ["aes", "chacha", "passphrase", "clients", "compacted", "imported", "limited", "parity", "torn-tail"];
   expect(sampleNames()).toEqual(expect.arrayContaining([...codecs, ...others]));
   expect(sampleNames(2)).toEqual(expect.arrayContaining(["indexed", "aes", "times", "zeroed-tail", "bucket", "mixed"]));
+  expect(sampleNames(3)).toEqual(expect.arrayContaining(["fields", "aes", "cold", "queue", "schedule", "mixed"]));
 });
 
 describe.each(allSamples())("the sample %s of format %i", (name, format) => {
@@ -55,7 +56,12 @@ describe.each(allSamples())("the sample %s of format %i", (name, format) => {
     const [dir, now] = [copyOf(name, format), () => Date.UTC(2126, 0, 1)];
     const reader = await open(dir, expected, { now, readOnly: true });
     const writer = await open(dir, expected, { now });
-    for (const [each, { messages, lastSeq }] of Object.entries(expected.streams)) {
+    for (const [each, { messages, lastSeq, schedules }] of Object.entries(expected.streams)) {
+      if (schedules) {
+        const [next] = await collect((await writer.stream(each)).read({ from: lastSeq + 1, follow: true, limit: 1 }));
+        expect(next).toMatchObject({ subject: schedules[0].subject, timestamp: now() });
+        continue;
+      }
       expect(await messagesOf(await reader.stream(each))).toEqual(messages);
       const stream = await writer.stream(each, { maxMessages: null, subjects: null });
       expect((await stream.append("orders.new", "new")).seq).toBe(lastSeq + 1);

@@ -12,7 +12,7 @@ export const SAMPLES_FOLDER = samplesFolder(1);
 export const sampleNames = (format = 1) =>
   readdirSync(samplesFolder(format)).flatMap((file) => (file.endsWith(".json") ? [basename(file, ".json")] : []));
 /** Every sample, as its name and its format. */
-export const allSamples = () => [1, 2].flatMap((format) => sampleNames(format).map((name) => [name, format]));
+export const allSamples = () => [1, 2, 3].flatMap((format) => sampleNames(format).map((name) => [name, format]));
 export const expectedOf = (name, format = 1) =>
   JSON.parse(readFileSync(join(samplesFolder(format), `${name}.json`), "utf8"));
 export const secretOf = ({ secret }) => (secret?.key ? { ...secret, key: Buffer.from(secret.key, "hex") } : secret);
@@ -67,8 +67,10 @@ async function observeStream(stream, { messageIds, batchIds, stamps, cursors }) 
     return { firstSeq: result.firstSeq, lastSeq: result.lastSeq };
   };
   const { damage } = await stream.verify();
+  const schedules = await stream.schedules();
   const found = {
     ...(damage.length > 0 && { damage }),
+    ...(schedules.length > 0 && { schedules }),
     id: stream.id,
     config: { ...stream.config },
     lastSeq: (await stream.state()).lastSeq,
@@ -83,7 +85,10 @@ async function observeStream(stream, { messageIds, batchIds, stamps, cursors }) 
   for (const name of await stream.consumerNames()) {
     const consumer = await stream.consumer(name);
     const { ackFloor, ackPending } = await consumer.state();
-    found.consumers[name] = { ackFloor, ackPending, next: (await consumer.fetch()).map(({ seq }) => seq) };
+    const { paused } = consumer.config;
+    if (paused) await stream.consumer(name, { paused: false });
+    const next = (await consumer.fetch()).map(({ seq }) => seq);
+    found.consumers[name] = { ackFloor, ackPending, ...(paused && { paused }), next };
   }
   return found;
 }

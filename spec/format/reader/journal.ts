@@ -52,7 +52,7 @@ function readProgress(cursor, journal) {
     const byte = cursor.u8();
     const wasReleased = byte === 129 || byte === 130;
     const state = STATES[wasReleased ? byte - 128 : byte];
-    assert.ok(state && (journal.kind === 5 || state !== "deferred"));
+    assert.ok(state && (journal.kind !== 1 || state !== "deferred"));
     const fields = { leased: ["deliveries"], waiting: ["deliveries", "dueAt", "waitMs"] }[state] ?? [];
     if (wasReleased) fields.unshift("releases");
     if (state === "settled") delete journal.entries[seq];
