@@ -1,14 +1,14 @@
 // Random histories: what an application does to a store, and what goes wrong meanwhile.
 
 import fc from "fast-check";
-import type { StreamConfig } from "../../lib/api/config.js";
+import type { ColdConfig, StreamConfig } from "../../lib/api/config.js";
 import type { Platform } from "../support/simulated-platforms.js";
 
 export const SUBJECTS = ["a.1", "a.2", "b.1", "b.2"];
 export const STREAM_NAMES = ["S", "T"] as const;
 export const CIPHERS = ["aes-256-gcm", "chacha20-poly1305"] as const;
 export const SYNC_MODES = ["always", "inline", "interval"] as const;
-const CODECS = ["s2", "snappy", "lz4", "zstd", "gzip"] as const;
+const CODECS = ["s2", "snappy", "lz4", "zstd", "gzip", "fields"] as const;
 const YEAR_MS = 365 * 86_400_000;
 
 type ValueOf<A> = A extends fc.Arbitrary<infer T> ? T : never;
@@ -37,6 +37,8 @@ const message = record({
   ttlMs: rarely(12, one(1000, 60_000)),
   delayMs: rarely(6, one(500, 3000, 100_000)),
   rollup: flag(25),
+  /** Its payload is one that the fields codec splits. */
+  isRecord: flag(3),
 });
 
 const append = record({
@@ -52,7 +54,7 @@ const append = record({
 const limit = <T>(odds: number, ...values: T[]) => rarely(odds, one<(T | null)[]>(...values, null));
 const config = record({
   blockSize: rarely(5, one(4096, 6000, 8192)),
-  cold: limit(10, { afterMs: 1000, compression: "s2" as const, compressionLevel: 2 }),
+  cold: limit<ColdConfig>(10, { afterMs: 1000, compression: "s2", compressionLevel: 2 }, { afterMs: 1000 }),
   compression: limit(4, ...CODECS, "none" as const, "producer" as const),
   maxMessages: limit(6, 3, 10, 30),
   maxBytes: limit(8, 6000, 20_000),
