@@ -130,7 +130,8 @@ export class S3Target implements Target {
 
 async function loadSdk(): Promise<Sdk> {
   try {
-    return await import("@aws-sdk/client-s3");
+    // webpack would otherwise warn every application that archives to a folder, and has no SDK.
+    return await import(/* webpackIgnore: true */ "@aws-sdk/client-s3");
   } catch (cause) {
     const wayOut = "Install it with: npm install @aws-sdk/client-s3";
     throw new StoreError("UNSUPPORTED", `An archive on S3 needs the AWS SDK, which did not load. ${wayOut}`, { cause });
