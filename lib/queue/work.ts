@@ -45,22 +45,51 @@ export async function work(consumers: Consumer[], handler: WorkHandler, options?
 }
 
 interface WorkedLane extends Lane {
-  /** The newest run of the handler on each sequence. It resolves with whether the message was settled. */
-  readonly runs: Map<number, Promise<boolean>>;
+  /** The newest run on each sequence. */
+  readonly runs: Map<number, Run>;
   /** What has been deleted during the last fetch, which may have had such a job on its way. */
   deletions: Parameters<DeletionListener>[0][];
 }
 
-/** A handler that is running. */
-interface Run {
+/** One delivery, from the start of its handler until its reply is stored. */
+class Run {
   readonly lane: WorkedLane;
-  readonly seq: number;
-  readonly reply: Reply;
-  /** Releases the job, without that counting as the handler's reply. */
-  readonly release: () => Promise<void>;
-  readonly controller: AbortController;
+  readonly delivery: Delivery;
+  /** The delivery's own method, whose call does not count as the handler's reply. */
+  readonly release: Delivery["release"];
+  isHandling = true;
+  /** The last reply made to the delivery, if there has been one, and whether that settles the message. */
+  reply: Promise<void> | undefined;
+  settles = false;
+  /** It resolves at the end of the run, with whether the message was settled. */
+  outcome: Promise<boolean> | undefined;
   /** Why its signal has aborted. */
   cause: "stop" | "timeout" | "deletion" | undefined;
+  #controller: AbortController | undefined;
+
+  constructor(lane: WorkedLane, delivery: Delivery) {
+    this.lane = lane;
+    this.delivery = delivery;
+    this.release = delivery.release;
+  }
+
+  get signal(): AbortSignal {
+    this.#controller ??= new AbortController();
+    return this.#controller.signal;
+  }
+
+  abort(cause: Run["cause"], reason: unknown): void {
+    if (!this.isHandling) return;
+    this.cause ??= cause;
+    this.#controller ??= new AbortController();
+    this.#controller.abort(reason);
+  }
+
+  noteReply(reply: Promise<void>, settles: boolean): Promise<void> {
+    this.reply = reply;
+    this.settles = settles;
+    return reply;
+  }
 }
 
 /** Fetches only as many deliveries as it has free handlers for, so no lease runs on a message that waits its turn. */
@@ -68,18 +97,17 @@ class WorkerPool {
   readonly #lanes: WorkedLane[];
   readonly #clock: Clock;
   readonly #handler: WorkHandler;
-  /** A controller makes its signal on first use, which on Node 20 costs a tenth as much as all else about a job. */
+  /** A run makes its signal on first use, which on Node 20 costs a tenth as much as all else about a job. */
   readonly #ignoresSignal: boolean;
   readonly #options: WorkOptions;
   /** It aborts when no more jobs are to be fetched. */
   readonly #draining = new AbortController();
   /** It aborts when the handlers are to stop too. */
   readonly #stopping = new AbortController();
-  /** These deliveries are being handled, or their replies are being stored. */
-  readonly #held = new Set<Delivery>();
-  readonly #running = new Set<Run>();
+  readonly #held = new Set<Run>();
   readonly #warn = warnOnce();
   readonly #acks: AckRepeater;
+  #busyHandlers = 0;
   #isFetching = false;
   #failure: { error: unknown } | undefined;
   #cancelRenewal: CancelTimer | undefined;
@@ -128,7 +156,7 @@ class WorkerPool {
     try {
       while (!signal.aborted) {
         // A handler is free before its reply is stored, so that the reply and the next fetch can share a sync.
-        const max = Math.min(concurrency - this.#running.size, 2 * concurrency - this.#held.size);
+        const max = Math.min(concurrency - this.#busyHandlers, 2 * concurrency - this.#held.size);
         this.#isFetching = max > 0;
         for (const lane of this.#lanes) lane.deletions = [];
         await (max > 0 ? intake.take(max, start) : this.#nextChange());
@@ -144,71 +172,82 @@ class WorkerPool {
   }
 
   #start(lane: WorkedLane, delivery: Delivery): void {
-    const { runs } = lane;
-    this.#held.add(delivery);
+    const { seq } = delivery;
+    const run = new Run(lane, delivery);
+    const earlier = lane.runs.get(seq);
+    lane.runs.set(seq, run);
+    this.#held.add(run);
     this.#scheduleRenewal();
-    const run = this.#handle(lane, delivery, runs.get(delivery.seq));
-    runs.set(delivery.seq, run);
-    void run.then(() => {
-      if (runs.get(delivery.seq) === run) runs.delete(delivery.seq);
-      this.#held.delete(delivery);
-      this.#wake?.();
-    });
+    this.#watchReplies(run);
+    if (this.#stopping.signal.aborted) run.abort("stop", this.#stopping.signal.reason);
+    if (lane.deletions.some((isDeleted) => isDeleted(seq))) abortAsDeleted(run);
+    run.outcome = this.#handle(run, seq, earlier);
+  }
+
+  /** Wraps a delivery's reply methods, so that the pool can tell whether the handler has used them. */
+  #watchReplies(run: Run): void {
+    const { lane, delivery } = run;
+    const { ack, nak, release, term } = delivery;
+    delivery.ack = () => run.noteReply(this.#ack(delivery, ack.bind(delivery)), true);
+    delivery.nak = (options) => run.noteReply(nak.call(delivery, withBackoff(lane.consumer, delivery, options)), false);
+    delivery.release = (options) => run.noteReply(release.call(delivery, options), false);
+    delivery.term = (reason) => run.noteReply(term.call(delivery, reason), true);
   }
 
   /** Runs the handler and replies for it. Returns whether the message was settled, and never rejects. */
-  async #handle(lane: WorkedLane, delivery: Delivery, earlierRun: Promise<boolean> | undefined): Promise<boolean> {
-    const release = delivery.release.bind(delivery);
-    const { seq, ack, nak } = delivery;
-    delivery.ack = () => this.#ack(delivery, () => ack.call(delivery));
-    delivery.nak = (options) => nak.call(delivery, withBackoff(lane.consumer, delivery, options));
-    const reply = watchReply(delivery);
-    const run: Run = { lane, seq, reply, release, controller: new AbortController(), cause: undefined };
-    const { controller } = run;
-    this.#running.add(run);
-    if (this.#stopping.signal.aborted) abort(run, "stop", this.#stopping.signal.reason);
-    if (lane.deletions.some((isDeleted) => isDeleted(seq))) abortAsDeleted(run);
+  async #handle(run: Run, seq: number, earlier: Run | undefined): Promise<boolean> {
+    const { lane, delivery } = run;
     let cancelTimeout: CancelTimer | undefined;
+    this.#busyHandlers++;
     try {
       // A message comes again during a run if its handler has naked it, or has blocked the event loop past the lease.
-      if (!earlierRun || !(await earlierRun)) {
+      if (!earlier || !(await earlier.outcome)) {
         cancelTimeout = this.#startTimeout(run);
-        await this.#handler(delivery, (this.#ignoresSignal ? this.#stopping : controller).signal);
+        await this.#handler(delivery, (this.#ignoresSignal ? this.#stopping : run).signal);
       }
-      if (run.cause === "timeout") throw controller.signal.reason;
-      if (!reply.stored) void delivery.ack();
+      if (run.cause === "timeout") throw run.signal.reason;
+      if (!run.reply) void delivery.ack();
     } catch (thrown) {
-      const { signal } = controller;
-      const isAbort = isAbortOf(signal, thrown);
-      const error = isAbort ? signal.reason : thrown;
-      const hasFailed = run.cause === undefined || run.cause === "timeout";
-      if (hasFailed) void (reply.stored ?? delivery.nak({ reason: describeFailure(error).reason }));
-      else if (!lane.source.closing?.aborted) reply.stored ??= handBack(delivery);
-      if (hasFailed || !isAbort) this.#report(error, delivery);
+      this.#replyToThrow(run, thrown);
     }
     cancelTimeout?.();
-    this.#running.delete(run);
+    run.isHandling = false;
+    this.#busyHandlers--;
     this.#wake?.();
     try {
-      await reply.stored;
-      return reply.settles;
+      await run.reply;
+      return run.settles;
     } catch (error) {
       this.#report(error, delivery);
       return false;
+    } finally {
+      if (lane.runs.get(seq) === run) lane.runs.delete(seq);
+      this.#held.delete(run);
+      this.#wake?.();
     }
+  }
+
+  #replyToThrow(run: Run, thrown: unknown): void {
+    const { lane, delivery, signal } = run;
+    const isAbort = isAbortOf(signal, thrown);
+    const error = isAbort ? signal.reason : thrown;
+    const hasFailed = run.cause === undefined || run.cause === "timeout";
+    if (hasFailed) void (run.reply ?? delivery.nak({ reason: describeFailure(error).reason }));
+    else if (!lane.source.closing?.aborted) run.reply ??= handBack(delivery);
+    if (hasFailed || !isAbort) this.#report(error, delivery);
   }
 
   #startTimeout(run: Run): CancelTimer | undefined {
     const { timeoutMs } = this.#options;
     if (timeoutMs === undefined) return undefined;
     const timeOut = (): void =>
-      abort(run, "timeout", new DOMException(`The job timed out after timeoutMs, ${timeoutMs} ms`, "TimeoutError"));
+      run.abort("timeout", new DOMException(`The job timed out after timeoutMs, ${timeoutMs} ms`, "TimeoutError"));
     return this.#clock.after(timeoutMs, timeOut, true);
   }
 
   #abortDeleted(lane: WorkedLane, isDeleted: (seq: number) => boolean): void {
     if (this.#isFetching && lane.deletions.push(isDeleted) > MAX_KEPT_DELETIONS) lane.deletions.shift();
-    for (const run of this.#running) if (run.lane === lane && isDeleted(run.seq)) abortAsDeleted(run);
+    for (const run of this.#held) if (run.lane === lane && isDeleted(run.delivery.seq)) abortAsDeleted(run);
   }
 
   /** A job that is done must not run again only because the store was full for a while. */
@@ -221,7 +260,8 @@ class WorkerPool {
   /** A close ends the leases of the jobs that are running, and those jobs have not failed. */
   #releaseRunning(closed: WorkedLane): void {
     const reason: unknown = closed.source.closing?.reason;
-    for (const { lane, reply, release } of this.#running) if (lane === closed) void (reply.stored ?? release());
+    for (const { lane, isHandling, reply, release, delivery } of this.#held)
+      if (lane === closed && isHandling) void (reply ?? release.call(delivery));
     if (codeOf(reason) === "CLOSED") this.#stop(reason);
     else this.#fail(reason);
   }
@@ -236,7 +276,7 @@ class WorkerPool {
   #stop(reason: unknown): void {
     this.#draining.abort(reason);
     this.#stopping.abort(reason);
-    for (const run of this.#running) abort(run, "stop", reason);
+    for (const run of this.#held) run.abort("stop", reason);
   }
 
   #scheduleRenewal(): void {
@@ -245,7 +285,7 @@ class WorkerPool {
     this.#cancelRenewal = this.#clock.after(Math.ceil(ackWaitMs / RENEWALS_PER_LEASE), () => {
       this.#cancelRenewal = undefined;
       try {
-        for (const delivery of this.#held) delivery.working();
+        for (const { delivery } of this.#held) delivery.working();
       } catch (error) {
         this.#fail(error);
       }
@@ -279,15 +319,11 @@ class WorkerPool {
   }
 }
 
-function abort(run: Run, cause: Run["cause"], reason: unknown): void {
-  run.cause ??= cause;
-  run.controller.abort(reason);
-}
-
 /** A job that has been settled, by its handler or for want of acks, is no longer one that could be cancelled. */
 function abortAsDeleted(run: Run): void {
-  if (run.reply.settles || run.lane.consumer.config.ack === "none") return;
-  abort(run, "deletion", new StoreError("NOT_FOUND", `Job ${run.seq} was deleted while it ran. Stop working on it.`));
+  if (run.settles || run.lane.consumer.config.ack === "none") return;
+  const problem = `Job ${run.delivery.seq} was deleted while it ran`;
+  run.abort("deletion", new StoreError("NOT_FOUND", `${problem}. Stop working on it.`));
 }
 
 function withBackoff(consumer: Consumer, delivery: Delivery, options: number | NakOptions = {}): number | NakOptions {
@@ -305,26 +341,4 @@ function handBack(delivery: Delivery): Promise<void> {
 /** Whether an error only says that the signal has aborted, as Node's own calls say it. */
 function isAbortOf({ aborted, reason }: AbortSignal, error: unknown): boolean {
   return aborted && (error === reason || (error as Error | undefined)?.name === "AbortError");
-}
-
-/** The last reply made to a delivery, if there has been one. */
-interface Reply {
-  stored: Promise<void> | undefined;
-  settles: boolean;
-}
-
-/** Wraps a delivery's reply methods, so that the pool can tell whether the handler has used them. */
-function watchReply(delivery: Delivery): Reply {
-  const reply: Reply = { stored: undefined, settles: false };
-  const { ack, nak, release, term } = delivery;
-  const note = (stored: Promise<void>, settles: boolean): Promise<void> => {
-    reply.stored = stored;
-    reply.settles = settles;
-    return stored;
-  };
-  delivery.ack = () => note(ack.call(delivery), true);
-  delivery.nak = (options) => note(nak.call(delivery, options), false);
-  delivery.release = (options) => note(release.call(delivery, options), false);
-  delivery.term = (reason) => note(term.call(delivery, reason), true);
-  return reply;
 }
