@@ -6,6 +6,7 @@ import { archive, restore, snapshots } from "../../lib/archive/index.js";
 import { FileStore } from "../../lib/index.js";
 import { tempFolder } from "../support/folders.js";
 import { MemoryBucket } from "../support/memory-bucket.js";
+import { sample, sized } from "../support/scale.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { filesIn, fill, flip, range, refusal, testStore, texts } from "../support/stores.js";
 import { freshPath, withStore } from "../tools/support.js";
@@ -119,7 +120,7 @@ describe("a restore", () => {
       const copy = await FileStore.open("/store", { create: false, onEvent: () => {} }, { disk });
       return texts(await copy.stream("S")).finally(() => copy.close());
     };
-    for (let calls = 0, isDone = false; !isDone; calls++) {
+    for (let calls = 0, isDone = false; !isDone; calls += sized(5, 1)) {
       const doomed = new SimulatedDisk({ seed: calls });
       isDone = Boolean(await Promise.race([doomed.haltAfter(calls), restore(bucket.location(), "/store", {}, doomed)]));
       const disk = doomed.powerCut();
@@ -170,7 +171,7 @@ describe("a restore", () => {
 describe("following", () => {
   it("makes three requests for a small append, none when idle, and a last snapshot at the end", async () => {
     const [{ store, stream }, bucket] = [await testStore({}, SMALL_BLOCKS), new MemoryBucket()];
-    await fill(stream, 2000);
+    await fill(stream, sized(400, 2000));
     await stream.seal();
     const following = follow(store, bucket.location());
     await following.next();
@@ -312,31 +313,34 @@ describe("expiry", () => {
     ]);
   });
 
-  it.each(["before", "after"])("leaves every snapshot whole if any request fails %s it takes effect", async (when) => {
-    const [fixture, bucket] = [await testStore({ encryption: KEY }, SMALL_BLOCKS), new MemoryBucket()];
-    const expected = new Map();
-    for (const round of [0, 1, 2]) {
-      fixture.now += DAY;
-      await fixture.stream.purge({ keep: 20 });
-      await fill(fixture.stream, 100);
-      await fixture.stream.seal();
-      expected.set(fixture.now, await texts(fixture.stream));
-      if (round < 2) await archive(fixture.store, bucket.location());
-    }
-    await fixture.store.rotateKey(NEXT_KEY);
-    for (let allowed = 0, isDone = false; !isDone; allowed++) {
-      const copy = bucket.copy();
-      const failing = copy.location({ [when]: () => copy.requests.length > allowed && outage() });
-      isDone = await archive(fixture.store, failing, { keepMs: DAY }).then(Boolean, () => false);
-      for (const { time } of await snapshots(copy.location())) {
-        const read = (encryption) => restoredTexts(copy.location(), { at: time }, { encryption });
-        expect(await read(NEXT_KEY).catch(() => time < fixture.now && read(KEY))).toEqual(expected.get(time));
+  it.each(sample(["after", "before"]))(
+    "leaves every snapshot whole if any request fails %s it takes effect",
+    async (when) => {
+      const [fixture, bucket] = [await testStore({ encryption: KEY }, SMALL_BLOCKS), new MemoryBucket()];
+      const expected = new Map();
+      for (const round of [0, 1, 2]) {
+        fixture.now += DAY;
+        await fixture.stream.purge({ keep: 20 });
+        await fill(fixture.stream, 100);
+        await fixture.stream.seal();
+        expected.set(fixture.now, await texts(fixture.stream));
+        if (round < 2) await archive(fixture.store, bucket.location());
       }
-      await archive(fixture.store, copy.location(), { keepMs: DAY });
-      expect(copy.names("keys")).toHaveLength(2);
-      expect(copy.names("sweeps")).toHaveLength(1);
-    }
-  });
+      await fixture.store.rotateKey(NEXT_KEY);
+      for (let allowed = 0, isDone = false; !isDone; allowed += sized(4, 1)) {
+        const copy = bucket.copy();
+        const failing = copy.location({ [when]: () => copy.requests.length > allowed && outage() });
+        isDone = await archive(fixture.store, failing, { keepMs: DAY }).then(Boolean, () => false);
+        for (const { time } of await snapshots(copy.location())) {
+          const read = (encryption) => restoredTexts(copy.location(), { at: time }, { encryption });
+          expect(await read(NEXT_KEY).catch(() => time < fixture.now && read(KEY))).toEqual(expected.get(time));
+        }
+        await archive(fixture.store, copy.location(), { keepMs: DAY });
+        expect(copy.names("keys")).toHaveLength(2);
+        expect(copy.names("sweeps")).toHaveLength(1);
+      }
+    },
+  );
 });
 
 describe("two live copies of one store", () => {
