@@ -11,10 +11,10 @@ import { compressStreams, decompressStreams } from "./last-stage.js";
 /** The most that a chunk's bodies may take, and the most that its streams may. */
 const MAX_BYTES = 8 * 1024 * 1024;
 /** A column is written in one step, which this limit keeps short. */
-const MAX_COLUMN_VALUES = 512 * 1024;
+const MAX_COLUMN_VALUES = 256 * 1024;
 /** If more than this share of the bytes ends up in templates, splitting has found nothing. */
 const MOST_IN_TEMPLATES = 0.95;
-const MESSAGES_A_STEP = 16;
+const DECODING_STEPS = 64;
 // What the steps cost, in the pacer's bytes.
 const SCANNED_MESSAGE = 64;
 const SCANNED_BYTE = 8;
@@ -114,9 +114,10 @@ async function join(
   const source = engine.load(streams);
   const start = wasm.beginDecoding(source, source + streams.length, engine.load(subjects), bytes);
   const messageCost = (READ_BYTE * streams.length) / subjects.length;
+  const stride = Math.ceil(subjects.length / DECODING_STEPS);
   let at = start;
   for (let index = 0; index < end; ) {
-    const count = Math.min(MESSAGES_A_STEP, (index < first ? first : end) - index);
+    const count = Math.min(stride, (index < first ? first : end) - index);
     const before = at;
     if (index < first) wasm.passMessages(count);
     else at = wasm.buildMessages(count);

@@ -1,5 +1,6 @@
 import { brotliCompressSync, constants } from "node:zlib";
 import { expect, it } from "vitest";
+import { FileStore } from "../../lib/index.js";
 import { randomInts } from "../s2-wasm/inputs.js";
 import { chunkOf, expectRoundTrip, times } from "./inputs.js";
 
@@ -40,4 +41,18 @@ it("predicts a value from the last on the same subject", async () => {
   const order = times(3000, () => pick(50));
   const texts = order.map((meter) => `{"total":${meters[meter]++}}`);
   expect((await expectRoundTrip(chunkOf(texts, (at) => order[at]))).length).toBeLessThan(600);
+});
+
+it("lets chunks of free text grow, so that passages which recur far apart are shared", async () => {
+  // Each passage comes again some 400 kB later, which is further than a chunk of fields reaches.
+  const passages = times(2000, () => times(25, word).join(" "));
+  const messages = times(10_000, (at) => ({ subject: "notes", data: `{"text":"${passages[at % 2000]} ${word()}"}` }));
+  const store = await FileStore.memory();
+  const stream = await store.stream("S", { compression: "fields" });
+  await stream.appendBatch(messages);
+  await stream.seal();
+  const { blocks } = await stream.usage();
+  await store.close();
+  // Random letters take 0.6 of their size if nothing is shared.
+  expect(blocks[0].fileBytes / messages.reduce((sum, { data }) => sum + data.length, 0)).toBeLessThan(0.53);
 });

@@ -38,7 +38,7 @@ export let templateBytes: u32 = 0;
 
 export function beginValues(bytes: u32): void {
   values = Interner.sized<ScannedValue>(bytes >> 4);
-  forms = Interner.sized<SpelledForm>(bytes >> 7);
+  forms = Interner.sized<SpelledForm>(bytes >> 4);
   drafts = create<List<u8>>();
   births = create<List<u32>>();
   templateBytes = 0;
