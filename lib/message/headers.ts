@@ -20,8 +20,9 @@ export function encodeHeaders(headers: Headers, maxBytes: number = Number.POSITI
   }
   let lines = "";
   let length = 0;
-  for (const [name, values] of Object.entries(headers)) {
+  for (const name of Object.keys(headers)) {
     if (!NAME.test(name)) throw invalid(`the name ${quote(name)} must be printable ASCII with no space or colon`);
+    const values = headers[name];
     const list = Array.isArray(values) ? values : [values];
     for (const value of list) {
       if (typeof value !== "string") throw invalid(`${quote(name)} must be a string or strings, not ${quote(value)}`);
@@ -34,7 +35,8 @@ export function encodeHeaders(headers: Headers, maxBytes: number = Number.POSITI
         throw new StoreError("MESSAGE_TOO_LARGE", `${problem}. Shorten them, or raise that.`);
       }
     }
-    if (list.length > 0) lines += `${name}: ${list.join(`\r\n${name}: `)}\r\n`;
+    // Most names have one value, for which a join is a needless cost.
+    if (list.length > 0) lines += `${name}: ${list.length === 1 ? list[0] : list.join(`\r\n${name}: `)}\r\n`;
   }
   return lines === "" ? undefined : Buffer.from(`NATS/1.0\r\n${lines}\r\n`);
 }
