@@ -102,7 +102,8 @@ describe.skipIf(!isInClone).each(RELEASES)("release %s", (version, commit) => {
     const dir = join(tempFolder(), "store");
     const encryption = isEncrypted ? { key: Buffer.alloc(32, 7) } : undefined;
     expect(run("writer.mjs", dir, ending, isEncrypted).stderr).toBe("");
-    if (ending === "closed") expect(readStore(dir, encryption).S.checkpoint.subjects).toHaveLength(SUBJECTS);
+    if (ending === "closed")
+      expect(readStore(dir, encryption).S.checkpoint.subjects).toHaveLength(version === "1.0" ? SUBJECTS : 0);
 
     const written = filesIn(dir);
     const reader = await FileStore.open(dir, { encryption, readOnly: true });
