@@ -6,7 +6,6 @@ import { dirname } from "node:path";
 import type { Message, Producer, StreamConfig } from "../../lib/index.js";
 import type { BufferedProducer } from "../../lib/producer/index.js";
 
-export { FORMAT_VERSION } from "../../lib/block/version.js";
 export { asBuffer } from "../../lib/codec/compressor.js";
 // StoreError is public, but importing it from lib/index.ts would load the whole store, even for `--help`.
 export { codeOf, printable, quote, StoreError } from "../../lib/message/errors.js";
@@ -44,6 +43,11 @@ export async function loadMessageSize(): Promise<(message: Message) => number> {
     const headerBytes = (headers && encodeHeaders(headers)?.length) ?? 0;
     return logicalSize(Buffer.byteLength(subject), Buffer.byteLength(key), headerBytes, data.length);
   };
+}
+
+/** Loads the number of the format in which blocks are written. */
+export async function loadFormatVersion(): Promise<number> {
+  return (await import("../../lib/block/version.js")).FORMAT_VERSION;
 }
 
 /** Loads the real clock, which `pack` needs. */

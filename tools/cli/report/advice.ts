@@ -1,7 +1,7 @@
 // Works out the advice that the disk report gives, and ranks it by the bytes that it would save.
 
 import type { BlockUsage, Leftover, StreamUsage } from "../../../lib/index.js";
-import { FORMAT_VERSION, quote } from "../internal.js";
+import { quote } from "../internal.js";
 import { counted, formatPercent, formatSize } from "../units.js";
 import { formatLookup } from "./cells.js";
 import { type Report, sum } from "./model.js";
@@ -66,7 +66,7 @@ const outdatedBlocks: Check = (stream, report) => {
   // A block in the stream's codec may lack nothing but the present format, or be due to go cold.
   const stale = stream.blocks.filter(
     (block) =>
-      block.outdated && !block.cold && (!hasCodecOf(stream, block) || (block.format === FORMAT_VERSION && !goesCold)),
+      block.outdated && !block.cold && (!hasCodecOf(stream, block) || (block.format === report.format && !goesCold)),
   );
   if (stale.length === 0) return;
   const setting = goesCold ? "settings of compression and cold" : `compression setting (${stream.compression})`;
@@ -77,11 +77,9 @@ const outdatedBlocks: Check = (stream, report) => {
   return { text: `${text}: run recompress`, command: ["recompress"], savedBytes };
 };
 
-const dueToGoCold: Check = (stream, { goesCold, coldEstimates }) => {
+const dueToGoCold: Check = (stream, { goesCold, coldEstimates, format }) => {
   if (!goesCold?.get(stream.name)) return;
-  const due = stream.blocks.filter(
-    (block) => block.outdated && block.format === FORMAT_VERSION && hasCodecOf(stream, block),
-  );
+  const due = stream.blocks.filter((block) => block.outdated && block.format === format && hasCodecOf(stream, block));
   if (due.length === 0) return;
   const what = `${counted(due.length, "block")} ${due.length === 1 ? "is" : "are"} due to go cold`;
   const saving = coldEstimates?.get(stream.name)?.saving ?? 0.5;

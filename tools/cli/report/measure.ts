@@ -4,7 +4,7 @@ import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { FileStore, type Stream, type StreamUsage } from "../../../lib/index.js";
 import { UsageError } from "../failure.js";
-import { codeOf } from "../internal.js";
+import { codeOf, loadFormatVersion } from "../internal.js";
 import { type OpenOptions, withStore } from "../open.js";
 import { withNatsKey } from "../secrets.js";
 import type { Report } from "./model.js";
@@ -44,7 +44,8 @@ export async function measure(dir: string, options: MeasureOptions): Promise<Rep
       const subjects = subjectDepth
         ? await byStream(async (stream) => (await stream.usage({ subjectDepth })).subjects ?? [])
         : undefined;
-      return { dir, owner: "blkstore", physicalOnly: false, usage, estimates, coldEstimates, goesCold, subjects };
+      const details = { estimates, coldEstimates, goesCold, subjects, format: await loadFormatVersion() };
+      return { dir, owner: "blkstore", physicalOnly: false, usage, ...details };
     });
   } catch (error) {
     if (codeOf(error) !== "KEY_REQUIRED" || readsMessages) throw error;

@@ -40,6 +40,8 @@ export interface Report {
   coldEstimates?: Map<string, ColdEstimate | undefined>;
   /** By stream name, whether it has the setting `cold`. */
   goesCold?: Map<string, boolean>;
+  /** The format in which a rewrite would leave a block. */
+  format?: number;
   /** By stream name, if asked for. */
   subjects?: Map<string, SubjectUsage[]>;
 }
