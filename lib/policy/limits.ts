@@ -71,7 +71,7 @@ export class Limits {
   async trimSubjects(transaction: Transaction, rows: readonly Row[]): Promise<void> {
     const { maxPerSubject } = this.#bounds;
     const { subjects } = transaction;
-    if (maxPerSubject === 1) await this.countTogether(transaction, rows);
+    if (maxPerSubject === 1) await countTogether(transaction, rows);
     for (const { subject } of rows) {
       let state = subjects.get(subject) ?? (await transaction.countSubject(subject));
       this.#evictKnown(transaction, subject, state);
@@ -90,9 +90,10 @@ export class Limits {
     }
   }
 
-  /** For a limit of one. Counts and trims the subjects of rows that have been added, or are about to be. */
-  async countTogether(transaction: Transaction, rows: readonly Row[]): Promise<void> {
-    for (const unknown of unknownSubjects(transaction, rows)) await keepNewest(transaction, unknown);
+  /** Counts the subject of a row that is about to be added. With a limit of one, the other rows to come share the pass. */
+  countAhead(transaction: Transaction, subject: string, comingRows: () => Row[]): Promise<unknown> {
+    if (this.#bounds.maxPerSubject > 1) return transaction.countSubject(subject);
+    return countTogether(transaction, comingRows());
   }
 
   /** Trims a new row's subject if that takes no read. Returns false if it leaves the row to `trimSubjects`. */
@@ -165,6 +166,10 @@ export class Limits {
     }
     return sizes;
   }
+}
+
+async function countTogether(transaction: Transaction, rows: readonly Row[]): Promise<void> {
+  for (const unknown of unknownSubjects(transaction, rows)) await keepNewest(transaction, unknown);
 }
 
 /** The rows' subjects that have not been counted, in groups that are each worth one pass over the log. */

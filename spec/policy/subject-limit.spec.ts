@@ -88,9 +88,9 @@ it("judges each conditional append in flight as if it were alone", async () => {
   expect(await rig.live()).toEqual([...last.values()].sort((a, b) => a - b));
 });
 
-it("does not take a subject for absent because its message is damaged", async () => {
+it.each([1, 2])("does not take a subject whose message is damaged for absent, with a limit of %s", async (limit) => {
   const folder = tempFolder();
-  const config = { maxMessagesPerSubject: 1, compression: "none" };
+  const config = { maxMessagesPerSubject: limit, compression: "none" };
   const writer = await FileStore.open(folder);
   await (await writer.stream("S", config)).append("lost", "the only value");
   await (await writer.stream("S")).seal();

@@ -89,7 +89,7 @@ export class Admission {
     // An append may be acknowledged before its frame is compressed, and by then it is too late to refuse it.
     if (conditions.compression) await checkCodecLoads(this.codecFor(request));
     if (transaction.pendingRemovals) await transaction.pendingRemovals();
-    const { config, deduplication, limits } = this.#stream.policies;
+    const { deduplication, limits } = this.#stream.policies;
     const verdict = conditions.restored
       ? { rows, skipped: [] }
       : deduplication.judge(transaction, rows, conditions, time);
@@ -107,8 +107,8 @@ export class Admission {
       await this.enforce(transaction, time);
     for (const expectation of conditions.expectations ?? []) {
       const { subject } = expectation;
-      if (config.maxMessagesPerSubject === 1 && subject !== undefined && !transaction.subjects.get(subject))
-        await limits.countTogether(transaction, rows.concat(nextRows()));
+      if (limits.perSubject && subject !== undefined && !transaction.subjects.get(subject))
+        await limits.countAhead(transaction, subject, () => rows.concat(nextRows()));
       check(expectation, await this.#lastSeqOf(transaction, subject));
     }
     if (limits.discard === "new") await this.#checkRoom(transaction, verdict.rows);
