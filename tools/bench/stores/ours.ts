@@ -1,14 +1,24 @@
+import { resolve } from "node:path";
+import { pathToFileURL } from "node:url";
 import { FileStore, type NewMessage, type StoreOptions, type Stream, type StreamConfig } from "../../../lib/index.js";
 import type { Tally } from "../checks.js";
 import { batchesOf, type Sample } from "../workloads.js";
 import type { Contender, Opener } from "./contender.js";
 
 export const OURS = "blkstore";
+export const BASELINE = "blkstore, the baseline";
 export const STREAM = "BENCH";
 
 export interface Setup {
+  /** The class of another version. */
+  Store?: typeof FileStore;
   store?: StoreOptions;
   stream?: StreamConfig;
+}
+
+/** The store of the version that is built in a folder. */
+export async function storeIn(checkout: string): Promise<typeof FileStore> {
+  return (await import(pathToFileURL(resolve(checkout, "dist/lib/index.js")).href)).FileStore;
 }
 
 export async function withStream<Result>(
@@ -16,7 +26,7 @@ export async function withStream<Result>(
   setup: Setup,
   use: (stream: Stream) => Promise<Result>,
 ): Promise<Result> {
-  const store = await FileStore.open(folder, setup.store);
+  const store = await (setup.Store ?? FileStore).open(folder, setup.store);
   try {
     return await use(await store.stream(STREAM, setup.stream));
   } finally {

@@ -2,13 +2,12 @@
 
 import { spawnSync } from "node:child_process";
 import { join } from "node:path";
-import { pathToFileURL } from "node:url";
 import { FileStore, type StreamConfig } from "../../../lib/index.js";
 import { check } from "../checks.js";
 import { becomesTrue, cpuMillisecondsOf, type Figures, median, millisecondsOf, scanRate, sum } from "../measure.js";
 import { natsStoreTrial } from "../programs.js";
 import { mapBy, type Run, type Suite, type Trial } from "../run.js";
-import { STREAM, scanMessages } from "../stores/ours.js";
+import { STREAM, scanMessages, storeIn } from "../stores/ours.js";
 import { batchesOf, lineWorkloads, logicalBytesOf, randomBelow, type Sample, type Workload } from "../workloads.js";
 
 const BLOCK_BYTES = 8_000_000;
@@ -101,8 +100,7 @@ async function measureSet(run: Run, folder: string, samples: Sample[]): Promise<
   const repeats = Math.ceil((4 * BLOCK_BYTES) / sum(samples.map(logicalBytesOf)));
   figures.natsGet = (await natsStoreTrial(run, "async", Array(repeats).fill(samples).flat())?.(folder))?.firstGet;
   if (!baseline) return figures;
-  const other = await import(pathToFileURL(join(baseline, "dist/lib/index.js")).href);
-  const { sealed, scan } = await measureStore(other.FileStore, join(folder, "baseline"), samples);
+  const { sealed, scan } = await measureStore(await storeIn(baseline), join(folder, "baseline"), samples);
   return { ...figures, baselineSealed: sealed, baselineScan: scan };
 }
 

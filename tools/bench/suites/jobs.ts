@@ -7,7 +7,7 @@ import { check } from "../checks.js";
 import { type Figures, liveBytes, millisecondsOf, rateOf } from "../measure.js";
 import type { Suite, Trial } from "../run.js";
 import { requirePeer } from "../stores/embedded.js";
-import { OURS, withStream } from "../stores/ours.js";
+import { BASELINE, OURS, type Setup, storeIn, withStream } from "../stores/ours.js";
 
 const HANDLERS = 32;
 const LISTINGS = 50;
@@ -31,7 +31,7 @@ async function submit(stream: Stream, count: number, isDelayed = false): Promise
 }
 
 /** Submits jobs that are due, and returns how many a second the handlers finish, until the last ack is durable. */
-async function workRate(stream: Stream, consumer: Consumer, count: number): Promise<number> {
+export async function workRate(stream: Stream, consumer: Consumer, count: number): Promise<number> {
   await submit(stream, count);
   const before = (await stream.state()).messages;
   const [stop, done] = [new AbortController(), new Set<number>()];
@@ -79,20 +79,25 @@ export const work: Suite = {
   names: ["work"],
   async run(run) {
     const count = Math.ceil(run.settings.count / 50);
-    const results = await run.interleave({
-      [OURS]: (folder) =>
-        withStream(folder, QUEUE, async (stream) => ({
+    const { baseline } = run.settings;
+    const trialOf =
+      (setup: Setup): Trial =>
+      (folder) =>
+        withStream(folder, setup, async (stream) => ({
           rate: await workRate(stream, await stream.consumer("c"), count),
-        })),
+        }));
+    const results = await run.interleave({
+      [OURS]: trialOf(QUEUE),
+      [BASELINE]: baseline === undefined ? undefined : trialOf({ ...QUEUE, Store: await storeIn(baseline) }),
       [PLAINJOB]: run.settings.peers.includes(PLAINJOB) ? plainjobTrial(count) : undefined,
     });
     const method =
       `${counted(count)} small jobs and ${HANDLERS} handlers that only parse them. Both stores sync the claim and ` +
       "the completion of every job; plainjob runs with `synchronous = FULL`.";
     run.report.table("Working a queue", method, results, { rate: "Jobs a second" });
-    run.report.ratio(`\`work\` with ${HANDLERS} handlers`, results[OURS]?.rate, PLAINJOB, results[PLAINJOB]?.rate, {
-      atLeast: 3,
-    });
+    const [measure, rate] = [`\`work\` with ${HANDLERS} handlers`, results[OURS]?.rate];
+    run.report.ratio(measure, rate, PLAINJOB, results[PLAINJOB]?.rate, { atLeast: 3 });
+    if (baseline) run.report.ratio(measure, rate, BASELINE, results[BASELINE]?.rate, { atLeast: 1 });
   },
 };
 

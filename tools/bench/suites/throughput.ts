@@ -1,8 +1,7 @@
 // Batched appends, then every kind of read on what they wrote.
 
 import { readdirSync, statSync } from "node:fs";
-import { join, resolve } from "node:path";
-import { pathToFileURL } from "node:url";
+import { join } from "node:path";
 import type { Stream } from "../../../lib/index.js";
 import { checkMessage } from "../checks.js";
 import { type Figures, lookupRate, median, millisecondsOf, rateOf, scanRate, sum } from "../measure.js";
@@ -11,12 +10,10 @@ import type { Run, Suite, Trial } from "../run.js";
 import type { Contender, Opener } from "../stores/contender.js";
 import { INDEXED_SQLITE, indexedSqlite } from "../stores/embedded.js";
 import { peerTrials } from "../stores/field.js";
-import { OURS, ours, scanBatches, withStream } from "../stores/ours.js";
+import { BASELINE, OURS, ours, scanBatches, storeIn, withStream } from "../stores/ours.js";
 import { batchesOf, randomBelow, type Sample } from "../workloads.js";
 
 const NATS_STORE = "nats-store (no sync)";
-
-const BASELINE = "blkstore, the baseline";
 
 async function getRate(run: Run, samples: Sample[], get: Contender["get"]): Promise<number | undefined> {
   if (!get || !run.wants("get", "last")) return undefined;
@@ -98,8 +95,7 @@ function ourTrial(run: Run): Trial {
 async function baselineTrial(run: Run): Promise<Trial | undefined> {
   const { baseline } = run.settings;
   if (baseline === undefined) return undefined;
-  const { FileStore } = await import(pathToFileURL(resolve(baseline, "dist/lib/index.js")).href);
-  return commonTrial(run, ours(undefined, FileStore), run.samples);
+  return commonTrial(run, ours(undefined, await storeIn(baseline)), run.samples);
 }
 
 export const throughput: Suite = {
