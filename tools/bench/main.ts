@@ -22,6 +22,7 @@ import { backedOff, delayedJobs, listing, work } from "./suites/jobs.js";
 import { lookups } from "./suites/lookups.js";
 import { compaction, encryption, maxBytes, subjects } from "./suites/policies.js";
 import { producer } from "./suites/producer.js";
+import { reads } from "./suites/reads.js";
 import { shared } from "./suites/shared.js";
 import { sizes } from "./suites/sizes.js";
 import { importing, inMemory } from "./suites/startup.js";
@@ -35,7 +36,7 @@ const SUITES = [
   ...[ids, busyCompaction, mixedTtl, manyBlocks, readOnly, state, listSubjects, openAfterKill],
   ...[work, delayedJobs, backedOff, listing, followers],
   ...[throughput, inFlight, single, interval, rare, maxBytes, compaction, encryption, producer, shared, consume, queue],
-  buckets,
+  ...[reads, buckets],
   ...[budget, backup, archiving],
 ];
 const NAMES = SUITES.flatMap((suite) => suite.names);

@@ -21,7 +21,7 @@ const SHAPES: Record<LookupJob["shape"], string> = {
 
 /** Each rate's heading, and the least share of SQLite's that it should reach. */
 const RATES: Record<string, [heading: string, share: number]> = {
-  subject: ["All messages of one subject", 0.5],
+  subject: ["All messages of one subject", 1],
   present: ["`last` by a key that is present", 0.3],
   absent: ["`last` by a key that is absent", 0.3],
   get: ["Random `get`", 1],

@@ -18,7 +18,7 @@ function sharesOf({ samples }: Run): Record<"warmUp" | "batch" | "inFlight" | "s
   return { warmUp: first(0.02), batch: first(0.5), inFlight: first(0.2), single: first(0.004) };
 }
 
-async function startHolder(folder: string): Promise<ChildProcess> {
+export async function startHolder(folder: string): Promise<ChildProcess> {
   const script = fileURLToPath(new URL("../holder.js", import.meta.url));
   const holder = spawn(process.execPath, [script, folder], { stdio: ["pipe", "pipe", "inherit"] });
   await once(holder.stdout, "data");
@@ -88,6 +88,7 @@ export const shared: Suite = {
     const { Holder: holder, Client: client } = results;
     run.report.ratio("A client's batches", client?.batch, "the holder", holder?.batch, { atLeast: 0.5 });
     run.report.ratio("A client's single appends", client?.single, "the holder", holder?.single, { atLeast: 0.5 });
+    run.report.ratio("A client's scan", client?.scan, "the holder", holder?.scan, { atLeast: 0.5 });
     run.report.ratio("A client with 1,000 in flight", client?.inFlight, NATS, results[NATS]?.inFlight, { atLeast: 3 });
     run.report.limit("A takeover, ms", client?.takeover, { atMost: 1000 });
   },
