@@ -1,6 +1,7 @@
 // Reads the stored form of a list of subjects, in which the subjects are joined by line feeds.
 
 import { malformed } from "../../util/bytes.js";
+import { splitLines } from "../../util/lines.js";
 import { LINE_FEED, wordsOf } from "./subject-list-writer.js";
 
 // Up to this many lookups, finding one name is cheaper than making strings of them all.
@@ -82,7 +83,7 @@ export class SubjectList {
 
   /** A caller that is about to ask for most of the names can call this first, to spare the searches for single ones. */
   decodeAll(): readonly string[] {
-    this.#names ??= this.#memory.toString("utf8", this.#start, this.#start + this.length).split("\n");
+    this.#names ??= splitLines(this.#memory.toString("utf8", this.#start, this.#start + this.length));
     return this.#names;
   }
 
