@@ -107,6 +107,8 @@ export interface Cursor<Page extends CursorPage = CursorPage> {
 export interface ResumablePage extends CursorPage {
   next: number;
   expiresAt: number;
+  /** While this holds, `isCurrent` gives the same answer for all of its messages. */
+  readonly isUntouched: boolean;
 }
 
 /** A cursor that tells enough of its progress for another to go on from there. It can also `rewind` a whole page. */

@@ -144,6 +144,7 @@ async function nextPage(cursor: Cursor): Promise<ResumablePage | undefined> {
 }
 
 function isCurrent(read: ResumableCursor, page: ResumablePage): boolean {
+  if (page.isUntouched) return read.isCurrent(page, page.messages[0].seq);
   return page.messages.every(({ seq }) => read.isCurrent(page, seq));
 }
 

@@ -53,6 +53,10 @@ const MESSAGE_FIELDS = 6;
 const LONE_SURROGATE = /\p{Cs}/u;
 const NO_BYTES = Buffer.alloc(0);
 
+/** The messages of a list count their sequences and times from these, which keeps the varints short. */
+type Least = Pick<StoredMessage, "seq" | "timestamp">;
+const ZERO: Least = { seq: 0, timestamp: 0 };
+
 /** The functions among a call's arguments. They stay with the caller, and stand-ins go in their place. */
 export interface LiveArguments {
   callbacks?: ((...args: unknown[]) => unknown)[];
@@ -164,7 +168,7 @@ function writeObject(writer: ByteWriter, value: object, live: LiveArguments, dep
     if (isBareMessage(value)) writeBytes(writeText(writer.u8(Tag.newMessage), value.subject), value.data);
     else writeFields(writer.u8(Tag.object), value, Object.keys(value), live, depth);
   } else if (value instanceof StoredMessage)
-    writeStoredMessage(writeText(writer.u8(Tag.storedMessage), value.subject), value, 0, depth);
+    writeStoredMessage(writeText(writer.u8(Tag.storedMessage), value.subject), value, ZERO, depth);
   else if (value instanceof EncodedAppends) value.moveTo(writer);
   else if (isUint8Array(value)) writeBytes(writer.u8(Tag.bytes), value);
   else if (isDate(value)) writer.u8(Tag.date).text(String(value.getTime()));
@@ -217,17 +221,21 @@ function fieldsOfInstance(value: object): string[] {
 
 /** The subjects go as one text, joined by line feeds, since each string costs a native call to write and to read. */
 function writeStoredMessages(writer: ByteWriter, messages: StoredMessage[], depth: number): void {
-  const earliest = messages.reduce((least, { timestamp }) => Math.min(least, timestamp), messages[0].timestamp);
-  writer.varint(messages.length).varint(earliest);
+  const least = { seq: messages[0].seq, timestamp: messages[0].timestamp };
+  for (const { seq, batchLastSeq, timestamp } of messages) {
+    least.seq = Math.min(least.seq, seq, batchLastSeq);
+    least.timestamp = Math.min(least.timestamp, timestamp);
+  }
+  writer.varint(messages.length).varint(least.seq).varint(least.timestamp);
   writer.text(messages.map(({ subject }) => subject).join("\n"));
-  for (const message of messages) writeStoredMessage(writer, message, earliest, depth);
+  for (const message of messages) writeStoredMessage(writer, message, least, depth);
 }
 
 /** Writes all but the subject. The fields that not every message has follow the others by name. */
-function writeStoredMessage(writer: ByteWriter, message: StoredMessage, earliest: number, depth: number): void {
+function writeStoredMessage(writer: ByteWriter, message: StoredMessage, least: Least, depth: number): void {
   const { seq, timestamp, data, tombstone, batchLastSeq } = message;
-  writeBytes(writer.varint(seq).varint(timestamp - earliest), data);
-  writer.u8(Number(tombstone)).varint(batchLastSeq);
+  writeBytes(writer.varint(seq - least.seq).varint(timestamp - least.timestamp), data);
+  writer.u8(Number(tombstone)).varint(batchLastSeq - least.seq);
   let fields = 0;
   for (const _ in message) fields++;
   if (fields === MESSAGE_FIELDS) writer.varint(0);
@@ -303,7 +311,7 @@ class Decoder {
       case Tag.tombstone:
         return { subject: reader.text(), data: null, options: this.read(depth + 1) };
       case Tag.storedMessage:
-        return this.#storedMessage(reader.text(), 0, depth);
+        return this.#storedMessage(reader.text(), ZERO, depth);
       case Tag.storedMessages:
         return this.#storedMessages(depth + 1);
       default:
@@ -381,21 +389,22 @@ class Decoder {
   }
 
   #storedMessages(depth: number): StoredMessage[] {
-    const [count, earliest] = [this.#count(), this.#reader.varint()];
+    const count = this.#count();
+    const least = { seq: this.#reader.varint(), timestamp: this.#reader.varint() };
     const subjects = this.#reader.text().split("\n", count);
     if (subjects.length < count) throw malformed("a message has no subject");
-    return subjects.map((subject) => this.#storedMessage(subject, earliest, depth));
+    return subjects.map((subject) => this.#storedMessage(subject, least, depth));
   }
 
-  #storedMessage(subject: string, earliest: number, depth: number): StoredMessage {
+  #storedMessage(subject: string, least: Least, depth: number): StoredMessage {
     const reader = this.#reader;
     const message = new StoredMessage(
-      reader.varint(),
+      least.seq + reader.varint(),
       subject,
-      earliest + reader.varint(),
+      least.timestamp + reader.varint(),
       this.#data(),
       reader.u8() === 1,
-      reader.varint(),
+      least.seq + reader.varint(),
     );
     return this.#fields(message, depth);
   }

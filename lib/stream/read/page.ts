@@ -50,6 +50,11 @@ export class ReadPage {
     this.#removalCount = catalog.removalCount;
   }
 
+  /** Whether no message at all has been removed since, and no block rewritten. */
+  get isUntouched(): boolean {
+    return this.#catalog.revision === this.#revision && this.#catalog.removalCount === this.#removalCount;
+  }
+
   /** Whether a message of the page is known not to have been removed since. A rewritten block no longer tells. */
   stillLives(seq: number): boolean {
     const catalog = this.#catalog;
