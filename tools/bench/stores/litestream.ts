@@ -11,6 +11,8 @@ import type { Sample } from "../workloads.js";
 import { requirePeer } from "./embedded.js";
 
 const PROGRAM = join(S3_PROGRAMS ?? "", "litestream");
+/** In Litestream 0.5.10, a checkpoint during writes can leave a replica that does not restore. */
+const NO_CHECKPOINTS = { "checkpoint-interval": "24h", "min-checkpoint-page-count": 1e9, "truncate-page-n": 1e9 };
 
 /** A store whose changes go to the bucket, under the prefix that it was opened with. */
 export interface Archived {
@@ -34,11 +36,13 @@ export const litestream: ArchivedOpener = async (folder, endpoint, prefix) => {
     const place = { endpoint: server, region: environmentOf(server).AWS_REGION, bucket: BUCKET, path: prefix };
     const replica = { type: "s3", ...place, ...keys, "force-path-style": true };
     const file = join(folder, "litestream.yml");
-    writeFileSync(file, JSON.stringify({ logging: { level: "error", stderr: true }, dbs: [{ path, replica }] }));
+    writeFileSync(
+      file,
+      JSON.stringify({ logging: { level: "error", stderr: true }, dbs: [{ path, replica, ...NO_CHECKPOINTS }] }),
+    );
     return ["-config", file];
   };
   const db = new Database(path, { timeout: 60_000 });
-  // Checkpoints are left to Litestream, as it advises for a busy database.
   db.exec(`
     PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 0;
     CREATE TABLE messages (seq INTEGER PRIMARY KEY, subject TEXT NOT NULL, data BLOB NOT NULL)`);

@@ -157,7 +157,7 @@ async function besideLitestream(run: Run, server: string, samples: Sample[], rat
     1,
   );
   const pace = rate ? `at ${rate.toLocaleString("en-US")} a second` : "at full speed";
-  const method = `${run.describe(samples.length)} go to MinIO with default settings. The restore is the whole command. One round.`;
+  const method = `${run.describe(samples.length)} go to MinIO with default settings, but SQLite makes no checkpoint. The restore is the whole command. One round.`;
   const columns = { uploaded: "Uploaded, MB", kept: "Kept, MB", restore: "Restore, ms" };
   run.report.table(`Archiving ${pace}`, method, results, { ...columns, requests: "Requests" });
   for (const [name, heading] of Object.entries(columns))
