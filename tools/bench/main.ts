@@ -67,7 +67,7 @@ const program: Command = new Command("bench")
   )
   .option(
     "--baseline <folder>",
-    "a built checkout of another version of blkstore, to run as a peer in batch, scan, get and cold",
+    "a built checkout of another version of blkstore, to run as a peer in batch, scan, get, cold and work",
   )
   .option("--dir <folder>", "a folder on the disk to measure", tmpdir())
   .addHelpText("after", HELP)
