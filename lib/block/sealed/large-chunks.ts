@@ -17,6 +17,7 @@ const TEXT_BOUNDS = { ...FIELDS_BOUNDS, s2Bytes: 512 * 1024 };
 const OTHER_BOUNDS = { bodyBytes: LARGE_PIECE_BYTES, s2Bytes: 256 * 1024 };
 // Free text needs this much to copy from, however poorly S2 compresses it.
 const LEAST_BYTES = 256 * 1024;
+const NOISE_SHARE = 0.95;
 // A lookup decodes the columns of every message in its chunk.
 const MOST_MESSAGES = 16_384;
 // Subjects and keys are not put through S2, but taken to shrink this many times.
@@ -60,6 +61,8 @@ export class LargeChunks {
     const share = split ? sizeOf(split) / bodies.length : Number.POSITIVE_INFINITY;
     if (split && share < this.#trustedShare) return split;
     const whole = await encodeChunk(columns, bodies, codec, level, clock, true);
+    // Larger chunks of what does not compress would only put more at risk.
+    if (sizeOf(whole) > NOISE_SHARE * bodies.length) this.#fieldsBounds = FIELDS_BOUNDS;
     if (!split) return whole;
     this.#trustedShare = sizeOf(split) < CLEAR_WIN * sizeOf(whole) ? AS_WELL * share : 0;
     return sizeOf(split) < sizeOf(whole) ? split : whole;

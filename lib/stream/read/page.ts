@@ -14,7 +14,7 @@ import { MessageBuilder, type Run } from "./message-builder.js";
 // A page ends with the read that takes it past either of these, times its scale.
 const PAGE_BYTES = 32 * 1024;
 const PAGE_MESSAGES = 128;
-const COSTLY_CHUNK_BYTES = 256 * 1024;
+const COSTLY_CHUNK_BYTES = 128 * 1024;
 
 /** The stream that a page is read from. */
 export interface PageSource {
