@@ -173,7 +173,7 @@ export class WritableLog extends Log {
 
   /** Resolves when the rewrites that have been asked for so far have ended. */
   rewritesDone(): Promise<void> {
-    return this.#rewriter.mutex.drained();
+    return this.#rewriter.done();
   }
 
   /** A checkpoint written while `closing` lets the next opening skip its checks. Nothing may commit after it. */

@@ -9,6 +9,10 @@ export class Semaphore {
     this.#free = width;
   }
 
+  get hasWaiters(): boolean {
+    return this.#waiting.length > 0;
+  }
+
   async run<T>(work: () => Promise<T> | T): Promise<T> {
     if (this.#free > 0) this.#free--;
     else await new Promise<void>((resolve) => this.#waiting.push(resolve));

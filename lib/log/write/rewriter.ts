@@ -20,7 +20,8 @@ import type { LogSettings, RewriteOptions } from "../settings.js";
 import type { Catalog } from "../state/catalog.js";
 import type { ControlState } from "../state/control-state.js";
 import type { BlockView } from "../views.js";
-import { seal } from "./seal.js";
+import { type Sealed, seal } from "./seal.js";
+import { SealAhead } from "./seal-ahead.js";
 import { handOver, needsNoFile, planSeal, type SealPlan } from "./seal-plan.js";
 import type { Writer } from "./writer.js";
 
@@ -46,6 +47,7 @@ export class Rewriter {
   readonly #listener: RewriteListener;
   /** Files that a merge has replaced, or that a failed write may have left, with their sizes. */
   readonly #leftovers: Map<string, number>;
+  readonly #ahead = new SealAhead();
   #folderUnsynced = false;
   /** A block that was renamed in, and whose folder then failed to sync. */
   #unsyncedRename: Block | undefined;
@@ -101,12 +103,17 @@ export class Rewriter {
         if (loss) refuseDamage(loss);
       }
       for (const block of options.giveUp ? group : []) await checkNothingIsReadable(env, catalog, block);
-      const plan = this.#plan(group, options);
+      const [plan, sealed] = (await this.#ahead.take(group, options)) ?? [this.#plan(group, options)];
       if (needsNoFile(plan) && group.every((block) => block.messages === 0)) await this.#drop(group);
-      else if (!(await env.rewrites.run(() => this.#replace(group, plan, options)))) return false;
+      else await env.rewrites.run(() => this.#replace(group, plan, options, sealed));
       await this.#finishCleanup();
       return true;
     });
+  }
+
+  /** Resolves when the jobs that have been asked for so far have ended, and no block is being read for another. */
+  done(): Promise<void> {
+    return this.mutex.run(() => this.#ahead.drop());
   }
 
   /** Whether a rewrite would simply unlink this block. */
@@ -140,8 +147,9 @@ export class Rewriter {
     group: readonly Block[],
     plan: SealPlan,
     { giveUp }: RewriteOptions,
+    sealed?: Sealed,
   ): Promise<{ block: SealedBlock; file: Buffer }> {
-    const { file, contents, copied } = await seal(plan, group, this.#env);
+    const { file, contents, copied } = sealed ?? (await seal(plan, group, this.#env));
     for (const [at, source] of group.entries()) {
       for (const damage of copied[at].damage.map((range) => source.damageAt(range))) {
         // Files that were moved are not damaged, and must not be reported so.
@@ -162,11 +170,11 @@ export class Rewriter {
     return { block, file };
   }
 
-  async #replace(group: readonly Block[], plan: SealPlan, options: RewriteOptions): Promise<boolean> {
+  async #replace(group: readonly Block[], plan: SealPlan, options: RewriteOptions, sealed?: Sealed): Promise<void> {
     const [env, catalog] = [this.#env, this.#catalog];
     const { room } = this.#settings;
     const before = group.reduce((sum, each) => sum + each.fileBytes, 0);
-    let { block, file } = await this.#build(group, plan, options);
+    let { block, file } = await this.#build(group, plan, options, sealed);
     // An index can be as large as the messages. Lookups can do without it, but a seal or an erase must not be refused,
     // and nor must a change of codec for blocks that had no index before.
     const mayLackIndex = !options.setting || group.every(({ indexBytes }) => indexBytes === 0);
@@ -197,9 +205,13 @@ export class Rewriter {
     room.changed();
     const swap = env.reserve.writeLarge(replace, { maySpend: !grows || block.messages === 0 || !!options.giveUp });
     this.swapping = swap.catch(() => this.#leftovers.set(block.path + TEMP_SUFFIX, file.length));
+    this.#sealAheadOf(group[0]);
     try {
       await swap;
       this.#unsyncedRename = undefined;
+    } catch (error) {
+      await this.#ahead.drop();
+      throw error;
     } finally {
       await Promise.all([retiring, this.swapping]);
       this.swapping = undefined;
@@ -214,7 +226,14 @@ export class Rewriter {
         logicalBytes: block.storedBytes,
         fileBytes: file.length,
       });
-    return true;
+  }
+
+  /** Where messages are being removed the work would be wasted, and where streams take turns it would pile up. */
+  #sealAheadOf(current: Block): void {
+    const next = this.#catalog.unsealed.find(({ number }) => number > current.number);
+    if (current.sealed || !next || this.#env.rewrites.hasWaiters) return;
+    if ([current, next].every((block) => block.messages > 0 && block.messages === block.storedMessages))
+      this.#ahead.start(next, this.#plan([next], {}), this.#env);
   }
 
   async #discard(retired: readonly Block[], unlinked: readonly Block[]): Promise<void> {

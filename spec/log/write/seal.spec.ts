@@ -6,7 +6,7 @@ import { SealedBlock } from "../../../lib/log/blocks/sealed-block.js";
 import { WritableLog } from "../../../lib/log/writable-log.js";
 import { seal } from "../../../lib/log/write/seal.js";
 import { planSeal } from "../../../lib/log/write/seal-plan.js";
-import { fill, flip, noisy } from "../../support/stores.js";
+import { filesHolding, fill, flip, noisy, range, seqs } from "../../support/stores.js";
 import { quietStore } from "../support.js";
 
 /** A store whose log closes blocks, and leaves their sealing to the test. */
@@ -20,7 +20,7 @@ async function storeWithLog() {
   const rewrite = vi.spyOn(log, "rewrite").mockResolvedValue(true);
   onTestFinished(() => rewrite.mockRestore());
   const planOf = (group) => planSeal(log.env, log.state.catalog, log.state.controlState, group, {});
-  return { ...fixture, log, planOf };
+  return { ...fixture, log, planOf, rewrite };
 }
 
 it("gives the same file from a clone of its plan, and blocks that know only their files", async () => {
@@ -68,4 +68,29 @@ it("returns the damage that it meets, and leaves the log as it was", async () =>
   const { copied } = await seal(planOf([block]), [block], log.env);
   expect(copied).toMatchObject([{ messages: 2, damage: [{ firstSeq: 2002, lastSeq: 2002 }] }]);
   expect([block.messages, block.damage, eventsOf("damage")]).toEqual([3, [], []]);
+});
+
+it.each([
+  ["is used if nothing has changed", false],
+  ["is thrown away if a message is erased first", true],
+])("work done ahead for the next block %s", async (_, erases) => {
+  const { stream, log, rewrite, dir } = await storeWithLog();
+  await stream.update({ compression: "none" });
+  for (const data of ["first block", "a secret"]) {
+    await stream.appendBatch([data, "kept"].map((each) => ({ subject: "s.1", data: each })));
+    await log.rotate();
+  }
+  const [first, next] = log.catalog.unsealed;
+  const read = vi.spyOn(next, "read");
+  const rewriteNow = (block) => WritableLog.prototype.rewrite.call(log, [block]);
+  await rewriteNow(first);
+  await vi.waitFor(() => expect(read).toHaveBeenCalled());
+  if (erases) await stream.delete(2003);
+  read.mockClear();
+  await rewriteNow(next);
+  rewrite.mockRestore();
+
+  expect(read).toHaveBeenCalledTimes(erases ? 1 : 0);
+  expect(filesHolding(dir, "a secret")).toHaveLength(erases ? 0 : 1);
+  expect(await seqs(stream, { from: 2001 })).toEqual(range(2001, 2004).filter((seq) => !erases || seq !== 2003));
 });
