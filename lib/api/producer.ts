@@ -20,6 +20,11 @@ export interface BatchOptions {
   compression?: Codec;
   /** Leaves out messages whose ids are duplicates and stores the rest. Otherwise a mix is refused. */
   skipDuplicates?: boolean;
+  /**
+   * A time for each message, which is treated as `restore` treats it. Unlike a restore, a batch commits with a cursor.
+   * @internal
+   */
+  timestamps?: number[];
 }
 
 /** Where a message was stored; for a duplicate, where the original was. */

@@ -12,6 +12,17 @@ import { quote, replaceFile } from "./internal.js";
 /** An export is in clear even if its store is encrypted, and a report names streams and subjects. */
 const PRIVATE = 0o600;
 
+const PACKED = "gz|gzip|tgz|tar|zip|7z|rar|zst|zstd|xz|lzma|bz2|br|lz4|s2|sz|snappy|gpg|age";
+const FORMATTED = "csv|tsv|xlsx?|parquet|avro|arrow|sqlite3?|duckdb|xml|ya?ml|pdf|png|svg";
+const PROMISING_NAME = new RegExp(`\\.(${PACKED}|${FORMATTED})$`, "i");
+
+/** Refuses a new name that promises a compression or a format. `wayOut` says what is written instead. */
+export function checkExtension(path: string, wayOut: string): void {
+  const extension = PROMISING_NAME.exec(path)?.[0];
+  if (extension && !isSpecial(path))
+    throw new UsageError(`The name ends in ${extension}, which is not what would be written. ${wayOut}`);
+}
+
 /** Puts what the system threw into words. `action` follows "Cannot". */
 export function cannotUse(action: string, error: unknown): Failure {
   const reason = getSystemErrorMap().get((error as { errno?: number }).errno ?? 0)?.[1] ?? messageOf(error);

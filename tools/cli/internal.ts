@@ -11,7 +11,8 @@ export { asBuffer } from "../../lib/codec/compressor.js";
 export { codeOf, printable, quote, StoreError } from "../../lib/message/errors.js";
 export { checkName } from "../../lib/message/names.js";
 export * as is from "../../lib/message/options.js";
-export { checkSubject } from "../../lib/message/subjects.js";
+export { subjectToken } from "../../lib/message/subject-token.js";
+export { checkSubject, MAX_SUBJECT_BYTES } from "../../lib/message/subjects.js";
 export type { TimestampTally } from "../../lib/policy/timestamps.js";
 
 /** Loads the list of codecs, and the functions that compress bytes as a block does. */

@@ -4,7 +4,9 @@ import { InvalidArgumentError } from "commander";
 const NUMBER = String.raw`\d{1,3}(?:[,_]\d{3})+|\d+(?:\.\d+)?|\.\d+`;
 const SIZE = new RegExp(`^(${NUMBER})\\s*(?:([kmgtp])(i?b|i)?|b|bytes?)?$`, "i");
 const DURATION_PART = /(\d+(?:\.\d+)?|\.\d+)\s*([a-z]+)\s*/giy;
-const ISO_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?)\s*(Z|[+-]\d\d:?\d\d)?)?$/i;
+const ISO_TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?)\s*(Z|UTC|[+-]\d\d(?::?\d\d)?)?)?$/i;
+// A shorter number could be seconds, a date without its hyphens, or an age without its unit.
+const MILLISECONDS = /^\d{12,13}$/;
 
 const TIME_UNITS: readonly { symbol: string; ms: number; spellings: RegExp }[] = [
   { symbol: "y", ms: 365 * 86_400_000, spellings: /^(y|yrs?|years?)$/i },
@@ -35,12 +37,15 @@ export function parseDuration(text: string): number {
   return whole(ms);
 }
 
-/** An ISO 8601 date or time, in UTC unless it names a zone; or a duration, meaning so long ago. */
+/** An ISO 8601 date or time, in UTC unless it names a zone; milliseconds since 1970; or a duration, meaning so long ago. */
 export function parseTime(text: string): Date {
+  if (MILLISECONDS.test(text.trim())) return new Date(Number(text));
   const ago = durationOf(text.trim().replace(/\s+ago$/i, ""));
   const time = new Date(ago === undefined ? isoTime(text.trim()) : Date.now() - ago);
   if (!Number.isNaN(time.getTime())) return time;
-  throw new InvalidArgumentError("Write a date such as 2026-03-31 or 2026-03-31T14:00+02:00, or an age such as 7d.");
+  throw new InvalidArgumentError(
+    "Write a date such as 2026-03-31 or 2026-03-31T14:00+02:00, milliseconds since 1970, or an age such as 7d.",
+  );
 }
 
 /** `1000`, `1,000` or `1_000`. */
@@ -121,11 +126,12 @@ function durationOf(text: string): number | undefined {
   return length > 0 && length === text.length ? total : undefined;
 }
 
-function isoTime(text: string): number {
-  const [, day, time = "00:00", zone = "Z"] = ISO_TIME.exec(text) ?? [];
+/** NaN unless the text is an ISO 8601 date or time. With an empty `defaultZone`, it must name its own. */
+export function isoTime(text: string, defaultZone = "Z"): number {
+  const [, day, time = "00:00", zone = defaultZone] = ISO_TIME.exec(text) ?? [];
   // Date.parse would roll 30 February over into March.
-  if (day === undefined || new Date(day).getUTCDate() !== Number(day.slice(-2))) return Number.NaN;
-  return Date.parse(`${day}T${time}${zone.toUpperCase()}`);
+  if (day === undefined || zone === "" || new Date(day).getUTCDate() !== Number(day.slice(-2))) return Number.NaN;
+  return Date.parse(`${day}T${time.replace(",", ".")}${/^[+-]/.test(zone) ? zone.padEnd(5, "0") : "Z"}`);
 }
 
 function whole(value: number): number {

@@ -125,6 +125,7 @@ export class Admission {
     const { deduplication, limits, retention } = this.#stream.policies;
     const { rows } = verdict;
     if (conditions.restored) placeRestored(transaction, rows, time);
+    else if (rows.length > 0 && conditions.timed) placeTimed(transaction, rows, time);
     else if (rows.length > 0) place(transaction, rows, time, isRun);
     const result = deduplication.record(transaction, verdict, given.length, conditions, time);
     if (callId && rows.length > 0) addAppendReceipt(transaction, callId, rows, verdict.skipped, time);
@@ -261,6 +262,15 @@ export function place(transaction: Transaction, rows: readonly Row[], now: numbe
     row.batchLastSeq = isRun ? seq : batchLastSeq;
   }
   transaction.add(rows);
+}
+
+/** Gives sequences to a batch whose rows have their times. */
+function placeTimed(transaction: Transaction, rows: readonly Row[], now: number): void {
+  for (const [at, row] of rows.entries()) {
+    row.seq = transaction.lastSeq + 1 + at;
+    row.batchLastSeq = transaction.lastSeq + rows.length;
+  }
+  placeRestored(transaction, rows, now);
 }
 
 /** A restored message is as old as its timestamp says, unless that lies in the future: then its age counts from now. */

@@ -36,6 +36,8 @@ export interface Conditions extends BatchOptions {
   rollups?: Row[];
   /** The rows bring their own sequences and times. */
   restored?: boolean;
+  /** The rows bring their own times. */
+  timed?: boolean;
 }
 
 /** The arguments of one `append`. */
@@ -171,14 +173,19 @@ export function batchRequest(
     arena.copyBody(row, data);
   }
   if (options) {
-    const { id, producer, compression, skipDuplicates } = options;
+    const { id, producer, compression, skipDuplicates, timestamps } = options;
     request.conditions = {
       ...request.conditions,
       id,
       producer: producer && { ...producer },
       compression,
       skipDuplicates,
+      timed: timestamps !== undefined,
     };
+    for (const [at, timestamp] of timestamps?.entries() ?? []) {
+      request.rows[at].time = timestamp;
+      request.fileBytes += 12;
+    }
     request.fileBytes += 64 + 3 * ((id?.length ?? 0) + (producer?.id.length ?? 0) + (producer?.cursor?.length ?? 0));
   }
   return request;

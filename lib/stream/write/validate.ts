@@ -14,6 +14,7 @@ import {
   checkOptions,
   checkValue,
   integer,
+  listOf,
   object,
   oneOf,
   type Rules,
@@ -50,6 +51,7 @@ const BATCH_RULES: Rules<BatchOptions> = {
   producer: object,
   compression: oneOf(...CODECS),
   skipDuplicates: boolean,
+  timestamps: listOf(integer(0, LAST_TIME)),
 };
 const STAMP_RULES: Rules<ProducerStamp> = {
   id: ID,
@@ -100,6 +102,8 @@ export function checkBatch(messages: NewMessage[], options: BatchOptions | undef
     throw new StoreError("INVALID_ARGUMENT", "A batch must be an array of at least one { subject, data }.");
   }
   checkOptions(options, BATCH_RULES, "the batch's options");
+  if (options?.timestamps && options.timestamps.length !== messages.length)
+    throw new StoreError("INVALID_ARGUMENT", "A batch with timestamps needs one for each message.");
   if (!options?.producer) return;
   checkOptions(options.producer, STAMP_RULES, "the batch's producer");
   for (const field of ["id", "epoch", "sequence"] as const)

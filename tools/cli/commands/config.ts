@@ -78,7 +78,8 @@ async function configure(dir: string, name: string, options: ConfigOptions): Pro
     }
     return { config: stream.config, schedules: await scheduleReports(stream) };
   });
-  await printResult(options, config, ...columns("ll", settingRows(config, true)), ...scheduleLines(schedules));
+  const result = schedules.length > 0 ? { ...config, schedules } : config;
+  await printResult(options, result, ...columns("ll", settingRows(config, true)), ...scheduleLines(schedules));
 }
 
 /** What a change of settings takes from the messages that are now in a stream. */

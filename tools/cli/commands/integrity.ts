@@ -3,6 +3,7 @@
 import type { Command } from "commander";
 import type { Damage, FileStore } from "../../../lib/index.js";
 import { messageOf } from "../failure.js";
+import { checkExtension } from "../files.js";
 import { codeOf, printable, quote } from "../internal.js";
 import { describeDamage, existingStreams, type OpenOptions, withStore } from "../open.js";
 import { confirm } from "../terminal/confirm.js";
@@ -114,6 +115,7 @@ async function backup(
   toDir: string,
   options: OpenOptions & { incremental?: boolean; verify?: boolean },
 ): Promise<void> {
+  checkExtension(toDir, "A backup is a folder: name one.");
   const met = new Map<string, Damage[]>();
   const onDamage = (stream: string, damage: Damage): void => void met.set(stream, [...(met.get(stream) ?? []), damage]);
   await withStore(dir, "read", { ...options, onDamage }, (store) =>

@@ -50,6 +50,7 @@ export function defineNats(program: Command): void {
 function renaming(text: string, earlier: [string, string][] = []): [string, string][] {
   const [, from, to] = /^(.+)=([^=]+)$/.exec(text) ?? [];
   if (!to) throw new InvalidArgumentError("Write the old name, = and the new name.");
+  if (earlier.some(([old]) => old === from)) throw new InvalidArgumentError("That stream is renamed twice.");
   return [...earlier, [from, to]];
 }
 

@@ -1,30 +1,20 @@
 // Defines the command `put`.
 
 import { type Command, InvalidArgumentError, Option } from "commander";
-import type { StreamConfig } from "../../../lib/index.js";
-import { BadLine, Failure, messageOf, UsageError } from "../failure.js";
-import { collect, peek } from "../input/peek.js";
-import { FORMATS, type InputOptions, type InputRecord, unlessBad } from "../input/record.js";
-import { checkName, checkSubject, loadMessageCheck } from "../internal.js";
+import { Failure, UsageError } from "../failure.js";
+import { peek } from "../input/peek.js";
+import { FORMATS, type InputOptions } from "../input/record.js";
+import { checkName, checkSubject } from "../internal.js";
 import { type OpenOptions, withStream } from "../open.js";
 import { notify, printResult } from "../terminal/output.js";
 import { withProgress } from "../terminal/progress.js";
-import type { Entry } from "../transfer/load.js";
-import { counted, parseList, parseOrdinal } from "../units.js";
+import type { EntryOptions } from "../transfer/entries.js";
+import { parseDuration, parseList, parseOrdinal } from "../units.js";
 import { checkInput, inputArgument, JSON_OPTION, streamCommand } from "./define.js";
 
-interface PutOptions extends OpenOptions, Omit<InputOptions, "fields" | "onNotice" | "onBad"> {
-  subject?: string;
-  subjectField?: string;
-  subjectPrefix?: string;
-  key?: string;
-  keyField?: string;
-  subjectToken?: boolean;
+interface PutOptions extends OpenOptions, EntryOptions, Omit<InputOptions, "fields" | "onNotice" | "onBad"> {
   resume?: boolean;
-  skipBad?: boolean;
 }
-
-type OnBad = InputOptions["onBad"];
 
 export function definePut(program: Command): void {
   streamCommand(program, "put", {
@@ -34,23 +24,30 @@ export function definePut(program: Command): void {
       "blkstore put ./data ORDERS orders.jsonl.gz --subject-field subject",
       "blkstore put ./data STOCK stock.csv --subject stock --key-field sku",
       "tail -F app.log | blkstore put ./data LOGS --subject logs.app",
+      "blkstore put ./data LOGS app.jsonl --subject 'logs.{service}.{level}' --time-field time --keep-bad logs.text",
     ],
   })
     .addArgument(inputArgument())
     .addOption(
-      new Option("-s, --subject <subject>", "the subject of every message").conflicts([
-        "subjectField",
-        "subjectPrefix",
-        "subjectToken",
-      ]),
+      new Option(
+        "-s, --subject <subject>",
+        "the subject; {field} stands for that field's value, as one token",
+      ).conflicts(["subjectField", "subjectPrefix", "subjectToken"]),
     )
     .option("--subject-field <name>", "the field or column that holds the subject; a.b reaches into JSON")
     .option("--subject-prefix <text>", "goes before that field's value, with a dot")
     .option("--subject-token", "escape that value as one subject token, so that it may be any text")
     .addOption(new Option("-k, --key <key>", "the key of every message").conflicts("keyField"))
     .option("--key-field <name>", "the field or column that holds the key")
+    .option("--time-field <name>", "the field or column that holds the timestamp: ISO 8601, or a count since 1970")
+    .addOption(
+      new Option("--time-unit <unit>", "of such a count; default: by its digits").choices(["s", "ms", "us", "ns"]),
+    )
+    .option("--time-zone <offset>", "for times that name no zone: UTC, or such as +02:00", parseZone)
+    .option("--time-tolerance <duration>", "raise a time that is out of order by this much; default: 1m", parseDuration)
     .option("--resume", "go on after the records that an earlier put of this input stored")
     .option("--skip-bad", "report each bad record and go on, instead of stopping at the first")
+    .option("--keep-bad <subject>", "JSON Lines: store each bad line, such as a stack trace's, on this subject")
     .addOption(new Option("--format <format>", "default: from the file's name or its first line").choices(FORMATS))
     .option("--encoding <name>", "for text that is neither UTF-8 nor UTF-16, such as windows-1252", parseEncoding)
     .option("--delimiter <character>", 'CSV: what separates cells, such as ";" or tab', parseDelimiter)
@@ -67,93 +64,49 @@ export function definePut(program: Command): void {
 async function put(dir: string, name: string, file: string, options: PutOptions): Promise<void> {
   checkName(name, "stream");
   checkInput(file);
-  const fields = [options.subjectField, options.keyField].filter((field) => field !== undefined);
-  checkCombination(options, fields);
-  const [{ readRecords }, { Load }] = await Promise.all([import("../input/index.js"), import("../transfer/load.js")]);
-
-  const load = new Load(name);
-  let bad = 0;
-  const skip = (error: BadLine): void => {
-    bad++;
-    notify(`Skipped a bad record. ${error.message}`);
-  };
-  const onBad = options.skipBad ? skip : undefined;
+  const [{ readRecords }, { Entries }, { Load }] = await Promise.all([
+    import("../input/index.js"),
+    import("../transfer/entries.js"),
+    import("../transfer/load.js"),
+  ]);
+  const entries = new Entries(options);
+  checkCombination(options, entries.reading.fields);
+  const load = new Load(name, entries.times);
   await withProgress(`Storing in ${name}`, async (job) => {
-    const records = readRecords(file, { ...options, fields, onNotice: notify, onBad }, job);
+    const records = readRecords(file, { ...options, ...entries.reading }, job);
     try {
       // An input that is missing, or wrong from its start, makes no store.
-      const [, entries] = await peek(toEntries(records, options, onBad), () => true);
-      await withStream(dir, name, "create", options, (stream) => {
-        return load.run(stream, onBad ? admitted(entries, stream.config, onBad) : entries, options.resume);
-      });
+      const [, groups] = await peek(entries.of(records), () => true);
+      await withStream(dir, name, "create", options, (stream) =>
+        load.run(stream, entries.admitted(groups, stream.config), options.resume),
+      );
     } catch (error) {
       throw load.explain(error);
     }
   });
+  const { bad, kept, keyless } = entries.counts;
   if (load.outcome.stored + load.outcome.skipped === 0) {
     if (bad > 0) throw new Failure("Every record is bad, so nothing was stored.");
     notify("The input holds no records.");
   }
-  const summary = bad > 0 ? `${load.summary} Skipped ${counted(bad, "bad record")}.` : load.summary;
-  await printResult(options, onBad ? { ...load.outcome, bad } : load.outcome, summary);
+  const counts = { ...(options.skipBad && { bad }), ...(kept > 0 && { kept }), ...(keyless > 0 && { keyless }) };
+  await printResult(options, { ...load.outcome, ...counts, ...entries.times?.outcome }, load.summary + entries.summary);
 }
 
-function checkCombination({ subject, subjectField, format, header, columns }: PutOptions, fields: string[]): void {
-  if (subject !== undefined) checkSubject(subject);
-  else if (subjectField === undefined)
-    throw new UsageError("Give the messages a subject: --subject or --subject-field.");
+function checkCombination(options: PutOptions, fields: string[]): void {
+  const { format, header, columns, keepBad, timeField, timeUnit, timeZone, timeTolerance } = options;
+  if (keepBad !== undefined) checkSubject(keepBad);
   if (format === "lines" && fields.length > 0)
-    throw new UsageError("Plain lines have no fields: use --subject and --key.");
+    throw new UsageError("Plain lines have no fields: use a fixed --subject and --key, and no --time-field.");
   if (!header && !columns) throw new UsageError("With --no-header, name the columns: --columns id,name,price.");
+  if (timeField === undefined && (timeUnit ?? timeZone ?? timeTolerance) !== undefined)
+    throw new UsageError("--time-unit, --time-zone and --time-tolerance need --time-field.");
 }
 
-async function* toEntries(
-  groups: AsyncIterable<InputRecord[]>,
-  options: PutOptions,
-  onBad: OnBad,
-): AsyncGenerator<Entry[]> {
-  const prefix = options.subjectPrefix?.replace(/\.?$/, ".") ?? "";
-  const { subjectToken } = await import("../../../lib/index.js");
-  const subjectOf = (value: string, line: number): string => {
-    const subject = prefix + (options.subjectToken ? subjectToken(value) : value);
-    const wayOut = options.subjectToken ? "" : " To make a subject of any text, pass --subject-token.";
-    checkLine(line, () => checkSubject(subject), wayOut);
-    return subject;
-  };
-  for await (const records of groups) {
-    yield* collect<Entry>((entries) => {
-      for (const { line, payload, values } of records) {
-        const key = options.keyField === undefined ? options.key : values.at(-1);
-        unlessBad({ onBad }, () =>
-          entries.push({ line, data: payload, key, subject: options.subject ?? subjectOf(values[0], line) }),
-        );
-      }
-    });
-  }
-}
-
-/** Skips the entries that the stream's settings would refuse, because one refusal stops the producer for good. */
-async function* admitted(groups: AsyncIterable<Entry[]>, config: StreamConfig, onBad: OnBad): AsyncGenerator<Entry[]> {
-  const check = await loadMessageCheck(config);
-  for await (const entries of groups) {
-    yield* collect<Entry>((good) => {
-      for (const entry of entries) {
-        unlessBad({ onBad }, () => {
-          checkLine(entry.line, () => check(entry.subject, entry.data, entry.key));
-          good.push(entry);
-        });
-      }
-    });
-  }
-}
-
-/** Names the line in the error of one of the library's checks. */
-function checkLine(line: number, check: () => void, wayOut = ""): void {
-  try {
-    check();
-  } catch (error) {
-    throw new BadLine(line, messageOf(error) + wayOut);
-  }
+function parseZone(text: string): string {
+  if (/^(utc|z)$/i.test(text)) return "Z";
+  if (/^[+-](0\d|1[0-4]):?[0-5]\d$/.test(text)) return text;
+  throw new InvalidArgumentError("Write UTC, or an offset such as +02:00.");
 }
 
 function parseEncoding(label: string): string {

@@ -25,8 +25,8 @@ export function defineRemoval(program: Command): void {
       "blkstore purge ./data USERS --key user-42 --erase",
     ],
   })
-    .option("-s, --subject <filter>", "on these subjects", once)
-    .option("-k, --key <key>", "with this key", once)
+    .option("-s, --subject <filter>", "on these subjects")
+    .option("-k, --key <key>", "with this key")
     .option("--before-seq <seq>", "below this sequence", parseOrdinal)
     .option("--older-than <time>", "older than an age such as 30d, or a date", parseTime)
     .option("--keep <n>", "except the newest so many", parseCount)
@@ -45,12 +45,6 @@ export function defineRemoval(program: Command): void {
     .option(...YES_OPTION)
     .option(...JSON_OPTION)
     .action(deleteStream);
-}
-
-/** Letting the last one win would remove something other than what was asked. */
-function once(value: string, earlier?: string): string {
-  if (earlier !== undefined) throw new UsageError("purge takes one subject and one key. Run it once for each.");
-  return value;
 }
 
 async function purge(

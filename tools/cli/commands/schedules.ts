@@ -3,15 +3,14 @@
 import type { Stream } from "../../../lib/index.js";
 import { printable } from "../internal.js";
 import { section, table } from "../terminal/layout.js";
+import { type ScheduleLine, scheduleLine } from "../transfer/format.js";
 import { formatTime } from "../units.js";
 
-type Report = Omit<Awaited<ReturnType<Stream["schedules"]>>[number], "data"> & { data?: string; base64?: string };
+type Report = ScheduleLine & { nextAt: number };
 
 /** The schedules in a form that JSON can hold. */
 export async function scheduleReports(stream: Stream): Promise<Report[]> {
-  return (await stream.schedules()).map(({ data, ...fields }) =>
-    typeof data === "object" ? { ...fields, base64: Buffer.from(data).toString("base64") } : { ...fields, data },
-  );
+  return (await stream.schedules()).map((schedule) => ({ ...scheduleLine(schedule), nextAt: schedule.nextAt }));
 }
 
 export function scheduleLines(schedules: Report[]): string[] {

@@ -113,6 +113,8 @@ function coldFrom(changes: Partial<ColdConfig>, current: StreamConfig["cold"]): 
   const level = changes.compression === undefined ? current?.compressionLevel : undefined;
   const { afterMs, compression, compressionLevel } = { ...current, compressionLevel: level, ...changes };
   if (afterMs === undefined) throw new UsageError("Those settings are for cold blocks: add --cold-after.");
+  if (afterMs === null && (changes.compression ?? changes.compressionLevel ?? null) !== null)
+    throw new UsageError("Those settings are for cold blocks, which this --cold-after turns off.");
   if (afterMs === null) return null;
   return { afterMs, compression: compression ?? undefined, compressionLevel: compressionLevel ?? undefined };
 }

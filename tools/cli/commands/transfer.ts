@@ -3,7 +3,7 @@
 import { existsSync, statSync } from "node:fs";
 import type { Command } from "commander";
 import { Failure } from "../failure.js";
-import { checkOutside } from "../files.js";
+import { checkExtension, checkOutside } from "../files.js";
 import { peek } from "../input/peek.js";
 import { quote } from "../internal.js";
 import { type OpenOptions, withStream } from "../open.js";
@@ -17,8 +17,8 @@ import { checkInput, inputArgument, JSON_OPTION, streamCommand, YES_OPTION } fro
 
 export function defineTransfer(program: Command): void {
   streamCommand(program, "export", {
-    summary: "write a stream as JSON Lines that lose nothing",
-    details: "The export is not encrypted, and leaves out consumers.",
+    summary: "write a stream as JSON Lines, with its settings and schedules",
+    details: "The export is not encrypted, and leaves out consumers and producers.",
     examples: [
       "blkstore export ./data ORDERS orders.jsonl.gz",
       "blkstore export ./data ORDERS | blkstore import ./copy ORDERS",
@@ -31,12 +31,12 @@ export function defineTransfer(program: Command): void {
     .action(runExport);
 
   streamCommand(program, "import", {
-    summary: "read an export back, with its sequences, times and settings",
+    summary: "read an export back, with its sequences, times, settings and schedules",
     details: "If it is interrupted, run it again.",
     examples: ["blkstore import ./copy ORDERS orders.jsonl.gz"],
   })
     .addArgument(inputArgument())
-    .option("--no-settings", "leave out the export's settings, whose limits may remove its messages")
+    .option("--no-settings", "leave out the export's schedules, and its settings, whose limits may remove messages")
     .option(...JSON_OPTION)
     .action(runImport);
 }
@@ -44,6 +44,8 @@ export function defineTransfer(program: Command): void {
 type ExportOptions = OpenOptions & { yes?: boolean; skipDamage?: boolean };
 
 async function runExport(dir: string, name: string, file: string | undefined, options: ExportOptions): Promise<void> {
+  const wayOut = "An export is JSON Lines: name it .jsonl or .jsonl.gz, or pipe it into another program.";
+  checkExtension(file?.replace(/\.gz$/i, "") ?? "", wayOut);
   const { exportStream } = await import("../transfer/export.js");
   const onDamage = damageReporter(options);
   await withStream(dir, name, "read", options, async (stream) => {

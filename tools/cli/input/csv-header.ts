@@ -4,7 +4,7 @@ import { BadLine } from "../failure.js";
 import { quote } from "../internal.js";
 import { counted } from "../units.js";
 import type { Row } from "./csv-rows.js";
-import { foldName, type InputOptions, type InputRecord, matchNames } from "./record.js";
+import { foldName, type InputOptions, type InputRecord, isOptional, matchNames } from "./record.js";
 
 /** A column to store. */
 interface Column {
@@ -22,7 +22,7 @@ export class Header {
   readonly #line: number;
   readonly #names: string[];
   readonly #columns: Column[];
-  readonly #fields: number[];
+  readonly #fields: { at: number; mayBeEmpty: boolean }[];
   /** A row may leave out the unnamed columns at the end. */
   readonly #minCells: number;
   /** Where each column now is, after a later header has put them in another order. */
@@ -32,7 +32,10 @@ export class Header {
     this.#line = line;
     this.#names = options.literal ? cells : cells.map((name) => name.trim());
     this.#minCells = this.#names.findLastIndex((name) => name !== "") + 1;
-    this.#fields = options.fields.map((field) => this.#find(field));
+    this.#fields = options.fields.map((field, position) => ({
+      at: this.#find(field),
+      mayBeEmpty: options.allowsEmpty || isOptional(options, position),
+    }));
     const spellings = options.columns ?? this.#inCaseOfFields(options);
     const stored = distinct(spellings.map((name, at) => name || `column${at + 1}`));
     this.stored = stored.filter((_, at) => spellings[at] !== "" || at < this.#minCells);
@@ -72,10 +75,10 @@ export class Header {
     for (const { at, prefix, named } of this.#columns) {
       if (named || cells[at]) members += `,${prefix}${JSON.stringify(cells[at])}`;
     }
-    const values = this.#fields.map((at) => {
-      if (!cells[at])
+    const values = this.#fields.map(({ at, mayBeEmpty }) => {
+      if (!cells[at] && !mayBeEmpty)
         throw new BadLine(line, `the column ${quote(this.#names[at])} is empty. Fill it in, or delete the row.`);
-      return cells[at];
+      return cells[at] ?? "";
     });
     return { line, payload: `{${members.slice(1)}}`, values };
   }

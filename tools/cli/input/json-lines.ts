@@ -2,11 +2,13 @@
 
 import { BadLine, messageOf } from "../failure.js";
 import { quote } from "../internal.js";
+import { withNumbersQuoted } from "./json-text.js";
 import type { Lines } from "./lines.js";
 import { collect } from "./peek.js";
-import { type InputOptions, type InputRecord, matchNames, unlessBad } from "./record.js";
+import { type InputOptions, type InputRecord, isOptional, matchNames } from "./record.js";
 
-const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|(-?\d[\d.eE+-]*)/g;
+const IF_SPREAD = "To read it so, pass --format json.";
+const IF_TEXT = " To store such lines as text, pass --keep-bad.";
 
 /** What a line that is not JSON most likely is. */
 const MISTAKES: readonly [looksLike: RegExp, problem: string][] = [
@@ -15,46 +17,62 @@ const MISTAKES: readonly [looksLike: RegExp, problem: string][] = [
   [/,\s*[}\]]*$/, "it ends in a comma, which JSON does not allow. Delete the comma, or finish the record."],
 ];
 
-/** Each line that is not blank, checked to be JSON and otherwise as written. */
+/** Each line that is not blank, checked to be JSON and otherwise as written. A bad one that is kept stays indented. */
 export async function* readJsonLines(
   lines: AsyncIterable<Lines>,
   options: InputOptions,
+  keepsBad = false,
 ): AsyncGenerator<InputRecord[]> {
+  const { literal, onBad } = options;
   let isFirst = true;
   for await (const { first, texts } of lines) {
     yield* collect<InputRecord>((records) => {
-      for (const [at, text] of texts.entries()) {
-        const payload = text.trim();
-        if (payload === "") continue;
+      for (let at = 0; at < texts.length; at++) {
+        const source = texts[at].trim();
+        if (source === "") continue;
         const line = first + at;
-        if (isFirst && !options.literal && /^\[\s*\{/.test(payload)) {
+        if (isFirst && !literal && /^\[\s*\{/.test(source)) {
           throw new BadLine(
             line,
             `a JSON array starts here. Pass --format json, or --literal if the array is one record.`,
           );
         }
         isFirst = false;
-        unlessBad(options, () => records.push(toJsonRecord(options.literal ? text : payload, line, options)));
+        try {
+          const record = parseJsonLine(source, line, IF_SPREAD, keepsBad || onBad ? "" : IF_TEXT);
+          records.push({
+            line,
+            payload: literal ? texts[at] : source,
+            values: valuesOf(record, source, line, options),
+          });
+        } catch (error) {
+          if (!(error instanceof BadLine) || !(keepsBad || onBad)) throw error;
+          if (keepsBad) records.push({ line, payload: texts[at], values: [], fault: error });
+          else onBad?.(error);
+        }
       }
     });
   }
 }
 
-/** Checks that the payload is JSON, and finds the fields in it. */
-export function toJsonRecord(payload: string, line: number, { fields }: InputOptions): InputRecord {
-  const source = payload.trim();
-  const record = parseJsonLine(source, line, "To read it so, pass --format json.");
-  return { line, payload, values: fields.map((field) => fieldText(record, field, source, line)) };
+/** The text of each field that the options name, in a record that was parsed from `source`. */
+export function valuesOf(record: unknown, source: string, line: number, options: InputOptions): string[] {
+  return options.fields.map((field, position) => {
+    const value = lookUp(record, field, line);
+    if (typeof value === "string" && (value !== "" || options.allowsEmpty)) return value;
+    return (value ?? "") === "" && isOptional(options, position) ? "" : fieldText(value, record, field, source, line);
+  });
 }
 
-/** `ifSpread` is the way out for JSON that takes several lines. */
-export function parseJsonLine(text: string, line: number, ifSpread: string): unknown {
+/** `ifSpread` is the way out for JSON that takes several lines, and `ifText` for what is no JSON at all. */
+export function parseJsonLine(text: string, line: number, ifSpread: string, ifText = ""): unknown {
   try {
     return JSON.parse(text);
   } catch (error) {
-    if (/^(\{|\[|\[\s*\{.*)$/.test(text)) throw new BadLine(line, `the JSON is spread over several lines. ${ifSpread}`);
+    if (/^\[\s*\{|^\[$|^(?=\{).*[[{]$/.test(text))
+      throw new BadLine(line, `the JSON is spread over several lines. ${ifSpread}`);
     const known = MISTAKES.find(([looksLike]) => looksLike.test(text));
-    throw new BadLine(line, known?.[1] ?? `it is not valid JSON (${messageOf(error)}).`);
+    throw new BadLine(line, known?.[1] ?? `it is not valid JSON (${messageOf(error)}).${ifText}`);
   }
 }
 
@@ -62,14 +80,11 @@ function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
 }
 
-function fieldText(record: unknown, field: string, source: string, line: number): string {
-  const value = lookUp(record, field, line);
-  if (typeof value === "string" && value !== "") return value;
+function fieldText(value: unknown, record: unknown, field: string, source: string, line: number): string {
   if (typeof value === "boolean" || Number.isSafeInteger(value)) return String(value);
   if (typeof value === "number") {
     // A 64-bit id does not survive as a JavaScript number, so take its digits as written.
-    const quoted = source.replace(STRING_OR_NUMBER, (token, digits) => (digits ? `"${digits}"` : token));
-    return lookUp(JSON.parse(quoted), field, line) as string;
+    return lookUp(JSON.parse(withNumbersQuoted(source)), field, line) as string;
   }
   if (value !== undefined) {
     throw new BadLine(line, `the field ${quote(field)} must hold text or a number, not ${quote(value)}.`);

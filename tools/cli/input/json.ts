@@ -3,7 +3,8 @@
 import { type ParsedTokenInfo, Tokenizer, TokenParser, TokenType } from "@streamparser/json";
 import { BadLine, messageOf } from "../failure.js";
 import { formatSize } from "../units.js";
-import { toJsonRecord } from "./json-lines.js";
+import { valuesOf } from "./json-lines.js";
+import { withoutSpace } from "./json-text.js";
 import { collect } from "./peek.js";
 import { type InputOptions, type InputRecord, MAX_RECORD_BYTES, unlessBad } from "./record.js";
 import { BadBytes } from "./source.js";
@@ -11,18 +12,26 @@ import { cutAfterLineEnds } from "./text.js";
 
 // The parser's time for each value grows with its depth.
 const MAX_DEPTH = 1000;
-const STRING_OR_SPACE = /("[^"\\]*(?:\\.[^"\\]*)*")|\s+/g;
 
-/** Each object at the top of the input, and each element of an array there, without the space between its tokens. */
-export async function* readJson(text: AsyncIterable<string>, options: InputOptions): AsyncGenerator<InputRecord[]> {
-  const splitter = new Splitter();
+/**
+ * Each object at the top of the input, and each element of an array there, without the space between its tokens.
+ * With `isLoneArray`, nothing may follow the first array.
+ */
+export async function* readJson(
+  text: AsyncIterable<string>,
+  options: InputOptions,
+  isLoneArray = false,
+): AsyncGenerator<InputRecord[]> {
+  const splitter = new Splitter(isLoneArray);
   const recordsOf = (feed: () => void): Generator<InputRecord[]> =>
     collect<InputRecord>((records) => {
       try {
         feed();
       } finally {
         for (const { line, source } of splitter.found.splice(0)) {
-          unlessBad(options, () => records.push(toJsonRecord(source.replace(STRING_OR_SPACE, "$1"), line, options)));
+          const payload = withoutSpace(source);
+          const record = options.fields.length > 0 ? JSON.parse(payload) : undefined;
+          unlessBad(options, () => records.push({ line, payload, values: valuesOf(record, payload, line, options) }));
         }
       }
     });
@@ -32,6 +41,17 @@ export async function* readJson(text: AsyncIterable<string>, options: InputOptio
     throw error instanceof BadBytes ? new BadLine(splitter.line, error.message) : error;
   }
   yield* recordsOf(() => splitter.end());
+}
+
+/** Whether the text is valid JSON as far as it goes. */
+export function startsJson(text: string): boolean {
+  try {
+    new Splitter(false).write(Buffer.from(text));
+    return true;
+  } catch (error) {
+    if (error instanceof BadLine) return false;
+    throw error;
+  }
 }
 
 /** Cuts the text of each record out of the input. Parsed values would lose the digits of long numbers. */
@@ -47,10 +67,12 @@ class Splitter {
   #end = 0;
   #depth = 0;
   #inArray = false;
+  readonly #isLoneArray: boolean;
   /** The line on which the record being read began. */
   #recordLine: number | undefined;
 
-  constructor() {
+  constructor(isLoneArray: boolean) {
+    this.#isLoneArray = isLoneArray;
     this.#tokenizer.onToken = (token) => this.#take(token);
     this.#tokenizer.onError = (error) => {
       if (error instanceof BadLine) throw error;
@@ -90,6 +112,10 @@ class Splitter {
     const opens = token === TokenType.LEFT_BRACE || token === TokenType.LEFT_BRACKET;
     const closes = token === TokenType.RIGHT_BRACE || token === TokenType.RIGHT_BRACKET;
     if (this.#depth === 0) {
+      if (this.#inArray && this.#isLoneArray) {
+        const wayOut = "Pass --format jsonl if each line is a record, or --format json if each element is.";
+        throw new BadLine(this.line, `more follows the array whose elements were taken as the records. ${wayOut}`);
+      }
       if (!opens)
         throw new BadLine(this.line, "this value is in no object or array. Delete it, or pass --format jsonl.");
       this.#inArray = token === TokenType.LEFT_BRACKET;

@@ -12,8 +12,10 @@ export interface InputRecord {
   /** Where it begins. */
   line: number;
   payload: string | Buffer;
-  /** The value of each of the `fields` asked for. None is empty. */
+  /** The value of each of the `fields` asked for. */
   values: string[];
+  /** What is wrong with a line that is kept all the same. It then has no values. */
+  fault?: BadLine;
 }
 
 /** How to read the input. Whatever is left out is worked out from the file. */
@@ -22,6 +24,12 @@ export interface InputOptions {
   encoding?: string;
   /** The fields that every record must have. */
   fields: string[];
+  /** The last of the fields may be missing, null or empty, and its value is then empty. */
+  isLastOptional?: boolean;
+  /** Any field may hold empty text. */
+  allowsEmpty?: boolean;
+  /** The input is JSON Lines, and a bad line is given as a record with a `fault`. */
+  keepsBad?: boolean;
   /** Tidy nothing, and take no record for a mistake. */
   literal?: boolean;
   delimiter?: string;
@@ -46,6 +54,11 @@ export function unlessBad({ onBad }: Pick<InputOptions, "onBad">, work: () => vo
     if (!onBad || !(error instanceof BadLine)) throw error;
     onBad(error);
   }
+}
+
+/** Whether a record may lack the field at this position of `fields`. */
+export function isOptional({ fields, isLastOptional }: InputOptions, position: number): boolean {
+  return isLastOptional === true && position === fields.length - 1;
 }
 
 /** A name without its letter case and surrounding spaces. */

@@ -18,6 +18,8 @@ const OTHER_FORMATS: readonly [magic: string, what: string][] = [
   ["d0cf11e0", "an Excel workbook: save the sheet as CSV"],
   ["28b52ffd", "compressed with zstd: pipe it in through zstd -dc"],
   ["fd377a58", "compressed with xz: pipe it in through xz -dc"],
+  ["425a6839", "compressed with bzip2: pipe it in through bzip2 -dc"],
+  ["04224d18", "compressed with lz4: pipe it in through lz4 -dc"],
   ["fffe0000", "UTF-32 text: save it as UTF-8"],
   ["0000feff", "UTF-32 text: save it as UTF-8"],
 ];

@@ -19,7 +19,7 @@ export async function exportStream(
   const { messages, lastSeq } = state;
   let written = 0;
   async function* text(): AsyncGenerator<string> {
-    yield `${startLine(stream.name, stream.config)}\n`;
+    yield `${startLine(stream.name, stream.config, await stream.schedules())}\n`;
     for await (const batch of lastSeq > 0 ? stream.read({ ...reading, to: lastSeq }).batches() : []) {
       yield batch.map((message) => `${messageLine(message)}\n`).join("");
       written += batch.length;

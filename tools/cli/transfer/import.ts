@@ -11,7 +11,7 @@ import { readText } from "../input/text.js";
 import { newTimestampTally, StoreError, type TimestampTally } from "../internal.js";
 import { notify } from "../terminal/output.js";
 import { counted, formatCount, formatDuration, formatTime } from "../units.js";
-import { type ExportLine, readExportLine } from "./format.js";
+import { type ExportLine, type NamedSchedule, readExportLine } from "./format.js";
 import { keepHeapSmall } from "./heap.js";
 import { pump } from "./pump.js";
 
@@ -41,13 +41,14 @@ export async function* readExport(file: string, job: Job): AsyncGenerator<Number
 
 /** One run of `import`. Messages that an earlier run stored are passed over, so it can be run again. */
 export class Import {
-  readonly outcome: { stream: string; stored: number; skipped: number; removed?: number };
+  readonly outcome: { stream: string; stored: number; skipped: number; removed?: number; schedules?: number };
   readonly #withSettings: boolean;
   readonly #stream: Stream;
   /** Where the stream stood before this run. */
   #before: { lastSeq: number; last?: Message } = { lastSeq: 0 };
   #sameHistory = false;
   #config: StreamConfig | undefined;
+  #schedules: NamedSchedule[] = [];
   #ended = false;
   #previousSeq = 0;
   #read = 0;
@@ -66,10 +67,11 @@ export class Import {
   }
 
   get summary(): string {
-    const { stream, stored, skipped, removed } = this.outcome;
+    const { stream, stored, skipped, removed, schedules } = this.outcome;
     const earlier = skipped > 0 ? `, after ${formatCount(skipped)} that it had already` : "";
     const loss = removed ? ` The export's settings then removed ${formatCount(removed)}. ${TO_KEEP_ALL}` : "";
-    return `Imported ${counted(stored, "message")} into ${stream}${earlier}.${loss}`;
+    const also = schedules ? ` and ${counted(schedules, "schedule")}` : "";
+    return `Imported ${counted(stored, "message")}${also} into ${stream}${earlier}.${loss}`;
   }
 
   async run(groups: AsyncIterable<NumberedLine[]>): Promise<void> {
@@ -102,9 +104,10 @@ export class Import {
   }
 
   /** Only the settings that shape blocks apply from the start. Limits and filters could turn old messages away. */
-  async #start({ line, config }: NumberedLine & { kind: "start" }): Promise<void> {
+  async #start({ line, config, schedules }: NumberedLine & { kind: "start" }): Promise<void> {
     if (this.#config || this.#read > 0) throw new BadLine(line, "another export starts here. Import one at a time.");
     this.#config = config;
+    this.#schedules = schedules;
     if (this.#before.lastSeq > 0 || !this.#withSettings) return;
     const { compression, compressionLevel, blockSize } = config;
     await this.#stream.update({ compression, compressionLevel, blockSize, ...this.#stream.config });
@@ -152,7 +155,11 @@ export class Import {
     }
     if (lastSeq > (await this.#stream.state()).lastSeq) await this.#stream.restore([], { lastSeq, lastTime });
     if (lastTime !== undefined && lastTime > this.#timestamps.lastTime) this.#timestamps.add(lastTime);
-    if (!this.#takesSettings) return;
+    if (this.#takesSettings) await this.#applySettings();
+    if (this.#withSettings) await this.#addSchedules();
+  }
+
+  async #applySettings(): Promise<void> {
     const { retention, ...others } = this.#config ?? {};
     if (retention === "interest") {
       notify(
@@ -163,6 +170,16 @@ export class Import {
     await this.#stream.update({ ...(retention === "interest" ? others : this.#config), ...this.#stream.config });
     const removed = held - (await this.#stream.state()).messages;
     if (removed > 0) this.outcome.removed = removed;
+  }
+
+  /** They come last, because a message of theirs would take a sequence that the export needs. */
+  async #addSchedules(): Promise<void> {
+    const own = new Set((await this.#stream.schedules()).map(({ name }) => name));
+    for (const { name, ...schedule } of this.#schedules) {
+      if (own.has(name)) continue;
+      await this.#stream.schedule(name, schedule);
+      this.outcome.schedules = (this.outcome.schedules ?? 0) + 1;
+    }
   }
 
   #checkHistory(): void {

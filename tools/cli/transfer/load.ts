@@ -12,6 +12,7 @@ import { codeOf, epochOf } from "../internal.js";
 import { counted, formatCount } from "../units.js";
 import { keepHeapSmall } from "./heap.js";
 import { pump } from "./pump.js";
+import type { RecordTimes } from "./times.js";
 
 /** A record, ready to store. */
 export interface Entry {
@@ -19,6 +20,7 @@ export interface Entry {
   subject: string;
   key: string | undefined;
   data: string | Buffer;
+  time: number | undefined;
 }
 
 /** After one of these, the records before the one to blame can still be stored. */
@@ -37,7 +39,10 @@ export class Load {
   #lastStoredLine = 0;
   #progress: Progress = { records: 0, checksum: 0 };
 
-  constructor(stream: string) {
+  readonly #times: RecordTimes | undefined;
+
+  constructor(stream: string, times: RecordTimes | undefined) {
+    this.#times = times;
     this.outcome = { stream, stored: 0, skipped: 0 };
   }
 
@@ -105,14 +110,16 @@ export class Load {
       key === undefined ? { subject, data } : { subject, data, key },
     );
     try {
-      const { firstSeq, lastSeq } = await stream.appendBatch(messages, {
-        producer: { ...stamp, cursor: cursorOf(progress) },
-      });
+      const options = { producer: { ...stamp, cursor: cursorOf(progress) } };
+      const { firstSeq, lastSeq } = await (this.#times?.append(stream, entries, messages, options) ??
+        stream.appendBatch(messages, options));
       this.outcome.firstSeq ??= firstSeq;
       this.outcome.lastSeq = lastSeq;
     } catch (error) {
-      if (entries.length === 1 || !REFUSAL.test(codeOf(error) ?? ""))
-        throw new BadLine(entries[0].line, messageOf(error));
+      // An application has appended meanwhile, so the times must be judged again.
+      if (codeOf(error) === "WRONG_LAST_SEQ") return this.#store(stream, entries, stamp);
+      if (entries.length === 1 || !(error instanceof BadLine || REFUSAL.test(codeOf(error) ?? "")))
+        throw error instanceof BadLine ? error : new BadLine(entries[0].line, messageOf(error));
       await this.#store(stream, entries.slice(0, entries.length >> 1), stamp);
       return this.#store(stream, entries.slice(entries.length >> 1), stamp);
     }
@@ -141,7 +148,8 @@ function* batchesOf(entries: Entry[], maxBytes: number): Generator<Entry[]> {
 function advance({ records, checksum }: Progress, entries: Entry[]): Progress {
   // A call costs more than the bytes of a record do, so text is gathered until bytes or the end come.
   let text = "";
-  for (const { subject, key = "", data } of entries) {
+  for (const { subject, key = "", data, time } of entries) {
+    if (time !== undefined) text += `${time} `;
     text += `${subject} ${key}\n`;
     if (typeof data === "string") text += `${data}\n`;
     else [checksum, text] = [crc32(data, crc32(text, checksum)), "\n"];
