@@ -6,6 +6,7 @@ import type { Damage } from "../api/stream.js";
 import { closedError, codeOf, quote, readOnlyError, StoreError } from "../message/errors.js";
 import { checkName, checkNameIsDistinct, findName, NameSet } from "../message/names.js";
 import { SubjectFilter } from "../message/subjects.js";
+import { checkWorkqueueStart } from "../queue/rules.js";
 import { isCorrupt } from "../util/bytes.js";
 import { sameJson } from "../util/same-json.js";
 import { Semaphore } from "../util/semaphore.js";
@@ -301,10 +302,7 @@ export class ConsumerRegistry {
     const start = deliver === undefined ? undefined : checkStart(deliver);
     return this.#inTurn(async () => {
       if (this.#loaded.get(name) !== consumer) throw noSuchConsumer(this.#source, name);
-      if (this.#source.retention === "workqueue" && start !== undefined && start !== "all") {
-        const problem = "A workqueue's consumer cannot start past a job, as no other consumer could take it";
-        throw new StoreError("INVALID_ARGUMENT", `${problem}. Call reset with no argument, or purge the jobs.`);
-      }
+      if (this.#source.retention === "workqueue") checkWorkqueueStart(start);
       // Until the new position is durable, a crash could bring back the old one.
       this.ackStates.unknown.add(name);
       try {

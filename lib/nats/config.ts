@@ -8,6 +8,9 @@ export const NANOS_PER_MS = 1_000_000;
 /** In a stream's metadata, this says `"new"` where `discard` had to be `"old"` for the sake of schedules. */
 export const OWN_DISCARD = "blkstore.discard";
 
+/** In a stream's metadata, this holds `maxBytes` while `max_bytes` is raised to let a deletion in. */
+export const OWN_MAX_BYTES = "blkstore.maxBytes";
+
 /** Our limits, each with JetStream's name for it and how many of its units make one of ours. */
 export const LIMITS = [
   ["maxMessages", "max_msgs", 1],
@@ -51,7 +54,7 @@ export function fromNatsConfig(nats: Record<string, unknown>): StreamConfig {
   const metadata = nats.metadata as Record<string, unknown> | undefined;
   config.discard = (metadata?.[OWN_DISCARD] ?? nats.discard) === "new" ? "new" : "old";
   for (const [ours, theirs, units] of LIMITS) {
-    const limit = limitOf(nats[theirs]);
+    const limit = limitOf((ours === "maxBytes" && Number(metadata?.[OWN_MAX_BYTES])) || nats[theirs]);
     if (limit !== undefined) config[ours] = Math.min(Math.ceil(limit / units), Number.MAX_SAFE_INTEGER);
   }
   return config;

@@ -16,6 +16,8 @@ export const OURS = {
   headers: "Blkstore-Headers",
   /** The stream id, sequence and timestamp that a mirrored message had at its source. */
   origin: "Blkstore-Origin",
+  /** The sequence that an imported message had on the server, where it could not keep that. */
+  serverSeq: "Blkstore-Server-Seq",
   /** When a delayed message is due, in milliseconds since 1970. */
   deliverAt: "Blkstore-Deliver-At",
 } as const;

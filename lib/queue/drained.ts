@@ -1,6 +1,6 @@
 // Waits for a consumer to run out of work. It uses only the public interface, so it serves every kind of store.
 
-import type { Consumer } from "../api/consumer.js";
+import type { ConsumerState } from "../api/consumer.js";
 import type { Clock } from "../disk/clock.js";
 import { checkOptions, signal as signalRule } from "../message/options.js";
 import { pause } from "../util/alarm.js";
@@ -10,7 +10,7 @@ const LONGEST_PAUSE_MS = 100;
 
 /** Does what `Consumer.drained` describes. It polls, because the workers may be in another process. */
 export async function drained(
-  consumer: Pick<Consumer, "state">,
+  consumer: { state(): Promise<Pick<ConsumerState, "pending" | "delayed" | "ackPending" | "oldestTime">> },
   clock: Clock,
   options?: { signal?: AbortSignal },
 ): Promise<void> {

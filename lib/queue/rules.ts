@@ -1,6 +1,7 @@
 // The rules of fetching and replying that every kind of store follows: the arguments, the backoff and the wording.
 
-import type { Consumer, Delivery, NakOptions } from "../api/consumer.js";
+import type { Consumer, ConsumerConfig, Delivery, NakOptions } from "../api/consumer.js";
+import { StoreError } from "../message/errors.js";
 import { checkOptions, checkValue, integer, object, type Rules, rule, signal, string } from "../message/options.js";
 import { MAX_REASON_LENGTH } from "./dead-letter.js";
 
@@ -43,6 +44,13 @@ export function checkNak(given: number | NakOptions | undefined): NakOptions {
 export function checkRelease(options: ReleaseOptions): number {
   checkOptions(options, { delayMs: DELAY }, "the options of release");
   return Math.ceil(options?.delayMs ?? 0);
+}
+
+/** Refuses a start that a work queue's consumer may not be reset to. */
+export function checkWorkqueueStart(start: ConsumerConfig["deliver"]): void {
+  if (start === undefined || start === "all") return;
+  const problem = "A workqueue's consumer cannot start past a job, as no other consumer could take it";
+  throw new StoreError("INVALID_ARGUMENT", `${problem}. Call reset with no argument, or purge the jobs.`);
 }
 
 /** The wait after so many failed deliveries. The last step of `backoffMs` stands for all later ones. */

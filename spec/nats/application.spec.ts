@@ -6,7 +6,7 @@ import { range } from "../support/stores.js";
 import { applicationContract } from "./support/application-contract.js";
 import { imported } from "./support/imports.js";
 import { NEEDS_SERVERS, PEERS, Server } from "./support/servers.js";
-import { clusterStore, emptyClusterStore, failure, localStore, ownServer, readAll } from "./support/stores.js";
+import { clusterStore, emptyClusterStore, failure, fill, localStore, ownServer, readAll } from "./support/stores.js";
 
 describe("an application on a FileStore", () => applicationContract(localStore, { recent: true }));
 
@@ -17,6 +17,40 @@ describe.skipIf(!PEERS).each(sample(["newest", "2.10"] as const))(`an applicatio
   });
   afterAll(() => server.remove());
   applicationContract(() => emptyClusterStore(server), { recent: version === "newest" });
+});
+
+describe.skipIf(!PEERS)(`a consumer on a server${NEEDS_SERVERS}`, () => {
+  it("refuses what would come out differently from a local one", async () => {
+    const store = await clusterStore(await ownServer("newest"));
+    const refusal = (wayOut) => failure("UNSUPPORTED", wayOut);
+    const jobs = await store.stream("JOBS", { retention: "workqueue" });
+    await jobs.consumer("c", { subjects: ["a", "b"] });
+    await jobs.consumer("c", { subjects: ["b", "a"] });
+    await expect(jobs.consumer("c", { subjects: null })).rejects.toMatchObject(refusal(/Delete the consumer/));
+    await expect(jobs.consumer("c", { backoffMs: [2 ** 50] })).rejects.toMatchObject(refusal(/100 years/));
+
+    const stream = await store.stream("S");
+    await fill(stream, 2);
+    const consumer = await stream.consumer("c", { maxAckPending: 1, deadLetter: "DEAD" });
+    const [first] = await consumer.fetch({ waitMs: 5000 });
+    await expect(first.release()).rejects.toMatchObject(refusal(/nak/));
+    await expect(stream.consumer("c", { subjects: "b" })).rejects.toMatchObject(refusal(/Settle/));
+    await first.nak(60_000);
+    await expect(consumer.fetch()).rejects.toMatchObject(refusal(/Raise maxAckPending/));
+    const state = await consumer.state();
+    expect(() => state.dropped).toThrow(/cannot honour dropped/);
+    expect(JSON.parse(JSON.stringify(state))).toMatchObject({ ackPending: 1, pending: 1, exhausted: 0 });
+
+    await first.term();
+    const dead = await store.stream("DEAD");
+    await expect(dead.redrive()).rejects.toMatchObject(refusal(/Delete the original/));
+    await stream.delete(1);
+    expect(await dead.redrive()).toBe(1);
+
+    await expect(stream.consumer("d", { ack: "all", deadLetter: "DEAD" })).rejects.toMatchObject(refusal(/ack/));
+    const [one] = await (await stream.consumer("d", { ack: "all" })).fetch({ waitMs: 5000 });
+    await expect(one.term()).rejects.toMatchObject(refusal(/explicit/));
+  });
 });
 
 describe.skipIf(!PEERS)(`delayed messages on a server${NEEDS_SERVERS}`, () => {

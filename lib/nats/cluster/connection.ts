@@ -7,6 +7,7 @@ import { codeOf, printable, StoreError } from "../../message/errors.js";
 import { pause } from "../../util/alarm.js";
 import { type ConnectSettings, DEFAULT_API_PREFIX } from "./connect-options.js";
 import { type Refusal, refusalOf, refused, unsupported } from "./errors.js";
+import { wholeList } from "./listing.js";
 import { backoffMs } from "./waiting.js";
 
 type Client = typeof import("@nats-io/transport-node");
@@ -154,13 +155,12 @@ export class Connection {
 
   /** Every page of a list of names, sorted. */
   async names(verb: string, field: "streams" | "consumers", doing: string): Promise<string[]> {
-    const names: string[] = [];
-    for (;;) {
-      type Page = { total: number } & Record<typeof field, string[] | null>;
-      const page = await this.api<Page>(verb, { offset: names.length }, doing);
-      names.push(...(page[field] ?? []));
-      if (!page[field]?.length || names.length >= page.total) return names.sort();
-    }
+    type Page = { total: number } & Record<typeof field, string[] | null>;
+    const list = await wholeList(async (offset) => {
+      const page = await this.api<Page>(verb, { offset }, doing);
+      return { entries: (page[field] ?? []).map((name): [string, true] => [name, true]), total: page.total };
+    });
+    return [...list.keys()].sort();
   }
 
   /** As `api`, for tidying up, which may go on while the store closes. */

@@ -1,22 +1,25 @@
 // Translates a consumer's settings to JetStream's config and back. Those that JetStream lacks go in its metadata.
 
 import { randomUUID } from "node:crypto";
-import type { ConsumerConfig as JetStreamConfig } from "@nats-io/jetstream";
+import type { ConsumerInfo, ConsumerConfig as JetStreamConfig } from "@nats-io/jetstream";
 import type { ConsumerConfig } from "../../api/consumer.js";
 import { applyConfig, checkConsumerConfig, type Settings, type Start } from "../../consumer/config.js";
 import { StoreError } from "../../message/errors.js";
 import { limitOf, NANOS_PER_MS } from "../config.js";
-import { refuseOptions } from "./errors.js";
+import { LATEST_TIME, refuseLongDurations, refuseOptions, unsupported } from "./errors.js";
 import { filterFields } from "./temporary-consumer.js";
 
 const POLICIES = { all: "all", new: "new", last: "last", lastPerSubject: "last_per_subject" } as const;
 
 /** Holds `deadLetter`, `backoffMs` and whatever else the server's config cannot say, as JSON. */
 const OWN_SETTINGS = "blkstore.settings";
-/** Tells a consumer from every other that has had its name, and from itself before a reset. */
+/** Tells a consumer from every other that has had its name, and by what follows a dot, from itself before a reset. */
 const ID = "blkstore.id";
 /** How far `max_ack_pending` has been raised for the delayed messages that the consumer holds. */
 const EXTRA_ROOM = "blkstore.room";
+
+/** Present once the server has been given a `max_deliver`, since what that exhausted stays so. */
+const EXHAUSTS = "blkstore.exhausts";
 
 /** JetStream pauses a consumer only until some time. */
 export const PAUSED_UNTIL = "2200-01-01T00:00:00Z";
@@ -34,6 +37,9 @@ export function consumerConfigFor(
   const changes = isFromZero ? { ...config, deliver: { from: 1 } } : config;
   const settings = applyConfig(existing && settingsOf(existing), changes, stream);
   const { subjects = settings.deliver === "lastPerSubject" ? [">"] : [], backoffMs, deadLetter, maxDeliver } = settings;
+  refuseLongDurations({ "ackWaitMs with backoffMs": settings.ackWaitMs + Math.max(0, ...(backoffMs ?? [])) });
+  if (deadLetter !== undefined && settings.ack === "all")
+    throw unsupported('deadLetter with ack "all", as giving a message up would settle earlier ones', "Leave out ack");
   const next: Record<string, unknown> = {
     ...(existing ?? { durable_name: name, ack_policy: settings.ack, ...policyFor(settings.deliver) }),
     ...filterFields(subjects),
@@ -53,12 +59,29 @@ export function consumerConfigFor(
   }
   const own = { ...ownSettingsOf(existing), backoffMs, deadLetter, maxDeliver: deadLetter && maxDeliver };
   next.metadata = {
-    [ID]: randomUUID(),
+    ...(!existing && { [ID]: randomUUID() }),
     ...existing?.metadata,
     ...(config.maxAckPending === null && { [EXTRA_ROOM]: "0" }),
+    ...(limitOf(existing?.max_deliver) && { [EXHAUSTS]: "1" }),
     [OWN_SETTINGS]: JSON.stringify(own),
   };
   return next;
+}
+
+/** Throws if the consumer's filter is to change in a way that the server would apply only to later messages. */
+export function checkFilterChange(info: ConsumerInfo, { subjects }: ConsumerConfig, isWorkQueue: boolean): void {
+  const sorted = (filters: ConsumerConfig["subjects"]): string => [filters ?? ">"].flat().sort().join(" ");
+  if (subjects === undefined || sorted(subjects) === sorted(settingsOf(info.config).subjects)) return;
+  if (isWorkQueue) {
+    const wayOut = "Delete the consumer, which removes no job, and create it again";
+    throw unsupported("a change to the subjects of a work queue's consumer", wayOut);
+  }
+  if (info.num_ack_pending > 0)
+    throw unsupported("a change to a consumer's subjects while it has unsettled messages", "Settle those first");
+}
+
+export function mayHaveExhausted(config: JetStreamConfig): boolean {
+  return limitOf(config.max_deliver) !== undefined || config.metadata?.[EXHAUSTS] !== undefined;
 }
 
 export function settingsOf(config: JetStreamConfig): Settings {
@@ -80,9 +103,15 @@ export function consumerIdOf(config: JetStreamConfig): string {
   return config.metadata?.[ID] ?? "";
 }
 
+/** The part of a consumer's id that a reset keeps. */
+export function firstIdOf(id: string): string {
+  return id.split(".")[0];
+}
+
 /** The config with a new id, for a consumer that has been reset. */
 export function withNewId(config: JetStreamConfig): JetStreamConfig {
-  return { ...config, metadata: { ...config.metadata, [ID]: randomUUID() } };
+  const id = `${firstIdOf(consumerIdOf(config))}.${randomUUID()}`;
+  return { ...config, metadata: { ...config.metadata, [ID]: id } };
 }
 
 /** The config of a consumer that starts at another place, and still reports the `deliver` that it was created with. */
@@ -124,5 +153,6 @@ function startOf({ deliver_policy, opt_start_seq, opt_start_time }: JetStreamCon
 function policyFor(start: Start): object {
   if (typeof start === "string") return { deliver_policy: POLICIES[start] };
   if ("from" in start) return { deliver_policy: "by_start_sequence", opt_start_seq: Math.max(1, start.from) };
+  if (start.since > LATEST_TIME) throw unsupported("a start after the year 2261", "Pass an earlier time");
   return { deliver_policy: "by_start_time", opt_start_time: new Date(start.since).toISOString() };
 }

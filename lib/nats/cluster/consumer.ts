@@ -10,22 +10,22 @@ import type {
   WorkHandler,
   WorkOptions,
 } from "../../api/consumer.js";
-import { checkConsumerConfig, checkFitsWorkqueue, configOf, type Start } from "../../consumer/config.js";
+import { checkStart, configOf } from "../../consumer/config.js";
 import { codeOf, quote } from "../../message/errors.js";
 import { checkOptions, signal } from "../../message/options.js";
 import { drained } from "../../queue/drained.js";
-import { FETCH_RULES, type FetchOptions } from "../../queue/rules.js";
+import { checkWorkqueueStart, FETCH_RULES, type FetchOptions } from "../../queue/rules.js";
 import { work } from "../../queue/work.js";
 import { setWorkSource } from "../../queue/work-source.js";
 import { pause } from "../../util/alarm.js";
 import { limitOf } from "../config.js";
-import { isWaitingSubject } from "../schedules.js";
-import { consumerConfigFor, PAUSED_UNTIL } from "./consumer-settings.js";
+import { checkFilterChange, consumerConfigFor, PAUSED_UNTIL } from "./consumer-settings.js";
+import { type Progress, progressOf, stateOf, timeOfFirstAfter } from "./consumer-state.js";
 import { Delays } from "./delays.js";
 import { REFUSED, unsupported } from "./errors.js";
-import { type Pulled, Puller } from "./pull.js";
-import { inOrder, type Remote } from "./remote.js";
-import { type OpenStream, Replies } from "./replies.js";
+import { Puller } from "./pull.js";
+import type { Remote } from "./remote.js";
+import { type Leased, type OpenStream, Replies } from "./replies.js";
 import { resetRemote } from "./reset.js";
 import { persist } from "./waiting.js";
 
@@ -50,12 +50,12 @@ export class NatsConsumer implements Consumer {
     this.name = info.name;
     this.#remote = remote;
     this.#puller = new Puller(remote.connection, info);
-    this.#replies = new Replies(remote.connection, this.#puller, openStream);
+    this.#replies = new Replies(remote, this.#puller, () => this.#info(), openStream);
     this.#delays = new Delays(remote, this.#puller, this.#replies);
     const { connection } = remote;
     setWorkSource(this, {
       clock: connection.clock,
-      fetch: (asked) => persist(connection.clock, asked?.signal, () => this.fetch(asked)),
+      fetch: (asked) => persist(connection.clock, asked?.signal, () => this.#deliveries(asked ?? {})),
       checkEnd: () => connection.checkNotLost(),
     });
   }
@@ -74,6 +74,7 @@ export class NatsConsumer implements Consumer {
     const existing = await connection.apiUnless<ConsumerInfo>(absent, `CONSUMER.INFO.${path}`, undefined, doing);
     if (existing && Object.values(config).every((value) => value === undefined))
       return new NatsConsumer(remote, existing, openStream);
+    if (existing) checkFilterChange(existing, config, remote.config.retention === "workqueue");
     const request = {
       stream_name: remote.name,
       config: consumerConfigFor(remote.name, name, existing?.config, config),
@@ -97,8 +98,24 @@ export class NatsConsumer implements Consumer {
 
   async fetch(options: FetchOptions = {}): Promise<Delivery[]> {
     checkOptions(options, FETCH_RULES, "the options of fetch");
+    const deliveries = await this.#deliveries(options);
+    // A loop only has to wait longer, but a fetch would give a wrong answer.
+    if (deliveries.length === 0 && (await this.#isHeldUpByBackoff())) {
+      const what = "this fetch, as it counts messages in backoff toward maxAckPending, which has been reached";
+      throw unsupported(what, "Raise maxAckPending, or use work or consume, which wait");
+    }
+    return deliveries;
+  }
+
+  async #deliveries(options: FetchOptions): Promise<Delivery[]> {
     this.#remote.connection.checkOpen();
     return (await this.#fetch(options)).map((pulled) => this.#replies.toDelivery(pulled));
+  }
+
+  async #isHeldUpByBackoff(): Promise<boolean> {
+    if (!this.#replies.isBackingOff || this.#remote.connection.closing.aborted) return false;
+    const { config, num_ack_pending, num_pending, paused } = await this.#puller.info();
+    return !paused && num_pending > 0 && num_ack_pending >= (limitOf(config.max_ack_pending) ?? Infinity);
   }
 
   consume(options: { signal?: AbortSignal } = {}): AsyncIterable<Delivery> {
@@ -125,48 +142,31 @@ export class NatsConsumer implements Consumer {
   }
 
   /** A replicated consumer counts a delivery as neither pending nor unacked until its replicas have recorded it. */
-  async #stateWithLag(): Promise<ConsumerState> {
-    const state = await this.state();
+  async #stateWithLag(): Promise<Progress> {
+    const state = await progressOf(this.#remote, this.#delays);
     if (this.#remote.config.num_replicas === 1 || state.pending + state.ackPending > 0) return state;
-    return { ...state, oldestTime: await this.#timeOfFirstAfter(state.delivered) };
+    const oldestTime = await timeOfFirstAfter(this.#remote, this.#replies.settings.subjects, state.delivered);
+    return { ...state, oldestTime };
   }
 
   async reset(deliver?: ConsumerConfig["deliver"]): Promise<void> {
-    const { settings } = this.#replies;
-    const start = (checkConsumerConfig({ deliver }).deliver as Start | undefined) ?? settings.deliver;
-    if (this.#remote.config.retention === "workqueue") checkFitsWorkqueue({ ...settings, deliver: start }, []);
+    const start = deliver === undefined ? this.#replies.settings.deliver : checkStart(deliver);
+    if (this.#remote.config.retention === "workqueue") checkWorkqueueStart(start);
     const resetting = resetRemote(this.#remote, this.#puller, start);
     this.#resetting = resetting.catch(() => {});
     await resetting;
     this.#replies.forgetNaks();
   }
 
-  async state(): Promise<ConsumerState> {
-    const { info, delayed, ahead, held } = await this.#delays.count();
-    const [ackPending, due] = [info.num_ack_pending - held, info.num_pending - ahead];
-    const state: ConsumerState = {
-      delivered: info.delivered.stream_seq,
-      ackFloor: info.ack_floor.stream_seq,
-      ackPending,
-      pending: due + delayed,
-      delayed,
-      retrying: Math.min(ackPending, this.#replies.retrying),
-      // The server counts together the messages that have come again and those that have run out of deliveries.
-      exhausted: limitOf(info.config.max_deliver) ? Math.max(0, info.num_redelivered - ackPending) : 0,
-      dropped: 0,
-    };
-    const oldestTime =
-      ackPending + due > 0
-        ? await this.#timeOfFirstAfter(ackPending > 0 ? state.ackFloor : state.delivered)
-        : undefined;
-    return oldestTime === undefined ? state : { ...state, oldestTime };
+  state(): Promise<ConsumerState> {
+    return stateOf(this.#remote, this.#delays);
   }
 
-  /** The timestamp of the first match after a sequence, unless that one is not due yet. */
-  async #timeOfFirstAfter(seq: number): Promise<number | undefined> {
-    const { subjects = [">"] } = this.#replies.settings;
-    const [first] = inOrder(await Promise.all(subjects.map((filter) => this.#remote.nextStored(seq + 1, filter))));
-    return first && !isWaitingSubject(first.subject) ? first.timestamp : undefined;
+  /** Stands in for a local consumer's `redeliver` in a redrive. A job that was given up is on its way out already. */
+  async redeliver(): Promise<boolean> {
+    if (this.#remote.config.retention === "workqueue") return false;
+    const what = "a redrive of a message that is still stored, as it cannot deliver one again";
+    throw unsupported(what, "Delete the original first, or reset the consumer");
   }
 
   async *#consume(signal: AbortSignal | undefined): AsyncGenerator<Delivery> {
@@ -174,12 +174,12 @@ export class NatsConsumer implements Consumer {
     const { clock, closing } = connection;
     closing.throwIfAborted();
     const isEnded = (): boolean => closing.aborted || signal?.aborted === true;
-    let held: Pulled[] = [];
+    let held: Leased[] = [];
     try {
       for (let max = 1; !isEnded(); ) {
         held = await persist(clock, signal, () => this.#fetch({ max, waitMs: LONGEST_PULL_MS, signal }));
         const start = clock.now();
-        while (held.length > 0 && !isEnded()) yield this.#replies.toDelivery(held.shift() as Pulled);
+        while (held.length > 0 && !isEnded()) yield this.#replies.toDelivery(held.shift() as Leased);
         // What is held when the loop ends cannot be given back without acks, and giving it back uses up a delivery.
         const { ack, maxDeliver } = this.#replies.settings;
         const looksAhead = ack !== "none" && maxDeliver === undefined && clock.now() - start < QUICK_BATCH_MS;
@@ -188,12 +188,14 @@ export class NatsConsumer implements Consumer {
     } catch (error) {
       if (!isEnded()) throw error;
     } finally {
-      await Promise.allSettled(held.map((pulled) => this.#replies.putOff(pulled, 0)));
+      await Promise.allSettled(
+        held.filter((each) => this.#replies.holds(each)).map((each) => this.#replies.putOff(each, 0)),
+      );
     }
     connection.checkNotLost();
   }
 
-  async #fetch({ max = 100, waitMs = 0, lingerMs = 0, signal }: FetchOptions): Promise<Pulled[]> {
+  async #fetch({ max = 100, waitMs = 0, lingerMs = 0, signal }: FetchOptions): Promise<Leased[]> {
     const { clock } = this.#remote.connection;
     if (this.#puller.config.deliver_subject) {
       throw unsupported(
@@ -201,7 +203,7 @@ export class NatsConsumer implements Consumer {
         "Delete it, or use a consumer of another name",
       );
     }
-    const taken: Pulled[] = [];
+    const taken: Leased[] = [];
     try {
       await this.#takeReady(taken, max, signal);
       const deadline = clock.now() + waitMs;
@@ -217,14 +219,14 @@ export class NatsConsumer implements Consumer {
       // What has arrived counts as delivered, so it is handed on even if the rest fails.
       if (taken.length > 0 || codeOf(error) === "CLOSED") return taken;
       // A consumer that is gone looks like an outage, until the server is asked.
-      if (codeOf(error) === "IO") await this.#checkExists(signal);
+      if (codeOf(error) === "IO") await this.#info(signal);
       throw error;
     }
     return taken;
   }
 
   /** Adds what is ready to `taken`, up to `max` in all, in as many requests as the server's limit makes it take. */
-  async #takeReady(taken: Pulled[], max: number, signal: AbortSignal | undefined): Promise<void> {
+  async #takeReady(taken: Leased[], max: number, signal: AbortSignal | undefined): Promise<void> {
     while (taken.length < max) {
       const [before, wanted] = [taken.length, max - taken.length];
       const arrived = await this.#take(taken, wanted, 0, signal);
@@ -234,15 +236,16 @@ export class NatsConsumer implements Consumer {
   }
 
   /** Makes one request, adds to `taken` the messages that the application is to have, and returns how many arrived. */
-  async #take(taken: Pulled[], max: number, waitMs: number, signal: AbortSignal | undefined): Promise<number> {
+  async #take(taken: Leased[], max: number, waitMs: number, signal: AbortSignal | undefined): Promise<number> {
     const request = { max, waitMs: Math.min(waitMs, LONGEST_PULL_MS), signal, isBlocked: () => this.#isBlocked() };
     const pulling = this.#remote.connection.onceHeard(() => this.#puller.pull(request));
     const pulled = await pulling.catch(async (error) => {
       if (codeOf(error) !== "NOT_FOUND") throw error;
-      await this.#checkExists(signal);
+      await this.#info(signal);
       return [];
     });
-    const due = await this.#replies.passOverOthers(await this.#delays.sift(pulled), this.#remote.config.retention);
+    const sifted = await this.#replies.passOverOthers(await this.#delays.sift(pulled), this.#remote.config.retention);
+    const due = await this.#replies.lease(sifted);
     taken.push(...due.filter((each) => !this.#replies.isSpent(each)));
     // A dead letter that is refused must not stop the other messages. It is tried again when it next comes.
     await Promise.allSettled(
@@ -258,14 +261,14 @@ export class NatsConsumer implements Consumer {
   }
 
   /** Throws `NOT_FOUND` if the consumer is gone, and not just being reset. */
-  async #checkExists(signal: AbortSignal | undefined): Promise<void> {
+  async #info(signal?: AbortSignal): Promise<ConsumerInfo> {
     await this.#resetting;
     try {
-      await this.#puller.info();
+      return await this.#puller.info();
     } catch (error) {
       if (codeOf(error) !== "NOT_FOUND") throw error;
       await pause(this.#remote.connection.clock, RESET_MS, signal);
-      await this.#puller.info();
+      return this.#puller.info();
     }
   }
 }

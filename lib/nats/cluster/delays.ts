@@ -34,13 +34,13 @@ export interface Counts {
 
 export class Delays {
   readonly #remote: Remote;
-  readonly #consumer: Puller;
+  readonly consumer: Puller;
   readonly #replies: Replies;
   #lowersRoomAt = 0;
 
   constructor(remote: Remote, consumer: Puller, replies: Replies) {
     this.#remote = remote;
-    this.#consumer = consumer;
+    this.consumer = consumer;
     this.#replies = replies;
   }
 
@@ -53,7 +53,7 @@ export class Delays {
     await Promise.allSettled(waiting.map((each) => (this.#holds ? hold(each) : this.#replies.ack(each))));
     const cameDue =
       now >= this.#lowersRoomAt &&
-      extraRoomOf(this.#consumer.config) > 0 &&
+      extraRoomOf(this.consumer.config) > 0 &&
       pulled.some(({ wire }) => wire?.[SCHEDULER]);
     // The messages in hand must not be lost to a failure here, and a consumer that is short of room tries again.
     if (this.#holds && (waiting.length > 0 || cameDue)) await this.fitRoom().catch(() => {});
@@ -68,7 +68,7 @@ export class Delays {
     const config = withExtraRoom(info.config, held);
     if (extraRoomOf(config) === extraRoomOf(info.config)) return false;
     try {
-      await this.#consumer.configure("update", config);
+      await this.consumer.configure("update", config);
       return true;
     } catch (error) {
       // The server's own limit leaves no more room.
@@ -81,7 +81,7 @@ export class Delays {
   async count(): Promise<Counts> {
     for (let recounts = 0; ; recounts++) {
       const all = await this.#remote.waiting();
-      const info = await this.#consumer.info();
+      const info = await this.consumer.info();
       if (all.count === 0) return { info, delayed: 0, ahead: 0, held: 0 };
       const { subjects } = this.#replies.settings;
       const matching = subjects ? await Promise.all(subjects.map((filter) => this.#remote.waiting(filter))) : [all];

@@ -40,6 +40,9 @@ const MEANINGS: [code: ErrorCode, wayOut: string, numbers: number[]][] = [
   ["IO", "Try again", [REFUSED.duplicateInFlight, 10176, 10210]],
 ];
 const STORE_FAILED = 10077;
+/** The server counts time in nanoseconds, of which 63 bits reach into the year 2262. */
+export const LATEST_TIME = Date.UTC(2262, 0);
+const LONGEST_DURATION_MS = 36_525 * 86_400_000;
 
 /** Turns JetStream's refusal into a StoreError, whose `cause` is the refusal. */
 export function refused(refusal: Refusal, doing: string): StoreError {
@@ -57,6 +60,12 @@ export function refusalOf(error: unknown): number | undefined {
 
 export function unsupported(what: string, wayOut: string): StoreError {
   return new StoreError("UNSUPPORTED", `JetStream cannot honour ${what}. ${wayOut}.`);
+}
+
+/** Throws `UNSUPPORTED` for the first of these durations that would overflow once the server adds it to the time. */
+export function refuseLongDurations(durationsMs: Record<string, number | null | undefined>): void {
+  for (const [name, ms] of Object.entries(durationsMs))
+    if ((ms ?? 0) > LONGEST_DURATION_MS) throw unsupported(`${name} of over 100 years`, "Pass less, or leave it out");
 }
 
 /** Throws `UNSUPPORTED` for the first of these options that was asked for. Each comes with the way out. */

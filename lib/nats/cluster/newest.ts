@@ -22,7 +22,9 @@ export async function* newestPerSubject(
   const total = [...counts.values()].reduce((sum, count) => sum + count, 0);
   const scans = total <= MOST_HISTORY_TO_SCAN * counts.size;
   const asked = [...counts.keys()].filter((subject) => !scans || counts.get(subject) !== 1);
-  const newest = await newestSeqs(remote, asked, present, options);
+  const newest = new Map<string, number>();
+  for await (const { subject, seq } of newestOfEach(remote, asked, present, options))
+    newest.set(realSubjectOf(subject), seq);
 
   const owed = new Set(counts.keys());
   const take = ({ subject: stored, seq }: Incoming): boolean => {
@@ -32,27 +34,26 @@ export async function* newestPerSubject(
   const pages = scans ? forwards(remote, present, { ...options, follow: false }) : pagesAt(remote, newest);
   for await (const page of pages) yield page.filter(take);
 
-  if (options.follow) yield* forwards(remote, later, options);
-  // A subject whose message was replaced before its turn came is given once, by the replacement.
-  else if (later.low <= later.high) yield* pagesAt(remote, await newestSeqs(remote, [...owed], later, options));
+  if (options.follow) return yield* forwards(remote, later, options);
+  if (later.low > later.high) return;
+  // A subject whose message was replaced before its turn came is given once, by the replacement. That is held from the
+  // moment it is found, since it too may be gone by the time of a second request.
+  const replacements: Incoming[] = [];
+  for await (const found of newestOfEach(remote, [...owed], later, options)) replacements.push(found);
+  yield inOrder(replacements);
 }
 
-async function newestSeqs(
+async function* newestOfEach(
   remote: Remote,
   subjects: string[],
   span: Span,
   options: ReadOptions,
-): Promise<Map<string, number>> {
-  const seqs = new Map<string, number>();
+): AsyncGenerator<Incoming> {
   for (let start = 0; start < subjects.length; start += WIDTH) {
     options.signal?.throwIfAborted();
-    const asking = subjects.slice(start, start + WIDTH).map(async (subject) => {
-      const found = await newestOf(remote, { ...span, filter: subject }, options);
-      if (found) seqs.set(subject, found.seq);
-    });
-    await Promise.all(asking);
+    const asking = subjects.slice(start, start + WIDTH).map((filter) => newestOf(remote, { ...span, filter }, options));
+    yield* inOrder(await Promise.all(asking));
   }
-  return seqs;
 }
 
 /** The newest message in a span whose filter is one subject. */

@@ -11,7 +11,7 @@ import { escapeValue, MESSAGE_ID, OURS, TIME_TO_LIVE, wrap } from "../envelope.j
 import { isWaitingSubject, SCHEDULE, waitingSubjectOf } from "../schedules.js";
 import { DEFAULT_API_PREFIX } from "./connect-options.js";
 import type { Outgoing } from "./connection.js";
-import { unsupported } from "./errors.js";
+import { LATEST_TIME, refuseLongDurations, unsupported } from "./errors.js";
 import type { Remote } from "./remote.js";
 
 export const EXPECT_LAST_SEQ = "Nats-Expected-Last-Sequence";
@@ -24,14 +24,17 @@ const MAX_SUBJECT_BYTES = 3800;
 const MAX_HEADER_BYTES = 65_535;
 // What every store asks of a message. The stream's own subjects and sizes are checked on the wire form.
 const ANY_MESSAGE: Admissible = { subjects: undefined, maxMessageSize: Infinity };
-/** The server reads a schedule's time in nanoseconds, of which 63 bits reach into the year 2262. */
-const LATEST_DUE_TIME = Date.UTC(2262, 0);
 const EMPTY_HEADERS_BYTES = "NATS/1.0\r\n\r\n".length;
 
-/** Puts a message whose options have been checked into JetStream's form, with a copy of its payload. */
-export function toOutgoing(remote: Remote, message: NewMessage): Outgoing {
+/**
+ * Puts a message whose options have been checked into JetStream's form, with a copy of its payload. With
+ * `mayExpireFirst`, its delay may outlast it.
+ */
+export function toOutgoing(remote: Remote, message: NewMessage, mayExpireFirst = false): Outgoing {
   const { data, id, ttlMs, expectLastSeq, expectLastSubjectSeq } = message;
   measureRow(message.subject, data, message, ANY_MESSAGE);
+  const expiry = { maxAgeMs: remote.config.max_age / NANOS_PER_MS || Infinity };
+  if (!mayExpireFirst) checkDelay(message, { expiry }, remote.connection.clock.now());
   const headers = wrap(message.key, data === null, message.headers);
   if (id !== undefined) headers.set(MESSAGE_ID, [escapeValue(id)]);
   if (expectLastSeq !== undefined) headers.set(EXPECT_LAST_SEQ, [String(expectLastSeq)]);
@@ -46,6 +49,7 @@ export function toOutgoing(remote: Remote, message: NewMessage): Outgoing {
   if (message.rollup) headers.set("Nats-Rollup", ["sub"]);
   if (ttlMs !== undefined) {
     remote.connection.require(11, "ttlMs");
+    refuseLongDurations({ ttlMs });
     if (ttlMs % 1000 !== 0) throw unsupported(`a ttlMs of ${ttlMs}`, "Pass whole seconds");
     const shortestMs =
       remote.config.max_msgs_per_subject === 1 ? 0 : (remote.config.subject_delete_marker_ttl ?? 0) / NANOS_PER_MS;
@@ -66,7 +70,6 @@ function addDelay(remote: Remote, message: NewMessage, headers: Outgoing["header
   const { subject, delayMs, deliverAt, id, ttlMs } = message;
   if (delayMs === undefined && deliverAt === undefined) return subject;
   const now = remote.connection.clock.now();
-  checkDelay(message, { expiry: { maxAgeMs: remote.config.max_age / NANOS_PER_MS || Number.POSITIVE_INFINITY } }, now);
   const dueAt = Math.ceil(delayMs === undefined ? Number(deliverAt) : now + delayMs);
   headers.set(OURS.deliverAt, [String(dueAt)]);
   if (delayMs === 0 || dueAt <= now) return subject;
@@ -75,7 +78,7 @@ function addDelay(remote: Remote, message: NewMessage, headers: Outgoing["header
   if (remote.config.retention === "interest")
     throw unsupported('a delayed message under "interest" retention', "Use another retention");
   if (message.rollup) throw unsupported("a delayed rollup", "Leave out the delay or the rollup");
-  if (dueAt > LATEST_DUE_TIME) throw unsupported("a delay that ends after the year 2261", "Pass an earlier time");
+  if (dueAt > LATEST_TIME) throw unsupported("a delay that ends after the year 2261", "Pass an earlier time");
   headers
     .set(SCHEDULE, [`@at ${new Date(dueAt).toISOString()}`])
     .set("Nats-Schedule-Target", [routeOf(remote, subject)]);
@@ -115,6 +118,12 @@ function checkListensOn({ config, name }: Remote, subject: string): void {
     const problem = `The subject ${quote(subject)} matches none of the subjects of ${quote(name)}`;
     throw new StoreError("INVALID_SUBJECT", `${problem}. Use one that does, or update the stream.`);
   }
+}
+
+/** The subject on which the stream stores a message that is published on this route. */
+export function storedSubjectOf({ config, name, connection }: Remote, route: string): string {
+  const prefix = takesAnySubject({ ...config }) ? privatePrefixOf(name) : `${connection.apiPrefix}.`;
+  return route.startsWith(prefix) ? route.slice(prefix.length) : route;
 }
 
 /** Where to publish a message, so that the stream stores it on this subject. */

@@ -9,6 +9,7 @@ import { escapeValue, MESSAGE_ID, OURS, OWN_ID_PREFIX, TIME_TO_LIVE } from "../e
 import { SCHEDULE } from "../schedules.js";
 import type { Outgoing } from "./connection.js";
 import { REFUSED, refusalOf, unsupported } from "./errors.js";
+import { mayNeedRoom, withRoom } from "./full-bucket.js";
 import { toMessage } from "./incoming.js";
 import { Outbox } from "./outbox.js";
 import {
@@ -89,10 +90,13 @@ export class Publisher {
     const enablings = featuresOf(messages).map((feature) => this.#enable(feature));
     // The first append may have to be repeated until a new stream or subject is heard, so the second waits for it.
     const place = this.#posted++;
-    return this.outbox.post(bytes, waits || place === 1 ? "after" : "together", () => {
+    // A deletion may take a second attempt, which a later append must not overtake.
+    const needsRoom = mayNeedRoom(this.#remote, messages);
+    const attempt = needsRoom ? () => withRoom(this.#remote, messages, publish) : publish;
+    return this.outbox.post(bytes, needsRoom ? "alone" : waits || place === 1 ? "after" : "together", () => {
       const failure = enablings.find((each) => each?.failure)?.failure;
       if (failure) return Promise.reject(failure);
-      const answer = place === 0 ? this.#remote.connection.onceHeard(publish) : publish();
+      const answer = place === 0 ? this.#remote.connection.onceHeard(attempt) : attempt();
       return this.#remote.getter.noteAppend(bytes, answer);
     });
   }

@@ -8,6 +8,7 @@ import { realSubjectOf, waitingFilterOf } from "../schedules.js";
 import type { Connection } from "./connection.js";
 import { Getter } from "./getter.js";
 import type { Incoming } from "./incoming.js";
+import { wholeList } from "./listing.js";
 
 /** The server lists no subjects from past the end, but still counts them. */
 const PAST_EVERY_SUBJECT = 2 ** 31 - 1;
@@ -77,13 +78,11 @@ export class Remote {
   async subjects(filters: string[]): Promise<Map<string, number>> {
     const stored = new Map<string, number>();
     for (const filter of filters.flatMap((each) => this.storedFilters(each))) {
-      for (let offset = 0; ; ) {
+      const list = await wholeList(async (offset) => {
         const { state, total = 0 } = await this.info({ subjects_filter: filter, offset });
-        const page = Object.entries(state.subjects ?? {});
-        for (const [subject, count] of page) stored.set(subject, count);
-        offset += page.length;
-        if (page.length === 0 || offset >= total) break;
-      }
+        return { entries: Object.entries(state.subjects ?? {}), total };
+      });
+      for (const [subject, count] of list) stored.set(subject, count);
     }
     if (!this.config.allow_msg_schedules) return stored;
     const [counts, wanted] = [new Map<string, number>(), new SubjectFilter(filters)];

@@ -1,5 +1,9 @@
 // Answers for the messages that a consumer on the cluster hands out: acks, backoff and dead letters.
+//
+// The server applies a reply to whichever delivery now has that sequence, even in another stream or consumer of the
+// same name. So each reply first looks at the consumer, and is not sent if it could reach a later delivery.
 
+import type { ConsumerInfo } from "@nats-io/jetstream";
 import type { StreamConfig } from "../../api/config.js";
 import type { Delivery, NakOptions } from "../../api/consumer.js";
 import type { MessageStream } from "../../api/stream.js";
@@ -16,11 +20,15 @@ import {
   type ReleaseOptions,
   spentReason,
 } from "../../queue/rules.js";
+import { Coalescer } from "../../util/coalescer.js";
 import { NANOS_PER_MS } from "../config.js";
 import type { Connection, Outgoing } from "./connection.js";
-import { consumerIdOf, settingsOf } from "./consumer-settings.js";
+import { consumerIdOf, firstIdOf, settingsOf } from "./consumer-settings.js";
+import { unsupported } from "./errors.js";
 import { toMessage } from "./incoming.js";
 import type { Pulled, Puller } from "./pull.js";
+import type { Remote } from "./remote.js";
+import { deleteRemote } from "./removal.js";
 
 /** Of the messages that this consumer has naked, it remembers the newest so many. */
 const MOST_NAKS_KEPT = 10_000;
@@ -28,7 +36,17 @@ const MOST_NAKS_KEPT = 10_000;
 /** Opens a stream of the same store, creating it if need be. */
 export type OpenStream = (name: string) => Promise<MessageStream>;
 
+/** A message that is for the application, with what tells its delivery from a later one. */
+export interface Leased extends Pulled {
+  consumerId: string;
+  /** The consumer's count of deliveries once this one's request had been answered. */
+  lastDeliverySeq: number;
+  /** From this time on, the message may be delivered again. */
+  endsAt: number;
+}
+
 export class Replies {
+  readonly #remote: Remote;
   readonly #connection: Connection;
   readonly #consumer: Puller;
   readonly #openStream: OpenStream;
@@ -36,9 +54,14 @@ export class Replies {
   readonly #naks = new Map<number, { reason: string | undefined; dueAt: number }>();
   #parsed: { from: Puller["config"]; settings: Settings } | undefined;
 
-  constructor(connection: Connection, consumer: Puller, openStream: OpenStream) {
-    this.#connection = connection;
+  /** Replies that are made together share one look at the consumer. */
+  readonly #looks: Coalescer<ConsumerInfo>;
+
+  constructor(remote: Remote, consumer: Puller, look: () => Promise<ConsumerInfo>, openStream: OpenStream) {
+    this.#remote = remote;
+    this.#connection = remote.connection;
     this.#consumer = consumer;
+    this.#looks = new Coalescer(look);
     this.#openStream = openStream;
   }
 
@@ -49,10 +72,24 @@ export class Replies {
     return this.#parsed.settings;
   }
 
-  /** How many of the messages that were naked here are still waiting out their backoff. */
-  get retrying(): number {
+  /** Whether a message that was naked here is still waiting out its backoff. */
+  get isBackingOff(): boolean {
     const now = this.#connection.clock.now();
-    return [...this.#naks.values()].filter(({ dueAt }) => dueAt > now).length;
+    return [...this.#naks.values()].some(({ dueAt }) => dueAt > now);
+  }
+
+  /** Notes whose deliveries these are. Another client may have reset the consumer since it was last seen. */
+  async lease(pulled: Pulled[]): Promise<Leased[]> {
+    const now = this.#connection.clock.now();
+    // The messages in hand must not be lost to a failure here, so the consumer as last seen will do.
+    if (pulled.length > 0 && this.settings.ack !== "none") await this.#looks.next().catch(() => {});
+    const [consumerId, lastDeliverySeq] = [consumerIdOf(this.#consumer.config), pulled.at(-1)?.deliverySeq ?? 0];
+    return pulled.map((each) => ({ ...each, consumerId, lastDeliverySeq, endsAt: now + this.settings.ackWaitMs }));
+  }
+
+  /** Whether the delivery is still its worker's, as far as can be told without asking the server. */
+  holds({ consumerId, endsAt }: Leased): boolean {
+    return consumerId === consumerIdOf(this.#consumer.config) && this.#connection.clock.now() < endsAt;
   }
 
   forgetNaks(): void {
@@ -75,7 +112,7 @@ export class Replies {
   }
 
   /** Makes a dead letter of a spent message. */
-  retire(pulled: Pulled): Promise<void> {
+  retire(pulled: Leased): Promise<void> {
     const deliveries = this.settings.maxDeliver ?? pulled.deliveryCount;
     return this.#giveUp(pulled, deliveries, this.#lastReason(pulled, deliveries, "timeout"));
   }
@@ -94,8 +131,9 @@ export class Replies {
     return this.#send(pulled, `-NAK ${JSON.stringify({ delay: Math.min(delayMs * NANOS_PER_MS, 2 ** 62) - added })}`);
   }
 
-  toDelivery(pulled: Pulled): Delivery {
+  toDelivery(pulled: Leased): Delivery {
     let settling: Promise<void> | undefined;
+    let isNaked = false;
     const reply = (act: () => Promise<void>): Promise<void> => {
       const replied = (async (): Promise<void> => {
         this.#connection.checkOpen();
@@ -114,32 +152,61 @@ export class Replies {
     };
     return Object.assign(toMessage(pulled), {
       deliveryCount: pulled.deliveryCount,
-      ack: () => reply(() => settle(() => this.ack(pulled))),
+      ack: () => reply(() => settle(() => this.#ackDelivery(pulled))),
       nak: (options?: number | NakOptions) =>
-        reply(() => {
+        reply(async () => {
           const checked = checkNak(options);
-          return settling ?? this.#nak(pulled, checked);
+          if (settling) return settling;
+          const info = await this.#lookFor(pulled);
+          // Once the lease has ended, any later delivery may have been of this message.
+          const isOurs = info && (this.holds(pulled) || info.delivered.consumer_seq <= pulled.lastDeliverySeq);
+          if (settling || !isOurs || isNaked) return settling;
+          isNaked = true;
+          await this.#nak(pulled, checked).catch((error) => {
+            isNaked = false;
+            throw error;
+          });
         }),
       release: (options?: ReleaseOptions) =>
         reply(() => {
-          const delayMs = checkRelease(options);
-          if (this.settings.maxDeliver !== undefined) throw cannotRelease();
-          return settling ?? this.#nak(pulled, { delayMs });
+          checkRelease(options);
+          throw unsupported("release, as it counts every delivery", "Use nak with a delay, which may be 0");
         }),
       term: (reason?: string) =>
         reply(() => {
           if (reason !== undefined) checkValue(reason, string, "reason of term");
-          return settle(() =>
-            this.#giveUp(pulled, pulled.deliveryCount, reason ?? this.#naks.get(pulled.seq)?.reason ?? "terminated"),
-          );
+          if (this.settings.ack === "all")
+            throw unsupported('term with ack "all", as it would settle earlier messages too', "Use explicit acks");
+          return settle(async () => {
+            const why = reason ?? this.#naks.get(pulled.seq)?.reason ?? "terminated";
+            if (await this.#lookFor(pulled)) await this.#giveUp(pulled, pulled.deliveryCount, why);
+          });
         }),
       working: (): void => {
-        if (!this.#connection.closing.aborted) this.#connection.tell(answerTo(pulled, "+WPI"), this.#doing(pulled));
+        if (this.#connection.closing.aborted || isNaked || !this.holds(pulled)) return;
+        pulled.endsAt = this.#connection.clock.now() + this.settings.ackWaitMs;
+        this.#connection.tell(answerTo(pulled, "+WPI"), this.#doing(pulled));
       },
     });
   }
 
-  #nak(pulled: Pulled, { delayMs, reason }: NakOptions): Promise<void> {
+  /** The consumer as it is now, or undefined if it needs no reply or has been reset. Throws if it has been deleted. */
+  async #lookFor({ consumerId }: Leased): Promise<ConsumerInfo | undefined> {
+    if (this.settings.ack === "none") return undefined;
+    const info = await this.#looks.next();
+    const presentId = consumerIdOf(info.config);
+    if (firstIdOf(presentId) === firstIdOf(consumerId)) return presentId === consumerId ? info : undefined;
+    const problem = `The consumer ${quote(info.name)} of ${quote(info.stream_name)} has been deleted since this delivery`;
+    throw new StoreError("NOT_FOUND", `${problem}. Fetch from the one that has its name now.`);
+  }
+
+  async #ackDelivery(pulled: Leased): Promise<void> {
+    if (await this.#lookFor(pulled)) return this.ack(pulled);
+    // A reset asks for the message again, unless it is a work queue's job, which is done whoever did it.
+    if (this.#remote.config.retention === "workqueue") await deleteRemote(this.#remote, pulled.seq);
+  }
+
+  #nak(pulled: Leased, { delayMs, reason }: NakOptions): Promise<void> {
     const { seq, deliveryCount } = pulled;
     const { backoffMs, maxDeliver = Infinity, deadLetter } = this.settings;
     if (deliveryCount >= maxDeliver) {
@@ -162,15 +229,16 @@ export class Replies {
   }
 
   // The copy must be stored before the message is settled. In the other order a crash would lose the message.
-  async #giveUp(pulled: Pulled, deliveries: number, reason: string): Promise<void> {
+  async #giveUp(pulled: Leased, deliveries: number, reason: string): Promise<void> {
     const { deadLetter, ackWaitMs } = this.settings;
     if (deadLetter !== undefined) {
       try {
-        // Another process may have reset the consumer, which gives it a new id.
-        const { stream_name: stream, name: consumer, config } = await this.#consumer.info();
-        const cause = { stream, consumer, consumerId: consumerIdOf(config), deliveries, reason };
+        const { stream, name: consumer } = this.#consumer;
+        const cause = { stream, consumer, consumerId: pulled.consumerId, deliveries, reason };
         const { subject, data, ...options } = deadLetterOf(toMessage(pulled), cause);
-        await (await this.#openStream(deadLetter)).append(subject, data, options);
+        // A message that has been removed counts as settled, and gets no dead letter.
+        if (await this.#remote.get(pulled.seq))
+          await (await this.#openStream(deadLetter)).append(subject, data, options);
       } catch (error) {
         await this.putOff(pulled, Math.min(DEAD_LETTER_RETRY_MS, ackWaitMs)).catch(() => {});
         throw error;
@@ -187,11 +255,6 @@ export class Replies {
   #doing({ seq }: Pulled): string {
     return `settling message ${seq} of ${quote(this.#consumer.stream)}`;
   }
-}
-
-function cannotRelease(): StoreError {
-  const problem = "A NATS server counts every delivery toward maxDeliver, so this one cannot be released";
-  return new StoreError("UNSUPPORTED", `${problem}. Use nak, or a consumer without maxDeliver.`);
 }
 
 function answerTo({ reply }: Pulled, text: string): Outgoing {

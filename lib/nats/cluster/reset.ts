@@ -25,8 +25,10 @@ export async function resetRemote(remote: Remote, consumer: Puller, start: Start
     const wayOut = 'Deleting the consumer would release its messages, so it takes 2.14 or later, and deliver "all"';
     throw unsupported('this reset under "interest" retention', wayOut);
   }
+  // A start that is refused must not cost the consumer.
+  const restarted = withStart(config, start);
   await connection.api(`CONSUMER.DELETE.${path}`, undefined, doing);
-  await consumer.configure("create", withStart(config, start));
+  await consumer.configure("create", restarted);
 }
 
 async function firstSeqOf(remote: Remote, start: Exclude<Start, "lastPerSubject">, filters: string[]): Promise<number> {

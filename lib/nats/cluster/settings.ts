@@ -11,12 +11,13 @@ import {
   limitOf,
   NANOS_PER_MS,
   OWN_DISCARD,
+  OWN_MAX_BYTES,
   privatePrefixOf,
   takesAnySubject,
 } from "../config.js";
 import { waitingFilterOf } from "../schedules.js";
 import type { Connection } from "./connection.js";
-import { refuseOptions, unsupported } from "./errors.js";
+import { refuseLongDurations, refuseOptions, unsupported } from "./errors.js";
 
 /** JetStream fills in every default, so the stream's metadata lists the fields that were really set. */
 const FIELDS_SET = "blkstore.fields";
@@ -76,6 +77,7 @@ export function withChanges(connection: Connection, nats: JetStreamConfig, chang
   if (next.max_age !== nats.max_age && wanted.duplicateWindowMs === undefined) next.duplicate_window = 0;
   if (changes.expiryMarkerTtlMs) next.allow_msg_ttl = true;
   const { [OWN_DISCARD]: _, ...metadata } = nats.metadata ?? {};
+  if (changes.maxBytes !== undefined) delete metadata[OWN_MAX_BYTES];
   next.metadata = { ...metadata, [FIELDS_SET]: Object.keys(wanted).sort().join(",") };
   return fitForSchedules(next as JetStreamConfig);
 }
@@ -87,7 +89,8 @@ export function withFeature(nats: JetStreamConfig, feature: Feature): JetStreamC
   throw unsupported(`this message on ${quote(nats.name)}, which another client made`, `Set ${feature} on the server`);
 }
 
-function isOurs(nats: JetStreamConfig): boolean {
+/** Whether a `NatsStore` has configured the stream. */
+export function isOurs(nats: JetStreamConfig): boolean {
   return nats.metadata?.[FIELDS_SET] !== undefined;
 }
 
@@ -138,6 +141,7 @@ function refuseWhatCannotBe(connection: Connection, config: StreamConfig, change
   // Whatever does not change is the server's already, and stands even if we would have refused it.
   const { compression, maxMessageSize, expiryMarkerTtlMs } = changes;
   const { maxAgeMs, duplicateWindowMs } = changes.maxAgeMs || changes.duplicateWindowMs ? config : changes;
+  refuseLongDurations({ maxAgeMs: changes.maxAgeMs, duplicateWindowMs: changes.duplicateWindowMs, expiryMarkerTtlMs });
   if (expiryMarkerTtlMs) {
     connection.require(11, "expiryMarkerTtlMs");
     if (expiryMarkerTtlMs % 1000 !== 0)

@@ -36,10 +36,10 @@ import { isTemporary } from "./temporary-consumer.js";
 /** The store's other streams, which dead letters go to and come back to. */
 type Neighbours = Pick<MessageStore, "stream" | "streamNames">;
 
-/** A stream on a JetStream cluster. */
 /** The server keeps a schedule as a message of its stream, which reads would show, and limits and purges would remove. */
 const noSchedules = (): StoreError => unsupported("schedules", "Keep them in a FileStore, or use the server's own");
 
+/** A stream on a JetStream cluster. */
 export class NatsStream implements MessageStream {
   readonly name: string;
   readonly remote: Remote;
@@ -186,7 +186,7 @@ export class NatsStream implements MessageStream {
       throw new StoreError("NOT_FOUND", `${problem}. Create that stream, or delete the dead letter.`);
     };
     const { created } = await this.remote.info();
-    return redrive(this, `${this.name} ${created}`, openExisting, options);
+    return redrive(this, `${this.name} ${created}`, openExisting, options, (it) => (it as NatsConsumer).redeliver());
   }
 
   /** Lets producers send what they hold. Their senders hear of any failure. */

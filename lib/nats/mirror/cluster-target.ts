@@ -10,7 +10,17 @@ import { backwards } from "../cluster/pages.js";
 import type { NatsStream } from "../cluster/stream.js";
 import { escapeValue, firstValue, MESSAGE_ID, OURS, OWN_ID_PREFIX } from "../envelope.js";
 import { SCHEDULE, SCHEDULER } from "../schedules.js";
-import { type MirrorTarget, notOurs, type Origin, originOf, type Position, parseOrigin } from "./target.js";
+import {
+  expiresFirst,
+  type MirrorTarget,
+  notOurs,
+  type Origin,
+  originOf,
+  type Position,
+  parseOrigin,
+  restOfTtl,
+  type Source,
+} from "./target.js";
 
 const PLAN = "blkstore.mirror";
 // Changing a stream's metadata is slow, so the plan's origin is let fall this far behind the source's timestamps.
@@ -34,23 +44,23 @@ interface Plan {
 /** A stream of a `NatsStore` as a mirror's target. */
 export class ClusterTarget implements MirrorTarget {
   readonly #stream: NatsStream;
-  readonly #sourceId: string;
+  readonly #source: Source;
   #plan: Plan | undefined;
   /** The highest of the target's slots that may hold a message of ours. Unknown until one has been stored. */
   #oursUpTo: number | undefined;
   /** How many delayed messages were waiting in the target at the last known position. */
   #waiting = 0;
 
-  constructor(stream: NatsStream, sourceId: string) {
+  constructor(stream: NatsStream, source: Source) {
     this.#stream = stream;
-    this.#sourceId = sourceId;
+    this.#source = source;
   }
 
   async position(): Promise<Position> {
     const { remote, name } = this.#stream;
     const targetSeq = await this.#look();
     const plan = parsePlan(remote.config.metadata?.[PLAN]);
-    this.#plan = plan?.source === this.#sourceId ? plan : undefined;
+    this.#plan = plan?.source === this.#source.id ? plan : undefined;
 
     const newest = await remote.last();
     let seen = 0;
@@ -111,7 +121,7 @@ export class ClusterTarget implements MirrorTarget {
   }
 
   #originOf({ wire = {} }: Incoming): Origin {
-    return parseOrigin(firstValue(wire, OURS.origin), this.#sourceId, this.#stream.name);
+    return parseOrigin(firstValue(wire, OURS.origin), this.#source.id, this.#stream.name);
   }
 
   // Each link expects the sequence and the id of the one before, so none is stored unless all before it were.
@@ -122,18 +132,20 @@ export class ClusterTarget implements MirrorTarget {
     const now = remote.connection.clock.now();
     const chain: Outgoing[] = [];
     for (const message of messages) {
-      const { subject, key, headers, id, ttlMs, deliverAt, timestamp } = message;
+      const { subject, key, headers, id, deliverAt } = message;
+      const ttlMs = restOfTtl(message, now);
+      const copy = {
+        subject,
+        data: message.tombstone ? null : message.data,
+        key,
+        headers,
+        deliverAt,
+        ttlMs: ttlMs && 1000 * Math.ceil(ttlMs / 1000),
+        expectLastSeq: at.targetSeq + chain.length,
+      };
       try {
-        const link = toOutgoing(remote, {
-          subject,
-          data: message.tombstone ? null : message.data,
-          key,
-          headers,
-          deliverAt,
-          ttlMs: ttlMs && 1000 * Math.max(1, Math.ceil(Math.min(ttlMs, timestamp + ttlMs - now) / 1000)),
-          expectLastSeq: at.targetSeq + chain.length,
-        });
-        link.headers.set(MESSAGE_ID, [attempt + chain.length]).set(OURS.origin, [originOf(this.#sourceId, message)]);
+        const link = toOutgoing(remote, copy, expiresFirst(message, this.#source));
+        link.headers.set(MESSAGE_ID, [attempt + chain.length]).set(OURS.origin, [originOf(this.#source.id, message)]);
         if (chain.length > 0) link.headers.set(EXPECT_LAST_ID, [attempt + (chain.length - 1)]);
         if (id !== undefined) link.headers.set(OURS.id, [escapeValue(id)]);
         checkSize(remote, link);
@@ -153,7 +165,7 @@ export class ClusterTarget implements MirrorTarget {
     const dropsCopies = retention !== "limits" || max_age > 0;
     const isOutdated = dropsCopies && timestamp - (this.#plan?.origin?.timestamp ?? 0) >= ORIGIN_LAG_MS;
     if (!isOutdated && slots.every((slot, i) => plannedFor(this.#plan, slot) === sourceSeqs[i])) return;
-    const plan: Plan = { source: this.#sourceId, anchors: [], origin: { seq, timestamp } };
+    const plan: Plan = { source: this.#source.id, anchors: [], origin: { seq, timestamp } };
     slots.forEach((slot, i) => {
       if (plannedFor(plan, slot) !== sourceSeqs[i]) plan.anchors.push([slot, sourceSeqs[i]]);
     });

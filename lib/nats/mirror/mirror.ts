@@ -49,10 +49,7 @@ export async function mirror(from: Stream, to: MessageStream, options: MirrorOpt
     throw new StoreError("INVALID_ARGUMENT", "A stream cannot mirror itself. Pass another as the target.");
   }
   const { follow, signal, onProgress } = options;
-  const copier = new Copier(
-    to instanceof NatsStream ? new ClusterTarget(to, from.id) : new AnyTarget(to, from.id),
-    options,
-  );
+  const copier = new Copier(to instanceof NatsStream ? new ClusterTarget(to, from) : new AnyTarget(to, from), options);
   const { sourceSeq: start, origin } = await copier.copy([]);
   const { lastSeq } = await from.state();
   if (start > lastSeq || (origin && (await hasDiverged(from, origin)))) {

@@ -1,6 +1,7 @@
 // What a mirror needs of its target, and the mark by which it knows its own copies.
 
 import type { Message } from "../../api/message.js";
+import type { Stream } from "../../api/stream.js";
 import { quote, StoreError } from "../../message/errors.js";
 
 /** How far a copy has come: the target's last sequence, and the source's sequence of the message stored there. */
@@ -20,6 +21,22 @@ export interface MirrorTarget {
   position(): Promise<Position>;
   /** Stores the messages in order right after `at`. After a failure, a prefix of them is stored. */
   store(messages: Message[], at: Position): Promise<void>;
+}
+
+/** What a target needs to know of the stream that is mirrored. */
+export type Source = Pick<Stream, "id" | "config">;
+
+/** What is left of a message's time to live, and at least 1 ms. */
+export function restOfTtl({ timestamp, ttlMs }: Message, now: number): number | undefined {
+  return ttlMs && Math.max(1, Math.min(ttlMs, timestamp + ttlMs - now));
+}
+
+/**
+ * Whether the source will remove a message before it is due. An append refuses such a message, but a stream can hold
+ * one from an older release, an import or a time when its `maxAgeMs` was higher, and it must not stop the mirror.
+ */
+export function expiresFirst({ timestamp, ttlMs, deliverAt = 0 }: Message, { config }: Source): boolean {
+  return deliverAt >= timestamp + Math.min(ttlMs ?? Infinity, config.maxAgeMs || Infinity);
 }
 
 /** What each copy says of where it came from. */

@@ -131,7 +131,7 @@ async function importStream(
   const { compression, retention, expiryMarkerTtlMs } = config;
   const fromStart = { compression, retention, expiryMarkerTtlMs };
   const stream = await store.stream(name, (await store.streamNames()).includes(name) ? undefined : fromStart);
-  const overlap = new Overlap(stream, (await stream.state()).lastSeq, live.lastSeq);
+  const overlap = await Overlap.find(stream, live.lastSeq);
 
   const timestamps = new TimestampTally((await stream.state()).lastTime ?? 0, systemClock().now());
 
@@ -149,7 +149,7 @@ async function importStream(
   options.signal?.throwIfAborted();
   await overlap.confirm();
   // This also tells the stream that no more is to be restored, so that it may append its expiry markers.
-  if (live.lastSeq >= (await stream.state()).lastSeq) await stream.restore([], { lastSeq: live.lastSeq });
+  await stream.restore([], { lastSeq: Math.max(live.lastSeq, (await stream.state()).lastSeq) });
 
   // The config comes last, since a stream may hold what its present subjects and limits would refuse.
   const before = await stream.state();
@@ -161,7 +161,8 @@ async function importStream(
   if (live.consumers.length > 0) {
     remarks.push(`Consumers were not carried over: ${live.consumers.map(quote).join(", ")}.`);
   }
-  for (const remark of [...live.remarks, ...translator.remarks, ...timestamps.remarks, ...remarks]) notify(remark);
+  for (const remark of [...live.remarks, ...translator.remarks, ...overlap.remarks, ...timestamps.remarks, ...remarks])
+    notify(remark);
 }
 
 // A server can be set to take larger messages than a stream of ours does by default.

@@ -1,6 +1,6 @@
 import { isUtf8 } from "node:buffer";
 import type { StreamConfig } from "../../api/config.js";
-import type { RestoredMessage } from "../../api/message.js";
+import type { Headers, RestoredMessage } from "../../api/message.js";
 import { isBucket, MARKER_TTL_MS } from "../../kv/buckets.js";
 import { codeOf, quote } from "../../message/errors.js";
 import { decodeHeaders } from "../../message/headers.js";
@@ -74,6 +74,8 @@ export class MessageTranslator {
   #refused = 0;
   #firstRefused = "";
   #immortal = 0;
+  #restamped = 0;
+  #latestTime = 0;
 
   constructor(config: NatsConfig) {
     this.#config = config;
@@ -89,6 +91,12 @@ export class MessageTranslator {
     if (this.#immortal > 0 && limitOf(this.#config.max_age)) {
       remarks.push(`Messages marked "Nats-TTL: never" that maxAgeMs now applies to: ${this.#immortal}.`);
     }
+    if (this.#restamped > 0) {
+      const why = "their own would be out of order, or would make maxAgeMs remove them early";
+      remarks.push(
+        `Mirrored messages that keep the server's time: ${this.#restamped}, because ${why}. Their own is in ${OURS.origin}.`,
+      );
+    }
     return remarks;
   }
 
@@ -101,7 +109,20 @@ export class MessageTranslator {
     }
     const since1970 = time < 0n ? 0n : time;
     const message = { seq, subject, timestamp: Number(since1970 / NANOS), nanos: Number(since1970 % NANOS), data };
-    return headers.length === 0 ? message : this.#withHeaders(message, headers);
+    const translated = headers.length === 0 ? message : this.#withHeaders(message, headers);
+    this.#latestTime = Math.max(this.#latestTime, translated.timestamp);
+    return translated;
+  }
+
+  /** Gives a mirrored message the time that it had at its source. It expires when it would have on the server. */
+  #withOrigin(message: RestoredMessage, origin: string): RestoredMessage {
+    const timestamp = Number(/^\S+ \d+ (\d{1,15})$/.exec(origin)?.[1]);
+    if (timestamp >= this.#latestTime && !limitOf(this.#config.max_age)) {
+      const ttlMs = message.ttlMs && Math.max(1, message.timestamp + message.ttlMs - timestamp);
+      return { ...message, timestamp, ttlMs };
+    }
+    this.#restamped++;
+    return { ...message, headers: { ...(message.headers as Headers), [OURS.origin]: origin } };
   }
 
   #withHeaders(message: RestoredMessage, headers: Buffer): RestoredMessage {
@@ -109,7 +130,10 @@ export class MessageTranslator {
     if (Object.values(OURS).some((name) => Object.hasOwn(wire, name))) {
       // It reached the server through NatsStore or mirror, and comes back as it was given to them.
       const { tombstone, batchRest, ...options } = unwrap(wire);
-      return { ...message, ...options, data: tombstone ? null : message.data, batchLastSeq: message.seq + batchRest };
+      const data = tombstone ? null : message.data;
+      const given = { ...message, ...options, data, batchLastSeq: message.seq + batchRest };
+      const origin = firstValue(wire, OURS.origin);
+      return origin === undefined ? given : this.#withOrigin(given, origin);
     }
     message.headers = headers;
     const id = firstValue(wire, MESSAGE_ID);

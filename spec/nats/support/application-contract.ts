@@ -3,9 +3,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, it, onTestFinished } from "vitest";
 import type { Consumer, MessageStore, WorkHandler } from "../../../lib/index.js";
+import { NatsStream } from "../../../lib/nats/cluster/stream.js";
 import { collect, range, seqs, texts } from "../../support/stores.js";
 import { eventually } from "./servers.js";
 import { failure, fill, readAll } from "./stores.js";
+import { fieldOrRefusal } from "./twins.js";
 
 const HOUR = 3_600_000;
 const take = async (consumer: Consumer) => (await consumer.fetch({ max: 1, waitMs: 20_000 }))[0];
@@ -95,7 +97,9 @@ export function applicationContract(open: () => Promise<MessageStore>, { recent 
     await (await take(consumer)).nak({ delayMs: 20 });
     const third = await take(consumer);
     await third.nak();
-    expect(await consumer.state()).toMatchObject({ ackPending: 1, retrying: 1, oldestTime: third.timestamp });
+    const state = await consumer.state();
+    expect(state).toMatchObject({ ackPending: 1, oldestTime: third.timestamp });
+    expect(fieldOrRefusal(state, "retrying")).toBe(stream instanceof NatsStream ? "UNSUPPORTED" : 1);
     expect(await fetched(consumer, 200)).toEqual([]);
   });
 
@@ -113,10 +117,10 @@ export function applicationContract(open: () => Promise<MessageStore>, { recent 
     expect(await seqs(await store.stream("DEAD"))).toEqual([]);
   });
 
-  it("counts a job that ran out of deliveries as exhausted, and is then drained", async () => {
+  it.each([1, 2])("counts a job that had its %i deliveries as exhausted, and is then drained", async (maxDeliver) => {
     const stream = await (await open()).stream("S", { retention: "workqueue" });
     await fill(stream, 1);
-    const consumer = await stream.consumer("c", { maxDeliver: 2 });
+    const consumer = await stream.consumer("c", { maxDeliver });
     startWork(consumer, () => Promise.reject(new Error("no")));
     await consumer.drained();
     expect(await consumer.state()).toMatchObject({ pending: 0, ackPending: 0, exhausted: 1 });
@@ -145,6 +149,21 @@ export function applicationContract(open: () => Promise<MessageStore>, { recent 
       maxDeliver: 4,
       deadLetter: "DEAD",
     });
+  });
+
+  it("deletes from a full bucket, and keeps its limit, its other keys and the order of writes", async () => {
+    const store = await open();
+    const bucket = await store.bucket("B", { maxBytes: 1000, history: 5 });
+    let count = 0;
+    const put = () => bucket.put(`k${count}`, "x");
+    while (await put().catch((error) => expect(error).toMatchObject(failure("STREAM_FULL")) && false)) count++;
+    if (!recent) return expect(bucket.delete("k1")).rejects.toMatchObject(failure("UNSUPPORTED", /Raise maxBytes/));
+    await Promise.all([bucket.delete("k1"), bucket.batch(["k2", "k3"].map((key) => ({ key, value: null })))]);
+    expect((await bucket.history("k1")).map(({ deleted }) => deleted)).toEqual([false, true]);
+    expect(await collect(bucket.keys())).toHaveLength(count - 3);
+    await expect(bucket.delete("absent")).rejects.toMatchObject(failure("STREAM_FULL"));
+    await expect(put()).rejects.toMatchObject(failure("STREAM_FULL"));
+    expect((await store.stream("KV_B")).config.maxBytes).toBe(1000);
   });
 
   it("lingers for a fuller batch", async () => {

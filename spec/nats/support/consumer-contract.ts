@@ -76,6 +76,44 @@ export function consumerContract(open: () => Promise<MessageStore>) {
     expect([await fetched(consumer), await fetched(consumer), await fetched(consumer, 300)]).toEqual([[1], [1], []]);
   });
 
+  it("ignores the replies to deliveries from before a reset, whichever handle made it", async () => {
+    const stream = await (await open()).stream("S");
+    await fill(stream, 3);
+    const consumer = await stream.consumer("c");
+    const old = await consumer.fetch({ max: 3, waitMs: 5000, lingerMs: 5000 });
+    await (await stream.consumer("c")).reset();
+    const replay = await consumer.fetch({ max: 3, waitMs: 5000, lingerMs: 5000 });
+    await Promise.all([old[0].ack(), old[1].term(), old[2].nak()]);
+    expect(await fetched(consumer, 100)).toEqual([]);
+    await eventually(async () => expect((await consumer.state()).ackPending).toBe(3));
+    await Promise.all(replay.map((each) => each.ack()));
+    await consumer.drained();
+  });
+
+  it("keeps a new stream's job from the ack of a deleted stream's", async () => {
+    const store = await open();
+    const takeJob = async () => {
+      const stream = await store.stream("S", { retention: "workqueue" });
+      await fill(stream, 1);
+      return { stream, job: (await (await stream.consumer("c")).fetch({ max: 1, waitMs: 5000 }))[0] };
+    };
+    const { job } = await takeJob();
+    await store.deleteStream("S");
+    const { stream } = await takeJob();
+    await expect(job.ack()).rejects.toMatchObject({ code: expect.stringMatching(/NOT_FOUND|CLOSED/) });
+    expect(await seqsOf(stream)).toEqual([1]);
+  });
+
+  it("leaves a job with its second worker after the first one's late nak", async () => {
+    const stream = await (await open()).stream("S");
+    await fill(stream, 1);
+    const consumer = await stream.consumer("c", { ackWaitMs: 1000 });
+    const [late] = await consumer.fetch({ max: 1, waitMs: 5000 });
+    expect(await fetched(consumer)).toEqual([1]);
+    await stream.consumer("c", { ackWaitMs: 60_000 }).then(() => late.nak());
+    expect(await fetched(consumer, 100)).toEqual([]);
+  });
+
   it("empties a work queue through consume, and loses nothing at a break", async () => {
     const stream = await (await open()).stream("S", { retention: "workqueue" });
     await fill(stream, 40);
