@@ -5,7 +5,7 @@
 
 import type { Worker } from "node:worker_threads";
 import { StoreError } from "../message/errors.js";
-import { findPackage, loadPackage } from "../util/packages.js";
+import { findPackage, loadOwnCopy } from "../util/packages.js";
 import type { Zstd } from "./compressor.js";
 
 const PACKAGE = "@bokuweb/zstd-wasm";
@@ -20,7 +20,8 @@ const WORKER_SOURCE = `(async () => {
 })()`;
 
 export async function loadWasmZstd(): Promise<Zstd> {
-  const zstd = loadPackage<typeof import("@bokuweb/zstd-wasm")>(PACKAGE);
+  // After a second `init`, by the application or another copy of blkstore, the package compresses everything to zeros.
+  const zstd = loadOwnCopy<typeof import("@bokuweb/zstd-wasm")>(PACKAGE);
   await zstd.init();
   const worker = new ZstdWorker();
   return {

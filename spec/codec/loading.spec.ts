@@ -1,9 +1,11 @@
 import { execFileSync } from "node:child_process";
 import { readFileSync, symlinkSync } from "node:fs";
+import { createRequire } from "node:module";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { buildSync } from "esbuild";
 import { describe, expect, it } from "vitest";
+import { loadWasmZstd } from "../../lib/codec/zstd-wasm.js";
 import { unpack } from "../../lib/codec/index.js";
 import { systemClock } from "../../lib/disk/clock.js";
 import { expectSame } from "../s2-wasm/checks.js";
@@ -42,6 +44,22 @@ describe("loading codecs", () => {
   it("reports a missing package as UNSUPPORTED, while the other codecs work", () => {
     const outcomes = runBundled("esm", { withPackages: false });
     expect(outcomes.slice(0, 4)).toEqual(["true", "true", "UNSUPPORTED", "UNSUPPORTED"]);
+  });
+
+  it("keeps zstd sound, and the application's too, however many others load its package", async () => {
+    const plain = Buffer.alloc(5000, "shared");
+    const theirs = createRequire(import.meta.url)("@bokuweb/zstd-wasm");
+    await theirs.init();
+    const frame = theirs.compress(plain, 3);
+    const ours = await loadWasmZstd();
+    expect(ours.compress(plain, 3)).toEqual(frame);
+    await loadWasmZstd();
+    expect([ours.compress(plain, 3), theirs.compress(plain, 3)]).toEqual([frame, frame]);
+
+    await theirs.init();
+    await expect.poll(() => theirs.compress(plain, 3)).not.toEqual(frame);
+    expect(ours.compress(plain, 3)).toEqual(frame);
+    expectSame(ours.decompress(frame, plain.length), plain);
   });
 
   it.each(["node20", "node24"])("reads zstd that %s wrote", async (writer) => {
