@@ -10,6 +10,8 @@ import { compressStreams, decompressStreams } from "./last-stage.js";
 
 /** The most that a chunk's bodies may take, and the most that its streams may. */
 const MAX_BYTES = 8 * 1024 * 1024;
+/** A message is taken in one step, which this limit keeps short. So large a one would be left whole anyway. */
+const MAX_MESSAGE_BYTES = 1024 * 1024;
 /** A column is written in one step, which this limit keeps short. */
 const MAX_COLUMN_VALUES = 256 * 1024;
 /** If more than this share of the bytes ends up in templates, splitting has found nothing. */
@@ -41,6 +43,7 @@ export async function encodeFields(
   clock: Clock,
 ): Promise<Fields | undefined> {
   if (bodies.length === 0 || bodies.length > MAX_BYTES) return undefined;
+  if (lengths.some((length) => length > MAX_MESSAGE_BYTES)) return undefined;
   const plain = Buffer.from(bodies.buffer, bodies.byteOffset, bodies.length);
   try {
     const columns = await withEngine((engine) => split(engine, plain, lengths, subjects, clock));

@@ -298,6 +298,8 @@ export class WritableStream extends LocalStream<WritableLog, CommitQueue> implem
       const found = await this.verifyLogAndConfig(job);
       if (found.length > 0) {
         await this.#maintenance.repair();
+        // Background work has passed over the damaged blocks.
+        this.#scheduler.wake();
         await this.#rewriteConfig();
       }
       return { lost: [...found.filter(({ healable }) => !healable), ...(await this.consumers.repair())] };

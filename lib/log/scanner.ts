@@ -3,6 +3,7 @@
 
 import type { Damage } from "../api/stream.js";
 import { Chunk, type ChunkOrDamage, type DamagedRange } from "../block/chunk.js";
+import { hasLargeChunks } from "../block/compression.js";
 import type { Span } from "../block/span.js";
 import { closedError } from "../message/errors.js";
 import type { SubjectFilter } from "../message/subjects.js";
@@ -211,7 +212,13 @@ export class Scanner {
     if (!span || !this.#enter(span.firstSeq, span.lastSeq)) return false;
 
     const streaming = this.#options.streaming === true && this.#lookupFor(block)?.isDense !== false;
-    const chunks = block.cached(span) ?? (await this.#load(block, span, streaming, buffer));
+    let chunks = block.cached(span);
+    // A large chunk takes milliseconds and megabytes to decode, so a crowd of lookups must not all start at once.
+    if (block.sealed && hasLargeChunks(block.setting) && (chunks?.some(isPacked) ?? true)) {
+      await this.#source.env.pacer.ownTurn();
+      if (block.retired) return false;
+    }
+    chunks ??= await this.#load(block, span, streaming, buffer);
     if (streaming && block.sealed && span === spans[spans.length - 1]) await block.scrub();
     if (block.retired) return false;
     const step = this.#step;
@@ -301,4 +308,8 @@ export class Scanner {
     this.#enter(range.firstSeq, range.lastSeq);
     this.#stopped = this.#options.onDamage?.(damage, block) === false;
   }
+}
+
+function isPacked(chunk: ChunkOrDamage): boolean {
+  return chunk instanceof Chunk && chunk.isPacked;
 }

@@ -191,8 +191,7 @@ export class Account implements Room {
 
   forIndex(fileBytes: number, replacedBytes: number): boolean {
     if (!this.isCapped) return true;
-    const largest = Math.max(this.#closed.largest, this.#log.catalog.active.fileBytes, fileBytes);
-    const needed = fileBytes - replacedBytes + sealedSizeOf(largest);
+    const needed = this.#roomToGrow(fileBytes, replacedBytes);
     return needed <= this.#ownSpareBytes && this.#store?.budget.admitsRewrite(needed, true) !== false;
   }
 
@@ -200,8 +199,17 @@ export class Account implements Room {
     const grows = fileBytes > replacedBytes;
     // A budget keeps room for a footer, tags and parity. Only a weaker codec, or a large index, needs more.
     const isProvidedFor = !grows || (!changesCodec && fileBytes <= sealedSizeOf(replacedBytes));
-    if (!isProvidedFor && fileBytes > this.#ownSpareBytes) refuseRewrite("the stream past");
-    if (this.#store?.budget.admitsRewrite(fileBytes, grows) === false) refuseRewrite("the store past its");
+    // A change of codec can be refused and an erase cannot, so the first must not use up the room for the second.
+    const takesRoom = changesCodec && allocated(fileBytes) > allocated(replacedBytes);
+    const needed = takesRoom ? this.#roomToGrow(fileBytes, replacedBytes) : fileBytes;
+    if (!isProvidedFor && needed > this.#ownSpareBytes) refuseRewrite("the stream past");
+    if (this.#store?.budget.admitsRewrite(needed, grows) === false) refuseRewrite("the store past its");
+  }
+
+  /** The room that it takes for a block to grow to this size, and for any block to be rewritten afterwards. */
+  #roomToGrow(fileBytes: number, replacedBytes: number): number {
+    const largest = Math.max(this.#closed.largest, this.#log.catalog.active.fileBytes, fileBytes);
+    return fileBytes - replacedBytes + sealedSizeOf(largest);
   }
 
   get #allotment(): Allotment {

@@ -8,6 +8,7 @@ const BYTES_A_TURN = 512 * 1024;
 export class Pacer {
   readonly #nextTurn: () => Promise<void>;
   #spent = 0;
+  #lastInLine: Promise<void> = Promise.resolve();
 
   constructor(nextTurn: () => Promise<void>) {
     this.#nextTurn = nextTurn;
@@ -19,5 +20,11 @@ export class Pacer {
     if (this.#spent < BYTES_A_TURN) return undefined;
     this.#spent = 0;
     return this.#nextTurn();
+  }
+
+  /** Waits in line for a turn that no other caller gets, so that costly jobs which come together start one by one. */
+  ownTurn(): Promise<void> {
+    this.#lastInLine = this.#lastInLine.then(this.#nextTurn);
+    return this.#lastInLine;
   }
 }

@@ -81,6 +81,12 @@ describe("the encoder", () => {
     "open quotes": (at) => `${at} ${'"\\{"'.repeat(250)}`,
   };
 
+  it("does not start on a message that is too large for one step", async () => {
+    const lines = times(5000, (at) => `{"at":${at},"note":"${"x".repeat(100)}"}`);
+    expect(await encode(chunkOf([...lines, "y".repeat(1_000_000)]))).toBeDefined();
+    expect(await encode(chunkOf([...lines, "y".repeat(1_100_000)]))).toBeUndefined();
+  });
+
   it.each(Object.keys(shapes))("takes memory in proportion to %s, and gives the event loop turns", async (shape) => {
     const chunk = chunkOf(times(1000, shapes[shape]));
     const load = Engine.prototype.load;

@@ -133,9 +133,7 @@ export class SealedBlockBuilder {
   /** Gives a large chunk another step, and returns false if the span has to be closed instead. */
   #growSpan(): boolean {
     if (!this.#isLarge || !this.#span) return false;
-    const bodies = this.#chunk.bodies();
-    const moreBytes = SPAN_BODY_BYTES * ++this.#spanSteps - bodies.length;
-    return this.#largeChunks.hasRoom(bodies, this.#span, Math.max(0, moreBytes), this.#codec);
+    return this.#largeChunks.mayGrow(this.#chunk, SPAN_BODY_BYTES * ++this.#spanSteps, this.#codec);
   }
 
   async #addDictionary(sample: Uint8Array): Promise<Dictionary | undefined> {

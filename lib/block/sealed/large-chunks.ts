@@ -5,10 +5,9 @@
 
 import { type Compression, LARGE_PIECE_BYTES } from "../../codec/index.js";
 import type { Clock } from "../../disk/clock.js";
-import { logicalSize } from "../../message/message.js";
 import { encodeElements } from "../../s2-wasm/engine.js";
 import { type EncodedChunk, encodeChunk, encodeSplitChunk } from "../chunk.js";
-import type { Span } from "../span.js";
+import type { OpenChunk } from "./open-chunk.js";
 
 // A chunk of fields takes longer to decode than another of its size, and gains less from growing.
 const FIELDS_BOUNDS = { bodyBytes: 2 * 1024 * 1024, s2Bytes: 96 * 1024 };
@@ -20,7 +19,7 @@ const LEAST_BYTES = 256 * 1024;
 const NOISE_SHARE = 0.95;
 // A lookup decodes the columns of every message in its chunk.
 const MOST_MESSAGES = 16_384;
-// Subjects and keys are not put through S2, but taken to shrink this many times.
+// Subjects, keys and ids are not put through S2, but taken to shrink this many times.
 const NAMES_RATIO = 4;
 // Splitting does not pay for all messages. So a chunk is also compressed whole, and the smaller is kept, unless the
 // last that was tried both ways was this much smaller split, and this one has shrunk about as well as that did.
@@ -36,15 +35,16 @@ export class LargeChunks {
   /** The chunk before tells what to expect of the open one. */
   #fieldsBounds = FIELDS_BOUNDS;
 
-  /** Whether the open chunk, which has these bodies and totals, may take `moreBytes` of further bodies. */
-  hasRoom(bodies: Uint8Array, { messages, bytes }: Span, moreBytes: number, codec: Compression): boolean {
+  /** Whether the open chunk may grow until its bodies take `bodyBytes`. */
+  mayGrow(chunk: OpenChunk, bodyBytes: number, codec: Compression): boolean {
+    const bodies = chunk.bodies();
     const most = codec === "fields" ? this.#fieldsBounds : OTHER_BOUNDS;
-    if (bodies.length + moreBytes > most.bodyBytes || messages >= MOST_MESSAGES) return false;
+    if (Math.max(bodies.length, bodyBytes) > most.bodyBytes || chunk.columns.count >= MOST_MESSAGES) return false;
     if (bodies.length > this.#measuredBytes)
       this.#s2Bytes += encodeElements(bodies.subarray(this.#measuredBytes), 1).length;
     this.#measuredBytes = bodies.length;
-    const nameBytes = bytes - bodies.length - messages * logicalSize(0, 0, 0, 0);
-    return bodies.length + nameBytes < LEAST_BYTES || this.#s2Bytes + nameBytes / NAMES_RATIO < most.s2Bytes;
+    const nameBytes = chunk.plainBytes - bodies.length;
+    return chunk.plainBytes < LEAST_BYTES || this.#s2Bytes + nameBytes / NAMES_RATIO < most.s2Bytes;
   }
 
   /** Encodes the open chunk, and starts on the next. */

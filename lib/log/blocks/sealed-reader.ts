@@ -139,6 +139,8 @@ export async function salvageLayout(block: Block, env: StreamEnv): Promise<Layou
       spanOf(totalsOf(found.rows), { offset, length, firstSeq: first.seq, lastSeq: last.seq, lastTime: 0 }),
     );
     layout.codecs = withCodec(layout.codecs, found.codec, true);
+    // The setting may be only a guess, and a repair in a weaker codec could need several times the block's room.
+    if (found.codec === "fields" && layout.setting.compression !== "fields") layout.setting = { compression: "fields" };
     [end, lastSeq] = [offset + length, last.seq];
   }
   if (!layout.sections.some(({ offset }) => offset === end)) addDamagedSpan(block.lastSeq, block.lastTime);

@@ -73,9 +73,11 @@ export class ColdRewriter {
   #next(cold: Cold): BlockView | undefined {
     const { catalog } = this.#stream.log;
     if (this.#progress?.cold !== cold) this.#progress = { cold, seq: 0 };
+    let passedDamage = false;
     for (let at = catalog.positionOf(this.#progress.seq); at < catalog.blocks.length - 1; at++) {
       const block = catalog.blocks[at];
-      this.#progress.seq = block.firstSeq;
+      if (!passedDamage) this.#progress.seq = block.firstSeq;
+      passedDamage ||= block.hasLoss(catalog.floor);
       if (this.#needs(cold, block)) return block;
     }
     return undefined;
