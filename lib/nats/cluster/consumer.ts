@@ -26,7 +26,7 @@ import { REFUSED, unsupported } from "./errors.js";
 import { Puller } from "./pull.js";
 import type { Remote } from "./remote.js";
 import { type Leased, type OpenStream, Replies } from "./replies.js";
-import { resetRemote } from "./reset.js";
+import { resetRemote, startingAt } from "./reset.js";
 import { persist } from "./waiting.js";
 
 /** A pull is lost without a word when its server goes, so none waits longer than this. */
@@ -75,9 +75,13 @@ export class NatsConsumer implements Consumer {
     if (existing && Object.values(config).every((value) => value === undefined))
       return new NatsConsumer(remote, existing, openStream);
     if (existing) checkFilterChange(existing, config, remote.config.retention === "workqueue");
+    const wanted = consumerConfigFor(remote.name, name, existing?.config, config);
     const request = {
       stream_name: remote.name,
-      config: consumerConfigFor(remote.name, name, existing?.config, config),
+      config:
+        !existing && config.deliver === "last"
+          ? await startingAt(remote, wanted as ConsumerInfo["config"], "last")
+          : wanted,
       // Without this, the defaults would replace the settings of a consumer that another opener has just created.
       action: existing ? undefined : "create",
     };

@@ -5,7 +5,7 @@ const OVERLAP = 1 / 16;
 
 /** Some consecutive entries of a list, and the length of the whole list. */
 export interface ListPage<Value> {
-  entries: [string, Value][];
+  entries: (readonly [string, Value])[];
   total: number;
 }
 

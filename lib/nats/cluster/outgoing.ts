@@ -17,6 +17,7 @@ import type { Remote } from "./remote.js";
 export const EXPECT_LAST_SEQ = "Nats-Expected-Last-Sequence";
 export const EXPECT_LAST_SUBJECT_SEQ = "Nats-Expected-Last-Subject-Sequence";
 export const EXPECT_ON_SUBJECT = "Nats-Expected-Last-Subject-Sequence-Subject";
+export const ROLLUP = "Nats-Rollup";
 export const EXPECT_LAST_ID = "Nats-Expected-Last-Msg-Id";
 
 // The server drops a connection that sends a line of over 4,096 bytes, and a subject shares its line.
@@ -46,7 +47,7 @@ export function toOutgoing(remote: Remote, message: NewMessage, mayExpireFirst =
       headers.set(EXPECT_ON_SUBJECT, [message.subject]);
     }
   }
-  if (message.rollup) headers.set("Nats-Rollup", ["sub"]);
+  if (message.rollup) headers.set(ROLLUP, ["sub"]);
   if (ttlMs !== undefined) {
     remote.connection.require(11, "ttlMs");
     refuseLongDurations({ ttlMs });

@@ -85,6 +85,16 @@ export async function* backwards(remote: Remote, span: Span): AsyncGenerator<Inc
   }
 }
 
+/** The newest match. Without a filter, an older server looks only at the last sequence, whose message may be gone. */
+export async function newestMatch(remote: Remote, filter = ">"): Promise<Incoming | undefined> {
+  const found = await remote.last(filter);
+  if (found || filter !== ">") return found;
+  const { first_seq, last_seq } = (await remote.info()).state;
+  for await (const [newest] of backwards(remote, { low: Math.max(1, first_seq), high: last_seq, filter }))
+    return newest;
+  return undefined;
+}
+
 async function pageFrom(remote: Remote, first: Incoming, high: number): Promise<Incoming[]> {
   const rest = Array.from({ length: Math.max(0, high - first.seq) }, (_, i) => remote.get(first.seq + 1 + i));
   return [first, ...(await Promise.all(rest)).filter((message) => message !== undefined)];

@@ -18,9 +18,11 @@ import {
   EXPECT_LAST_SEQ,
   EXPECT_LAST_SUBJECT_SEQ,
   EXPECT_ON_SUBJECT,
+  ROLLUP,
   toOutgoing,
 } from "./outgoing.js";
 import type { Remote } from "./remote.js";
+import { checkRollup, mayMisplaceConsumers } from "./server-faults.js";
 import { type Feature, withFeature } from "./settings.js";
 import { backoffMs } from "./waiting.js";
 
@@ -90,10 +92,13 @@ export class Publisher {
     const enablings = featuresOf(messages).map((feature) => this.#enable(feature));
     // The first append may have to be repeated until a new stream or subject is heard, so the second waits for it.
     const place = this.#posted++;
-    // A deletion may take a second attempt, which a later append must not overtake.
-    const needsRoom = mayNeedRoom(this.#remote, messages);
-    const attempt = needsRoom ? () => withRoom(this.#remote, messages, publish) : publish;
-    return this.outbox.post(bytes, needsRoom ? "alone" : waits || place === 1 ? "after" : "together", () => {
+    const checked = mayMisplaceConsumers(this.#remote, messages)
+      ? () => checkRollup(this.#remote).then(publish)
+      : publish;
+    const attempt = mayNeedRoom(this.#remote, messages) ? () => withRoom(this.#remote, messages, checked) : checked;
+    // A later append must not overtake one that takes several requests.
+    const turn = attempt !== publish ? "alone" : waits || place === 1 ? "after" : "together";
+    return this.outbox.post(bytes, turn, () => {
       const failure = enablings.find((each) => each?.failure)?.failure;
       if (failure) return Promise.reject(failure);
       const answer = place === 0 ? this.#remote.connection.onceHeard(attempt) : attempt();
@@ -222,7 +227,7 @@ function hoistExpectations(batch: Outgoing[]): void {
     hoist(EXPECT_LAST_SEQ, message, batch[0]);
     hoist(EXPECT_LAST_SUBJECT_SEQ, message, first);
     hoist(EXPECT_ON_SUBJECT, message, first);
-    if (message !== first && message.headers.has("Nats-Rollup")) {
+    if (message !== first && message.headers.has(ROLLUP)) {
       throw unsupported("a rollup after another message on its subject in one batch", "Leave the earlier message out");
     }
   }

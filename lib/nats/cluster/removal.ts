@@ -37,7 +37,8 @@ async function deleteSeen(remote: Remote, seq: number): Promise<boolean> {
 export async function purgeRemote(remote: Remote, options: PurgeOptions): Promise<number> {
   refuseOptions(options, NO_ERASE);
   const matches = { subjects: options.subject, key: options.key };
-  const end = (await remote.info()).state.last_seq + 1;
+  const { last_seq, consumer_count } = (await remote.info()).state;
+  const end = last_seq + 1;
   if ((options.beforeSeq ?? 0) > end) {
     const problem = `beforeSeq ${options.beforeSeq} is past the end of the stream`;
     throw new StoreError("INVALID_ARGUMENT", `${problem}. Pass ${end} at most.`);
@@ -55,8 +56,10 @@ export async function purgeRemote(remote: Remote, options: PurgeOptions): Promis
   const filters = options.subject === undefined ? [undefined] : remote.storedFilters(options.subject);
   // A filter that starts with a wildcard could match the subject on which some other message waits for its time.
   const isExact = filters.length === 1 || !filtersOverlap(options.subject ?? ">", waitingFilterOf(remote.name));
+  // A purge by subject leaves consumers waiting for what it removed, and on older servers moves them past other messages.
+  const suitsConsumers = options.subject === undefined || consumer_count === 0;
   let removed = 0;
-  if (options.key === undefined && isExact) {
+  if (options.key === undefined && isExact && suitsConsumers) {
     const [verb, doing] = [`STREAM.PURGE.${remote.name}`, remote.doing("purging")];
     for (const filter of filters)
       removed += (await remote.connection.api<{ purged: number }>(verb, { filter, seq: before }, doing)).purged;

@@ -25,11 +25,13 @@ import { APPEND_RULES, checkBatch, checkMessage } from "../../stream/write/valid
 import { NatsConsumer } from "./consumer.js";
 import { REFUSED, refuseOptions, unsupported } from "./errors.js";
 import { toMessage } from "./incoming.js";
+import { newestMatch } from "./pages.js";
 import { openRemoteProducer } from "./producing.js";
 import { Publisher } from "./publisher.js";
 import { readRemote } from "./reading.js";
 import type { Remote } from "./remote.js";
 import { deleteRemote, purgeRemote } from "./removal.js";
+import { checkFirstSubjectLimit } from "./server-faults.js";
 import { configOf, withChanges } from "./settings.js";
 import { isTemporary } from "./temporary-consumer.js";
 
@@ -61,6 +63,7 @@ export class NatsStream implements MessageStream {
   async update(config: StreamConfig): Promise<void> {
     const changes = checkConfig(config);
     await this.publisher.outbox.outcomes();
+    await checkFirstSubjectLimit(this.remote, changes);
     await this.remote.reconfigure((current) => withChanges(this.remote.connection, current, changes));
   }
 
@@ -100,7 +103,7 @@ export class NatsStream implements MessageStream {
     if (subjectFilter !== undefined) checkFilter(subjectFilter);
     checkOptions(options, { key: string }, "the options of last");
     if (options.key === undefined) {
-      const found = await this.remote.last(subjectFilter);
+      const found = await newestMatch(this.remote, subjectFilter);
       const message = found && toMessage(found);
       // A filter that starts with a wildcard can match the subject on which some other message waits for its time.
       if (message?.deliverAt === undefined || new SubjectFilter(subjectFilter ?? ">").matches(message.subject))

@@ -69,6 +69,26 @@ export function consumerContract(open: () => Promise<MessageStore>) {
     expect(await waiting).toEqual([7]);
   });
 
+  it("takes the newest message that is left as the last", async () => {
+    const stream = await (await open()).stream("S");
+    await fill(stream, 3);
+    await stream.delete(3);
+    const consumer = await stream.consumer("c", { deliver: "last" });
+    expect([(await stream.last())?.seq, await fetched(consumer), consumer.config.deliver]).toEqual([2, [2], "last"]);
+  });
+
+  it("keeps a consumer's other subjects through a purge and a rollup of one", async () => {
+    const stream = await (await open()).stream("S");
+    await fill(stream, 4, ["a", "b"]);
+    const consumer = await stream.consumer("c", { subjects: ["a", "b"] });
+    await stream.purge({ subject: "b", keep: 1 });
+    const last = await stream.append("b", "", { rollup: true }).then(
+      ({ seq }) => seq,
+      (error) => expect(error).toMatchObject(failure("UNSUPPORTED", /2\.15/)) && 4,
+    );
+    expect(await fetched(consumer)).toEqual([1, 3, last]);
+  });
+
   it("delivers again when a lease runs out, up to maxDeliver", async () => {
     const stream = await (await open()).stream("S");
     await fill(stream, 1);

@@ -18,7 +18,7 @@ interface Side {
   deliveries: Delivery[];
 }
 type Call = (side: Side) => Promise<unknown>;
-type Step = [description: unknown, call: Call];
+type Step = [description: unknown, call: Call, prepare?: Call];
 
 const given = <T extends object>(options: T) =>
   Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined)) as T;
@@ -64,7 +64,11 @@ function stepsOf(random: Random, lastSeq: () => number, isRecent: boolean) {
       const conditions = { expectLastSeq: maybe(seq(), 0.1), expectLastSubjectSeq: maybe(seq(), 0.1) };
       const extras = given({ ...conditions, id: maybe(`id ${random.below(9)}`), rollup: maybe(true, 0.05) });
       const { subject, data, ...options } = { ...message(), ...extras };
-      return [{ append: subject, data, options }, ({ stream }) => stream.append(subject, data, options)];
+      // The server counts a delivery whose message a rollup has removed until it is answered, as the manual says.
+      const answer: Call = async ({ deliveries }) => {
+        for (const each of options.rollup ? deliveries : []) if (each.subject === subject) await each.ack();
+      };
+      return [{ append: subject, data, options }, ({ stream }) => stream.append(subject, data, options), answer];
     },
     () => {
       const batch = range(0, random.below(isRecent ? 4 : 2)).map(message);
@@ -133,6 +137,8 @@ function stepsOf(random: Random, lastSeq: () => number, isRecent: boolean) {
     return [
       { [how]: back },
       async ({ deliveries, consumer }) => {
+        // From its third delivery on, only a local message takes turns with new ones.
+        if (how === "nak" && deliveries.at(-back)?.deliveryCount === 2 && !consumer.config.maxDeliver) return [];
         await deliveries.at(-back)?.[how]();
         // The two need not hand out several redeliveries in one order, so each is taken as soon as it is due.
         const again = how === "nak" ? await consumer.fetch({ max: 1, waitMs: 30 }) : [];
@@ -143,7 +149,7 @@ function stepsOf(random: Random, lastSeq: () => number, isRecent: boolean) {
   };
   const onConsumer: (() => Step)[] = [
     () => {
-      const start = random.pick([undefined, "all", "new", "last", { from: seq() }] as const);
+      const start = random.pick([undefined, "all", "new", "last", "lastPerSubject", { from: seq() }] as const);
       return [{ reset: start ?? null }, ({ consumer }) => consumer.reset(start)];
     },
     () => {
@@ -219,7 +225,8 @@ export async function runTwins(stores: MessageStore[], seed: number, steps: numb
   const log = [JSON.stringify({ seed, retention, config, history })];
   try {
     for (let step = 0; step < steps; step++) {
-      const [what, call] = nextStep();
+      const [what, call, prepare] = nextStep();
+      for (const side of [local, remote]) await prepare?.(side);
       const theirs = await outcomeOf(call, remote);
       log.push(`${step} ${JSON.stringify(what)} ${JSON.stringify(theirs).slice(0, 200)}`);
       const context = [log[0], ...log.slice(1).slice(-12)].join("\n");
