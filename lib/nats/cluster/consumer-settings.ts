@@ -36,7 +36,8 @@ export function consumerConfigFor(
   const isFromZero = typeof config.deliver === "object" && "from" in config.deliver && config.deliver.from === 0;
   const changes = isFromZero ? { ...config, deliver: { from: 1 } } : config;
   const settings = applyConfig(existing && settingsOf(existing), changes, stream);
-  const { subjects = settings.deliver === "lastPerSubject" ? [">"] : [], backoffMs, deadLetter, maxDeliver } = settings;
+  const needsFilter = existing ? startsPerSubject(existing) : settings.deliver === "lastPerSubject";
+  const { subjects = needsFilter ? [">"] : [], backoffMs, deadLetter, maxDeliver } = settings;
   refuseLongDurations({ "ackWaitMs with backoffMs": settings.ackWaitMs + Math.max(0, ...(backoffMs ?? [])) });
   if (deadLetter !== undefined && settings.ack === "all")
     throw unsupported('deadLetter with ack "all", as giving a message up would settle earlier ones', "Leave out ack");
@@ -58,6 +59,7 @@ export function consumerConfigFor(
     next.max_ack_pending = config.maxAckPending ? config.maxAckPending + extraRoomOf(existing) : undefined;
   }
   const own = { ...ownSettingsOf(existing), backoffMs, deadLetter, maxDeliver: deadLetter && maxDeliver };
+  own.subjects = needsFilter && !settings.subjects ? null : undefined;
   next.metadata = {
     ...(!existing && { [ID]: randomUUID() }),
     ...existing?.metadata,
@@ -80,14 +82,21 @@ export function checkFilterChange(info: ConsumerInfo, { subjects }: ConsumerConf
     throw unsupported("a change to a consumer's subjects while it has unsettled messages", "Settle those first");
 }
 
+/** The server's count of such a consumer's pending messages can be far too low. */
+export function startsPerSubject(config: JetStreamConfig): boolean {
+  return config.deliver_policy === POLICIES.lastPerSubject;
+}
+
 export function mayHaveExhausted(config: JetStreamConfig): boolean {
   return limitOf(config.max_deliver) !== undefined || config.metadata?.[EXHAUSTS] !== undefined;
 }
 
 export function settingsOf(config: JetStreamConfig): Settings {
-  const { backoffMs, deadLetter, maxDeliver, deliver } = ownSettingsOf(config);
+  const { backoffMs, deadLetter, maxDeliver, deliver, subjects } = ownSettingsOf(config);
+  // The server demands a filter with "lastPerSubject", so a consumer that was given none has ">".
+  const filter = subjects === null && config.filter_subject === ">" ? undefined : config.filter_subject;
   return {
-    subjects: config.filter_subject ? [config.filter_subject] : config.filter_subjects,
+    subjects: filter ? [filter] : config.filter_subjects,
     deliver: (deliver as Start | undefined) ?? startOf(config),
     ack: config.ack_policy as Settings["ack"],
     ackWaitMs: (config.ack_wait ?? 0) / NANOS_PER_MS - (backoffMs?.[0] ?? 0),
@@ -117,8 +126,8 @@ export function withNewId(config: JetStreamConfig): JetStreamConfig {
 /** The config of a consumer that starts at another place, and still reports the `deliver` that it was created with. */
 export function withStart(config: JetStreamConfig, start: Start): object {
   const { opt_start_seq: _seq, opt_start_time: _time, ...rest } = withNewId(withExtraRoom(config, 0));
-  const own = { ...ownSettingsOf(config), deliver: settingsOf(config).deliver };
   const needsFilter = start === "lastPerSubject" && !settingsOf(config).subjects;
+  const own = { ...ownSettingsOf(config), deliver: settingsOf(config).deliver, ...(needsFilter && { subjects: null }) };
   const metadata = { ...rest.metadata, [OWN_SETTINGS]: JSON.stringify(own) };
   return { ...rest, ...policyFor(start), ...(needsFilter && filterFields([">"])), metadata };
 }

@@ -2,27 +2,29 @@
 
 import type { ConsumerState } from "../../api/consumer.js";
 import { isWaitingSubject } from "../schedules.js";
-import { mayHaveExhausted, settingsOf } from "./consumer-settings.js";
+import { mayHaveExhausted, settingsOf, startsPerSubject } from "./consumer-settings.js";
 import type { Delays } from "./delays.js";
 import { unsupported } from "./errors.js";
 import { inOrder, type Remote } from "./remote.js";
 
 const MOST_RECOUNTS = 3;
 const WAYS_OUT = {
+  pending: "Use drained, or compare delivered with the stream's lastSeq",
   retrying: "Use ackPending, which includes those messages",
   dropped: "Compare ackFloor with the stream's firstSeq",
   exhausted: "Give the consumer a deadLetter stream, and count that",
 };
 
-/** The part of a consumer's state that the server always knows. */
-export type Progress = Omit<ConsumerState, keyof typeof WAYS_OUT>;
+/** The part of a consumer's state that the server counts. */
+export type Progress = Omit<ConsumerState, "retrying" | "dropped" | "exhausted">;
 
 /** A field that cannot be known throws when it is read. It is not enumerable, so the rest can be printed or copied. */
 export async function stateOf(remote: Remote, delays: Delays): Promise<ConsumerState> {
-  const state = await withExhausted(remote, delays);
+  const state: Partial<ConsumerState> = await withExhausted(remote, delays);
+  if (startsPerSubject(delays.consumer.config)) delete state.pending;
   for (const [field, wayOut] of Object.entries(WAYS_OUT)) {
     const get = (): never => {
-      throw unsupported(`${field} in this consumer's state, as it keeps no such count`, wayOut);
+      throw unsupported(`${field} in this consumer's state, as it keeps no true count`, wayOut);
     };
     if (!(field in state)) Object.defineProperty(state, field, { get });
   }
@@ -34,7 +36,7 @@ export async function progressOf(remote: Remote, delays: Delays): Promise<Progre
   const [ackPending, due] = [info.num_ack_pending - held, info.num_pending - ahead];
   const [delivered, ackFloor] = [info.delivered.stream_seq, info.ack_floor.stream_seq];
   const progress = { delivered, ackFloor, ackPending, pending: due + delayed, delayed };
-  if (ackPending + due === 0) return progress;
+  if (ackPending + due === 0 && !startsPerSubject(info.config)) return progress;
   const oldestTime = await timeOfFirstAfter(
     remote,
     settingsOf(info.config).subjects,

@@ -214,8 +214,10 @@ export async function runTwins(stores: MessageStore[], seed: number, steps: numb
     const { messages, firstSeq, lastSeq } = await stream.state();
     const state = await consumer.state();
     const letters = (await collect((await store.stream("DEAD")).read())).map((each) => ({ ...view(each), id: 0 }));
-    const { pending, ackPending } = state;
-    return { messages, firstSeq, lastSeq, pending, ackPending, exhausted: fieldOrRefusal(state, "exhausted"), letters };
+    const [pending, ackPending, exhausted] = ["pending", "ackPending", "exhausted"].map((field) =>
+      fieldOrRefusal(state, field),
+    );
+    return { messages, firstSeq, lastSeq, pending, ackPending, exhausted, letters };
   };
 
   let [lastSeq, compared, isOver] = [0, 0, false];
@@ -240,7 +242,8 @@ export async function runTwins(stores: MessageStore[], seed: number, steps: numb
       // A consumer on the server hears of a removal a moment after the stream.
       await eventually(async () => {
         const found = await holdings(remote);
-        if (found.exhausted === "UNSUPPORTED") found.exhausted = expected.exhausted;
+        for (const field of ["pending", "exhausted"])
+          if (found[field] === "UNSUPPORTED") found[field] = expected[field];
         expect(found, context).toEqual(expected);
       }, 2000);
     }
