@@ -1,7 +1,7 @@
 // `archive`: one snapshot, or one in each interval until the caller stops it.
 
 import { createHash } from "node:crypto";
-import { isAbsolute, relative, sep } from "node:path";
+import { isAbsolute, join, relative, sep } from "node:path";
 import type { ArchiveLocation, ArchiveOptions } from "../api/archive.js";
 import type { WriterLock } from "../disk/disk.js";
 import type { StoreSite } from "../local/backend.js";
@@ -9,13 +9,17 @@ import { asStoreError, codeOf, quote, StoreError } from "../message/errors.js";
 import { boolean, callback, checkOptions, checkValue, integer, type Rules, rule } from "../message/options.js";
 import type { FileStore } from "../store/file-store.js";
 import { JOB_RULES } from "../util/job.js";
+import { DATA, KEYS, SNAPSHOTS, SWEEPS } from "./listing.js";
 import { openTarget } from "./location.js";
+import type { Target } from "./target.js";
 import { ArchiveWriter, Refusal } from "./writer.js";
 
 const DEFAULT_INTERVAL_MS = 1000;
 const DEFAULT_KEEP_MS = 30 * 86_400_000;
 /** After failures the wait doubles, up to this many intervals. */
 const MAX_BACKOFF = 8;
+
+type Step = (isLast: boolean, standsBy: boolean) => Promise<void>;
 
 const STORE = rule("a FileStore", (value) => typeof (value as Partial<FileStore> | null)?.site === "function");
 const RULES: Rules<ArchiveOptions> = {
@@ -43,41 +47,56 @@ export async function archive(
   const signal = follow || !job.signal ? site.closing : AbortSignal.any([site.closing, job.signal]);
   signal.throwIfAborted();
   const target = await openTarget(to, site.disk, signal);
-  const route = relative(site.dir, target.location);
-  if (isAbsolute(target.location) && route.split(sep)[0] !== ".." && !isAbsolute(route))
-    throw new StoreError("INVALID_ARGUMENT", `${quote(to)} is inside the store. Archive to a folder somewhere else.`);
+  if (isAbsolute(target.location)) checkApart(site.dir, target.location);
 
   const writer = new ArchiveWriter(site, source, target, keepMs);
-  const step = async (isLast: boolean): Promise<void> => {
+  const step: Step = async (isLast, standsBy) => {
+    // The opener that works may have stopped already, so one that stands by takes a last snapshot too.
+    if (standsBy && !isLast) return writer.connect();
     const snapshot = await writer.snapshot({ signal, onProgress: job.onProgress }, isLast);
     // A listener's failure is the application's own, and must not stop the archive.
     if (snapshot) void (async () => onSnapshot?.(snapshot))().catch((error) => site.emit({ type: "error", error }));
-    await writer.expire(isLast);
+    if (!standsBy) await writer.expire(isLast);
+    const { shortfall } = writer;
+    if (shortfall && isLast) throw shortfall;
+    if (shortfall && snapshot) site.emit({ type: "error", error: shortfall });
   };
   // A mistake in the settings is for the caller to hear of. Once they have worked, only a refusal is.
-  const isFatal = (error: unknown): boolean =>
+  const isFatal = (error: unknown, isFirst: boolean): boolean =>
     error instanceof Refusal ||
     codeOf(error) === "UNSUPPORTED_FORMAT" ||
+    (isFirst && codeOf(error) === "INVALID_CONFIG") ||
     (!writer.hasConnected && codeOf(error) !== "IO");
   try {
-    if (follow) await keepUp(site, target.location, intervalMs, job.signal, step, isFatal);
-    else await step(true);
+    if (follow) await keepUp(site, target, intervalMs, job.signal, step, isFatal);
+    else await step(true, false);
   } finally {
     target.close();
   }
   return { snapshots: writer.snapshots, uploadedBytes: writer.uploadedBytes };
 }
 
-/** Of the openers of a shared store that follow to one place, only the one that has the lock takes steps. */
+function checkApart(store: string, folder: string): void {
+  const isWithin = (inner: string, outer: string): boolean => {
+    const route = relative(outer, inner);
+    return route.split(sep)[0] !== ".." && !isAbsolute(route);
+  };
+  if (isWithin(folder, store) || [SNAPSHOTS, DATA, KEYS, SWEEPS].some((name) => isWithin(store, join(folder, name)))) {
+    const problem = `An archive in ${quote(folder)} would mix its files with the store's`;
+    throw new StoreError("INVALID_ARGUMENT", `${problem}. Archive to a folder somewhere else.`);
+  }
+}
+
+/** Of the openers of a shared store that follow to one place, all stand by but the one that has the lock. */
 async function keepUp(
   site: StoreSite,
-  location: string,
+  { location, server }: Target,
   intervalMs: number,
   stop: AbortSignal | undefined,
-  step: (isLast: boolean) => Promise<void>,
-  isFatal: (error: unknown) => boolean,
+  step: Step,
+  isFatal: (error: unknown, isFirst: boolean) => boolean,
 ): Promise<void> {
-  const lockName = `archive-${createHash("sha256").update(location).digest("hex").slice(0, 16)}`;
+  const lockName = `archive-${createHash("sha256").update(`${location} ${server}`).digest("hex").slice(0, 16)}`;
   let lock: WriterLock | undefined;
   const standsBy = async (): Promise<boolean> => {
     try {
@@ -89,13 +108,13 @@ async function keepUp(
     }
   };
   try {
-    for (let backoff = 1; !stop?.aborted; ) {
+    for (let backoff = 1, isFirst = true; !stop?.aborted; isFirst = false) {
       const waited = pause(site, intervalMs * backoff, stop);
       try {
-        if (!(await standsBy())) await step(false);
+        await step(false, await standsBy());
         backoff = 1;
       } catch (error) {
-        if (site.closing.aborted || isFatal(error)) {
+        if (site.closing.aborted || isFatal(error, isFirst)) {
           waited.cancel();
           throw site.closing.reason ?? error;
         }
@@ -105,7 +124,7 @@ async function keepUp(
       await waited.ended;
       site.closing.throwIfAborted();
     }
-    if (!(await standsBy())) await step(true);
+    await step(true, await standsBy());
   } finally {
     await lock?.release().catch(() => {});
   }

@@ -3,7 +3,7 @@
 import { randomBytes } from "node:crypto";
 import { dirname, join } from "node:path";
 import type { Disk } from "../disk/disk.js";
-import { Files, TEMP_SUFFIX } from "../disk/files.js";
+import { Files, isMissing, TEMP_SUFFIX } from "../disk/files.js";
 import { quote, StoreError } from "../message/errors.js";
 import { DATA } from "./listing.js";
 import type { Target } from "./target.js";
@@ -18,7 +18,12 @@ export class FolderTarget implements Target {
     this.#files = new Files(disk);
   }
 
-  async put(name: string, bytes: Buffer): Promise<void> {
+  put(name: string, bytes: Buffer): Promise<void> {
+    // Another writer's sweep cannot tell the temporary file from an orphan.
+    return this.#put(name, bytes).catch((error) => (isMissing(error) ? this.#put(name, bytes) : Promise.reject(error)));
+  }
+
+  async #put(name: string, bytes: Buffer): Promise<void> {
     const [files, path] = [this.#files, join(this.location, name)];
     // What a crash leaves of the temporary file is an orphan like any other.
     const temp = join(this.location, DATA, randomBytes(8).toString("hex") + TEMP_SUFFIX);

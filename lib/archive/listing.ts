@@ -32,8 +32,9 @@ export function orderOf(name: string): number {
   return Number.parseInt(name.slice(name.indexOf("/") + 1), 10);
 }
 
-export function writerOf({ stamp }: Entry): string {
-  return stamp.split("-")[1];
+/** Takes a stamp, or the name of a manifest. */
+export function writerOf(name: string): string {
+  return name.split("-")[1];
 }
 
 export function entryName({ stamp, time, bytes, storeId, keyId }: Entry): string {
@@ -48,6 +49,10 @@ export function isManifestName(name: string): boolean {
   return !name.includes(".");
 }
 
+export function isObjectName(name: string): boolean {
+  return OTHER.test(name);
+}
+
 /** Oldest first. */
 export async function listEntries(target: Target): Promise<Entry[]> {
   return (await target.list(SNAPSHOTS)).sort().flatMap((name) => {
@@ -60,5 +65,5 @@ export async function listEntries(target: Target): Promise<Entry[]> {
 
 /** Oldest first. It leaves out whatever else is kept in the same place, which is thus never deleted. */
 export async function listObjects(target: Target, folder: string): Promise<string[]> {
-  return (await target.list(folder)).filter((name) => OTHER.test(name)).sort();
+  return (await target.list(folder)).filter(isObjectName).sort();
 }

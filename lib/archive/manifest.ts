@@ -4,7 +4,7 @@
 
 import type { Fields } from "../local/meta/mirrored-json.js";
 import type { SequenceMark } from "../local/meta/sequence-mark.js";
-import { type Entry, manifestName, orderOf, writerOf } from "./listing.js";
+import { type Entry, isObjectName, manifestName, orderOf, writerOf } from "./listing.js";
 import { compress, DamagedObject, decompress, hashOf, type Piece } from "./pieces.js";
 import type { Target } from "./target.js";
 
@@ -21,7 +21,8 @@ export interface ArchivedFile {
 /** A sequence that the archive has seen and the snapshot's files do not show, and the order at which that began. */
 export type Reached = [SequenceMark, number];
 
-export interface Manifest {
+export interface Manifest extends Pick<Entry, "time" | "keyId"> {
+  name: string;
   /** The members of `store.json`, without the wrapped key. */
   store: Fields;
   /** By the stream's name, a slash, and the path within its folder. */
@@ -30,21 +31,26 @@ export interface Manifest {
   reached: Map<string, Reached>;
   /** The sequences of every snapshot up to this order have been taken into account. */
   seen: number;
+  /** The streams that could not be read, each with the time of the copy that stands in for it, if there is one. */
+  behind: [string, number | null][];
   /** The full manifest that later ones may build on, which may be this one. */
   base: Base;
 }
 
-export interface Base extends Pick<Manifest, "files" | "reached"> {
-  name: string;
-}
+export type Base = Pick<Manifest, "name" | "files" | "reached">;
 
 /** Null removes what the base has. */
 type Changes<T> = [string, T | null][];
 
-interface Stored extends Pick<Manifest, "store" | "seen"> {
+interface Stored extends Pick<Manifest, "time" | "keyId" | "store" | "seen" | "behind"> {
   base?: string;
   files: Changes<ArchivedFile>;
   reached: Changes<Reached>;
+}
+
+/** Takes a key of `files`. */
+export function streamOf(path: string): string {
+  return path.slice(0, path.indexOf("/"));
 }
 
 /** Values are never changed in place, so they are compared by identity. */
@@ -60,16 +66,14 @@ function applied<T>(before: Map<string, T> | undefined, changes: Changes<T>): Ma
   return after;
 }
 
-export async function encodeManifest(name: string, manifest: Manifest, pieces: Buffer[]): Promise<Buffer> {
-  const { store, seen } = manifest;
-  const base = manifest.base.name === name ? undefined : manifest.base;
-  const files = changesBetween(base?.files, manifest.files);
+export async function encodeManifest(manifest: Manifest, pieces: Buffer[]): Promise<Buffer> {
+  const { name, base: full, files, reached, ...rest } = manifest;
+  const base = full.name === name ? undefined : full;
   const stored: Stored = {
-    store,
-    seen,
+    ...rest,
     base: base?.name,
-    files,
-    reached: changesBetween(base?.reached, manifest.reached),
+    files: changesBetween(base?.files, files),
+    reached: changesBetween(base?.reached, reached),
   };
   const json = await compress(Buffer.from(JSON.stringify(stored)));
   const trailer = Buffer.alloc(TRAILER_BYTES);
@@ -77,11 +81,18 @@ export async function encodeManifest(name: string, manifest: Manifest, pieces: B
   return Buffer.concat([...pieces, json, trailer]);
 }
 
-/** The objects that a restore of this snapshot reads, apart from the manifest and the key. */
-export function objectsOf({ base, files }: Manifest): Set<string> {
-  const objects = new Set([base.name]);
+/** The objects that a restore of this snapshot reads, apart from the key. */
+export function objectsOf({ name, base, files }: Manifest): Set<string> {
+  const objects = new Set([name, base.name]);
   for (const { pieces } of files.values()) for (const { object } of pieces) objects.add(object);
   return objects;
+}
+
+/** No name may lead out of the archive or the restored folder, and no manifest may build on itself. */
+function hasSafeNames(name: string, { base, files }: Stored): boolean {
+  const isSafe = ([path, file]: Stored["files"][number]): boolean =>
+    !/(^|\/)\.\.(\/|$)|\\/.test(path) && (file?.pieces ?? []).every(({ object }) => isObjectName(object));
+  return (!base || (isObjectName(base) && base < name)) && files.every(isSafe);
 }
 
 /** Reads manifests. Neighbours mostly share a base, so it keeps the last. */
@@ -99,13 +110,13 @@ export class Manifests {
     const json = object && end > 0 ? object.subarray(Math.max(0, end - object.readUInt32LE(end)), end) : undefined;
     const isSound = json && (await hashOf(json)) === object?.subarray(-HASH_BYTES).toString();
     const text = isSound && (await decompress(json));
-    if (!text) throw new DamagedObject(name, object);
-    const stored: Stored = JSON.parse(text.toString());
+    const stored: Stored | undefined = text ? JSON.parse(text.toString()) : undefined;
+    if (!stored || !hasSafeNames(name, stored)) throw new DamagedObject(name, object);
     if (stored.base && stored.base !== this.#base?.name)
       this.#base = { name: stored.base, manifest: this.read(stored.base) };
     const base = stored.base ? (await this.#base?.manifest)?.base : undefined;
     const [files, reached] = [applied(base?.files, stored.files), applied(base?.reached, stored.reached)];
-    return { store: stored.store, seen: stored.seen, files, reached, base: base ?? { name, files, reached } };
+    return { ...stored, name, files, reached, base: base ?? { name, files, reached } };
   }
 
   readIfSound(name: string): Promise<Manifest | undefined> {
@@ -120,9 +131,9 @@ export class Manifests {
     const tips = new Map<string, Manifest>();
     let seen = 0;
     for (const entry of entries.toReversed()) {
-      if (orderOf(entry.stamp) <= seen || tips.has(writerOf(entry))) continue;
+      if (orderOf(entry.stamp) <= seen || tips.has(writerOf(entry.stamp))) continue;
       const manifest = await this.readIfSound(manifestName(entry));
-      if (manifest) tips.set(writerOf(entry), manifest);
+      if (manifest) tips.set(writerOf(entry.stamp), manifest);
       seen = Math.max(seen, manifest?.seen ?? 0);
     }
     return [...tips.values()];

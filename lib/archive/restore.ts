@@ -17,15 +17,18 @@ import { asStoreError, quote, StoreError } from "../message/errors.js";
 import { boolean, checkOptions, type Rules, time } from "../message/options.js";
 import { checkFolder } from "../store/options.js";
 import { JOB_RULES } from "../util/job.js";
+import { warnOnce } from "../util/warn.js";
 import { readKey } from "./keys.js";
 import { type Entry, listEntries, manifestName, NONE } from "./listing.js";
 import { openTarget } from "./location.js";
-import { type Manifest, Manifests, marksOf } from "./manifest.js";
+import { type Manifest, Manifests, marksOf, streamOf } from "./manifest.js";
 import { inParallel } from "./parallel.js";
 import { DamagedObject, lengthOf, type Piece, readPiece } from "./pieces.js";
 import type { Target } from "./target.js";
 
 const DOWNLOADS_AT_ONCE = 8;
+/** A snapshot may expire while it is being restored, and another is then chosen. */
+const MAX_TRIES = 5;
 const RULES: Rules<RestoreOptions> = { ...JOB_RULES, at: time, ifMissing: boolean };
 
 /** A piece, and where it goes. */
@@ -71,24 +74,45 @@ export async function restore(
   try {
     const entries = await listEntries(target);
     if (entries.length === 0 && ifMissing) return undefined;
-    const entry = entries.findLast(({ time }) => at === undefined || time <= Number(at));
-    if (!entry) throw noSnapshot(target, entries[0]);
+    const entry = choose(target, entries, at);
     await files.makeFolder(dir);
     const lock = await takeLock(disk, dir, 0);
     try {
       if (!(await isVacant(files, dir, ifMissing))) return undefined;
-      await writeStore(target, entries, entry, files, dir, job);
-    } catch (error) {
-      if (!(await files.stat(join(dir, STORE_META_FILE))))
-        await files.remove(join(dir, STREAMS_FOLDER)).catch(() => {});
-      throw error instanceof DamagedObject ? await withWayOut(error, target, entries, entry, job) : error;
+      const { time, bytes } = await writeOrChooseAgain(target, entry, files, dir, { ...job, at });
+      return { time, bytes };
     } finally {
       await lock.release().catch(() => {});
     }
-    return { time: entry.time, bytes: entry.bytes };
   } finally {
     target.close();
   }
+}
+
+/** Returns the snapshot that it wrote. */
+async function writeOrChooseAgain(
+  target: Target,
+  first: Entry,
+  files: Files,
+  dir: string,
+  options: RestoreOptions,
+): Promise<Entry> {
+  for (let entry = first, tries = 0; tries < MAX_TRIES; tries++) {
+    try {
+      await writeStore(target, entry, files, dir, options);
+      return entry;
+    } catch (error) {
+      if (!(await files.stat(join(dir, STORE_META_FILE))))
+        await files.remove(join(dir, STREAMS_FOLDER)).catch(() => {});
+      if (!(error instanceof DamagedObject)) throw error;
+      const entries = await listEntries(target);
+      const others = entries.filter(({ stamp }) => stamp !== entry.stamp);
+      if (others.length < entries.length) throw await withWayOut(error, target, others, options);
+      entry = choose(target, entries, options.at);
+    }
+  }
+  const problem = `The snapshots in ${quote(target.location)} expire faster than they can be restored`;
+  throw new StoreError("IO", `${problem}. Stop the store that archives there, or have it keep them for longer.`);
 }
 
 /** What a restore left when it was cut short counts as nothing. */
@@ -102,21 +126,18 @@ async function isVacant(files: Files, dir: string, ifMissing: boolean): Promise<
   throw new StoreError("INVALID_ARGUMENT", `${problem}. Restore into a new or empty folder.`);
 }
 
-function noSnapshot({ location }: Target, first: Entry | undefined): StoreError {
-  const problem = first
-    ? `has no snapshot that early. Its first is of ${new Date(first.time).toISOString()}`
+function choose({ location }: Target, entries: Entry[], at: RestoreOptions["at"]): Entry {
+  // If the clock has gone back, a later snapshot has an earlier time, and must not hide the one that is asked for.
+  const byTime = entries.toSorted((a, b) => a.time - b.time);
+  const entry = at === undefined ? entries.at(-1) : byTime.findLast(({ time }) => time <= Number(at));
+  if (entry) return entry;
+  const problem = byTime[0]
+    ? `has no snapshot that early. Its first is of ${new Date(byTime[0].time).toISOString()}`
     : "holds no snapshot. Check the location";
-  return new StoreError("NOT_FOUND", `The archive ${quote(location)} ${problem}.`);
+  throw new StoreError("NOT_FOUND", `The archive ${quote(location)} ${problem}.`);
 }
 
-async function writeStore(
-  target: Target,
-  entries: Entry[],
-  entry: Entry,
-  files: Files,
-  dir: string,
-  job: Job,
-): Promise<void> {
+async function writeStore(target: Target, entry: Entry, files: Files, dir: string, job: Job): Promise<void> {
   // This file keeps the folder from opening as a new store, and at the end becomes `store.json`.
   const [marker, streams] = [join(dir, RESTORING_FILE), join(dir, STREAMS_FOLDER)];
   await files.write(marker, Buffer.alloc(0));
@@ -127,6 +148,8 @@ async function writeStore(
   const manifest = await manifests.read(manifestName(entry));
   const encryption = await readKey(target, entry.keyId);
   await writeFiles(target, manifest, files, streams, job);
+  // The archive may have seen more sequences during the download.
+  const entries = await listEntries(target);
   await markSequences(manifest, await manifests.tips(entries), files, streams);
   job.signal?.throwIfAborted();
 
@@ -137,14 +160,17 @@ async function writeStore(
   await files.syncFolder(dir);
   await files.rename(marker, join(dir, STORE_META_FILE));
   await files.replace(join(dir, `${STORE_META_FILE}.copy`), text);
+  const warn = warnOnce();
+  for (const [name, time] of manifest.behind) {
+    const outcome = time === null ? "is missing" : `is restored as it was at ${new Date(time).toISOString()}`;
+    warn(name, `The stream ${quote(name)} could not be read when the snapshot was taken, and ${outcome}.`);
+  }
 }
 
 async function writeFiles(target: Target, manifest: Manifest, files: Files, streams: string, job: Job): Promise<void> {
   const folders = new Set<string>();
   const inPieces = new Set<string>();
   for (const [path, { pieces }] of manifest.files) {
-    // A path from the archive must not lead out of the folder.
-    if (/(^|\/)\.\.(\/|$)|\\/.test(path)) throw new DamagedObject(manifest.base.name, Buffer.alloc(0));
     folders.add(dirname(join(streams, path)));
     await files.makeSubfolder(dirname(join(streams, path)));
     if (pieces.length !== 1) inPieces.add(path);
@@ -197,7 +223,7 @@ async function markSequences(manifest: Manifest, tips: Manifest[], files: Files,
   for (const [id, mark] of [manifest, ...tips].flatMap(marksOf)) seen.set(id, (seen.get(id) ?? new Set()).add(mark));
   const ends = new Map<string, [string, SequenceMark]>();
   for (const [path, { end }] of [...manifest.files].sort(([a], [b]) => a.length - b.length || (a < b ? -1 : 1)))
-    if (end) ends.set(path.split("/")[0], end);
+    if (end) ends.set(streamOf(path), end);
   for (const [name, [id, own]] of ends) {
     const mayBeLater = (mark: SequenceMark): boolean =>
       typeof mark === "number" && typeof own === "number" ? mark > own : mark !== own;
@@ -209,13 +235,7 @@ async function markSequences(manifest: Manifest, tips: Manifest[], files: Files,
 }
 
 /** Adds the newest snapshot that is whole to the error. Each object is checked once, however many need it. */
-async function withWayOut(
-  cause: Error,
-  target: Target,
-  entries: Entry[],
-  failed: Entry,
-  job: Job,
-): Promise<StoreError> {
+async function withWayOut(cause: Error, target: Target, entries: Entry[], job: Job): Promise<StoreError> {
   const manifests = new Manifests(target);
   const verdicts = new Map<string, boolean>();
   const keyOf = ({ object, offset }: Piece): string => `${object} ${offset}`;
@@ -234,7 +254,7 @@ async function withWayOut(
       }
     });
   };
-  for (const entry of entries.toReversed().filter((each) => each !== failed)) {
+  for (const entry of entries.toReversed()) {
     try {
       await check(entry);
     } catch (error) {

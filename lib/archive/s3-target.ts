@@ -16,6 +16,7 @@ const MAX_DELETES = 1000;
 
 export class S3Target implements Target {
   readonly location: string;
+  server: string | undefined;
   readonly #sdk: Sdk;
   readonly #client: S3Client;
   readonly #ownsClient: boolean;
@@ -27,7 +28,7 @@ export class S3Target implements Target {
     this.location = `s3://${[bucket, ...path].join("/")}`;
     this.#sdk = sdk;
     // Few servers but AWS have a host name for each bucket, and the SDK has no variable for this setting.
-    const forcePathStyle = Boolean(process.env.AWS_ENDPOINT_URL_S3 || process.env.AWS_ENDPOINT_URL);
+    const forcePathStyle = Boolean(endpointInEnvironment());
     this.#client = (client as S3Client | undefined) ?? new sdk.S3Client({ forcePathStyle });
     this.#ownsClient = !client;
     this.#bucket = bucket;
@@ -36,7 +37,11 @@ export class S3Target implements Target {
   }
 
   static async open(bucket: string, path: string[], client: unknown, signal?: AbortSignal): Promise<S3Target> {
-    return new S3Target(await loadSdk(), bucket, path, client, signal);
+    const target = new S3Target(await loadSdk(), bucket, path, client, signal);
+    const url = endpointInEnvironment() ?? "";
+    const endpoint = (await target.#client.config?.endpoint?.()) ?? (URL.canParse(url) ? new URL(url) : undefined);
+    target.server = endpoint && `${endpoint.hostname}:${endpoint.port ?? ""}`;
+    return target;
   }
 
   async put(name: string, bytes: Buffer): Promise<void> {
@@ -121,11 +126,16 @@ export class S3Target implements Target {
       new StoreError(code, `Could not ${verb} ${quote(this.location)}: ${detail}. ${wayOut}`, { cause });
     if (name === "NoSuchBucket")
       return fail("NOT_FOUND", `Create the bucket ${quote(this.#bucket)}, or mend its name.`);
+    if (status === 507 || /Quota/.test(name)) return fail("DISK_FULL", "Free some space there.");
     if (status === 401 || status === 403 || /AccessDenied|Credential|Token/.test(name))
       return fail("INVALID_CONFIG", "Check the credentials, and that they may list, read, write and delete there.");
     if (status === 301 || /region/i.test(detail)) return fail("INVALID_CONFIG", "Set AWS_REGION to the bucket's.");
     return fail("IO", "Check the network and the server, then try again.");
   }
+}
+
+function endpointInEnvironment(): string | undefined {
+  return process.env.AWS_ENDPOINT_URL_S3 || process.env.AWS_ENDPOINT_URL;
 }
 
 async function loadSdk(): Promise<Sdk> {

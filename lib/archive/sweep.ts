@@ -16,6 +16,7 @@ import {
   manifestName,
   NONE,
   orderOf,
+  writerOf,
 } from "./listing.js";
 import { Manifests, objectsOf } from "./manifest.js";
 import { inParallel } from "./parallel.js";
@@ -54,7 +55,7 @@ export interface Sweep {
 
 export const BEGUN = ".begun";
 
-/** Returns the objects that it found. */
+/** Returns the objects that it found, apart from the manifests that proved damaged. */
 export async function sweep(target: Target, { entries, expired, now, mark }: Sweep): Promise<Set<string>> {
   const manifests = new Manifests(target);
   const isRecent = (name: string): boolean => orderOf(name) > now - HOUR_MS;
@@ -69,15 +70,18 @@ export async function sweep(target: Target, { entries, expired, now, mark }: Swe
   const needed = new Set<string>();
   /** A manifest that cannot be read may need any object up to its own order. */
   let unknownUpTo = 0;
+  const isEncrypted = entries.some(({ keyId }) => keyId !== NONE);
   const spare = async (name: string): Promise<void> => {
     const manifest = await manifests.readIfSound(name);
+    // Once the store is encrypted, no plain upload may stay.
+    if (isEncrypted && manifest?.keyId === NONE && !listed.has(name)) return;
+    if (!manifest) present.delete(name);
     if (!manifest && listed.has(name)) unknownUpTo = Math.max(unknownUpTo, orderOf(name));
-    for (const object of [name, ...(manifest ? objectsOf(manifest) : [])]) needed.add(object);
+    for (const object of manifest ? objectsOf(manifest) : [name]) needed.add(object);
   };
   await inParallel(listed, READS_AT_ONCE, spare);
 
   // A recent manifest may be about to be committed, unless it is known to have been, or its writer has gone on since.
-  const writerOf = (name: string): string => name.split("-")[1];
   const newestOf = new Map(entries.map(manifestName).map((name) => [writerOf(name), name]));
   const unsure = new Set(
     [...present].filter(
@@ -89,14 +93,7 @@ export async function sweep(target: Target, { entries, expired, now, mark }: Swe
     const manifest = await manifests.readIfSound(name);
     for (const object of manifest ? objectsOf(manifest) : []) unsure.delete(object);
   });
-  // Once the store is encrypted, nothing from before may stay.
-  const firstEncrypted = entries.find(({ keyId }) => keyId !== NONE);
-  const plainUpTo = firstEncrypted && (expired.some(({ keyId }) => keyId === NONE) ? orderOf(firstEncrypted.stamp) : 0);
-  await inParallel(
-    [...unsure].filter((name) => orderOf(name) >= (plainUpTo ?? 0)),
-    READS_AT_ONCE,
-    spare,
-  );
+  await inParallel(unsure, READS_AT_ONCE, spare);
   await target.delete(
     candidates.filter((name) => !needed.has(name) && (name.endsWith(".tmp") || orderOf(name) > unknownUpTo)),
   );

@@ -4,6 +4,8 @@
 export interface Target {
   /** The path or the URL, in one spelling. */
   readonly location: string;
+  /** The host and port, if the location leaves them open. */
+  readonly server?: string;
   /** Once this resolves, the object is durable and every listing shows it. After a failure it may be there or not. */
   put(name: string, bytes: Buffer): Promise<void>;
   /** Returns undefined if there is no such object. */

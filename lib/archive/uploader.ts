@@ -8,8 +8,9 @@ import { markOf } from "../local/meta/sequence-mark.js";
 import type { Snapshot, SnapshotFile, SnapshotStream } from "../local/snapshot/snapshot.js";
 import { STREAMS_FOLDER } from "../local/stream-folders.js";
 import { BLOCKS_FOLDER, CHECKPOINT_FILE } from "../log/filenames.js";
+import { asStoreError, quote, type StoreError } from "../message/errors.js";
 import { lastSequence } from "./last-sequence.js";
-import type { ArchivedFile } from "./manifest.js";
+import { type ArchivedFile, streamOf } from "./manifest.js";
 import type { Packer } from "./packer.js";
 import { inParallel } from "./parallel.js";
 import { hashOf, lengthOf, type Piece } from "./pieces.js";
@@ -29,7 +30,7 @@ export interface Uploaded {
 }
 
 /** A file of the snapshot that is being uploaded. */
-export interface Wanted {
+interface Wanted {
   path: string;
   file: SnapshotFile;
 }
@@ -39,7 +40,7 @@ export function isBlockPath(path: string): boolean {
 }
 
 /** A checkpoint is only a cache, and changes too often to be worth its bytes. */
-export function wantedOf(streams: readonly SnapshotStream[]): Wanted[] {
+function wantedOf(streams: readonly SnapshotStream[]): Wanted[] {
   return streams.flatMap(({ name, files }) =>
     files.filter(({ path }) => path !== CHECKPOINT_FILE).map((file) => ({ path: `${name}/${file.path}`, file })),
   );
@@ -48,6 +49,8 @@ export function wantedOf(streams: readonly SnapshotStream[]): Wanted[] {
 export class Uploader {
   /** By path. It outlasts a failure, so that a large upload is not begun again. */
   known = new Map<string, Uploaded>();
+  /** The streams that the last upload had to leave out, by name. `path` is the file that failed, if it was one. */
+  unreadable = new Map<string, { error: StoreError; path?: string }>();
   readonly #site: StoreSite;
 
   constructor(site: StoreSite) {
@@ -56,16 +59,21 @@ export class Uploader {
 
   /** How many bytes from the start of this file need not be read. */
   readonly has = (file: SnapshotFile, { name }: SnapshotStream): number =>
-    file.path === CHECKPOINT_FILE ? file.length : lengthOf(this.#reusable({ path: `${name}/${file.path}`, file }));
+    file.path === CHECKPOINT_FILE || this.unreadable.has(name)
+      ? file.length
+      : lengthOf(this.#reusable({ path: `${name}/${file.path}`, file }));
 
-  /** Returns every file by its path, or undefined if one was replaced before it was read. */
+  /** Returns every file of the readable streams by its path, or undefined if one was replaced before it was read. */
   async upload(
     snapshot: Snapshot,
-    wanted: Wanted[],
     packer: Packer,
     onProgress: (done: number, total: number) => void,
   ): Promise<Map<string, Uploaded> | undefined> {
-    const files = new Map<string, Uploaded>();
+    const suspects = new Set([...this.unreadable.values()].map(({ path }) => path));
+    this.unreadable = new Map();
+    for (const { name, error } of snapshot.contents.streams) if (error) this.#leaveOut(name, error);
+    const [wanted, files] = [wantedOf(snapshot.contents.streams), new Map<string, Uploaded>()];
+    const isReadable = (path: string): boolean => !this.unreadable.has(streamOf(path));
     const lacking = wanted.filter(({ path, file }) => {
       const known = this.known.get(path);
       if (known?.id === file.id && lengthOf(known.archived.pieces) === file.length) files.set(path, known);
@@ -74,35 +82,40 @@ export class Uploader {
     const sizes = new Map(lacking.map((each) => [each, each.file.length - lengthOf(this.#reusable(each))]));
     let [done, total] = [0, 0];
     for (const size of sizes.values()) total += size;
-    await inParallel(lacking, UPLOADS_AT_ONCE, async (each) => {
+    const uploadOne = async (each: Wanted): Promise<void> => {
       onProgress(done, total);
-      const uploaded = await this.#uploadFile(snapshot, each, packer);
+      const uploaded = isReadable(each.path) && (await this.#uploadFile(snapshot, each, packer));
       done += sizes.get(each) ?? 0;
       if (!uploaded) return;
       files.set(each.path, uploaded);
       // A small piece is not safe before its pack is.
       if (!uploaded.archived.pieces.at(-1)?.of && uploaded.archived.pieces.at(-1)?.object)
         this.known.set(each.path, uploaded);
-    });
+    };
+    // A file that failed is tried first, or the rest of its stream would be uploaded in vain every time.
+    for (const isSuspect of [true, false])
+      await inParallel(
+        lacking.filter(({ path }) => suspects.has(path) === isSuspect),
+        UPLOADS_AT_ONCE,
+        uploadOne,
+      );
     if (total > 0) onProgress(total, total);
-    return files.size === wanted.length ? files : undefined;
+    for (const path of files.keys()) if (!isReadable(path)) files.delete(path);
+    return lacking.every(({ path }) => files.has(path) || !isReadable(path)) ? files : undefined;
   }
 
   /** Uploads these pieces again, in `files`. Returns false if a file was replaced before it was read. */
-  async move(
-    snapshot: Snapshot,
-    wanted: Wanted[],
-    files: Map<string, Uploaded>,
-    moving: Set<Piece>,
-    packer: Packer,
-  ): Promise<boolean> {
-    for (const { path, file } of wanted) {
+  async move(snapshot: Snapshot, files: Map<string, Uploaded>, moving: Set<Piece>, packer: Packer): Promise<boolean> {
+    for (const { path, file } of wantedOf(snapshot.contents.streams)) {
       const uploaded = files.get(path);
+      if (this.unreadable.has(streamOf(path))) continue;
       if (!uploaded?.archived.pieces.some((piece) => moving.has(piece))) continue;
       const pieces: Piece[] = [];
       for (const piece of uploaded.archived.pieces) {
         const start = lengthOf(pieces);
-        const bytes = moving.has(piece) ? await snapshot.read(file, start, start + piece.length) : null;
+        const bytes = moving.has(piece)
+          ? await snapshot.read(file, start, start + piece.length).catch(() => null)
+          : null;
         if (bytes === undefined) return false;
         // If the disk has damaged the bytes since, the archive has the only sound copy.
         pieces.push(bytes && (await hashOf(bytes)) === piece.hash ? await packer.add(bytes, "moved") : piece);
@@ -110,6 +123,10 @@ export class Uploader {
       files.set(path, { ...uploaded, archived: { ...uploaded.archived, pieces } });
     }
     return true;
+  }
+
+  #leaveOut(name: string, cause: unknown, path?: string): undefined {
+    this.unreadable.set(name, { error: asStoreError(cause, `reading the stream ${quote(name)}`), path });
   }
 
   #reusable({ path, file }: Wanted): Piece[] {
@@ -132,7 +149,8 @@ export class Uploader {
     const known = this.known.get(path);
     const pieces = [...this.#reusable(wanted)];
     const start = lengthOf(pieces);
-    const bytes = await snapshot.read(file, start);
+    const fail = (cause: unknown): undefined => this.#leaveOut(streamOf(path), cause, path);
+    const bytes = await snapshot.read(file, start).catch(fail);
     if (!bytes) return undefined;
     const header =
       start > 0 ? known?.header : (decodeUnverified(bytes) ?? decodeUnverified(bytes.subarray(HEADER_BYTES)));
@@ -154,7 +172,8 @@ export class Uploader {
     if (at < bytes.length) pieces.push(await packer.add(bytes.subarray(at)));
     const archived: ArchivedFile = { pieces, id: file.grows ? undefined : id };
     if (header?.kind === "active") {
-      const lastSeq = await lastSequence(header, bytes, start, this.#site);
+      const lastSeq = await lastSequence(header, bytes, start, this.#site).catch(fail);
+      if (lastSeq === undefined) return undefined;
       archived.end = [header.streamId, markOf(lastSeq, header.streamId, this.#site.key())];
     }
     return { archived, id, header };
@@ -163,6 +182,6 @@ export class Uploader {
   #reportDamage(path: string): void {
     const file = join(this.#site.dir, STREAMS_FOLDER, path);
     const damage = { file, reason: "its parity fails, and it was archived as it is", healable: false };
-    this.#site.emit({ type: "damage", stream: path.split("/")[0], damage });
+    this.#site.emit({ type: "damage", stream: streamOf(path), damage });
   }
 }

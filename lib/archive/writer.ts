@@ -4,11 +4,10 @@ import { randomBytes } from "node:crypto";
 import type { Snapshot } from "../api/archive.js";
 import type { Job } from "../api/stream.js";
 import type { SnapshotSource, StoreSite } from "../local/backend.js";
-import { type Fields, parseObject } from "../local/meta/mirrored-json.js";
-import { markOf, type SequenceMark, sequenceOf } from "../local/meta/sequence-mark.js";
+import { parseObject } from "../local/meta/mirrored-json.js";
 import { tooBusy } from "../local/snapshot/instant.js";
 import type { StoreContents, Snapshot as StoreSnapshot } from "../local/snapshot/snapshot.js";
-import { asStoreError, quote, StoreError } from "../message/errors.js";
+import { codeOf, quote, StoreError } from "../message/errors.js";
 import { sameJson } from "../util/same-json.js";
 import { keyIdOf, newestCopies, putKey, readKeyCopy } from "./keys.js";
 import {
@@ -24,20 +23,13 @@ import {
   SWEEPS,
   stampOf,
 } from "./listing.js";
-import {
-  type ArchivedFile,
-  changesBetween,
-  encodeManifest,
-  type Manifest,
-  Manifests,
-  marksOf,
-  objectsOf,
-} from "./manifest.js";
+import { changesBetween, encodeManifest, type Manifest, Manifests, marksOf, objectsOf, streamOf } from "./manifest.js";
 import { Packer } from "./packer.js";
 import { lengthOf, type Piece } from "./pieces.js";
+import { reachedBeyond } from "./reached.js";
 import { BEGUN, expiredOf, HOUR_MS, sweep, sweepKeys } from "./sweep.js";
 import type { Target } from "./target.js";
-import { isBlockPath, type Uploaded, Uploader, wantedOf } from "./uploader.js";
+import { isBlockPath, type Uploaded, Uploader } from "./uploader.js";
 
 /** Each round uploads only what was written during the last. */
 const MAX_ROUNDS = 50;
@@ -49,15 +41,23 @@ const SWEEP_MS = HOUR_MS / 2;
 /** The archive is not this store's, which no retry will change. */
 export class Refusal extends StoreError {}
 
+class NoRoom extends StoreError {}
+
 /** What the writer has learnt of the archive. It holds until another writer sweeps. */
 interface View {
   entries: Entry[];
   markers: Set<string>;
   /** The manifest that the next one builds on. */
   last: Manifest | undefined;
-  /** The last sequences of other writers, which the next manifest must take into account, and their newest order. */
-  marks: [string, SequenceMark][];
+  /** The streams of which the archive has lost an object that `last` needs. */
+  lost: Set<string>;
+  /** The last manifests of other writers, whose sequences the next must take into account, and their newest order. */
+  tips: Manifest[];
   seen: number;
+  /** Its commit failed, and may have taken effect all the same. */
+  unsure?: Manifest;
+  /** No upload began before this stamp. */
+  firstStamp: string | undefined;
   /** The wrapped key, if the archive has two sound copies of it. */
   encryption?: unknown;
   /** The store as of this writer's last snapshot. */
@@ -91,7 +91,10 @@ export class ArchiveWriter {
     this.#target = {
       location: target.location,
       put: async (name, bytes) => {
-        await target.put(name, bytes);
+        await target.put(name, bytes).catch((cause) => {
+          const message = `There is no room in ${quote(target.location)}. Free some, or keep snapshots for less long.`;
+          throw codeOf(cause) === "DISK_FULL" ? new NoRoom("DISK_FULL", message, { cause }) : cause;
+        });
         this.uploadedBytes += bytes.length;
       },
       get: (name) => target.get(name),
@@ -101,15 +104,52 @@ export class ArchiveWriter {
     };
   }
 
+  /** Says which streams the last call of `snapshot` could not read. */
+  get shortfall(): StoreError | undefined {
+    const { unreadable } = this.#uploader;
+    const [first] = unreadable.values();
+    const names = [...unreadable.keys()].map(quote).join(", ");
+    const problem = `Could not read ${names}, so the archive keeps any earlier copy, and goes on with the other streams`;
+    return first && new StoreError(first.error.code, `${problem}. ${first.error.message}`, { cause: first.error });
+  }
+
+  /** Makes one request, unless the target has answered before. */
+  async connect(): Promise<void> {
+    if (!this.hasConnected) await listObjects(this.#target, SWEEPS);
+    this.hasConnected = true;
+  }
+
   /** Adds a snapshot, unless the store is as it was at this writer's last. With `isLast`, nothing is put off. */
   async snapshot(job: Job, isLast: boolean): Promise<Snapshot | undefined> {
+    try {
+      return await this.#snapshot(job, isLast);
+    } catch (error) {
+      const view = this.#view;
+      if (!(error instanceof NoRoom && view && this.#isTimeToSweep(isLast))) throw error;
+      // The sweep takes what was uploaded for the snapshot that failed, so that must be forgotten.
+      await this.#sweep(view).finally(() => (this.#view = undefined));
+      return this.#snapshot(job, isLast);
+    }
+  }
+
+  /** Sweeps if a snapshot has expired. It must follow a call of `snapshot` that succeeded. */
+  async expire(isLast: boolean): Promise<void> {
+    const view = this.#view;
+    if (!view) return;
+    const isDue = expiredOf(view.entries, this.#site.clock.now(), this.#keepMs).length > 0;
+    const isUrgent = [...view.markers].some((name) => name.endsWith(BEGUN)) || mayHoldPlainText(view);
+    if (isUrgent || (isDue && this.#isTimeToSweep(isLast))) await this.#sweep(view);
+  }
+
+  async #snapshot(job: Job, isLast: boolean): Promise<Snapshot | undefined> {
     // During an outage, a try costs one request and no reading of the store.
     if (this.#hasFailed && this.#view) await this.#isUnswept(this.#view);
     this.#hasFailed = true;
     for (let round = 0; round < MAX_ROUNDS; round++) {
       const view = this.#view ?? (await this.#load());
+      const began = this.#site.clock.now();
       const taken = await this.#source.take({ has: this.#uploader.has, signal: job.signal });
-      const outcome = await this.#add(view, taken, job, isLast).finally(() => taken.close());
+      const outcome = await this.#add(view, taken, began, job, isLast).finally(() => taken.close());
       if (outcome === "again") continue;
       this.#hasFailed = false;
       return outcome;
@@ -117,23 +157,21 @@ export class ArchiveWriter {
     throw tooBusy();
   }
 
-  /** Sweeps if a snapshot has expired. It must follow a call of `snapshot` that succeeded. */
-  async expire(isLast: boolean): Promise<void> {
-    const [view, target, now] = [this.#view, this.#target, this.#site.clock.now()];
-    if (!view) return;
-    const due = expiredOf(view.entries, now, this.#keepMs);
-    const isUrgent =
-      [...view.markers].some((name) => name.endsWith(BEGUN)) ||
-      due.some(({ keyId }) => keyId === NONE && view.encryption);
-    const isTime = isLast || Math.abs(now - this.#sweptAt) >= Math.min(SWEEP_MS, this.#keepMs);
-    if (!isUrgent && !(due.length > 0 && isTime)) return;
+  #isTimeToSweep(isLast: boolean): boolean {
+    return isLast || Math.abs(this.#site.clock.now() - this.#sweptAt) >= Math.min(SWEEP_MS, this.#keepMs);
+  }
+
+  async #sweep(view: View): Promise<void> {
+    const [target, now] = [this.#target, this.#site.clock.now()];
     if (!(await this.#isUnswept(view))) return;
     const entries = await listEntries(target);
     this.#checkOwner(entries, view);
     const known = new Set(view.entries.map(({ stamp }) => stamp));
     const isAlone = entries.every(({ stamp }) => known.has(stamp));
     // Another writer's snapshots stay until one of this writer's has taken their sequences into account.
-    const expired = expiredOf(entries, now, this.#keepMs).filter(({ stamp }) => known.has(stamp));
+    const expired = expiredOf(entries, now, this.#keepMs).filter(
+      (entry) => known.has(entry.stamp) && !view.tips.some(({ name }) => name === manifestName(entry)),
+    );
     const [earlier, marker] = [[...view.markers], `${SWEEPS}/${this.#nextStamp()}`];
     const mark = (suffix: string): Promise<void> => {
       view.markers.add(marker + suffix);
@@ -161,13 +199,15 @@ export class ArchiveWriter {
     const objects = new Set(await listObjects(target, DATA));
     const seen = orderOf(entries.at(-1)?.stamp ?? "0");
     const last: Manifest | undefined = tips[0];
-    // What the archive has lost is uploaded again.
-    const whole = [...(last?.files ?? [])].filter(([, { pieces }]) =>
-      pieces.every(({ object }) => objects.has(object)),
-    );
-    this.#uploader.known = new Map(whole.map(([path, archived]) => [path, { archived, id: archived.id }]));
-    this.#order = Math.max(this.#order, seen);
-    this.#view = { entries, markers, last, marks: tips.flatMap(marksOf), seen };
+    const [known, lost] = [new Map<string, Uploaded>(), new Set<string>()];
+    for (const [path, archived] of last?.files ?? []) {
+      // What the archive has lost is uploaded again.
+      if (archived.pieces.every(({ object }) => objects.has(object))) known.set(path, { archived, id: archived.id });
+      else lost.add(streamOf(path));
+    }
+    this.#uploader.known = known;
+    this.#order = Math.max(this.#order, seen, ...[...markers].map(orderOf));
+    this.#view = { entries, markers, last, lost, tips, seen, firstStamp: objects.size > 0 ? "" : undefined };
     return this.#view;
   }
 
@@ -186,91 +226,87 @@ export class ArchiveWriter {
     return this.#view !== undefined;
   }
 
-  async #add(view: View, taken: StoreSnapshot, job: Job, isLast: boolean): Promise<Snapshot | "again" | undefined> {
-    const [{ contents }, target, time] = [taken, this.#target, this.#site.clock.now()];
-    const mayMoveAll = isLast || Math.abs(time - this.#movedAt) >= HOUR_MS;
-    if (contents === view.contents && !(this.#owesMove && mayMoveAll)) return undefined;
-    for (const { name, error } of contents.streams) if (error) throw asStoreError(error, `reading ${quote(name)}`);
+  async #add(
+    view: View,
+    taken: StoreSnapshot,
+    began: number,
+    job: Job,
+    isLast: boolean,
+  ): Promise<Snapshot | "again" | undefined> {
+    const [{ contents }, uploader, time] = [taken, this.#uploader, this.#site.clock.now()];
+    const [mayMoveAll, suspects] = [isLast || Math.abs(time - this.#movedAt) >= HOUR_MS, uploader.unreadable];
+    if (contents === view.contents && suspects.size === 0 && !(this.#owesMove && mayMoveAll)) return undefined;
     const { checksum: _, encryption, ...store } = parseObject(contents.storeJson);
     this.#checkOwner(view.entries, view, contents);
+    if (encryption && !this.#site.key())
+      throw new StoreError("KEY_REQUIRED", "The store has been encrypted. Open it with its secret, and archive that.");
     await this.#ensureMarker(view);
-    const stamp = this.#nextStamp();
-    const packer = new Packer(target.put, stamp, !encryption);
-    const wanted = wantedOf(contents.streams);
-    const uploaded = await this.#uploader.upload(taken, wanted, packer, (done, total) => {
+    // Of two openers that archive at once, the one that began later has all that the other was asked to save.
+    const [stamp, keyId] = [this.#nextStamp(began), keyIdOf(encryption)];
+    view.firstStamp ??= stamp;
+    const packer = new Packer(this.#target.put, stamp, !encryption);
+    const uploaded = await uploader.upload(taken, packer, (done, total) => {
       job.signal?.throwIfAborted();
       job.onProgress?.(done, total);
     });
     if (!uploaded) return "again";
+    for (const [name, { error }] of uploader.unreadable) {
+      // A plain copy must not outlast `encrypt`, nor be given up.
+      if (view.last && view.last.keyId !== keyId) throw error;
+      // The failure may pass, so it takes a second to make a snapshot do without the stream.
+      if (!suspects.has(name) && isLast) return "again";
+      if (!suspects.has(name)) throw error;
+    }
+    const behind = standIn(view, new Set(uploader.unreadable.keys()), uploaded);
 
     this.#owesMove ||= hasLostBlock(view.last, uploaded);
     const moving = this.#owesMove ? piecesInSpoiltPacks(uploaded) : [];
     const moves = this.#owesMove && (mayMoveAll || lengthOf(moving) <= MAX_PROMPT_MOVE_BYTES);
-    if (moves && !(await this.#uploader.move(taken, wanted, uploaded, new Set(moving), packer))) return "again";
+    if (moves && !(await uploader.move(taken, uploaded, new Set(moving), packer))) return "again";
     const files = new Map([...uploaded].map(([path, { archived }]) => [path, archived]));
     const isSame =
-      view.contents?.storeJson === contents.storeJson && changesBetween(view.last?.files, files).length === 0;
-    const entry: Entry = {
-      stamp,
-      time,
-      bytes: wanted.reduce((sum, { file }) => sum + file.length, 2 * Buffer.byteLength(contents.storeJson)),
-      storeId: contents.id ?? NONE,
-      keyId: keyIdOf(encryption),
-    };
+      !view.unsure &&
+      view.contents?.storeJson === contents.storeJson &&
+      changesBetween(view.last?.files, files).length === 0 &&
+      sameJson(view.last?.behind, behind);
+    let bytes = 2 * Buffer.byteLength(contents.storeJson);
+    for (const { pieces } of files.values()) bytes += lengthOf(pieces);
     if (!isSame) {
       await this.#saveKey(view, stamp, encryption);
-      if (!(await this.#commit(view, entry, store, files, packer))) return "again";
+      const entry = { stamp, time, bytes, storeId: contents.id ?? NONE, keyId };
+      if (!(await this.#commit(view, entry, { store, files, behind }, packer))) return "again";
     }
-    this.#uploader.known = uploaded;
+    uploader.known = uploaded;
     view.contents = contents;
     if (moves) this.#owesMove = false;
     if (moves && lengthOf(moving) > MAX_PROMPT_MOVE_BYTES) this.#movedAt = time;
-    return isSame ? undefined : { time, bytes: entry.bytes };
+    return isSame ? undefined : { time, bytes };
   }
 
   /** Returns false if another writer's sweep may have taken objects that the snapshot needs. */
   async #commit(
     view: View,
     entry: Entry,
-    store: Fields,
-    files: Map<string, ArchivedFile>,
+    body: Pick<Manifest, "store" | "files" | "behind">,
     packer: Packer,
   ): Promise<boolean> {
-    const [name, reached] = [manifestName(entry), this.#reached(view, files)];
-    const earlier = view.entries.at(-1)?.keyId === entry.keyId ? view.last?.base : undefined;
+    const [name, { time, keyId }, { files }] = [manifestName(entry), entry, body];
+    const others = view.unsure ? [...view.tips, view.unsure] : view.tips;
+    const orders = { oldest: orderOf(view.entries[0]?.stamp ?? "0"), now: this.#order };
+    const reached = reachedBeyond(files, view.last, others, orders, this.#site.key());
+    const earlier = view.last?.keyId === keyId ? view.last.base : undefined;
     const changes = changesBetween(earlier?.files, files).length + changesBetween(earlier?.reached, reached).length;
     const base = earlier && changes <= 8 + Math.sqrt(files.size) ? earlier : { name, files, reached };
-    const manifest = { store, files, reached, seen: view.seen, base };
+    const manifest = { ...body, name, time, keyId, reached, seen: view.seen, base };
     // A base outlives its snapshot, so it must hold no message.
-    await this.#target.put(name, await encodeManifest(name, manifest, await packer.finish(base === earlier)));
+    await this.#target.put(name, await encodeManifest(manifest, await packer.finish(base === earlier)));
     if (!(await this.#isUnswept(view))) return false;
+    view.unsure = manifest;
     await this.#target.put(entryName(entry), Buffer.alloc(0));
     view.entries.push(entry);
-    view.last = manifest;
-    view.marks = [];
+    Object.assign(view, { last: manifest, lost: new Set(), tips: [], unsure: undefined });
     this.snapshots++;
     return true;
-  }
-
-  /** The sequences that the archive has seen beyond these files: of streams that have gone, and of other copies. */
-  #reached({ last, marks, entries }: View, files: Map<string, ArchivedFile>): Manifest["reached"] {
-    const key = this.#site.key();
-    const own = new Map(marksOf({ files, reached: new Map() }));
-    const reached = new Map(last?.reached);
-    const gone = last ? marksOf({ files: last.files, reached: new Map() }).filter(([id]) => !own.has(id)) : [];
-    for (const [id, mark] of [...marks, ...gone]) {
-      const seq = sequenceOf(mark, id, key);
-      if (seq > sequenceOf(reached.get(id)?.[0], id, key)) reached.set(id, [markOf(seq, id, key), this.#order]);
-    }
-    for (const [id, [mark, order]] of reached) {
-      // Once every snapshot is from after a stream went, no restore can bring the stream back.
-      const isNeedless = own.has(id)
-        ? sequenceOf(own.get(id), id, key) >= sequenceOf(mark, id, key)
-        : order <= orderOf(entries[0]?.stamp ?? "0");
-      if (isNeedless) reached.delete(id);
-      else if (key && typeof mark === "number") reached.set(id, [markOf(mark, id, key), order]);
-    }
-    return reached;
   }
 
   async #saveKey(view: View, stamp: string, encryption: unknown): Promise<void> {
@@ -304,10 +340,32 @@ export class ArchiveWriter {
       refuse("holds an encrypted archive of this store, and this copy is not encrypted", wayOut);
   }
 
-  #nextStamp(): string {
-    this.#order = Math.max(this.#order + 1, this.#site.clock.now());
+  #nextStamp(time = this.#site.clock.now()): string {
+    this.#order = Math.max(this.#order + 1, time);
     return stampOf(this.#order, this.#id);
   }
+}
+
+/** After `encrypt`, the plain snapshots must go at once, and so must any plain upload that was never committed. */
+function mayHoldPlainText({ entries, markers, firstStamp }: View): boolean {
+  const stamp = entries.find(({ keyId }) => keyId !== NONE)?.stamp;
+  if (!stamp) return false;
+  const isSwept = [...markers].some((name) => name > `${SWEEPS}/${stamp}`);
+  return entries.some(({ keyId }) => keyId === NONE) || (!isSwept && (firstStamp ?? stamp) < stamp);
+}
+
+/** Adds to `files` the last snapshot's copy of each stream that cannot be read, and returns the times of the copies. */
+function standIn({ last, lost }: View, names: Set<string>, files: Map<string, Uploaded>): Manifest["behind"] {
+  if (names.size === 0) return [];
+  const behind = new Map<string, number | null>([...names].sort().map((name) => [name, null]));
+  const earlier = new Map(last?.behind);
+  for (const [path, archived] of last?.files ?? []) {
+    const name = streamOf(path);
+    if (!names.has(name) || lost.has(name)) continue;
+    files.set(path, { archived, id: archived.id });
+    behind.set(name, earlier.get(name) ?? last?.time ?? null);
+  }
+  return [...behind];
 }
 
 /** Whether a block has been deleted or sealed. An active block is replaced by another only along with its stream. */

@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { cpSync, existsSync, mkdirSync, readdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { describe, expect, it, onTestFinished } from "vitest";
 import { archive, restore, snapshots } from "../../lib/archive/index.js";
 import { FileStore } from "../../lib/index.js";
 import { tempFolder } from "../support/folders.js";
@@ -10,30 +10,7 @@ import { sample, sized } from "../support/scale.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
 import { filesIn, fill, flip, range, refusal, testStore, texts } from "../support/stores.js";
 import { freshPath, withStore } from "../tools/support.js";
-import { DAY, HOUR, restored, restoredTexts } from "./support.js";
-
-const SMALL_BLOCKS = { blockSize: 8192 };
-const [KEY, NEXT_KEY] = [{ key: Buffer.alloc(32, 1) }, { key: Buffer.alloc(32, 2) }];
-const outage = () => Promise.reject(new Error("connect ECONNREFUSED"));
-const until = (check) => vi.waitFor(check, { timeout: 30_000, interval: 5 });
-
-/** Follows until `stop` is called. `next` resolves after the snapshot that the change leads to. */
-function follow(store, to, options = {}) {
-  const [controller, taken] = [new AbortController(), []];
-  const onSnapshot = (snapshot) => taken.push(snapshot);
-  const ended = archive(store, to, { follow: true, intervalMs: 5, signal: controller.signal, onSnapshot, ...options });
-  const stop = () => {
-    controller.abort();
-    return ended;
-  };
-  onTestFinished(() => stop().catch(() => {}));
-  const next = async (change) => {
-    const count = taken.length;
-    await change?.();
-    await until(() => expect(taken.length).toBeGreaterThan(count));
-  };
-  return { taken, stop, next, ended };
-}
+import { DAY, follow, HOUR, KEY, NEXT_KEY, outage, restored, restoredTexts, SMALL_BLOCKS, until } from "./support.js";
 
 describe("a restore", () => {
   it("gives streams, buckets, consumers and settings as they were at any snapshot", async () => {
@@ -435,6 +412,7 @@ it("refuses another store's archive, and bad arguments", async () => {
   expect(filesIn(place)).toEqual(before);
   for (const to of [
     join(dir, "archive"),
+    dir,
     "",
     "s3://",
     "gs://bucket",
@@ -458,19 +436,6 @@ it("reports a damaged block, and uploads it again once it is mended", async () =
   await fixture.stream.repair();
   await archive(fixture.store, place);
   expect(await restoredTexts(place)).toHaveLength(200);
-});
-
-it("adds no snapshot that lacks a stream which cannot be read", async () => {
-  const [disk, bucket] = [new SimulatedDisk(), new MemoryBucket()];
-  const store = await FileStore.open("/store", {}, { disk });
-  onTestFinished(() => store.close());
-  await (await store.stream("S")).append("a", "text");
-  disk.intercept = ({ call, path }) => (call === "list" && path.includes("msgs") ? "EIO" : undefined);
-  expect((await refusal(archive(store, bucket.location()), "IO")).message).toContain("S");
-  expect(await snapshots(bucket.location())).toEqual([]);
-  disk.intercept = undefined;
-  await archive(store, bucket.location());
-  expect(await restoredTexts(bucket.location())).toEqual(["text"]);
 });
 
 it("archives a store in memory to a real folder", async () => {

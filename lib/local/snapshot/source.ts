@@ -51,7 +51,8 @@ export class SnapshotSource {
     this.#root = new WatchedFolder(files, dir);
     const folder = join(dir, STREAMS_FOLDER);
     this.#streams = new WatchedFolder(files, folder, async (name) => {
-      if (!(await isStreamFolder(files, folder, name))) return undefined;
+      // The probes report a folder that cannot be read, so that it costs only that stream.
+      if (!(await isStreamFolder(files, folder, name).catch(() => true))) return undefined;
       const stream = new WatchedStream(files, pacer, name, join(folder, name));
       for (const probe of stream.otherProbes) await probe();
       return stream;
