@@ -18,7 +18,13 @@ it.skipIf(process.platform !== "linux")("prints usage(), with totals and parts t
   writeFileSync(join(dir, "streams/S/notes.txt"), "left here");
   const du = Number.parseInt(execFileSync("du", ["-sB1", dir], { encoding: "utf8" }), 10);
 
-  expect(await json([dir], { tool })).toEqual(await withStore(dir, (store) => store.usage(), { readOnly: true }));
+  const usage = await withStore(dir, (store) => store.usage(), { readOnly: true });
+  expect(await json([dir], { tool })).toEqual({
+    ...usage,
+    streams: usage.streams.map((stream) => ({ ...stream, growth: expect.any(Object) })),
+    forecast: { growthBytesPerDay: 0, freeBytes: expect.any(Number) },
+    advice: expect.any(Array),
+  });
   const rows = parse(await ok([dir, "--csv"], { tool }), { columns: true, cast: true });
   expect(rows.map((row) => row.stream)).toEqual(["S", "EMPTY", ""]);
   expect(rows[2]).toMatchObject({ diskBytes: du, messages: 4500 });

@@ -81,3 +81,12 @@ export function messagesOf(dir, name = "S", options = {}) {
 export async function textsOf(...args) {
   return (await messagesOf(...args)).map((message) => message.text());
 }
+
+/** Messages like those of a log of requests, numbered from `from`, on four subjects in turn. */
+export function records(from, count) {
+  return Array.from({ length: count }, (_, at) => {
+    const n = from + at;
+    const record = { n, path: `/orders/${(n * 7919) % 9973}`, ms: (n * n) % 313, user: (n * 31_337) % 100_003 };
+    return { subject: `orders.${n % 4}`, data: JSON.stringify({ ...record, level: "info", msg: "request done" }) };
+  });
+}

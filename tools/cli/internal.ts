@@ -51,6 +51,14 @@ export async function loadFormatVersion(): Promise<number> {
   return (await import("../../lib/block/version.js")).FORMAT_VERSION;
 }
 
+export type SpaceCosts = Awaited<ReturnType<typeof loadSpaceCosts>>;
+
+/** Loads the amounts of room that a `maxDiskBytes` keeps free. */
+export async function loadSpaceCosts() {
+  const { EMPTY_STREAM_BYTES, headroomOf, rewriteRoom } = await import("../../lib/space/costs.js");
+  return { EMPTY_STREAM_BYTES, headroomOf, rewriteRoom };
+}
+
 /** Loads the real clock, which `pack` needs. */
 export async function loadClock() {
   const { systemClock } = await import("../../lib/disk/clock.js");

@@ -61,7 +61,9 @@ export function budgetTable(report: Report): Cells | undefined {
       ? [[name, formatSize(maxDiskBytes), formatSize(diskBytes), formatPercent(diskBytes / maxDiskBytes)]]
       : [],
   );
-  return rows.length > 0 ? { align: "lrrr", heading: ["Of", "Budget", "On disk", "Used"], rows } : undefined;
+  return rows.length > 0
+    ? { align: "lrrr", heading: ["Store or stream", "Budget", "On disk", "Used"], rows }
+    : undefined;
 }
 
 /** The largest subjects, and one row for the rest. A tilde marks each size on disk as an estimate. */
@@ -109,14 +111,14 @@ export function estimateTable(report: Report): Cells | undefined {
 }
 
 /** Undefined if no estimate was asked for, or no stream has messages that could go cold. */
-export function coldTable({ coldEstimates }: Report): Cells | undefined {
-  const rows = [...(coldEstimates ?? [])].flatMap(([name, estimate]) => {
-    if (!estimate) return [];
-    const { sampledBytes, saving, savedBytes, lookupMs, coldLookupMs } = estimate;
+export function coldTable({ trials }: Report): Cells | undefined {
+  const rows = [...(trials ?? [])].flatMap(([name, trial]) => {
+    if (!trial) return [];
+    const { sampledBytes, saving, savedBytes, lookupMs, coldLookupMs } = trial.cold;
     const lookups = [lookupMs, coldLookupMs].map(formatLookup);
     return [[name, formatSize(sampledBytes), savingCell(saving), formatSize(savedBytes), ...lookups]];
   });
-  const heading = ["Stream", "Sample", "Saving", "Of sealed blocks", "Lookup now", "Lookup cold"];
+  const heading = ["Stream", "Sample", "Saving", "Would free", "Lookup now", "Lookup cold"];
   return rows.length > 0 ? { align: "lrrrrr", heading, rows } : undefined;
 }
 

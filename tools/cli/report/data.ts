@@ -1,5 +1,6 @@
 // The report for programs and spreadsheets.
 import { printable } from "../internal.js";
+import { adviceFor } from "./advice.js";
 import {
   DETAIL_NAMES,
   type Figures,
@@ -16,17 +17,22 @@ type Cell = string | number | boolean | undefined;
 
 const FIGURES = ["messages", "logicalBytes", "fileBytes", "diskBytes", "saving"] as const;
 
-/** What `store.usage()` returns, with null for what cannot be known, and any estimates and subjects on their streams. */
-export function jsonReport({ usage, physicalOnly, estimates, coldEstimates, subjects }: Report): unknown {
+/** What `store.usage()` returns, with null for what cannot be known, and with all that the report adds to it. */
+export function jsonReport(report: Report): unknown {
+  const { usage, physicalOnly, estimates, trials, subjects, forecast } = report;
+  const advice = adviceFor(report);
   if (!physicalOnly) {
     return {
       ...usage,
       streams: usage.streams.map((each) => ({
         ...each,
         estimates: estimates?.get(each.name),
-        coldEstimate: coldEstimates?.get(each.name),
+        coldEstimate: trials?.get(each.name)?.cold,
+        growth: forecast?.streams.get(each.name),
         subjects: subjects?.get(each.name),
       })),
+      forecast: forecast && { ...forecast, streams: undefined },
+      advice,
     };
   }
   const unknown = { messages: null, logicalBytes: null };
@@ -49,7 +55,7 @@ export function jsonReport({ usage, physicalOnly, estimates, coldEstimates, subj
       zeroedBytes: null,
     })),
   }));
-  return { ...usage, logicalBytes: null, streams };
+  return { ...usage, logicalBytes: null, streams, advice };
 }
 
 /** A row for each stream and one, with no name, for the total; or a row for each block or subject. Unknown is empty. */

@@ -44,7 +44,7 @@ async function sample(stream: Stream): Promise<Uint8Array[][]> {
   for (let taken = 1; taken <= CHUNKS && from <= lastSeq; taken++) {
     const payloads: Uint8Array[] = [];
     let bytes = 0;
-    for await (const { seq, data } of stream.read({ from, limit: CHUNK_BYTES })) {
+    for await (const { seq, data } of stream.read({ from, limit: CHUNK_BYTES, onDamage: () => {} })) {
       from = seq + 1;
       if (data.length > 0) payloads.push(data.subarray(0, CHUNK_BYTES - bytes));
       bytes += data.length;

@@ -37,6 +37,8 @@ td.l:first-child { min-width: 7em; white-space: normal; }
 .columns div { position: relative; flex: 1; max-width: 56px; }
 .columns i { position: absolute; bottom: 0; left: 0; right: 0; min-height: 1px; }
 .columns i + i { left: 18%; right: 18%; }
+.outlook:first-of-type { color: var(--ink); }
+.r + .l { padding-left: 28px; }
 .note { margin: 4px 0; font-size: 13px; }
 .advice { margin: 0; padding-left: 20px; }
 .advice li + li { margin-top: 10px; }
@@ -60,6 +62,7 @@ summary { color: var(--soft); cursor: pointer; }
   tr { display: grid; grid-template-columns: repeat(var(--cells), minmax(0, 1fr)); }
   .named th:first-child, .named td:first-child { grid-column: 1 / -1; padding-bottom: 0; font-weight: 600; }
   .named td + td { border: 0; }
-  td { white-space: normal; }
+  td { white-space: normal; overflow-wrap: break-word; }
+  .r + .l { padding-left: 12px; }
 }
 `;

@@ -1,7 +1,7 @@
 // Draws the disk report as a web page.
 
 import { counted, formatTime } from "../units.js";
-import { adviceFor } from "./advice.js";
+import { adviceFor, shellWord } from "./advice.js";
 import {
   blockTable,
   budgetTable,
@@ -18,6 +18,7 @@ import { blocksChart, blocksLegend, comparisonChart, partsChart } from "./html-c
 import { STYLE } from "./html-style.js";
 import { type Markup, markup } from "./markup.js";
 import { largestFirst, type Report, summarise } from "./model.js";
+import { growthTable, outlook } from "./outlook.js";
 
 /** The report as one page that loads nothing and runs nothing. */
 export function htmlReport(report: Report, options: { blocks?: boolean }): string {
@@ -25,6 +26,7 @@ export function htmlReport(report: Report, options: { blocks?: boolean }): strin
   const estimates = estimateTable(report);
   const cold = coldTable(report);
   const [budgets, details] = [budgetTable(report), detailTable([...streams, total])];
+  const growth = growthTable(report);
   const figures = figureCells(total);
   const cards = ["Messages", "Logical size", "On disk", "Saving"].map(
     (label, at) => markup`<div><dt>${label}</dt><dd>${figures[at]}</dd></div>`,
@@ -32,6 +34,11 @@ export function htmlReport(report: Report, options: { blocks?: boolean }): strin
   const measured = `${formatTime(Date.now()).slice(0, 16).replace("T", " ")} UTC`;
   const sections = [
     section("What to do", advice(report)),
+    growth &&
+      section("Over time", [
+        ...outlook(report).map((sentence) => markup`<p class="outlook">${sentence}</p>`),
+        table(growth),
+      ]),
     budgets && section("Budget", [table(budgets)]),
     section(report.physicalOnly ? "Size on disk" : "Logical size against disk", [
       comparisonChart(report, streams),
@@ -83,8 +90,8 @@ function table({ align, heading, rows }: Cells): Markup {
 
 function advice(report: Report): Markup[] {
   const items = adviceFor(report).map(
-    ({ stream, text, command }) =>
-      markup`<li>${stream && markup`<b>${stream}</b>: `}${text}.${command && markup`<code>${command.join(" ")}</code>`}</li>\n`,
+    ({ stream, text, commands }) =>
+      markup`<li>${stream && markup`<b>${stream}</b>: `}${text}.${commands.map((words) => markup`<code>${words.map(shellWord).join(" ")}</code>`)}</li>\n`,
   );
   return items.length > 0 ? [markup`<ul class="advice">${items}</ul>`] : [];
 }

@@ -1,17 +1,21 @@
 // Gathers the data of the disk report from a store.
 
 import { existsSync } from "node:fs";
+import { statfs } from "node:fs/promises";
 import { join } from "node:path";
 import { FileStore, type Stream, type StreamUsage } from "../../../lib/index.js";
 import { UsageError } from "../failure.js";
-import { codeOf, loadFormatVersion } from "../internal.js";
+import { codeOf, loadFormatVersion, loadSpaceCosts } from "../internal.js";
 import { type OpenOptions, withStore } from "../open.js";
 import { withNatsKey } from "../secrets.js";
+import { forecast } from "./forecast.js";
+import { historyOf } from "./history.js";
 import type { Report } from "./model.js";
 
 export type MeasureOptions = OpenOptions & {
   natsKeyFile?: string;
-  estimate?: boolean /** How many tokens of each subject to group by. */;
+  estimate?: boolean;
+  /** How many tokens of each subject to group by. */
   subjects?: number;
 };
 
@@ -39,12 +43,22 @@ export async function measure(dir: string, options: MeasureOptions): Promise<Rep
         return results;
       };
       const estimates = options.estimate ? await byStream((await import("./estimate.js")).estimate) : undefined;
-      const coldEstimates = options.estimate ? await byStream((await import("./cold-trial.js")).tryCold) : undefined;
-      const goesCold = await byStream(async ({ config }) => Boolean(config.cold));
+      const trials = options.estimate ? await byStream((await import("./trial.js")).tryRewrites) : undefined;
+      const configs = await byStream(async ({ config }) => config);
+      const histories = await byStream((stream) => historyOf(stream, dir, Date.now()));
+      const { bavail, bsize } = await statfs(dir);
       const subjects = subjectDepth
         ? await byStream(async (stream) => (await stream.usage({ subjectDepth })).subjects ?? [])
         : undefined;
-      const details = { estimates, coldEstimates, goesCold, subjects, format: await loadFormatVersion() };
+      const details = {
+        estimates,
+        trials,
+        configs,
+        subjects,
+        forecast: forecast(usage, histories, bavail * bsize, await loadSpaceCosts()),
+        keyFile: options.keyFile,
+        format: await loadFormatVersion(),
+      };
       return { dir, owner: "blkstore", physicalOnly: false, usage, ...details };
     });
   } catch (error) {

@@ -1,6 +1,17 @@
 // Defines the data that every form of the disk report is drawn from.
 
-import type { BlockUsage, Codec, Sizes, StoreUsage, StreamUsage, SubjectUsage } from "../../../lib/index.js";
+import type {
+  BlockUsage,
+  Codec,
+  Sizes,
+  StoreUsage,
+  StreamConfig,
+  StreamUsage,
+  SubjectUsage,
+} from "../../../lib/index.js";
+import type { Forecast } from "./forecast.js";
+
+export const DAY_MS = 86_400_000;
 
 /** What a codec made of a sample of one stream's payloads. */
 export interface Estimate {
@@ -15,11 +26,27 @@ export interface ColdEstimate {
   sampledBytes: number;
   /** The share by which its sealed files shrank. */
   saving: number;
-  /** That share of the stream's sealed blocks that are not cold yet. */
+  /** What it would save on the stream's sealed blocks that are not cold yet. */
   savedBytes: number;
   /** The time of a `get` whose chunk is not in the cache, before and after. */
   lookupMs: number;
   coldLookupMs: number;
+}
+
+/** What rewriting a stream's sealed blocks would save, as found on a sample of its messages. */
+export interface Trial {
+  cold: ColdEstimate;
+  /** The size of a sealed file for each logical byte, under the present setting and once cold. */
+  presentRatio: number;
+  coldRatio: number;
+  /** The next codec up from the stream's, if there is one. */
+  stronger?: { codec: Codec; saving: number; savedBytes: number };
+}
+
+/** What the blocks take apart from their removed messages, whose space is for `reclaim` to promise. */
+export function liveBytes({ blocks, reclaimableBytes }: StreamUsage, some: BlockUsage[]): number {
+  const written = (list: BlockUsage[]): number => sum(list, (block) => block.fileBytes - block.zeroedBytes);
+  return written(some) * Math.max(0, 1 - reclaimableBytes / (written(blocks) || 1));
 }
 
 /** The sealed blocks that could still go cold. */
@@ -37,9 +64,13 @@ export interface Report {
   usage: StoreUsage;
   /** By stream name, if asked for. */
   estimates?: Map<string, Estimate[]>;
-  coldEstimates?: Map<string, ColdEstimate | undefined>;
-  /** By stream name, whether it has the setting `cold`. */
-  goesCold?: Map<string, boolean>;
+  trials?: Map<string, Trial | undefined>;
+  /** By stream name. */
+  configs?: Map<string, Readonly<StreamConfig>>;
+  /** It is undefined if the messages' times cannot be read. */
+  forecast?: Forecast;
+  /** The file of the store's key, which the commands that are advised need too. */
+  keyFile?: string;
   /** The format in which a rewrite would leave a block. */
   format?: number;
   /** By stream name, if asked for. */

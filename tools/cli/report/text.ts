@@ -3,7 +3,7 @@
 import { printable } from "../internal.js";
 import { bar, columns, indent, paint, type Style, section, widthOf, wrap } from "../terminal/layout.js";
 import { counted, formatPercent, formatSize } from "../units.js";
-import { adviceFor } from "./advice.js";
+import { adviceFor, shellWord } from "./advice.js";
 import {
   blockTable,
   budgetTable,
@@ -28,6 +28,7 @@ import {
   type Summary,
   summarise,
 } from "./model.js";
+import { growthTable, outlook } from "./outlook.js";
 
 const WIDTH = 80;
 /** What is left of a line within a section. */
@@ -53,6 +54,7 @@ export function textReport(report: Report, options: { blocks?: boolean } = {}): 
     "",
     ...indent(draw(sizeTable([...streams, total]))),
     ...section("Budget", draw(budgetTable(report))),
+    ...section("Over time", overTime(report)),
     ...section(report.physicalOnly ? "Size on disk" : "Logical size against disk", comparison(streams, total)),
     ...section("Where the bytes are", whereabouts(report, total)),
     ...byStream.flatMap((lines) => (lines.length > 0 ? ["", ...indent(lines)] : [])),
@@ -96,6 +98,11 @@ function fitted(align: string, rows: string[][]): string[] {
   return lines.flatMap((line, at) => (isLong[at] ? [...wrap(rows[at][0], INDENTED_WIDTH), line] : line));
 }
 
+function overTime(report: Report): string[] {
+  const sentences = outlook(report).flatMap((sentence) => ["", ...wrap(printable(sentence), INDENTED_WIDTH)]);
+  return sentences.length > 0 ? [...draw(growthTable(report)), ...sentences] : [];
+}
+
 function comparison(streams: Summary[], total: Summary): string[] {
   const shown = streams.length > 1 ? [...streams, total] : streams;
   const largest = Math.max(total.logicalBytes ?? 0, shown.at(-1)?.diskBytes ?? 0);
@@ -127,20 +134,20 @@ function whereabouts(report: Report, { parts, details, diskBytes }: Summary): st
 }
 
 function advice(report: Report): string[] {
-  const lines = adviceFor(report).flatMap(({ stream, text, command }) => {
+  const lines = adviceFor(report).flatMap(({ stream, text, commands }) => {
     const [first, ...rest] = wrap(
       printable(stream === undefined ? `${text}.` : `${stream}: ${text}.`),
       INDENTED_WIDTH - 2,
     );
-    return [first, ...indent([...rest, ...commandLines(command ?? []).map((line) => paint("cyan", line))])];
+    return ["", first, ...indent([...rest, ...commands.flatMap(commandLines).map((line) => paint("cyan", line))])];
   });
-  return lines.length > 0 ? lines : ["Nothing: no space to speak of is waiting to be given back."];
+  return lines.length > 0 ? lines.slice(1) : ["Nothing: no space to speak of is waiting to be given back."];
 }
 
 /** Breaks a command between its words, as a shell allows. It fills lines from the end, which keeps a flag by its value. */
 function commandLines(words: string[]): string[] {
   const lines: string[] = [];
-  for (const word of words.map(printable).toReversed()) {
+  for (const word of words.map(shellWord).map(printable).toReversed()) {
     if (lines.length > 0 && widthOf(`${word} ${lines[0]}`) <= INDENTED_WIDTH - 2) lines[0] = `${word} ${lines[0]}`;
     else lines.unshift(lines.length > 0 ? `${word} \\` : word);
   }
