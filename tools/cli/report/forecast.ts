@@ -94,8 +94,10 @@ function growthOf(stream: StreamUsage, history: History, costs: SpaceCosts): Gro
     return { keptDays, ...atLimit("full", reached) };
   if ((config.retention ?? "limits") !== "limits") return { trend: "queue", keptDays };
   if (config.compaction || config.maxMessagesPerSubject) return { trend: "keyed", keptDays };
-  if (typeof pace === "string") return { keptDays, ...(reached ? atLimit("steady", reached) : { trend: pace }) };
-  if (liveShare < NEAR) return { keptDays, ...(reached ? atLimit("steady", reached) : { trend: "thinned" }) };
+  if (typeof pace === "string" || liveShare < NEAR) {
+    const trend = typeof pace === "string" && (liveShare >= NEAR || pace !== "uneven") ? pace : "thinned";
+    return { keptDays, ...(reached ? atLimit("steady", reached) : { trend }) };
+  }
 
   const rates = { keptDays, historyDays: pace.days, isImported: pace.isImported, ...bytesPerDay(stream, config, pace) };
   const expiry = expiryOf(history);

@@ -61,7 +61,8 @@ export async function historyOf(stream: Stream, dir: string, now: number): Promi
 
 async function paceOf(stream: Stream, state: StreamState, dir: string, now: number): Promise<Pace | NoPace> {
   const { messages, lastSeq, firstTime, lastTime } = state;
-  if (messages === 0) return "empty";
+  // Messages that cannot be read are not counted, so only a read tells an empty stream from a damaged one.
+  if (messages === 0) return firstSince(stream, 0).then(() => "empty");
   if (firstTime === undefined || lastTime === undefined) return "damaged";
   if (lastTime > now + CLOCK_SLACK_MS) return "future";
   if (now - lastTime > IDLE_DAYS * DAY_MS) return "idle";

@@ -17,7 +17,7 @@ const LIMITS: Record<Limit, string> = {
 const NO_FORECAST: Record<Exclude<Growth["trend"], "growing" | "steady" | "full">, string> = {
   queue: "depends on its backlog",
   keyed: "depends on its keys",
-  thinned: "unknown: many are removed",
+  thinned: "unknown: many messages are gone",
   empty: "empty",
   damaged: "unknown: damaged",
   future: "unknown: dated in the future",
