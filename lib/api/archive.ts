@@ -19,19 +19,19 @@ export interface Snapshot {
 /** Options of `archive`. Progress is counted in bytes, for each snapshot anew. */
 export interface ArchiveOptions extends Job {
   /** Goes on until `signal` aborts, and then takes a last snapshot and resolves. */
-  follow?: boolean;
+  follow?: boolean | undefined;
   /** With `follow`, a snapshot is taken in each interval in which the store changed. Default 1,000. */
-  intervalMs?: number;
+  intervalMs?: number | undefined;
   /** Older snapshots are dropped, except the newest. Default 30 days. */
-  keepMs?: number;
+  keepMs?: number | undefined;
   /** Is called once a snapshot is whole in the archive. */
-  onSnapshot?: (snapshot: Snapshot) => void;
+  onSnapshot?: ((snapshot: Snapshot) => void) | undefined;
 }
 
 /** Options of `restore`. Progress is counted in bytes. */
 export interface RestoreOptions extends Job {
   /** Takes the last snapshot no later than this, rather than the newest. */
-  at?: number | Date;
+  at?: number | Date | undefined;
   /** Does nothing if the folder holds a store, or the archive holds no snapshot. */
-  ifMissing?: boolean;
+  ifMissing?: boolean | undefined;
 }

@@ -1,13 +1,15 @@
+import type { Bytes } from "./message.js";
+
 // The public types of key-value buckets.
 
 /** A bucket's settings. A field left out keeps its value; null removes a limit. */
 export interface BucketConfig {
   /** How many revisions of each key are kept, deletions included. Default 1. */
-  history?: number;
+  history?: number | undefined;
   /** Every value expires at this age. */
-  ttlMs?: number | null;
+  ttlMs?: number | null | undefined;
   /** In logical bytes. A full bucket refuses with `STREAM_FULL`, and never evicts. */
-  maxBytes?: number | null;
+  maxBytes?: number | null | undefined;
 }
 
 /** One revision of a key. */
@@ -19,7 +21,7 @@ export interface BucketEntry {
   timestamp: number;
   /** The key was deleted or expired at this revision, and `data` is empty. */
   deleted: boolean;
-  data: Uint8Array;
+  data: Bytes;
   /** The value as UTF-8. */
   text(): string;
   /** The value parsed as JSON. */
@@ -32,18 +34,18 @@ export interface BucketChange {
   /** Null deletes the key. */
   value: string | Uint8Array | null;
   ifRevision?: number;
-  ttlMs?: number;
+  ttlMs?: number | undefined;
 }
 
 /** Options of `watch`. */
 export interface WatchOptions {
-  filter?: string;
+  filter?: string | undefined;
   /** Gives the changes from this revision on, in place of the present entries. `GAP` if a deletion has been missed. */
-  from?: number;
+  from?: number | undefined;
   /** Called once, when the loop has been given all that was there at its start. */
-  onCaughtUp?: () => void;
+  onCaughtUp?: (() => void) | undefined;
   /** An abort throws its reason. */
-  signal?: AbortSignal;
+  signal?: AbortSignal | undefined;
 }
 
 /** A durable map. A key is any non-empty string. A filter has subject wildcards, over keys split at dots. */
@@ -55,9 +57,9 @@ export interface Bucket {
    * Returns the revision. With `ifRevision`, it fails with `WRONG_LAST_SEQ` unless that is the key's newest revision;
    * 0 means only if `get` would find nothing.
    */
-  put(key: string, value: string | Uint8Array, options?: { ifRevision?: number; ttlMs?: number }): Promise<number>;
+  put(key: string, value: string | Uint8Array, options?: { ifRevision?: number; ttlMs?: number | undefined }): Promise<number>;
   /** With `erase`, no file holds any of the key's values afterwards. */
-  delete(key: string, options?: { ifRevision?: number; erase?: boolean }): Promise<void>;
+  delete(key: string, options?: { ifRevision?: number; erase?: boolean | undefined }): Promise<void>;
   /** All or nothing. Conditions see the bucket as it was before the batch. Returns the last revision. */
   batch(changes: BucketChange[]): Promise<number>;
   /** The keys that have a value, in order of revision. */

@@ -2,25 +2,39 @@ import type { Message } from "./message.js";
 
 /** A consumer's settings. A field left out keeps its value; null puts it back to its default. */
 export interface ConsumerConfig {
-  subjects?: string | string[] | null;
+  subjects?: string | string[] | null | undefined;
   /** Where it starts. Fixed at creation. Default `"all"`. */
-  deliver?: "all" | "new" | "last" | "lastPerSubject" | { from: number } | { since: number | Date };
+  deliver?: "all" | "new" | "last" | "lastPerSubject" | { from: number } | { since: number | Date } | undefined;
   /** Fixed at creation. Default `"explicit"`. */
-  ack?: "explicit" | "all" | "none";
+  ack?: "explicit" | "all" | "none" | undefined;
   /** The lease on a delivery. Default 30,000. */
-  ackWaitMs?: number | null;
+  ackWaitMs?: number | null | undefined;
   /** The wait after each nak or expired lease; the last repeats. Without it, `work` waits from 1 s up to 10 minutes. */
-  backoffMs?: number[] | null;
+  backoffMs?: number[] | null | undefined;
   /** Deliveries of one message, the first included. Default: no limit. */
-  maxDeliver?: number | null;
+  maxDeliver?: number | null | undefined;
   /** Default 1,000. Messages in backoff do not count. */
-  maxAckPending?: number | null;
+  maxAckPending?: number | null | undefined;
   /** A stream that gets a durable copy on `term` or the last failed delivery. */
-  deadLetter?: string | null;
+  deadLetter?: string | null | undefined;
   /** At most one unsettled delivery for each pair of subject and key, in order of sequence. Needs explicit acks. */
-  ordered?: boolean | null;
+  ordered?: boolean | null | undefined;
   /** Nothing is handed out. Deliveries that are out can still be answered. */
-  paused?: boolean | null;
+  paused?: boolean | null | undefined;
+}
+
+/** A consumer's config with its defaults filled in. A field that has no default is absent unless it was set. */
+export interface ConsumerSettings {
+  subjects?: string[];
+  deliver: "all" | "new" | "last" | "lastPerSubject" | { from: number } | { since: number };
+  ack: "explicit" | "all" | "none";
+  ackWaitMs: number;
+  backoffMs?: number[];
+  maxDeliver?: number;
+  maxAckPending: number;
+  deadLetter?: string;
+  ordered?: boolean;
+  paused?: boolean;
 }
 
 /** How far a consumer has come. */
@@ -64,33 +78,33 @@ export type WorkHandler = (delivery: Delivery, signal: AbortSignal) => unknown;
 /** Options of `work`. */
 export interface WorkOptions {
   /** How many handlers may run at once. Default 1. */
-  concurrency?: number;
-  signal?: AbortSignal;
+  concurrency?: number | undefined;
+  signal?: AbortSignal | undefined;
   /** After this long, the handler's signal aborts, and the run counts as failed once the handler has ended. */
-  timeoutMs?: number;
+  timeoutMs?: number | undefined;
   /** After `signal` aborts, running handlers get this long before their own signal aborts. Default 0. */
-  graceMs?: number;
+  graceMs?: number | undefined;
   /** Hears of what a handler throws, and of a reply that could not be stored. */
-  onError?: (error: unknown, delivery: Delivery) => void;
+  onError?: ((error: unknown, delivery: Delivery) => void) | undefined;
 }
 
 /** Options of `nak`. */
 export interface NakOptions {
   /** The wait before the next delivery, in place of the backoff. */
-  delayMs?: number;
+  delayMs?: number | undefined;
   /** The last reason given goes into the dead letter. */
-  reason?: string;
+  reason?: string | undefined;
 }
 
 /** A named place in a stream that survives restarts. Delivery is at least once. */
 export interface Consumer {
   readonly name: string;
   /** The settings in force, with their defaults filled in. */
-  readonly config: Readonly<ConsumerConfig>;
+  readonly config: Readonly<ConsumerSettings>;
   /** Up to `max` (100) deliveries. Waits up to `waitMs` (0) for the first, and then up to `lingerMs` (0) for `max`. */
-  fetch(options?: { max?: number; waitMs?: number; lingerMs?: number; signal?: AbortSignal }): Promise<Delivery[]>;
+  fetch(options?: { max?: number | undefined; waitMs?: number | undefined; lingerMs?: number | undefined; signal?: AbortSignal | undefined }): Promise<Delivery[]>;
   /** Deliveries without end. Several loops may share one consumer. */
-  consume(options?: { signal?: AbortSignal }): AsyncIterable<Delivery>;
+  consume(options?: { signal?: AbortSignal | undefined }): AsyncIterable<Delivery>;
   /**
    * Runs `handler` on up to `concurrency` (1) deliveries at once, and renews their leases. A return acks, and a throw
    * naks with the error as the reason, unless the handler has replied. After an abort a throw releases the job, and
@@ -98,12 +112,12 @@ export interface Consumer {
    */
   work(handler: WorkHandler, options?: WorkOptions): Promise<void>;
   /** Resolves when every match that is due has been settled or exhausted. */
-  drained(options?: { signal?: AbortSignal }): Promise<void>;
+  drained(options?: { signal?: AbortSignal | undefined }): Promise<void>;
   /** Forgets its progress, and starts again from `deliver`, or else from where its config says. */
   reset(deliver?: ConsumerConfig["deliver"]): Promise<void>;
   state(): Promise<ConsumerState>;
   /** What is leased, waiting or exhausted, by sequence. It takes no lease, and works in a read-only store. */
-  unsettled(options?: { state?: Unsettled["state"]; limit?: number }): AsyncIterable<Unsettled>;
+  unsettled(options?: { state?: Unsettled["state"] | undefined; limit?: number | undefined }): AsyncIterable<Unsettled>;
   /** Makes a delayed, retrying or exhausted message due now; an exhausted one gets its deliveries back. False for any other. */
   retry(seq: number): Promise<boolean>;
 }
@@ -117,7 +131,7 @@ export interface Delivery extends Message {
   /** Asks for another delivery. A number stands for `delayMs`. */
   nak(options?: number | NakOptions): Promise<void>;
   /** Hands the message back. This delivery does not count toward `maxDeliver`, and no backoff follows. */
-  release(options?: { delayMs?: number }): Promise<void>;
+  release(options?: { delayMs?: number | undefined }): Promise<void>;
   /** Gives the message up for good. */
   term(reason?: string): Promise<void>;
   /** Renews the lease. */

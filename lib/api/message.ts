@@ -1,30 +1,33 @@
 /** A payload. A string is stored as UTF-8; null is a tombstone. */
 export type Data = Uint8Array | string | null;
 
+/** Bytes in memory that is not shared, as `Response` and `Blob` ask. This spelling also compiles before TypeScript 5.7. */
+export type Bytes = ReturnType<Uint8Array["slice"]>;
+
 /** A name with one value reads back as a string, and one with several as an array. */
 export type Headers = Record<string, string | string[]>;
 
 /** What a message may carry besides its subject and payload. */
 export interface MessageOptions {
   /** Compaction keeps the newest message for each pair of subject and key. */
-  key?: string;
-  headers?: Headers;
+  key?: string | undefined;
+  headers?: Headers | undefined;
   /** A second message with this id within `duplicateWindowMs` is not stored. */
-  id?: string;
+  id?: string | undefined;
   /** The message expires this long after its timestamp. */
-  ttlMs?: number;
+  ttlMs?: number | undefined;
   /** Replaces the subject's history. */
-  rollup?: boolean;
+  rollup?: boolean | undefined;
   /** No consumer is given the message until this long after the append. Reads see it at once. */
-  delayMs?: number;
+  delayMs?: number | undefined;
   /** No consumer is given the message before this time. Pass this or `delayMs`, not both. */
-  deliverAt?: number | Date;
+  deliverAt?: number | Date | undefined;
 }
 
 /** Conditions on an append, which fails with `WRONG_LAST_SEQ` if they do not hold. 0 means none yet. */
 export interface Expectations {
-  expectLastSeq?: number;
-  expectLastSubjectSeq?: number;
+  expectLastSeq?: number | undefined;
+  expectLastSubjectSeq?: number | undefined;
 }
 
 /** Options of `append`. */
@@ -40,7 +43,7 @@ export interface Message {
   /** Milliseconds since 1970. Never decreases along a stream. */
   timestamp: number;
   /** The caller's own; empty for a tombstone. It may be a view of a larger buffer. */
-  data: Uint8Array;
+  data: Bytes;
   tombstone: boolean;
   key?: string;
   headers?: Headers;
@@ -64,12 +67,12 @@ export interface RestoredMessage {
   subject: string;
   timestamp: number;
   data: Data;
-  key?: string;
+  key?: string | undefined;
   /** Bytes are taken as NATS's wire form and stored as they are. */
-  headers?: Headers | Uint8Array;
-  id?: string;
-  ttlMs?: number;
-  deliverAt?: number;
-  nanos?: number;
-  batchLastSeq?: number;
+  headers?: Headers | Uint8Array | undefined;
+  id?: string | undefined;
+  ttlMs?: number | undefined;
+  deliverAt?: number | undefined;
+  nanos?: number | undefined;
+  batchLastSeq?: number | undefined;
 }

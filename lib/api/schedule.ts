@@ -5,9 +5,9 @@ export interface Schedule {
   /** Five fields, six with the seconds first, or a name such as `@daily`. */
   cron: string;
   /** An IANA name such as `Europe/Berlin`. The default is UTC. */
-  timezone?: string;
+  timezone?: string | undefined;
   subject: string;
-  data?: string | Uint8Array;
-  key?: string;
-  headers?: Headers;
+  data?: string | Uint8Array | undefined;
+  key?: string | undefined;
+  headers?: Headers | undefined;
 }

@@ -9,7 +9,7 @@ export type Secret = { key: Uint8Array } | { passphrase: string };
 export type Cipher = "aes-256-gcm" | "chacha20-poly1305";
 
 /** A secret, and for a new store its cipher. Default `"aes-256-gcm"`. */
-export type Encryption = Secret & { cipher?: Cipher };
+export type Encryption = Secret & { cipher?: Cipher | undefined };
 
 /** The limit that removed messages: `maxMessages`, `maxBytes`, a `maxDiskBytes`, or `maxAgeMs` and `ttlMs`. */
 export type EvictionReason = "messages" | "bytes" | "disk" | "age";
@@ -79,31 +79,31 @@ export interface StoreOptions {
    * With `"always"`, the default, an append resolves once it is durable. `"inline"` is as durable, and syncs on the
    * calling thread: it is quicker, but a slow disk stalls the event loop. With an interval, an append resolves at once.
    */
-  sync?: "always" | "inline" | { intervalMs: number };
+  sync?: "always" | "inline" | { intervalMs: number } | undefined;
   /** For streams that set none. Default `"s2"`. */
-  compression?: StreamCompression;
-  encryption?: Encryption;
+  compression?: StreamCompression | undefined;
+  encryption?: Encryption | undefined;
   /** No lock and no writes; works beside a live writer. */
-  readOnly?: boolean;
+  readOnly?: boolean | undefined;
   /** Any number of processes, threads or calls that pass this can use the store together. */
-  shared?: boolean;
+  shared?: boolean | undefined;
   /** How long to wait for the lock before `LOCKED`. Default 0. */
-  lockWaitMs?: number;
+  lockWaitMs?: number | undefined;
   /** Default true; false makes a missing store or stream `NOT_FOUND`. */
-  create?: boolean;
+  create?: boolean | undefined;
   /** One budget for the whole store. Default 64 MiB. */
-  cacheBytes?: number;
+  cacheBytes?: number | undefined;
   /** A cap on the whole folder, at its peak. A read-only store takes no notice of it. */
-  maxDiskBytes?: number;
+  maxDiskBytes?: number | undefined;
   /** Default `Date.now`. */
-  now?: () => number;
-  onEvent?: (event: StoreEvent) => void;
+  now?: (() => number) | undefined;
+  onEvent?: ((event: StoreEvent) => void) | undefined;
 }
 
 /** Options of `FileStore.backup`. */
 export interface BackupOptions extends Job {
   /** The folder may hold an earlier backup of this store, which is brought up to date. */
-  incremental?: boolean;
+  incremental?: boolean | undefined;
 }
 
 /** What a `FileStore` and a JetStream cluster have in common. */

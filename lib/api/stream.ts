@@ -1,4 +1,4 @@
-import type { StreamConfig } from "./config.js";
+import type { StreamConfig, StreamSettings } from "./config.js";
 import type { Consumer, ConsumerConfig } from "./consumer.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "./message.js";
 import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "./producer.js";
@@ -7,8 +7,8 @@ import type { StreamUsage, UsageOptions } from "./usage.js";
 
 /** Control of long work. An abort rejects with the signal's reason and leaves the store sound. */
 export interface Job {
-  signal?: AbortSignal;
-  onProgress?: (done: number, total: number) => void;
+  signal?: AbortSignal | undefined;
+  onProgress?: ((done: number, total: number) => void) | undefined;
 }
 
 /** Stored bytes that fail their checks. */
@@ -31,34 +31,34 @@ export interface PurgeOptions {
   olderThan?: Date;
   /** Spares the newest so many matches. */
   keep?: number;
-  all?: true;
+  all?: true | undefined;
   /** Also rewrites every file that holds a match's bytes, those removed earlier included. */
-  erase?: boolean;
+  erase?: boolean | undefined;
 }
 
 /** Which messages to read, and how. */
 export interface ReadOptions {
   /** Where to start, inclusive; a removed sequence gives the next that lives. */
-  from?: number;
+  from?: number | undefined;
   /** Where to stop, inclusive. */
-  to?: number;
-  since?: number | Date;
+  to?: number | undefined;
+  since?: number | Date | undefined;
   /** Nothing stamped after this time. A follower ends once it has passed. */
-  until?: number | Date;
+  until?: number | Date | undefined;
   /** Each subject's newest message as of the start, in order of sequence; with `follow`, then all that comes. */
-  lastPerSubject?: boolean;
-  subjects?: string | string[];
-  key?: string;
-  limit?: number;
+  lastPerSubject?: boolean | undefined;
+  subjects?: string | string[] | undefined;
+  key?: string | undefined;
+  limit?: number | undefined;
   /** Newest first: `from` is then the higher sequence. Given both ends, their order does not matter. */
-  reverse?: boolean;
+  reverse?: boolean | undefined;
   /** Waits for more; otherwise the read ends at what was last when it began. */
-  follow?: boolean;
+  follow?: boolean | undefined;
   /** `"throw"`: `GAP` if limits, a purge or tombstone expiry overtook this position, or it is beyond the end. */
-  onGap?: "skip" | "throw";
+  onGap?: "skip" | "throw" | undefined;
   /** Given: report damage and go on. Otherwise `CORRUPT` is thrown. */
-  onDamage?: (damage: Damage) => void;
-  signal?: AbortSignal;
+  onDamage?: ((damage: Damage) => void) | undefined;
+  signal?: AbortSignal | undefined;
 }
 
 /** Messages one at a time, or faster in arrays. */
@@ -87,7 +87,7 @@ export interface RedriveOptions {
 export interface MessageStream {
   readonly name: string;
   /** The fields that have been set. */
-  readonly config: Readonly<StreamConfig>;
+  readonly config: StreamSettings;
   update(config: StreamConfig): Promise<void>;
 
   /** Sequences follow call order. `data` is copied before the call returns; null is a tombstone. */
@@ -99,13 +99,13 @@ export interface MessageStream {
 
   get(seq: number): Promise<Message | undefined>;
   /** The newest match, which may be a tombstone. */
-  last(subjectFilter?: string, options?: { key?: string }): Promise<Message | undefined>;
+  last(subjectFilter?: string, options?: { key?: string | undefined }): Promise<Message | undefined>;
   read(options?: ReadOptions): MessageReader;
   /** The number of live messages on each matching subject. */
   subjects(filter?: string): Promise<Map<string, number>>;
 
   /** Whether there was such a message to remove. */
-  delete(seq: number, options?: { erase?: boolean }): Promise<boolean>;
+  delete(seq: number, options?: { erase?: boolean | undefined }): Promise<boolean>;
   /** The number of messages removed. */
   purge(options: PurgeOptions): Promise<number>;
   state(): Promise<StreamState>;
@@ -137,7 +137,7 @@ export interface Stream extends MessageStream {
    * a time that runs backwards is raised to the one before. After a failure a prefix is stored.
    * `lastSeq` and `lastTime` in the options then move the stream on, past messages that no longer exist.
    */
-  restore(messages: RestoredMessage[], options?: { lastSeq?: number; lastTime?: number }): Promise<void>;
+  restore(messages: RestoredMessage[], options?: { lastSeq?: number | undefined; lastTime?: number | undefined }): Promise<void>;
 
   /** Closes the active block; resolves when every closed block is sealed. */
   seal(): Promise<void>;

@@ -47,7 +47,7 @@ export interface UnopenedStream {
 /** Options of a stream's `usage`. */
 export interface UsageOptions {
   /** Also adds up the messages by the first so many tokens of their subjects, which takes a scan of the stream. */
-  subjectDepth?: number;
+  subjectDepth?: number | undefined;
 }
 
 /** The live messages of one subject, or of a prefix such as `orders.>`. */

@@ -1,6 +1,6 @@
 // Checks a consumer's config, and turns it into the settings that the consumer's journal stores.
 
-import type { ConsumerConfig } from "../api/consumer.js";
+import type { ConsumerConfig, ConsumerSettings } from "../api/consumer.js";
 import { quote, StoreError } from "../message/errors.js";
 import { checkName, checkNameIsDistinct } from "../message/names.js";
 import {
@@ -25,21 +25,10 @@ import { sameJson } from "../util/same-json.js";
 const MAX_LIST_LENGTH = 1024;
 
 /** Where a consumer starts. */
-export type Start = "all" | "new" | "last" | "lastPerSubject" | { from: number } | { since: number };
+export type Start = ConsumerSettings["deliver"];
 
-/** A consumer's config with its defaults filled in, as its journal holds it. */
-export interface Settings {
-  subjects?: string[];
-  deliver: Start;
-  ack: "explicit" | "all" | "none";
-  ackWaitMs: number;
-  backoffMs?: number[];
-  maxDeliver?: number;
-  maxAckPending: number;
-  deadLetter?: string;
-  ordered?: boolean;
-  paused?: boolean;
-}
+/** What a consumer's journal holds of its config. */
+export type Settings = ConsumerSettings;
 
 const DEFAULTS: Settings = { deliver: "all", ack: "explicit", ackWaitMs: DEFAULT_ACK_WAIT_MS, maxAckPending: 1000 };
 
@@ -125,7 +114,7 @@ export function applyConfig(current: Settings | undefined, config: ConsumerConfi
 }
 
 /** Returns a copy of the settings for the application, without the fields that are not set. */
-export function configOf(settings: Settings): Readonly<ConsumerConfig> {
+export function configOf(settings: Settings): Readonly<Settings> {
   return Object.freeze(JSON.parse(JSON.stringify(settings)));
 }
 

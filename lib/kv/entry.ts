@@ -1,7 +1,7 @@
 // A message of a bucket's stream as an entry, and the headers that mark a deletion.
 
 import type { BucketEntry } from "../api/bucket.js";
-import type { Headers, Message } from "../api/message.js";
+import type { Bytes, Headers, Message } from "../api/message.js";
 import { MARKER_REASON } from "../message/headers.js";
 
 const OPERATION = "KV-Operation";
@@ -20,7 +20,7 @@ export class StoredEntry implements BucketEntry {
   revision: number;
   timestamp: number;
   deleted: boolean;
-  data: Uint8Array;
+  data: Bytes;
 
   constructor(key: string, message: Message) {
     this.key = key;

@@ -1,7 +1,7 @@
 // What stands behind the public store and its streams: the files themselves, or the process that holds them. Apart from
 // what opens a store, this file is all that `shared` may take from the layers that store messages.
 
-import type { StreamConfig } from "../api/config.js";
+import type { StreamConfig, StreamSettings } from "../api/config.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult } from "../api/producer.js";
 import type { BackupOptions, Encryption, MessageStore, Secret, StoreEvent, StoreStats } from "../api/store.js";
@@ -68,7 +68,7 @@ type Schedules = "schedule" | "unschedule" | "schedules";
  * `CallId` is made once, however often it is repeated.
  */
 export interface StreamBackend extends Pick<Stream, "name" | "id" | Lookups | Maintenance | Consumers | Schedules> {
-  readonly configInForce: Readonly<StreamConfig>;
+  readonly configInForce: StreamSettings;
   readonly clock: Clock;
   readonly isReadOnly: boolean;
   /** Once the stream has started to close, this is the error that calls get. */

@@ -1,7 +1,7 @@
 // What a stream whose files this process has open does, whether it writes them or only reads them.
 
 import { setMaxListeners } from "node:events";
-import type { StreamCompression, StreamConfig } from "../api/config.js";
+import type { StreamCompression, StreamSettings } from "../api/config.js";
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { Message } from "../api/message.js";
 import type { StreamStats } from "../api/store.js";
@@ -86,7 +86,7 @@ export abstract class LocalStream<L extends Log = Log, Q extends WriteQueue = Wr
     return this.config.policies;
   }
 
-  get configInForce(): Readonly<StreamConfig> {
+  get configInForce(): StreamSettings {
     return this.policies.config;
   }
 

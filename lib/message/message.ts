@@ -1,6 +1,6 @@
 // The message object that reads return, and the size that a message counts for in limits and totals.
 
-import type { Headers, Message } from "../api/message.js";
+import type { Bytes, Headers, Message } from "../api/message.js";
 
 /** A message's size as JetStream counts it, from the byte lengths of its parts. */
 export function logicalSize(subjectBytes: number, keyBytes: number, headerBytes: number, dataBytes: number): number {
@@ -27,7 +27,7 @@ export class StoredMessage implements Message {
   declare seq: number;
   declare subject: string;
   declare timestamp: number;
-  declare data: Uint8Array;
+  declare data: Bytes;
   declare tombstone: boolean;
   declare batchLastSeq: number;
   declare key?: string;
@@ -48,7 +48,8 @@ export class StoredMessage implements Message {
     this.seq = seq;
     this.subject = subject;
     this.timestamp = timestamp;
-    this.data = data;
+    // The store never puts a payload in shared memory.
+    this.data = data as Bytes;
     this.tombstone = tombstone;
     this.batchLastSeq = batchLastSeq;
   }

@@ -1,6 +1,6 @@
 // Checks and merges a stream's config, and derives the settings that depend on several of its fields.
 
-import type { Codec, ColdConfig, CompactionConfig, StreamCompression, StreamConfig } from "../api/config.js";
+import type { Codec, ColdConfig, CompactionConfig, StreamCompression, StreamConfig, StreamSettings } from "../api/config.js";
 import type { CompressionSetting } from "../block/compression.js";
 import { CODECS, levelRule } from "../codec/index.js";
 import { quote, StoreError } from "../message/errors.js";
@@ -85,7 +85,7 @@ export function mergeConfig(
   current: StreamConfig | undefined,
   changes: StreamConfig,
   storeCompression: StreamCompression,
-): Readonly<StreamConfig> {
+): StreamSettings {
   const merged: StreamConfig = { ...current, ...changes };
   // A level belongs to its codec's scale.
   if (changes.compressionLevel === undefined && (merged.compression ?? undefined) !== current?.compression)

@@ -1,6 +1,6 @@
 // A stream's config with its defaults filled in, as the policies that it calls for.
 
-import type { StreamCompression, StreamConfig } from "../api/config.js";
+import type { StreamCompression, StreamSettings } from "../api/config.js";
 import type { CompressionSetting } from "../block/compression.js";
 import { SubjectFilter } from "../message/subjects.js";
 import { sameJson } from "../util/same-json.js";
@@ -13,7 +13,7 @@ import { Limits } from "./limits.js";
 
 /** They never change: an update of the config makes new ones. */
 export class Policies {
-  readonly config: Readonly<StreamConfig>;
+  readonly config: StreamSettings;
   readonly subjects: SubjectFilter | undefined;
   readonly compression: CompressionSetting;
   readonly cold: Cold | undefined;
@@ -32,7 +32,7 @@ export class Policies {
   readonly #storeCompression: StreamCompression;
 
   constructor(
-    config: Readonly<StreamConfig>,
+    config: StreamSettings,
     storeCompression: StreamCompression,
     storeMaxDiskBytes?: number,
     compaction?: Compaction,
@@ -64,7 +64,7 @@ export class Policies {
   }
 
   /** The policies for a new config. A compaction pass under way goes on for as long as its policy is the same object. */
-  updated(config: Readonly<StreamConfig>): Policies {
+  updated(config: StreamSettings): Policies {
     const isSame = sameJson(config.compaction, this.config.compaction);
     return new Policies(config, this.#storeCompression, this.storeMaxDiskBytes, isSame ? this.compaction : undefined);
   }

@@ -9,12 +9,12 @@ import { decodeFramed, encodeFramed } from "./framed.js";
 
 export interface EncodeOptions {
   /** 1, the default, is fast; 2 is smaller. */
-  level?: 1 | 2;
+  level?: 1 | 2 | undefined;
 }
 
 export interface DecodeOptions {
   /** Longer output is refused with `MESSAGE_TOO_LARGE` before any is made. Default 256 MiB; never over 1 GiB. */
-  maxBytes?: number;
+  maxBytes?: number | undefined;
 }
 
 /** Bytes that blocks can copy from. `makeDictionary` and `loadDictionary` give one. */
@@ -27,12 +27,12 @@ export interface S2Dictionary {
 
 export interface BlockEncodeOptions extends EncodeOptions {
   /** The block does not record it, so decoding must be given the same one. */
-  dictionary?: S2Dictionary;
+  dictionary?: S2Dictionary | undefined;
 }
 
 export interface BlockDecodeOptions extends DecodeOptions {
   /** The one that the block was encoded with. Another can give wrong bytes and no error. */
-  dictionary?: S2Dictionary;
+  dictionary?: S2Dictionary | undefined;
 }
 
 const DEFAULT_MAX_BYTES = 256 * 2 ** 20;
@@ -86,7 +86,7 @@ export function decodeStream(framed: Uint8Array, options?: DecodeOptions): Uint8
   return decodeFramed(framed, options?.maxBytes ?? DEFAULT_MAX_BYTES);
 }
 
-function dictionaryIn(options?: { dictionary?: S2Dictionary }): Dictionary | undefined {
+function dictionaryIn(options?: BlockEncodeOptions): Dictionary | undefined {
   return options?.dictionary instanceof Dictionary ? options.dictionary : undefined;
 }
 

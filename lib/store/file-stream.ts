@@ -1,6 +1,6 @@
 // The public `Stream` of a file store. It checks arguments, and hands the work to a back end of any kind.
 
-import type { StreamConfig } from "../api/config.js";
+import type { StreamConfig, StreamSettings } from "../api/config.js";
 import type { Consumer, ConsumerConfig } from "../api/consumer.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "../api/producer.js";
@@ -55,7 +55,7 @@ class FileStream implements Stream {
     backend.beforeClose = () => Promise.all([...this.#producers].map((producer) => producer.abandon(closedError())));
   }
 
-  get config(): Readonly<StreamConfig> {
+  get config(): StreamSettings {
     return this.#backend.configInForce;
   }
 

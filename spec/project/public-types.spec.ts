@@ -1,3 +1,4 @@
+import { spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { dirname, join, relative } from "node:path";
 import { expect, it } from "vitest";
@@ -18,4 +19,12 @@ it("the public types are as released", async () => {
     if (types) declarations(join(types), seen);
   const files = [...seen].map(([path, text]) => `// ${relative("dist/lib", path)}\n${text}`).sort();
   await expect(files.join("\n")).toMatchFileSnapshot("public-types.txt");
+});
+
+it("a strict application compiles against the built package", () => {
+  const options = "--ignoreConfig --noEmit --strict --exactOptionalPropertyTypes --module nodenext --target es2023";
+  const libraries = "--lib es2023,esnext.disposable,dom --types node --skipLibCheck";
+  const args = `node_modules/typescript/bin/tsc ${options} ${libraries} spec/project/application.mts`.split(" ");
+  const { status, stdout } = spawnSync(process.execPath, args, { encoding: "utf8" });
+  expect([stdout, status]).toEqual(["", 0]);
 });

@@ -242,6 +242,34 @@ describe("JSON over several lines", () => {
       expect(await read(name, text)).toMatchObject({ payloads: RECORDS, error: undefined });
   });
 
+  it("gives the same records however valid JSON is spaced", async () => {
+    const gaps = fc.infiniteStream(fc.constantFrom("", "", " ", "\n", "\r\n  "));
+    const item = fc.jsonValue({ maxDepth: 2 });
+    const value = fc.oneof(fc.array(item), fc.record({ id: item, list: fc.array(item) }));
+    const check = async (json, spaces, name) => {
+      const text = JSON.stringify(json).replace(/"(?:\\.|[^"\\])*"|[^[\]{},:"]+|./g, (t) => t + spaces.next().value);
+      const { payloads, error } = await read(name, text);
+      const records = JSON.parse(JSON.stringify(Array.isArray(json) ? json : [json]));
+      expect([error, payloads.map((payload) => JSON.parse(payload))]).toEqual([undefined, records]);
+    };
+    await fc.assert(fc.asyncProperty(value, gaps, fc.constantFrom("s.json", "s"), check), { seed: 8, numRuns: 300 });
+  });
+
+  it.each([
+    ["lines of arrays", "s.json", "[1,2]\n[3]\n", ["[1,2]", "[3]"]],
+    ["one line of JSON Lines", "s.jsonl", "[1,2]\n", ["[1,2]"]],
+    ["a log in brackets", "s", "[1] up\n[2] down\n", ["[1] up", "[2] down"]],
+    ["a long first line", "s", `{"a":["${"x".repeat(2e5)}",1\n]}`, [`{"a":["${"x".repeat(2e5)}",1]}`]],
+  ])("reads %s", async (_, name, text, payloads) => {
+    expect(await read(name, text)).toMatchObject({ payloads, error: undefined });
+  });
+
+  it("reads a record of millions of escapes", async () => {
+    const record = `{"text":"${"\\n".repeat(3_500_000)}","id":1.50}`;
+    const { records, error } = await read("s.json", `[${record}]`, { fields: ["id"] });
+    expect([error, records[0].payload === record, records[0].values]).toEqual([undefined, true, ["1.50"]]);
+  });
+
   it("keeps an array as one record if asked, and finds none in an empty one", async () => {
     expect((await read("s.json", '[{"a":1}]\n', { literal: true })).payloads).toEqual(['[{"a":1}]']);
     expect(await read("s.json", "[]\n")).toMatchObject({ payloads: [], error: undefined });

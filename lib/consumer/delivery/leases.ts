@@ -1,6 +1,6 @@
 // Acts on deliveries whose workers are in another process, and so cannot hold the objects that a fetch returns.
 
-import type { ConsumerConfig, Delivery } from "../../api/consumer.js";
+import type { ConsumerSettings, Delivery } from "../../api/consumer.js";
 import { StoredMessage } from "../../message/message.js";
 import { configOf } from "../config.js";
 import type { ConsumerContext } from "../context.js";
@@ -27,7 +27,7 @@ export class Leases {
   }
 
   /** The consumer's config. Unlike the public object's, it can be read without starting the consumer. */
-  config(): Readonly<ConsumerConfig> {
+  config(): Readonly<ConsumerSettings> {
     return configOf(this.#context.ackState.settings);
   }
 

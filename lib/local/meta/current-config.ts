@@ -1,6 +1,6 @@
 // The config of an open stream, and the policies that follow from it. Only this file replaces them.
 
-import type { StreamCompression, StreamConfig } from "../../api/config.js";
+import type { StreamCompression, StreamConfig, StreamSettings } from "../../api/config.js";
 import { checkCodecLoads } from "../../codec/index.js";
 import { codecsOf, mergeConfig } from "../../policy/config.js";
 import { Policies } from "../../policy/policies.js";
@@ -23,7 +23,7 @@ export class CurrentConfig {
   }
 
   /** Returns the config as these checked fields would leave it. */
-  merged(fields: StreamConfig): Readonly<StreamConfig> {
+  merged(fields: StreamConfig): StreamSettings {
     return mergeConfig(this.meta.isLost ? undefined : this.#policies.config, fields, this.#storeCompression);
   }
 
@@ -38,7 +38,7 @@ export class CurrentConfig {
   }
 
   /** Stores a new config and puts it in force. It refuses a codec that cannot load, unless the stream has it already. */
-  async save(config: Readonly<StreamConfig>): Promise<void> {
+  async save(config: StreamSettings): Promise<void> {
     const known = codecsOf(this.#policies.config, this.#storeCompression);
     for (const codec of codecsOf(config, this.#storeCompression))
       if (!known.includes(codec)) await checkCodecLoads(codec);
@@ -66,7 +66,7 @@ export class CurrentConfig {
     return changed;
   }
 
-  #stored(): Readonly<StreamConfig> {
+  #stored(): StreamSettings {
     return mergeConfig(this.meta.config, {}, this.#storeCompression);
   }
 }

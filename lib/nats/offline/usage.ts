@@ -18,7 +18,7 @@ const METADATA = /^(meta\.(inf|sum|key)|obs|\d+\.(key|idx|fss)|(index|thw|sched|
  * Measures a nats-server store, account or stream folder as `FileStore.usage` measures ours. It never writes there.
  * Where the folder holds several accounts, streams are named `ACCOUNT/STREAM`.
  */
-export async function natsUsage(path: string, options: { natsKey?: string } = {}): Promise<StoreUsage> {
+export async function natsUsage(path: string, options: { natsKey?: string | undefined } = {}): Promise<StoreUsage> {
   checkValue(path, string, "path");
   checkOptions(options, { natsKey: string }, "the options of natsUsage");
   const found = await streamFoldersIn(path);

@@ -2,7 +2,7 @@
 
 import type {
   Consumer,
-  ConsumerConfig,
+  ConsumerSettings,
   ConsumerState,
   Delivery,
   NakOptions,
@@ -18,7 +18,7 @@ import { drained } from "../../queue/drained.js";
 import { AckRepeater } from "../../queue/full-store.js";
 import { FETCH_RULES, type ReleaseOptions } from "../../queue/rules.js";
 import { checkRetry, listUnsettled, type UnsettledOptions } from "../../queue/unsettled.js";
-import { DEFAULT_ACK_WAIT_MS, work } from "../../queue/work.js";
+import { work } from "../../queue/work.js";
 import { type DeletionListener, setWorkSource } from "../../queue/work-source.js";
 import { HeldLeases } from "../wire/leases.js";
 import {
@@ -46,10 +46,10 @@ export class SharedConsumer implements Consumer {
   readonly #stream: StreamAddress;
   readonly #held: HeldLeases;
   readonly #deletionListeners = new Set<DeletionListener>();
-  #config: Readonly<ConsumerConfig>;
+  #config: Readonly<ConsumerSettings>;
   #loops = 0;
 
-  constructor(client: Client, stream: StreamAddress, name: string, config: ConsumerConfig) {
+  constructor(client: Client, stream: StreamAddress, name: string, config: ConsumerSettings) {
     this.name = name;
     this.#client = client;
     this.#stream = stream;
@@ -70,7 +70,7 @@ export class SharedConsumer implements Consumer {
     });
   }
 
-  get config(): Readonly<ConsumerConfig> {
+  get config(): Readonly<ConsumerSettings> {
     return this.#config;
   }
 
@@ -92,7 +92,7 @@ export class SharedConsumer implements Consumer {
     return drained(this, this.#client.clock, options);
   }
 
-  async reset(deliver?: ConsumerConfig["deliver"]): Promise<void> {
+  async reset(deliver?: ConsumerSettings["deliver"]): Promise<void> {
     this.setConfig(await this.#client.call(this.#request("consumer.reset", deliver)));
   }
 
@@ -113,13 +113,13 @@ export class SharedConsumer implements Consumer {
     for (const listener of this.#deletionListeners) listener((seq) => seqs.has(seq));
   }
 
-  setConfig(config: ConsumerConfig | undefined): void {
+  setConfig(config: ConsumerSettings | undefined): void {
     if (config) this.#config = Object.freeze(config);
   }
 
   /** Asks for the config again, since another opener may have changed it. */
   refresh(): void {
-    this.#tell<ConsumerConfig>(this.#request("consumer.describe"), (config) => this.setConfig(config));
+    this.#tell<ConsumerSettings>(this.#request("consumer.describe"), (config) => this.setConfig(config));
   }
 
   /** Tells a new holder which deliveries are still being worked on here, so that it does not give them to another. */
@@ -138,7 +138,7 @@ export class SharedConsumer implements Consumer {
   renew(lease: Lease, sentAt: number): number {
     if (this.#held.has(lease)) this.#held.start(lease, this.#config);
     const now = this.#client.clock.now();
-    const slackMs = Math.floor((this.#config.ackWaitMs ?? DEFAULT_ACK_WAIT_MS) / RENEWALS_PER_LEASE);
+    const slackMs = Math.floor(this.#config.ackWaitMs / RENEWALS_PER_LEASE);
     if (Math.abs(now - sentAt) <= slackMs) return sentAt;
     this.#client.calls.renew([this.#stream.id, this.name, lease, slackMs]);
     return now;

@@ -1,6 +1,6 @@
 // The back end of a shared store's stream. It passes each call on to the holder.
 
-import type { StreamConfig } from "../../api/config.js";
+import type { StreamConfig, StreamSettings } from "../../api/config.js";
 import type { Consumer, ConsumerConfig } from "../../api/consumer.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "../../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult } from "../../api/producer.js";
@@ -21,7 +21,7 @@ export class SharedStream implements StreamBackend {
   readonly id: string;
   readonly clock: Clock;
   readonly isReadOnly = false;
-  configInForce: Readonly<StreamConfig>;
+  configInForce: StreamSettings;
   beforeClose: StreamBackend["beforeClose"];
   readonly #client: Client;
   readonly removals = new Removals();

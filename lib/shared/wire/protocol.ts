@@ -1,6 +1,6 @@
 // What the holder of a shared store and its clients say to each other, and the limits that both sides keep to.
 
-import type { StreamConfig } from "../../api/config.js";
+import type { StreamSettings } from "../../api/config.js";
 import type { Message } from "../../api/message.js";
 import type { AppendResult } from "../../api/producer.js";
 import type { Damage } from "../../api/stream.js";
@@ -128,7 +128,7 @@ export interface StreamAddress {
 export type Request = [method: Method, stream: string, id: string, ...args: unknown[]];
 
 export interface StreamDescription extends StreamAddress {
-  config: StreamConfig;
+  config: StreamSettings;
 }
 
 /** What became of a run of appends: the first of their consecutive sequences, or else the outcome of each. */

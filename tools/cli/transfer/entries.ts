@@ -1,6 +1,6 @@
 // Turns the records of an input into the messages that `put` stores, and deals with the bad ones.
 
-import type { StreamConfig } from "../../../lib/index.js";
+import type { StreamSettings } from "../../../lib/index.js";
 import { BadLine, messageOf } from "../failure.js";
 import { collect } from "../input/peek.js";
 import { type InputOptions, type InputRecord, unlessBad } from "../input/record.js";
@@ -76,7 +76,7 @@ export class Entries {
   }
 
   /** Skips the entries that the stream's settings would refuse, if bad records are skipped. */
-  async *admitted(groups: AsyncIterable<Entry[]>, config: StreamConfig): AsyncGenerator<Entry[]> {
+  async *admitted(groups: AsyncIterable<Entry[]>, config: StreamSettings): AsyncGenerator<Entry[]> {
     if (!this.reading.onBad) return yield* groups;
     const check = await loadMessageCheck(config);
     const checked = (entry: Entry): Entry => {
