@@ -57,7 +57,11 @@ export interface Bucket {
    * Returns the revision. With `ifRevision`, it fails with `WRONG_LAST_SEQ` unless that is the key's newest revision;
    * 0 means only if `get` would find nothing.
    */
-  put(key: string, value: string | Uint8Array, options?: { ifRevision?: number; ttlMs?: number | undefined }): Promise<number>;
+  put(
+    key: string,
+    value: string | Uint8Array,
+    options?: { ifRevision?: number; ttlMs?: number | undefined },
+  ): Promise<number>;
   /** With `erase`, no file holds any of the key's values afterwards. */
   delete(key: string, options?: { ifRevision?: number; erase?: boolean | undefined }): Promise<void>;
   /** All or nothing. Conditions see the bucket as it was before the batch. Returns the last revision. */

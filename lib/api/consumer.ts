@@ -102,7 +102,12 @@ export interface Consumer {
   /** The settings in force, with their defaults filled in. */
   readonly config: Readonly<ConsumerSettings>;
   /** Up to `max` (100) deliveries. Waits up to `waitMs` (0) for the first, and then up to `lingerMs` (0) for `max`. */
-  fetch(options?: { max?: number | undefined; waitMs?: number | undefined; lingerMs?: number | undefined; signal?: AbortSignal | undefined }): Promise<Delivery[]>;
+  fetch(options?: {
+    max?: number | undefined;
+    waitMs?: number | undefined;
+    lingerMs?: number | undefined;
+    signal?: AbortSignal | undefined;
+  }): Promise<Delivery[]>;
   /** Deliveries without end. Several loops may share one consumer. */
   consume(options?: { signal?: AbortSignal | undefined }): AsyncIterable<Delivery>;
   /**

@@ -137,7 +137,10 @@ export interface Stream extends MessageStream {
    * a time that runs backwards is raised to the one before. After a failure a prefix is stored.
    * `lastSeq` and `lastTime` in the options then move the stream on, past messages that no longer exist.
    */
-  restore(messages: RestoredMessage[], options?: { lastSeq?: number | undefined; lastTime?: number | undefined }): Promise<void>;
+  restore(
+    messages: RestoredMessage[],
+    options?: { lastSeq?: number | undefined; lastTime?: number | undefined },
+  ): Promise<void>;
 
   /** Closes the active block; resolves when every closed block is sealed. */
   seal(): Promise<void>;

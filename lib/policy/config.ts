@@ -1,6 +1,13 @@
 // Checks and merges a stream's config, and derives the settings that depend on several of its fields.
 
-import type { Codec, ColdConfig, CompactionConfig, StreamCompression, StreamConfig, StreamSettings } from "../api/config.js";
+import type {
+  Codec,
+  ColdConfig,
+  CompactionConfig,
+  StreamCompression,
+  StreamConfig,
+  StreamSettings,
+} from "../api/config.js";
 import type { CompressionSetting } from "../block/compression.js";
 import { CODECS, levelRule } from "../codec/index.js";
 import { quote, StoreError } from "../message/errors.js";

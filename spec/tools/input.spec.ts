@@ -4,6 +4,7 @@ import { Readable } from "node:stream";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
+import { AMOUNT } from "../../tools/cli/input/csv-layout.js";
 import { readRecords } from "../../tools/cli/input/index.js";
 import { readJson } from "../../tools/cli/input/json.js";
 import { readLines } from "../../tools/cli/input/lines.js";
@@ -80,6 +81,10 @@ describe("CSV", () => {
     )("reads a file with %s", async (_, text) => {
       expect(await read("s.CSV", text, { fields })).toMatchObject({ payloads: PAYLOADS, error: undefined });
     });
+  });
+
+  it("takes a cell of millions of digits for no amount", () => {
+    expect([AMOUNT.test("1,032.50 €"), AMOUNT.test(`${"1".repeat(12e6)}€`)]).toEqual([true, false]);
   });
 
   it("says what it skipped above the header", async () => {

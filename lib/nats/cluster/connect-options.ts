@@ -12,13 +12,13 @@ export interface NatsStoreOptions {
   /** Such as `"nats://10.0.0.5:4222"`. There is no default. */
   servers: string | string[];
   /** For the streams that it creates. Default 1. */
-  replicas?: number;
+  replicas?: number | undefined;
   /** How long an answer may take before the call fails with `IO`. Default 5,000. */
-  requestTimeoutMs?: number;
+  requestTimeoutMs?: number | undefined;
   /** The JetStream domain to use, such as a hub's from one of its leaf nodes. Default: that of the server. */
-  domain?: string;
+  domain?: string | undefined;
   /** Where JetStream's API is, if another account exports it. Pass this or `domain`, not both. */
-  apiPrefix?: string;
+  apiPrefix?: string | undefined;
   /** The options of the client's own `connect`: `user`, `pass`, `token`, `tls`, `authenticator` and so on. */
   [clientOption: string]: unknown;
 }

@@ -4,6 +4,7 @@ import type { ConsumerInfo } from "@nats-io/jetstream";
 import type {
   Consumer,
   ConsumerConfig,
+  ConsumerSettings,
   ConsumerState,
   Delivery,
   Unsettled,
@@ -96,7 +97,7 @@ export class NatsConsumer implements Consumer {
     return NatsConsumer.open(remote, name, {}, openStream);
   }
 
-  get config(): Readonly<ConsumerConfig> {
+  get config(): Readonly<ConsumerSettings> {
     return configOf(this.#replies.settings);
   }
 

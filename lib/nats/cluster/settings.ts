@@ -1,7 +1,7 @@
 // Applies our stream config to a JetStream one. Only what the user set is sent, so the server's limits pick the rest.
 
 import type { StreamConfig as JetStreamConfig } from "@nats-io/jetstream";
-import type { StreamConfig } from "../../api/config.js";
+import type { StreamConfig, StreamSettings } from "../../api/config.js";
 import { quote } from "../../message/errors.js";
 import { filtersOverlap } from "../../message/subjects.js";
 import { DEFAULT_DUPLICATE_WINDOW_MS, mergeConfig } from "../../policy/config.js";
@@ -36,7 +36,7 @@ const LOCAL_ONLY = {
 export type Feature = "allow_msg_ttl" | "allow_atomic" | "allow_msg_schedules";
 
 /** The fields that have been set: by us, or to something other than our default by anyone. */
-export function configOf(nats: JetStreamConfig): Readonly<StreamConfig> {
+export function configOf(nats: JetStreamConfig): StreamSettings {
   const all = fromNatsConfig({ ...nats });
   const defaults: Record<string, unknown> = defaultsFor(all);
   const set = nats.metadata?.[FIELDS_SET]?.split(",") ?? [];

@@ -1,6 +1,6 @@
 // A stream of a `NatsStore`. It checks each call as a local stream does, and hands it to the part that does the work.
 
-import type { StreamConfig } from "../../api/config.js";
+import type { StreamConfig, StreamSettings } from "../../api/config.js";
 import type { Consumer, ConsumerConfig } from "../../api/consumer.js";
 import type { AppendOptions, Data, Message, NewMessage } from "../../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult, Producer, ProducerOptions } from "../../api/producer.js";
@@ -56,7 +56,7 @@ export class NatsStream implements MessageStream {
     this.publisher = new Publisher(remote);
   }
 
-  get config(): Readonly<StreamConfig> {
+  get config(): StreamSettings {
     return configOf(this.remote.config);
   }
 

@@ -24,9 +24,9 @@ import type { MirrorTarget, Origin, Position } from "./target.js";
 /** Options of `mirror`. Progress is counted in the source's sequences. */
 export interface MirrorOptions extends Job {
   /** Goes on copying new messages until `signal` aborts or the source's store closes. */
-  follow?: boolean;
+  follow?: boolean | undefined;
   /** How long to keep trying a target that does not answer. Default 30,000; with `follow`, for ever. */
-  outageMs?: number;
+  outageMs?: number | undefined;
 }
 
 const WINDOW_MESSAGES = 256;

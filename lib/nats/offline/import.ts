@@ -31,13 +31,13 @@ import { MessageTranslator, translateConfig } from "./translate.js";
 /** Options of `importNats`. Progress is counted in bytes of the source's files. */
 export interface ImportOptions extends Job {
   /** The streams to copy. Default: all. */
-  streams?: string[];
+  streams?: string[] | undefined;
   /** The server's JetStream encryption key. */
-  natsKey?: string;
+  natsKey?: string | undefined;
   /** New names by old, for streams whose names are taken or not allowed here. */
-  rename?: Record<string, string>;
+  rename?: Record<string, string> | undefined;
   /** Told of whatever is not carried over. */
-  onNotice?: (notice: { stream: string; message: string }) => void;
+  onNotice?: ((notice: { stream: string; message: string }) => void) | undefined;
 }
 
 /** A stream that is to be imported. */

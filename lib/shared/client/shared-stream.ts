@@ -1,7 +1,7 @@
 // The back end of a shared store's stream. It passes each call on to the holder.
 
 import type { StreamConfig, StreamSettings } from "../../api/config.js";
-import type { Consumer, ConsumerConfig } from "../../api/consumer.js";
+import type { Consumer, ConsumerConfig, ConsumerSettings } from "../../api/consumer.js";
 import type { AppendOptions, Data, Message, NewMessage, RestoredMessage } from "../../api/message.js";
 import type { AppendResult, BatchOptions, BatchResult } from "../../api/producer.js";
 import type { Schedule } from "../../api/schedule.js";
@@ -142,7 +142,7 @@ export class SharedStream implements StreamBackend {
   consumer(name: string, config?: ConsumerConfig): Promise<Consumer> {
     const request = this.#request("stream.consumer", name, config);
     return this.#consumerChanges.run(async () => {
-      const inForce = await this.#client.calls.call<ConsumerConfig>(request);
+      const inForce = await this.#client.calls.call<ConsumerSettings>(request);
       const consumer = this.#consumers.get(name) ?? new SharedConsumer(this.#client, this, name, inForce);
       this.#consumers.set(name, consumer);
       consumer.setConfig(inForce);

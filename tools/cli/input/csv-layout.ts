@@ -10,10 +10,11 @@ import { foldName, type InputOptions } from "./record.js";
 export const SAMPLE_LINES = 50;
 
 const DELIMITERS = [",", ";", "\t", "|"];
+// The repeats are bounded, because a pattern for Unicode takes stack for each character, and a cell can hold millions.
 const NUMBER_OR_DATE = /^[-+]?\d[\d\s.,:/TZ+-]*$/;
 const YEAR = /^(1[89]|2[01])\d\d$/;
-const NAME = /^[\p{L}_][\p{L}\w ]*$/u;
-export const AMOUNT = /^[-+(\p{Sc}\s]*\d[\d\s.,'%)\p{Sc}]*$/u;
+const NAME = /^[\p{L}_][\p{L}\w ]{0,999}$/u;
+export const AMOUNT = /^[-+(\p{Sc}\s]{0,99}\d[\d\s.,'%)\p{Sc}]{0,999}$/u;
 /** The ways in which programs write that a value is missing. */
 export const MISSING = /^(#?n\/?a|nan|null|none|nil|\\N|[-–.?]+)$/i;
 const NAME_THE_HEADER = "Name the header's line with --header-line, or pass --no-header and --columns.";
@@ -129,7 +130,8 @@ function findHeader({ rows, width, delimiter }: Reading, wanted: readonly string
     const next = rows[at + 1];
     if (!next || hasCommonName(row.cells)) return false;
     // Some programs put a # before their header, as in "# x, y".
-    const isComment = row.cells[0].startsWith("# ") && !row.cells.every((cell) => /^(# +)?[\p{L}\w]+$/u.test(cell));
+    const isComment =
+      row.cells[0].startsWith("# ") && !row.cells.every((cell) => /^(# {1,99})?[\p{L}\w]{1,999}$/u.test(cell));
     if (isComment && /^#(?!\w+$)/.test(next.cells[0])) return true;
     if (!isSpaced(row) || isSpaced(next)) return false;
     return isComment || headsAmounts(next, rows.slice(at + 2));
@@ -189,7 +191,7 @@ function namesYears({ cells }: Row, below: readonly Row[]): boolean {
 
 /** Column names share one use of capitals. Words that differ in it, each as its column does, are more likely values. */
 function isLikeRecords({ cells }: Row, below: readonly Row[]): boolean {
-  const styleOf = (cell = ""): number => [/^\p{Ll}+$/u, /^\p{Lu}\p{Ll}/u].findIndex((style) => style.test(cell));
+  const styleOf = (cell = ""): number => [/^\p{Ll}{1,999}$/u, /^\p{Lu}\p{Ll}/u].findIndex((style) => style.test(cell));
   const styles = cells.map((cell) => styleOf(cell));
   if (below.length < 2 || styles.includes(-1) || new Set(styles).size < 2) return false;
   return below.every((row) => styles.every((style, at) => styleOf(row.cells[at]) === style));
