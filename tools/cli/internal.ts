@@ -3,7 +3,7 @@
 
 import { readdir } from "node:fs/promises";
 import { dirname } from "node:path";
-import type { Message, Producer, StreamConfig } from "../../lib/index.js";
+import type { Message, Producer, StreamConfig, StreamSettings } from "../../lib/index.js";
 import type { BufferedProducer } from "../../lib/producer/index.js";
 
 export { asBuffer } from "../../lib/codec/compressor.js";
@@ -11,7 +11,6 @@ export { asBuffer } from "../../lib/codec/compressor.js";
 export { codeOf, printable, quote, StoreError } from "../../lib/message/errors.js";
 export { checkName } from "../../lib/message/names.js";
 export * as is from "../../lib/message/options.js";
-export { subjectToken } from "../../lib/message/subject-token.js";
 export { checkSubject, MAX_SUBJECT_BYTES } from "../../lib/message/subjects.js";
 export type { TimestampTally } from "../../lib/policy/timestamps.js";
 
@@ -66,7 +65,7 @@ export async function loadClock() {
 }
 
 /** Loads the check that a stream with these settings makes of each message. The check throws if it refuses one. */
-export async function loadMessageCheck(config: StreamConfig) {
+export async function loadMessageCheck(config: StreamSettings) {
   const { Policies } = await import("../../lib/policy/policies.js");
   const { measureRow } = await import("../../lib/stream/write/validate.js");
   const rules = new Policies(config, "s2");

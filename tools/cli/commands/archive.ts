@@ -5,6 +5,7 @@ import { join } from "node:path";
 import type { Command } from "commander";
 import type { Snapshot } from "../../../lib/archive/index.js";
 import { Failure, messageOf } from "../failure.js";
+import { checkExtension } from "../files.js";
 import { codeOf, quote } from "../internal.js";
 import { describeDamage, type OpenOptions, withStore } from "../open.js";
 import { interruption } from "../terminal/interrupt.js";
@@ -71,6 +72,8 @@ async function archive(
   to: string,
   options: OpenOptions & { follow?: boolean; keep?: number },
 ): Promise<void> {
+  // A URL may end in the name of a bucket, which promises nothing.
+  if (!to.includes("://")) checkExtension(to, "An archive is a folder: name one.");
   const { follow, keep: keepMs } = options;
   const onDamage: OpenOptions["onDamage"] = (_, damage) => {
     notify(describeDamage(damage));

@@ -1,8 +1,9 @@
 // Makes the subject of each record of `put`.
 
+import { subjectToken } from "../../../lib/index.js";
 import { BadLine, messageOf, UsageError } from "../failure.js";
 import type { InputRecord } from "../input/record.js";
-import { checkSubject, MAX_SUBJECT_BYTES, quote, subjectToken } from "../internal.js";
+import { checkSubject, MAX_SUBJECT_BYTES, quote } from "../internal.js";
 
 export interface SubjectOptions {
   subject?: string;
