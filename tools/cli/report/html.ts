@@ -104,8 +104,9 @@ function subjects(report: Report): Markup[] {
 }
 
 function blocks(report: Report, options: { blocks?: boolean }): Markup[] {
+  // A chart of one block compares it with nothing.
   const charts = largestFirst(report)
-    .filter((stream) => stream.blocks.length > 0)
+    .filter((stream) => stream.blocks.length > (options.blocks ? 0 : 1))
     .map((stream) => {
       const count = counted(stream.blocks.length, "block");
       const list =
