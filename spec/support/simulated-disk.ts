@@ -69,7 +69,6 @@ export class SimulatedDisk implements Disk {
   readonly #inlineRate: number;
   readonly #host: FileHost;
   readonly #waiting: Request[] = [];
-  readonly #scans = new Set<{ node: FileNode; until: number }>();
   readonly #locked = new Set<FolderNode>();
   #halt: { at: number; resolve: () => void } | undefined;
   #halted = false;
@@ -278,9 +277,9 @@ export class SimulatedDisk implements Disk {
   #carryOut({ call, path, work, onFailure, resolve, reject }: Request) {
     if (this.#hasHalted()) return;
     this.operations++;
-    for (const scan of this.#scans) {
-      if (scan.until > this.operations) continue;
-      this.#scans.delete(scan);
+    for (const scan of this.#volume.scans) {
+      if (--scan.callsLeft > 0) continue;
+      this.#volume.scans.delete(scan);
       this.#volume.handles.delete(scan);
     }
     try {
@@ -294,8 +293,8 @@ export class SimulatedDisk implements Disk {
   }
 
   #scan(node: FileNode) {
-    const scan = { node, until: this.operations + this.#random.below(LONGEST_SCAN_CALLS) };
-    this.#scans.add(scan);
+    const scan = { node, callsLeft: this.#random.below(LONGEST_SCAN_CALLS) };
+    this.#volume.scans.add(scan);
     this.#volume.handles.add(scan);
   }
 

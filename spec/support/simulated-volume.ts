@@ -13,6 +13,8 @@ export class Volume {
   readonly locked = new Set<FolderNode>();
   /** An unlinked file takes up room for as long as it is open. */
   readonly handles = new Set<{ node: FileNode }>();
+  /** A virus scanner's handles. It lets go after some calls of any process, since the one that woke it may be idle. */
+  readonly scans = new Set<{ node: FileNode; callsLeft: number }>();
   readonly peaks = new Map<string, number>();
 
   readonly platform: Platform;
