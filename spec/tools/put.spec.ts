@@ -81,6 +81,12 @@ it("stops at a full stream, though the pipe stays open", async () => {
   expect(await ended).toMatchObject({ status: 1, err: expect.stringMatching(/Line 3: .*Stored 2 messages/s) });
 });
 
+it("does not keep a line waiting that only opens like JSON", async () => {
+  const dir = await numbers(0);
+  start(["put", dir, "S", "-s", "a"]).child.stdin.write('["x"] up\n');
+  await vi.waitFor(async () => expect(await textsOf(dir)).toEqual(['["x"] up']), { timeout: 60_000 });
+});
+
 it("stores lines as they come, and says how far it came when interrupted", async () => {
   const dir = await numbers(0);
   const { child, ended } = start(["put", dir, "S", "-s", "a"]);

@@ -23,7 +23,7 @@ export async function chooseFormat(
   const extension = /\.(\w+)$/.exec(path.toLowerCase().replace(/\.gz$/, ""))?.[1] ?? "";
   const named = namedFormat(extension, options);
   if (named) return { format: named, bytes: chunks };
-  const [head, bytes] = await peekText(chunks, encoding);
+  const [head, bytes] = await peekHead(chunks, encoding);
   const spread = await jsonLayout(head, extension, options);
   if (["jsonl", "ndjson", "json"].includes(extension)) return { format: spread ?? "jsonl", bytes };
   if (options.fields.length > 0) return { format: spread ?? (/^\s*(\{|\[\s*\{)/.test(head) ? "jsonl" : "csv"), bytes };
@@ -46,24 +46,39 @@ function namedFormat(extension: string, options: InputOptions): Format | undefin
 }
 
 /** Reads until the start of the text tells the formats apart. A pipe is never kept waiting for more than that. */
-async function peekText(chunks: AsyncIterable<Buffer>, encoding?: string): Promise<[string, AsyncIterable<Buffer>]> {
-  const decoder = new TextDecoder(encoding);
-  let head = "";
-  let isInObject = false;
-  const [, bytes] = await peek(chunks, (seen) => {
-    const text = decoder.decode(seen.at(-1), { stream: true });
-    head += text;
+async function peekHead(chunks: AsyncIterable<Buffer>, encoding?: string): Promise<[string, AsyncIterable<Buffer>]> {
+  let isObject = false;
+  let hasBegun = false;
+  const [head, bytes] = await peekText(chunks, encoding, (added, { length }) => {
+    const text = hasBegun ? added : added.trimStart();
+    if (!hasBegun) [hasBegun, isObject] = [text !== "", text.startsWith("{")];
     // An object on one line is one record, which would be held in memory anyway.
-    if (isInObject && !/[\r\n]/.test(text)) return head.length > MAX_RECORD_BYTES;
-    const [first, rest] = firstLineOf(head);
-    isInObject = rest === undefined && first.startsWith("{");
-    if (isInObject || head.length >= MAX_HEAD_LENGTH) return !isInObject;
-    if (rest === undefined) return false;
-    if (!OPENS_JSON.test(first) || /[^\s[{][^\r\n]*[\r\n]/.test(rest)) return true;
-    // Only what follows can tell whether an array is the whole input, or whether a line is the start of a record.
-    return isJson(first) ? first.startsWith("{") || ARRAY_OF_OBJECTS.test(first) : !mayGoOn(first);
+    return /[\r\n]/.test(text) || length >= (isObject ? MAX_RECORD_BYTES : MAX_HEAD_LENGTH);
   });
-  return [head, bytes];
+  const [first] = firstLineOf(head);
+  const isSettled = !OPENS_JSON.test(first) || ARRAY_OF_OBJECTS.test(first) || (isObject && isJson(first));
+  if (isSettled || !(await startsJson(first))) return [head, bytes];
+  // Only what follows can tell whether an array is the whole input, or whether a line is the start of a record.
+  return peekText(bytes, encoding, (_, text) => {
+    if (text.length < head.length) return false;
+    return text.length >= MAX_HEAD_LENGTH || /\S[ \t]*[\r\n]/.test(firstLineOf(text)[1] ?? "");
+  });
+}
+
+/** The text up to the piece that is `enough`, and all the bytes again. */
+async function peekText(
+  chunks: AsyncIterable<Buffer>,
+  encoding: string | undefined,
+  enough: (added: string, text: string) => boolean,
+): Promise<[string, AsyncIterable<Buffer>]> {
+  const decoder = new TextDecoder(encoding);
+  let text = "";
+  const [, bytes] = await peek(chunks, (seen) => {
+    const added = decoder.decode(seen.at(-1), { stream: true });
+    text += added;
+    return enough(added, text);
+  });
+  return [text, bytes];
 }
 
 /** The format for JSON whose records are not its lines. Whether the text is valid decides, and not its spacing. */
@@ -82,11 +97,6 @@ function firstLineOf(head: string): [first: string, rest?: string] {
   const text = head.trimStart();
   const end = text.search(/[\r\n]/);
   return end < 0 ? [text] : [text.slice(0, end), text.slice(end)];
-}
-
-/** False for a line of a log such as `[INFO] ready` or `[12:00] ready`, which no later line could make JSON. */
-function mayGoOn(line: string): boolean {
-  return /^[\s[]*($|[{"\]]|(true|false|null|-?\d[\d.eE+-]*)\s*($|,|\]\s*($|[,\]])))/.test(line);
 }
 
 function isJson(text: string): boolean {
