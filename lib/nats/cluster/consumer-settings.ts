@@ -36,7 +36,9 @@ export function consumerConfigFor(
   const isFromZero = typeof config.deliver === "object" && "from" in config.deliver && config.deliver.from === 0;
   const changes = isFromZero ? { ...config, deliver: { from: 1 } } : config;
   const settings = applyConfig(existing && settingsOf(existing), changes, stream);
-  const needsFilter = existing ? startsPerSubject(existing) : settings.deliver === "lastPerSubject";
+  // A consumer whose filter is taken away no longer hears of appends, so it keeps one that matches everything.
+  const hasFilter = Boolean(existing?.filter_subject ?? existing?.filter_subjects);
+  const needsFilter = existing ? hasFilter : settings.deliver === "lastPerSubject";
   const { subjects = needsFilter ? [">"] : [], backoffMs, deadLetter, maxDeliver } = settings;
   refuseLongDurations({ "ackWaitMs with backoffMs": settings.ackWaitMs + Math.max(0, ...(backoffMs ?? [])) });
   if (deadLetter !== undefined && settings.ack === "all")
@@ -93,7 +95,7 @@ export function mayHaveExhausted(config: JetStreamConfig): boolean {
 
 export function settingsOf(config: JetStreamConfig): Settings {
   const { backoffMs, deadLetter, maxDeliver, deliver, subjects } = ownSettingsOf(config);
-  // The server demands a filter with "lastPerSubject", so a consumer that was given none has ">".
+  // Where the server needs a filter, as it does with "lastPerSubject", a consumer that was given none has ">".
   const filter = subjects === null && config.filter_subject === ">" ? undefined : config.filter_subject;
   return {
     subjects: filter ? [filter] : config.filter_subjects,

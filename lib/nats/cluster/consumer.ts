@@ -20,7 +20,7 @@ import { work } from "../../queue/work.js";
 import { setWorkSource } from "../../queue/work-source.js";
 import { pause } from "../../util/alarm.js";
 import { limitOf } from "../config.js";
-import { checkFilterChange, consumerConfigFor, PAUSED_UNTIL } from "./consumer-settings.js";
+import { checkFilterChange, consumerConfigFor, PAUSED_UNTIL, startsPerSubject } from "./consumer-settings.js";
 import { type Progress, progressOf, stateOf, timeOfFirstAfter } from "./consumer-state.js";
 import { Delays } from "./delays.js";
 import { REFUSED, unsupported } from "./errors.js";
@@ -232,11 +232,17 @@ export class NatsConsumer implements Consumer {
 
   /** Adds what is ready to `taken`, up to `max` in all, in as many requests as the server's limit makes it take. */
   async #takeReady(taken: Leased[], max: number, signal: AbortSignal | undefined): Promise<void> {
-    while (taken.length < max) {
+    for (let reached = -1; taken.length < max; ) {
       const [before, wanted] = [taken.length, max - taken.length];
       const arrived = await this.#take(taken, wanted, 0, signal);
       // Messages that were sifted out may have kept others back.
-      if (arrived < Math.min(wanted, this.#puller.maxBatch) && arrived === taken.length - before) return;
+      if (arrived === Math.min(wanted, this.#puller.maxBatch) || arrived > taken.length - before) continue;
+      // The server ends a request at each subject's newest message that has been removed, and moves on past it.
+      const position = startsPerSubject(this.#puller.config)
+        ? (await this.#puller.info()).delivered.stream_seq
+        : reached;
+      if (position === reached) return;
+      reached = position;
     }
   }
 

@@ -39,6 +39,8 @@ const MEANINGS: [code: ErrorCode, wayOut: string, numbers: number[]][] = [
   // These pass once a leader is elected, or an earlier request has finished.
   ["IO", "Try again", [REFUSED.duplicateInFlight, 10176, 10210]],
 ];
+/** Version 2.10 has some faults that 2.15 has not, and the versions between are taken to have them. */
+export const FAULTS_MENDED_IN = 15;
 const STORE_FAILED = 10077;
 /** The server counts time in nanoseconds, of which 63 bits reach into the year 2262. */
 export const LATEST_TIME = Date.UTC(2262, 0);

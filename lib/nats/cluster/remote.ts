@@ -6,6 +6,7 @@ import { SubjectFilter } from "../../message/subjects.js";
 import { Semaphore } from "../../util/semaphore.js";
 import { realSubjectOf, waitingFilterOf } from "../schedules.js";
 import type { Connection } from "./connection.js";
+import { FAULTS_MENDED_IN } from "./errors.js";
 import { Getter } from "./getter.js";
 import type { Incoming } from "./incoming.js";
 import { wholeList } from "./listing.js";
@@ -70,8 +71,21 @@ export class Remote {
   }
 
   async last(filter = ">"): Promise<Incoming | undefined> {
-    const asked = this.storedFilters(filter).map((each) => this.getter.get(this.config, { last_by_subj: each }));
+    const asked = this.storedFilters(filter).map((each) => this.#lastStored(each));
     return inOrder(await Promise.all(asked)).at(-1);
+  }
+
+  /** After a deletion, an older server may take an earlier match for the last, so later ones are looked for. */
+  async #lastStored(filter: string): Promise<Incoming | undefined> {
+    let last = await this.getter.get(this.config, { last_by_subj: filter });
+    if (!last || this.connection.isAtLeast(FAULTS_MENDED_IN)) return last;
+    for (let end: number | undefined; last.seq < (end ?? Infinity); ) {
+      const later: Incoming | undefined = await this.nextStored(last.seq + 1, filter);
+      if (!later) break;
+      last = later;
+      end ??= (await this.info()).state.last_seq;
+    }
+    return last;
   }
 
   /** The number of messages on each subject that matches one of the filters. */

@@ -89,6 +89,15 @@ export function consumerContract(open: () => Promise<MessageStore>) {
     expect(await fetched(consumer)).toEqual([1, 3, last]);
   });
 
+  it("hears of appends after its filter has been taken away", async () => {
+    const stream = await (await open()).stream("S");
+    await stream.consumer("c", { subjects: "a" });
+    const consumer = await stream.consumer("c", { subjects: null });
+    await stream.append("b", "");
+    await eventually(async () => expect((await consumer.state()).pending).toBe(1), 5000);
+    expect([await fetched(consumer), consumer.config.subjects]).toEqual([[1], undefined]);
+  });
+
   it("delivers again when a lease runs out, up to maxDeliver", async () => {
     const stream = await (await open()).stream("S");
     await fill(stream, 1);
