@@ -36,6 +36,10 @@ describe.skipIf(!PEERS)(`on JetStream${NEEDS_SERVERS}`, () => {
 
   it("the job queue needs one line changed", async () => {
     expect((await run("job-queue", await ownServer("newest"))).sort()).toEqual([
+      "attempt 1 failed: connection refused",
+      "attempt 1 failed: try again later",
+      "attempt 2 failed: connection refused",
+      "attempt 3 failed: connection refused",
       "gave up on cy@down.example: connection refused",
       "gave up on nobody: not an address",
       "sent to ada@ok.example at attempt 1",

@@ -20,6 +20,7 @@ import {
   type ReleaseOptions,
   spentReason,
 } from "../../queue/rules.js";
+import { pause } from "../../util/alarm.js";
 import { Coalescer } from "../../util/coalescer.js";
 import { NANOS_PER_MS } from "../config.js";
 import type { Connection, Outgoing } from "./connection.js";
@@ -32,6 +33,9 @@ import { deleteRemote } from "./removal.js";
 
 /** Of the messages that this consumer has naked, it remembers the newest so many. */
 const MOST_NAKS_KEPT = 10_000;
+
+/** The server acts on a delayed nak from a 10 ms timer, which a delivery in the meantime would put off for a lease. */
+const NOTICE_MS = 25;
 
 /** Opens a stream of the same store, creating it if need be. */
 export type OpenStream = (name: string) => Promise<MessageStream>;
@@ -214,7 +218,7 @@ export class Replies {
         return this.#giveUp(pulled, deliveryCount, reason ?? this.#lastReason(pulled, deliveryCount, "nak"));
       // After a nak with no delay, the server would notice that the deliveries have run out only at the next pull.
       this.#naks.delete(seq);
-      return this.putOff(pulled, 1);
+      return this.putOff(pulled, 1).then(() => pause(this.#connection.clock, NOTICE_MS));
     }
     const waitMs = delayMs ?? backoffAfter(deliveryCount, backoffMs);
     const kept = { reason: reason ?? this.#naks.get(seq)?.reason, dueAt: this.#connection.clock.now() + waitMs };
