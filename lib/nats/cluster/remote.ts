@@ -75,12 +75,13 @@ export class Remote {
     return inOrder(await Promise.all(asked)).at(-1);
   }
 
-  /** After a deletion, an older server may take an earlier match for the last, so later ones are looked for. */
+  /** After a deletion, an older server may miss the last match, so later ones than it gives are looked for. */
   async #lastStored(filter: string): Promise<Incoming | undefined> {
     let last = await this.getter.get(this.config, { last_by_subj: filter });
-    if (!last || this.connection.isAtLeast(FAULTS_MENDED_IN)) return last;
-    for (let end: number | undefined; last.seq < (end ?? Infinity); ) {
-      const later: Incoming | undefined = await this.nextStored(last.seq + 1, filter);
+    // Without a filter that would walk the whole stream, which `newestMatch` searches from its end instead.
+    if (this.connection.isAtLeast(FAULTS_MENDED_IN) || (!last && filter === ">")) return last;
+    for (let end: number | undefined; (last?.seq ?? 0) < (end ?? Infinity); ) {
+      const later: Incoming | undefined = await this.nextStored((last?.seq ?? 0) + 1, filter);
       if (!later) break;
       last = later;
       end ??= (await this.info()).state.last_seq;
