@@ -7,9 +7,13 @@ import { quote, StoreError } from "../message/errors.js";
 
 /** Larger pieces are compressed lightly, so that a busy store keeps most of the processor. */
 const MAX_THOROUGH_BYTES = 1024 * 1024;
-const [THOROUGH, LIGHT] = [4, 1];
+const THOROUGH = { [constants.BROTLI_PARAM_QUALITY]: 4 };
+/** This quality looks back no further than 256 KiB, and a larger window would only take memory. */
+const LIGHT = { [constants.BROTLI_PARAM_QUALITY]: 1, [constants.BROTLI_PARAM_LGWIN]: 18 };
 /** Larger pieces are hashed and compressed in the thread pool, where they keep no append waiting. */
 const MAX_INLINE_BYTES = 32 * 1024;
+/** Each chunk of output costs a trip to the thread pool, and the unused part of the last is wasted. */
+const CHUNK_BYTES = 512 * 1024;
 
 export interface Piece {
   object: string;
@@ -41,10 +45,10 @@ export async function hashOf(bytes: Buffer): Promise<string> {
 }
 
 export async function compress(bytes: Buffer): Promise<Buffer> {
-  const quality = bytes.length > MAX_THOROUGH_BYTES ? LIGHT : THOROUGH;
-  const params = { [constants.BROTLI_PARAM_QUALITY]: quality, [constants.BROTLI_PARAM_SIZE_HINT]: bytes.length };
+  const effort = bytes.length > MAX_THOROUGH_BYTES ? LIGHT : THOROUGH;
+  const params = { ...effort, [constants.BROTLI_PARAM_SIZE_HINT]: bytes.length };
   const run = bytes.length <= MAX_INLINE_BYTES ? brotliCompressSync : promisify(brotliCompress);
-  return run(bytes, { params, chunkSize: bytes.length + 64 });
+  return run(bytes, { params, chunkSize: Math.min(bytes.length + 64, CHUNK_BYTES) });
 }
 
 /** Returns undefined if the bytes are damaged. */

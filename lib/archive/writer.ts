@@ -148,7 +148,11 @@ export class ArchiveWriter {
     for (let round = 0; round < MAX_ROUNDS; round++) {
       const view = this.#view ?? (await this.#load());
       const began = this.#site.clock.now();
-      const taken = await this.#source.take({ has: this.#uploader.has, signal: job.signal });
+      // A sealed block is seldom replaced, so it is read ahead only once that has happened. Buffers that are held
+      // through an upload make the engine mark the application's whole heap.
+      const has: Uploader["has"] = (file, stream) =>
+        file.grows || round > 0 ? this.#uploader.has(file, stream) : file.length;
+      const taken = await this.#source.take({ has, signal: job.signal });
       const outcome = await this.#add(view, taken, began, job, isLast).finally(() => taken.close());
       if (outcome === "again") continue;
       this.#hasFailed = false;

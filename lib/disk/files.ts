@@ -123,7 +123,12 @@ export class Files {
   }
 
   /** Reads `length` bytes or up to the end, with zeros for bad sectors. Returns undefined if the file does not exist. */
-  async readRange(path: string, position: number, length: number): Promise<Buffer | undefined> {
+  async readRange(
+    path: string,
+    position: number,
+    length: number,
+    allocate?: (length: number) => Buffer,
+  ): Promise<Buffer | undefined> {
     if (length <= MAX_QUICK_READ_BYTES) {
       const bytes = Buffer.allocUnsafe(length);
       if (this.readNow(path, bytes, position) === length) return bytes;
@@ -131,7 +136,7 @@ export class Files {
     return orIfMissing(undefined, `reading ${quote(path)}`, () =>
       this.#once(path, "read", async (file) => {
         const size = await file.length();
-        const read = (at: number, count: number): Promise<Buffer> => readFully(file, at, count);
+        const read = (at: number, count: number): Promise<Buffer> => readFully(file, at, count, allocate?.(count));
         return readAroundBadSectors(read, async () => size, position, Math.max(0, Math.min(length, size - position)));
       }),
     );

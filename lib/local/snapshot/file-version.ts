@@ -3,6 +3,7 @@
 import { createHash, randomBytes } from "node:crypto";
 import { ENVELOPE_BYTES, Envelopes } from "../../block/envelope.js";
 import { FIRST_FRAME_OFFSET, type FileHeader, HEADER_BYTES, MAX_FILE_BYTES } from "../../block/header.js";
+import { borrow, giveBack } from "../../disk/buffers.js";
 import type { Files } from "../../disk/files.js";
 import { readHeader } from "../../log/read-header.js";
 import { spellingsOf } from "../../message/names.js";
@@ -113,13 +114,14 @@ export class FileVersion {
   /** Looks beyond damage too, and returns whether it found an envelope. */
   async #advanceToEnd(pacer: Pacer): Promise<boolean> {
     const start = this.#length;
-    const bytes = await this.#files.readRange(this.#path, start, MAX_FILE_BYTES);
+    const bytes = await this.#files.readRange(this.#path, start, MAX_FILE_BYTES, borrow);
     if (!bytes) return false;
     for (const { offset, length, body } of this.#envelopes?.split(bytes, start) ?? []) {
       if (body) this.#endWith(bytes.subarray(offset - start, offset - start + length), offset);
       const turn = pacer.spend(length / 4);
       if (turn) await turn;
     }
+    giveBack(bytes);
     return this.#length > start;
   }
 
