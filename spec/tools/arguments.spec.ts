@@ -11,6 +11,9 @@ it.each([
   ["put DIR S -s a.{b", /encloses no field/],
   ["export DIR S DIR.jsonl.zst", /ends in \.zst/],
   ["export DIR S DIR.csv.gz", /ends in \.csv/],
+  ["du DIR --html DIR.pdf", /name it \.html/],
+  ["du DIR --csv --blocks --subjects", /one table/],
+  ["archive DIR DIR.zip", /An archive is a folder/],
   ["backup DIR DIR.tar.gz", /A backup is a folder/],
 ])("refuses %s", async (line, message) => {
   const dir = freshPath();

@@ -1,7 +1,8 @@
 // Defines the disk report, which is both `blkstore du` and `du-report`.
 
 import { type Command, InvalidArgumentError, Option } from "commander";
-import { checkOutside, startOfFile, writeReport } from "../files.js";
+import { UsageError } from "../failure.js";
+import { checkExtension, checkOutside, startOfFile, writeReport } from "../files.js";
 import { quote } from "../internal.js";
 import type { MeasureOptions } from "../report/measure.js";
 import { confirm } from "../terminal/confirm.js";
@@ -46,8 +47,11 @@ function parseDepth(text: string): number {
 
 async function du(dir: string, options: DuOptions): Promise<void> {
   const { html } = options;
+  if (options.csv && options.blocks && options.subjects)
+    throw new UsageError("A CSV file holds one table. Pass --blocks or --subjects, not both.");
   if (html !== undefined) {
     checkOutside(html, dir);
+    checkExtension(html, "The report is a page: name it .html.");
     const start = await startOfFile(html);
     if (start && !(await import("../report/html.js")).isReportPage(start))
       await confirm(options, `${quote(html)} is not an earlier report, and this replaces it.`);
