@@ -7,7 +7,7 @@ import { NEEDS_SERVERS, PEERS } from "./support/servers.js";
 import { clusterStore, localStore, ownServer } from "./support/stores.js";
 import { runTwins } from "./support/twins.js";
 
-const SEEDS = range(1, Number(process.env.BLKSTORE_FUZZ_RUNS ?? sized(2, 20)));
+const SEEDS = range(1, Number(process.env.BLKSTORE_FUZZ_RUNS ?? sized(2, 24)));
 const STEPS = 120;
 
 describe.skipIf(!PEERS).each(sample(["newest", "2.10"] as const))(`a NatsStore on %s${NEEDS_SERVERS}`, (version) => {

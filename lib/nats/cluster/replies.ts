@@ -183,7 +183,9 @@ export class Replies {
             throw unsupported('term with ack "all", as it would settle earlier messages too', "Use explicit acks");
           return settle(async () => {
             const why = reason ?? this.#naks.get(pulled.seq)?.reason ?? "terminated";
-            if (await this.#lookFor(pulled)) await this.#giveUp(pulled, pulled.deliveryCount, why);
+            if (await this.#lookFor(pulled)) return this.#giveUp(pulled, pulled.deliveryCount, why);
+            // A term that is ignored must not stand in for a later ack.
+            settling = undefined;
           });
         }),
       working: (): void => {

@@ -123,7 +123,10 @@ export function applicationContract(open: () => Promise<MessageStore>, { recent 
     const consumer = await stream.consumer("c", { maxDeliver });
     startWork(consumer, () => Promise.reject(new Error("no")));
     await consumer.drained();
-    expect(await consumer.state()).toMatchObject({ pending: 0, ackPending: 0, exhausted: 1 });
+    const state = await consumer.state();
+    const isReplicated = stream instanceof NatsStream && stream.remote.config.num_replicas > 1;
+    expect(state).toMatchObject({ pending: 0, ackPending: 0 });
+    expect(fieldOrRefusal(state, "exhausted")).toBe(isReplicated ? "UNSUPPORTED" : 1);
   });
 
   it("resets a consumer under a waiting fetch, and keeps its config", async () => {
