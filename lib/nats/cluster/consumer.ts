@@ -23,7 +23,7 @@ import { limitOf } from "../config.js";
 import { checkFilterChange, consumerConfigFor, PAUSED_UNTIL, startsPerSubject } from "./consumer-settings.js";
 import { type Progress, progressOf, stateOf, timeOfFirstAfter } from "./consumer-state.js";
 import { Delays } from "./delays.js";
-import { REFUSED, unsupported } from "./errors.js";
+import { FAULTS_MENDED_IN, REFUSED, unsupported } from "./errors.js";
 import { Puller } from "./pull.js";
 import type { Remote } from "./remote.js";
 import { type Leased, type OpenStream, Replies } from "./replies.js";
@@ -266,8 +266,10 @@ export class NatsConsumer implements Consumer {
   }
 
   async #isBlocked(): Promise<boolean> {
-    const { config, num_ack_pending, paused } = await this.#puller.info();
-    if (paused) return true;
+    const { config, num_ack_pending, num_pending, paused } = await this.#puller.info();
+    // An older server does not answer a request for which it found only a message that is out of deliveries.
+    const mayHang = !this.#remote.connection.isAtLeast(FAULTS_MENDED_IN) && limitOf(config.max_deliver) !== undefined;
+    if (paused || (mayHang && num_pending === 0)) return true;
     return num_ack_pending >= (limitOf(config.max_ack_pending) ?? Infinity) && !(await this.#delays.fitRoom());
   }
 
