@@ -10,7 +10,7 @@ import { promisify } from "node:util";
 import { codeOf } from "../message/errors.js";
 
 const { O_CREAT, O_EXCL, O_NOFOLLOW, O_RDONLY, O_RDWR } = fs.constants;
-export const PRIVATE_FILE = 0o600;
+const PRIVATE_FILE = 0o600;
 export const PRIVATE_FOLDER = 0o700;
 const [STICKY, SET_GROUP] = [0o1000, 0o2000];
 

@@ -23,10 +23,10 @@ export const enum Char {
 export const DIGIT: u32 = 1;
 export const LOWER_HEX_LETTER: u32 = 2;
 export const UPPER_HEX_LETTER: u32 = 4;
-export const OTHER_LETTER: u32 = 8;
+const OTHER_LETTER: u32 = 8;
 /** A byte that joins the parts of a path, a host or an address. */
 export const JOINER: u32 = 16;
-export const OTHER_IN_WORD: u32 = 32;
+const OTHER_IN_WORD: u32 = 32;
 /** A byte of a JSON number, or of `true`, `false` or `null`. */
 export const IN_SCALAR: u32 = 64;
 export const LETTER: u32 = LOWER_HEX_LETTER | UPPER_HEX_LETTER | OTHER_LETTER;

@@ -69,7 +69,7 @@ export async function readManifest(files: Files, path: string): Promise<Manifest
 }
 
 /** Whether a path stays within the folders of one stream. */
-export function isStreamFile(path: string): boolean {
+function isStreamFile(path: string): boolean {
   const [, subfolder = "", name] = /^(?:([^/]+)\/)?([^/\\]+)$/.exec(path) ?? [];
   return name !== undefined && name !== "." && name !== ".." && SUBFOLDERS.includes(subfolder);
 }

@@ -15,7 +15,7 @@ import { WatchedFolder } from "./watched-folder.js";
 import { type ReadableStream, WatchedStream } from "./watched-stream.js";
 
 /** The most that a snapshot reads ahead into memory, where the writer cannot replace it. */
-export const MAX_HELD_BYTES = 64 * 1024 * 1024;
+const MAX_HELD_BYTES = 64 * 1024 * 1024;
 /** The writer would have to replace a file between the instant and the reading ahead, this many times running. */
 const MAX_TRIES = 100;
 

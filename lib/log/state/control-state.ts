@@ -16,7 +16,7 @@ import type { ByteReader, ByteWriter } from "../../util/bytes.js";
 import { IdWindow } from "./id-window.js";
 import { Receipts } from "./receipts.js";
 
-export const REMEMBERED_BATCHES = 5;
+const REMEMBERED_BATCHES = 5;
 
 /** A record, and the number of the block that records it. */
 interface Recorded<T> {

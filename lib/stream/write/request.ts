@@ -20,7 +20,7 @@ import {
   measureRow,
 } from "./validate.js";
 
-export const MAX_BATCH_BYTES = 128 * 1024 * 1024;
+const MAX_BATCH_BYTES = 128 * 1024 * 1024;
 /** The heap that a message takes from the call until its frame is written, apart from its texts. */
 const ROW_HEAP_BYTES = 256;
 /** The heap that looking up an id takes, until the id is in the duplicate window. */

@@ -49,7 +49,7 @@ export async function startNats(program: string, folder: string, samples: Sample
 }
 
 /** The quickest way in: only the last of each batch asks for an answer. */
-export async function publishBatch({ connection, client }: NatsServer, samples: Sample[]): Promise<void> {
+async function publishBatch({ connection, client }: NatsServer, samples: Sample[]): Promise<void> {
   for (const { subject, data } of samples.slice(0, -1)) connection.publish(subject, data);
   const { subject, data } = samples[samples.length - 1];
   await client.publish(subject, data);
