@@ -88,10 +88,10 @@ export class Application {
   }
 
   /** Whether injected trouble accounts for this error. */
-  isExcused(error: unknown) {
+  isExcused(error: unknown, troubled = this.machine.troubled) {
     if ((error as Error).cause instanceof Outage) return true;
     const codes = ["IO", "DISK_FULL", ...(this.machine.wasDisplaced ? ["LOCKED"] : [])];
-    return this.machine.troubled && error instanceof StoreError && codes.includes(error.code);
+    return troubled && error instanceof StoreError && codes.includes(error.code);
   }
 
   /** Makes a call that is safe to repeat. If a fault fails it, either the machine crashes or it is made again. */
@@ -170,6 +170,7 @@ export class Application {
     await this.openers.open();
     this.#takeRole();
     await this.check();
+    this.machine.mayHearOfTrouble = false;
   }
 
   /** From now on the holder makes the calls if the client did, and the other way round. */
@@ -224,7 +225,8 @@ export class Application {
     const goesCold = () => this.history.steps.some((step) => step.type === "update" && step.config.cold);
     const mayLackRoom = (error) =>
       isAtDiskCap(error) && (this.maxDiskBytes || (goesCold() && /^Rewriting a block/.test(error.message)));
-    if (event.type === "error" && !this.isExcused(event.error) && !mayLackRoom(event.error))
+    const troubled = this.machine.troubled || this.machine.mayHearOfTrouble;
+    if (event.type === "error" && !this.isExcused(event.error, troubled) && !mayLackRoom(event.error))
       this.#alarms.push(event.error);
     // A crash tears only what nobody was promised, so it never looks like damage.
     if (event.type === "damage" || event.type === "healed") this.#alarms.push(new Violation(JSON.stringify(event)));

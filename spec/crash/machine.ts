@@ -23,6 +23,8 @@ export class Machine {
   takeovers = 0;
   /** Whether the writer has been given a reason to fail. */
   troubled = false;
+  /** The writer has outlived a troubled holder, whose last reports may still be on their way to it. */
+  mayHearOfTrouble = false;
   /** Whether any of the store has been moved under the writer. */
   wasDisplaced = false;
   /** The crash that has come, until `restart`. */
@@ -101,6 +103,7 @@ export class Machine {
   /** Carries out the scheduled crash, or else a power cut, unless one has come. Then makes sure of a writer. */
   restart() {
     if (!this.crashed) this.#crash(this.#pending?.how ?? "powerCut");
+    this.mayHearOfTrouble = (this.troubled || this.mayHearOfTrouble) && this.crashed === "kill" && !this.writer.isDead;
     if (this.crashed === "powerCut") this.writer = this.spawn(this.disk.powerCut());
     else if (this.writer.isDead) this.writer = this.spawn();
     this.actor = this.writer;
