@@ -161,6 +161,14 @@ export class ArchiveWriter {
     throw tooBusy();
   }
 
+  /**
+   * An idle store's last snapshot is taken again before it expires. Otherwise the next change, which may be a mistaken
+   * purge, would leave no earlier one.
+   */
+  #isAgeing({ entries }: View, now: number): boolean {
+    return now - (entries.at(-1)?.time ?? now) >= Math.max(HOUR_MS, this.#keepMs / 2);
+  }
+
   #isTimeToSweep(isLast: boolean): boolean {
     return isLast || Math.abs(this.#site.clock.now() - this.#sweptAt) >= Math.min(SWEEP_MS, this.#keepMs);
   }
@@ -239,7 +247,9 @@ export class ArchiveWriter {
   ): Promise<Snapshot | "again" | undefined> {
     const [{ contents }, uploader, time] = [taken, this.#uploader, this.#site.clock.now()];
     const [mayMoveAll, suspects] = [isLast || Math.abs(time - this.#movedAt) >= HOUR_MS, uploader.unreadable];
-    if (contents === view.contents && suspects.size === 0 && !(this.#owesMove && mayMoveAll)) return undefined;
+    const isAgeing = this.#isAgeing(view, time);
+    if (contents === view.contents && suspects.size === 0 && !isAgeing && !(this.#owesMove && mayMoveAll))
+      return undefined;
     const { checksum: _, encryption, ...store } = parseObject(contents.storeJson);
     this.#checkOwner(view.entries, view, contents);
     if (encryption && !this.#site.key())
@@ -270,6 +280,7 @@ export class ArchiveWriter {
     const files = new Map([...uploaded].map(([path, { archived }]) => [path, archived]));
     const isSame =
       !view.unsure &&
+      !isAgeing &&
       view.contents?.storeJson === contents.storeJson &&
       changesBetween(view.last?.files, files).length === 0 &&
       sameJson(view.last?.behind, behind);

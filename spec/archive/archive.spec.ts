@@ -164,6 +164,19 @@ describe("following", () => {
     expect(await restoredTexts(bucket.location())).toEqual(await texts(stream));
   });
 
+  it("keeps a snapshot from before a purge that ends a long idleness", async () => {
+    const [fixture, bucket] = [await testStore(), new MemoryBucket()];
+    await fixture.stream.append("a", "precious");
+    const following = follow(fixture.store, bucket.location());
+    await following.next();
+    for (const days of [20, 20]) await following.next(() => (fixture.now += days * DAY));
+    const at = fixture.now++;
+    await fixture.stream.purge({ all: true });
+    await following.stop();
+    expect(await restoredTexts(bucket.location())).toEqual([]);
+    expect(await restoredTexts(bucket.location(), { at })).toEqual(["precious"]);
+  });
+
   it("merges short pieces, so that a restore needs few requests", async () => {
     const [{ store, stream }, bucket] = [await testStore(), new MemoryBucket()];
     const following = follow(store, bucket.location(), { intervalMs: 1 });
