@@ -18,7 +18,7 @@ import {
 } from "../message/options.js";
 import { DELETED, isDeletion, PURGED, StoredEntry } from "./entry.js";
 import type { KeySpace } from "./keys.js";
-import { Watch } from "./watch.js";
+import { type CheckResume, Watch } from "./watch.js";
 
 const VALUE = rule("a string or a Uint8Array", (value) => typeof value === "string" || isUint8Array(value));
 const CHANGES = rule("an array of one or more changes", (value) => Array.isArray(value) && value.length > 0);
@@ -35,8 +35,8 @@ export interface BucketSupport {
   expiryTakesHistory: boolean;
   /** `purge` accepts `erase`. */
   erase: boolean;
-  /** `read` accepts `onGap: "throw"`. */
-  gaps: boolean;
+  /** A store whose `read` lacks `onGap: "throw"` has this instead. It rejects if a watch could miss a deletion. */
+  checkResume?: CheckResume;
 }
 
 /** For each subject, the last write that later ones have to wait for. Every handle of a bucket shares its stream's. */
@@ -134,8 +134,7 @@ export class StreamBucket implements Bucket {
   }
 
   watch(options?: WatchOptions): AsyncIterable<BucketEntry> {
-    const onGap = this.#support.gaps ? "throw" : "skip";
-    return { [Symbol.asyncIterator]: () => new Watch(this.#stream, this.#keys, onGap, options) };
+    return { [Symbol.asyncIterator]: () => new Watch(this.#stream, this.#keys, this.#support.checkResume, options) };
   }
 
   get #keepsHistory(): boolean {

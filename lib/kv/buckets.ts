@@ -13,7 +13,7 @@ import { KeySpace } from "./keys.js";
 /** How long a watcher may be away and still hear of every deletion. */
 export const MARKER_TTL_MS = 24 * 3_600_000;
 /** What the streams of a `FileStore` can do, through whichever process they are reached. */
-export const FULL_SUPPORT: BucketSupport = { expiryMarkers: true, expiryTakesHistory: true, erase: true, gaps: true };
+export const FULL_SUPPORT: BucketSupport = { expiryMarkers: true, expiryTakesHistory: true, erase: true };
 
 export const STREAM_PREFIX = "KV_";
 const NAME = /^[-\w]{1,252}$/;

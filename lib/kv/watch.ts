@@ -10,6 +10,8 @@ import type { KeySpace } from "./keys.js";
 
 const WATCH_RULES: Rules<WatchOptions> = { filter: string, from: integer(0), onCaughtUp: callback, signal: signalRule };
 
+export type CheckResume = (stream: MessageStream, from: number) => Promise<void>;
+
 /** One loop over a watch. Bad options are reported by its first step. */
 export class Watch implements AsyncIterableIterator<BucketEntry> {
   readonly #stream: MessageStream;
@@ -18,10 +20,15 @@ export class Watch implements AsyncIterableIterator<BucketEntry> {
   #changes: AsyncIterator<Message> | undefined;
   #stopped = false;
 
-  constructor(stream: MessageStream, keys: KeySpace, onGap: ReadOptions["onGap"], options: WatchOptions | undefined) {
+  constructor(
+    stream: MessageStream,
+    keys: KeySpace,
+    checkResume: CheckResume | undefined,
+    options: WatchOptions | undefined,
+  ) {
     this.#stream = stream;
     this.#keys = keys;
-    this.#entries = this.#run(onGap, options);
+    this.#entries = this.#run(checkResume, options);
   }
 
   [Symbol.asyncIterator](): this {
@@ -39,10 +46,14 @@ export class Watch implements AsyncIterableIterator<BucketEntry> {
     return this.#entries.return();
   }
 
-  async *#run(onGap: ReadOptions["onGap"], options: WatchOptions | undefined): AsyncGenerator<BucketEntry, void> {
+  async *#run(
+    checkResume: CheckResume | undefined,
+    options: WatchOptions | undefined,
+  ): AsyncGenerator<BucketEntry, void> {
     checkOptions(options, WATCH_RULES, "the options of watch");
     const { filter, from, onCaughtUp, signal } = options ?? {};
     const selection: ReadOptions = { subjects: this.#keys.filterOf(filter), signal };
+    const onGap = checkResume ? "skip" : "throw";
     signal?.throwIfAborted();
     const { lastSeq } = await this.#stream.state();
     checkNotPastEnd(from ?? 0, lastSeq, this.#stream.name);
@@ -55,6 +66,7 @@ export class Watch implements AsyncIterableIterator<BucketEntry> {
           else if (!isDeletion(message)) yield this.#entryOf(message);
         }
       } else if (from <= lastSeq) {
+        await checkResume?.(this.#stream, from);
         for await (const message of this.#stream.read({ ...selection, from, to: lastSeq, onGap }))
           yield this.#entryOf(message);
         for await (const { subject } of this.#stream.read({ ...selection, from: lastSeq + 1, lastPerSubject: true }))

@@ -2,7 +2,7 @@
 
 import { jetstream, jetstreamManager } from "@nats-io/jetstream";
 import { Kvm } from "@nats-io/kv";
-import { describe, expect, it } from "vitest";
+import { describe, expect, it, vi } from "vitest";
 import type { Consumer } from "../../lib/index.js";
 import { sample } from "../support/scale.js";
 import { collect, range, seqs } from "../support/stores.js";
@@ -219,4 +219,18 @@ describe.skipIf(!PEERS)(`NatsStore${NEEDS_SERVERS}`, () => {
       expect(await bucket.get("k")).toBeUndefined();
     },
   );
+
+  it("refuses to resume a watch from before a deletion that the server has dropped", async () => {
+    const bucket = await (await clusterStore(await ownServer("newest"))).bucket("B", { ttlMs: 2000 });
+    const firstFrom = async (from) => {
+      for await (const entry of bucket.watch({ from })) return entry;
+    };
+    const from = (await bucket.put("k", "seen")) + 1;
+    await bucket.delete("k");
+    expect(await firstFrom(from)).toMatchObject({ key: "k", deleted: true });
+    await vi.waitFor(async () => expect(await bucket.history("k")).toEqual([]), { timeout: 30_000, interval: 200 });
+    const later = await bucket.put("other", "new");
+    await expect(firstFrom(from)).rejects.toMatchObject({ code: "UNSUPPORTED" });
+    expect(await firstFrom(later)).toMatchObject({ key: "other" });
+  });
 });

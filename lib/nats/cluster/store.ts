@@ -13,6 +13,7 @@ import { checkConnectOptions, type NatsStoreOptions } from "./connect-options.js
 import { Connection } from "./connection.js";
 import { REFUSED } from "./errors.js";
 import { Remote } from "./remote.js";
+import { checkResume } from "./resume.js";
 import { blankConfig, withChanges } from "./settings.js";
 import { NatsStream } from "./stream.js";
 
@@ -41,7 +42,12 @@ export class NatsStore implements MessageStore {
           this.stream(name, withMarkerLife(config, (await this.stream(name)).config)),
         openOrCreate: (name, config) => this.#open(name, {}, withMarkerLife(config, config)),
       },
-      { expiryMarkers: connection.isAtLeast(11), expiryTakesHistory: false, erase: false, gaps: false },
+      {
+        expiryMarkers: connection.isAtLeast(11),
+        expiryTakesHistory: false,
+        erase: false,
+        checkResume: (stream, from) => checkResume(stream as NatsStream, from),
+      },
     );
   }
 
