@@ -120,7 +120,9 @@ export function applyAppend(world: World, event: Append, exposed: boolean): Worl
     return exposed ? [store(fork(world), event), { ...world, cut: true }] : [store(world, event)];
   }
   if (refusal !== undefined && !["IO", "DISK_FULL", "LOCKED"].includes(refusal)) {
-    demand(world.shaken || answers.has(refusal), complaint);
+    // This stands for whatever answer a holder died with, if that answer stored nothing.
+    const isLostAnswer = refusal === "BACKPRESSURE" && [...answers].some((each) => each !== "stored");
+    demand(world.shaken || answers.has(refusal) || isLostAnswer, complaint);
     return [world];
   }
   world.shaken = true;

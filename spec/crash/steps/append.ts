@@ -74,11 +74,13 @@ async function appendOne(app: Application, name: StreamName, stream: Stream, ask
   const memory = app.memories[name];
   const interval = app.history.syncMode === "interval";
   const event = app.record<AppendEvent>(name, { type: "append", interval, ...prepare(app, memory, plan) });
+  const { takeovers } = app.machine;
   try {
     event.answer = await app.machine.call(send(stream, event));
   } catch (error) {
     if (!(error instanceof StoreError)) throw error;
-    if (!REFUSALS.includes(error.code) && !app.isExcused(error)) throw error;
+    const wasOvertaken = error.code === "BACKPRESSURE" && app.machine.takeovers > takeovers;
+    if (!REFUSALS.includes(error.code) && !wasOvertaken && !app.isExcused(error)) throw error;
     event.refusal = error.code;
   }
   const { answer, messages } = event;
