@@ -57,9 +57,6 @@ export async function archive(
     // A listener's failure is the application's own, and must not stop the archive.
     if (snapshot) void (async () => onSnapshot?.(snapshot))().catch((error) => site.emit({ type: "error", error }));
     if (!standsBy) await writer.expire(isLast);
-    const { shortfall } = writer;
-    if (shortfall && isLast) throw shortfall;
-    if (shortfall && snapshot) site.emit({ type: "error", error: shortfall });
   };
   // A mistake in the settings is for the caller to hear of. Once they have worked, only a refusal is.
   const isFatal = (error: unknown, isFirst: boolean): boolean =>

@@ -31,8 +31,6 @@ export interface Manifest extends Pick<Entry, "time" | "keyId"> {
   reached: Map<string, Reached>;
   /** The sequences of every snapshot up to this order have been taken into account. */
   seen: number;
-  /** The streams that could not be read, each with the time of the copy that stands in for it, if there is one. */
-  behind: [string, number | null][];
   /** The full manifest that later ones may build on, which may be this one. */
   base: Base;
 }
@@ -42,7 +40,7 @@ export type Base = Pick<Manifest, "name" | "files" | "reached">;
 /** Null removes what the base has. */
 type Changes<T> = [string, T | null][];
 
-interface Stored extends Pick<Manifest, "time" | "keyId" | "store" | "seen" | "behind"> {
+interface Stored extends Pick<Manifest, "time" | "keyId" | "store" | "seen"> {
   base?: string;
   files: Changes<ArchivedFile>;
   reached: Changes<Reached>;

@@ -17,7 +17,6 @@ import { asStoreError, quote, StoreError } from "../message/errors.js";
 import { boolean, checkOptions, type Rules, time } from "../message/options.js";
 import { checkFolder } from "../store/options.js";
 import { JOB_RULES } from "../util/job.js";
-import { warnOnce } from "../util/warn.js";
 import { readKey } from "./keys.js";
 import { type Entry, listEntries, manifestName, NONE } from "./listing.js";
 import { openTarget } from "./location.js";
@@ -160,11 +159,6 @@ async function writeStore(target: Target, entry: Entry, files: Files, dir: strin
   await files.syncFolder(dir);
   await files.rename(marker, join(dir, STORE_META_FILE));
   await files.replace(join(dir, `${STORE_META_FILE}.copy`), text);
-  const warn = warnOnce();
-  for (const [name, time] of manifest.behind) {
-    const outcome = time === null ? "is missing" : `is restored as it was at ${new Date(time).toISOString()}`;
-    warn(name, `The stream ${quote(name)} could not be read when the snapshot was taken, and ${outcome}.`);
-  }
 }
 
 async function writeFiles(target: Target, manifest: Manifest, files: Files, streams: string, job: Job): Promise<void> {

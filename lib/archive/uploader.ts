@@ -8,7 +8,7 @@ import { markOf } from "../local/meta/sequence-mark.js";
 import type { Snapshot, SnapshotFile, SnapshotStream } from "../local/snapshot/snapshot.js";
 import { STREAMS_FOLDER } from "../local/stream-folders.js";
 import { BLOCKS_FOLDER, CHECKPOINT_FILE } from "../log/filenames.js";
-import { asStoreError, quote, type StoreError } from "../message/errors.js";
+import { asStoreError, quote, StoreError } from "../message/errors.js";
 import { lastSequence } from "./last-sequence.js";
 import { type ArchivedFile, streamOf } from "./manifest.js";
 import type { Packer } from "./packer.js";
@@ -46,11 +46,16 @@ function wantedOf(streams: readonly SnapshotStream[]): Wanted[] {
   );
 }
 
+/** A snapshot is the whole store, so one stream that cannot be read prevents it. */
+function unreadable(name: string, cause: Error): StoreError {
+  const { code, message } = asStoreError(cause, `reading the stream ${quote(name)}`);
+  const problem = `No snapshot can be taken until the stream ${quote(name)} can be read again or is deleted`;
+  return new StoreError(code, `${problem}. ${message}`, { cause });
+}
+
 export class Uploader {
   /** By path. It outlasts a failure, so that a large upload is not begun again. */
   known = new Map<string, Uploaded>();
-  /** The streams that the last upload had to leave out, by name. `path` is the file that failed, if it was one. */
-  unreadable = new Map<string, { error: StoreError; path?: string }>();
   readonly #site: StoreSite;
 
   constructor(site: StoreSite) {
@@ -59,21 +64,16 @@ export class Uploader {
 
   /** How many bytes from the start of this file need not be read. */
   readonly has = (file: SnapshotFile, { name }: SnapshotStream): number =>
-    file.path === CHECKPOINT_FILE || this.unreadable.has(name)
-      ? file.length
-      : lengthOf(this.#reusable({ path: `${name}/${file.path}`, file }));
+    file.path === CHECKPOINT_FILE ? file.length : lengthOf(this.#reusable({ path: `${name}/${file.path}`, file }));
 
-  /** Returns every file of the readable streams by its path, or undefined if one was replaced before it was read. */
+  /** Returns every file by its path, or undefined if one was replaced before it was read. */
   async upload(
     snapshot: Snapshot,
     packer: Packer,
     onProgress: (done: number, total: number) => void,
   ): Promise<Map<string, Uploaded> | undefined> {
-    const suspects = new Set([...this.unreadable.values()].map(({ path }) => path));
-    this.unreadable = new Map();
-    for (const { name, error } of snapshot.contents.streams) if (error) this.#leaveOut(name, error);
+    for (const { name, error } of snapshot.contents.streams) if (error) throw unreadable(name, error);
     const [wanted, files] = [wantedOf(snapshot.contents.streams), new Map<string, Uploaded>()];
-    const isReadable = (path: string): boolean => !this.unreadable.has(streamOf(path));
     const lacking = wanted.filter(({ path, file }) => {
       const known = this.known.get(path);
       if (known?.id === file.id && lengthOf(known.archived.pieces) === file.length) files.set(path, known);
@@ -82,33 +82,24 @@ export class Uploader {
     const sizes = new Map(lacking.map((each) => [each, each.file.length - lengthOf(this.#reusable(each))]));
     let [done, total] = [0, 0];
     for (const size of sizes.values()) total += size;
-    const uploadOne = async (each: Wanted): Promise<void> => {
+    await inParallel(lacking, UPLOADS_AT_ONCE, async (each) => {
       onProgress(done, total);
-      const uploaded = isReadable(each.path) && (await this.#uploadFile(snapshot, each, packer));
+      const uploaded = await this.#uploadFile(snapshot, each, packer);
       done += sizes.get(each) ?? 0;
       if (!uploaded) return;
       files.set(each.path, uploaded);
       // A small piece is not safe before its pack is.
       if (!uploaded.archived.pieces.at(-1)?.of && uploaded.archived.pieces.at(-1)?.object)
         this.known.set(each.path, uploaded);
-    };
-    // A file that failed is tried first, or the rest of its stream would be uploaded in vain every time.
-    for (const isSuspect of [true, false])
-      await inParallel(
-        lacking.filter(({ path }) => suspects.has(path) === isSuspect),
-        UPLOADS_AT_ONCE,
-        uploadOne,
-      );
+    });
     if (total > 0) onProgress(total, total);
-    for (const path of files.keys()) if (!isReadable(path)) files.delete(path);
-    return lacking.every(({ path }) => files.has(path) || !isReadable(path)) ? files : undefined;
+    return files.size === wanted.length ? files : undefined;
   }
 
   /** Uploads these pieces again, in `files`. Returns false if a file was replaced before it was read. */
   async move(snapshot: Snapshot, files: Map<string, Uploaded>, moving: Set<Piece>, packer: Packer): Promise<boolean> {
     for (const { path, file } of wantedOf(snapshot.contents.streams)) {
       const uploaded = files.get(path);
-      if (this.unreadable.has(streamOf(path))) continue;
       if (!uploaded?.archived.pieces.some((piece) => moving.has(piece))) continue;
       const pieces: Piece[] = [];
       for (const piece of uploaded.archived.pieces) {
@@ -123,10 +114,6 @@ export class Uploader {
       files.set(path, { ...uploaded, archived: { ...uploaded.archived, pieces } });
     }
     return true;
-  }
-
-  #leaveOut(name: string, cause: unknown, path?: string): undefined {
-    this.unreadable.set(name, { error: asStoreError(cause, `reading the stream ${quote(name)}`), path });
   }
 
   #reusable({ path, file }: Wanted): Piece[] {
@@ -149,8 +136,7 @@ export class Uploader {
     const known = this.known.get(path);
     const pieces = [...this.#reusable(wanted)];
     const start = lengthOf(pieces);
-    const fail = (cause: unknown): undefined => this.#leaveOut(streamOf(path), cause, path);
-    const bytes = await snapshot.read(file, start).catch(fail);
+    const bytes = await snapshot.read(file, start);
     if (!bytes) return undefined;
     const header =
       start > 0 ? known?.header : (decodeUnverified(bytes) ?? decodeUnverified(bytes.subarray(HEADER_BYTES)));
@@ -172,8 +158,7 @@ export class Uploader {
     if (at < bytes.length) pieces.push(await packer.add(bytes.subarray(at)));
     const archived: ArchivedFile = { pieces, id: file.grows ? undefined : id };
     if (header?.kind === "active") {
-      const lastSeq = await lastSequence(header, bytes, start, this.#site).catch(fail);
-      if (lastSeq === undefined) return undefined;
+      const lastSeq = await lastSequence(header, bytes, start, this.#site);
       archived.end = [header.streamId, markOf(lastSeq, header.streamId, this.#site.key())];
     }
     return { archived, id, header };

@@ -23,7 +23,7 @@ import {
   SWEEPS,
   stampOf,
 } from "./listing.js";
-import { changesBetween, encodeManifest, type Manifest, Manifests, marksOf, objectsOf, streamOf } from "./manifest.js";
+import { changesBetween, encodeManifest, type Manifest, Manifests, marksOf, objectsOf } from "./manifest.js";
 import { Packer } from "./packer.js";
 import { lengthOf, type Piece } from "./pieces.js";
 import { reachedBeyond } from "./reached.js";
@@ -49,8 +49,6 @@ interface View {
   markers: Set<string>;
   /** The manifest that the next one builds on. */
   last: Manifest | undefined;
-  /** The streams of which the archive has lost an object that `last` needs. */
-  lost: Set<string>;
   /** The last manifests of other writers, whose sequences the next must take into account, and their newest order. */
   tips: Manifest[];
   seen: number;
@@ -102,15 +100,6 @@ export class ArchiveWriter {
       delete: (names) => target.delete(names),
       close: () => target.close(),
     };
-  }
-
-  /** Says which streams the last call of `snapshot` could not read. */
-  get shortfall(): StoreError | undefined {
-    const { unreadable } = this.#uploader;
-    const [first] = unreadable.values();
-    const names = [...unreadable.keys()].map(quote).join(", ");
-    const problem = `Could not read ${names}, so the archive keeps any earlier copy, and goes on with the other streams`;
-    return first && new StoreError(first.error.code, `${problem}. ${first.error.message}`, { cause: first.error });
   }
 
   /** Makes one request, unless the target has answered before. */
@@ -211,15 +200,14 @@ export class ArchiveWriter {
     const objects = new Set(await listObjects(target, DATA));
     const seen = orderOf(entries.at(-1)?.stamp ?? "0");
     const last: Manifest | undefined = tips[0];
-    const [known, lost] = [new Map<string, Uploaded>(), new Set<string>()];
+    const known = new Map<string, Uploaded>();
     for (const [path, archived] of last?.files ?? []) {
       // What the archive has lost is uploaded again.
       if (archived.pieces.every(({ object }) => objects.has(object))) known.set(path, { archived, id: archived.id });
-      else lost.add(streamOf(path));
     }
     this.#uploader.known = known;
     this.#order = Math.max(this.#order, seen, ...[...markers].map(orderOf));
-    this.#view = { entries, markers, last, lost, tips, seen, firstStamp: objects.size > 0 ? "" : undefined };
+    this.#view = { entries, markers, last, tips, seen, firstStamp: objects.size > 0 ? "" : undefined };
     return this.#view;
   }
 
@@ -246,10 +234,9 @@ export class ArchiveWriter {
     isLast: boolean,
   ): Promise<Snapshot | "again" | undefined> {
     const [{ contents }, uploader, time] = [taken, this.#uploader, this.#site.clock.now()];
-    const [mayMoveAll, suspects] = [isLast || Math.abs(time - this.#movedAt) >= HOUR_MS, uploader.unreadable];
+    const mayMoveAll = isLast || Math.abs(time - this.#movedAt) >= HOUR_MS;
     const isAgeing = this.#isAgeing(view, time);
-    if (contents === view.contents && suspects.size === 0 && !isAgeing && !(this.#owesMove && mayMoveAll))
-      return undefined;
+    if (contents === view.contents && !isAgeing && !(this.#owesMove && mayMoveAll)) return undefined;
     const { checksum: _, encryption, ...store } = parseObject(contents.storeJson);
     this.#checkOwner(view.entries, view, contents);
     if (encryption && !this.#site.key())
@@ -264,14 +251,6 @@ export class ArchiveWriter {
       job.onProgress?.(done, total);
     });
     if (!uploaded) return "again";
-    for (const [name, { error }] of uploader.unreadable) {
-      // A plain copy must not outlast `encrypt`, nor be given up.
-      if (view.last && view.last.keyId !== keyId) throw error;
-      // The failure may pass, so it takes a second to make a snapshot do without the stream.
-      if (!suspects.has(name) && isLast) return "again";
-      if (!suspects.has(name)) throw error;
-    }
-    const behind = standIn(view, new Set(uploader.unreadable.keys()), uploaded);
 
     this.#owesMove ||= hasLostBlock(view.last, uploaded);
     const moving = this.#owesMove ? piecesInSpoiltPacks(uploaded) : [];
@@ -282,14 +261,13 @@ export class ArchiveWriter {
       !view.unsure &&
       !isAgeing &&
       view.contents?.storeJson === contents.storeJson &&
-      changesBetween(view.last?.files, files).length === 0 &&
-      sameJson(view.last?.behind, behind);
+      changesBetween(view.last?.files, files).length === 0;
     let bytes = 2 * Buffer.byteLength(contents.storeJson);
     for (const { pieces } of files.values()) bytes += lengthOf(pieces);
     if (!isSame) {
       await this.#saveKey(view, stamp, encryption);
       const entry = { stamp, time, bytes, storeId: contents.id ?? NONE, keyId };
-      if (!(await this.#commit(view, entry, { store, files, behind }, packer))) return "again";
+      if (!(await this.#commit(view, entry, { store, files }, packer))) return "again";
     }
     uploader.known = uploaded;
     view.contents = contents;
@@ -299,12 +277,7 @@ export class ArchiveWriter {
   }
 
   /** Returns false if another writer's sweep may have taken objects that the snapshot needs. */
-  async #commit(
-    view: View,
-    entry: Entry,
-    body: Pick<Manifest, "store" | "files" | "behind">,
-    packer: Packer,
-  ): Promise<boolean> {
+  async #commit(view: View, entry: Entry, body: Pick<Manifest, "store" | "files">, packer: Packer): Promise<boolean> {
     const [name, { time, keyId }, { files }] = [manifestName(entry), entry, body];
     const others = view.unsure ? [...view.tips, view.unsure] : view.tips;
     const orders = { oldest: orderOf(view.entries[0]?.stamp ?? "0"), now: this.#order };
@@ -319,7 +292,7 @@ export class ArchiveWriter {
     view.unsure = manifest;
     await this.#target.put(entryName(entry), Buffer.alloc(0));
     view.entries.push(entry);
-    Object.assign(view, { last: manifest, lost: new Set(), tips: [], unsure: undefined });
+    Object.assign(view, { last: manifest, tips: [], unsure: undefined });
     this.snapshots++;
     return true;
   }
@@ -367,20 +340,6 @@ function mayHoldPlainText({ entries, markers, firstStamp }: View): boolean {
   if (!stamp) return false;
   const isSwept = [...markers].some((name) => name > `${SWEEPS}/${stamp}`);
   return entries.some(({ keyId }) => keyId === NONE) || (!isSwept && (firstStamp ?? stamp) < stamp);
-}
-
-/** Adds to `files` the last snapshot's copy of each stream that cannot be read, and returns the times of the copies. */
-function standIn({ last, lost }: View, names: Set<string>, files: Map<string, Uploaded>): Manifest["behind"] {
-  if (names.size === 0) return [];
-  const behind = new Map<string, number | null>([...names].sort().map((name) => [name, null]));
-  const earlier = new Map(last?.behind);
-  for (const [path, archived] of last?.files ?? []) {
-    const name = streamOf(path);
-    if (!names.has(name) || lost.has(name)) continue;
-    files.set(path, { archived, id: archived.id });
-    behind.set(name, earlier.get(name) ?? last?.time ?? null);
-  }
-  return [...behind];
 }
 
 /** Whether a block has been deleted or sealed. An active block is replaced by another only along with its stream. */

@@ -3,7 +3,7 @@
 import { randomBytes } from "node:crypto";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
-import { describe, expect, it, onTestFinished, vi } from "vitest";
+import { describe, expect, it, onTestFinished } from "vitest";
 import { archive, restore, snapshots } from "../../lib/archive/index.js";
 import { openTarget } from "../../lib/archive/location.js";
 import { encodeManifest, Manifests } from "../../lib/archive/manifest.js";
@@ -12,7 +12,7 @@ import { FileStore } from "../../lib/index.js";
 import { tempFolder } from "../support/folders.js";
 import { MemoryBucket } from "../support/memory-bucket.js";
 import { SimulatedDisk } from "../support/simulated-disk.js";
-import { fill, range, refusal, testStore, texts } from "../support/stores.js";
+import { range, refusal, testStore, texts } from "../support/stores.js";
 import { freshPath, withStore } from "../tools/support.js";
 import { DAY, follow, HOUR, KEY, outage, restored, restoredTexts, SMALL_BLOCKS, until } from "./support.js";
 
@@ -25,12 +25,6 @@ async function opened(dir, options = {}, dependencies = {}) {
   return store;
 }
 
-function warnings() {
-  const spy = vi.spyOn(process, "emitWarning").mockImplementation(() => {});
-  onTestFinished(() => spy.mockRestore());
-  return () => spy.mock.calls.splice(0).map(([message]) => message);
-}
-
 describe("a stream that cannot be read", () => {
   async function twoStreams() {
     const [disk, bucket, clock, errors] = [new SimulatedDisk(), new MemoryBucket(), { now: 1000 }, []];
@@ -41,64 +35,32 @@ describe("a stream that cannot be read", () => {
     const fail = (isFailing) => (disk.intercept = (each) => (isFailing(each) ? "EIO" : undefined));
     const badTexts = async () =>
       withStore(await restored(bucket.location()), async (copy) => texts(await copy.stream("BAD")));
-    return { store, stream, bad, bucket, clock, errors, fail, badTexts, heard: warnings() };
+    return { store, stream, bad, bucket, clock, errors, fail, badTexts };
   }
   const listing = ({ call, path }) => call === "list" && path.includes("BAD");
 
-  it("is held as it last was while the others go on, past expiry, and a restore says so", async () => {
-    const { store, stream, bad, bucket, clock, errors, fail, badTexts, heard } = await twoStreams();
+  it("is reported and stops new snapshots, keeps the last past expiry, and is caught up with", async () => {
+    const { store, stream, bad, bucket, clock, errors, fail, badTexts } = await twoStreams();
     const following = follow(store, bucket.location(), { keepMs: 0 });
     await following.next();
     fail(listing);
     await until(() => expect(errors).not.toEqual([]));
-    await bad.append("a", "later");
-    for (const text of ["1", "2"]) {
-      clock.now += 1000;
-      await stream.append("a", text);
-      await until(async () => expect(await restoredTexts(bucket.location())).toContain(text));
-      await until(async () => expect((await snapshots(bucket.location()))[0].time).toBe(clock.now));
-    }
-    heard();
-    expect(await badTexts()).toEqual(["archived"]);
-    expect(heard()).toEqual([expect.stringMatching(/"BAD".*as it was at 1970-01-01T00:00:01/)]);
-    expect(errors.at(-1)).toContain('Could not read "BAD"');
+    clock.now += 1000;
+    await Promise.all([bad.append("a", "later"), stream.append("a", "later")]);
+    errors.length = 0;
+    await until(() => expect(errors.length).toBeGreaterThan(1));
+    expect(errors.at(-1)).toContain('until the stream "BAD" can be read');
+    expect([await restoredTexts(bucket.location()), await badTexts()]).toEqual([[], ["archived"]]);
     fail(() => false);
     await following.stop();
-    expect([await badTexts(), heard()]).toEqual([["archived", "later"], []]);
+    expect([await restoredTexts(bucket.location()), await badTexts()]).toEqual([["later"], ["archived", "later"]]);
   });
 
-  it("makes a single call reject once the others are safe, and is named if the archive has no copy", async () => {
-    const { store, stream, bucket, fail, heard } = await twoStreams();
-    await stream.append("a", "safe");
+  it("makes a single call reject, and lists no snapshot that lacks it", async () => {
+    const { store, bucket, fail } = await twoStreams();
     fail(listing);
-    expect((await refusal(archive(store, bucket.location()), "IO")).message).toContain('Could not read "BAD"');
-    expect(await restoredTexts(bucket.location())).toEqual(["safe"]);
-    expect(heard()).toEqual([expect.stringMatching(/"BAD".*is missing/)]);
-  });
-
-  it("costs nothing if the failure passes", async () => {
-    const { store, bucket, fail, badTexts, heard } = await twoStreams();
-    fail((each) => listing(each) && !bucket.requests.some((request) => request.startsWith("Put")));
-    await archive(store, bucket.location());
-    expect([await badTexts(), heard()]).toEqual([["archived"], []]);
-  });
-
-  it("is held whole as it was if only the body of one block fails", async () => {
-    const { store, stream, bad, bucket, badTexts } = await twoStreams();
-    await archive(store, bucket.location());
-    await fill(bad, 400);
-    await bad.seal();
-    await stream.append("a", "safe");
-    const source = store.snapshots();
-    const take = async (options) => {
-      const taken = await source.take(options);
-      const read = (file, ...rest) =>
-        file.path === "msgs/2.blk" ? Promise.reject(new Error("EIO")) : taken.read(file, ...rest);
-      return { contents: taken.contents, read, close: () => taken.close() };
-    };
-    vi.spyOn(store, "snapshots").mockReturnValue({ take });
-    await refusal(archive(store, bucket.location()), "IO");
-    expect([await restoredTexts(bucket.location()), await badTexts()]).toEqual([["safe"], ["archived"]]);
+    expect((await refusal(archive(store, bucket.location()), "IO")).message).toContain('"BAD"');
+    expect(await snapshots(bucket.location())).toEqual([]);
   });
 });
 
