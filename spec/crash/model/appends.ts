@@ -120,8 +120,8 @@ export function applyAppend(world: World, event: Append, exposed: boolean): Worl
     return exposed ? [store(fork(world), event), { ...world, cut: true }] : [store(world, event)];
   }
   if (refusal !== undefined && !["IO", "DISK_FULL", "LOCKED"].includes(refusal)) {
-    // This stands for whatever answer a holder died with, if that answer stored nothing.
-    const isLostAnswer = refusal === "BACKPRESSURE" && [...answers].some((each) => each !== "stored");
+    // A refusal that died with its holder is worked out again, after the calls that were stored behind it.
+    const isLostAnswer = event.wasRepeated && [...answers].some((each) => each !== "stored");
     demand(world.shaken || answers.has(refusal) || isLostAnswer, complaint);
     return [world];
   }

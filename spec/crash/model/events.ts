@@ -17,6 +17,8 @@ export interface AppendEvent {
   answer?: { firstSeq: number; duplicate: boolean };
   /** The code of the rejection. */
   refusal?: string;
+  /** A takeover came before its answer. */
+  wasRepeated?: boolean;
 }
 
 export interface RemoveEvent {

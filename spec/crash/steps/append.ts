@@ -83,6 +83,7 @@ async function appendOne(app: Application, name: StreamName, stream: Stream, ask
     if (!REFUSALS.includes(error.code) && !wasOvertaken && !app.isExcused(error)) throw error;
     event.refusal = error.code;
   }
+  event.wasRepeated = app.machine.takeovers > takeovers;
   const { answer, messages } = event;
   if (!answer || answer.duplicate) memory.lastSeq = Math.max(0, memory.lastSeq - messages.length);
   else for (const [at, sent] of messages.entries()) memory.sentAt.set(answer.firstSeq + at, sent);
