@@ -74,14 +74,15 @@ async function appendOne(app: Application, name: StreamName, stream: Stream, ask
   const memory = app.memories[name];
   const interval = app.history.syncMode === "interval";
   const event = app.record<AppendEvent>(name, { type: "append", interval, ...prepare(app, memory, plan) });
-  const { takeovers } = app.machine;
+  const { takeovers, troubled } = app.machine;
   try {
     event.answer = await app.machine.call(send(stream, event));
   } catch (error) {
     if (!(error instanceof StoreError)) throw error;
     const wasOvertaken = error.code === "BACKPRESSURE" && app.machine.takeovers > takeovers;
     if (!REFUSALS.includes(error.code) && !wasOvertaken && !app.isExcused(error)) throw error;
-    event.refusal = error.code;
+    // The refusal that died with the holder may have been the disk's, which stores nothing either.
+    event.refusal = wasOvertaken && troubled ? "DISK_FULL" : error.code;
   }
   event.wasRepeated = app.machine.takeovers > takeovers;
   const { answer, messages } = event;
