@@ -4,7 +4,7 @@ import { crc32 } from "node:zlib";
 import { describe, expect, it } from "vitest";
 import { tempFolder } from "../support/folders.js";
 import { sample } from "../support/scale.js";
-import { alter, filesIn, range, refusal, seqs, testStore, texts } from "../support/stores.js";
+import { alter, filesIn, noisy, range, refusal, seqs, testStore, texts } from "../support/stores.js";
 import { CIPHERS, envelopesOf, KEY, plant, reword } from "./support.js";
 
 // Two to a chunk, and a sealed block of four is too small for parity, which would put the bytes right again.
@@ -157,10 +157,11 @@ describe.each(sample(CIPHERS))("under %s", (cipher) => {
     });
 
     it.each([1, 2])("in clear, from before the store was encrypted, is CORRUPT (block %i)", async (index) => {
-      const fixture = await testStore();
-      await fixture.stream.append("s", "sealed");
+      // Smaller blocks would soon be merged, and a file at a merged block's number is ignored.
+      const fixture = await testStore({}, { blockSize: 4096 });
+      await fixture.stream.append("s", noisy(1, 3000));
       await fixture.stream.seal();
-      await fixture.stream.append("s", "active");
+      await fixture.stream.append("s", noisy(2, 3000));
       const backup = tempFolder();
       await fixture.store.backup(backup);
       await fixture.store.encrypt(encryption);
