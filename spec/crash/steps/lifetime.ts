@@ -38,6 +38,8 @@ export async function handOver(app: Application) {
   const { machine } = app;
   if (!machine.client) return;
   await app.backups.finish();
+  // The holder may have been killed meanwhile, and then the client has taken over already.
+  if (machine.crashed) return;
   machine.actor = machine.writer;
   await closeWriter(app);
   machine.promoteClient();
