@@ -86,8 +86,9 @@ describe("a stream that cannot be opened", () => {
     await fill(await first.store.stream("B"), 5);
     await first.store.close();
     disk.intercept = ({ path }) => (path.startsWith("/store/streams/B/") ? "EACCES" : undefined);
-    const { store } = await openOn(disk);
+    const { store, events } = await openOn(disk);
     expect((await refusal(store.backup("/copy"), "IO")).message).toMatch(/not whole.*"B" was left out/);
+    expect(events.filter(({ type }) => type === "damage")).toEqual([]);
     const copy = await openOn(disk, {}, undefined, "/copy");
     expect(await seqs(copy.stream)).toEqual(range(1, 5));
     await refusal(copy.store.stream("B"), "CORRUPT");

@@ -165,7 +165,8 @@ class Backup {
       return new StoreError("CORRUPT", problem);
     }
     const damage = { file: join(dir, STREAMS_FOLDER, name), reason: error.message, healable: false };
-    env.emit({ type: "damage", stream: name, damage });
+    // A read that fails, as for want of a permission or a file descriptor, says nothing about the stored bytes.
+    if (error.code !== "IO") env.emit({ type: "damage", stream: name, damage });
     if (await this.#target.keepEarlier(name))
       return new StoreError(error.code, `${error.message} Its earlier copy was kept.`);
     // A stream that cannot be opened stays as it was copied, so that it cannot be opened in the copy either.
