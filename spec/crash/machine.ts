@@ -31,6 +31,7 @@ export class Machine {
   crashed: Crash["how"] | undefined;
   readonly #network: SimulatedNetwork;
   #pending: Crash | undefined;
+  #operationsAtTakeover = 0;
 
   constructor(seed: number, suppress?: SyncKind, platform?: Platform) {
     const disk = new SimulatedDisk({ seed, suppress, platform });
@@ -47,6 +48,11 @@ export class Machine {
 
   get isDoomed() {
     return this.#pending !== undefined;
+  }
+
+  /** Whether the client that last took over has yet to touch the disk, and so cannot have answered anything. */
+  get hasIdleSuccessor() {
+    return this.disk.operations === this.#operationsAtTakeover;
   }
 
   /** Waits for the store, unless the actor's death comes first. */
@@ -91,6 +97,7 @@ export class Machine {
     this.writer = this.client as Process;
     this.client = undefined;
     this.takeovers++;
+    this.#operationsAtTakeover = this.disk.operations;
     if (this.#pending) this.schedule(this.#pending);
   }
 

@@ -144,6 +144,14 @@ export class StreamModel {
     } else events.splice(firstPending < 0 ? events.length : firstPending, 0, { type: "restart", now });
   }
 
+  /** The dead holder's answer was still on its way, so the takeover came after this append and not before it. */
+  noteLateAnswer(event: Event) {
+    const events = this.#events;
+    const at = events.indexOf(event);
+    const restart = events.findLastIndex(({ type }, index) => type === "restart" && index < at);
+    if (restart >= 0) events.splice(at, 0, ...events.splice(restart, 1));
+  }
+
   copy() {
     const copy = new StreamModel(false);
     copy.#worlds = this.#worlds;

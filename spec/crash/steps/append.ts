@@ -86,6 +86,7 @@ async function appendOne(app: Application, name: StreamName, stream: Stream, ask
   }
   event.wasRepeated = app.machine.takeovers > takeovers;
   const { answer, messages } = event;
+  if (answer && event.wasRepeated && app.machine.hasIdleSuccessor) app.model.streams[name].noteLateAnswer(event);
   if (!answer || answer.duplicate) memory.lastSeq = Math.max(0, memory.lastSeq - messages.length);
   else for (const [at, sent] of messages.entries()) memory.sentAt.set(answer.firstSeq + at, sent);
 }
