@@ -32,8 +32,8 @@ export interface Room {
   forZeros(hasMessages: boolean): number;
   /** Whether a checkpoint of this size may be written. If so, the room for it is kept from then on. */
   forCheckpoint(fileBytes: number): boolean;
-  /** Whether an index may make blocks grow to this size, and still leave room to rewrite any block. */
-  forIndex(fileBytes: number, replacedBytes: number): boolean;
+  /** Whether blocks may grow to this size, and still leave room to rewrite any block. */
+  forGrowth(fileBytes: number, replacedBytes: number): boolean;
   /** Throws `STREAM_FULL` if there is no room for the file of a rewrite. */
   forRewrite(fileBytes: number, replacedBytes: number, changesCodec: boolean): void;
   /** Is told when the closed blocks or the log's `overheadBytes` may have changed. */
@@ -43,7 +43,7 @@ export interface Room {
 export const UNLIMITED_ROOM: Room = {
   forZeros: () => Number.POSITIVE_INFINITY,
   forCheckpoint: () => true,
-  forIndex: () => true,
+  forGrowth: () => true,
   forRewrite: () => {},
   changed: () => {},
 };

@@ -189,7 +189,7 @@ export class Account implements Room {
     return true;
   }
 
-  forIndex(fileBytes: number, replacedBytes: number): boolean {
+  forGrowth(fileBytes: number, replacedBytes: number): boolean {
     if (!this.isCapped) return true;
     const needed = this.#roomToGrow(fileBytes, replacedBytes);
     return needed <= this.#ownSpareBytes && this.#store?.budget.admitsRewrite(needed, true) !== false;

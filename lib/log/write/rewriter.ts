@@ -2,6 +2,7 @@
 
 import { join } from "node:path";
 import type { Damage } from "../../api/stream.js";
+import { codecNames } from "../../block/compression.js";
 import { MAX_FILE_BYTES } from "../../block/header.js";
 import { PAGE_BYTES, sealedSizeOf } from "../../block/sealed/trailer.js";
 import { giveBack } from "../../disk/buffers.js";
@@ -180,10 +181,15 @@ export class Rewriter {
     const mayLackIndex = !options.setting || group.every(({ indexBytes }) => indexBytes === 0);
     // A change of codec comes to every block in turn, so even a little growth would use up the room for rewrites.
     const allowance = options.setting && group[0].sealed ? before : sealedSizeOf(before);
-    if (mayLackIndex && block.indexBytes > 0 && file.length > allowance && !room.forIndex(file.length, before)) {
+    const lacksRoom = (): boolean => file.length > allowance && !room.forGrowth(file.length, before);
+    const buildAgain = async (changes: Partial<SealPlan>): Promise<void> => {
       giveBack(file);
-      ({ block, file } = await this.#build(group, { ...plan, withIndexes: false }, options));
-    }
+      ({ block, file } = await this.#build(group, { ...plan, withIndexes: false, ...changes }, options));
+    };
+    if (mayLackIndex && block.indexBytes > 0 && lacksRoom()) await buildAgain({});
+    // Batches that arrived compressed grow if the stream has since taken a weaker codec, so they may keep their own.
+    if (!options.setting && group.some(hasCompressedBatches) && lacksRoom())
+      await buildAgain({ setting: { compression: "producer" }, dictionaryBytes: 0 });
     const grows = file.length > before;
     await this.#prepare();
     // Nothing is awaited between this question and the setting of `tempBytes`, from which the file then counts.
@@ -265,4 +271,8 @@ export class Rewriter {
     if (this.#folderUnsynced) await files.syncFolder(join(folder, BLOCKS_FOLDER));
     this.#folderUnsynced = false;
   }
+}
+
+function hasCompressedBatches({ sealed, codecs }: Block): boolean {
+  return !sealed && codecNames(codecs).some((name) => name !== "none");
 }

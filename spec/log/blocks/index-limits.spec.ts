@@ -1,5 +1,6 @@
 // What a sealed block's index and dictionary must never cost: room that a budget has not set aside, or sound messages.
 
+import { randomBytes } from "node:crypto";
 import { readFileSync, writeFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { BinaryFile } from "../../format/reader/containers.js";
@@ -70,7 +71,7 @@ it("keeps to its budget when the cold codec is the weaker one, and goes on once 
   const maxDiskBytes = 256 * 1024;
   const fixture = await testStore({}, { maxDiskBytes, discard: "new", compression: "gzip" });
   const { stream } = fixture;
-  // Text with only two letters shrinks much more in gzip as in lz4.
+  // Text with only two letters shrinks much more in gzip than in lz4.
   const textOf = (seed) => Buffer.from(noisy(seed, 20_000)).map((byte) => 97 + (byte & 1));
   for (let round = 0; round < 20; round++) {
     await stream.append("s", textOf(round));
@@ -117,4 +118,20 @@ describe("a dictionary that could not be read for a while", () => {
     expect(lost).toHaveLength(1);
     expect(await seqs(stream)).toEqual([...range(1, lost[0].firstSeq - 1), ...range(lost[0].lastSeq + 1, 3000)]);
   });
+});
+
+it("erases from a compressed batch that has no room to take the stream's weaker codec", async () => {
+  const { stream, dir } = await testStore({}, { discard: "new", blockSize: 16 * 1024 });
+  for (const n of range(1, 40)) await stream.append("a", randomBytes(1000 + n));
+  await stream.seal();
+  const texts = range(41, 48).map((n) => `<${n}>${"repeated ".repeat(100)}`);
+  await stream.appendBatch(
+    texts.map((data) => ({ subject: "a", data })),
+    { compression: "s2" },
+  );
+  await stream.update({ compression: "none", maxDiskBytes: 64 * 1024 });
+  expect(await stream.delete(41, { erase: true })).toBe(true);
+  await stream.seal();
+  expect(filesHolding(dir, "<41>")).toEqual([]);
+  for (const n of range(42, 48)) expect((await stream.get(n)).text()).toBe(texts[n - 41]);
 });
