@@ -84,13 +84,15 @@ function store(world: World, event: Append) {
   });
   world.entries.push(...added);
   allowUpkeep(world, event.now);
-  applySubjectLimit(world, true);
+  // A message that expires before the write makes room, so an older one may stay. An observation checks the limits.
+  const surely = !(event.mayMeetJump && world.entries.some(({ sent }) => sent.ttlMs));
+  applySubjectLimit(world, surely);
   for (const rollup of added.filter(({ sent }) => sent.rollup)) {
     // As in JetStream, limits may evict before a rollup has made room.
     applyStreamLimits(world, false);
     drop(world, ({ seq, sent }) => seq < rollup.seq && sent.subject === rollup.sent.subject);
   }
-  applyStreamLimits(world, true);
+  applyStreamLimits(world, surely);
 
   const id = idOf(event);
   if (id) world.ids.set(id, { firstSeq, arrival: event.now, time: event.now, lapsed: false });

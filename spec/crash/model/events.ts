@@ -14,6 +14,8 @@ export interface AppendEvent {
   options: BatchOptions;
   /** Whether the answer came before the sync. */
   interval: boolean;
+  /** Whether the clock may jump ahead between the answer and the write, which is when limits are applied. */
+  mayMeetJump?: boolean;
   answer?: { firstSeq: number; duplicate: boolean };
   /** The code of the rejection. */
   refusal?: string;

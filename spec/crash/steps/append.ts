@@ -73,7 +73,8 @@ async function appendOne(app: Application, name: StreamName, stream: Stream, ask
   const plan = withinLife(asked, stream.config.maxAgeMs || Number.POSITIVE_INFINITY);
   const memory = app.memories[name];
   const interval = app.history.syncMode === "interval";
-  const event = app.record<AppendEvent>(name, { type: "append", interval, ...prepare(app, memory, plan) });
+  const mayMeetJump = interval && app.history.steps.some((step) => step.type === "jump" && step.ms > 0);
+  const event = app.record<AppendEvent>(name, { type: "append", interval, mayMeetJump, ...prepare(app, memory, plan) });
   const { takeovers, troubled } = app.machine;
   try {
     event.answer = await app.machine.call(send(stream, event));

@@ -30,9 +30,9 @@ export async function displace(app: Application, { stream: name, what, leaveCopy
       (error) => app.isExcused(error) || Promise.reject(error),
     );
 
-  // A store that has had to close the block for want of descriptors rightly takes an exact copy for it.
-  const takesCopy =
-    what !== "store" && machine.troubled && disk.wasClosedByWriter(activeBlockIn(app, `${folder}/msgs`));
+  // A store that has to close the block for want of descriptors, now or during the step, takes an exact copy for it.
+  const mayBeClosed = () => disk.faultRate > 0 || disk.wasClosedByWriter(activeBlockIn(app, `${folder}/msgs`));
+  const takesCopy = what !== "store" && machine.troubled && mayBeClosed();
   const original = files();
   const putBack = machine.displace(path, leaveCopy && !takesCopy);
   try {
