@@ -59,8 +59,9 @@ export class ConsumerRegistry {
 
   /** Finishes the removals that a crash interrupted. */
   async finishRemovals(): Promise<void> {
-    if (this.#halfDeleted.length > 0) await this.#finishDeleting(this.#halfDeleted.splice(0));
-    else await this.#interest.sweepAcked().catch((error) => this.#source.report(error));
+    const names = this.#halfDeleted.splice(0);
+    const finishing = names.length > 0 ? this.#finishDeleting(names) : this.#interest.sweepAcked();
+    await finishing.catch((error) => this.#source.report(error));
   }
 
   /** Returns each consumer's counts and backlog. It starts no consumer, and leaves out those that are damaged. */
@@ -180,7 +181,7 @@ export class ConsumerRegistry {
       }
       this.#forget(name);
       this.onDeleted?.();
-      if (isInterest) await this.#finishDeleting([name]);
+      if (isInterest) await this.#finishDeleting([name]).catch((error) => this.#source.report(error));
       return true;
     });
   }
@@ -213,6 +214,11 @@ export class ConsumerRegistry {
   /** Writes every journal anew, except a damaged one, whose state only `repair` may give up. */
   rewriteAll(): Promise<void> {
     return this.#inTurn(async () => {
+      // A creation or a deletion that failed halfway leaves a journal of which memory knows nothing.
+      for (const name of await this.#source.journals.names()) {
+        const isUnknown = this.#nameSet.alike(name).length === 0 || this.#unloaded.get(name) === "damaged";
+        if (isUnknown && (await this.#load(name)) === "deleted") await this.#finishDeleting([name]);
+      }
       for (const name of this.#names()) if (this.#unloaded.get(name) !== "damaged") await this.#rewrite(name);
     });
   }
@@ -347,12 +353,8 @@ export class ConsumerRegistry {
   }
 
   async #finishDeleting(names: string[]): Promise<void> {
-    try {
-      await this.#interest.sweep();
-      for (const name of names) await this.#source.journals.delete(name);
-    } catch (error) {
-      this.#source.report(error);
-    }
+    await this.#interest.sweep();
+    for (const name of names) await this.#source.journals.delete(name);
   }
 
   async #writePlaceholder(name: string, placeholder: Placeholder): Promise<void> {

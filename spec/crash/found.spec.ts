@@ -167,3 +167,41 @@ it("compacts an old message when a clock that was set back returns to its arriva
   await clock.advance(4000);
   expect(await textsAfterCompaction()).toEqual(["new"]);
 });
+
+it("returns no expired message from a read-only store that finds a block rewritten during the read", async () => {
+  const [disk, clock] = [new SimulatedDisk(), new SimulatedClock()];
+  const written = await (await open(disk)).stream("S", { compression: "none" });
+  await written.append("a", "kept");
+  await written.append("a", "expires", { ttlMs: 1000 });
+  await written.seal();
+  await written.update({ compression: "gzip" });
+  const options = { readOnly: true, cacheBytes: 0 };
+  const stream = await (await FileStore.open("/store", options, { disk: disk.forAnotherProcess(), clock })).stream("S");
+  await clock.advance(1000);
+  expect((await stream.state()).messages).toBe(1);
+  await written.recompress();
+  // At a rotation the reader closes its idle files, and so comes to open the new one.
+  await written.append("a", "later");
+  await written.seal();
+  const messages = (await collect(stream.read().batches())).flat();
+  expect(messages.map((message) => message.text())).toEqual(["kept", "later"]);
+});
+
+it.each([
+  ["deletion", "unlink", (stream) => stream.deleteConsumer("A")],
+  ["creation", "syncFolder", (stream) => stream.consumer("B").catch((error) => expect(error.code).toBe("IO"))],
+])("leaves no journal in clear when it encrypts after a consumer's %s has failed", async (_name, failing, change) => {
+  const [disk, damage] = [new SimulatedDisk(), []];
+  const store = await open(disk, { onEvent() {} });
+  const stream = await store.stream("S", { retention: "interest" });
+  await stream.consumer("A");
+  disk.intercept = ({ call, path }) => (call === failing && path.includes("/consumers") ? "EIO" : undefined);
+  await change(stream);
+  disk.intercept = undefined;
+  const encryption = { key: Buffer.alloc(32, 1) };
+  await store.encrypt(encryption);
+  await store.close();
+  const reopened = await open(disk, { encryption, onEvent: (event) => event.type === "damage" && damage.push(event) });
+  expect((await (await reopened.stream("S")).verify()).ok).toBe(true);
+  expect(damage).toEqual([]);
+});

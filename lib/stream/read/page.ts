@@ -94,27 +94,32 @@ export async function readPage(
   const { log, policies } = source.stream;
   const { reverse = false, filter, key, streaming, since = 0, onDamage = refuseDamage } = selection;
   const { maxAgeMs } = policies.expiry;
-  const mayExpire = policies.expiry.dueAt(log.catalog) < Number.POSITIVE_INFINITY;
   const now = nowForCaller(log.env.clock);
   // The first sweep may be one that was already under way, and had looked at the clock before this did.
   for (let sweeps = 0; sweeps < 2 && policies.expiry.mayUncoverValues(log.catalog, now); sweeps++)
     await source.expire();
-  const page = new ReadPage(log.catalog);
+  const { catalog } = log;
+  const mayExpire = policies.expiry.dueAt(catalog) < Number.POSITIVE_INFINITY;
+  const page = new ReadPage(catalog);
   const { messages } = page;
   const builder = new MessageBuilder(messages, reverse);
   let runs: Run[] = [];
   let count = 0;
   let metExpired = false;
+  let mustRestart = false;
   let damage: Damage | undefined;
 
   const onRun = (chunk: Chunk, start: number, end: number): boolean => {
     // A run is taken whole only if no message needs a check. The visitor below applies the checks and the limit.
-    if (since > 0 || mayExpire || count + end - start >= limit) return false;
+    if (since > 0 || mayExpire || log.catalog !== catalog || count + end - start >= limit) return false;
     runs.push({ chunk, start, end });
     count += end - start;
     return true;
   };
   const visit = (chunk: Chunk, i: number): boolean => {
+    // A read-only log that reloads during the scan brings back whatever had expired only in its memory.
+    mustRestart = log.catalog !== catalog && policies.expiry.dueAt(log.catalog) <= now;
+    if (mustRestart) return false;
     const { columns } = chunk;
     if (since > 0 && columns.timeAt(i) < since) return true;
     if (mayExpire) {
@@ -147,6 +152,7 @@ export async function readPage(
   };
   const options = { from, to, reverse, filter, key, streaming, onRun, afterRead, onDamage: meetDamage };
   page.next = await log.scan(options, visit);
+  if (mustRestart) return readPage(source, selection, from, to, limit, scale);
 
   // What a reader has found expired is removed for good, or a clock that jumps back would revive it.
   if (metExpired) await source.expire();
