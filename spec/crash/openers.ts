@@ -102,6 +102,8 @@ export class Openers {
   async #findSecret(next: Encryption) {
     const app = this.#app;
     const { writer } = app.machine;
+    // Closing would cut short a backup that this process began as a client.
+    await app.backups.finish();
     if (this.#stores.has(writer)) await app.persist(() => this.storeOf(writer).close());
     this.#stores.delete(writer);
     const opens = async (encryption: Encryption | undefined) => {
