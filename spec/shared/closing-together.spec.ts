@@ -75,3 +75,18 @@ it("closes while it is looking for the next holder, with no help from a timer th
   gate.open();
   await expect(closing).resolves.toBeUndefined();
 });
+
+it("hands the store over though the sign of leases cannot be written", async () => {
+  const folder = tempFolder();
+  const open = async (path, ...rest) => {
+    const file = await nodeDisk.open(path, ...rest);
+    if (!path.includes("LOCK.socket")) return file;
+    return { close: () => file.close().then(() => Promise.reject(Object.assign(new Error("EIO"), { code: "EIO" }))) };
+  };
+  const holder = await openShared(folder, {}, { disk: { ...nodeDisk, open } });
+  const stream = await (await openShared(folder)).stream("S");
+  await stream.append("job", "");
+  await (await stream.consumer("c")).fetch();
+  await holder.close();
+  expect(await stream.append("job", "")).toMatchObject({ seq: 2 });
+});

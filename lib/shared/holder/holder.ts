@@ -147,7 +147,10 @@ export class Holder {
     try {
       // The next holder waits for leases to be resumed only if it finds the name of a socket, as a kill leaves one.
       if (sessions.some((session) => session.holdsLeases))
-        await disk.open(join(folder, newSocketName()), "create").then((file) => file.close(), noop);
+        await disk
+          .open(join(folder, newSocketName()), "create")
+          .then((file) => file.close())
+          .catch(noop);
       await this.hosted.store.close();
       for (let ms = 0; ms < SEND_DELIVERIES_MS && sessions.some((each) => each.isSendingDeliveries); ms += STEP_MS)
         await this.#step();
