@@ -52,7 +52,9 @@ async function fetch(
   const consumer = await openConsumer(app, target);
   let event!: FetchEvent;
   const deliveries = await app.persist((isRepeat) => {
-    const exhaustive = max === EVERYTHING && !isRepeat;
+    // A fetch that meets a failed read hands over what it has, and leaves the rest to the next. The last drain of a
+    // history has no faults, so that is where a message that was passed over would show.
+    const exhaustive = max === EVERYTHING && !isRepeat && app.machine.disk.faultRate === 0;
     event = app.record(target.stream, { type: "fetch", consumer: target.consumer, exhaustive });
     const signal = abortAfter === undefined ? undefined : abortedAfter(abortAfter);
     return consumer
