@@ -1,6 +1,5 @@
 // What a sealed block's index and dictionary must never cost: room that a budget has not set aside, or sound messages.
 
-import { randomBytes } from "node:crypto";
 import { readFileSync, writeFileSync } from "node:fs";
 import { describe, expect, it } from "vitest";
 import { BinaryFile } from "../../format/reader/containers.js";
@@ -122,7 +121,7 @@ describe("a dictionary that could not be read for a while", () => {
 
 it("erases from a compressed batch that has no room to take the stream's weaker codec", async () => {
   const { stream, dir } = await testStore({}, { discard: "new", blockSize: 16 * 1024 });
-  for (const n of range(1, 40)) await stream.append("a", randomBytes(1000 + n));
+  for (const n of range(1, 40)) await stream.append("a", noisy(n, 1000 + n));
   await stream.seal();
   const texts = range(41, 48).map((n) => `<${n}>${"repeated ".repeat(100)}`);
   await stream.appendBatch(
